@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(Partita VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PARTITA_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/Targets.cmake)
+include(third_party/Dependencies.cmake)
+
+foreach(folder base backend/runtime)
+  add_subdirectory(${folder})
+endforeach()
+
+if(PARTITA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

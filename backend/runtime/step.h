@@ -1,0 +1,107 @@
+#pragma once
+
+// All that generated code sees of the runtime. It includes little, so that programs build quickly.
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include "base/dtype.h"
+
+namespace partita::runtime {
+
+using AxisList = std::initializer_list<int>;
+
+enum class Activation { None, Relu, GeluTanh };
+
+// Row-major: out[b,m,n] = activation(a[b,m,k] * b[b,k,n] + bias[n] + residual[b,m,n]), summed in
+// f32. Pitches and strides count elements. Any size may be 0. All operands have one type, and the
+// residual lies as `out` does. Bias and residual may be null.
+struct Matmul {
+  DType type = DType::F32;
+  int64_t batch = 1, m = 1, n = 1, k = 1;
+  bool transposeA = false;  // a is stored [k,m].
+  bool transposeB = false;  // b is stored [n,k].
+  int64_t pitchA = 0, pitchB = 0, pitchOut = 0;
+  int64_t strideA = 0, strideB = 0, strideOut = 0;  // Between batch entries.
+  Activation activation = Activation::None;
+};
+
+// In elements; 0 along what a tensor lacks. The last dimension (the head's width, or the bias's
+// keys) has stride 1. `position` is the query's for query, bias and out, else the key's.
+struct AttentionStrides {
+  int64_t batch = 0, head = 0, group = 0, position = 0;
+};
+
+// out = softmax(scale * query . key + bias) . value, where `groups` query heads share each of the
+// `heads` key heads. A row with no visible key is 0. Any of the counts may be 0. The bias may be
+// null.
+struct Attention {
+  DType type = DType::F32;
+  DType biasType = DType::F32;  // `type` or F32.
+  int64_t batch = 1, heads = 1, groups = 1, queries = 1, keys = 1, keyWidth = 1, valueWidth = 1;
+  AttentionStrides query, key, value, bias, out;
+  float scale = 1;
+  // With i = firstQuery + the query's index: causal keeps keys j <= i, and a window (not 0, and
+  // only with causal) those with j > i - window.
+  bool causal = false;
+  int64_t window = 0;
+  int64_t firstQuery = 0;
+};
+
+// A dense [outer, rows, inner] array whose rows are cut among a group. The rows are those that this
+// rank holds of a dimension of `size`, split along `kept`; member i of the group has those of the
+// split along `kept` and then the group's axes.
+struct Cut {
+  int64_t outer = 1;
+  int64_t size = 1;
+  int64_t inner = 1;
+  AxisList kept;
+};
+
+// One rank's view of a step. Calls only queue work, in order, and throw partita::Error on failure.
+// A group is the ranks that differ only along its axes, numbered in the order of those axes.
+class Step {
+ public:
+  virtual ~Step() = default;
+
+  // Both are aligned to 256 bytes and start zeroed.
+  virtual std::byte* weights() = 0;
+  virtual std::byte* activations() = 0;
+  virtual void* stream() = 0;  // The cudaStream_t that kernels are launched on.
+
+  // This rank's slice of a dimension of `size` that is split along `axes`.
+  virtual int64_t sliceBegin(int64_t size, AxisList axes) const = 0;
+  virtual int64_t sliceSize(int64_t size, AxisList axes) const = 0;
+
+  virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+                      const void* residual, void* out) = 0;
+  // False, with nothing queued, if the library cannot do it. On the CPU it always can.
+  [[nodiscard]] virtual bool attention(const Attention& problem, const void* query, const void* key,
+                                       const void* value, const void* bias, void* out) = 0;
+
+  // `in` and `out` never overlap, and `in` is left as it was. `staging` is null if the pieces are
+  // equal and contiguous (the cut is even, and outer is 1 on every rank). Otherwise it holds the
+  // group's size times the largest piece; the result may be up to that piece's size too.
+  virtual void allReduce(AxisList group, DType type, Reduction reduction, int64_t count,
+                         const void* in, void* out) = 0;
+  // `cut` describes out.
+  virtual void allGather(AxisList group, DType type, const Cut& cut, const void* in, void* out,
+                         void* staging) = 0;
+  // `cut` describes in.
+  virtual void reduceScatter(AxisList group, DType type, Reduction reduction, const Cut& cut,
+                             const void* in, void* out, void* staging) = 0;
+  // Member i gets piece i of every member's `in`, as piece "sender" of its `out`. Each staging
+  // buffer is as large as its side's array, or null if that side's outer is 1 on every rank.
+  virtual void allToAll(AxisList group, DType type, const Cut& inCut, const Cut& outCut,
+                        const void* in, void* out, void* inStaging, void* outStaging) = 0;
+  // See permuteSource in base/layout.h.
+  virtual void permute(AxisList from, AxisList to, DType type, int64_t inCount, int64_t outCount,
+                       const void* in, void* out) = 0;
+};
+
+// Both are defined by the generated source.
+void runStep(Step& step);
+extern const uint32_t kManifestChecksum;
+
+}  // namespace partita::runtime

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/layout.h"
+#include "base/shape.h"
+
+namespace partita {
+
+// Where a rank keeps its slice of a model's tensor: row-major and dense at that rank's extents.
+struct PlacedTensor {
+  std::string name;
+  Shape shape;                  // As users see it.
+  DType fileType = DType::F32;  // As users see it.
+  Shape factors;                // The same elements in the same order; `layout` splits these.
+  Layout layout;
+  DType type = DType::F32;  // In the program's memory.
+  int64_t offset = 0;       // In bytes, into its arena.
+};
+
+struct ProgramInput {
+  PlacedTensor tensor;
+  // If set, the input may be left out and then has this value throughout.
+  std::optional<int64_t> fill;
+};
+
+struct ProgramOutput {
+  PlacedTensor tensor;
+  // If not 0, the distance in elements between runs of the last factor.
+  int64_t rowPitch = 0;
+};
+
+enum class Initializer { Normal, Zeros, Ones };
+
+struct ProgramWeight {
+  PlacedTensor tensor;
+  // The whole tensor lies row-major in `file` (relative to the compiled folder) from `fileOffset`.
+  // With no file it is drawn from the seed, the name and each element's global index.
+  std::string file;
+  int64_t fileOffset = 0;
+  Initializer initializer = Initializer::Normal;
+  double deviation = 0.02;
+};
+
+// A lookup whose index comes from the inputs. A kernel that meets an index outside the table
+// stores it in the int64 at `offset` of the activations, which is otherwise 0.
+struct IndexCheck {
+  std::string op;
+  std::vector<std::string> inputs;  // Those that the index is computed from.
+  int64_t size = 0;
+  int64_t offset = 0;
+};
+
+// What the runtime must know about a generated step: a compiled folder's `program.json`.
+struct Manifest {
+  Mesh mesh;
+  std::vector<ProgramInput> inputs;    // In the activations; the step never overwrites them.
+  std::vector<ProgramOutput> outputs;  // In the activations.
+  std::vector<ProgramWeight> weights;  // In the weights.
+  std::vector<IndexCheck> indexChecks;
+  std::vector<Axes> groups;  // Every group of ranks that a collective uses.
+  int64_t weightBytes = 0;
+  int64_t activationBytes = 0;
+  // If not 0, the first dimension of every input and output, whose rows do not affect each other.
+  int64_t batchRows = 0;
+  uint64_t weightSeed = 0;
+  bool cudaGraphs = true;
+};
+
+std::string toJson(const Manifest& manifest);
+Manifest parseManifest(std::string_view json);
+
+// CRC-32. Generated code holds its manifest's, so that the two cannot be mixed up.
+uint32_t checksumOf(std::string_view bytes);
+
+}  // namespace partita

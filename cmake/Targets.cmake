@@ -1,0 +1,45 @@
+# How this project's libraries and tests are declared.
+
+find_program(PARTITA_CCACHE ccache)
+if(PARTITA_CCACHE)
+  # Without these settings ccache passes over every file that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      ${PARTITA_CCACHE})
+endif()
+
+function(partita_options target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror;-Wno-sign-compare;-Wno-missing-field-initializers>"
+    # Debian's abseil was built with the older name mangling.
+    "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17;SHELL:-Xclang -fno-pch-timestamp>")
+endfunction()
+
+# partita_library(NAME [GLOB patterns...] [LINK libraries...]); the sources default to *.cc.
+function(partita_library name)
+  cmake_parse_arguments(ARG "" "" "GLOB;LINK" ${ARGN})
+  if(NOT ARG_GLOB)
+    set(ARG_GLOB *.cc)
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_GLOB})
+  add_library(${name} STATIC ${sources})
+  partita_options(${name})
+  target_link_libraries(${name} PUBLIC ${ARG_LINK})
+endfunction()
+
+# partita_test(NAME [GLOB patterns...] [LINK libraries...]); the sources default to *_test.cc.
+function(partita_test name)
+  cmake_parse_arguments(ARG "" "" "GLOB;LINK" ${ARGN})
+  if(NOT ARG_GLOB)
+    set(ARG_GLOB *_test.cc)
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_GLOB})
+  add_executable(${name} ${sources})
+  partita_options(${name})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE
+    PARTITA_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PARTITA_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+endfunction()
