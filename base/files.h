@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -23,6 +24,46 @@ class MappedFile {
 // Refuses what MappedFile does.
 std::string readFile(const std::filesystem::path& path);
 
+// For reading parts of a large file without making it resident. Refuses what MappedFile does.
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  int descriptor() const { return descriptor_; }
+  int64_t size() const { return size_; }
+  // Refuses a file that ends too soon.
+  void read(int64_t offset, int64_t count, void* into) const;
+
+ private:
+  std::string name_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+};
+
+// Takes the place of `path` on commit, and otherwise leaves no trace. The constructor refuses a
+// path that cannot be written. A device or a pipe is written directly.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void append(std::string_view bytes);
+  void commit();
+  // What a signal handler must remove. Most file systems need the name only during commit.
+  const std::filesystem::path& temporaryPath() const { return temporary_; }
+
+ private:
+  std::string name_;
+  std::filesystem::path target_, temporary_;
+  int descriptor_ = -1;
+  bool isNamed_ = false;
+};
+
 // Afterwards the file is either as it was or complete.
 void writeFileAtomically(const std::filesystem::path& path, std::string_view bytes);
 
@@ -43,5 +84,7 @@ class TemporaryFolder {
 
 // A name from a model or a file, with control characters escaped so that a terminal shows them.
 std::string printable(std::string_view text);
+
+bool isUtf8(std::string_view text);
 
 }  // namespace partita

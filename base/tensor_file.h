@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/files.h"
 #include "base/shape.h"
 
 namespace partita {
@@ -32,6 +33,11 @@ std::vector<StoredTensor> listSafetensors(const std::filesystem::path& path);
 // Whole files: safetensors, .npy (one tensor, with no name) or .npz.
 std::vector<HostTensor> readTensors(const std::filesystem::path& path);
 void writeTensors(const std::filesystem::path& path, const std::vector<HostTensor>& tensors);
+// The same, into a file that was opened for `path` earlier and that the caller commits.
+void writeTensors(const std::filesystem::path& path, const std::vector<HostTensor>& tensors,
+                  AtomicFile& file);
+// Refuses names that the format of `path` cannot hold.
+void checkTensorNames(const std::filesystem::path& path, const std::vector<std::string>& names);
 
 // Any tensor's values, for comparing and printing.
 std::vector<double> toDoubles(const HostTensor& tensor);

@@ -1,0 +1,161 @@
+#include "base/manifest.h"
+
+#include <zlib.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace partita {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+constexpr std::array kReductionNames = {"sum", "max", "min", "product"};
+constexpr std::array kInitializerNames = {"normal", "zeros", "ones"};
+constexpr auto kTypeNames = [] {
+  std::array<const char*, static_cast<size_t>(DType::F64) + 1> names = {};
+  for (size_t type = 0; type < names.size(); ++type) names[type] = nameOf(static_cast<DType>(type));
+  return names;
+}();
+
+constexpr const auto& namesOf(DType) { return kTypeNames; }
+constexpr const auto& namesOf(Reduction) { return kReductionNames; }
+constexpr const auto& namesOf(Initializer) { return kInitializerNames; }
+
+// Each struct's fields are listed once, for writing and for reading.
+template <class T, class Visitor>
+void forEachField(T& value, const Visitor& field) {
+  using Plain = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Plain, PlacedTensor>) {
+    field("name", value.name);
+    field("shape", value.shape);
+    field("file_type", value.fileType);
+    field("factors", value.factors);
+    field("split", value.layout.dims);
+    field("partial", value.layout.partial);
+    field("reduction", value.layout.reduction);
+    field("type", value.type);
+    field("offset", value.offset);
+  } else if constexpr (std::is_same_v<Plain, ProgramInput>) {
+    forEachField(value.tensor, field);
+    field("fill", value.fill);
+  } else if constexpr (std::is_same_v<Plain, ProgramOutput>) {
+    forEachField(value.tensor, field);
+    field("row_pitch", value.rowPitch);
+  } else if constexpr (std::is_same_v<Plain, ProgramWeight>) {
+    forEachField(value.tensor, field);
+    field("file", value.file);
+    field("file_offset", value.fileOffset);
+    field("initializer", value.initializer);
+    field("deviation", value.deviation);
+  } else if constexpr (std::is_same_v<Plain, IndexCheck>) {
+    field("op", value.op);
+    field("inputs", value.inputs);
+    field("size", value.size);
+    field("offset", value.offset);
+  } else {
+    field("mesh", value.mesh.sizes);
+    field("groups", value.groups);
+    field("weight_bytes", value.weightBytes);
+    field("activation_bytes", value.activationBytes);
+    field("batch_rows", value.batchRows);
+    field("weight_seed", value.weightSeed);
+    field("cuda_graphs", value.cudaGraphs);
+    field("inputs", value.inputs);
+    field("outputs", value.outputs);
+    field("index_checks", value.indexChecks);
+    field("weights", value.weights);
+  }
+}
+
+template <class T>
+Json encode(const T& value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return value;
+  } else if constexpr (std::is_enum_v<T>) {
+    return namesOf(value)[static_cast<size_t>(value)];
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    // A JSON string cannot hold other bytes, so those become a list of numbers.
+    return isUtf8(value) ? Json(value) : encode(std::vector<uint8_t>(value.begin(), value.end()));
+  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
+    return value ? Json(*value) : Json();
+  } else if constexpr (requires { value.begin(); }) {
+    Json list = Json::array();
+    for (const auto& item : value) list.push_back(encode(item));
+    return list;
+  } else {
+    Json object = Json::object();
+    forEachField(value, [&](const char* key, const auto& field) { object[key] = encode(field); });
+    return object;
+  }
+}
+
+template <class T>
+void decode(const Json& json, T& value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    json.get_to(value);
+  } else if constexpr (std::is_enum_v<T>) {
+    const auto name = json.get<std::string>();
+    const auto& names = namesOf(value);
+    const auto found = std::find(names.begin(), names.end(), name);
+    if (found == names.end()) refuse("program.json: unknown value ", printable(name));
+    value = static_cast<T>(found - names.begin());
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    std::vector<uint8_t> bytes;
+    if (json.is_array()) decode(json, bytes);
+    value = json.is_array() ? std::string(bytes.begin(), bytes.end()) : json.get<std::string>();
+  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
+    if (!json.is_null()) value = json.get<int64_t>();
+  } else if constexpr (requires { value.begin(); }) {
+    for (const Json& item : json.get_ref<const Json::array_t&>()) {
+      decode(item, value.emplace_back());
+    }
+  } else {
+    forEachField(value, [&](const char* key, auto& field) { decode(json.at(key), field); });
+  }
+}
+
+}  // namespace
+
+// One line a field, and one a tensor.
+std::string toJson(const Manifest& manifest) {
+  std::string text = concat("{\n  \"format_version\": ", kFormatVersion);
+  forEachField(manifest, [&](const char* key, const auto& field) {
+    const Json json = encode(field);
+    text += concat(",\n  \"", key, "\": ");
+    if (!json.is_array() || json.empty() || !json.front().is_object()) {
+      text += json.dump();
+      return;
+    }
+    for (const Json& item : json)
+      text += (&item == &json.front() ? "[\n    " : ",\n    ") + item.dump();
+    text += "\n  ]";
+  });
+  return text + "\n}\n";
+}
+
+Manifest parseManifest(std::string_view json) {
+  try {
+    const Json parsed = Json::parse(json);
+    const int version = parsed.at("format_version").get<int>();
+    if (version != kFormatVersion) {
+      refuse("program.json: has format version ", version, ", not ", kFormatVersion,
+             "; compile the model again");
+    }
+    Manifest manifest;
+    decode(parsed, manifest);
+    return manifest;
+  } catch (const Json::exception& error) {
+    refuse("program.json: is malformed: ", printable(error.what()));
+  }
+}
+
+uint32_t checksumOf(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+}  // namespace partita
