@@ -1,0 +1,186 @@
+#pragma once
+
+// Scalar helpers for generated code, on the host and on the device. None traps on any value.
+
+#include <math.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#define PARTITA_INLINE __host__ __device__ __forceinline__
+#else
+#define PARTITA_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace partita::kernels {
+
+// If either is NaN, so is the result.
+template <class T>
+PARTITA_INLINE T maximum(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return a > b || a != a ? a : b;
+  } else {
+    return a > b ? a : b;
+  }
+}
+
+template <class T>
+PARTITA_INLINE T minimum(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return a < b || a != a ? a : b;
+  } else {
+    return a < b ? a : b;
+  }
+}
+
+// Truncates. In this and the next two, a zero divisor gives 0.
+template <class T>
+PARTITA_INLINE T divide(T a, T b) {
+  static_assert(std::is_integral_v<T>);
+  if constexpr (std::is_signed_v<T>) {
+    if (b == -1) return static_cast<T>(0 - static_cast<uint64_t>(a));
+  }
+  return b == 0 ? T{0} : static_cast<T>(a / b);
+}
+
+// Has the sign of the dividend.
+template <class T>
+PARTITA_INLINE T remainder(T a, T b) {
+  static_assert(std::is_integral_v<T>);
+  if constexpr (std::is_signed_v<T>) {
+    if (b == -1) return 0;
+  }
+  return b == 0 ? T{0} : static_cast<T>(a % b);
+}
+
+// Has the sign of the divisor.
+template <class T>
+PARTITA_INLINE T modulo(T a, T b) {
+  if constexpr (std::is_unsigned_v<T>) {
+    return kernels::remainder(a, b);
+  } else {
+    T rest = 0;
+    if constexpr (std::is_integral_v<T>) {
+      rest = kernels::remainder(a, b);
+    } else {
+      static_assert(std::is_same_v<T, float>);
+      if (b != 0) rest = fmodf(a, b);
+    }
+    return rest != 0 && (rest < 0) != (b < 0) ? static_cast<T>(rest + b) : rest;
+  }
+}
+
+// Wraps on overflow. A negative exponent gives the truncated reciprocal.
+template <class T, class Exponent>
+PARTITA_INLINE T power(T base, Exponent exponent) {
+  static_assert(std::is_integral_v<T> && std::is_integral_v<Exponent>);
+  if constexpr (std::is_signed_v<Exponent>) {
+    const auto wide = static_cast<int64_t>(base);
+    if (exponent < 0 && wide != 1 && wide != -1) return 0;
+  }
+  uint64_t result = 1;
+  auto square = static_cast<uint64_t>(base);
+  for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits >>= 1) {
+    if (bits & 1) result *= square;
+    square *= square;
+  }
+  return static_cast<T>(result);
+}
+
+// Truncates and saturates; NaN gives 0.
+template <class T>
+PARTITA_INLINE T toInteger(float value) {
+  constexpr int kBits = 8 * sizeof(T) - (std::is_signed_v<T> ? 1 : 0);
+  constexpr auto kLargest = static_cast<T>(~uint64_t{0} >> (64 - kBits));
+  constexpr auto kLowest = static_cast<T>(~kLargest);
+  constexpr float kPastLargest = 2 * static_cast<float>(uint64_t{1} << (kBits - 1));
+  if (value >= kPastLargest) return kLargest;
+  if (value <= static_cast<float>(kLowest)) return kLowest;
+  return value != value ? T{0} : static_cast<T>(value);
+}
+
+// The nearest index of a dimension of `size`, or 0 if it is empty.
+PARTITA_INLINE int64_t clampIndex(int64_t index, int64_t size) {
+  return maximum<int64_t>(0, minimum<int64_t>(index, size - 1));
+}
+
+// With `wrap`, negative indices count from the end. One outside is stored to *fault and gives 0.
+PARTITA_INLINE int64_t checkedIndex(int64_t index, int64_t size, bool wrap, int64_t* fault) {
+  const int64_t position = wrap && index < 0 ? index + size : index;
+  if (position >= 0 && position < size) return position;
+  *fault = index;
+  return 0;
+}
+
+// Within 2 ulp of expf. On the CPU it has no branch and no call, so that loops vectorise.
+PARTITA_INLINE float fastExp(float x) {
+#ifdef __CUDACC__
+  return expf(x);
+#else
+  // Underflowing in the multiplier is slow on some CPUs, and masked scores would all do so.
+  const bool vanishes = x < -104.0F;
+  x = vanishes ? 0.0F : x;
+  x = x > 89.0F ? 89.0F : x;
+
+  // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+  constexpr float kRounder = 12582912.0F;
+  const float shifted = x * 1.44269504F + kRounder;
+  const float n = shifted - kRounder;
+  const float r = x - n * 0.693359375F + n * 2.12194440e-4F;
+  float series = 1.0F / 5040;
+  series = series * r + 1.0F / 720;
+  series = series * r + 1.0F / 120;
+  series = series * r + 1.0F / 24;
+  series = series * r + 1.0F / 6;
+  series = series * r + 0.5F;
+  series = series * (r * r) + r + 1.0F;
+
+  // 2^n is applied in two halves, each of which is a normal float.
+  const uint32_t exponents =
+      __builtin_bit_cast(uint32_t, shifted) - __builtin_bit_cast(uint32_t, kRounder) + 2 * 127;
+  const uint32_t half = exponents / 2;
+  const float result = series * __builtin_bit_cast(float, half << 23) *
+                       __builtin_bit_cast(float, (exponents - half) << 23);
+  return vanishes ? 0.0F : result;
+#endif
+}
+
+// Integer sums and products wrap on overflow.
+struct Sum {
+  template <class T>
+  PARTITA_INLINE T operator()(T a, T b) const {
+    if constexpr (std::is_integral_v<T>) {
+      return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+    } else {
+      return a + b;
+    }
+  }
+};
+
+struct Product {
+  template <class T>
+  PARTITA_INLINE T operator()(T a, T b) const {
+    if constexpr (std::is_integral_v<T>) {
+      return static_cast<T>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+    } else {
+      return a * b;
+    }
+  }
+};
+
+struct Max {
+  template <class T>
+  PARTITA_INLINE T operator()(T a, T b) const {
+    return maximum(a, b);
+  }
+};
+
+struct Min {
+  template <class T>
+  PARTITA_INLINE T operator()(T a, T b) const {
+    return minimum(a, b);
+  }
+};
+
+}  // namespace partita::kernels
