@@ -16,6 +16,11 @@ function(partita_options target)
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17;SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()
 
+# A target that uses MLIR shares the dialect's precompiled header.
+function(partita_uses_mlir target)
+  target_precompile_headers(${target} REUSE_FROM partita_ir)
+endfunction()
+
 # partita_library(NAME [GLOB patterns...] [LINK libraries...]); the sources default to *.cc.
 function(partita_library name)
   cmake_parse_arguments(ARG "" "" "GLOB;LINK" ${ARGN})
@@ -39,6 +44,9 @@ function(partita_test name)
   partita_options(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
+  # An executable is otherwise built with -fPIE, which a library's precompiled header does not suit.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC)
   target_compile_definitions(${name} PRIVATE
     PARTITA_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PARTITA_BINARY_DIR="${PROJECT_BINARY_DIR}")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)

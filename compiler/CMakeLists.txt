@@ -1,0 +1,2 @@
+add_subdirectory(onnx)
+add_subdirectory(hugging_face)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/import_options.h"
+#include "ir/dialect.h"
+
+namespace partita {
+
+// Fills an empty graph, and returns the symbolic dimensions that it bound. Throws an Error.
+std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
+                                                 const ImportOptions& options,
+                                                 mlir::ModuleOp graph);
+
+}  // namespace partita

@@ -1,0 +1,185 @@
+#include "ir/annotations.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include "ir/types.h"
+
+namespace partita::ir {
+namespace {
+
+llvm::StringRef textOf(mlir::Operation* op, llvm::StringRef attribute) {
+  const auto text = op->getAttrOfType<mlir::StringAttr>(attribute);
+  return text ? text.getValue() : "";
+}
+
+void setText(mlir::Operation* op, llvm::StringRef attribute, llvm::StringRef text) {
+  op->setAttr(attribute, mlir::StringAttr::get(op->getContext(), text));
+}
+
+}  // namespace
+
+std::string nameOf(mlir::Operation* op) {
+  return textOf(op, llvm::isa<InputOp, ParameterOp, OutputOp>(op) ? "label" : kNameAttr).str();
+}
+
+void setName(mlir::Operation* op, llvm::StringRef name) { setText(op, kNameAttr, name); }
+
+std::string kindOf(mlir::Operation* op) {
+  if (auto map = llvm::dyn_cast<ElementwiseOp>(op)) return stringifyEnum(map.getFunction()).str();
+  if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
+    return "reduce_" + stringifyEnum(reduce.getCombiner()).str();
+  }
+  if (auto norm = llvm::dyn_cast<NormOp>(op)) return norm.getCentered() ? "layer_norm" : "rms_norm";
+  return op->getName().stripDialect().str();
+}
+
+FactorMap factorMapOf(mlir::Operation* op) { return *FactorMap::parse(textOf(op, "factors")); }
+
+void setFactorMap(mlir::Operation* op, const FactorMap& map) {
+  setText(op, "factors", map.toString());
+}
+
+Factors axesOf(mlir::Operation* op) { return sorted(*parseLetters(textOf(op, "axes"))); }
+
+std::vector<Term> termsOf(mlir::Operation* op) {
+  std::vector<Term> terms;
+  for (Factors& factors : factorMapOf(op).operands) {
+    terms.push_back({op->getOperand(terms.size()), std::move(factors)});
+  }
+  return terms;
+}
+
+FactorRule plainRule(mlir::Operation* op) {
+  FactorRule rule{factorMapOf(op)};
+  const auto measure = [&](mlir::Value value, const Factors& factors) {
+    for (auto [factor, size] : llvm::zip(factors, shapeOf(value))) {
+      rule.sizes.resize(std::max<size_t>(rule.sizes.size(), factor + 1), 1);
+      rule.sizes[factor] = size;
+    }
+  };
+  measure(op->getResult(0), rule.result);
+  for (auto [value, factors] : llvm::zip(op->getOperands(), rule.operands)) measure(value, factors);
+  rule.kinds.assign(rule.sizes.size(), FactorKind::PassThrough);
+  return rule;
+}
+
+std::optional<DeclaredDims> parseDeclaredDims(llvm::StringRef text) {
+  DeclaredDims operands;
+  for (llvm::StringRef operand : llvm::split(text, ',')) {
+    std::vector<Factors>& dims = operands.emplace_back();
+    while (!operand.empty()) {
+      const bool isGroup = operand.consume_front("(");
+      const size_t length = isGroup ? operand.find(')') : 1;
+      const std::optional<Factors> factors = parseLetters(operand.take_front(length));
+      if (length == llvm::StringRef::npos || !factors) return std::nullopt;
+      dims.push_back(*factors);
+      operand = operand.drop_front(length + (isGroup ? 1 : 0));
+    }
+  }
+  return operands;
+}
+
+DeclaredDims declaredDimsOf(mlir::Operation* op) {
+  if (op->hasAttr(kDeclaredAttr)) return *parseDeclaredDims(textOf(op, kDeclaredAttr));
+  DeclaredDims declared;
+  for (const Factors& operand : factorMapOf(op).operands) {
+    std::vector<Factors>& dims = declared.emplace_back();
+    for (int factor : operand) dims.push_back({factor});
+  }
+  return declared;
+}
+
+void setDeclaredDims(mlir::Operation* op, const DeclaredDims& dims) {
+  std::vector<std::string> operands;
+  for (const std::vector<Factors>& operand : dims) {
+    std::string& text = operands.emplace_back();
+    for (const Factors& dim : operand) {
+      text += dim.size() == 1 ? toLetters(dim) : "(" + toLetters(dim) + ")";
+    }
+  }
+  setText(op, kDeclaredAttr, llvm::join(operands, ","));
+}
+
+void substituteFactors(mlir::Operation* op, const std::vector<Factors>& replacements) {
+  const auto substitute = [&](Factors& factors) {
+    Factors replaced;
+    for (int factor : factors) replaced = joined(std::move(replaced), replacements[factor]);
+    factors = std::move(replaced);
+  };
+  DeclaredDims declared = declaredDimsOf(op);
+  for (std::vector<Factors>& operand : declared) llvm::for_each(operand, substitute);
+  setDeclaredDims(op, declared);
+
+  FactorMap map = factorMapOf(op);
+  llvm::for_each(map.operands, substitute);
+  substitute(map.result);
+  setFactorMap(op, map);
+
+  if (!op->hasAttr("axes")) return;
+  Factors axes = axesOf(op);
+  substitute(axes);
+  setText(op, "axes", toLetters(axes));
+}
+
+std::optional<Strategy> strategyOf(mlir::Operation* op) {
+  const auto strategy = op->getAttrOfType<LayoutAttr>(kStrategyAttr);
+  return strategy ? std::optional(toLayout(strategy).dims) : std::nullopt;
+}
+
+void setStrategy(mlir::Operation* op, const Strategy& strategy) {
+  op->setAttr(kStrategyAttr, toAttribute(op->getContext(), plainRule(op).sizes, {strategy}));
+}
+
+std::optional<Layout> heldLayoutOf(mlir::Operation* op) {
+  const auto held = op->getAttrOfType<LayoutAttr>(kHeldAttr);
+  return held ? std::optional(toLayout(held)) : std::nullopt;
+}
+
+void setHeldLayout(mlir::Operation* op, const Layout& layout) {
+  const mlir::Value value = llvm::isa<OutputOp>(op) ? op->getOperand(0) : op->getResult(0);
+  op->setAttr(kHeldAttr, toAttribute(op->getContext(), shapeOf(value), layout));
+}
+
+std::optional<int64_t> blockOf(mlir::Operation* op) {
+  const auto block = op->getAttrOfType<mlir::IntegerAttr>(kBlockAttr);
+  return block ? std::optional(block.getValue().getSExtValue()) : std::nullopt;
+}
+
+void setBlock(mlir::Operation* op, int64_t block) {
+  op->setAttr(kBlockAttr, mlir::Builder(op->getContext()).getI64IntegerAttr(block));
+}
+
+void inheritOrigin(mlir::Operation* op, mlir::Operation* origin) {
+  setName(op, nameOf(origin));
+  if (const std::optional<int64_t> block = blockOf(origin)) setBlock(op, *block);
+}
+
+std::vector<std::string> pinsOf(mlir::ModuleOp graph) {
+  std::vector<std::string> pins;
+  if (const auto listed = graph->getAttrOfType<mlir::ArrayAttr>(kPinsAttr)) {
+    for (mlir::Attribute pin : listed) {
+      const auto text = llvm::dyn_cast<mlir::StringAttr>(pin);
+      pins.push_back(text ? text.str() : "");
+    }
+  }
+  return pins;
+}
+
+void addPin(mlir::ModuleOp graph, llvm::StringRef pin) {
+  const std::vector<std::string> pins = pinsOf(graph);
+  llvm::SmallVector<llvm::StringRef> all(pins.begin(), pins.end());
+  all.push_back(pin);
+  graph->setAttr(kPinsAttr, mlir::Builder(graph).getStrArrayAttr(all));
+}
+
+Mesh meshOf(mlir::Operation* op) {
+  while (op->getParentOp() != nullptr) op = op->getParentOp();
+  const auto sizes = op->getAttrOfType<mlir::DenseI64ArrayAttr>(kMeshAttr);
+  return sizes ? Mesh{sizes.asArrayRef().vec()} : Mesh{};
+}
+
+void setMesh(mlir::ModuleOp graph, const Mesh& mesh) {
+  graph->setAttr(kMeshAttr, mlir::DenseI64ArrayAttr::get(graph.getContext(), mesh.sizes));
+}
+
+}  // namespace partita::ir

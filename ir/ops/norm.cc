@@ -1,0 +1,66 @@
+// out = y / sqrt(mean(y * y) + epsilon) * scale + bias, where y is x, less its mean if centered
+
+#include "ir/ops/support.h"
+
+namespace partita::ir {
+
+FactorRule NormOp::factorRule() {
+  FactorRule rule = plainRule(*this);
+  rule.statistics = getCentered() ? 2 : 1;
+  return rule.mark(axesOf(*this), FactorKind::Normalized);
+}
+
+std::string NormOp::findFault(const FactorRule& rule) {
+  return firstFault({expectOperands(*this, 1, 3), expectFloats(*this, getInputs()),
+                     expectShapeKept(rule),
+                     expectNone(rule, without(axesOf(*this), rule.operands[0]), "not in x")});
+}
+
+Tensor NormOp::evaluate(const Evaluation& on) {
+  Tensor out = on.zeroResult();
+  const Factors axes = axesOf(*this);
+  const Factors walked = joined(without(on.rule.result, axes), axes);
+  const auto valuesOf = [&](size_t operand, double absent) {
+    std::vector<double> values(out.size(), absent);
+    if (operand >= on.operands.size()) return values;
+    llvm::transform(on.inOperand(operand, walked), values.begin(),
+                    [&](int64_t at) { return on.operand(operand).real(at); });
+    return values;
+  };
+  const std::vector<double> x = valuesOf(0, 0);
+  const std::vector<double> scale = valuesOf(1, 1);
+  const std::vector<double> bias = valuesOf(2, 0);
+  const auto to = on.inResult(walked);
+  const int64_t width = on.rule.sizeOf(axes);
+  for (int64_t row = 0; row < out.size(); row += width) {
+    double mean = 0;
+    double variance = 0;
+    for (int64_t i = row; getCentered() && i < row + width; ++i) mean += x[i] / width;
+    for (int64_t i = row; i < row + width; ++i) variance += (x[i] - mean) * (x[i] - mean) / width;
+    const double deviation = std::sqrt(variance + getEpsilon().convertToDouble());
+    for (int64_t i = row; i < row + width; ++i) {
+      out.setReal(to[i], (x[i] - mean) / deviation * scale[i] + bias[i]);
+    }
+  }
+  return out;
+}
+
+Term NormOp::decompose(TermBuilder& builder) {
+  const Factors axes = axesOf(*this);
+  const std::vector<Term> operands = termsOf(*this);
+  const Term share = builder.real(1.0 / static_cast<double>(plainRule(*this).sizeOf(axes)));
+  const auto mean = [&](const Term& term) {
+    return builder.apply(Function::Mul, {builder.reduce(Combiner::Sum, term, axes), share});
+  };
+  Term y = builder.cast(operands[0], DType::F32);
+  if (getCentered()) y = builder.apply(Function::Sub, {y, mean(y)});
+  const Term variance = builder.apply(
+      Function::Add,
+      {mean(builder.apply(Function::Mul, {y, y})), builder.real(getEpsilon().convertToDouble())});
+  y = builder.apply(Function::Mul, {y, builder.apply(Function::Rsqrt, {variance})});
+  if (operands.size() > 1) y = builder.apply(Function::Mul, {y, operands[1]});
+  if (operands.size() > 2) y = builder.apply(Function::Add, {y, operands[2]});
+  return y;
+}
+
+}  // namespace partita::ir

@@ -1,0 +1,34 @@
+// out[i...] = combiner over k... of x[i..., k...]
+
+#include "ir/ops/support.h"
+
+namespace partita::ir {
+
+FactorRule ReduceOp::factorRule() {
+  FactorRule rule = plainRule(*this);
+  rule.reduction = static_cast<Reduction>(getCombiner());
+  return rule.mark(rule.onlyInOperand(0), FactorKind::Reduced);
+}
+
+std::string ReduceOp::findFault(const FactorRule& rule) {
+  const bool isOrder = getCombiner() == Combiner::Max || getCombiner() == Combiner::Min;
+  if (dtypeOf(*this) == DType::Bool && !isOrder) return "takes only the max and min of bool";
+  return firstFault({expectOperands(*this, 1, 1), expectOneType(*this, getInputs()),
+                     expectNone(rule, rule.onlyInResult(), "in no operand")});
+}
+
+Tensor ReduceOp::evaluate(const Evaluation& on) {
+  Tensor out = on.zeroResult();
+  const auto rows = on.inOperand(0, on.rule.result);
+  const auto steps = on.inOperand(0, on.rule.onlyInOperand(0));
+  for (int64_t i = 0; i < out.size(); ++i) {
+    Scalar total = identityOf(on.rule.reduction, out.type);
+    for (int64_t step : steps) {
+      total = combine(on.rule.reduction, out.type, total, on.operand(0).values[rows[i] + step]);
+    }
+    out.set(i, total);
+  }
+  return out;
+}
+
+}  // namespace partita::ir

@@ -1,0 +1,51 @@
+// Inputs, parameters, constants and outputs.
+
+#include "ir/ops/support.h"
+
+namespace partita::ir {
+namespace {
+
+std::string findDeclarationFault(mlir::Value value, llvm::ArrayRef<int64_t> declared,
+                                 llvm::StringRef fileType) {
+  if (std::string fault = findValueFault(value); !fault.empty()) return fault;
+  if (!layoutOf(value).partial.empty()) return "is partial";
+  if (!parseDType(fileType)) return concat("has the unknown file_type ", fileType.str());
+  int64_t rest = elementCount(shapeOf(value));
+  for (int64_t size : declared) rest = size > 0 && rest % size == 0 ? rest / size : 0;
+  if (rest == 1) return "";
+  return concat("has the shape ", toString(declared.vec()), " but holds ",
+                toString(shapeOf(value)));
+}
+
+}  // namespace
+
+mlir::LogicalResult InputOp::verify() {
+  return report(*this, findDeclarationFault(getResult(), getShape(), getFileType()));
+}
+
+mlir::LogicalResult OutputOp::verify() {
+  return report(*this, findDeclarationFault(getValue(), getShape(), getFileType()));
+}
+
+mlir::LogicalResult ParameterOp::verify() {
+  if (!llvm::is_contained({"normal", "zeros", "ones"}, getInitializer())) {
+    return report(*this, concat("has the unknown initializer ", getInitializer().str()));
+  }
+  if (static_cast<int64_t>(getOffset()) < 0) return report(*this, "has a negative offset");
+  return report(*this, findDeclarationFault(getResult(), getShape(), getFileType()));
+}
+
+mlir::LogicalResult ConstantOp::verify() {
+  const mlir::Type expected = tensorType(getContext(), dtypeOf(*this), shapeOf(*this));
+  if (!llvm::isa<mlir::DenseElementsAttr>(getValue()) || getValue().getType() != expected) {
+    return emitOpError("needs dense values of type ") << expected;
+  }
+  return report(*this, findValueFault(*this));
+}
+
+mlir::LogicalResult IotaOp::verify() {
+  if (dtypeOf(*this) != DType::I64) return report(*this, "must be i64");
+  return report(*this, findValueFault(*this));
+}
+
+}  // namespace partita::ir

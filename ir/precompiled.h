@@ -1,0 +1,18 @@
+#pragma once
+
+// The slow headers that every file which uses MLIR would parse again.
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "llvm/ADT/TypeSwitch.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassManager.h"
+
+#include "ir/dialect.h"
