@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+
+#include "ir/dialect.h"
+
+namespace partita::backend {
+
+enum class Target { Cpu, Cuda };
+
+struct Options {
+  Target target = Target::Cpu;
+  bool fusion = true;
+  bool cudaGraphs = true;
+  // If set, parameters are drawn from this seed and their files are not read.
+  std::optional<uint64_t> randomWeights;
+};
+
+// What one step of a written program does on a rank.
+struct Summary {
+  int64_t kernels = 0;  // Distinct generated kernels.
+  int64_t launches = 0;  // Kernels and library calls.
+  int64_t collectives = 0;
+  int64_t weightBytes = 0;
+  int64_t activationBytes = 0;
+};
+
+// Writes a partitioned graph's step.cc or step.cu, program.json and weights/ into an existing
+// folder. It changes the graph. A parameter whose file is missing or too short is refused.
+Summary writeProgram(mlir::ModuleOp graph, const Options& options,
+                     const std::filesystem::path& folder);
+
+}  // namespace partita::backend
