@@ -1,0 +1,109 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/reshard_step.h"
+#include "strategy/cluster.h"
+
+namespace partita {
+
+// A strategy as users write it: one tuple an operand, one count of slices a dimension.
+using Tuples = std::vector<Shape>;
+
+std::string toString(const Tuples& tuples);  // "((2,2),(2,))"
+
+enum class Source { User, Checkpoint, Search, Default };
+
+const char* nameOf(Source source);  // "user"
+
+// "512 B", "1.5 GiB" and "12.3 us".
+std::string formatBytes(int64_t bytes);
+std::string formatSeconds(double seconds);
+
+struct PlannedOp {
+  std::string name;  // Unique in the plan.
+  std::string kind;  // "dot", "add".
+  std::optional<int64_t> block;
+  std::vector<std::string> parameters;  // Those that it reads.
+  Tuples tuples;
+  Source source = Source::Default;
+  // Who made the choice in the first place; it differs from `source` after loading.
+  Source chosenBy = Source::Default;
+
+  std::string factors;     // "ab,bc->ac"
+  Shape sizes;             // One a factor.
+  std::vector<Axes> axes;  // One a factor.
+  Layout held;             // Of the result.
+
+  double seconds = 0;         // Of its kernels, and of the collectives inside it.
+  double reshardSeconds = 0;  // Of bringing its result to its readers.
+
+  bool operator==(const PlannedOp&) const = default;
+};
+
+// An input, a parameter or an output.
+struct PlannedTensor {
+  std::string name;
+  Shape shape;    // As users see it.
+  Shape slices;   // One count for each dimension of `shape`.
+  Shape factors;  // The same elements in the same order; `layout` splits these.
+  Layout layout;
+  int64_t bytes = 0;  // On the fullest device.
+
+  bool operator==(const PlannedTensor&) const = default;
+};
+
+// Equal collectives are listed once.
+struct PlannedCollective {
+  ReshardKind kind = ReshardKind::AllReduce;
+  int64_t groupSize = 0;
+  int64_t bytes = 0;   // The larger of one rank's input and output.
+  int64_t count = 0;   // Times a step.
+  double seconds = 0;  // Of all of them.
+  std::string first;   // The op or tensor whose value the first of them moves.
+
+  bool operator==(const PlannedCollective&) const = default;
+};
+
+// Bytes on the fullest device at its fullest moment.
+struct MemoryUse {
+  int64_t weights = 0;
+  int64_t activations = 0;  // Inputs and outputs too.
+  int64_t staging = 0;      // What reshards hold on the way.
+
+  int64_t total() const { return weights + activations + staging; }
+  bool operator==(const MemoryUse&) const = default;
+};
+
+struct SearchReport {
+  double lowerBoundSeconds = 0;  // No plan in the searched space has a shorter step.
+  double seconds = 0;
+};
+
+// How a model is spread over devices, and what that is predicted to cost.
+struct Plan {
+  Mesh mesh;
+  Cluster cluster;
+  std::map<std::string, int64_t> dims;
+  DType dtype = DType::F32;
+
+  std::vector<PlannedOp> ops;  // In the order that they run.
+  std::vector<PlannedTensor> inputs, parameters, outputs;
+  std::vector<PlannedCollective> collectives;
+  int64_t blockCount = 0;
+
+  double stepSeconds = 0;
+  double communicationSeconds = 0;  // The part of the step spent in collectives.
+  MemoryUse peakBytes;
+
+  // A checkpoint keeps neither of these.
+  std::optional<SearchReport> search;  // In auto mode.
+  std::vector<std::string> notes;      // Whole sentences for the user, safe to print.
+
+  int64_t devices() const { return mesh.deviceCount(); }
+};
+
+}  // namespace partita
