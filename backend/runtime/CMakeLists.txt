@@ -1,0 +1,4 @@
+include(Libraries.cmake)
+partita_add_cpu_runtime()
+
+include(folder/Assemble.cmake)

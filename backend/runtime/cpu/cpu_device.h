@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/runtime/cpu/mpi_transport.h"
+#include "backend/runtime/device.h"
+
+namespace partita::runtime {
+
+// Does each piece of work at once, with BLAS on this rank's share of the cores.
+class CpuDevice : public Device {
+ public:
+  // Collective.
+  CpuDevice(const Ranks& ranks, const Manifest& manifest,
+            int64_t largestMessageBytes = kLargestMessageBytes);
+
+  std::byte* allocate(int64_t bytes) override;
+  int64_t heldBytes() const override { return heldBytes_; }
+  void upload(std::byte* to, const void* from, int64_t bytes) override;
+  void download(void* to, const std::byte* from, int64_t bytes) override;
+  void run(const std::function<void()>& queueStep) override { queueStep(); }
+
+  void* stream() override { return nullptr; }
+  Transport& transport() override { return transport_; }
+  void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
+  void copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
+                  const std::byte* from) override;
+  void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+              const void* residual, void* out) override;
+  bool attention(const Attention& problem, const void* query, const void* key, const void* value,
+                 const void* bias, void* out) override;
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(void* start) const;
+  };
+
+  float* scratch();
+
+  MpiTransport transport_;
+  std::vector<std::unique_ptr<void, Unmap>> mappings_;
+  int64_t heldBytes_ = 0;
+  float* scratch_ = nullptr;
+};
+
+}  // namespace partita::runtime

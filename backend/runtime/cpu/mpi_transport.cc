@@ -1,0 +1,160 @@
+#include "backend/runtime/cpu/mpi_transport.h"
+
+#include <cstring>
+
+#include "backend/runtime/kernels/cpu.h"
+
+namespace partita::runtime {
+namespace {
+
+constexpr int kExchangeTag = 1;  // Ranks::send uses 0.
+
+// MPI's own operations lack the 16-bit floats, and their maximum may drop a NaN.
+template <class T, class Wide, class Combine>
+void combineInto(void* from, void* into, int* count, MPI_Datatype* /*type*/) {
+  const auto* source = static_cast<const T*>(from);
+  auto* target = static_cast<T*>(into);
+  for (int at = 0, end = *count; at < end; ++at) {
+    target[at] = T(Combine{}(static_cast<Wide>(source[at]), static_cast<Wide>(target[at])));
+  }
+}
+
+template <class Combine>
+MPI_User_function* combinerFor(DType type) {
+  switch (type) {
+    case DType::Bool:
+      return combineInto<uint8_t, uint8_t, Combine>;
+    case DType::I32:
+      return combineInto<int32_t, int32_t, Combine>;
+    case DType::I64:
+      return combineInto<int64_t, int64_t, Combine>;
+    case DType::F16:
+      return combineInto<Float16, float, Combine>;
+    case DType::BF16:
+      return combineInto<BFloat16, float, Combine>;
+    case DType::F32:
+      return combineInto<float, float, Combine>;
+    default:
+      fail("a collective cannot reduce ", nameOf(type));
+  }
+}
+
+MPI_User_function* combinerFor(DType type, Reduction reduction) {
+  switch (reduction) {
+    case Reduction::Sum:
+      return combinerFor<kernels::Sum>(type);
+    case Reduction::Max:
+      return combinerFor<kernels::Max>(type);
+    case Reduction::Min:
+      return combinerFor<kernels::Min>(type);
+    default:
+      return combinerFor<kernels::Product>(type);
+  }
+}
+
+MPI_Datatype wordOfWidth(int64_t width) {
+  if (width == 1) return MPI_UINT8_T;
+  if (width == 2) return MPI_UINT16_T;
+  return width == 4 ? MPI_UINT32_T : MPI_UINT64_T;
+}
+
+}  // namespace
+
+MpiTransport::MpiTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
+                           int64_t largestMessageBytes)
+    : world_(ranks.communicator()), largestMessageBytes_(largestMessageBytes) {
+  for (const Axes& axes : groups) {
+    if (mesh.size(axes) == 1 || groups_.contains(axes)) continue;
+    Group group{MPI_COMM_NULL, static_cast<int>(mesh.index(ranks.rank(), axes)),
+                static_cast<int>(mesh.size(axes))};
+    const auto firstMember = static_cast<int>(mesh.peer(ranks.rank(), axes, 0));
+    checkMpi(MPI_Comm_split(world_, firstMember, group.member, &group.communicator),
+             "MPI_Comm_split");
+    groups_.emplace(axes, group);
+  }
+}
+
+MpiTransport::~MpiTransport() {
+  for (auto& [axes, group] : groups_) MPI_Comm_free(&group.communicator);
+  for (auto& [kind, operation] : operations_) MPI_Op_free(&operation);
+}
+
+MPI_Op MpiTransport::operationFor(DType type, Reduction reduction) {
+  const auto known = operations_.find({type, reduction});
+  if (known != operations_.end()) return known->second;
+  MPI_Op operation = MPI_OP_NULL;
+  checkMpi(MPI_Op_create(combinerFor(type, reduction), /*commute=*/1, &operation), "MPI_Op_create");
+  return operations_[{type, reduction}] = operation;
+}
+
+void MpiTransport::allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+                             const std::byte* in, std::byte* out) {
+  const Group members = communicatorOf(groups_, group);
+  const int64_t width = byteWidth(type);
+  forEachPart(count, largestMessageBytes_ / width, [&](int64_t first, int size) {
+    checkMpi(MPI_Allreduce(in + first * width, out + first * width, size, wordOfWidth(width),
+                           operationFor(type, reduction), members.communicator),
+             "MPI_Allreduce");
+  });
+}
+
+void MpiTransport::allGather(const Axes& group, int64_t bytes, const std::byte* in,
+                             std::byte* out) {
+  const Group members = communicatorOf(groups_, group);
+  if (std::byte* place = out + members.member * bytes; place != in) std::memcpy(place, in, bytes);
+  if (bytes * members.size <= largestMessageBytes_) {
+    checkMpi(MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, out, static_cast<int>(bytes), MPI_BYTE,
+                           members.communicator),
+             "MPI_Allgather");
+    return;
+  }
+  for (int member = 0; member < members.size; ++member) {
+    forEachPart(bytes, largestMessageBytes_, [&](int64_t first, int size) {
+      checkMpi(
+          MPI_Bcast(out + member * bytes + first, size, MPI_BYTE, member, members.communicator),
+          "MPI_Bcast");
+    });
+  }
+}
+
+void MpiTransport::reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
+                                 const std::byte* in, std::byte* out) {
+  const Group members = communicatorOf(groups_, group);
+  const int64_t width = byteWidth(type);
+  MPI_Op operation = operationFor(type, reduction);
+  if (count * width * members.size <= largestMessageBytes_) {
+    checkMpi(MPI_Reduce_scatter_block(in, out, static_cast<int>(count), wordOfWidth(width),
+                                      operation, members.communicator),
+             "MPI_Reduce_scatter_block");
+    return;
+  }
+  for (int member = 0; member < members.size; ++member) {
+    forEachPart(count, largestMessageBytes_ / width, [&](int64_t first, int size) {
+      checkMpi(MPI_Reduce(in + (member * count + first) * width, out + first * width, size,
+                          wordOfWidth(width), operation, member, members.communicator),
+               "MPI_Reduce");
+    });
+  }
+}
+
+void MpiTransport::exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) {
+  std::vector<MPI_Request> requests;
+  for (const Receive& receive : receives) {
+    forEachPart(receive.bytes, largestMessageBytes_, [&](int64_t first, int size) {
+      checkMpi(MPI_Irecv(receive.data + first, size, MPI_BYTE, receive.rank, kExchangeTag, world_,
+                         &requests.emplace_back()),
+               "MPI_Irecv");
+    });
+  }
+  for (const Send& send : sends) {
+    forEachPart(send.bytes, largestMessageBytes_, [&](int64_t first, int size) {
+      checkMpi(MPI_Isend(send.data + first, size, MPI_BYTE, send.rank, kExchangeTag, world_,
+                         &requests.emplace_back()),
+               "MPI_Isend");
+    });
+  }
+  checkMpi(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE),
+           "MPI_Waitall");
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "backend/runtime/pieces.h"
+#include "backend/runtime/ranks.h"
+#include "backend/runtime/step.h"
+#include "backend/runtime/transport.h"
+#include "base/manifest.h"
+
+namespace partita::runtime {
+
+// Takes what a user should know but is no error.
+using NoteSink = std::function<void(const std::string&)>;
+
+// One rank's GPU, or its share of the CPU.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Zeroed, aligned to 256 bytes, and owned by the device.
+  virtual std::byte* allocate(int64_t bytes) = 0;
+  // What `allocate` gave out, and the libraries' workspaces.
+  virtual int64_t heldBytes() const = 0;
+  // These two are done when they return.
+  virtual void upload(std::byte* to, const void* from, int64_t bytes) = 0;
+  virtual void download(void* to, const std::byte* from, int64_t bytes) = 0;
+  // Runs a step to its end. `queueStep` must always queue the same work, which may be replayed.
+  virtual void run(const std::function<void()>& queueStep) = 0;
+
+  // The rest queue work within a step.
+  virtual void* stream() = 0;
+  virtual Transport& transport() = 0;
+  virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  virtual void copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
+                          const std::byte* from) = 0;
+  // Neither is called with an empty result.
+  virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+                      const void* residual, void* out) = 0;
+  virtual bool attention(const Attention& problem, const void* query, const void* key,
+                         const void* value, const void* bias, void* out) = 0;
+};
+
+// Defined by the target's library. Collective: it also connects the manifest's groups.
+std::unique_ptr<Device> makeDevice(const Ranks& ranks, const Manifest& manifest,
+                                   const NoteSink& note);
+
+}  // namespace partita::runtime

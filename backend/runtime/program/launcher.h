@@ -1,0 +1,30 @@
+#pragma once
+
+// Both ends of a job that the program starts for itself.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+
+namespace partita::runtime {
+
+// Runs `ranks` copies of the program under mpirun, and returns the exit status. Passes on their
+// notes, and throws their first error; what mpirun says is shown only if there is nothing better.
+int launchRanks(const std::filesystem::path& program, const std::vector<std::string>& arguments,
+                int64_t ranks);
+
+// If mpirun or srun started this process, how many ranks they started (0 if they do not say).
+std::optional<int64_t> externalRankCount();
+
+void reportNote(const std::string& note);
+// Prints the error, for launchRanks if that is listening and else for the user.
+void reportError(const Error& error);
+// The status with which a rank that has reported `error` leaves. launchRanks has the real one from
+// the report, and mpirun takes a second or two longer over any but 0.
+int exitStatusAfter(const Error& error);
+
+}  // namespace partita::runtime

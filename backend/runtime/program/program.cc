@@ -1,0 +1,77 @@
+#include "backend/runtime/program/program.h"
+
+#include <mpi.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/options.h"
+#include "backend/runtime/program/run_command.h"
+
+namespace partita::runtime {
+namespace {
+
+int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& arguments,
+              MPI_Comm communicator) {
+  const Ranks ranks(communicator);
+  std::unique_ptr<Session> session;
+  try {
+    Options options;
+    ranks.together([&] { options = parseOptions(arguments); });
+    if (!options.wantsHelp) {
+      runCommand(folder, options, ranks, session);
+    } else if (ranks.isRoot()) {
+      std::cout << usage();
+    }
+    return 0;
+  } catch (const SharedError& error) {
+    if (ranks.isRoot()) reportError(error);
+    // Once any rank leaves, mpirun may end the one that is still speaking.
+    ranks.barrier();
+    return exitStatusAfter(error);
+  } catch (const std::exception&) {
+    const Error error = currentError();
+    if (ranks.count() == 1) {
+      reportError(error);
+    } else {
+      reportError(Error(error.kind(), concat("rank ", ranks.rank(), ": ", error.what())));
+      MPI_Abort(MPI_COMM_WORLD, static_cast<int>(error.kind()));
+    }
+    return static_cast<int>(error.kind());
+  }
+}
+
+int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments) {
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
+  folder.path = program.parent_path();
+  const std::optional<int64_t> started = externalRankCount();
+  if (!started && !parseOptions(arguments).wantsHelp) {
+    const int64_t devices = folder.readManifest().mesh.deviceCount();
+    if (devices > 1) return launchRanks(program, arguments, devices);
+  }
+  if (started.value_or(1) == 1) return runAsRank(folder, arguments, MPI_COMM_NULL);
+
+  int threadSupport = 0;
+  checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &threadSupport), "MPI_Init");
+  const int status = runAsRank(folder, arguments, MPI_COMM_WORLD);
+  MPI_Finalize();
+  return status;
+}
+
+}  // namespace
+
+int partitaProgramMain(int argc, char** argv, void (*step)(Step&), uint32_t manifestChecksum) {
+  exitOnStopSignals();
+  // A file that outgrows its limit is then an error with a message.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return runProgram({{}, step, manifestChecksum}, {argv + 1, argv + argc});
+  } catch (const std::exception&) {
+    const Error error = currentError();
+    reportError(error);
+    return static_cast<int>(error.kind());
+  }
+}
+
+}  // namespace partita::runtime

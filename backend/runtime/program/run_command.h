@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/runtime/compiled_folder.h"
+#include "backend/runtime/program/options.h"
+#include "backend/runtime/ranks.h"
+#include "backend/runtime/session.h"
+
+namespace partita::runtime {
+
+// One rank's part in `program run`. The caller holds the session, because after an error that is
+// not shared, tearing it down could wait for the other ranks for ever.
+void runCommand(const CompiledFolder& folder, const Options& options, const Ranks& ranks,
+                std::unique_ptr<Session>& session);
+
+// From now on SIGTERM and SIGINT end the process at once, leaving no part of an output file.
+void exitOnStopSignals();
+
+}  // namespace partita::runtime

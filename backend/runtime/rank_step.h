@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backend/runtime/device.h"
+#include "backend/runtime/step.h"
+#include "base/manifest.h"
+
+namespace partita::runtime {
+
+// The Step of every target: it owns the arenas, and turns collectives over uneven and strided
+// pieces into the device's copies and the transport's plain collectives.
+class RankStep final : public Step {
+ public:
+  RankStep(Device& device, const Manifest& manifest, int rank);
+
+  std::byte* weights() override { return weights_; }
+  std::byte* activations() override { return activations_; }
+  void* stream() override { return device_.stream(); }
+
+  int64_t sliceBegin(int64_t size, AxisList axes) const override;
+  int64_t sliceSize(int64_t size, AxisList axes) const override;
+
+  void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+              const void* residual, void* out) override;
+  bool attention(const Attention& problem, const void* query, const void* key, const void* value,
+                 const void* bias, void* out) override;
+
+  void allReduce(AxisList group, DType type, Reduction reduction, int64_t count, const void* in,
+                 void* out) override;
+  void allGather(AxisList group, DType type, const Cut& cut, const void* in, void* out,
+                 void* staging) override;
+  void reduceScatter(AxisList group, DType type, Reduction reduction, const Cut& cut,
+                     const void* in, void* out, void* staging) override;
+  void allToAll(AxisList group, DType type, const Cut& inCut, const Cut& outCut, const void* in,
+                void* out, void* inStaging, void* outStaging) override;
+  void permute(AxisList from, AxisList to, DType type, int64_t inCount, int64_t outCount,
+               const void* in, void* out) override;
+
+ private:
+  Pieces piecesOf(const Axes& group, DType type, const Cut& cut) const;
+  void exchange(std::vector<Send> sends, std::vector<Receive> receives);
+
+  Device& device_;
+  Mesh mesh_;
+  int rank_;
+  std::byte* weights_;
+  std::byte* activations_;
+};
+
+}  // namespace partita::runtime

@@ -1,0 +1,256 @@
+#include "backend/runtime/session.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <limits>
+
+#include "backend/runtime/inputs.h"
+#include "backend/runtime/weights.h"
+#include "base/box_copy.h"
+#include "base/convert.h"
+
+namespace partita::runtime {
+namespace {
+
+template <class Work>
+auto catchErrors(const Work& work) -> Result<decltype(work())> {
+  try {
+    return work();
+  } catch (const SharedError& error) {
+    return Failure{error.kind(), error.what(), true};
+  } catch (const std::exception&) {
+    const Error error = currentError();
+    return Failure{error.kind(), error.what(), false};
+  }
+}
+
+std::string describeFault(const IndexCheck& check, int64_t index) {
+  std::string names;
+  for (const std::string& name : check.inputs)
+    names += (names.empty() ? "" : ", ") + printable(name);
+  return concat("the index ", index, names.empty() ? "" : " from input ", names,
+                " is out of range for ", printable(check.op), ", whose table has ", check.size,
+                " entries");
+}
+
+// A rank's slice of an output, dense and in the type that users see.
+std::vector<std::byte> downloadSlice(Device& device, const std::byte* activations,
+                                     const ProgramOutput& output, const Shape& extents) {
+  const PlacedTensor& tensor = output.tensor;
+  const int64_t count = elementCount(extents), width = byteWidth(tensor.type);
+  std::vector<std::byte> stored(pitchedCount(extents, output.rowPitch) * width);
+  device.download(stored.data(), activations + tensor.offset, std::ssize(stored));
+  if (std::ssize(stored) > count * width) {
+    const int64_t rowBytes = extents.back() * width;
+    for (int64_t row = 1; row < count / extents.back(); ++row) {
+      std::memmove(&stored[row * rowBytes], &stored[row * output.rowPitch * width], rowBytes);
+    }
+    stored.resize(count * width);
+  }
+  if (tensor.type == tensor.fileType) return stored;
+
+  std::vector<std::byte> converted(count * byteWidth(tensor.fileType));
+  const auto misfit =
+      convertElements(tensor.type, stored.data(), tensor.fileType, converted.data(), count);
+  if (misfit) {
+    fail("output ", printable(tensor.name), " holds ",
+         elementToString(tensor.type, stored.data(), *misfit), ", which does not fit in ",
+         nameOf(tensor.fileType));
+  }
+  return converted;
+}
+
+}  // namespace
+
+Session::Session(const CompiledFolder& folder, MPI_Comm communicator, NoteSink note)
+    : folder_(folder), note_(std::move(note)), ranks_(communicator) {
+  ranks_.together([&] {
+    manifest_ = folder.readManifest();
+    const int64_t devices = manifest_.mesh.deviceCount();
+    if (devices != ranks_.count()) {
+      refuse("the model was compiled for ", devices, devices == 1 ? " device" : " devices",
+             ", but the job has ", ranks_.count(), "; start one rank for each");
+    }
+  });
+  device_ = makeDevice(ranks_, manifest_, note_);
+  ranks_.together([&] {
+    step_.emplace(*device_, manifest_, ranks_.rank());
+    loadWeights(manifest_, folder.path, ranks_.rank(), *device_, step_->weights());
+  });
+}
+
+Result<std::unique_ptr<Session>> Session::load(const CompiledFolder& folder, MPI_Comm communicator,
+                                               const NoteSink& note) {
+  return catchErrors(
+      [&] { return std::unique_ptr<Session>(new Session(folder, communicator, note)); });
+}
+
+int64_t Session::bind(std::vector<HostTensor>& inputs) {
+  const int64_t rowsPerStep = std::max<int64_t>(manifest_.batchRows, 1);
+  int64_t rows = rowsPerStep;
+  ranks_.together([&] {
+    if (!ranks_.isRoot()) return;
+    inputs = bindInputs(manifest_, std::move(inputs), note_);
+    if (manifest_.batchRows != 0 && !inputs.empty()) rows = inputs[0].shape[0];
+  });
+  ranks_.broadcast(&rows, sizeof(rows));
+  return rows;
+}
+
+void Session::runStep() {
+  device_->run([&] { folder_.runStep(*step_); });
+}
+
+void Session::checkIndices() {
+  std::string fault;
+  for (const IndexCheck& check : manifest_.indexChecks) {
+    std::byte* slot = step_->activations() + check.offset;
+    int64_t index = 0;
+    device_->download(&index, slot, sizeof(index));
+    if (index == 0) continue;
+    if (fault.empty()) fault = describeFault(check, index);
+    index = 0;
+    device_->upload(slot, &index, sizeof(index));
+  }
+  if (!fault.empty()) refuse(fault);
+}
+
+void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) {
+  for (size_t at = 0; at < manifest_.inputs.size(); ++at) {
+    const PlacedTensor& tensor = manifest_.inputs[at].tensor;
+    const int64_t width = byteWidth(tensor.type);
+    std::vector<std::byte> whole = ranks_.isRoot()
+                                       ? batchOf(inputs[at], manifest_.batchRows, firstRow)
+                                       : std::vector<std::byte>(elementCount(tensor.shape) * width);
+    ranks_.broadcast(whole.data(), std::ssize(whole));
+    const Box box = localBox(manifest_.mesh, tensor.layout, tensor.factors, ranks_.rank());
+    std::vector<std::byte> slice(elementCount(shapeOf(box)) * width);
+    extractBox(tensor.factors, box, width, whole.data(), slice.data());
+    device_->upload(step_->activations() + tensor.offset, slice.data(), std::ssize(slice));
+  }
+  runStep();
+  ranks_.together([&] { checkIndices(); });
+}
+
+// On rank 0, `whole` has room for a full batch from `firstRow`.
+void Session::collect(const ProgramOutput& output, int64_t firstRow, HostTensor& whole) {
+  const PlacedTensor& tensor = output.tensor;
+  const int64_t width = byteWidth(tensor.fileType);
+  const auto boxOf = [&](int rank) {
+    return localBox(manifest_.mesh, tensor.layout, tensor.factors, rank);
+  };
+  std::vector<std::byte> slice;
+  ranks_.together([&] {
+    if (!isFirstCopy(manifest_.mesh, tensor.layout, ranks_.rank())) return;
+    slice = downloadSlice(*device_, step_->activations(), output, shapeOf(boxOf(ranks_.rank())));
+  });
+  if (!ranks_.isRoot()) {
+    ranks_.send(slice.data(), std::ssize(slice), 0);
+    return;
+  }
+  const int64_t batch = firstRow / std::max<int64_t>(manifest_.batchRows, 1);
+  std::byte* target = whole.bytes.data() + batch * elementCount(tensor.shape) * width;
+  for (int rank = 0; rank < ranks_.count(); ++rank) {
+    if (!isFirstCopy(manifest_.mesh, tensor.layout, rank)) continue;
+    const Box box = boxOf(rank);
+    if (rank != 0) {
+      slice.resize(elementCount(shapeOf(box)) * width);
+      ranks_.receive(slice.data(), std::ssize(slice), rank);
+    }
+    insertBox(tensor.factors, box, width, slice.data(), target);
+  }
+}
+
+Result<std::vector<HostTensor>> Session::run(std::vector<HostTensor> inputs) {
+  return catchErrors([&] {
+    const int64_t rows = bind(inputs), rowsPerStep = std::max<int64_t>(manifest_.batchRows, 1);
+    std::vector<HostTensor> outputs(manifest_.outputs.size());
+    ranks_.together([&] {
+      for (size_t at = 0; ranks_.isRoot() && at < outputs.size(); ++at) {
+        const PlacedTensor& tensor = manifest_.outputs[at].tensor;
+        outputs[at] = {tensor.name, tensor.fileType, tensor.shape};
+        outputs[at].bytes.resize(ceilDiv(rows, rowsPerStep) * elementCount(tensor.shape) *
+                                 byteWidth(tensor.fileType));
+      }
+    });
+    for (int64_t firstRow = 0; firstRow < rows; firstRow += rowsPerStep) {
+      runBatch(inputs, firstRow);
+      for (size_t at = 0; at < outputs.size(); ++at) {
+        collect(manifest_.outputs[at], firstRow, outputs[at]);
+      }
+    }
+    if (!ranks_.isRoot()) outputs.clear();
+    for (HostTensor& output : outputs) {
+      if (manifest_.batchRows != 0) output.shape[0] = rows;
+      output.bytes.resize(elementCount(output.shape) * byteWidth(output.type));
+    }
+    return outputs;
+  });
+}
+
+// An index may be any function of the inputs, so smaller values are tried when a check fires.
+void Session::runOnRandomInputs() {
+  for (const int64_t limit : {std::numeric_limits<int32_t>::max(), 2, 1}) {
+    std::vector<HostTensor> inputs;
+    if (ranks_.isRoot()) inputs = randomInputs(manifest_, limit);
+    bind(inputs);
+    try {
+      runBatch(inputs, 0);
+      return;
+    } catch (const SharedError& error) {
+      if (error.kind() != Error::Kind::Refused) throw;
+      if (limit > 1) continue;
+      throw SharedError(Error(error.kind(), concat("random inputs do not suit this model (",
+                                                   error.what(), "); give --inputs")));
+    }
+  }
+}
+
+double Session::timeStep() {
+  ranks_.barrier();
+  const auto start = std::chrono::steady_clock::now();
+  runStep();
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+  return ranks_.largest(taken.count());
+}
+
+Result<Benchmark> Session::benchmark(std::optional<std::vector<HostTensor>> inputs, int64_t steps) {
+  return catchErrors([&] {
+    ranks_.together([&] {
+      if (steps < 1) refuse("a benchmark needs at least one step, not ", steps);
+    });
+    bool hasInputs = inputs.has_value();
+    ranks_.broadcast(&hasInputs, sizeof(hasInputs));
+    if (hasInputs) {
+      if (!inputs) inputs.emplace();
+      if (bind(*inputs) == 0) {
+        throw SharedError(Error(Error::Kind::Refused, "the inputs have no rows to time"));
+      }
+      runBatch(*inputs, 0);
+    } else {
+      runOnRandomInputs();
+    }
+
+    // Short steps need several runs before clocks and caches settle.
+    constexpr int kMostWarmUpSteps = 10;
+    constexpr double kWarmUpMs = 100;
+    double warmMs = 0;
+    for (int step = 0; step < kMostWarmUpSteps && warmMs < kWarmUpMs; ++step) warmMs += timeStep();
+
+    std::vector<double> times(steps);
+    for (double& time : times) time = timeStep();
+    std::ranges::sort(times);
+    rusage usage = {};
+    getrusage(RUSAGE_SELF, &usage);
+    const auto largest = [&](int64_t bytes) {
+      return static_cast<int64_t>(ranks_.largest(static_cast<double>(bytes)));
+    };
+    return Benchmark{(times[(steps - 1) / 2] + times[steps / 2]) / 2, largest(device_->heldBytes()),
+                     largest(usage.ru_maxrss * 1024)};
+  });
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/layout.h"
+
+namespace partita::runtime {
+
+struct Send {
+  int rank;
+  const std::byte* data;
+  int64_t bytes;
+};
+
+struct Receive {
+  int rank;
+  std::byte* data;
+  int64_t bytes;
+};
+
+// What MPI and NCCL have in common. Groups have several members and no count is 0. Max and Min
+// propagate NaN.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+                         const std::byte* in, std::byte* out) = 0;
+  // These two count one member's piece. In a gather, `in` may be this rank's place in `out`.
+  virtual void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) = 0;
+  virtual void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
+                             const std::byte* in, std::byte* out) = 0;
+  // All at once, with other ranks of the whole job.
+  virtual void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) = 0;
+};
+
+// A transport's communicator for a group.
+template <class Map>
+auto communicatorOf(const Map& communicators, const Axes& group) {
+  const auto found = communicators.find(group);
+  if (found == communicators.end()) {
+    fail("a collective uses the mesh axes ", toString(Shape(group.begin(), group.end())),
+         ", which program.json does not list as a group");
+  }
+  return found->second;
+}
+
+}  // namespace partita::runtime

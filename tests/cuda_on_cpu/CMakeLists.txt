@@ -1,0 +1,21 @@
+# Runs CUDA kernels on the CPU. Whatever links partita_twin includes the twin of cuda.cuh.
+
+partita_library(partita_twin GLOB context.cc fibers.cc twin_device.cc make_device.cc
+                LINK partita_runtime_cpu)
+target_include_directories(partita_twin BEFORE PUBLIC include)
+target_compile_options(partita_twin PRIVATE -O2 PUBLIC
+  -Wno-unknown-pragmas $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+
+add_library(partita_twin_main OBJECT ${PROJECT_SOURCE_DIR}/backend/runtime/folder/main.cc)
+partita_options(partita_twin_main)
+add_dependencies(partita_twin partita_twin_main)
+
+get_directory_property(mpi_libraries DIRECTORY ${PROJECT_SOURCE_DIR}/backend/runtime
+                       DEFINITION PARTITA_MPI_LIBRARIES)
+set(system_libraries ${mpi_libraries} ${PARTITA_OPENBLAS} ${ZLIB_LIBRARIES})
+list(TRANSFORM system_libraries REPLACE "/[^/]*$" "" OUTPUT_VARIABLE system_folders)
+configure_file(build_program.in build_program.configured @ONLY)
+file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/build_program
+     INPUT ${CMAKE_CURRENT_BINARY_DIR}/build_program.configured
+     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
+                      WORLD_READ WORLD_EXECUTE)
