@@ -9,18 +9,7 @@ namespace {
 
 // Byte offsets into any tensor then fit 64 bits with room to spare.
 constexpr int64_t kMaxElements = int64_t{1} << 56;
-
-std::string findAxesFault(const Mesh& mesh, const Layout& layout) {
-  Axes seen;
-  for (int axis : layout.usedAxes()) {
-    if (axis < 0 || axis >= static_cast<int>(mesh.sizes.size())) {
-      return concat("axis ", axis, " is not on the mesh ", toString(mesh.sizes));
-    }
-    if (has(seen, axis)) return concat("mesh axis ", axis, " is used twice");
-    seen.push_back(axis);
-  }
-  return "";
-}
+constexpr int64_t kMaxDevices = int64_t{1} << 24;
 
 std::string findMapFault(mlir::Operation* op) {
   const llvm::StringRef text = op->getAttrOfType<mlir::StringAttr>("factors").getValue();
@@ -87,7 +76,8 @@ std::string findPartitionFault(mlir::Operation* op, const FactorRule& rule) {
       return concat("operand ", index, " needs a reshard: it is not split as the others are");
     }
   }
-  if (layoutOf(op->getResult(0)) != rule.resultLayout(strategy)) {
+  if (!isPartitioned(op->getResult(0)) ||
+      layoutOf(op->getResult(0)) != rule.resultLayout(strategy)) {
     return "the result's layout does not follow from the operands'";
   }
   for (int factor : rule.ofKind(FactorKind::Normalized)) {
@@ -97,6 +87,25 @@ std::string findPartitionFault(mlir::Operation* op, const FactorRule& rule) {
 }
 
 }  // namespace
+
+std::string findAxesFault(const Mesh& mesh, const Layout& layout) {
+  int64_t devices = 1;
+  for (int64_t size : mesh.sizes) {
+    if (size < 1 || size > kMaxDevices / devices) {
+      return concat("the mesh ", toString(mesh.sizes), " must have 1 to ", kMaxDevices, " devices");
+    }
+    devices *= size;
+  }
+  Axes seen;
+  for (int axis : layout.usedAxes()) {
+    if (axis < 0 || axis >= static_cast<int>(mesh.sizes.size())) {
+      return concat("axis ", axis, " is not on the mesh ", toString(mesh.sizes));
+    }
+    if (has(seen, axis)) return concat("mesh axis ", axis, " is used twice");
+    seen.push_back(axis);
+  }
+  return "";
+}
 
 std::string findValueFault(mlir::Value value) {
   const Shape shape = shapeOf(value);
@@ -123,7 +132,9 @@ std::string findFactorOpFault(mlir::Operation* op) {
   }
   auto self = llvm::cast<FactorOp>(op);
   if (std::string fault = self.findFault(plainRule(op)); !fault.empty()) return fault;
-  if (isPartitioned(op->getResult(0))) return findPartitionFault(op, self.factorRule());
+  if (isPartitioned(op->getResult(0)) || llvm::any_of(op->getOperands(), isPartitioned)) {
+    return findPartitionFault(op, self.factorRule());
+  }
   const std::optional<Strategy> strategy = strategyOf(op);
   return strategy ? findStrategyFault(op, self.factorRule(), *strategy) : "";
 }

@@ -10,6 +10,8 @@ namespace partita::ir {
 
 std::string findFactorOpFault(mlir::Operation* op);
 std::string findValueFault(mlir::Value value);
+// The mesh is usable, and the layout names each of its axes at most once.
+std::string findAxesFault(const Mesh& mesh, const Layout& layout);
 
 // Parts of ops' own checks.
 std::string expectOperands(mlir::Operation* op, size_t least, size_t most);

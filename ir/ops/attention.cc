@@ -58,8 +58,7 @@ FactorRule AttentionOp::factorRule() {
   const Factors all = firstFactors(rule.sizes.size());
   rule.products = {without(all, factors.valueWidth), without(all, factors.keyWidth)};
   rule.productShare = getCausal() ? 0.5 : 1;
-  return rule.mark(joined(joined(factors.keys, factors.keyWidth), factors.valueWidth),
-                   FactorKind::Whole);
+  return withDroppedFactorsWhole(rule.mark(factors.valueWidth, FactorKind::Whole));
 }
 
 std::string AttentionOp::findFault(const FactorRule& rule) {

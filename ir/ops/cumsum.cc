@@ -5,7 +5,7 @@
 namespace partita::ir {
 
 FactorRule CumSumOp::factorRule() {
-  return plainRule(*this).mark(axesOf(*this), FactorKind::Whole);
+  return withDroppedFactorsWhole(plainRule(*this).mark(axesOf(*this), FactorKind::Whole));
 }
 
 std::string CumSumOp::findFault(const FactorRule& rule) {

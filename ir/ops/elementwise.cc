@@ -5,7 +5,7 @@
 
 namespace partita::ir {
 
-FactorRule ElementwiseOp::factorRule() { return plainRule(*this); }
+FactorRule ElementwiseOp::factorRule() { return withDroppedFactorsWhole(plainRule(*this)); }
 
 std::string ElementwiseOp::findFault(const FactorRule& rule) {
   const FunctionMeaning meaning = meaningOf(getFunction());

@@ -8,7 +8,8 @@ namespace partita::ir {
 FactorRule GatherOp::factorRule() {
   FactorRule rule = plainRule(*this);
   if (dtypeOf(*this) == DType::Bool) rule.reduction = Reduction::Max;
-  return rule.mark(rule.onlyInOperand(0), FactorKind::Reduced);
+  rule.mark(rule.onlyInOperand(0), FactorKind::Reduced);
+  return rule.mark(rule.onlyInOperand(1), FactorKind::Whole);
 }
 
 std::string GatherOp::findFault(const FactorRule& rule) {

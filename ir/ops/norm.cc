@@ -7,7 +7,7 @@ namespace partita::ir {
 FactorRule NormOp::factorRule() {
   FactorRule rule = plainRule(*this);
   rule.statistics = getCentered() ? 2 : 1;
-  return rule.mark(axesOf(*this), FactorKind::Normalized);
+  return withDroppedFactorsWhole(rule.mark(axesOf(*this), FactorKind::Normalized));
 }
 
 std::string NormOp::findFault(const FactorRule& rule) {

@@ -7,8 +7,7 @@ namespace partita::ir {
 namespace {
 
 FactorRule rearrangingRule(mlir::Operation* op) {
-  FactorRule rule = plainRule(op);
-  rule.mark(without(rule.operandFactors(), rule.result), FactorKind::Whole);
+  FactorRule rule = withDroppedFactorsWhole(plainRule(op));
   return rule.mark(rule.onlyInResult(), FactorKind::Whole);
 }
 

@@ -7,7 +7,7 @@ namespace partita::ir {
 FactorRule SoftmaxOp::factorRule() {
   FactorRule rule = plainRule(*this);
   rule.statistics = 2;
-  return rule.mark(axesOf(*this), FactorKind::Normalized);
+  return withDroppedFactorsWhole(rule.mark(axesOf(*this), FactorKind::Normalized));
 }
 
 std::string SoftmaxOp::findFault(const FactorRule& rule) {
