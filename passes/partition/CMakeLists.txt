@@ -1,0 +1,2 @@
+partita_library(partita_partition LINK partita_pass_support partita_strategy)
+partita_uses_mlir(partita_partition)

@@ -1,0 +1,104 @@
+// Puts each value's layout in its type. A result goes once to the layout that it is held in, and
+// from there to the layout of each reader.
+
+#include "ir/annotations.h"
+#include "ir/types.h"
+#include "passes/graph_pass.h"
+#include "passes/partition/passes.h"
+
+namespace partita::passes {
+namespace {
+
+bool isMadeInPlace(mlir::Operation* op) { return llvm::isa<ir::ConstantOp, ir::IotaOp>(op); }
+
+void changeOrigin(mlir::Operation* op, mlir::Operation* origin) {
+  op->removeAttr(ir::kBlockAttr);
+  ir::inheritOrigin(op, origin);
+}
+
+// A reshard stands before its first reader. If it served later blocks from there, that reader's
+// block would differ from them, so it moves to its source.
+void hoistIfSharedByBlocks(mlir::Operation* reshard, mlir::Operation* reader) {
+  mlir::Operation* source = reshard->getOperand(0).getDefiningOp();
+  const std::optional<int64_t> home = ir::blockOf(reshard);
+  const std::optional<int64_t> other = ir::blockOf(reader);
+  if (!home || !other || home == other || home == ir::blockOf(source)) return;
+  reshard->moveAfter(source);
+  changeOrigin(reshard, source);
+}
+
+class Partitioner {
+ public:
+  explicit Partitioner(mlir::ModuleOp graph) : mesh_(ir::meshOf(graph)) {}
+
+  void partition(mlir::Operation* op) {
+    if (auto factorOp = llvm::dyn_cast<ir::FactorOp>(op)) {
+      const ir::FactorRule rule = factorOp.factorRule();
+      const ir::Strategy strategy = ir::strategyOf(op).value_or(ir::Strategy(rule.sizes.size()));
+      for (mlir::OpOperand& operand : op->getOpOperands()) {
+        read(operand, rule.operandLayout(operand.getOperandNumber(), strategy));
+      }
+      define(op, rule.resultLayout(strategy));
+    } else if (llvm::isa<ir::OutputOp>(op)) {
+      read(op->getOpOperand(0), ir::heldLayoutOf(op).value_or(ir::layoutOf(op->getOperand(0))));
+    } else if (!isMadeInPlace(op)) {
+      define(op, ir::heldLayoutOf(op).value_or(Layout::whole(ir::rankOf(op->getResult(0)))));
+    }
+  }
+
+ private:
+  mlir::Type typeIn(const Layout& layout, mlir::Value value) const {
+    return ir::partitionedType(value.getContext(), ir::dtypeOf(value), ir::shapeOf(value), mesh_,
+                               layout);
+  }
+
+  void define(mlir::Operation* op, const Layout& own) {
+    mlir::Value result = op->getResult(0);
+    result.setType(typeIn(own, result));
+    const Layout held = ir::heldLayoutOf(op).value_or(own.reduced());
+    if (held == own) return;
+    mlir::OpBuilder after(op->getNextNode());
+    auto reshard = ir::ReshardOp::create(after, op->getLoc(), typeIn(held, result), result);
+    ir::inheritOrigin(reshard, op);
+    result.replaceAllUsesExcept(reshard, reshard);
+  }
+
+  void read(mlir::OpOperand& operand, const Layout& layout) {
+    const mlir::Value value = operand.get();
+    const mlir::Type type = typeIn(layout, value);
+    if (value.getType() == type) return;
+    mlir::Operation* reader = operand.getOwner();
+    mlir::OpBuilder before(reader);
+    if (isMadeInPlace(value.getDefiningOp())) {
+      mlir::Operation* copy = before.insert(value.getDefiningOp()->clone());
+      copy->getResult(0).setType(type);
+      changeOrigin(copy, reader);
+      operand.set(copy->getResult(0));
+      return;
+    }
+    mlir::Operation*& reshard = reshards_[{value, type}];
+    if (reshard == nullptr) {
+      reshard = ir::ReshardOp::create(before, reader->getLoc(), type, value);
+      ir::inheritOrigin(reshard, reader);
+    }
+    hoistIfSharedByBlocks(reshard, reader);
+    operand.set(reshard->getResult(0));
+  }
+
+  Mesh mesh_;
+  llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Operation*> reshards_;
+};
+
+}  // namespace
+
+void insertReshards(mlir::ModuleOp graph) {
+  checkPlan(graph);
+  Partitioner partitioner(graph);
+  // The range steps over what is inserted after the op in hand.
+  for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph).without_terminator())) {
+    partitioner.partition(&op);
+  }
+  eraseUnusedOps(graph);
+}
+
+}  // namespace partita::passes

@@ -1,0 +1,86 @@
+#include "passes/partition/verify_collectives.h"
+
+#include "base/error.h"
+#include "ir/annotations.h"
+#include "ir/types.h"
+#include "ir/verifier.h"
+#include "passes/partition/passes.h"
+
+namespace partita::passes {
+namespace {
+
+class ScheduleBuilder {
+ public:
+  explicit ScheduleBuilder(Mesh mesh) : mesh_(std::move(mesh)) {
+    schedule_.ranks.resize(mesh_.deviceCount());
+  }
+
+  void add(ir::CollectiveOp op) {
+    const Shape shape = ir::shapeOf(op->getResult(0));
+    const Layout from = ir::layoutOf(op->getOperand(0));
+    const Layout to = ir::layoutOf(op->getResult(0));
+    const ReshardStep step = *describeStep(op.kind(), mesh_, from, to);
+    const std::vector<int>& groups = groupsAlong(step.group);
+    Call call{.id = static_cast<int>(schedule_.names.size()),
+              .kind = step.kind,
+              .type = ir::dtypeOf(op->getResult(0))};
+    schedule_.names.push_back(ir::nameOf(op));
+    for (int64_t rank = 0; rank < mesh_.deviceCount(); ++rank) {
+      call.group = groups[rank];
+      call.sent = elementCount(shapeOf(localBox(mesh_, from, shape, rank)));
+      call.received = elementCount(shapeOf(localBox(mesh_, to, shape, rank)));
+      if (step.kind == ReshardKind::Permute) {
+        call.source = permuteSource(mesh_, step.group, step.targetGroup, rank);
+      }
+      schedule_.ranks[rank].push_back(call);
+    }
+  }
+
+  Schedule take() { return std::move(schedule_); }
+
+ private:
+  // Each rank's group.
+  const std::vector<int>& groupsAlong(const Axes& axes) {
+    std::vector<int>& groups = groupsByAxes_[axes];
+    if (!groups.empty()) return groups;
+    groups.resize(mesh_.deviceCount());
+    for (int64_t first = 0; first < mesh_.deviceCount(); ++first) {
+      if (mesh_.index(first, axes) != 0) continue;
+      std::vector<int64_t> members;
+      for (int64_t index = 0; index < mesh_.size(axes); ++index) {
+        members.push_back(mesh_.peer(first, axes, index));
+        groups[members.back()] = static_cast<int>(schedule_.groups.size());
+      }
+      schedule_.groups.push_back(std::move(members));
+    }
+    return groups;
+  }
+
+  Mesh mesh_;
+  Schedule schedule_;
+  std::map<Axes, std::vector<int>> groupsByAxes_;
+};
+
+}  // namespace
+
+Schedule scheduleOf(mlir::ModuleOp graph) {
+  const Mesh mesh = ir::meshOf(graph);
+  if (const std::string fault = ir::findAxesFault(mesh, {}); !fault.empty()) refuse(fault);
+  ScheduleBuilder builder(mesh);
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (llvm::isa<ir::ReshardOp>(op)) {
+      refuse(ir::nameOf(&op), ": a reshard has no schedule; run partita-lower-reshards first");
+    }
+    auto collective = llvm::dyn_cast<ir::CollectiveOp>(op);
+    if (collective && collective.kind() != ReshardKind::Slice) builder.add(collective);
+  }
+  return builder.take();
+}
+
+void verifySchedule(const Schedule& schedule) {
+  if (const std::string fault = findScheduleFault(schedule); !fault.empty()) fail(fault);
+}
+
+void verifyCollectives(mlir::ModuleOp graph) { verifySchedule(scheduleOf(graph)); }
+
+}  // namespace partita::passes
