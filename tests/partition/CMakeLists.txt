@@ -1,0 +1,2 @@
+partita_test(partition_test LINK partita_partition partita_random_graphs)
+partita_uses_mlir(partition_test)
