@@ -12,4 +12,7 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
                                                  const ImportOptions& options,
                                                  mlir::ModuleOp graph);
 
+// What to do about a folder that imported without weights, such as one that holds only a pickle.
+std::string adviseOnMissingWeights(const std::filesystem::path& folder);
+
 }  // namespace partita

@@ -1,0 +1,91 @@
+// The functions of transformers' ACT2FN that have no parameters, under its names.
+
+#include "llvm/ADT/StringExtras.h"
+
+#include "compiler/hugging_face/network.h"
+
+namespace partita::hugging_face {
+namespace {
+
+using ir::Builder;
+using ir::Function;
+
+template <Function function>
+Value plain(Builder& builder, Value x) {
+  return builder.elementwise(function, {x});
+}
+
+Value times(Builder& builder, Value left, Value right) {
+  return builder.elementwise(Function::Mul, {left, right});
+}
+
+Value clamped(Builder& builder, Value x, double least, double most) {
+  const Value raised = builder.elementwise(Function::Max, {x, builder.scalar(least)});
+  return builder.elementwise(Function::Min, {raised, builder.scalar(most)});
+}
+
+Value clippedGelu(Builder& builder, Value x) {
+  return clamped(builder, plain<Function::Gelu>(builder, x), -10, 10);
+}
+
+Value quickGelu(Builder& builder, Value x) {
+  return times(builder, x,
+               plain<Function::Sigmoid>(builder, times(builder, x, builder.scalar(1.702))));
+}
+
+Value leakyRelu(Builder& builder, Value x) {
+  return builder.elementwise(Function::Max, {x, times(builder, x, builder.scalar(0.01))});
+}
+
+Value squaredRelu(Builder& builder, Value x) {
+  const Value positive = plain<Function::Relu>(builder, x);
+  return times(builder, positive, positive);
+}
+
+Value relu6(Builder& builder, Value x) { return clamped(builder, x, 0, 6); }
+
+Value mish(Builder& builder, Value x) {
+  return times(builder, x, plain<Function::Tanh>(builder, plain<Function::Softplus>(builder, x)));
+}
+
+struct Activation {
+  const char* name;
+  Value (*build)(Builder&, Value);
+};
+
+constexpr Activation kActivations[] = {
+    {"gelu", plain<Function::Gelu>},
+    {"gelu_python", plain<Function::Gelu>},
+    {"gelu_new", plain<Function::GeluTanh>},
+    {"gelu_fast", plain<Function::GeluTanh>},
+    {"gelu_accurate", plain<Function::GeluTanh>},
+    {"gelu_pytorch_tanh", plain<Function::GeluTanh>},
+    {"gelu_python_tanh", plain<Function::GeluTanh>},
+    {"gelu_10", clippedGelu},
+    {"quick_gelu", quickGelu},
+    {"relu", plain<Function::Relu>},
+    {"relu2", squaredRelu},
+    {"relu6", relu6},
+    {"leaky_relu", leakyRelu},
+    {"silu", plain<Function::Silu>},
+    {"swish", plain<Function::Silu>},
+    {"mish", mish},
+    {"sigmoid", plain<Function::Sigmoid>},
+    {"tanh", plain<Function::Tanh>},
+    {"linear", plain<Function::Copy>},
+};
+
+}  // namespace
+
+Value Network::activation(const std::string& module, Value x, const std::string& key,
+                          const std::string& fallback) {
+  const std::string name = config_.text(key, fallback);
+  std::vector<std::string> known;
+  for (const Activation& activation : kActivations) {
+    if (name == activation.name) return Builder::name(activation.build(in(module), x), module);
+    known.emplace_back(activation.name);
+  }
+  config_.refuseField(key, ", which is not supported\n  supported: " + llvm::join(known, ", "));
+}
+
+}  // namespace partita::hugging_face

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace partita::hugging_face {
+
+// A JSON object of a model's folder. A field of the wrong kind is refused by file, key and value.
+// A fallback stands in for a field that is absent; one that is null is refused unless noted.
+class Config {
+ public:
+  static Config read(const std::filesystem::path& file);
+
+  const std::string& file() const { return file_; }
+  std::vector<std::string> keys() const;
+  bool has(const std::string& key) const;
+  // Present and not null.
+  bool isSet(const std::string& key) const;
+  // How many items a list or an object has; 0 if it is not set.
+  int64_t length(const std::string& key) const;
+
+  // From `least` up to 2^31.
+  int64_t integer(const std::string& key, std::optional<int64_t> fallback, int64_t least = 1) const;
+  // Above zero.
+  double positive(const std::string& key, std::optional<double> fallback = std::nullopt) const;
+  // Zero or above.
+  double real(const std::string& key, std::optional<double> fallback = std::nullopt) const;
+  // Null is false, as in Python.
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, const std::optional<std::string>& fallback) const;
+
+  // These are empty if the field is not set.
+  Config section(const std::string& key) const;
+  std::vector<std::string> texts(const std::string& key) const;
+  std::vector<double> positives(const std::string& key) const;
+
+  // "FILE: KEY is VALUE" and then `why`.
+  [[noreturn]] void refuseField(const std::string& key, const std::string& why) const;
+
+ private:
+  Config(std::string file, std::string path, std::shared_ptr<const nlohmann::json> object);
+  const nlohmann::json* find(const std::string& key) const;
+
+  std::string file_;
+  std::string path_;  // Of a section: "rope_scaling."
+  std::shared_ptr<const nlohmann::json> object_;
+};
+
+}  // namespace partita::hugging_face

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "compiler/hugging_face/network.h"
+
+namespace partita::hugging_face {
+
+void buildGpt2(Network& network);
+void buildBert(Network& network);
+void buildRoberta(Network& network);
+void buildLlama(Network& network);
+void buildMistral(Network& network);
+void buildQwen2(Network& network);
+void buildQwen3(Network& network);
+
+struct Family {
+  const char* modelType;
+  const char* className;   // What the names in `architectures` start with.
+  const char* baseModule;  // transformers' base_model_prefix.
+  void (*build)(Network&);
+  // The module of an encoder's language-model head. Decoders have none here.
+  const char* encoderHead = nullptr;
+};
+
+inline constexpr Family kFamilies[] = {
+    {"gpt2", "GPT2", "transformer", buildGpt2},
+    {"bert", "Bert", "bert", buildBert, "cls"},
+    {"roberta", "Roberta", "roberta", buildRoberta, "lm_head"},
+    {"xlm-roberta", "XLMRoberta", "roberta", buildRoberta, "lm_head"},
+    {"llama", "Llama", "model", buildLlama},
+    {"mistral", "Mistral", "model", buildMistral},
+    {"qwen2", "Qwen2", "model", buildQwen2},
+    {"qwen3", "Qwen3", "model", buildQwen3},
+};
+
+}  // namespace partita::hugging_face

@@ -1,0 +1,176 @@
+#include "compiler/hugging_face/import_hugging_face.h"
+
+#include <set>
+
+#include "llvm/ADT/StringExtras.h"
+
+#include "base/error.h"
+#include "compiler/hugging_face/families.h"
+#include "ir/annotations.h"
+
+namespace partita {
+namespace hugging_face {
+namespace {
+
+const Family& familyOf(const Config& config) {
+  const std::string type = config.text("model_type", "");
+  std::vector<std::string> known;
+  for (const Family& family : kFamilies) {
+    if (type == family.modelType) return family;
+    known.emplace_back(family.modelType);
+  }
+  config.refuseField("model_type", concat("; supported are ", llvm::join(known, ", "),
+                                          "\n  export another kind of model to ONNX"));
+}
+
+// Fields that change what any family computes, in ways that none here follows.
+void refuseUnsupported(const Config& config, const Family& family) {
+  if (config.isSet("quantization_config")) {
+    config.refuseField("quantization_config", "; use the model's unquantized weights");
+  }
+  for (const char* key : {"pruned_heads", "per_layer_config"}) {
+    if (config.length(key) > 0) config.refuseField(key, "; all layers must have the same shape");
+  }
+  if (config.flag("add_cross_attention", false)) {
+    config.refuseField("add_cross_attention", "; encoder-decoder models are not supported");
+  }
+  const bool isCausal = !family.encoderHead || config.flag("is_decoder", false);
+  if (config.has("is_causal") && config.flag("is_causal", isCausal) != isCausal) {
+    config.refuseField("is_causal", concat(", but ", family.modelType, " attends ",
+                                           isCausal ? "only to the past" : "both ways"));
+  }
+  const Config code = config.section("auto_map");
+  for (const std::string& key : code.keys()) {
+    if (key.starts_with("AutoModel")) {
+      code.refuseField(key, concat(": the model brings code of its own\n  export it to ONNX, or ",
+                                   "remove auto_map if it is a plain ", family.modelType));
+    }
+  }
+}
+
+bool supports(const Family& family, Head head) {
+  if (head == Head::PreTraining) return family.build == buildBert;
+  return head != Head::QuestionAnswering || family.encoderHead;
+}
+
+// transformers too goes by model_type, so the class may be that of a related family.
+std::optional<Head> headOfClass(llvm::StringRef name) {
+  constexpr std::pair<const char*, Head> kEndings[] = {
+      {"Model", Head::None},
+      {"LMHeadModel", Head::LanguageModel},
+      {"ForCausalLM", Head::LanguageModel},
+      {"ForMaskedLM", Head::LanguageModel},
+      {"ForPreTraining", Head::PreTraining},
+      {"ForSequenceClassification", Head::SequenceClassification},
+      {"ForTokenClassification", Head::TokenClassification},
+      {"ForQuestionAnswering", Head::QuestionAnswering}};
+  for (const Family& family : kFamilies) {
+    for (const auto& [ending, head] : kEndings) {
+      if (name.equals_insensitive(concat(family.className, ending))) return head;
+    }
+  }
+  return std::nullopt;
+}
+
+Head chooseHead(const Config& config, const Family& family, const Checkpoint& checkpoint,
+                bool isFresh) {
+  const std::vector<std::string> classes = config.texts("architectures");
+  const Head usual = family.encoderHead ? Head::None : Head::LanguageModel;
+  const std::optional<Head> head = classes.empty() ? usual : headOfClass(classes.front());
+  if (isFresh) return head == Head::TokenClassification ? *head : Head::SequenceClassification;
+  if (!head || !supports(family, *head)) {
+    config.refuseField(
+        "architectures",
+        concat(", whose head is not supported\n  make it [\"", family.className,
+               "Model\"] for the bare model, or add a fresh head with --num-labels"));
+  }
+  // Encoders are often saved bare beside the config that they were pretrained with.
+  const bool isPretrained = head == Head::LanguageModel || head == Head::PreTraining;
+  const bool lostItsHead = isPretrained && family.encoderHead && checkpoint.hasWeights() &&
+                           !checkpoint.hasModule(family.encoderHead);
+  return lostItsHead ? Head::None : *head;
+}
+
+std::map<std::string, int64_t> bindDims(const std::string& model, const ImportOptions& options) {
+  for (const auto& [name, size] : options.dims) {
+    if (name != "batch" && name != "seq") {
+      refuse("--dim ", printable(name), "=", size, ": ", model,
+             " has no such dimension; it has batch and seq");
+    }
+  }
+  std::map<std::string, int64_t> bound;
+  std::string missing;
+  for (const char* name : {"batch", "seq"}) {
+    const auto& sizes = options.dims.contains(name) ? options.dims : options.fallbackDims;
+    if (!sizes.contains(name)) {
+      missing += concat(" --dim ", name, "=SIZE");
+    } else if ((bound[name] = sizes.at(name)) < 1) {
+      refuse("--dim ", name, "=", bound[name], ": a size must be at least 1");
+    }
+  }
+  if (!missing.empty()) refuse(model, ": a dimension has no size; add", missing);
+  return bound;
+}
+
+// A module's second "module/mul" becomes "module/mul_1", so that a pin can tell them apart.
+void numberRepeatedNames(mlir::ModuleOp graph) {
+  std::map<std::string, int> uses;
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (!op.hasAttr(ir::kNameAttr)) continue;
+    const std::string name = ir::nameOf(&op);
+    if (const int earlier = uses[name]++; earlier > 0) ir::setName(&op, concat(name, "_", earlier));
+  }
+}
+
+}  // namespace
+}  // namespace hugging_face
+
+std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
+                                                 const ImportOptions& options,
+                                                 mlir::ModuleOp graph) {
+  using namespace hugging_face;
+  if (options.numLabels && *options.numLabels < 1) {
+    refuse("--num-labels ", *options.numLabels, ": a head needs at least 1 label");
+  }
+  const Config config = Config::read(folder / "config.json");
+  const Family& family = familyOf(config);
+  refuseUnsupported(config, family);
+  const Checkpoint checkpoint(folder, config, family.baseModule);
+  const Head head = chooseHead(config, family, checkpoint, options.numLabels.has_value());
+  std::map<std::string, int64_t> dims = bindDims(printable(folder.string()), options);
+
+  Network network(graph, config, checkpoint,
+                  {.head = head,
+                   .freshLabels = options.numLabels,
+                   .batch = dims.at("batch"),
+                   .seq = dims.at("seq"),
+                   .base = head == Head::None ? "" : concat(family.baseModule, ".")});
+  family.build(network);
+  numberRepeatedNames(graph);
+  return dims;
+}
+
+std::string adviseOnMissingWeights(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::set<std::string> names;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.insert(entry->path().filename().string());
+  }
+  for (const std::string& name : names) {
+    if (name.starts_with("pytorch_model") && name.ends_with(".bin")) {
+      return concat(printable(name),
+                    " is a pickle, which is never opened; convert it with transformers: load the "
+                    "model with from_pretrained(), and save_pretrained() writes safetensors");
+    }
+  }
+  for (const std::string& name : names) {
+    if (name.ends_with(".safetensors")) {
+      return concat(printable(name), " is read only if it is named model.safetensors, or listed ",
+                    "in model.safetensors.index.json");
+    }
+  }
+  return "put model.safetensors, or its shards and their index, beside config.json";
+}
+
+}  // namespace partita

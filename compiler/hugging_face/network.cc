@@ -1,0 +1,188 @@
+#include "compiler/hugging_face/network.h"
+
+#include "base/error.h"
+#include "ir/types.h"
+
+namespace partita::hugging_face {
+namespace {
+
+using ir::Builder;
+using ir::Function;
+
+// Far above any real model; a mistyped count would otherwise take hours to import.
+constexpr int64_t kMostLayers = 2048;
+
+}  // namespace
+
+int64_t widthOf(Value value) { return ir::shapeOf(value).back(); }
+
+Network::Network(mlir::ModuleOp graph, const Config& config, const Checkpoint& checkpoint,
+                 Task task)
+    : config_(config),
+      checkpoint_(checkpoint),
+      task_(std::move(task)),
+      builder_(graph),
+      deviation_(config.real("initializer_range", 0.02)) {
+  const Shape shape = {task_.batch, task_.seq};
+  tokens_ = in("input_ids").input("input_ids", shape, DType::I64);
+  const Value mask = in("attention_mask").input("attention_mask", shape, DType::I64, 1);
+  keyMask_ = builder_.elementwise(Function::NotEqual, {mask, builder_.integer(0).value});
+}
+
+Builder& Network::in(const std::string& module) {
+  builder_.setScope(module);
+  return builder_;
+}
+
+void Network::output(const std::string& name, Value value) {
+  builder_.output(name, value, DType::F32);
+}
+
+void Network::limitSequence(int64_t limit, const std::string& key) const {
+  if (task_.seq <= limit) return;
+  config_.refuseField(key, concat(", which gives the model positions for ", limit, " tokens, not ",
+                                  task_.seq, "\n  use --dim seq=", limit, " or less"));
+}
+
+int64_t Network::layerCount(const std::string& key, int64_t fallback) const {
+  const int64_t layers = config_.integer(key, fallback, 0);
+  if (layers > kMostLayers) config_.refuseField(key, concat("; the most is ", kMostLayers));
+  return layers;
+}
+
+int64_t Network::headWidth(int64_t width, int64_t heads, const std::string& headsKey) const {
+  if (width % heads != 0) {
+    config_.refuseField(headsKey, concat("; ", heads, " heads do not divide the width ", width));
+  }
+  return width / heads;
+}
+
+Value Network::parameter(ir::ParameterSpec spec, const std::string& twin) {
+  if (spec.isFresh || !checkpoint_.hasWeights()) return in(spec.name).parameter(spec);
+  const Checkpoint::Entry* entry = checkpoint_.find(spec.name);
+  if (!entry && !twin.empty()) entry = checkpoint_.find(twin);
+  if (!entry) {
+    const bool isOfHead = !spec.name.starts_with(task_.base);
+    refuse(checkpoint_.source(), ": has no tensor ", spec.name, ", which ", config_.file(),
+           " calls for\n  ",
+           isOfHead ? "name another class in `architectures`, or add a fresh head with --num-labels"
+                    : "check that the config and the weights belong together");
+  }
+  const StoredTensor& stored = entry->tensor;
+  const std::string what =
+      concat(printable(entry->file.string()), ": tensor ", printable(stored.name));
+  if (!isFloat(stored.type)) {
+    refuse(what, " is ", nameOf(stored.type), "; use the model's unquantized weights");
+  }
+  if (stored.shape != spec.shape) {
+    refuse(what, " has the shape ", toString(stored.shape), ", but ", config_.file(), " calls for ",
+           toString(spec.shape));
+  }
+  std::error_code error;
+  spec.file = std::filesystem::canonical(entry->file, error).string();
+  if (error) refuse(what, " cannot be read: ", error.message());
+  spec.fileType = stored.type;
+  spec.offset = stored.offset;
+  return in(spec.name).parameter(spec);
+}
+
+Value Network::table(const std::string& module, int64_t rows, int64_t width,
+                     const std::string& twin) {
+  return parameter({.name = module + ".weight", .shape = {rows, width}, .deviation = deviation_},
+                   twin);
+}
+
+Value Network::lookUp(const std::string& module, Value table, Value ids) {
+  return Builder::name(in(module).take(table, ids, 0, /*wrap=*/false), module);
+}
+
+Value Network::embedding(const std::string& module, int64_t rows, int64_t width, Value ids) {
+  return lookUp(module, table(module, rows, width), ids);
+}
+
+void Network::refuseStoredBias(const std::string& module) const {
+  if (const Checkpoint::Entry* bias = checkpoint_.find(module + ".bias")) {
+    refuse(checkpoint_.source(), ": holds ", printable(bias->tensor.name), ", but by ",
+           config_.file(), " that module has no bias\n  check model_type and the bias fields");
+  }
+}
+
+Value Network::linear(const std::string& module, Value x, int64_t width, const LinearSpec& spec) {
+  const Value weight =
+      parameter({.name = module + ".weight",
+                 .shape = spec.isTransposed ? Shape{widthOf(x), width} : Shape{width, widthOf(x)},
+                 .deviation = deviation_ * spec.deviationScale,
+                 .isFresh = spec.isFresh});
+  const Value product = spec.isTransposed ? Builder::name(in(module).matmul(x, weight), module)
+                                          : project(module, x, weight);
+  if (spec.hasBias) return addBias(module, product, module + ".bias", spec.isFresh);
+  if (!spec.isFresh) refuseStoredBias(module);
+  return product;
+}
+
+Value Network::project(const std::string& module, Value x, Value weight) {
+  const char* equation = ir::rankOf(x) == 3 ? "bik,nk->bin" : "bk,nk->bn";
+  return Builder::name(in(module).dot(equation, x, weight), module);
+}
+
+Value Network::addBias(const std::string& module, Value x, const std::string& name, bool isFresh) {
+  return add(module, x,
+             parameter({.name = name,
+                        .shape = {widthOf(x)},
+                        .initializer = Initializer::Zeros,
+                        .isFresh = isFresh}));
+}
+
+Value Network::layerNorm(const std::string& module, Value x, double epsilon) {
+  const Shape shape = {widthOf(x)};
+  const Value scale =
+      parameter({.name = module + ".weight", .shape = shape, .initializer = Initializer::Ones});
+  const Value bias =
+      parameter({.name = module + ".bias", .shape = shape, .initializer = Initializer::Zeros});
+  return Builder::name(in(module).norm({x, scale, bias}, {-1}, epsilon, /*centered=*/true), module);
+}
+
+Value Network::rmsNorm(const std::string& module, Value x, double epsilon) {
+  refuseStoredBias(module);
+  const Value scale = parameter(
+      {.name = module + ".weight", .shape = {widthOf(x)}, .initializer = Initializer::Ones});
+  return Builder::name(in(module).norm({x, scale}, {-1}, epsilon, /*centered=*/false), module);
+}
+
+Value Network::add(const std::string& module, Value left, Value right) {
+  return in(module).elementwise(Function::Add, {left, right});
+}
+
+Value Network::splitHeads(const std::string& module, Value x, int64_t heads) {
+  return in(module).reshape(x, {task_.batch, task_.seq, heads, widthOf(x) / heads});
+}
+
+Value Network::attention(const std::string& module, Value query, Value key, Value value,
+                         const SelfAttentionSpec& spec) {
+  const int64_t heads = ir::shapeOf(query)[2];
+  const int64_t keyHeads = ir::shapeOf(key)[2];
+  const bool isGrouped = heads != keyHeads;
+  Builder& builder = in(module);
+  if (isGrouped) {
+    query = builder.reshape(query,
+                            {task_.batch, task_.seq, keyHeads, heads / keyHeads, widthOf(query)});
+  }
+  const Value mixed = builder.attention(
+      {.equation = isGrouped ? "bikgd,bjkd,bjke,bj->bikge" : "bikd,bjkd,bjke,bj->bike",
+       .queries = "i",
+       .scale = spec.scale,
+       .causal = spec.causal,
+       .window = spec.window < task_.seq ? spec.window : 0},
+      {query, key, value, keyMask_});
+  return builder.reshape(Builder::name(mixed, module),
+                         {task_.batch, task_.seq, heads * widthOf(value)});
+}
+
+Value Network::pick(const std::string& module, Value x, int64_t dim, int64_t index) {
+  Shape shape = ir::shapeOf(x);
+  shape.erase(shape.begin() + dim);
+  Builder& builder = in(module);
+  return builder.reshape(builder.slice(x, dim, index, 1), shape);
+}
+
+}  // namespace partita::hugging_face
