@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/files.h"
+#include "compiler/onnx/format/model.h"
+#include "ir/tensor.h"
+
+namespace partita::onnx_import {
+
+// The model's file, and the files beside it that hold its tensors.
+class Storage {
+ public:
+  struct Place {
+    std::filesystem::path file;  // Absolute.
+    int64_t offset = 0;
+  };
+
+  explicit Storage(const std::filesystem::path& model);
+
+  std::string_view modelBytes() const { return mapped_.bytes(); }
+  // Where the array lies row-major, if it does anywhere. Reads no data, and lets the file be
+  // absent.
+  std::optional<Place> locate(const StoredArray& array) const;
+  ir::Tensor read(const StoredArray& array) const;
+
+ private:
+  Place locateExternal(const StoredArray::External& entries, int64_t byteCount) const;
+  bool mayRead(const std::filesystem::path& file) const;
+
+  MappedFile mapped_;
+  std::filesystem::path model_;
+};
+
+// Refuses negative sizes, and shapes whose rank or count of elements is beyond all use.
+const Shape& checkedShape(const Shape& shape);
+
+}  // namespace partita::onnx_import

@@ -1,0 +1,44 @@
+#include "compiler/onnx/tidying.h"
+
+#include "llvm/ADT/StringMap.h"
+
+#include "base/error.h"
+#include "ir/annotations.h"
+
+namespace partita::onnx_import {
+namespace {
+
+template <class Op, class Rename>
+void numberRepeats(mlir::ModuleOp graph, const llvm::DenseSet<mlir::Operation*>& favoured,
+                   Rename rename) {
+  llvm::StringMap<int64_t> counts;
+  std::vector<Op> others;
+  for (Op op : ir::bodyOf(graph).getOps<Op>()) {
+    if (!favoured.contains(op) || !counts.try_emplace(ir::nameOf(op), 1).second) {
+      others.push_back(op);
+    }
+  }
+  for (Op op : others) {
+    const std::string stem = ir::nameOf(op);
+    std::string name = stem;
+    while (!counts.try_emplace(name, 1).second) name = concat(stem, "_", ++counts[stem]);
+    if (name != stem) rename(op, name);
+  }
+}
+
+}  // namespace
+
+void eraseUnusedOps(mlir::ModuleOp graph) {
+  for (mlir::Operation& op :
+       llvm::make_early_inc_range(llvm::reverse(ir::bodyOf(graph).getOperations()))) {
+    if (op.getNumResults() > 0 && op.use_empty() && !llvm::isa<ir::InputOp>(op)) op.erase();
+  }
+}
+
+void makeNamesUnique(mlir::ModuleOp graph, const llvm::DenseSet<mlir::Operation*>& favoured) {
+  numberRepeats<ir::FactorOp>(graph, favoured, ir::setName);
+  numberRepeats<ir::ParameterOp>(
+      graph, favoured, [](ir::ParameterOp op, const std::string& name) { op.setLabel(name); });
+}
+
+}  // namespace partita::onnx_import

@@ -1,0 +1,253 @@
+#include "compiler/onnx/translator.h"
+
+#include "compiler/onnx/supported_ops.h"
+#include "compiler/onnx/tidying.h"
+#include "ir/annotations.h"
+
+namespace partita::onnx_import {
+namespace {
+
+using Operands = std::vector<std::optional<Array>>;
+
+// These bound what a few functions that call each other can expand to.
+constexpr int kMaxDepth = 100;
+constexpr int64_t kMaxNodes = 500'000;
+
+// The names that one graph, branch or function call can see.
+struct Frame {
+  const Graph& graph;
+  int64_t opset = 0;
+  std::string prefix;            // Of its nodes' names.
+  Attributes attributes;         // Of the call that it runs in.
+  const Frame* outer = nullptr;  // Set for a branch.
+  int depth = 0;
+  std::map<std::string, std::optional<Array>> values;  // Nothing for an operand left out.
+};
+
+class Translator {
+ public:
+  Translator(const Model& model, const Storage& storage, const BoundDims& dims,
+             mlir::ModuleOp graph)
+      : model_(model),
+        dims_(dims),
+        graph_(graph),
+        builder_(graph),
+        known_(graph, storage),
+        context_{builder_, known_, storage} {}
+
+  void run() {
+    Frame frame{model_.graph, model_.opset};
+    for (const Port& port : model_.graph.inputs) {
+      about("input " + printable(port.name), [&] { define(frame, port.name, input(port)); });
+    }
+    translateNodes(frame);
+    if (model_.graph.outputs.empty()) refuse("the model has no outputs");
+    std::set<std::string> names;
+    for (const Port& port : model_.graph.outputs) {
+      if (!names.insert(port.name).second) refuse("two outputs are named ", printable(port.name));
+      const std::optional<Array> array = lookUp(frame, port.name, "the model's outputs");
+      if (!array) refuse("the output ", printable(port.name), " is an operand that was left out");
+      about("output " + printable(port.name), [&] { output(port, *array); });
+    }
+    eraseUnusedOps(graph_);
+    makeNamesUnique(graph_, favoured_);
+  }
+
+ private:
+  // Starts a refusal from within `work` with its subject.
+  void about(const std::string& subject, llvm::function_ref<void()> work) const {
+    try {
+      work();
+    } catch (const Error& error) {
+      llvm::StringRef message = error.what();
+      message.consume_front(builder_.scope() + ": ");
+      throw Error(error.kind(), concat(subject, ": ", message.str()));
+    }
+  }
+
+  Array input(const Port& port) {
+    const DType type = elementTypeOf(port.elementType);
+    const Array empty = Array::empty(builder_, type, boundShape(port, dims_));
+    return empty.size() == 0 ? empty : empty.with(builder_.input(port.name, empty.shape, type));
+  }
+
+  void output(const Port& port, const Array& array) {
+    if (array.items) refuse("is a sequence; only tensors can be returned");
+    if (array.isEmpty()) refuse("is empty, with the shape ", toString(array.shape));
+    const DType type = port.elementType == 0 ? array.type : elementTypeOf(port.elementType);
+    if (type != array.type) refuse("is ", nameOf(array.type), ", but declared ", nameOf(type));
+    builder_.output(port.name, array.value, type);
+  }
+
+  Array initializer(const StoredArray& stored, bool isOutermost) {
+    const DType type = elementTypeOf(stored.elementType);
+    const std::optional<Storage::Place> place = context_.storage.locate(stored);
+    if (!isFloat(type) || !place || elementCount(stored.shape) <= 1) {
+      return Array::of(builder_, type, context_.storage.read(stored));
+    }
+    const mlir::Value parameter = builder_.parameter({.name = stored.name,
+                                                      .shape = stored.shape,
+                                                      .fileType = type,
+                                                      .file = place->file.string(),
+                                                      .offset = place->offset});
+    known_.addParameter(parameter, stored);
+    if (isOutermost) favoured_.insert(parameter.getDefiningOp());
+    return {&builder_, type, stored.shape, parameter};
+  }
+
+  static void define(Frame& frame, const std::string& name, const std::optional<Array>& array) {
+    if (name.empty()) return;
+    if (frame.graph.initializers.contains(name) || !frame.values.emplace(name, array).second) {
+      refuse("the name ", printable(name), " is defined twice");
+    }
+  }
+
+  // An initializer is made when it is first read, so that unused ones cost nothing.
+  std::optional<Array> lookUp(const Frame& start, const std::string& name,
+                              const std::string& reader) {
+    for (const Frame* frame = &start; frame != nullptr; frame = frame->outer) {
+      if (frame->values.contains(name)) return frame->values.at(name);
+      if (!frame->graph.initializers.contains(name)) continue;
+      const StoredArray& stored = frame->graph.initializers.at(name);
+      if (!initializers_.contains(&stored)) {
+        about("initializer " + printable(name),
+              [&] { initializers_[&stored] = initializer(stored, frame->depth == 0); });
+      }
+      return initializers_.at(&stored);
+    }
+    refuse(reader, ": \"", printable(name),
+           "\" is no input, initializer or result of an earlier node");
+  }
+
+  static Attributes attributesOf(const Node& node, const Frame& frame) {
+    Attributes attributes;
+    for (const auto& [name, attribute] : node.attributes) {
+      const auto* reference = std::get_if<AttributeReference>(&attribute);
+      if (reference == nullptr) {
+        attributes[name] = &attribute;
+      } else if (frame.attributes.contains(reference->name)) {
+        attributes[name] = frame.attributes.at(reference->name);
+      }
+    }
+    return attributes;
+  }
+
+  void translateNodes(Frame& frame) {
+    for (const Node& node : frame.graph.nodes) {
+      const std::string name = frame.prefix + node.name;
+      const std::string subject =
+          concat("node ", printable(name), " (", printable(node.op.toString()),
+                 dims_.empty() ? "" : ", with " + asFlags(dims_), ")");
+      if (frame.depth > kMaxDepth || ++nodeCount_ > kMaxNodes) {
+        refuse("functions call each other without end, or expand to more than ", kMaxNodes,
+               " nodes, at ", printable(node.name));
+      }
+      Operands operands;
+      for (const std::string& operand : node.operands) {
+        operands.push_back(operand.empty() ? std::nullopt : lookUp(frame, operand, subject));
+      }
+      Operands results;
+      builder_.setScope(name);
+      if (const Translation translation = findTranslation(node.op)) {
+        about(subject, [&] { results = translateOp(translation, node, frame, operands); });
+      } else {
+        std::optional<Frame> inner;
+        about(subject, [&] {
+          inner.emplace(isIf(node.op) ? enterBranch(node, frame, operands)
+                                      : enterFunction(node, frame, operands));
+          if (node.results.size() > inner->graph.outputs.size()) refuse("has too many results");
+        });
+        translateNodes(*inner);
+        for (const Port& port : inner->graph.outputs) {
+          results.push_back(lookUp(*inner, port.name, subject));
+        }
+      }
+      about(subject, [&] {
+        for (auto [result, array] : llvm::zip(node.results, results)) define(frame, result, array);
+      });
+    }
+  }
+
+  Operands translateOp(Translation translation, const Node& node, const Frame& frame,
+                       const Operands& operands) {
+    constexpr int64_t kFirstOpset = 11;
+    if (frame.opset < kFirstOpset) {
+      refuse("the opset is ", frame.opset, "; export the model with ", kFirstOpset, " or later");
+    }
+    mlir::Operation* const end = ir::bodyOf(graph_).getTerminator();
+    mlir::Operation* const previous = end->getPrevNode();
+    Call call(context_, node, frame.opset, operands, attributesOf(node, frame));
+    const std::vector<Array> results = call.finish(translation(call));
+    // An op that changes nothing returns an earlier node's value, which keeps its name.
+    for (mlir::Operation* op = end->getPrevNode(); op != previous; op = op->getPrevNode()) {
+      if (op->getResult(0) == call.mainValue() && llvm::isa<ir::FactorOp>(op)) {
+        ir::setName(op, builder_.scope());
+        favoured_.insert(op);
+      }
+    }
+    Operands settled;
+    for (const Array& result : results) settled.emplace_back(settle(result, operands));
+    return settled;
+  }
+
+  // Wraps narrow integers around, and works out single numbers that shapes give, such as scales.
+  Array settle(Array array, const Operands& operands) {
+    const auto isSame = [&](const std::optional<Array>& operand) {
+      return operand && operand->value == array.value && operand->type == array.type;
+    };
+    if (array.isEmpty() || llvm::any_of(operands, isSame)) return array;
+    array = wrapped(array);
+    if (array.size() > 1 || array.value.getDefiningOp<ir::ConstantOp>()) return array;
+    const ir::Tensor* known = known_.find(array.value, KnownValues::kCheap);
+    return known != nullptr ? Array::of(builder_, array.type, *known) : array;
+  }
+
+  Frame enterBranch(const Node& node, const Frame& frame, const Operands& operands) {
+    Call call(context_, node, frame.opset, operands, attributesOf(node, frame));
+    const Graph& branch = *call.required<std::shared_ptr<const Graph>>(
+        call.scalarOf(0).integer(0) != 0 ? "then_branch" : "else_branch");
+    return {branch, frame.opset, frame.prefix, frame.attributes, &frame, frame.depth + 1};
+  }
+
+  Frame enterFunction(const Node& node, const Frame& frame, Operands operands) const {
+    const LocalFunction& function = model_.functions.at(node.op);
+    Frame inner{.graph = function.body,
+                .opset = function.opset.value_or(frame.opset),
+                .prefix = frame.prefix + node.name + "/",
+                .attributes = attributesOf(node, frame),
+                .depth = frame.depth + 1};
+    for (const auto& [name, attribute] : function.defaults) {
+      inner.attributes.emplace(name, &attribute);
+    }
+    for (const auto& [name, attribute] : inner.attributes) {
+      if (std::holds_alternative<std::shared_ptr<const Graph>>(*attribute)) {
+        refuse("the attribute ", printable(name), " is a graph, which a function cannot take");
+      }
+    }
+    if (operands.size() > function.body.inputs.size()) refuse("has too many operands");
+    operands.resize(function.body.inputs.size());
+    for (auto [port, operand] : llvm::zip(function.body.inputs, operands)) {
+      define(inner, port.name, operand);
+    }
+    return inner;
+  }
+
+  const Model& model_;
+  const BoundDims& dims_;
+  mlir::ModuleOp graph_;
+  ir::Builder builder_;
+  KnownValues known_;
+  Call::Context context_;
+  std::map<const StoredArray*, Array> initializers_;
+  llvm::DenseSet<mlir::Operation*> favoured_;  // Those whose names are the model's own.
+  int64_t nodeCount_ = 0;
+};
+
+}  // namespace
+
+void translate(const Model& model, const Storage& storage, const BoundDims& dims,
+               mlir::ModuleOp graph) {
+  Translator(model, storage, dims, graph).run();
+}
+
+}  // namespace partita::onnx_import

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/onnx/dimensions.h"
+#include "compiler/onnx/storage.h"
+#include "ir/dialect.h"
+
+namespace partita::onnx_import {
+
+// Fills an empty graph from a model whose ops are all supported.
+void translate(const Model& model, const Storage& storage, const BoundDims& dims,
+               mlir::ModuleOp graph);
+
+}  // namespace partita::onnx_import
