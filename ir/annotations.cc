@@ -173,7 +173,8 @@ void addPin(mlir::ModuleOp graph, llvm::StringRef pin) {
 }
 
 Mesh meshOf(mlir::Operation* op) {
-  while (op->getParentOp() != nullptr) op = op->getParentOp();
+  // The nearest module, since MLIR's parser verifies a graph inside another one.
+  while (!llvm::isa<mlir::ModuleOp>(op) && op->getParentOp() != nullptr) op = op->getParentOp();
   const auto sizes = op->getAttrOfType<mlir::DenseI64ArrayAttr>(kMeshAttr);
   return sizes ? Mesh{sizes.asArrayRef().vec()} : Mesh{};
 }

@@ -98,8 +98,9 @@ class Interpreter {
       stored = found->second;
     } else if (parameter && parameter.getFile()) {
       const MappedFile file(parameter.getFile()->str());
+      const size_t offset = std::min<size_t>(parameter.getOffset(), file.bytes().size());
       stored = decodeTensor(*parseDType(parameter.getFileType()), tensor.shape,
-                            file.bytes().substr(parameter.getOffset()));
+                            file.bytes().substr(offset));
     } else if (input && input.getFill()) {
       stored = Tensor::ofIntegers(DType::I64, tensor.shape, Shape(tensor.size(), *input.getFill()));
     }

@@ -116,6 +116,7 @@ std::string findValueFault(mlir::Value value) {
     count *= size;
   }
   if (!isPartitioned(value)) return "";
+  if (value.getDefiningOp() == nullptr) return "a function's argument cannot be partitioned";
   const Mesh mesh = meshOf(value.getDefiningOp());
   const Layout layout = layoutOf(value);
   if (std::string fault = findAxesFault(mesh, layout); !fault.empty()) return fault;
@@ -126,6 +127,9 @@ std::string findValueFault(mlir::Value value) {
 }
 
 std::string findFactorOpFault(mlir::Operation* op) {
+  for (mlir::Value operand : op->getOperands()) {
+    if (std::string fault = findValueFault(operand); !fault.empty()) return fault;
+  }
   if (std::string fault = firstFault({findValueFault(op->getResult(0)), findMapFault(op)});
       !fault.empty()) {
     return fault;

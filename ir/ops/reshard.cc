@@ -11,7 +11,7 @@ std::string findMoveFault(mlir::Value from, mlir::Value to) {
     return concat("turns ", nameOf(dtypeOf(from)), toString(shapeOf(from)), " into ",
                   nameOf(dtypeOf(to)), toString(shapeOf(to)));
   }
-  return findValueFault(to);
+  return firstFault({findValueFault(from), findValueFault(to)});
 }
 
 }  // namespace

@@ -5,10 +5,13 @@
 namespace partita::ir {
 namespace {
 
+std::string findSourceFault(mlir::Value value) {
+  return firstFault({findValueFault(value), layoutOf(value).partial.empty() ? "" : "is partial"});
+}
+
 std::string findDeclarationFault(mlir::Value value, llvm::ArrayRef<int64_t> declared,
                                  llvm::StringRef fileType) {
-  if (std::string fault = findValueFault(value); !fault.empty()) return fault;
-  if (!layoutOf(value).partial.empty()) return "is partial";
+  if (std::string fault = findSourceFault(value); !fault.empty()) return fault;
   if (!parseDType(fileType)) return concat("has the unknown file_type ", fileType.str());
   int64_t rest = elementCount(shapeOf(value));
   for (int64_t size : declared) rest = size > 0 && rest % size == 0 ? rest / size : 0;
@@ -40,12 +43,12 @@ mlir::LogicalResult ConstantOp::verify() {
   if (!llvm::isa<mlir::DenseElementsAttr>(getValue()) || getValue().getType() != expected) {
     return emitOpError("needs dense values of type ") << expected;
   }
-  return report(*this, findValueFault(*this));
+  return report(*this, findSourceFault(*this));
 }
 
 mlir::LogicalResult IotaOp::verify() {
   if (dtypeOf(*this) != DType::I64) return report(*this, "must be i64");
-  return report(*this, findValueFault(*this));
+  return report(*this, findSourceFault(*this));
 }
 
 }  // namespace partita::ir
