@@ -1,0 +1,2 @@
+partita_test(ir_test LINK partita_random_graphs)
+partita_uses_mlir(ir_test)
