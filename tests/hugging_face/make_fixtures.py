@@ -200,7 +200,7 @@ def change(outputs: Tensors, plain: Tensors) -> float:
 
 def main() -> None:
     torch.manual_seed(0)
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
     shutil.rmtree(FIXTURES, ignore_errors=True)
     lines: list[str] = []
     expected: Tensors = {}

@@ -1,0 +1,177 @@
+"""Compiles full-size models on 1, 2 and 4 ranks, and compares them with their frameworks."""
+
+import argparse
+import json
+import math
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from references import read_tensors, reference_for, write_tensors
+from subjects import SUBJECTS, Reference, Tensors
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+CACHE = BUILD / "real-models" / "references"
+
+TOLERANCE = 1e-3
+MOST_GPT2_SHARE = 0.30
+# What a forced layout may keep whole on every rank, as a share of the weights.
+MOST_REPLICATED = 0.25
+
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    # A search may replicate everything, which proves little.
+    is_forced: bool = False
+
+    def options(self) -> list[object]:
+        forcing: list[object] = ["--tensor-parallel", self.ranks] if self.is_forced else []
+        return ["--devices", self.ranks, *forcing]
+
+    def __str__(self) -> str:
+        return f"{self.ranks}, {'tensor-parallel' if self.is_forced else 'searched'}"
+
+
+LAYOUTS = [Layout(1), Layout(2, is_forced=True), Layout(4, is_forced=True), Layout(4)]
+
+
+class Failure(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Result:
+    passed: bool
+    share: float
+    finding: str
+
+
+@dataclass(frozen=True)
+class Product:
+    path: Path
+    target: str
+    scratch: Path
+
+    def call(self, *words: object) -> str:
+        command = [str(word) for word in (self.path, *words)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode != 0:
+            raise Failure(f"exit {done.returncode}: {shlex.join(command)}\n{done.stderr[-2000:]}")
+        return done.stdout
+
+    def compile(self, model: Path, dims: dict[str, int], layout: Layout) -> tuple[int, int]:
+        """Leaves the program in scratch/program. Returns all weights and the fullest rank's."""
+        options = [model, "--target", self.target, *layout.options()]
+        for name, size in dims.items():
+            options += ["--dim", f"{name}={size}"]
+        parameters = json.loads(self.call("plan", *options, "--json"))["parameters"]
+        self.call("compile", *options, "-o", self.scratch / "program")
+        whole = sum(math.prod(entry["shape"]) for entry in parameters)
+        held = sum(
+            math.prod(math.ceil(n / p) for n, p in zip(e["shape"], e["slices"], strict=True))
+            for e in parameters
+        )
+        return whole, held
+
+    def run(self, *words: object) -> str:
+        return self.call("run", self.scratch / "program", *words)
+
+
+def largest_error(outputs: Tensors, reference: Reference) -> float:
+    """As a share of each output's largest value. Padded positions need only be finite."""
+    mask = reference.inputs.get("attention_mask")
+    errors = []
+    for name, want in reference.expected.items():
+        have = outputs.get(name)
+        if have is None or have.shape != want.shape:
+            raise Failure(f"there is no output {name} of shape {want.shape}")
+        if not (np.isfinite(have).all() and np.isfinite(want).all()):
+            raise Failure(f"{name} is not finite")
+        if mask is not None and want.ndim == 3:
+            have, want = have[mask != 0], want[mask != 0]
+        errors.append(float(np.abs(have - want).max() / np.abs(want).max()))
+    return max(errors)
+
+
+def check_outputs(product: Product, subject: str, layout: Layout) -> Result:
+    reference = reference_for(subject, CACHE)
+    whole, held = product.compile(reference.model, reference.dims, layout)
+    share = held / whole
+    inputs, outputs = product.scratch / "inputs.npz", product.scratch / "outputs.npz"
+    write_tensors(inputs, reference.inputs)
+    outputs.unlink(missing_ok=True)
+    product.run("--inputs", inputs, "--outputs", outputs)
+    error = largest_error(read_tensors(outputs), reference)
+    if layout.is_forced and share > 1 / layout.ranks + MOST_REPLICATED:
+        return Result(False, share, f"error {error:.1e}, but the weights are hardly split")
+    return Result(error <= TOLERANCE, share, f"error {error:.1e}")
+
+
+def check_memory(product: Product, layout: Layout) -> Result:
+    # So few tokens that the activations hardly count.
+    dims = {"batch": 1, "seq": 8}
+    whole, held = product.compile(reference_for("gpt2", CACHE).model, dims, layout)
+    report = json.loads(product.run("--benchmark", 1))
+    # A GPU's weights are not in its process's resident memory.
+    key = "resident_bytes" if product.target == "cpu" else "peak_bytes"
+    measured = report[key] / (4 * whole)
+    return Result(
+        held / whole <= MOST_GPT2_SHARE and 0 < measured <= MOST_GPT2_SHARE,
+        held / whole,
+        f"{key} {report[key] / 2**20:.0f} MiB, {measured:.1%} of the weights",
+    )
+
+
+def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]]]:
+    for subject in SUBJECTS:
+        for layout in LAYOUTS:
+            yield subject, layout, partial(check_outputs, product, subject, layout)
+    layout = Layout(4, is_forced=True)
+    yield "gpt2 memory", layout, partial(check_memory, product, layout)
+
+
+def print_row(model: str, ranks: str, share: str, verdict: str, finding: str) -> None:
+    print(f"{model:<20}{ranks:<20}{share:>14}  {verdict:<8}{finding}".rstrip(), flush=True)
+
+
+def run_check(name: str, layout: Layout, check: Callable[[], Result]) -> bool:
+    try:
+        result = check()
+    except Failure as failure:
+        print_row(name, str(layout), "", "FAILED", str(failure))
+        return False
+    verdict = "ok" if result.passed else "FAILED"
+    print_row(name, str(layout), f"{result.share:.1%}", verdict, result.finding)
+    return result.passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--partita", type=Path, default=BUILD / "bin" / "partita", metavar="PATH")
+    parser.add_argument("-k", default="", metavar="TEXT", help="only rows with this: 'gpt2 4'")
+    parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
+    arguments = parser.parse_args()
+    if not arguments.partita.is_file():
+        parser.error(f"there is no {arguments.partita}; run tools/dev build")
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE.parent) as scratch:
+        product = Product(arguments.partita.resolve(), arguments.target, Path(scratch))
+        chosen = [row for row in checks(product) if arguments.k in f"{row[0]} {row[1]}"]
+        if not chosen:
+            parser.error(f"no row has {arguments.k!r}; the models are {', '.join(SUBJECTS)}")
+        print_row("Model", "Ranks", "Weights a rank", "", "")
+        passed = sum(run_check(*row) for row in chosen)
+    print(f"{passed} of {len(chosen)} passed")
+    return 0 if passed == len(chosen) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
