@@ -14,7 +14,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(cmake/Targets.cmake)
 include(third_party/Dependencies.cmake)
 
-foreach(folder base backend/runtime ir strategy passes compiler tools)
+foreach(folder base backend/runtime ir strategy passes backend compiler tools)
   add_subdirectory(${folder})
 endforeach()
 

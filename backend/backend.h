@@ -18,7 +18,7 @@ struct Options {
 
 // What one step of a written program does on a rank.
 struct Summary {
-  int64_t kernels = 0;  // Distinct generated kernels.
+  int64_t kernels = 0;   // Distinct generated kernels.
   int64_t launches = 0;  // Kernels and library calls.
   int64_t collectives = 0;
   int64_t weightBytes = 0;
@@ -26,7 +26,7 @@ struct Summary {
 };
 
 // Writes a partitioned graph's step.cc or step.cu, program.json and weights/ into an existing
-// folder. It changes the graph. A parameter whose file is missing or too short is refused.
+// folder. A parameter whose file is missing or too short is refused.
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
                      const std::filesystem::path& folder);
 

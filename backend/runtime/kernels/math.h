@@ -34,12 +34,19 @@ PARTITA_INLINE T minimum(T a, T b) {
   }
 }
 
-// Truncates. In this and the next two, a zero divisor gives 0.
+// Wraps on overflow.
+template <class T>
+PARTITA_INLINE T negated(T a) {
+  static_assert(std::is_integral_v<T>);
+  return static_cast<T>(0 - static_cast<uint64_t>(a));
+}
+
+// Truncates. In this and the next two, an integer divisor of 0 gives 0.
 template <class T>
 PARTITA_INLINE T divide(T a, T b) {
   static_assert(std::is_integral_v<T>);
   if constexpr (std::is_signed_v<T>) {
-    if (b == -1) return static_cast<T>(0 - static_cast<uint64_t>(a));
+    if (b == -1) return negated(a);
   }
   return b == 0 ? T{0} : static_cast<T>(a / b);
 }
@@ -65,7 +72,7 @@ PARTITA_INLINE T modulo(T a, T b) {
       rest = kernels::remainder(a, b);
     } else {
       static_assert(std::is_same_v<T, float>);
-      if (b != 0) rest = fmodf(a, b);
+      rest = fmodf(a, b);
     }
     return rest != 0 && (rest < 0) != (b < 0) ? static_cast<T>(rest + b) : rest;
   }

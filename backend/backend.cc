@@ -1,0 +1,101 @@
+#include "backend/backend.h"
+
+#include "backend/calls/calls.h"
+#include "backend/program/step_source.h"
+#include "backend/program/weight_files.h"
+#include "base/files.h"
+#include "ir/annotations.h"
+#include "ir/dimension_classes.h"
+#include "ir/types.h"
+
+namespace partita::backend {
+namespace {
+
+// `op` declares the tensor, and `value` is what it holds.
+PlacedTensor placed(mlir::Operation* op, mlir::Value value, int64_t offset) {
+  PlacedTensor tensor{.name = ir::nameOf(op),
+                      .shape = ir::shapeOf(value),
+                      .fileType = ir::dtypeOf(value),
+                      .factors = ir::shapeOf(value),
+                      .layout = ir::layoutOf(value),
+                      .type = ir::dtypeOf(value),
+                      .offset = offset};
+  if (const auto shape = op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape")) {
+    tensor.shape = shape.asArrayRef().vec();
+    tensor.fileType = *ir::parseDType(op->getAttrOfType<mlir::StringAttr>("file_type"));
+  }
+  return tensor;
+}
+
+IndexCheck indexCheckOf(const Node& gather, int64_t offset) {
+  IndexCheck check{.op = gather.name, .size = 1, .offset = offset};
+  for (int factor : gather.ownFactors(0)) check.size *= gather.dims[factor].size;
+  std::vector<const Node*> pending = {gather.operands[1].node};
+  llvm::DenseSet<const Node*> seen;
+  while (!pending.empty()) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (!seen.insert(node).second) continue;
+    if (node->kind == NodeKind::Input) check.inputs.push_back(node->name);
+    for (const Operand& operand : node->operands) pending.push_back(operand.node);
+  }
+  std::ranges::sort(check.inputs);
+  return check;
+}
+
+Manifest describe(const LocalGraph& graph, const BufferPlan& buffers, WeightFiles& files) {
+  Manifest manifest{.mesh = graph.mesh,
+                    .groups = graph.groups,
+                    .weightBytes = buffers.weightBytes,
+                    .activationBytes = buffers.activationBytes};
+  for (const Node* node : graph.order) {
+    if (node->kind == NodeKind::Input) {
+      auto input = llvm::cast<ir::InputOp>(node->op);
+      manifest.inputs.push_back({placed(input, input, buffers.offsets.at(node)), input.getFill()});
+    } else if (node->faultSlot != nullptr) {
+      manifest.indexChecks.push_back(indexCheckOf(*node, buffers.offsets.at(node->faultSlot)));
+    }
+  }
+  for (Output output : graph.outputs) {
+    manifest.outputs.push_back(
+        {placed(output.op, output.op.getValue(), buffers.offsets.at(output.node)),
+         output.node->pitch});
+  }
+  for (const Node* node : buffers.weights) {
+    manifest.weights.push_back(
+        {placed(node->op, node->op->getResult(0), buffers.offsets.at(node))});
+    files.add(*node, manifest.weights.back());
+  }
+  return manifest;
+}
+
+}  // namespace
+
+Summary writeProgram(mlir::ModuleOp graph, const Options& options,
+                     const std::filesystem::path& folder) {
+  LocalGraph local(graph);
+  prepareCalls(local, options);
+  const Schedule schedule = scheduleStep(local, options);
+  const BufferPlan buffers = planBuffers(local, schedule);
+
+  WeightFiles files(folder, options.randomWeights.has_value());
+  Manifest manifest = describe(local, buffers, files);
+  files.finish();
+  manifest.batchRows = ir::independentBatchRows(graph);
+  manifest.weightSeed = options.randomWeights.value_or(0);
+  manifest.cudaGraphs = options.cudaGraphs;
+  const std::string json = toJson(manifest);
+  writeFileAtomically(folder / "program.json", json);
+  writeFileAtomically(folder / (options.target == Target::Cuda ? "step.cu" : "step.cc"),
+                      stepSource(local, schedule, buffers, options.target, checksumOf(json)));
+
+  const int64_t collectives =
+      std::ranges::count(schedule.statements, true, &Statement::isCollective);
+  return {.kernels = std::ssize(schedule.kernels),
+          .launches = std::ssize(schedule.statements) - collectives,
+          .collectives = collectives,
+          .weightBytes = buffers.weightBytes,
+          .activationBytes = buffers.activationBytes};
+}
+
+}  // namespace partita::backend

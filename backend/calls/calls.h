@@ -1,0 +1,41 @@
+#pragma once
+
+// Gives the nodes that the runtime computes their calls. Each call reads its operands where they
+// lie if it can, and writes in the order that suits it; the node becomes a view of that.
+
+#include "backend/backend.h"
+#include "backend/graph/local_graph.h"
+
+namespace partita::backend {
+
+// Afterwards every output, and all that a call reads, is marked as stored.
+void prepareCalls(LocalGraph& graph, const Options& options);
+
+// A dot, with the ops after it that the library applies as it writes the result.
+struct Product {
+  Node* dot = nullptr;
+  Node* last = nullptr;  // The node whose value all this computes.
+  // These four are in the dot's factors.
+  Factors result;
+  Operand lhs, rhs;
+  std::optional<Operand> bias, residual;
+  std::optional<Function> activation;
+  std::vector<Node*> absorbed;  // The dot and the ops before `last`.
+};
+
+using Readers = llvm::DenseMap<Node*, std::vector<Node*>>;  // Null stands for an output.
+
+// Whether a matrix library suits it; other dots are multiplied and summed by generated kernels.
+bool isMatrixProduct(const Node& dot);
+// `taken` are the ops that other products have absorbed.
+Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node*>& taken);
+
+// These append what the node needs to the graph's order. The caller then appends the node.
+void prepareMatmul(LocalGraph& graph, const Product& product, Target target);
+void prepareAttention(LocalGraph& graph, Node& node, Target target);
+void prepareCollective(LocalGraph& graph, Node& node);
+
+// The operand's elements, dense in the order of its factors.
+Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand);
+
+}  // namespace partita::backend

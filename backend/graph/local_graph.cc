@@ -1,0 +1,177 @@
+#include "backend/graph/local_graph.h"
+
+#include "base/error.h"
+#include "ir/annotations.h"
+#include "ir/types.h"
+
+namespace partita::backend {
+namespace {
+
+Dims dimsOf(mlir::Value value, const Mesh& mesh) {
+  Dims dims;
+  for (auto [size, axes] : llvm::zip(ir::shapeOf(value), ir::layoutOf(value).dims)) {
+    dims.push_back({size, axes, mesh.size(axes)});
+  }
+  return dims;
+}
+
+void readConstant(ir::ConstantOp op, Node& node) {
+  node.kind = op.getValue().isSplat() ? NodeKind::Splat : NodeKind::Weight;
+  if (node.kind == NodeKind::Weight) return;
+  if (isFloat(node.type)) {
+    node.value.real = *ir::splatOf(op);
+  } else {
+    const auto bits = op.getValue().getSplatValue<llvm::APInt>();
+    node.value.integer = node.type == DType::Bool ? bits.getBoolValue() : bits.getSExtValue();
+  }
+}
+
+void readKind(mlir::Operation* op, Node& node) {
+  llvm::TypeSwitch<mlir::Operation*>(op)
+      .Case([&](ir::InputOp) { node.kind = NodeKind::Input; })
+      .Case([&](ir::ParameterOp) { node.kind = NodeKind::Weight; })
+      .Case([&](ir::ConstantOp constant) { readConstant(constant, node); })
+      .Case([&](ir::IotaOp) { node.kind = NodeKind::Iota; })
+      .Case([&](ir::ElementwiseOp map) { node.function = map.getFunction(); })
+      .Case([&](ir::ReduceOp reduce) {
+        node.kind = NodeKind::Reduce;
+        node.reduction = static_cast<Reduction>(reduce.getCombiner());
+      })
+      .Case([&](ir::CumSumOp) { node.kind = NodeKind::CumSum; })
+      .Case([&](ir::GatherOp) { node.kind = NodeKind::Gather; })
+      .Case([&](ir::ReshapeOp) { node.kind = NodeKind::Slice; })
+      .Case([&](ir::SliceOp slice) {
+        node.kind = NodeKind::Slice;
+        node.start = static_cast<int64_t>(slice.getStart());
+        node.step = static_cast<int64_t>(slice.getStep());
+      })
+      .Case([&](ir::ConcatOp) { node.kind = NodeKind::Concat; })
+      .Case([&](ir::LocalSliceOp) { node.kind = NodeKind::LocalSlice; })
+      .Case([&](ir::DotOp) { node.kind = NodeKind::Dot; })
+      .Case([&](ir::AttentionOp) { node.kind = NodeKind::Attention; })
+      .Case([&](ir::CollectiveOp) { node.kind = NodeKind::Collective; })
+      .Default([](mlir::Operation* other) {
+        fail("internal error: ", ir::kindOf(other), " reached the back end");
+      });
+}
+
+}  // namespace
+
+Factors Node::ownFactors(size_t operand) const {
+  return ir::sorted(ir::without(operands[operand].factors, result));
+}
+
+Factors Node::newFactors() const {
+  Factors fresh = result;
+  for (const Operand& operand : operands) fresh = ir::without(std::move(fresh), operand.factors);
+  return ir::sorted(std::move(fresh));
+}
+
+Factors Node::walkedFactors() const {
+  return withoutUnits(kind == NodeKind::CumSum ? ir::axesOf(op)
+                                               : ir::without(operands[0].factors, result));
+}
+
+Factors Node::withoutUnits(Factors factors) const {
+  std::erase_if(factors, [&](int factor) { return dims[factor].isUnit(); });
+  return factors;
+}
+
+Size Node::countOf(const Factors& factors) const {
+  return backend::countOf(ir::pick(dims, factors));
+}
+
+Affine Node::offsetOf(const Index& index) const {
+  Affine offset;
+  for (size_t dim = 0; dim < result.size(); ++dim) {
+    const bool isPadded = pitch != 0 && dim + 1 == result.size();
+    offset = offset * (isPadded ? Size(pitch) : dims[result[dim]].extent()) + index[dim];
+  }
+  return offset;
+}
+
+int64_t Node::largestStoredCount() const {
+  const int64_t count = countOf(result).largest();
+  return pitch == 0 ? count : count / dims[result.back()].largestExtent() * pitch;
+}
+
+LocalGraph::LocalGraph(mlir::ModuleOp graph) : mesh(ir::meshOf(graph)) {
+  llvm::DenseMap<mlir::Value, Node*> nodeOf;
+  for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+    if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
+      outputs.push_back({output, nodeOf.at(output.getValue())});
+      continue;
+    }
+    const mlir::Value value = op.getResult(0);
+    Node node{.type = ir::dtypeOf(value), .name = ir::nameOf(&op), .op = &op};
+    readKind(&op, node);
+    const Factors plain = ir::firstFactors(ir::rankOf(value));
+    const ir::FactorMap map = llvm::isa<ir::FactorOp>(op)
+                                  ? ir::factorMapOf(&op)
+                                  : ir::FactorMap{std::vector(op.getNumOperands(), plain), plain};
+    const auto measure = [&](mlir::Value of, const Factors& factors) {
+      for (auto [factor, dim] : llvm::zip(factors, dimsOf(of, mesh))) {
+        node.dims.resize(std::max<size_t>(node.dims.size(), factor + 1));
+        node.dims[factor] = dim;
+      }
+    };
+    for (auto [operand, factors] : llvm::zip(op.getOperands(), map.operands)) {
+      node.operands.push_back({nodeOf.at(operand), factors});
+      measure(operand, factors);
+    }
+    // Last, since a change of layout has the dimensions of its result.
+    measure(value, map.result);
+    node.result = map.result;
+    node.isStored = !node.isGenerated();
+    nodeOf[value] = add(std::move(node));
+  }
+}
+
+Node* LocalGraph::add(Node node) {
+  order.push_back(&nodes_.emplace_back(std::move(node)));
+  return order.back();
+}
+
+Operand LocalGraph::addMap(const Node& user, Function function, DType type,
+                           const std::vector<Operand>& operands, const Factors& result,
+                           bool isStored) {
+  // Numbering the factors afresh makes equal nodes of different users compare equal.
+  Factors all = result;
+  for (const Operand& operand : operands) all = ir::joined(std::move(all), operand.factors);
+  std::vector<Operand> renumbered = operands;
+  for (Operand& operand : renumbered) {
+    for (int& factor : operand.factors) factor = llvm::find(all, factor) - all.begin();
+  }
+  const Dims dims = ir::pick(user.dims, all);
+  Node*& node = maps_[{function, type, renumbered, dims, isStored}];
+  if (node == nullptr || node->result.size() != result.size()) {
+    node = add({.type = type,
+                .dims = dims,
+                .operands = renumbered,
+                .result = ir::firstFactors(result.size()),
+                .name = user.name,
+                .function = function,
+                .isStored = isStored});
+  }
+  return {node, result};
+}
+
+Operand LocalGraph::addSplat(DType type, double value) {
+  Node*& node = splats_[{type, value}];
+  if (node == nullptr) {
+    node = add({.kind = NodeKind::Splat, .type = type, .value = ir::realAs(type, value)});
+  }
+  return {node, {}};
+}
+
+Node* LocalGraph::addScratch(DType type, int64_t count) {
+  return add({.kind = NodeKind::Scratch,
+              .type = type,
+              .dims = {{count}},
+              .result = {0},
+              .isStored = true});
+}
+
+Operand wholeOperand(Node* node) { return {node, ir::firstFactors(node->result.size())}; }
+
+}  // namespace partita::backend

@@ -1,0 +1,112 @@
+#include "backend/graph/size.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace partita::backend {
+
+Size Dim::extent() const {
+  return size % parts == 0 ? Size(size / parts) : Size(Symbol{Symbol::Kind::Extent, *this});
+}
+
+Size Dim::begin() const {
+  if (parts == 1) return 0;
+  if (size % parts != 0) return Size(Symbol{Symbol::Kind::Begin, *this});
+  // As a multiple of the slice's number, so that its alignment shows.
+  return Size(Symbol{Symbol::Kind::Begin, {parts, axes, parts}}) * (size / parts);
+}
+
+std::string Symbol::name() const {
+  std::string text =
+      dim.isUnit() ? "slice" : concat(kind == Kind::Extent ? "size" : "begin", dim.size);
+  text += "_on";
+  for (int axis : dim.axes) text += concat("_", axis);
+  return text;
+}
+
+std::string Symbol::definition() const {
+  return concat(kind == Kind::Extent ? "step.sliceSize(" : "step.sliceBegin(", dim.size, ", ",
+                axesText(dim.axes), ")");
+}
+
+int64_t Size::largest() const {
+  int64_t product = factor;
+  for (const Symbol& symbol : symbols) {
+    product *= symbol.kind == Symbol::Kind::Extent ? symbol.dim.largestExtent() : symbol.dim.size;
+  }
+  return product;
+}
+
+std::string Size::text() const {
+  std::string product;
+  for (const Symbol& symbol : symbols) product += (product.empty() ? "" : " * ") + symbol.name();
+  if (product.empty()) return std::to_string(factor);
+  return factor == 1 ? product : concat(product, " * ", factor);
+}
+
+Size operator*(Size left, const Size& right) {
+  left.factor *= right.factor;
+  if (left.factor == 0) return 0;
+  left.symbols.insert(left.symbols.end(), right.symbols.begin(), right.symbols.end());
+  std::ranges::sort(left.symbols);
+  return left;
+}
+
+Size countOf(const Dims& dims) {
+  Size count;
+  for (const Dim& dim : dims) count = count * dim.extent();
+  return count;
+}
+
+Affine Affine::of(const Size& size) { return Affine{{{Atom{}, 1}}} * size; }
+
+Affine Affine::strideOf(int loop) const {
+  Affine stride;
+  for (const Term& term : terms) {
+    if (term.atom == Atom{Atom::Kind::Loop, loop}) stride = stride + of(term.size);
+  }
+  return stride;
+}
+
+Affine Affine::without(int loop) const {
+  Affine rest = *this;
+  std::erase_if(rest.terms,
+                [&](const Term& term) { return term.atom == Atom{Atom::Kind::Loop, loop}; });
+  return rest;
+}
+
+bool Affine::isMultipleOf(int64_t count) const {
+  return std::ranges::all_of(terms,
+                             [&](const Term& term) { return term.size.isMultipleOf(count); });
+}
+
+Affine operator+(Affine left, const Affine& right) {
+  for (const Affine::Term& term : right.terms) {
+    const auto like = std::ranges::find_if(left.terms, [&](const Affine::Term& other) {
+      return other.atom == term.atom && other.size.symbols == term.size.symbols;
+    });
+    if (like == left.terms.end()) {
+      left.terms.push_back(term);
+    } else {
+      like->size.factor += term.size.factor;
+    }
+  }
+  std::erase_if(left.terms, [](const Affine::Term& term) { return term.size.factor == 0; });
+  std::ranges::sort(left.terms);
+  return left;
+}
+
+Affine operator*(const Affine& left, const Size& right) {
+  Affine scaled = left;
+  for (Affine::Term& term : scaled.terms) term.size = term.size * right;
+  return Affine{} + scaled;
+}
+
+std::string axesText(const Axes& axes) {
+  std::string text;
+  for (int axis : axes) text += concat(text.empty() ? "" : ", ", axis);
+  return "{" + text + "}";
+}
+
+}  // namespace partita::backend

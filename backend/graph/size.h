@@ -1,0 +1,103 @@
+#pragma once
+
+// Sizes and indices of which a part is known only on each rank, at run time.
+
+#include <compare>
+#include <string>
+#include <vector>
+
+#include "base/layout.h"
+
+namespace partita::backend {
+
+struct Size;
+
+// A dimension of a whole tensor, and how it is split.
+struct Dim {
+  int64_t size = 1;
+  Axes axes;
+  int64_t parts = 1;
+
+  // Of this rank's slice.
+  Size extent() const;
+  Size begin() const;
+  int64_t largestExtent() const { return ceilDiv(size, parts); }
+  bool isUnit() const { return size == parts; }
+
+  auto operator<=>(const Dim&) const = default;
+};
+
+using Dims = std::vector<Dim>;
+
+// A number that differs between ranks: a variable of the generated step.
+struct Symbol {
+  enum class Kind { Extent, Begin };
+  Kind kind = Kind::Extent;
+  Dim dim;
+
+  std::string name() const;
+  std::string definition() const;
+
+  auto operator<=>(const Symbol&) const = default;
+};
+
+// A constant times some symbols.
+struct Size {
+  int64_t factor = 1;
+  std::vector<Symbol> symbols;  // Sorted.
+
+  Size(int64_t constant = 1) : factor(constant) {}
+  explicit Size(const Symbol& symbol) : symbols{symbol} {}
+
+  bool isConstant() const { return symbols.empty(); }
+  bool isMultipleOf(int64_t count) const { return factor % count == 0; }
+  // No rank's value is larger.
+  int64_t largest() const;
+  std::string text() const;
+
+  auto operator<=>(const Size&) const = default;
+};
+
+Size operator*(Size left, const Size& right);
+Size countOf(const Dims& dims);
+
+// What an index is made from: the number 1, a kernel's loop, or one of its values.
+struct Atom {
+  enum class Kind { Loop, Value, One };
+  Kind kind = Kind::One;
+  int id = 0;
+
+  auto operator<=>(const Atom&) const = default;
+};
+
+// A sum of atoms times sizes.
+struct Affine {
+  struct Term {
+    Atom atom;
+    Size size;
+    auto operator<=>(const Term&) const = default;
+  };
+  std::vector<Term> terms;  // Sorted; like terms are merged, and none is 0.
+
+  static Affine of(const Size& size);
+  static Affine ofLoop(int loop) { return {{{{Atom::Kind::Loop, loop}, 1}}}; }
+  static Affine ofValue(int value) { return {{{{Atom::Kind::Value, value}, 1}}}; }
+
+  // What it grows by with each step of a loop, and what is left without that loop.
+  Affine strideOf(int loop) const;
+  Affine without(int loop) const;
+  bool isMultipleOf(int64_t count) const;
+
+  auto operator<=>(const Affine&) const = default;
+};
+
+Affine operator+(Affine left, const Affine& right);
+Affine operator*(const Affine& left, const Size& right);
+inline Affine operator-(const Affine& left, const Affine& right) { return left + right * -1; }
+
+// One for each dimension of a tensor, counted within this rank's slice.
+using Index = std::vector<Affine>;
+
+std::string axesText(const Axes& axes);  // "{0, 2}"
+
+}  // namespace partita::backend

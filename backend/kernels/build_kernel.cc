@@ -1,0 +1,267 @@
+// Turns a fusion into instructions, by asking each root for its element at the loops' indices.
+
+#include "backend/graph/view.h"
+#include "backend/kernels/kernel.h"
+#include "ir/functions.h"
+
+namespace partita::backend {
+namespace {
+
+// Whether the result is one of the operands' values, or its negative.
+bool needsNoRounding(Function function) {
+  return llvm::is_contained({Function::Neg, Function::Abs, Function::Relu, Function::Max,
+                             Function::Min, Function::Select},
+                            function);
+}
+
+class KernelBuilder {
+ public:
+  explicit KernelBuilder(const Fusion& fusion) : fusion_(fusion) {}
+
+  Kernel build() {
+    for (int loop : ir::without(ir::firstFactors(fusion_.loops.size()), fusion_.columns)) {
+      kernel_.rows.push_back({loop, fusion_.loops[loop].extent()});
+    }
+    for (int loop : fusion_.columns)
+      kernel_.columns.push_back({loop, fusion_.loops[loop].extent()});
+    for (const Fusion::Root& root : llvm::reverse(fusion_.roots)) store(root);
+    dropUnused();
+    finishLoops(kernel_);
+    return std::move(kernel_);
+  }
+
+ private:
+  int add(Instruction instruction) {
+    const auto [known, isNew] = ids_.try_emplace(instruction, kernel_.body.size());
+    if (isNew) kernel_.body.push_back(std::move(instruction));
+    return known->second;
+  }
+
+  DType typeOf(int id) const { return kernel_.body[id].type; }
+
+  int bufferOf(Node* node, bool isWritten) {
+    const auto known = std::ranges::find(kernel_.buffers, node, &KernelBuffer::node);
+    if (known != kernel_.buffers.end()) return known - kernel_.buffers.begin();
+    kernel_.buffers.push_back({node, isWritten});
+    return kernel_.buffers.size() - 1;
+  }
+
+  int literal(DType type, ir::Scalar value) {
+    return add({.type = type, .bits = std::bit_cast<int64_t>(value)});
+  }
+
+  int position(const Affine& index) {
+    const bool isValue =
+        index.terms.size() == 1 && index == Affine::ofValue(index.terms[0].atom.id);
+    if (isValue) return index.terms[0].atom.id;
+    return add({.opcode = Opcode::Position, .type = DType::I64, .index = index});
+  }
+
+  Affine clamped(const Affine& index, const Size& bound) {
+    if (bound == 1) return {};
+    return Affine::ofValue(
+        add({.opcode = Opcode::Clamp, .type = DType::I64, .index = index, .bound = bound}));
+  }
+
+  int convert(int id, DType type) {
+    if (typeOf(id) == type || (type == DType::F32 && isFloat(typeOf(id)))) return id;
+    return add({.opcode = Opcode::Convert, .type = type, .arguments = {id}});
+  }
+
+  int apply(Function function, const std::vector<int>& arguments) {
+    DType type = typeOf(arguments.back());
+    const DType first = typeOf(arguments[function == Function::Select ? 1 : 0]);
+    if (isFloat(type) && (first != type || !needsNoRounding(function))) type = DType::F32;
+    if (ir::meaningOf(function).isPredicate) type = DType::Bool;
+    return add(
+        {.opcode = Opcode::Apply, .type = type, .arguments = arguments, .function = function});
+  }
+
+  int isBelow(const Affine& index, const Size& bound) {
+    return apply(Function::Less, {position(index), position(Affine::of(bound))});
+  }
+
+  // Spreads a row-major position over the whole sizes of some factors.
+  void unflatten(const Node& node, Affine flat, const Factors& factors, Index& byFactor) {
+    Factors sized = factors;
+    std::erase_if(sized, [&](int factor) { return node.dims[factor].size == 1; });
+    for (; sized.size() > 1; sized.pop_back()) {
+      const int size = literal(DType::I64, {.integer = node.dims[sized.back()].size});
+      byFactor[sized.back()] = Affine::ofValue(apply(Function::Rem, {position(flat), size}));
+      flat = Affine::ofValue(apply(Function::Div, {position(flat), size}));
+    }
+    if (!sized.empty()) byFactor[sized[0]] = flat;
+  }
+
+  int operandAt(const Node& node, size_t operand, const Index& byFactor) {
+    return valueAt(node.operands[operand].node, ir::pick(byFactor, node.operands[operand].factors));
+  }
+
+  int valueAt(Node* node, Index index) {
+    for (auto [at, dim] : llvm::zip(index, node->shape())) {
+      if (dim.isUnit()) at = {};
+    }
+    if (const auto known = values_.find({node, index}); known != values_.end())
+      return known->second;
+    const bool isRoot = std::ranges::count(fusion_.roots, node, &Fusion::Root::node) > 0;
+    // Rounding to the node's type, stored or not, gives it one value wherever it is computed.
+    const int id = node->isStored && !isRoot ? add({.opcode = Opcode::Load,
+                                                    .type = node->type,
+                                                    .index = node->offsetOf(index),
+                                                    .buffer = bufferOf(node, false)})
+                                             : convert(compute(*node, index), node->type);
+    return values_[{node, std::move(index)}] = id;
+  }
+
+  int compute(const Node& node, const Index& index) {
+    if (isView(node)) return valueAt(node.operands[0].node, indexInOperand(node, index));
+    Index byFactor = indexByFactor(node, index);
+    switch (node.kind) {
+      case NodeKind::Splat:
+        return literal(node.type, node.value);
+      case NodeKind::Iota:
+        for (auto [at, dim] : llvm::zip(byFactor, node.dims)) at = at + Affine::of(dim.begin());
+        return position(flatIndex(node, byFactor, node.result));
+      case NodeKind::Reduce:
+        return reduce(node, byFactor);
+      case NodeKind::CumSum:
+        return add({.opcode = Opcode::Scan,
+                    .type = isFloat(node.type) ? DType::F32 : node.type,
+                    .arguments = {operandAt(node, 0, byFactor)}});
+      case NodeKind::Gather:
+        return gather(node, byFactor);
+      case NodeKind::Slice:
+        unflatten(node,
+                  flatIndex(node, byFactor, node.newFactors()) * node.step + Affine::of(node.start),
+                  node.ownFactors(0), byFactor);
+        return operandAt(node, 0, byFactor);
+      case NodeKind::Concat:
+        return concatenate(node, byFactor);
+      default:
+        return map(node, byFactor);
+    }
+  }
+
+  int map(const Node& node, const Index& byFactor) {
+    std::vector<int> arguments;
+    for (size_t operand = 0; operand < node.operands.size(); ++operand) {
+      arguments.push_back(operandAt(node, operand, byFactor));
+    }
+    const int x = arguments[0];
+    if (node.function == Function::Cast) return x;
+    const Instruction& last = kernel_.body[arguments.back()];
+    if (node.function == Function::Pow && isFloat(node.type) && last.opcode == Opcode::Literal) {
+      const auto exponent = std::bit_cast<double>(last.bits);
+      if (exponent == 2) return apply(Function::Mul, {x, x});
+      if (exponent == 3) return apply(Function::Mul, {apply(Function::Mul, {x, x}), x});
+    }
+    return apply(node.function, arguments);
+  }
+
+  int reduce(const Node& node, Index& byFactor) {
+    for (auto [factor, loop] : llvm::zip(node.walkedFactors(), fusion_.columns)) {
+      byFactor[factor] = Affine::ofLoop(loop);
+    }
+    const DType type = isFloat(node.type)         ? DType::F32
+                       : node.type == DType::Bool ? DType::I32
+                                                  : node.type;
+    const int total = add({.opcode = Opcode::Reduce,
+                           .type = type,
+                           .arguments = {convert(operandAt(node, 0, byFactor), type)},
+                           .reduction = node.reduction});
+    // With no columns on this rank, the largest of some booleans is the lowest integer.
+    if (node.type != DType::Bool) return total;
+    return apply(Function::Less, {literal(type, {.integer = 0}), total});
+  }
+
+  int gather(const Node& node, Index& byFactor) {
+    const Factors indexed = node.ownFactors(0);
+    int64_t size = 1;
+    for (int factor : indexed) size *= node.dims[factor].size;
+    const int checked = add({.opcode = Opcode::CheckIndex,
+                             .type = DType::I64,
+                             .arguments = {operandAt(node, 1, byFactor)},
+                             .bound = size,
+                             .buffer = bufferOf(node.faultSlot, true),
+                             .wraps = llvm::cast<ir::GatherOp>(node.op).getWrap()});
+    unflatten(node, Affine::ofValue(checked), indexed, byFactor);
+    std::optional<int> isHeld;
+    for (int factor : indexed) {
+      const Dim& dim = node.dims[factor];
+      if (dim.parts == 1) continue;
+      const Affine local = byFactor[factor] - Affine::of(dim.begin());
+      const int isInside = apply(
+          Function::And, {apply(Function::Not, {isBelow(local, 0)}), isBelow(local, dim.extent())});
+      isHeld = isHeld ? apply(Function::And, {*isHeld, isInside}) : isInside;
+      byFactor[factor] = clamped(local, dim.extent());
+    }
+    const int entry = operandAt(node, 0, byFactor);
+    return isHeld ? apply(Function::Select, {*isHeld, entry, literal(typeOf(entry), {})}) : entry;
+  }
+
+  // Every operand is read, at its nearest element, so that there is no branch.
+  int concatenate(const Node& node, Index& byFactor) {
+    const Affine flat = flatIndex(node, byFactor, node.newFactors());
+    int64_t first = 0;
+    int chosen = 0;
+    for (size_t operand = 0; operand < node.operands.size(); ++operand) {
+      const Factors own = node.ownFactors(operand);
+      const Size count = node.countOf(own);
+      unflatten(node, clamped(flat - Affine::of(first), count), own, byFactor);
+      const int value = operandAt(node, operand, byFactor);
+      chosen = first == 0 ? value : apply(Function::Select, {isBelow(flat, first), chosen, value});
+      first += count.factor;
+    }
+    return chosen;
+  }
+
+  void store(const Fusion::Root& root) {
+    Index index;
+    for (int loop : root.loops) {
+      index.push_back(loop == Fusion::kNoLoop ? Affine{} : Affine::ofLoop(loop));
+    }
+    int value = valueAt(root.node, index);
+    // Storing rounds too.
+    const Instruction& last = kernel_.body[value];
+    if (last.opcode == Opcode::Convert && isFloat(last.type) && last.type == root.node->type &&
+        isFloat(typeOf(last.arguments[0]))) {
+      value = last.arguments[0];
+    }
+    add({.opcode = Opcode::Store,
+         .type = root.node->type,
+         .arguments = {value},
+         .index = root.node->offsetOf(index),
+         .buffer = bufferOf(root.node, true)});
+  }
+
+  void dropUnused() {
+    std::vector<bool> isUsed(kernel_.body.size());
+    for (int id = std::ssize(kernel_.body) - 1; id >= 0; --id) {
+      const Instruction& instruction = kernel_.body[id];
+      if (!isUsed[id] && instruction.opcode != Opcode::Store) continue;
+      isUsed[id] = true;
+      for (int input : instruction.inputs()) isUsed[input] = true;
+    }
+    std::vector<int> newId;
+    for (auto [id, instruction] : llvm::enumerate(std::exchange(kernel_.body, {}))) {
+      newId.push_back(kernel_.body.size());
+      if (!isUsed[id]) continue;
+      Instruction& moved = kernel_.body.emplace_back(instruction);
+      for (int& argument : moved.arguments) argument = newId[argument];
+      for (Affine::Term& term : moved.index.terms) {
+        if (term.atom.kind == Atom::Kind::Value) term.atom.id = newId[term.atom.id];
+      }
+    }
+  }
+
+  const Fusion& fusion_;
+  Kernel kernel_;
+  std::map<Instruction, int> ids_;
+  std::map<std::pair<Node*, Index>, int> values_;
+};
+
+}  // namespace
+
+Kernel buildKernel(const Fusion& fusion) { return KernelBuilder(fusion).build(); }
+
+}  // namespace partita::backend

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "backend/kernels/kernel.h"
+
+namespace partita::backend {
+
+// How a kernel's rows and columns are spread over threads.
+struct CudaShape {
+  // Neighbouring columns that a thread handles, and loads or stores, at once.
+  int lanes = 1;
+  int blockThreads = 256;
+  int rowThreads = 0;  // 0 if no value depends on another column: a thread then has one vector.
+  int64_t steps = 1;   // The most vectors of a row that one thread handles.
+  bool keeps = false;  // Whether they stay in registers from pass to pass.
+  bool hasWideOffsets = false;
+};
+
+CudaShape chooseCudaShape(const Kernel& kernel);
+
+// Whether a load or a store can move `lanes` elements in one aligned access.
+bool isVectorAccess(const Kernel& kernel, const Instruction& instruction, int lanes);
+
+}  // namespace partita::backend

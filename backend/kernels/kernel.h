@@ -1,0 +1,88 @@
+#pragma once
+
+// The one kernel IR of both targets: scalar instructions over rows and columns.
+
+#include "backend/kernels/fusion.h"
+
+namespace partita::backend {
+
+enum class Opcode {
+  Literal,
+  Position,    // The value of `index`.
+  Clamp,       // `index`, brought into [0, bound).
+  CheckIndex,  // An index into a table of `bound` entries; a bad one is reported to `buffer`.
+  Load,
+  Apply,
+  Convert,
+  Reduce,  // Over the columns.
+  Scan,    // The sum over the columns so far.
+  Store,
+};
+
+// What changes a value.
+enum class Level { Row, OuterColumn, InnerColumn };
+
+struct Instruction {
+  Opcode opcode = Opcode::Literal;
+  // Floats are held as f32. A narrower type says that the value is exactly one of that type.
+  DType type = DType::F32;
+  std::vector<int> arguments;
+  Affine index;
+  Size bound;
+  int buffer = -1;
+  Function function = Function::Copy;
+  Reduction reduction = Reduction::Sum;
+  int64_t bits = 0;  // Of a literal's Scalar.
+  bool wraps = false;
+
+  // The arguments, and the values in the index.
+  std::vector<int> inputs() const;
+
+  auto operator<=>(const Instruction&) const = default;
+};
+
+struct Loop {
+  int id = 0;
+  Size size;
+};
+
+struct KernelBuffer {
+  Node* node = nullptr;
+  bool isWritten = false;
+};
+
+struct Kernel {
+  // Outermost first. There is always a column; without a reduction, just the innermost loop.
+  std::vector<Loop> rows, columns;
+  std::vector<Instruction> body;  // Each after its inputs.
+  std::vector<Level> levels;
+  std::vector<KernelBuffer> buffers;
+
+  bool has(Opcode opcode) const;
+  const Loop& innermost() const { return columns.back(); }
+};
+
+Size countOf(const std::vector<Loop>& loops);
+
+Kernel buildKernel(const Fusion& fusion);
+// Merges the loops that are only ever used as one, and finds the levels.
+void finishLoops(Kernel& kernel);
+
+// One walk over a row's columns. There is one for each round of reductions, and one to store what
+// needs the last.
+struct Pass {
+  std::vector<int> before;    // Row values and stores.
+  std::vector<int> restored;  // Computed by an earlier pass.
+  std::vector<int> inside;
+  std::vector<int> reductions;
+};
+
+struct Passes {
+  std::vector<Pass> passes;
+  std::set<int> kept;  // What later passes restore.
+};
+
+// Unless it `keeps` values from pass to pass, each pass computes them again.
+Passes planPasses(const Kernel& kernel, bool keeps);
+
+}  // namespace partita::backend

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "backend/kernels/kernel.h"
+
+namespace partita::backend {
+
+// A kernel's text without its name, so that equal kernels can be told.
+struct KernelSource {
+  std::string qualifiers;
+  std::string text;             // From the opening of the parameters on.
+  std::vector<Symbol> symbols;  // Its parameters after the buffers.
+  std::string grid;             // For CUDA: the counts of blocks and threads.
+};
+
+KernelSource printForCpu(const Kernel& kernel);
+KernelSource printForCuda(const Kernel& kernel);
+
+// What the two have in common: everything but the loops.
+class KernelPrinter {
+ public:
+  KernelPrinter(const Kernel& kernel, bool hasWideOffsets);
+
+  void line(const std::string& text);
+  void open(const std::string& head);
+  void close();
+  KernelSource finish(std::string qualifiers, std::string grid = "");
+
+  const char* offsetType() const { return hasWideOffsets_ ? "int64_t" : "int"; }
+  static std::string loopName(int loop) { return "i" + std::to_string(loop); }
+  std::string text(const Size& size);
+  // An offset. While `laneOffset` is set, it is added to the innermost loop.
+  std::string text(const Affine& index) { return text(index, hasWideOffsets_); }
+  std::string laneOffset;
+
+  std::string value(int id) const;
+  std::string bufferName(int buffer) const;
+  std::string address(int id);
+  // Any instruction but a reduction or a scan.
+  void print(int id);
+  void define(int id, const std::string& expression);
+  // A load's value from its element, and a store's element.
+  void defineLoaded(int id, const std::string& element);
+  std::string storedElement(int id) const;
+
+  // A reduction or a scan adds `steps` values one after another into a total.
+  void startTotal(int id, int64_t steps);
+  void addToTotal(int id);
+  static std::string total(int id) { return "total" + std::to_string(id); }
+  static std::string kept(int id) { return "kept" + std::to_string(id); }
+
+ private:
+  std::string text(const Affine& index, bool isWide);
+  std::string expression(const Instruction& instruction);
+
+  const Kernel& kernel_;
+  bool hasWideOffsets_;
+  std::string body_;
+  int depth_ = 1;
+  std::set<Symbol> symbols_;
+};
+
+}  // namespace partita::backend

@@ -1,0 +1,24 @@
+#pragma once
+
+// The step as a list of launches and calls.
+
+#include "backend/backend.h"
+#include "backend/graph/local_graph.h"
+
+namespace partita::backend {
+
+struct Statement {
+  Call call;
+  std::string name;  // Of the op that it ends with.
+  bool isCollective = false;
+};
+
+struct Schedule {
+  std::vector<std::string> kernels;  // The source of each distinct one.
+  std::vector<Statement> statements;
+};
+
+// The graph's calls must have been prepared.
+Schedule scheduleStep(LocalGraph& graph, const Options& options);
+
+}  // namespace partita::backend

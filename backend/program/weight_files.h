@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+
+#include "backend/graph/local_graph.h"
+#include "base/manifest.h"
+
+namespace partita::backend {
+
+// Fills a compiled folder's weights/: the model's own files, linked, and one of constants.
+class WeightFiles {
+ public:
+  WeightFiles(std::filesystem::path folder, bool drawsParameters);
+
+  // Says where the weight's values come from.
+  void add(const Node& node, ProgramWeight& weight);
+  void finish();
+
+ private:
+  void addParameter(ir::ParameterOp op, ProgramWeight& weight);
+  void addConstant(ir::ConstantOp op, ProgramWeight& weight);
+  std::string link(const std::filesystem::path& file);
+
+  std::filesystem::path folder_;
+  bool drawsParameters_;
+  std::map<std::filesystem::path, std::string> linked_;
+  llvm::DenseMap<mlir::Attribute, int64_t> constantOffsets_;
+  std::string constants_;
+};
+
+}  // namespace partita::backend
