@@ -104,9 +104,10 @@ std::map<std::string, int64_t> bindDims(const std::string& model, const ImportOp
     const auto& sizes = options.dims.contains(name) ? options.dims : options.fallbackDims;
     if (!sizes.contains(name)) {
       missing += concat(" --dim ", name, "=SIZE");
-    } else if ((bound[name] = sizes.at(name)) < 1) {
-      refuse("--dim ", name, "=", bound[name], ": a size must be at least 1");
+      continue;
     }
+    bound[name] = sizes.at(name);
+    if (bound[name] < 1) refuse("--dim ", name, "=", bound[name], ": a size must be at least 1");
   }
   if (!missing.empty()) refuse(model, ": a dimension has no size; add", missing);
   return bound;
