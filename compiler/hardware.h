@@ -1,0 +1,21 @@
+#pragma once
+
+#include "compiler/options.h"
+#include "strategy/cluster.h"
+
+namespace partita {
+
+// What a model is planned and built for.
+struct Hardware {
+  Cluster cluster;
+  Target target = Target::Cpu;
+  std::string cudaArch;  // Empty for the CPU.
+};
+
+// Only a command that builds looks at the machine at hand.
+enum class Purpose { Planning, Building };
+
+// Fills in what the options leave open, and notes what it took. `loaded` is a checkpoint's cluster.
+Hardware chooseHardware(const Options& options, const Cluster* loaded, Purpose purpose);
+
+}  // namespace partita

@@ -1,0 +1,104 @@
+#include "compiler/import_model.h"
+
+#include <set>
+
+#include "mlir/Parser/Parser.h"
+
+#include "base/error.h"
+#include "base/files.h"
+#include "compiler/hugging_face/import_hugging_face.h"
+#include "compiler/onnx/import_onnx.h"
+#include "ir/annotations.h"
+#include "ir/types.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The parser verifies too.
+mlir::OwningOpRef<mlir::ModuleOp> parseMlir(const fs::path& file, mlir::MLIRContext& context) {
+  const std::string name = printable(file.string()), text = readFile(file);
+  constexpr llvm::StringLiteral kByteOrderMark = "\xef\xbb\xbf";
+  llvm::StringRef source = text;
+  source.consume_front(kByteOrderMark);
+  std::string fault;
+  const mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic& diagnostic) {
+    if (!fault.empty() || diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return;
+    if (auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>()) {
+      fault = concat(":", place.getLine(), ":", place.getColumn());
+    }
+    fault += ": " + printable(diagnostic.str());
+  });
+  auto graph = mlir::parseSourceString<mlir::ModuleOp>(source, &context, name);
+  if (!graph) refuse(name, fault.empty() ? ": is not MLIR" : fault);
+  return graph;
+}
+
+void checkIsModel(mlir::ModuleOp graph, const std::string& name) {
+  if (!ir::isGraph(graph)) {
+    refuse(name, ": expected one function, with no arguments or results, that holds partita ops");
+  }
+  std::set<std::pair<std::string, std::string>> labels;
+  for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+    if (graph->hasAttr(ir::kMeshAttr) || op.hasAttr(ir::kStrategyAttr) ||
+        op.hasAttr(ir::kHeldAttr) || llvm::any_of(op.getResults(), ir::isPartitioned)) {
+      refuse(name, ": is already planned or partitioned; give the one-device graph");
+    }
+    if (llvm::isa<ir::InputOp, ir::ParameterOp, ir::OutputOp>(op) &&
+        !labels.emplace(ir::kindOf(&op), ir::nameOf(&op)).second) {
+      refuse(name, ": has more than one ", ir::kindOf(&op), " named ", printable(ir::nameOf(&op)));
+    }
+  }
+  if (ir::bodyOf(graph).getOps<ir::OutputOp>().empty()) refuse(name, ": has no partita.output");
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, const ImportOptions& options,
+                                             mlir::MLIRContext& context) {
+  const std::string name = printable(file.string());
+  mlir::OwningOpRef<mlir::ModuleOp> graph = parseMlir(file, context);
+  checkIsModel(*graph, name);
+  if (!options.dims.empty()) {
+    refuse("--dim ", printable(options.dims.begin()->first), ": ", name,
+           " has no symbolic dimensions");
+  }
+  for (ir::ParameterOp parameter : ir::bodyOf(*graph).getOps<ir::ParameterOp>()) {
+    if (const std::optional<llvm::StringRef> weights = parameter.getFile()) {
+      parameter.setFile((fs::absolute(file).parent_path() / weights->str()).string());
+    }
+  }
+  return graph;
+}
+
+}  // namespace
+
+ImportedModel importModel(const fs::path& model, const ImportOptions& options,
+                          mlir::MLIRContext& context) {
+  const std::string name = printable(model.string());
+  std::error_code error;
+  const fs::file_status status = fs::status(model, error);
+  if (error) {
+    refuse(name, ": ", error.message(),
+           model.has_extension() ? "" : "; a Hugging Face model must be downloaded to a folder");
+  }
+  ImportedModel imported = {ir::createGraph(context)};
+  if (is_directory(status)) {
+    if (exists(model / "program.json") && !exists(model / "config.json")) {
+      refuse(name, ": is a compiled folder, not a model; `partita run` runs it");
+    }
+    imported.dims = importHuggingFace(model, options, *imported.graph);
+    return imported;
+  }
+  const std::string extension = llvm::StringRef(model.extension().string()).lower();
+  if (extension != ".onnx" && extension != ".mlir") {
+    const bool isInModelFolder = exists(model.parent_path() / "config.json");
+    refuse(name, ": a model is an .onnx file, an .mlir file or a Hugging Face folder",
+           isInModelFolder ? "; give the folder that this file is in" : "");
+  }
+  if (options.numLabels) refuse("--num-labels needs a Hugging Face folder, not ", name);
+  if (extension == ".mlir") return {importMlir(model, options, context)};
+  imported.dims = importOnnx(model, options, *imported.graph);
+  return imported;
+}
+
+}  // namespace partita

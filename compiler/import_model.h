@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/import_options.h"
+#include "ir/dialect.h"
+
+namespace partita {
+
+struct ImportedModel {
+  mlir::OwningOpRef<mlir::ModuleOp> graph;
+  std::map<std::string, int64_t> dims;  // The symbolic dimensions that were bound.
+};
+
+// Picks the importer by the path.
+ImportedModel importModel(const std::filesystem::path& model, const ImportOptions& options,
+                          mlir::MLIRContext& context);
+
+}  // namespace partita

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "base/files.h"
+#include "compiler/hardware.h"
+#include "compiler/import_model.h"
+#include "strategy/plan.h"
+
+namespace partita {
+
+// A graph in which every op has its strategy.
+struct PlannedGraph {
+  mlir::OwningOpRef<mlir::ModuleOp> graph;
+  Plan plan;
+};
+
+// What every command starts with: an imported model, and options with their gaps filled in.
+class Job {
+ public:
+  Job(const std::filesystem::path& model, const Options& options, Purpose purpose);
+
+  const Options& options() const { return options_; }
+  const Hardware& hardware() const { return hardware_; }
+  // The model, and the files that its weights are in.
+  std::vector<std::filesystem::path> sources() const;
+
+  // Call it once.
+  PlannedGraph plan();
+  // The strategies of `plan`, costed in another type.
+  Plan replan(const Plan& plan, DType dtype) const;
+  // Lets the file of --save-strategy, which `plan` has written, be seen.
+  void commit();
+
+ private:
+  mlir::OwningOpRef<mlir::ModuleOp> normalized(DType dtype) const;
+  void requireWeights() const;
+  void openStrategyFile(const std::filesystem::path& path);
+
+  std::filesystem::path model_;
+  Options options_;
+  std::optional<Plan> checkpoint_;
+  Hardware hardware_;
+  std::unique_ptr<mlir::MLIRContext> context_ = ir::createContext();
+  ImportedModel imported_;
+  std::optional<AtomicFile> strategyFile_;
+};
+
+}  // namespace partita

@@ -1,0 +1,114 @@
+#include "compiler/machine.h"
+
+#include <cmath>
+#include <cstdlib>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+
+#include "compiler/compiler.h"
+#include "compiler/process.h"
+#include "strategy/status.h"
+
+#include "base/files.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string locate(const std::string& program) { return findOnPath(program).value_or("").string(); }
+
+// The file, of a name that starts with `start`, which Partita's build found and which is still
+// there.
+std::string findPrebuiltWith(const Installation& installation, const std::string& start) {
+  const fs::path list = installation.prebuiltRuntime() / "Prebuilt.cmake";
+  if (!exists(list)) return "";
+  const std::vector<std::string> words = absl::StrSplit(readFile(list), absl::ByAnyChar("\";"));
+  for (const fs::path path : words) {
+    if (path.is_absolute() && path.filename().string().starts_with(start) && exists(path)) {
+      return path.string();
+    }
+  }
+  return "";
+}
+
+std::string describe(const std::vector<Gpu>& gpus) {
+  if (gpus.empty()) return "";
+  return concat(gpus.size(), " x ", gpus[0].name, " (sm_", gpus[0].arch, ", ",
+                formatBytes(gpus[0].memoryBytes), ")");
+}
+
+std::vector<Requirement> requirements() {
+  const Installation installation = Installation::ofThisProcess();
+  const auto runtime = [&](Target target) {
+    return installation.has(target) ? installation.prebuiltRuntime().string() : "";
+  };
+  const auto cudaPart = [&](const std::string& name, const std::string& file) {
+    std::string found = findPrebuiltWith(installation, file);
+    if (!installation.has(Target::Cuda) && file == "nvcc") found = locate(file);
+    return Requirement{name, found, "no CUDA program can be built; install it and rebuild Partita"};
+  };
+  const std::string noBuild = "only `plan` and `compile --no-build` work; install ";
+  const char* compiler = std::getenv("CXX");
+  const std::string ninja = locate("ninja");
+  std::vector<Requirement> all = {
+      {"CMake", locate("cmake"), noBuild + "cmake"},
+      {"Ninja or Make", ninja.empty() ? locate("make") : ninja, noBuild + "ninja-build"},
+      {"C++ compiler", compiler && *compiler ? compiler : locate("c++"), noBuild + "g++"},
+      {"MPI library", findPrebuiltWith(installation, "libmpi"), noBuild + "libopenmpi-dev"},
+      {"mpirun", locate("mpirun"), "programs cannot start several ranks; install openmpi-bin"},
+      {"CPU runtime", runtime(Target::Cpu), "only `plan` works; run `tools/dev build`"},
+      {"OpenBLAS", findPrebuiltWith(installation, "libopenblas"),
+       "no CPU program can be built; install libopenblas-dev"},
+      {"CUDA runtime", runtime(Target::Cuda),
+       "no --target cuda; install the CUDA toolkit, NCCL and cuDNN, then run `tools/dev build`"},
+      cudaPart("nvcc", "nvcc")};
+  if (installation.has(Target::Cuda)) {
+    all.push_back(cudaPart("cuBLASLt", "libcublasLt"));
+    all.push_back(cudaPart("NCCL", "libnccl"));
+    all.push_back({"cuDNN", findPrebuiltWith(installation, "libcudnn"),
+                   "attention on GPUs is slower; install cuDNN 9, then run `tools/dev build`"});
+  }
+  all.push_back({"GPU", describe(findGpus()),
+                 "CUDA programs cannot run here, and the default target is cpu"});
+  return all;
+}
+
+}  // namespace
+
+Installation Installation::ofThisProcess() {
+  return {fs::read_symlink("/proc/self/exe").parent_path().parent_path()};
+}
+
+bool Installation::has(Target target) const {
+  return exists(folderTemplate() / "CMakeLists.txt") &&
+         (target == Target::Cpu || is_directory(cudaTemplate()));
+}
+
+std::vector<Gpu> findGpus() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible && (*visible == '\0' || *visible == '-')) return {};
+  if (!findOnPath("nvidia-smi")) return {};
+  const Subprocess::Outcome listing =
+      Subprocess({"nvidia-smi", "--query-gpu=name,compute_cap,memory.total",
+                  "--format=csv,noheader,nounits"})
+          .wait();
+  if (listing.status != 0) return {};
+  std::vector<Gpu> gpus;
+  for (absl::string_view line : absl::StrSplit(listing.output, '\n')) {
+    const std::vector<std::string> fields = absl::StrSplit(line, ", ");
+    double capability = 0;
+    int64_t mebibytes = 0;
+    if (fields.size() != 3 || !absl::SimpleAtod(fields[1], &capability)) continue;
+    // A GPU that shares the host's memory reports none.
+    if (!absl::SimpleAtoi(fields[2], &mebibytes)) mebibytes = 0;
+    gpus.push_back(
+        {printable(fields[0]), static_cast<int>(std::lround(capability * 10)), mebibytes << 20});
+  }
+  return gpus;
+}
+
+absl::StatusOr<std::vector<Requirement>> examineMachine() { return catchErrors(requirements); }
+
+}  // namespace partita

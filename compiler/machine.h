@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "compiler/options.h"
+
+namespace partita {
+
+// The files that come with the running executable, which lies in <prefix>/bin.
+struct Installation {
+  std::filesystem::path prefix;
+
+  static Installation ofThisProcess();
+
+  // What every compiled folder gets a copy of; one for CUDA gets the second on top.
+  std::filesystem::path folderTemplate() const { return prefix / "share/partita/folder"; }
+  std::filesystem::path cudaTemplate() const { return prefix / "share/partita/folder-cuda"; }
+  std::filesystem::path prebuiltRuntime() const { return prefix / "lib/partita"; }
+  bool has(Target target) const;
+};
+
+struct Gpu {
+  std::string name;
+  int arch = 0;  // 90 for sm_90.
+  int64_t memoryBytes = 0;
+};
+
+// None if there is no driver, or CUDA_VISIBLE_DEVICES hides them all.
+std::vector<Gpu> findGpus();
+
+}  // namespace partita

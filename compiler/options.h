@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace partita {
+
+enum class Target { Cpu, Cuda };
+
+constexpr const char* nameOf(Target target) { return target == Target::Cpu ? "cpu" : "cuda"; }
+
+// What happens to an op that nobody gave a strategy.
+enum class Mode { Auto, SemiAuto, DataParallel };
+
+// The command line's plan options; docs/command-line.md describes them.
+struct Options {
+  // `loadStrategy` supplies whichever of these four are left out.
+  std::optional<int64_t> devices;
+  std::optional<std::string> cluster;
+  std::map<std::string, int64_t> dims;
+  std::optional<DType> dtype;
+
+  std::optional<Target> target;
+  std::optional<std::string> cudaArch;  // "90" or "90a".
+  std::optional<int64_t> numLabels;
+  std::optional<uint64_t> randomWeights;
+
+  Mode mode = Mode::Auto;
+  std::vector<std::string> shards;  // Each "NAME=((2,2),(2,2))".
+  std::optional<int64_t> tensorParallel;
+  std::optional<int64_t> contextParallel;
+  std::optional<uint64_t> randomStrategy;
+  std::optional<int64_t> memoryLimit;
+  std::optional<std::filesystem::path> loadStrategy;
+  std::optional<std::filesystem::path> saveStrategy;
+
+  bool fusedAttention = true;
+  bool fusion = true;
+  bool cudaGraphs = true;
+
+  // Takes progress, and what was chosen for the user, a line at a time.
+  std::function<void(const std::string&)> note = [](const std::string&) {};
+};
+
+}  // namespace partita

@@ -1,0 +1,87 @@
+#include "compiler/program_folder.h"
+
+#include <list>
+
+#include "base/error.h"
+#include "compiler/machine.h"
+#include "compiler/process.h"
+#include "passes/partition/partition.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+using Command = std::vector<std::string>;
+
+// A compiler's first errors say the most.
+std::string excerptOf(llvm::StringRef log) {
+  constexpr size_t kMostLines = 40, kMostColumns = 400;
+  llvm::SmallVector<llvm::StringRef> lines;
+  log.split(lines, '\n', -1, /*KeepEmpty=*/false);
+  std::string excerpt;
+  for (llvm::StringRef line : llvm::ArrayRef(lines).take_front(kMostLines)) {
+    excerpt += "\n  " + printable(line.take_front(kMostColumns));
+  }
+  return lines.size() > kMostLines ? excerpt + "\n  ..." : excerpt;
+}
+
+void runTogether(const std::vector<Command>& commands) {
+  std::list<Subprocess> running;
+  for (const Command& command : commands) running.emplace_back(command);
+  for (Subprocess& process : running) {
+    const Subprocess::Outcome outcome = process.wait();
+    if (outcome.status == 0) continue;
+    fail("the generated program did not build. `partita doctor` lists what a build needs, and ",
+         "`partita compile --no-build` keeps the source. The build said:",
+         excerptOf(outcome.output));
+  }
+}
+
+}  // namespace
+
+backend::Summary writeFolder(mlir::ModuleOp graph, const Job& job, const fs::path& folder) {
+  const Hardware& hardware = job.hardware();
+  const bool isCuda = hardware.target == Target::Cuda;
+  passes::runPasses(graph, passes::partitionPasses());
+  const backend::Summary summary =
+      backend::writeProgram(graph,
+                            {.target = isCuda ? backend::Target::Cuda : backend::Target::Cpu,
+                             .fusion = job.options().fusion,
+                             .cudaGraphs = job.options().cudaGraphs,
+                             .randomWeights = job.options().randomWeights},
+                            folder);
+
+  std::string settings = concat("set(PARTITA_TARGET ", nameOf(hardware.target), ")\n");
+  if (isCuda) settings += concat("set(PARTITA_CUDA_ARCH ", hardware.cudaArch, ")\n");
+  writeFileAtomically(folder / "settings.cmake", settings);
+  const Installation installation = Installation::ofThisProcess();
+  copy(installation.folderTemplate(), folder, fs::copy_options::recursive);
+  if (isCuda) copy(installation.cudaTemplate(), folder, fs::copy_options::recursive);
+  return summary;
+}
+
+void buildFolders(const std::vector<fs::path>& folders) {
+  if (!findOnPath("cmake")) fail("building needs cmake on the PATH; install it, or use --no-build");
+  const TemporaryFolder scratch;
+  const auto buildFolder = [&](size_t index) { return scratch.path() / concat("build", index); };
+  const std::string generator = findOnPath("ninja") ? "Ninja" : "Unix Makefiles";
+  const fs::path prebuilt = Installation::ofThisProcess().prebuiltRuntime();
+  std::vector<Command> configure, build;
+  for (size_t index = 0; index < folders.size(); ++index) {
+    // Build tools misread paths with characters such as ; and #.
+    const fs::path source = scratch.path() / concat("source", index);
+    create_directory_symlink(absolute(folders[index]), source);
+    configure.push_back({"cmake", "-S", source, "-B", buildFolder(index), "-G", generator,
+                         "-DPARTITA_PREBUILT=" + prebuilt.string()});
+    build.push_back({"cmake", "--build", buildFolder(index), "--parallel"});
+  }
+  runTogether(configure);
+  runTogether(build);
+  for (size_t index = 0; index < folders.size(); ++index) {
+    for (const char* name : {kProgramName, kLibraryName}) {
+      copy_file(buildFolder(index) / name, folders[index] / name);
+    }
+  }
+}
+
+}  // namespace partita

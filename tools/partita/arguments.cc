@@ -1,0 +1,299 @@
+#include "tools/partita/arguments.h"
+
+#include <algorithm>
+
+#include "CLI/CLI.hpp"
+
+#include "base/files.h"
+#include "tools/partita/values.h"
+
+namespace partita::cli {
+namespace {
+
+using Text = const std::string&;
+
+constexpr int64_t kMostDevices = 1 << 20;
+constexpr int64_t kMostLabels = 1 << 24;
+constexpr const char* kPlanGroup = "Plan options";
+constexpr const char* kHidden = "";
+
+constexpr const char* kFooter = R"(Examples:
+  partita plan gpt2/ --devices 8 --dim batch=16 --dim seq=1024 --dtype bf16
+  partita compile model.onnx -o out --devices 4 --shard 'matmul1=((2,2),(2,1))'
+  partita run out --inputs in.safetensors --outputs out.safetensors
+  partita verify gpt2/ --devices 4 --tensor-parallel 4 --dim batch=2 --dim seq=64
+
+`partita COMMAND --help` lists a command's options.
+Exit status: 0 done, 1 verify found a difference, 2 refused, 3 a build or a run failed.)";
+
+// Options that take one value. CLI11 finds them; the messages about their values are ours.
+class Flags {
+ public:
+  Flags(CLI::App& command, std::string group) : command_(command), group_(std::move(group)) {}
+
+  void repeatable(Text name, Text value, Text help, const std::function<void(Text)>& take) {
+    const auto takeAll = [flag = name.substr(0, name.find(',')),
+                          take](const CLI::results_t& texts) {
+      for (Text text : texts) {
+        if (text.empty() || text.starts_with("--")) refuse(flag, " needs a value");
+        try {
+          take(text);
+        } catch (const Error& error) {
+          refuse(flag, " ", printable(text), ": ", error.what());
+        }
+      }
+      return true;
+    };
+    command_.add_option(name, CLI::callback_t(takeAll), help)
+        ->option_text(value)
+        ->group(group_)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
+
+  void once(Text name, Text value, Text help, const std::function<void(Text)>& take) {
+    repeatable(name, value, help, [take, first = std::string()](Text text) mutable {
+      if (!first.empty() && first != text) refuse("it is also given as ", printable(first));
+      first = text;
+      take(text);
+    });
+  }
+
+  void toggle(Text name, Text help, const std::function<void()>& take) {
+    command_.add_flag_callback(name, take, help)->group(group_)->disable_flag_override();
+  }
+
+ private:
+  CLI::App& command_;
+  std::string group_;
+};
+
+void addMachineOptions(Flags& flags, Options& options) {
+  flags.once("--devices", "N", "How many devices (default 1)",
+             [&](Text text) { options.devices = parseCount(text, kMostDevices); });
+  flags.once("--cluster", "NAME", "h100, h200, a100 or cpu",
+             [&](Text text) { options.cluster = text; });
+  flags.once("--target", "cuda|cpu", "What to build for (default: the cluster's)", [&](Text text) {
+    options.target = parseChoice<Target>(text, {{"cuda", Target::Cuda}, {"cpu", Target::Cpu}});
+  });
+  flags.once("--cuda-arch", "ARCH", "Such as 90 (default: the cluster's)",
+             [&](Text text) { options.cudaArch = text.substr(text.starts_with("sm_") ? 3 : 0); });
+  flags.once("--memory-limit", "SIZE", "For one device, such as 80GB or 40GiB",
+             [&](Text text) { options.memoryLimit = parseBytes(text); });
+}
+
+void addModelOptions(Flags& flags, Options& options) {
+  flags.repeatable("--dim", "NAME=SIZE", "Binds a symbolic dimension; repeatable", [&](Text text) {
+    const auto [name, size] = parseDimension(text);
+    const int64_t first = options.dims.emplace(name, size).first->second;
+    if (first != size) refuse(printable(name), " is also given as ", first);
+  });
+  flags.once("--dtype", "f32|bf16|f16", "The type to compute in (default f32)", [&](Text text) {
+    options.dtype =
+        parseChoice<DType>(text, {{"f32", DType::F32}, {"bf16", DType::BF16}, {"f16", DType::F16}});
+  });
+  flags.once("--num-labels", "N", "Puts a fresh classification head on a Hugging Face model",
+             [&](Text text) { options.numLabels = parseCount(text, kMostLabels); });
+  flags.once("--random-weights", "SEED", "Draws the weights at start-up",
+             [&](Text text) { options.randomWeights = parseSeed(text); });
+  flags.repeatable("--disable", "WHAT",
+                   "fused-attention, fusion, overlap or cuda-graphs; repeatable", [&](Text text) {
+                     // No program overlaps collectives with kernels yet.
+                     bool overlap = false;
+                     *parseChoice<bool*>(text, {{"fused-attention", &options.fusedAttention},
+                                                {"fusion", &options.fusion},
+                                                {"overlap", &overlap},
+                                                {"cuda-graphs", &options.cudaGraphs}}) = false;
+                   });
+}
+
+void addStrategyOptions(Flags& flags, Options& options) {
+  flags.once("--mode", "MODE", "For unpinned ops: auto (default), semi-auto or data-parallel",
+             [&](Text text) {
+               options.mode = parseChoice<Mode>(text, {{"auto", Mode::Auto},
+                                                       {"semi-auto", Mode::SemiAuto},
+                                                       {"data-parallel", Mode::DataParallel}});
+             });
+  flags.repeatable("--shard", "NAME=TUPLES", "Pins ops, as in 'mlp.*=((2,2),(2,1))'; repeatable",
+                   [&](Text text) { options.shards.push_back(text); });
+  flags.once("--tensor-parallel", "T", "Splits heads, MLP width and vocabulary T ways",
+             [&](Text text) { options.tensorParallel = parseCount(text, kMostDevices); });
+  flags.once("--context-parallel", "C", "Splits the sequence C ways",
+             [&](Text text) { options.contextParallel = parseCount(text, kMostDevices); });
+  flags.once("--random-strategy", "SEED", "Draws unpinned ops' strategies, for testing",
+             [&](Text text) { options.randomStrategy = parseSeed(text); });
+  flags.once("--save-strategy", "FILE", "Writes a strategy checkpoint",
+             [&](Text text) { options.saveStrategy = text; });
+  flags.once("--load-strategy", "FILE", "Reads one; it supplies the options that are left out",
+             [&](Text text) { options.loadStrategy = text; });
+}
+
+// A value that asks for nothing is accepted.
+void addUnavailableOptions(CLI::App& command) {
+  struct Unavailable {
+    std::string flag, feature;
+    std::vector<std::string> neutral;
+  };
+  const std::string training = "training is", pipelines = "pipelines are";
+  const std::string generation = "generation is", unavailable = " not available in this version";
+  Flags flags(command, kHidden);
+  for (const Unavailable& option :
+       std::vector<Unavailable>{{"--loss", training},
+                                {"--loss-output", training},
+                                {"--optimizer", training},
+                                {"--freeze", training},
+                                {"--dropout", training, {"0", "0.0"}},
+                                {"--zero", training, {"0"}},
+                                {"--recompute", training, {"none"}},
+                                {"--pipeline", pipelines, {"1"}},
+                                {"--virtual-stages", pipelines, {"1"}},
+                                {"--microbatches", pipelines, {"1"}},
+                                {"--segment", pipelines, {"cost", "layer", "uniform"}},
+                                {"--max-batch-tokens", generation},
+                                {"--max-sequences", generation},
+                                {"--max-context", generation},
+                                {"--kv-cache-tokens", generation}}) {
+    flags.repeatable(option.flag, "", "", [=](Text text) {
+      if (std::ranges::count(option.neutral, text) == 0) refuse(option.feature, unavailable);
+    });
+  }
+  flags.toggle("--train", "", [=] { refuse("--train: ", training, unavailable); });
+  flags.toggle("--generate", "", [=] { refuse("--generate: ", generation, unavailable); });
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.footer(kFooter);
+    app_.allow_extras();
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(30);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_.set_version_flag("--version", "partita " PARTITA_VERSION, "Prints the version");
+
+    addModelCommand(Command::Plan, "plan", "Shows how a model would be spread over devices",
+                    "gpt2/ --devices 8 --dim batch=16 --dim seq=1024", [&](Flags& flags) {
+                      flags.toggle("--json", "Prints one JSON object",
+                                   [&] { result_.json = true; });
+                      flags.toggle("--all-layers", "Does not fold repeated layers",
+                                   [&] { result_.allLayers = true; });
+                    });
+    addModelCommand(Command::Compile, "compile", "Writes and builds a model's program",
+                    "model.onnx -o out --devices 4 --dim batch=8", [&](Flags& flags) {
+                      flags.once("-o,--output", "DIR", "The folder to write",
+                                 [&](Text text) { result_.folder = text; });
+                      flags.toggle("--no-build", "Only writes the source",
+                                   [&] { result_.build = false; });
+                    });
+    addRun();
+    addModelCommand(Command::Verify, "verify", "Runs a plan against one device",
+                    "model.onnx --devices 3 --random-strategy 1", [&](Flags& flags) {
+                      flags.once("--inputs", "FILE", "The tensors to run on (default: random)",
+                                 [&](Text text) { result_.inputs = text; });
+                    });
+    addCommand(Command::Doctor, "doctor", "Lists what is installed, and what is missing", "");
+  }
+
+  Arguments parse(const std::vector<std::string>& words) {
+    try {
+      app_.parse(std::vector(words.rbegin(), words.rend()));
+    } catch (const CLI::CallForVersion&) {
+      return {.text = app_.version() + "\n"};
+    } catch (const CLI::CallForHelp&) {
+      return {.text = app_.help()};
+    } catch (const CLI::ParseError& error) {
+      const std::string message = printable(error.what());
+      // It words a missing value as "--dim: 1 required missing".
+      if (message.ends_with("missing"))
+        refuse(message.substr(0, message.find(':')), " needs a value");
+      refuse(message);
+    }
+    checkComplete();
+    return result_;
+  }
+
+ private:
+  CLI::App& addCommand(Command kind, Text name, Text summary, Text example) {
+    CLI::App& command = *app_.add_subcommand(name, summary);
+    command.group("Commands")->allow_extras();
+    command.footer(concat("Example:\n  partita ", name, example.empty() ? "" : " ", example));
+    command.preparse_callback([this, kind](size_t) { result_.command = kind; });
+    return command;
+  }
+
+  static void addPath(CLI::App& command, Text name, Text help, std::filesystem::path& path) {
+    const auto take = [&path](const CLI::results_t& texts) {
+      path = texts[0];
+      return true;
+    };
+    command.add_option(name, CLI::callback_t(take), help);
+  }
+
+  void addModelCommand(Command kind, Text name, Text summary, Text example,
+                       const std::function<void(Flags&)>& addOwnOptions) {
+    CLI::App& command = addCommand(kind, name, summary, example);
+    addPath(command, "MODEL", "An .onnx file, a Hugging Face folder or an .mlir file",
+            result_.model);
+    Flags own(command, "Options"), shared(command, kPlanGroup);
+    addOwnOptions(own);
+    addMachineOptions(shared, result_.options);
+    addModelOptions(shared, result_.options);
+    addStrategyOptions(shared, result_.options);
+    addUnavailableOptions(command);
+  }
+
+  void addRun() {
+    CLI::App& command = addCommand(Command::Run, "run", "Runs a compiled folder",
+                                   "out --inputs in.safetensors --outputs out.safetensors");
+    addPath(command, "DIR", "What `partita compile` wrote", result_.folder);
+    const auto forward = [&](Text group, Text name, Text value, Text help) {
+      Flags(command, group).once(name, value, help, [this, name](Text text) {
+        result_.programArguments.insert(result_.programArguments.end(), {name, text});
+      });
+    };
+    forward("Options", "--inputs", "FILE", "Whole tensors: .safetensors, .npz or .npy");
+    forward("Options", "--outputs", "FILE", "The same formats (default: print a summary)");
+    forward("Options", "--benchmark", "N", "Times N steps, and prints one line of JSON");
+    forward(kHidden, "--weights", "", "");
+  }
+
+  void checkComplete() const {
+    const std::vector<std::string> extras = app_.remaining(/*recurse=*/true);
+    const auto extra = std::ranges::find_if(extras, [](Text word) { return word != "--"; });
+    if (result_.command == Command::Print) {
+      refuse(
+          extra == extras.end() ? "no command was given" : "unknown command " + printable(*extra),
+          "; the commands are plan, compile, run, verify and doctor");
+    }
+    const std::string name = app_.get_subcommands()[0]->get_name();
+    const std::string seeHelp = concat("; see `partita ", name, " --help`");
+    if (extra != extras.end()) {
+      refuse(extra->starts_with('-') ? "unknown option " : "unexpected argument ",
+             printable(*extra), seeHelp);
+    }
+    if (result_.command == Command::Doctor) return;
+    if (result_.command == Command::Run) {
+      if (result_.folder.empty()) refuse("run needs a compiled folder", seeHelp);
+    } else if (result_.model.empty()) {
+      refuse(name, " needs a model", seeHelp);
+    } else if (result_.command == Command::Compile && result_.folder.empty()) {
+      refuse("compile needs -o DIR", seeHelp);
+    }
+  }
+
+  CLI::App app_{"Partita compiles a neural network into a program that runs on many GPUs.",
+                "partita"};
+  Arguments result_;
+};
+
+}  // namespace
+
+Arguments parseArguments(const std::vector<std::string>& words) {
+  for (const char* command : {"train", "generate", "strategy", "checkpoint"}) {
+    if (!words.empty() && words[0] == command) {
+      refuse("`partita ", command, "` is not available in this version");
+    }
+  }
+  return Parser().parse(words);
+}
+
+}  // namespace partita::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/options.h"
+
+namespace partita::cli {
+
+enum class Command { Print, Plan, Compile, Verify, Run, Doctor };
+
+struct Arguments {
+  Command command = Command::Print;
+  std::string text;  // The help or the version, to print.
+
+  std::filesystem::path model;
+  std::filesystem::path folder;
+  Options options;
+  bool json = false;
+  bool allLayers = false;
+  bool build = true;
+  std::optional<std::filesystem::path> inputs;
+  std::vector<std::string> programArguments;  // For the compiled program's `run`.
+};
+
+// Takes the words after the program's name. Throws an Error.
+Arguments parseArguments(const std::vector<std::string>& words);
+
+}  // namespace partita::cli

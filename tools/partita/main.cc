@@ -1,0 +1,97 @@
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <iostream>
+
+#include "base/files.h"
+#include "compiler/compiler.h"
+#include "strategy/status.h"
+#include "tools/partita/arguments.h"
+#include "tools/partita/print.h"
+
+namespace partita::cli {
+namespace {
+
+constexpr int kDone = 0, kDiffers = 1;
+
+template <class T>
+T valueOf(absl::StatusOr<T> result) {
+  if (result.ok()) return *std::move(result);
+  const bool isRefusal = absl::IsInvalidArgument(result.status());
+  throw Error(isRefusal ? Error::Kind::Refused : Error::Kind::Failed,
+              std::string(result.status().message()));
+}
+
+[[noreturn]] void becomeProgram(const Arguments& arguments) {
+  std::vector<std::string> words = {valueOf(programIn(arguments.folder)), "run"};
+  words.insert(words.end(), arguments.programArguments.begin(), arguments.programArguments.end());
+  std::vector<char*> argv(words.size() + 1);
+  for (size_t at = 0; at < words.size(); ++at) argv[at] = words[at].data();
+  execv(argv[0], argv.data());
+  fail("cannot run ", printable(words[0]), ": ", std::strerror(errno));
+}
+
+int execute(const Arguments& arguments) {
+  Options options = arguments.options;
+  options.note = [](const std::string& note) { std::cerr << "note: " + note + "\n"; };
+  switch (arguments.command) {
+    case Command::Print:
+      std::cout << arguments.text;
+      break;
+    case Command::Plan:
+      if (arguments.json) {
+        printJson(std::cout, valueOf(plan(arguments.model, options)).plan);
+      } else {
+        printPlan(std::cout, valueOf(plan(arguments.model, options, /*compareWithBf16=*/true)),
+                  arguments.allLayers);
+      }
+      break;
+    case Command::Compile:
+      printCompilation(
+          std::cout, valueOf(compile(arguments.model, arguments.folder, options, arguments.build)),
+          arguments.folder, arguments.build);
+      break;
+    case Command::Verify: {
+      const Verification verification = valueOf(verify(arguments.model, options, arguments.inputs));
+      printVerification(std::cout, verification);
+      return verification.agrees() ? kDone : kDiffers;
+    }
+    case Command::Run:
+      becomeProgram(arguments);
+    case Command::Doctor:
+      printRequirements(std::cout, valueOf(examineMachine()));
+      break;
+  }
+  return kDone;
+}
+
+void setUpSignals() {
+  // The compiler holds SIGTERM back while it has anything to clean up.
+  if (std::signal(SIGTERM, [](int signal) { _exit(128 + signal); }) == SIG_IGN) {
+    std::signal(SIGTERM, SIG_IGN);
+  }
+  // Children's statuses are lost if the caller ignored this one.
+  std::signal(SIGCHLD, SIG_DFL);
+  // A file that outgrows its limit is then an error with a message.
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+int run(const std::vector<std::string>& words) {
+  setUpSignals();
+  const absl::StatusOr<int> status = catchErrors([&] {
+    const int result = execute(parseArguments(words));
+    if (!std::cout.flush()) fail("standard output cannot be written");
+    return result;
+  });
+  if (status.ok()) return *status;
+  std::cerr << concat("error: ", status.status().message(), '\n');
+  return static_cast<int>(absl::IsInvalidArgument(status.status()) ? Error::Kind::Refused
+                                                                   : Error::Kind::Failed);
+}
+
+}  // namespace
+}  // namespace partita::cli
+
+int main(int argc, char** argv) { return partita::cli::run({argv + 1, argv + argc}); }

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ostream>
+
+#include "compiler/compiler.h"
+
+namespace partita::cli {
+
+void printPlan(std::ostream& out, const PlanReport& report, bool allLayers);
+void printJson(std::ostream& out, const Plan& plan);
+void printCompilation(std::ostream& out, const Compilation& compilation,
+                      const std::filesystem::path& folder, bool isBuilt);
+void printVerification(std::ostream& out, const Verification& verification);
+void printRequirements(std::ostream& out, const std::vector<Requirement>& requirements);
+
+// "1 device", "4 devices".
+std::string counted(int64_t count, const std::string& noun);
+// "name=((2,1),(1,1))", as --shard takes it.
+std::string asPin(const std::string& name, const Tuples& tuples);
+
+}  // namespace partita::cli

@@ -1,0 +1,142 @@
+#include <map>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "tools/partita/fold_layers.h"
+#include "tools/partita/print.h"
+#include "tools/partita/table.h"
+
+namespace partita::cli {
+namespace {
+
+using Fold = std::vector<FoldedRow> (*)(const std::vector<LayerItem>&);
+
+std::string unlessZero(double seconds) { return seconds > 0 ? formatSeconds(seconds) : ""; }
+
+std::string asTuple(const Shape& counts) {
+  const std::string nested = toString(Tuples{counts});
+  return nested.substr(1, nested.find(')'));
+}
+
+void printOps(std::ostream& out, const Plan& plan, Fold fold) {
+  std::vector<LayerItem> items;
+  items.reserve(plan.ops.size());
+  for (const PlannedOp& op : plan.ops) {
+    items.push_back({op.name, op.block, concat(op.kind, toString(op.tuples), nameOf(op.source))});
+  }
+  std::vector<Row> rows = {{"layers", "kind", "source", "compute", "reshard", "--shard"}};
+  for (const FoldedRow& row : fold(items)) {
+    double seconds = 0, reshardSeconds = 0;
+    for (size_t member : row.members) {
+      seconds += plan.ops[member].seconds;
+      reshardSeconds += plan.ops[member].reshardSeconds;
+    }
+    const PlannedOp& op = plan.ops[row.members[0]];
+    rows.push_back({row.layers, op.kind, nameOf(op.source), unlessZero(seconds),
+                    unlessZero(reshardSeconds), asPin(row.name, op.tuples)});
+  }
+  if (rows.size() == 1) return;
+  out << "\nOps, with predicted times"
+      << (rows.size() <= items.size() ? " over all of a row's layers" : "") << '\n';
+  printTable(out, "lllrrl", rows);
+}
+
+void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
+  std::map<std::string, std::optional<int64_t>> layerOf;
+  for (const PlannedOp& op : plan.ops) {
+    for (const std::string& name : op.parameters) {
+      std::optional<int64_t>& layer = layerOf.try_emplace(name, op.block).first->second;
+      if (layer != op.block) layer.reset();
+    }
+  }
+  std::vector<LayerItem> items;
+  items.reserve(plan.parameters.size());
+  for (const PlannedTensor& tensor : plan.parameters) {
+    items.push_back({tensor.name, layerOf[tensor.name], toString({tensor.shape, tensor.slices})});
+  }
+  std::vector<Row> rows = {{"layers", "shape", "slices", "on a device", "name"}};
+  for (const FoldedRow& row : fold(items)) {
+    int64_t bytes = 0;
+    for (size_t member : row.members) bytes += plan.parameters[member].bytes;
+    const PlannedTensor& tensor = plan.parameters[row.members[0]];
+    rows.push_back(
+        {row.layers, toString(tensor.shape), asTuple(tensor.slices), formatBytes(bytes), row.name});
+  }
+  if (rows.size() == 1) return;
+  out << "\nParameters\n";
+  printTable(out, "lllrl", rows);
+}
+
+void printEnds(std::ostream& out, const Plan& plan) {
+  std::vector<Row> rows = {{"", "shape", "slices", "name"}};
+  const auto add = [&](const char* role, const PlannedTensor& tensor) {
+    rows.push_back({role, toString(tensor.shape), asTuple(tensor.slices), tensor.name});
+  };
+  for (const PlannedTensor& tensor : plan.inputs) add("input", tensor);
+  for (const PlannedTensor& tensor : plan.outputs) add("output", tensor);
+  out << "\nInputs and outputs\n";
+  printTable(out, "llll", rows);
+}
+
+void printCollectives(std::ostream& out, const Plan& plan) {
+  if (plan.collectives.empty()) {
+    out << "\nNo collectives\n";
+    return;
+  }
+  std::vector<Row> rows = {{"kind", "group", "size", "count", "time", "first moves"}};
+  for (const PlannedCollective& collective : plan.collectives) {
+    rows.push_back({nameOf(collective.kind), std::to_string(collective.groupSize),
+                    formatBytes(collective.bytes), std::to_string(collective.count),
+                    formatSeconds(collective.seconds), collective.first});
+  }
+  out << "\nCollectives in a step, with predicted times\n";
+  printTable(out, "lrrrrl", rows);
+}
+
+void printPredictions(std::ostream& out, const PlanReport& report) {
+  const Plan& plan = report.plan;
+  const MemoryUse& memory = plan.peakBytes;
+  out << "\nPredicted, not measured\n  step    " << formatSeconds(plan.stepSeconds);
+  if (!plan.collectives.empty()) {
+    out << ", of which " << formatSeconds(plan.communicationSeconds) << " in collectives";
+  }
+  out << "\n  memory  " << formatBytes(memory.total()) << " on the fullest device: weights "
+      << formatBytes(memory.weights) << ", activations " << formatBytes(memory.activations);
+  if (memory.staging > 0) out << ", staging " << formatBytes(memory.staging);
+  out << '\n';
+  if (plan.search && plan.devices() > 1) {
+    out << "  search  no plan of those searched is below "
+        << formatSeconds(plan.search->lowerBoundSeconds) << " (it took "
+        << formatSeconds(plan.search->seconds) << ")\n";
+  }
+  if (const std::optional<Plan>& half = report.inBf16) {
+    out << "  bf16    --dtype bf16 would take " << formatSeconds(half->stepSeconds) << " and "
+        << formatBytes(half->peakBytes.total()) << " with the same strategies\n";
+  }
+}
+
+}  // namespace
+
+std::string counted(int64_t count, const std::string& noun) {
+  return concat(count, " ", noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");
+}
+
+std::string asPin(const std::string& name, const Tuples& tuples) {
+  return name + "=" + toString(tuples);
+}
+
+void printPlan(std::ostream& out, const PlanReport& report, bool allLayers) {
+  const Plan& plan = report.plan;
+  out << "Plan for " << counted(plan.devices(), printable(plan.cluster.name) + " device") << " in "
+      << nameOf(plan.dtype);
+  for (const auto& [name, size] : plan.dims) out << ", " << printable(name) << "=" << size;
+  out << '\n';
+  const Fold fold = allLayers ? oneRowEach : foldLayers;
+  printOps(out, plan, fold);
+  printParameters(out, plan, fold);
+  printEnds(out, plan);
+  printCollectives(out, plan);
+  printPredictions(out, report);
+}
+
+}  // namespace partita::cli

@@ -1,0 +1,60 @@
+#include "tools/partita/values.h"
+
+#include <charconv>
+#include <limits>
+#include <map>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+
+namespace partita::cli {
+namespace {
+
+std::string trimmed(const std::string& text) {
+  return std::string(absl::StripAsciiWhitespace(text));
+}
+
+template <class Integer>
+std::optional<Integer> toInteger(const std::string& text) {
+  const std::string digits = trimmed(text);
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  return error == std::errc() && *end == '\0' ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+int64_t parseCount(const std::string& text, int64_t most) {
+  const int64_t count = toInteger<int64_t>(text).value_or(0);
+  if (count < 1 || count > most) refuse("give a whole number from 1 to ", most);
+  return count;
+}
+
+uint64_t parseSeed(const std::string& text) {
+  const std::optional<uint64_t> seed = toInteger<uint64_t>(text);
+  if (!seed) refuse("give a seed: a whole number from 0 to ", std::numeric_limits<uint64_t>::max());
+  return *seed;
+}
+
+int64_t parseBytes(const std::string& text) {
+  const std::map<std::string, double> units = {
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const std::string size = absl::AsciiStrToLower(trimmed(text));
+  double count = 0;
+  const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), count);
+  const auto unit = units.find(trimmed(end));
+  const double bytes = error == std::errc() && unit != units.end() ? count * unit->second : 0;
+  if (bytes >= 1 && bytes <= 0x1p62) return static_cast<int64_t>(bytes);
+  refuse("give a size such as 80GB (powers of 1000), 40GiB (powers of 1024) or a number of bytes");
+}
+
+std::pair<std::string, int64_t> parseDimension(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  const std::string name = trimmed(text.substr(0, equals));
+  if (equals == std::string::npos || name.empty()) refuse("write NAME=SIZE, such as batch=8");
+  if (name.find('=') != std::string::npos) refuse("give each dimension a --dim of its own");
+  return {name, parseCount(text.substr(equals + 1), std::numeric_limits<int32_t>::max())};
+}
+
+}  // namespace partita::cli
