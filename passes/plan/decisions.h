@@ -1,0 +1,47 @@
+#pragma once
+
+// What is settled before the search. Each function here leaves alone the ops that are already
+// decided, so they run strongest first.
+
+#include "passes/plan/graph_facts.h"
+#include "passes/plan/plan_graph.h"
+
+namespace partita::passes {
+
+// With neither counts nor axes, the search decides.
+struct Decision {
+  std::optional<Shape> counts;  // Of slices, one a factor; the search picks the axes.
+  std::optional<ir::Strategy> axes;
+  Source source = Source::Search;
+  Source chosenBy = Source::Search;
+
+  static Decision byAxes(ir::Strategy axes, Source source) {
+    return {std::nullopt, std::move(axes), source, source};
+  }
+  bool isOpen() const { return !counts && !axes; }
+};
+
+struct Decisions {
+  Decisions(const GraphFacts& facts, Mesh mesh)
+      : graph(facts), mesh(std::move(mesh)), ops(facts.ops.size()), held(facts.values.size()) {}
+
+  const GraphFacts& graph;
+  Mesh mesh;
+  std::vector<Decision> ops;
+  std::vector<std::optional<Layout>> held;  // One a value.
+  std::vector<std::string> notes;
+};
+
+void applyShardFlags(const std::vector<std::string>& pins, Decisions& decisions);
+// --tensor-parallel and --context-parallel.
+void applyRecipe(const PlanRequest& request, Decisions& decisions);
+void applyCheckpoint(const Plan& saved, const std::string& fileName, Decisions& decisions);
+void applyModelPins(mlir::ModuleOp graph, Decisions& decisions);
+void drawStrategies(uint64_t seed, Decisions& decisions);
+// Splits each op's batch over all devices.
+void applyDataParallel(Decisions& decisions);
+
+// "a, b and 3 more", safe to print.
+std::string listOfNames(const std::vector<std::string>& names, size_t most = 6);
+
+}  // namespace partita::passes

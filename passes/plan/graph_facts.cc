@@ -1,0 +1,200 @@
+#include "passes/plan/graph_facts.h"
+
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "ir/dimension_classes.h"
+#include "ir/types.h"
+
+namespace partita::passes {
+namespace {
+
+using Kernel = KernelFacts::Kind;
+
+// Sums of a graph's bytes must stay far from overflowing.
+constexpr double kMostBytes = 0x1p56;
+
+int64_t bytesOf(mlir::Value value) { return byteWidth(ir::dtypeOf(value)); }
+
+Kernel kernelKindOf(mlir::Operation* op) {
+  if (llvm::isa<ir::DotOp>(op)) return Kernel::Product;
+  if (llvm::isa<ir::AttentionOp>(op)) return Kernel::Attention;
+  if (llvm::isa<ir::GatherOp>(op)) return Kernel::Lookup;
+  const bool isPointwise =
+      llvm::isa<ir::ElementwiseOp, ir::SliceOp, ir::ConcatOp, ir::ReshapeOp>(op);
+  return isPointwise ? Kernel::Pointwise : Kernel::Rowwise;
+}
+
+class Gatherer {
+ public:
+  explicit Gatherer(mlir::ModuleOp graph) : body_(ir::bodyOf(graph)), classes_(graph) {}
+
+  GraphFacts gather() {
+    facts_.batch = classes_.batch();
+    for (int id = 0; id < classes_.count(); ++id) facts_.classes.push_back({classes_.sizeOf(id)});
+    for (mlir::Operation& op : body_.without_terminator()) add(&op);
+    giveUniqueNames();
+    for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
+    std::map<std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts>, int>
+        types;
+    for (OpFacts& op : facts_.ops) {
+      op.kernel = kernelOf(op);
+      const ir::FactorRule& rule = op.rule;
+      const std::string form = op.kind + rule.toString();
+      op.type = types
+                    .try_emplace({form, rule.sizes, rule.kinds, rule.productShare, op.kernel},
+                                 types.size())
+                    .first->second;
+    }
+    return std::move(facts_);
+  }
+
+ private:
+  int indexOf(mlir::Value value) const { return indices_.lookup_or(value, kMadeInPlace); }
+
+  void add(mlir::Operation* op) {
+    if (llvm::isa<ir::InputOp>(op)) {
+      addValue(op, ValueFacts::Kind::Input).dependsOnInputs = true;
+    } else if (llvm::isa<ir::ParameterOp>(op)) {
+      addValue(op, ValueFacts::Kind::Parameter).dependsOnParameters = true;
+    } else if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
+      const int value = indexOf(output.getValue());
+      facts_.outputs.emplace_back(output, value);
+      if (value != kMadeInPlace) facts_.values[value].isOutput = true;
+    } else if (auto factorOp = llvm::dyn_cast<ir::FactorOp>(op)) {
+      addOp(factorOp);
+    } else if (auto constant = llvm::dyn_cast<ir::ConstantOp>(op)) {
+      if (ir::splatOf(constant)) return;
+      facts_.constantBytes += elementCount(ir::shapeOf(constant)) * bytesOf(constant);
+    } else if (!llvm::isa<ir::IotaOp>(op)) {
+      refuse("the graph holds a ", ir::kindOf(op), " op; only a one-device graph can be planned");
+    }
+  }
+
+  ValueFacts& addValue(mlir::Operation* op, ValueFacts::Kind kind) {
+    const mlir::Value value = op->getResult(0);
+    const Shape shape = ir::shapeOf(value);
+    auto bytes = static_cast<double>(bytesOf(value));
+    for (int64_t size : shape) bytes *= static_cast<double>(size);
+    if (totalBytes_ += bytes; totalBytes_ > kMostBytes) {
+      refuse(printable(ir::nameOf(op)), ": with its shape ", toString(shape),
+             " the model is too large to plan; use smaller dimensions");
+    }
+    indices_[value] = static_cast<int>(facts_.values.size());
+    return facts_.values.emplace_back(
+        ValueFacts{op, kind, ir::nameOf(op), shape, bytesOf(value), classes_.ofValue(value)});
+  }
+
+  void addOp(ir::FactorOp factorOp) {
+    mlir::Operation* op = factorOp;
+    const int index = static_cast<int>(facts_.ops.size());
+    OpFacts& added =
+        facts_.ops.emplace_back(OpFacts{op, ir::nameOf(op), ir::kindOf(op), factorOp.factorRule(),
+                                        ir::declaredDimsOf(op), classes_.ofFactors(op)});
+    added.result = static_cast<int>(facts_.values.size());
+    ValueFacts& result = addValue(op, ValueFacts::Kind::Result);
+    result.producer = index;
+    for (mlir::Value operand : op->getOperands()) {
+      const int position = static_cast<int>(added.operands.size());
+      added.operands.push_back(indexOf(operand));
+      if (added.operands.back() == kMadeInPlace) continue;
+      ValueFacts& value = facts_.values[added.operands.back()];
+      result.dependsOnInputs |= value.dependsOnInputs;
+      result.dependsOnParameters |= value.dependsOnParameters;
+      const bool isRepeat =
+          !value.uses.empty() && value.uses.back().op == index &&
+          added.rule.operands[value.uses.back().operand] == added.rule.operands[position];
+      if (!isRepeat) value.uses.push_back({index, position});
+      const ValueFacts* parameter = parameterBehind(value);
+      if (parameter && !llvm::is_contained(added.parameters, parameter->name)) {
+        added.parameters.push_back(parameter->name);
+      }
+    }
+    for (int factor : added.rule.ofKind(ir::FactorKind::Whole)) {
+      ClassFacts& whole = facts_.classes[added.classes[factor]];
+      whole.isEverWhole = true;
+      whole.isCut |= llvm::isa<ir::SliceOp, ir::ConcatOp>(op);
+    }
+  }
+
+  const ValueFacts* parameterBehind(const ValueFacts& value) const {
+    const ValueFacts* source = &value;
+    while (source->kind == ValueFacts::Kind::Result) {
+      const OpFacts& op = facts_.ops[source->producer];
+      const bool keepsValues = op.kind == "copy" || op.kind == "cast" || op.kind == "reshape";
+      if (!keepsValues || op.operands.front() == kMadeInPlace) return nullptr;
+      source = &facts_.values[op.operands.front()];
+    }
+    return source->kind == ValueFacts::Kind::Parameter ? source : nullptr;
+  }
+
+  void giveUniqueNames() {
+    std::set<std::string> taken;
+    std::map<std::string, int> lastNumber;
+    for (OpFacts& op : facts_.ops) {
+      if (op.name.empty()) op.name = op.kind;
+      taken.insert(op.name);
+    }
+    for (OpFacts& op : facts_.ops) {
+      const std::string stem = op.name;
+      if (int& number = lastNumber[stem]; ++number > 1) {
+        while (!taken.insert(op.name = concat(stem, "#", number)).second) ++number;
+      }
+      ir::setName(op.op, op.name);
+      facts_.values[op.result].name = op.name;
+    }
+  }
+
+  bool isSideTable(const ValueFacts& value) const {
+    if (value.uses.size() < 2 || value.dependsOnParameters) return false;
+    return !value.dependsOnInputs || llvm::all_of(value.uses, [&](const Use& use) {
+      const OpFacts& reader = facts_.ops[use.op];
+      const bool isMask = llvm::isa<ir::AttentionOp>(reader.op) && use.operand == 3;
+      return (isMask || llvm::isa<ir::ElementwiseOp>(reader.op)) &&
+             elementCount(value.shape) <= elementCount(facts_.values[reader.result].shape) / 4;
+    });
+  }
+
+  // Whether the kernel that makes this operand can go on to compute the elementwise op.
+  bool fusesInto(const OpFacts& op, int operand) const {
+    if (operand == kMadeInPlace || !llvm::isa<ir::ElementwiseOp>(op.op)) return false;
+    const ValueFacts& value = facts_.values[operand];
+    return value.kind == ValueFacts::Kind::Result && value.uses.size() == 1 && !value.isOutput &&
+           !llvm::isa<ir::AttentionOp, ir::SliceOp, ir::ReshapeOp>(value.op) &&
+           elementCount(value.shape) == elementCount(facts_.values[op.result].shape);
+  }
+
+  KernelFacts kernelOf(const OpFacts& op) const {
+    const ValueFacts& result = facts_.values[op.result];
+    const DType type = ir::dtypeOf(op.op->getOperand(0));
+    const bool isView = llvm::isa<ir::SliceOp, ir::ReshapeOp>(op.op);
+    KernelFacts kernel{.kind = kernelKindOf(op.op),
+                       .launches = isView ? 0 : 1,
+                       .isHalf = type == DType::F16 || type == DType::BF16};
+    for (int operand : op.operands) {
+      const bool isFused = fusesInto(op, operand);
+      if (isFused) kernel.launches = 0;
+      const bool isRead = !isFused && !isView && operand != kMadeInPlace;
+      kernel.readBytes.push_back(isRead ? facts_.values[operand].elementBytes : 0);
+    }
+    kernel.writtenBytes = kernel.launches == 0 ? 0 : result.elementBytes;
+    kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
+    kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
+    if (llvm::isa<ir::ArgMaxOp>(op.op)) kernel.statisticBytes.back() = result.elementBytes;
+    return kernel;
+  }
+
+  mlir::Block& body_;
+  const ir::DimensionClasses classes_;
+  llvm::DenseMap<mlir::Value, int> indices_;
+  double totalBytes_ = 0;
+  GraphFacts facts_;
+};
+
+}  // namespace
+
+GraphFacts gatherFacts(mlir::ModuleOp graph) { return Gatherer(graph).gather(); }
+
+}  // namespace partita::passes

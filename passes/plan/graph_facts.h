@@ -1,0 +1,85 @@
+#pragma once
+
+// What the planner needs to know about a graph, read once into plain data.
+
+#include "ir/annotations.h"
+
+namespace partita::passes {
+
+// In place of a value's index: a constant or an iota, which each reader makes in its own layout.
+constexpr int kMadeInPlace = -1;
+
+struct Use {
+  int op = 0;
+  int operand = 0;
+};
+
+struct ValueFacts {
+  enum class Kind { Input, Parameter, Result };
+
+  mlir::Operation* op = nullptr;
+  Kind kind = Kind::Result;
+  std::string name;
+  Shape shape;
+  int64_t elementBytes = 0;
+  std::vector<int> classes;  // One a dimension.
+  int producer = -1;         // For a result.
+  std::vector<Use> uses;     // In order. An op that reads it twice in the same way counts once.
+  bool isOutput = false;
+  bool dependsOnInputs = false;
+  bool dependsOnParameters = false;
+  // A small value that many ops read beside larger ones: a mask, or rotary angles.
+  bool isSideTable = false;
+};
+
+// How the back end is expected to run an op.
+struct KernelFacts {
+  enum class Kind { Pointwise, Rowwise, Lookup, Product, Attention };
+
+  Kind kind = Kind::Pointwise;
+  int launches = 1;  // 0 if it joins another op's kernel.
+  Shape readBytes;   // For an element of each operand; 0 if that never goes through memory.
+  int64_t writtenBytes = 0;
+  bool isHalf = false;
+  bool mayPadRows = false;  // Nothing but the runtime reads its result.
+  Shape statisticBytes;     // Of each number a row that a split normalisation combines.
+
+  auto operator<=>(const KernelFacts&) const = default;
+};
+
+struct OpFacts {
+  mlir::Operation* op = nullptr;
+  std::string name;  // Unique.
+  std::string kind;
+  ir::FactorRule rule;
+  ir::DeclaredDims declared;
+  std::vector<int> classes;   // One a factor.
+  std::vector<int> operands;  // Values, or kMadeInPlace.
+  int result = 0;
+  std::vector<std::string> parameters;  // Read directly, or through copies and casts.
+  KernelFacts kernel;
+  int type = 0;  // Equal for ops that have the same strategies at the same costs.
+
+  bool canSplit(int factor) const { return rule.kinds[factor] != ir::FactorKind::Whole; }
+};
+
+// See ir::DimensionClasses.
+struct ClassFacts {
+  int64_t size = 1;
+  bool isCut = false;        // By a slice or a concat.
+  bool isEverWhole = false;  // Some op cannot split it.
+};
+
+struct GraphFacts {
+  std::vector<OpFacts> ops;
+  std::vector<ValueFacts> values;
+  std::vector<ClassFacts> classes;
+  std::vector<int> batch;                             // Its classes, outermost first.
+  std::vector<std::pair<ir::OutputOp, int>> outputs;  // With their values, or kMadeInPlace.
+  int64_t constantBytes = 0;
+};
+
+// Ops that share a name are renamed "name#2" and so on, in the graph too.
+GraphFacts gatherFacts(mlir::ModuleOp graph);
+
+}  // namespace partita::passes

@@ -1,0 +1,15 @@
+#pragma once
+
+// Between a plan and the message that a checkpoint holds.
+
+#include "strategy/checkpoint.pb.h"
+#include "strategy/plan.h"
+
+namespace partita {
+
+checkpoint::Plan toMessage(const Plan& plan);
+
+// Refuses a message that is no plan, saying why but not where it came from.
+Plan fromMessage(const checkpoint::Plan& message);
+
+}  // namespace partita

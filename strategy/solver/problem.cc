@@ -1,0 +1,24 @@
+#include "strategy/solver/problem.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace partita::solver {
+
+Point evaluate(const Problem& problem, Choices choices) {
+  Cost cost = 0;
+  std::vector<int64_t> bytes(problem.moments + 1);
+  for (const Term& term : problem.terms) {
+    const Table& table = problem.tables[term.table];
+    const size_t entry = problem.entryOf(term, choices);
+    cost += table.costs[entry];
+    bytes[term.begin] += table.bytes[entry];
+    bytes[term.end] -= table.bytes[entry];
+  }
+  bytes.pop_back();
+  std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+  const int64_t peak = std::ranges::max(bytes);
+  return {std::move(choices), cost, std::move(bytes), peak};
+}
+
+}  // namespace partita::solver

@@ -1,0 +1,163 @@
+#include "strategy/solver/schedule.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <set>
+
+namespace partita::solver {
+namespace {
+
+// Until the order is known, scopes are ascending.
+Scope united(const Scope& a, const Scope& b) {
+  Scope both;
+  std::ranges::set_union(a, b, std::back_inserter(both));
+  return both;
+}
+
+// Always eliminates the node that leaves the smallest message.
+class Scheduler {
+ public:
+  Scheduler(const Problem& problem, double mergeLimit)
+      : problem_(problem),
+        mergeLimit_(mergeLimit),
+        functionsOf_(problem.choiceCounts.size()),
+        weights_(problem.choiceCounts.size()) {}
+
+  Schedule run() {
+    for (const Term& term : problem_.terms) {
+      Scope scope;
+      for (int node : {term.first, term.second}) {
+        if (node >= 0 && problem_.choiceCounts[node] > 1) scope.push_back(node);
+      }
+      std::ranges::sort(scope);
+      add(std::move(scope));
+    }
+    for (size_t node = 0; node < functionsOf_.size(); ++node) {
+      if (!functionsOf_[node].empty()) reweigh(node);
+    }
+    while (!queue_.empty()) eliminate(queue_.extract(queue_.begin()).value().second);
+    orderScopes();
+    findPatterns();
+    return std::move(schedule_);
+  }
+
+ private:
+  double sizeOf(const Scope& scope) const {
+    double size = 1;
+    for (int node : scope) size *= problem_.choiceCounts[node];
+    return size;
+  }
+
+  int add(Scope scope) {
+    const int function = static_cast<int>(schedule_.scopes.size());
+    for (int node : scope) functionsOf_[node].push_back(function);
+    schedule_.scopes.push_back(std::move(scope));
+    return function;
+  }
+
+  Scope neighbourhoodOf(int node) const {
+    Scope all;
+    for (int function : functionsOf_[node]) {
+      const Scope& scope = schedule_.scopes[function];
+      all.insert(all.end(), scope.begin(), scope.end());
+    }
+    std::ranges::sort(all);
+    all.erase(std::unique(all.begin(), all.end()), all.end());
+    return all;
+  }
+
+  void reweigh(int node) {
+    queue_.erase({weights_[node], node});
+    weights_[node] = sizeOf(neighbourhoodOf(node)) / problem_.choiceCounts[node];
+    queue_.insert({weights_[node], node});
+  }
+
+  void eliminate(int node) {
+    const Scope touched = neighbourhoodOf(node);
+    std::vector<int> functions = functionsOf_[node];
+    std::ranges::sort(functions, {}, [&](int function) {
+      return std::pair(-std::ssize(schedule_.scopes[function]), function);
+    });
+    Schedule::Bucket bucket{node};
+    std::vector<Scope> visited;
+    for (int function : functions) {
+      const Scope& scope = schedule_.scopes[function];
+      for (int other : scope) std::erase(functionsOf_[other], function);
+      const size_t at = std::ranges::find_if(visited,
+                                             [&](const Scope& soFar) {
+                                               const Scope both = united(soFar, scope);
+                                               return both == soFar || sizeOf(both) <= mergeLimit_;
+                                             }) -
+                        visited.begin();
+      if (at == visited.size()) {
+        visited.emplace_back();
+        bucket.merges.emplace_back();
+      }
+      visited[at] = united(visited[at], scope);
+      bucket.merges[at].inputs.push_back(function);
+    }
+    for (size_t at = 0; at < visited.size(); ++at) {
+      schedule_.work += sizeOf(visited[at]);
+      std::erase(visited[at], node);
+      bucket.merges[at].message = add(std::move(visited[at]));
+    }
+    schedule_.isExact &= bucket.merges.size() <= 1;
+    schedule_.buckets.push_back(std::move(bucket));
+    for (int other : touched) {
+      if (other != node) reweigh(other);
+    }
+  }
+
+  // The next node to go is then the one that varies fastest in memory.
+  void orderScopes() {
+    std::vector<size_t> turns(functionsOf_.size());
+    for (size_t turn = 0; turn < schedule_.buckets.size(); ++turn) {
+      turns[schedule_.buckets[turn].node] = turn;
+    }
+    for (Scope& scope : schedule_.scopes) {
+      std::ranges::sort(scope, std::greater(), [&](int node) { return turns[node]; });
+    }
+  }
+
+  void findPatterns() {
+    std::map<std::vector<size_t>, int> patterns;
+    for (Schedule::Bucket& bucket : schedule_.buckets) {
+      for (Schedule::Merge& merge : bucket.merges) {
+        std::vector<size_t> key{merge.inputs.size(),
+                                static_cast<size_t>(problem_.choiceCounts[bucket.node])};
+        for (int node : schedule_.scopes[merge.message]) {
+          key.push_back(problem_.choiceCounts[node]);
+          for (int input : merge.inputs) {
+            key.push_back(strideOf(problem_, schedule_.scopes[input], node));
+          }
+        }
+        merge.pattern = patterns.try_emplace(std::move(key), patterns.size()).first->second;
+      }
+    }
+  }
+
+  const Problem& problem_;
+  double mergeLimit_;
+  std::vector<std::vector<int>> functionsOf_;
+  std::vector<double> weights_;
+  std::set<std::pair<double, int>> queue_;
+  Schedule schedule_;
+};
+
+}  // namespace
+
+Schedule scheduleFor(const Problem& problem, double mergeLimit) {
+  return Scheduler(problem, mergeLimit).run();
+}
+
+size_t strideOf(const Problem& problem, const Scope& scope, int node) {
+  size_t stride = 1;
+  for (auto other = scope.rbegin(); other != scope.rend(); ++other) {
+    if (*other == node) return stride;
+    stride *= problem.choiceCounts[*other];
+  }
+  return 0;
+}
+
+}  // namespace partita::solver
