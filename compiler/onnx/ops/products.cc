@@ -21,13 +21,19 @@ Array gemm(Call& call) {
   const Array b = call.operand(1);
   const bool flipsA = call.flag("transA");
   const bool flipsB = call.flag("transB");
-  if (a.rank() != 2 || b.rank() != 2 || a.shape[flipsA ? 0 : 1] != b.shape[flipsB ? 1 : 0]) {
+  // Since opset 29 A may have any rank. The factors are its rows, the summed one, and the columns.
+  const int summed = a.rank() - 1;
+  if (summed < 0 || b.rank() != 2 ||
+      a.shape[flipsA && summed > 0 ? summed - 1 : summed] != b.shape[flipsB ? 1 : 0]) {
     refuse("cannot multiply the shapes ", toString(a.shape), flipsA ? " transposed" : "", " and ",
            toString(b.shape), flipsB ? " transposed" : "");
   }
-  const std::string equation = concat(flipsA ? "ba," : "ab,", flipsB ? "cb" : "bc", "->ac");
-  const Array product = times(call.main(a.with(call.builder().dot(equation, a.held(), b.held()))),
-                              call.real("alpha", 1));
+  ir::FactorMap map{{ir::firstFactors(summed + 1), {summed, summed + 1}},
+                    ir::joined(ir::firstFactors(summed), {summed + 1})};
+  if (flipsA && summed > 0) std::swap(map.operands[0][summed - 1], map.operands[0][summed]);
+  if (flipsB) std::swap(map.operands[1][0], map.operands[1][1]);
+  const Array plain = call.main(a.with(call.builder().dot(map.toString(), a.held(), b.held())));
+  const Array product = times(plain, call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (!call.has(2)) return product;
   const Array bias = call.operand(2);
