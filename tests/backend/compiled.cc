@@ -1,0 +1,85 @@
+#include "tests/backend/compiled.h"
+
+#include <span>
+
+#include "base/error.h"
+#include "base/tensor_file.h"
+#include "passes/partition/partition.h"
+#include "tests/runtime/process.h"
+
+namespace partita::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+HostTensor encoded(const std::string& name, const ir::Tensor& tensor) {
+  const bool isReal = isFloat(tensor.type);
+  HostTensor host{name, isReal ? DType::F64 : DType::I64, tensor.shape, {}};
+  const auto bytes = std::as_bytes(std::span(tensor.values));
+  host.bytes.assign(bytes.begin(), bytes.end());
+  return host;
+}
+
+}  // namespace
+
+Compiled::Compiled(mlir::ModuleOp graph, const backend::Options& options)
+    : target_(options.target) {
+  const mlir::OwningOpRef<mlir::ModuleOp> copy = graph.clone();
+  passes::runPasses(*copy, passes::partitionPasses());
+  summary_ = backend::writeProgram(*copy, options, folder());
+}
+
+std::string Compiled::source() const {
+  return readFile(folder() / (target_ == backend::Target::Cpu ? "step.cc" : "step.cu"));
+}
+
+void Compiled::call(const std::vector<std::string>& words) const {
+  const Outcome outcome = Process(folder(), words).wait();
+  if (outcome.status != 0) fail("exit status ", outcome.status, "\n", outcome.out, outcome.err);
+}
+
+void Compiled::build() {
+  const fs::path built = PARTITA_BINARY_DIR;
+  if (target_ == backend::Target::Cuda) {
+    call({built / "tests/cuda_on_cpu/build_program", folder()});
+    return;
+  }
+  fs::copy(built / "share/partita/folder/CMakeLists.txt", folder());
+  fs::create_directory_symlink(built / "share/partita/folder/runtime", folder() / "runtime");
+  writeFileAtomically(folder() / "settings.cmake", "set(PARTITA_TARGET cpu)\n");
+  call({"cmake", "-S", ".", "-B", "build",
+        "-DPARTITA_PREBUILT=" + (built / "lib/partita").string()});
+  call({"cmake", "--build", "build"});
+  for (const char* file : {"program", "libpartita_model.so"}) {
+    fs::rename(folder() / "build" / file, folder() / file);
+  }
+}
+
+ir::NamedTensors Compiled::run(const ir::NamedTensors& inputs, const std::string& environment) {
+  if (!std::exchange(isBuilt_, true)) build();
+  std::vector<std::string> words = {"env"};
+  std::istringstream variables(environment);
+  for (std::string variable; variables >> variable;) words.push_back(variable);
+  words.insert(words.end(), {"./program", "run", "--outputs", "out.safetensors"});
+  if (!inputs.empty()) {
+    std::vector<HostTensor> tensors;
+    for (const auto& [name, tensor] : inputs) tensors.push_back(encoded(name, tensor));
+    writeTensors(folder() / "in.safetensors", tensors);
+    words.insert(words.end(), {"--inputs", "in.safetensors"});
+  }
+  call(words);
+  return readNamedTensors(folder() / "out.safetensors");
+}
+
+::testing::AssertionResult matchesInterpreter(mlir::ModuleOp graph, const ir::NamedTensors& inputs,
+                                              const backend::Options& options, double tolerance) {
+  const ir::NamedTensors expected = ir::interpret(graph, inputs);
+  Compiled compiled(graph, options);
+  ::testing::AssertionResult result = areClose(compiled.run(inputs), expected, tolerance);
+  if (!result || options.target == backend::Target::Cpu) return result;
+  return areClose(
+      compiled.run(inputs, "PARTITA_TWIN_ORDER=reverse PARTITA_TWIN_REFUSE_ATTENTION=1"), expected,
+      tolerance);
+}
+
+}  // namespace partita::testing

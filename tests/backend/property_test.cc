@@ -1,0 +1,86 @@
+// Compiled programs against the interpreter, whose ops are checked on their own.
+
+#include "mlir/Parser/Parser.h"
+
+#include "ir/annotations.h"
+#include "tests/backend/compiled.h"
+#include "tests/support/random_graphs.h"
+
+namespace partita::testing {
+namespace {
+
+class Generated : public OnTarget {};
+INSTANTIATE_TEST_SUITE_P(Both, Generated, OnTarget::both(), OnTarget::name);
+
+// A program for each sample would take an hour to build, so all of a kind share one.
+void checkSamples(const std::vector<DType>& types, bool isEven, int64_t devices,
+                  const backend::Options& options) {
+  Graph graph;
+  ir::NamedTensors inputs;
+  std::vector<OpSample> samples = opSamples();
+  std::erase_if(samples, [&](const OpSample& sample) {
+    return !llvm::is_contained(types, sample.type) || sample.isEven != isEven;
+  });
+  for (const OpSample& sample : samples) inputs.merge(sample.build(graph.builder));
+  std::mt19937 random(devices);
+  assignRandomStrategies(graph.module, devices, random);
+  const ir::NamedTensors expected = ir::interpret(graph.module, inputs);
+  const ir::NamedTensors outputs =
+      Compiled(graph.module, options).run(inputs, "PARTITA_TWIN_REFUSE_ATTENTION=1");
+  ASSERT_FALSE(samples.empty());
+  for (const OpSample& sample : samples) {
+    const ir::Tensor& wanted = expected.at(sample.name);
+    EXPECT_TRUE(areClose(outputs, {{sample.name, wanted}}, toleranceFor(sample.type)));
+  }
+}
+
+TEST_P(Generated, EveryOpOnEvenSlices) {
+  checkSamples({DType::F32, DType::F16, DType::I32}, true, 2, options());
+}
+
+TEST_P(Generated, EveryOpOnUnevenAndEmptySlices) {
+  checkSamples({DType::F32, DType::BF16, DType::I64, DType::Bool}, false, 4, options());
+}
+
+// Moves the ops of `from` to the end of `to`, with a prefix on the names of inputs and outputs.
+void append(Graph& to, const Graph& from, const std::string& prefix) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  mlir::ModuleOp(from.module).print(stream);
+  const auto copy = mlir::parseSourceString<mlir::ModuleOp>(text, to.context.get());
+  for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(*copy).without_terminator())) {
+    if (op.hasAttr("label")) {
+      op.setAttr("label", mlir::StringAttr::get(op.getContext(), prefix + ir::nameOf(&op)));
+    }
+    op.moveBefore(ir::bodyOf(to.module).getTerminator());
+  }
+}
+
+// PARTITA_TEST_SEED moves on to other graphs, for a longer hunt.
+void checkRandomGraphs(int64_t devices, const backend::Options& options) {
+  constexpr int kGraphsInProgram = 6;
+  const char* given = std::getenv("PARTITA_TEST_SEED");
+  std::seed_seq seed{given ? std::stol(given) : 0, devices, int64_t{options.fusion}};
+  std::mt19937 random(seed);
+  Graph all;
+  ir::NamedTensors inputs;
+  for (int index = 0; index < kGraphsInProgram; ++index) {
+    Graph graph;
+    const std::string prefix = "graph" + std::to_string(index) + "_";
+    for (auto& [name, tensor] : buildRandomGraph(graph, random)) inputs[prefix + name] = tensor;
+    append(all, graph, prefix);
+  }
+  assignRandomStrategies(all.module, devices, random);
+  EXPECT_TRUE(matchesInterpreter(all.module, inputs, options));
+}
+
+TEST_P(Generated, RandomGraphsOnOneDevice) { checkRandomGraphs(1, options()); }
+TEST_P(Generated, RandomGraphsOnFourDevices) { checkRandomGraphs(4, options()); }
+TEST_P(Generated, RandomGraphsOnSixDevices) { checkRandomGraphs(6, options()); }
+
+TEST_P(Generated, RandomGraphsWithoutFusion) {
+  checkRandomGraphs(2, {.target = GetParam(), .fusion = false});
+}
+
+}  // namespace
+}  // namespace partita::testing
