@@ -1,4 +1,22 @@
+option(PARTITA_CUDA "Build the CUDA runtime, if the toolkit is found" ON)
+set(PARTITA_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend CACHE PATH
+    "cuDNN's C++ frontend, with its headers under include/")
+
 include(Libraries.cmake)
 partita_add_cpu_runtime()
+
+include(cuda/Cuda.cmake)
+set(missing "PARTITA_CUDA=ON")
+if(PARTITA_CUDA)
+  partita_find_cuda(missing)
+endif()
+if(missing)
+  message(STATUS "Leaving out the CUDA runtime, which needs ${missing}")
+else()
+  set(PARTITA_HAS_CUDA ON)
+  # The driver compiles the PTX for GPUs other than Hopper.
+  partita_add_cuda_runtime(${PROJECT_SOURCE_DIR} ${PARTITA_CUDNN_FRONTEND}
+    -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90)
+endif()
 
 include(folder/Assemble.cmake)

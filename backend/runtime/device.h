@@ -26,11 +26,12 @@ class Device {
   virtual std::byte* allocate(int64_t bytes) = 0;
   // What `allocate` gave out, and the libraries' workspaces.
   virtual int64_t heldBytes() const = 0;
-  // These two are done when they return.
+  // These two are ordered with steps, and have finished with host memory when they return.
   virtual void upload(std::byte* to, const void* from, int64_t bytes) = 0;
   virtual void download(void* to, const std::byte* from, int64_t bytes) = 0;
-  // Runs a step to its end. `queueStep` must always queue the same work, which may be replayed.
-  virtual void run(const std::function<void()>& queueStep) = 0;
+  // Runs a step to its end, and returns the milliseconds that it took. `queueStep` must always
+  // queue the same work, which may be replayed.
+  virtual double run(const std::function<void()>& queueStep) = 0;
 
   // The rest queue work within a step.
   virtual void* stream() = 0;

@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <limits>
 
@@ -100,8 +99,8 @@ int64_t Session::bind(std::vector<HostTensor>& inputs) {
   return rows;
 }
 
-void Session::runStep() {
-  device_->run([&] { folder_.runStep(*step_); });
+double Session::runStep() {
+  return device_->run([&] { folder_.runStep(*step_); });
 }
 
 void Session::checkIndices() {
@@ -211,10 +210,7 @@ void Session::runOnRandomInputs() {
 
 double Session::timeStep() {
   ranks_.barrier();
-  const auto start = std::chrono::steady_clock::now();
-  runStep();
-  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
-  return ranks_.largest(taken.count());
+  return ranks_.largest(runStep());
 }
 
 Result<Benchmark> Session::benchmark(std::optional<std::vector<HostTensor>> inputs, int64_t steps) {

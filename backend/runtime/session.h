@@ -51,7 +51,8 @@ class Session {
   // Returns the number of rows.
   int64_t bind(std::vector<HostTensor>& inputs);
   void runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow);
-  void runStep();
+  // Returns milliseconds.
+  double runStep();
   void checkIndices();
   void collect(const ProgramOutput& output, int64_t firstRow, HostTensor& whole);
   void runOnRandomInputs();

@@ -1,7 +1,8 @@
 # Runs CUDA kernels on the CPU. Whatever links partita_twin includes the twin of cuda.cuh.
 
-partita_library(partita_twin GLOB context.cc fibers.cc twin_device.cc make_device.cc
-                LINK partita_runtime_cpu)
+set(portable ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable)
+set_source_files_properties(${portable}/own_kernels.cu PROPERTIES LANGUAGE CXX)
+partita_library(partita_twin GLOB *.cc ${portable}/*.cc ${portable}/*.cu LINK partita_runtime_cpu)
 target_include_directories(partita_twin BEFORE PUBLIC include)
 target_compile_options(partita_twin PRIVATE -O2 PUBLIC
   -Wno-unknown-pragmas $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)

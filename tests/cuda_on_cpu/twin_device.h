@@ -1,19 +1,26 @@
 #pragma once
 
 #include "backend/runtime/cpu/cpu_device.h"
+#include "backend/runtime/cuda/portable/nan_safe_transport.h"
 
 namespace partita::twin {
 
-// The CPU device, with the CUDA runtime's own kernels wherever it has them.
+// The CUDA runtime's portable parts, with the CPU device in the place of cuBLASLt, cuDNN and NCCL.
 class TwinDevice final : public runtime::CpuDevice {
  public:
-  using CpuDevice::CpuDevice;
+  TwinDevice(const runtime::Ranks& ranks, const Manifest& manifest);
 
+  runtime::Transport& transport() override { return transport_; }
   void copyPieces(const runtime::Pieces& pieces, runtime::Direction direction, std::byte* to,
                   const std::byte* from) override;
-  // Refuses, as cuDNN may, if PARTITA_TWIN_REFUSE_ATTENTION is 1.
+  void matmul(const runtime::Matmul& problem, const void* a, const void* b, const void* bias,
+              const void* residual, void* out) override;
+  // Refuses what the CUDA runtime does, and everything if PARTITA_TWIN_REFUSE_ATTENTION is 1.
   bool attention(const runtime::Attention& problem, const void* query, const void* key,
                  const void* value, const void* bias, void* out) override;
+
+ private:
+  runtime::NanSafeTransport transport_;
 };
 
 }  // namespace partita::twin

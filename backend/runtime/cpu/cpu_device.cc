@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -69,6 +70,13 @@ void CpuDevice::upload(std::byte* to, const void* from, int64_t bytes) {
 
 void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
   copy(static_cast<std::byte*>(to), from, bytes);
+}
+
+double CpuDevice::run(const std::function<void()>& queueStep) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  queueStep();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
 void CpuDevice::copy(std::byte* to, const std::byte* from, int64_t bytes) {

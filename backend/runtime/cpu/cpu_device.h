@@ -19,7 +19,7 @@ class CpuDevice : public Device {
   int64_t heldBytes() const override { return heldBytes_; }
   void upload(std::byte* to, const void* from, int64_t bytes) override;
   void download(void* to, const std::byte* from, int64_t bytes) override;
-  void run(const std::function<void()>& queueStep) override { queueStep(); }
+  double run(const std::function<void()>& queueStep) override;
 
   void* stream() override { return nullptr; }
   Transport& transport() override { return transport_; }

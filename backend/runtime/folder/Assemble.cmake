@@ -22,7 +22,8 @@ partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder/runtime/backend/runtime
   *.h *.cc *.cmake cpu/*.h cpu/*.cc kernels/*.h kernels/*.cuh program/*.h program/*.cc folder/*.cc)
 set(libraries partita_base partita_runtime partita_runtime_cpu)
 if(PARTITA_HAS_CUDA)
-  partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder-cuda/runtime/backend/runtime cuda/*)
+  partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder-cuda/runtime/backend/runtime
+    cuda/*.* cuda/portable/*)
   list(APPEND libraries partita_runtime_cuda)
 endif()
 add_custom_target(partita_folder ALL DEPENDS ${assembled})
@@ -37,11 +38,11 @@ endif()
 
 find_path(PARTITA_JSON_INCLUDE nlohmann/json.hpp REQUIRED)
 file(COPY ${PARTITA_JSON_INCLUDE}/nlohmann DESTINATION ${share}/folder/runtime/third_party)
-if(PARTITA_HAS_CUDA)
+if(NOT PARTITA_HAS_CUDA)
+  file(REMOVE_RECURSE ${share}/folder-cuda)
+elseif(EXISTS ${PARTITA_CUDNN_FRONTEND})
   file(COPY ${PARTITA_CUDNN_FRONTEND}/
        DESTINATION ${share}/folder-cuda/runtime/third_party/cudnn_frontend)
-else()
-  file(REMOVE_RECURSE ${share}/folder-cuda)
 endif()
 
 # GNU ld takes longer over a small model than the compiler does.

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "backend/runtime/cuda/handles.h"
+#include "backend/runtime/cuda/portable/product.h"
+#include "backend/runtime/device.h"
+
+namespace partita::runtime {
+
+// Products on cuBLASLt. The first product of a kind makes its plan, which may allocate and wait for
+// the GPU; later ones only queue work, and so can be captured.
+class CublasProducts {
+ public:
+  // With `tunes`, a plan times the heuristic's leading algorithms.
+  CublasProducts(Device& device, bool tunes);
+
+  // A ProductLibrary.
+  bool queue(const Product& product);
+
+ private:
+  using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+  struct Plan {
+    Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+    MatrixLayout a, b, out;
+    cublasLtMatmulAlgo_t algorithm = {};
+  };
+
+  std::optional<Plan> makePlan(const Product& product);
+  std::vector<cublasLtMatmulAlgo_t> suggestAlgorithms(const Plan& plan, const Product& product);
+  cublasStatus_t call(const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
+                      const Product& product);
+  void tune(Plan& plan, const std::vector<cublasLtMatmulAlgo_t>& rivals, const Product& product);
+  double time(const Plan& plan, const cublasLtMatmulAlgo_t& algorithm, const Product& product);
+  std::vector<uint64_t> fingerprint(const Product& product);
+
+  Device& device_;
+  cudaStream_t stream_;
+  bool tunes_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> library_;
+  std::byte* workspace_;
+  std::map<std::vector<int64_t>, std::optional<Plan>> plans_;
+};
+
+}  // namespace partita::runtime

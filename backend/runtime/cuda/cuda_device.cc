@@ -1,0 +1,137 @@
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "backend/runtime/cuda/cublas_products.h"
+#include "backend/runtime/cuda/cudnn_attention.h"
+#include "backend/runtime/cuda/gpu_choice.h"
+#include "backend/runtime/cuda/host_copies.h"
+#include "backend/runtime/cuda/nccl_transport.h"
+#include "backend/runtime/cuda/portable/nan_safe_transport.h"
+#include "backend/runtime/cuda/portable/own_kernels.h"
+#include "backend/runtime/device.h"
+#include "base/files.h"
+
+namespace partita::runtime {
+namespace {
+
+// All work goes on one stream. The first step is queued call by call, which starts the libraries
+// and makes their plans; the second is captured, and from then on replayed.
+class CudaDevice final : public Device {
+ public:
+  // Collective.
+  CudaDevice(const Ranks& ranks, const Manifest& manifest, const NoteSink& note)
+      : gpu_(chooseGpu(ranks, note)),
+        note_(ranks.isRoot() ? note : NoteSink()),
+        usesGraphs_(manifest.cudaGraphs),
+        nccl_(ranks, manifest.mesh, manifest.groups, stream_.get()),
+        transport_(nccl_, *this, manifest.mesh, ranks.rank()) {}
+
+  std::byte* allocate(int64_t bytes) override {
+    std::byte* start = allocations_.emplace_back(allocateOnDevice(bytes)).get();
+    if (bytes > 0) checkCuda(cudaMemsetAsync(start, 0, bytes, stream_.get()), "cudaMemsetAsync");
+    heldBytes_ += bytes;
+    return start;
+  }
+  int64_t heldBytes() const override { return heldBytes_; }
+  void upload(std::byte* to, const void* from, int64_t bytes) override {
+    copies_.upload(to, static_cast<const std::byte*>(from), bytes);
+  }
+  void download(void* to, const std::byte* from, int64_t bytes) override {
+    copies_.download(static_cast<std::byte*>(to), from, bytes);
+  }
+
+  double run(const std::function<void()>& queueStep) override {
+    if (std::exchange(hasRun_, true) && usesGraphs_ && !replay_) {
+      replay_ = capture(stream_.get(), queueStep);
+    }
+    stopwatch_.time(stream_.get(), [&] {
+      if (replay_) {
+        checkCuda(cudaGraphLaunch(replay_.get(), stream_.get()), "cudaGraphLaunch");
+      } else {
+        queueStep();
+      }
+    });
+    while (nccl_.isConnected() && !stopwatch_.hasStopped()) {
+      nccl_.checkLinks();
+      std::this_thread::yield();
+    }
+    return stopwatch_.milliseconds();
+  }
+
+  void* stream() override { return stream_.get(); }
+  Transport& transport() override { return transport_; }
+  void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
+    if (bytes == 0) return;
+    checkCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_.get()),
+              "cudaMemcpyAsync");
+  }
+  void copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
+                  const std::byte* from) override {
+    launchCopyPieces(pieces, direction, to, from, stream());
+  }
+
+  void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+              const void* residual, void* out) override {
+    // Timings mean nothing on a GPU that others are using.
+    if (!cublas_) cublas_.emplace(*this, /*tunes=*/!gpu_.isShared);
+    const auto inLibrary = [&](const Product& part) {
+      if (cublas_->queue(part)) return true;
+      noteOnce(concat("a product of ", part.problem.m, " x ", part.problem.n, " x ", part.problem.k,
+                      " runs in a slow kernel: cuBLASLt has no algorithm for it"));
+      return false;
+    };
+    queueProduct(productOf(problem, a, b, bias, residual, out), inLibrary, stream());
+  }
+
+  bool attention(const Attention& problem, const void* query, const void* key, const void* value,
+                 const void* bias, void* out) override {
+    const std::optional<std::string> refusal =
+        queueInCudnn(problem, {query, key, value, bias, out});
+    // Nobody expects f32 to be fast.
+    if (refusal && problem.type != DType::F32) {
+      noteOnce("attention runs in a slower kernel than cuDNN's: " + printable(*refusal));
+    }
+    return !refusal;
+  }
+
+ private:
+  // Returns why not.
+  std::optional<std::string> queueInCudnn(const Attention& problem,
+                                          const AttentionOperands& operands) {
+    const auto fused = fuseAttention(problem, operands);
+    if (const auto* reason = std::get_if<std::string_view>(&fused)) return std::string(*reason);
+    if (!cudnn_) cudnn_ = makeCudnnAttention(*this);
+    if (!cudnn_) return "the runtime was built without cuDNN's frontend";
+    return cudnn_->queue(std::get<FusedAttention>(fused), operands);
+  }
+
+  void noteOnce(const std::string& text) {
+    if (note_ && noted_.insert(text).second) note_(text);
+  }
+
+  // In order of need: the GPU is chosen first, and the graph is destroyed before NCCL is.
+  GpuChoice gpu_;
+  NoteSink note_;
+  std::set<std::string> noted_;
+  bool usesGraphs_, hasRun_ = false;
+  int64_t heldBytes_ = 0;
+  Stream stream_ = makeStream();
+  Stopwatch stopwatch_;
+  HostCopies copies_{stream_.get()};
+  std::vector<DeviceMemory> allocations_;
+  NcclTransport nccl_;
+  NanSafeTransport transport_;
+  std::optional<CublasProducts> cublas_;
+  std::unique_ptr<CudnnAttention> cudnn_;
+  Replay replay_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> makeDevice(const Ranks& ranks, const Manifest& manifest,
+                                   const NoteSink& note) {
+  return std::make_unique<CudaDevice>(ranks, manifest, note);
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,9 @@
+// Built in place of cudnn_attention.cc when cuDNN or its frontend is missing.
+
+#include "backend/runtime/cuda/cudnn_attention.h"
+
+namespace partita::runtime {
+
+std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/) { return nullptr; }
+
+}  // namespace partita::runtime

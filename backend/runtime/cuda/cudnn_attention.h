@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backend/runtime/cuda/portable/fused_attention.h"
+#include "backend/runtime/device.h"
+
+namespace partita::runtime {
+
+// Attention on cuDNN. The first of a kind builds its plan, which may allocate; later ones only
+// queue work, and so can be captured.
+class CudnnAttention {
+ public:
+  virtual ~CudnnAttention() = default;
+
+  // Returns why not, with nothing queued, if cuDNN refuses.
+  virtual std::optional<std::string> queue(const FusedAttention& problem,
+                                           const AttentionOperands& operands) = 0;
+};
+
+// Null in a runtime that was built without the headers of cuDNN's frontend.
+std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& device);
+
+}  // namespace partita::runtime

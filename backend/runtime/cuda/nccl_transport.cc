@@ -1,0 +1,133 @@
+#include "backend/runtime/cuda/nccl_transport.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "base/files.h"
+
+namespace partita::runtime {
+namespace {
+
+void checkNccl(ncclResult_t status, const char* call) {
+  if (status == ncclSuccess) return;
+  const std::string detail = printable(ncclGetLastError(nullptr));
+  fail(call, " failed: ", ncclGetErrorString(status), detail.empty() ? "" : ": ", detail);
+}
+
+ncclDataType_t ncclTypeOf(DType type) {
+  switch (type) {
+    case DType::Bool:
+      return ncclUint8;
+    case DType::I32:
+      return ncclInt32;
+    case DType::I64:
+      return ncclInt64;
+    case DType::F16:
+      return ncclFloat16;
+    case DType::BF16:
+      return ncclBfloat16;
+    case DType::F32:
+      return ncclFloat32;
+    default:
+      fail("a collective cannot reduce ", nameOf(type));
+  }
+}
+
+ncclRedOp_t ncclOperationOf(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::Sum:
+      return ncclSum;
+    case Reduction::Max:
+      return ncclMax;
+    case Reduction::Min:
+      return ncclMin;
+    default:
+      return ncclProd;
+  }
+}
+
+bool isWholeJobInOrder(const Mesh& mesh, const Axes& axes) {
+  return mesh.size(axes) == mesh.deviceCount() && std::ranges::is_sorted(axes);
+}
+
+}  // namespace
+
+// After an error the other ranks may never join an orderly end.
+void NcclTransport::Disconnect::operator()(ncclComm_t communicator) const {
+  if (std::uncaught_exceptions() > 0) {
+    ncclCommAbort(communicator);
+  } else {
+    ncclCommDestroy(communicator);
+  }
+}
+
+NcclTransport::NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
+                             cudaStream_t stream)
+    : stream_(stream) {
+  if (ranks.count() == 1) return;
+  ncclUniqueId id = {};
+  ranks.together([&] {
+    if (ranks.isRoot()) checkNccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  });
+  ranks.broadcast(&id, sizeof(id));
+  ncclComm_t world = nullptr;
+  checkNccl(ncclCommInitRank(&world, ranks.count(), id, ranks.rank()), "ncclCommInitRank");
+  world_.reset(world);
+
+  for (const Axes& axes : groups) {
+    if (mesh.size(axes) == 1 || groups_.contains(axes)) continue;
+    ncclComm_t group = world;
+    if (!isWholeJobInOrder(mesh, axes)) {
+      const auto firstMember = static_cast<int>(mesh.peer(ranks.rank(), axes, 0));
+      const auto member = static_cast<int>(mesh.index(ranks.rank(), axes));
+      checkNccl(ncclCommSplit(world, firstMember, member, &group, nullptr), "ncclCommSplit");
+      parts_.emplace_back(group);
+    }
+    groups_.emplace(axes, group);
+  }
+}
+
+void NcclTransport::allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+                              const std::byte* in, std::byte* out) {
+  checkNccl(ncclAllReduce(in, out, count, ncclTypeOf(type), ncclOperationOf(reduction),
+                          communicatorOf(groups_, group), stream_),
+            "ncclAllReduce");
+}
+
+void NcclTransport::allGather(const Axes& group, int64_t bytes, const std::byte* in,
+                              std::byte* out) {
+  checkNccl(ncclAllGather(in, out, bytes, ncclUint8, communicatorOf(groups_, group), stream_),
+            "ncclAllGather");
+}
+
+void NcclTransport::reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
+                                  const std::byte* in, std::byte* out) {
+  checkNccl(ncclReduceScatter(in, out, count, ncclTypeOf(type), ncclOperationOf(reduction),
+                              communicatorOf(groups_, group), stream_),
+            "ncclReduceScatter");
+}
+
+void NcclTransport::exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) {
+  checkNccl(ncclGroupStart(), "ncclGroupStart");
+  for (const Send& send : sends) {
+    checkNccl(ncclSend(send.data, send.bytes, ncclUint8, send.rank, world_.get(), stream_),
+              "ncclSend");
+  }
+  for (const Receive& receive : receives) {
+    checkNccl(ncclRecv(receive.data, receive.bytes, ncclUint8, receive.rank, world_.get(), stream_),
+              "ncclRecv");
+  }
+  checkNccl(ncclGroupEnd(), "ncclGroupEnd");
+}
+
+void NcclTransport::checkLinks() const {
+  const auto check = [](const Communicator& communicator) {
+    ncclResult_t state = ncclSuccess;
+    checkNccl(ncclCommGetAsyncError(communicator.get(), &state), "ncclCommGetAsyncError");
+    if (state != ncclInProgress) checkNccl(state, "a collective");
+  };
+  if (world_) check(world_);
+  std::ranges::for_each(parts_, check);
+}
+
+}  // namespace partita::runtime

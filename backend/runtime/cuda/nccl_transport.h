@@ -1,0 +1,45 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "backend/runtime/ranks.h"
+#include "backend/runtime/transport.h"
+
+namespace partita::runtime {
+
+// Its Max and Min pass over NaN; see NanSafeTransport. Every graph that captured one of its calls
+// must be destroyed before it is, or that hangs.
+class NcclTransport final : public Transport {
+ public:
+  // Collective. A single rank does not start NCCL.
+  NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
+                cudaStream_t stream);
+
+  void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+                 const std::byte* in, std::byte* out) override;
+  void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) override;
+  void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
+                     const std::byte* in, std::byte* out) override;
+  void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) override;
+
+  bool isConnected() const { return world_ != nullptr; }
+  // Throws if a link has broken, since work that waits on it would never end.
+  void checkLinks() const;
+
+ private:
+  struct Disconnect {
+    void operator()(ncclComm_t communicator) const;
+  };
+  using Communicator = std::unique_ptr<ncclComm, Disconnect>;
+
+  cudaStream_t stream_;
+  Communicator world_;
+  std::vector<Communicator> parts_;
+  std::map<Axes, ncclComm_t> groups_;
+};
+
+}  // namespace partita::runtime

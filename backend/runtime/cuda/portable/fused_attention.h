@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <variant>
+
+#include "backend/runtime/step.h"
+
+namespace partita::runtime {
+
+// The addresses of Step::attention.
+struct AttentionOperands {
+  const void *query, *key, *value, *bias;
+  void* out;
+};
+
+// An attention in cuDNN's terms.
+struct FusedAttention {
+  // Over [batch, head, position, column]. A size of 1 in the bias is broadcast.
+  struct Tensor {
+    DType type;
+    std::array<int64_t, 4> sizes, strides;
+
+    auto operator<=>(const Tensor&) const = default;
+  };
+  // Which corner of the scores the causal diagonal runs through.
+  enum class Diagonal { None, TopLeft, BottomRight };
+
+  Tensor query, key, value, out;
+  std::optional<Tensor> bias;
+  float scale = 1;
+  Diagonal diagonal = Diagonal::None;
+  int64_t window = 0;
+
+  auto operator<=>(const FusedAttention&) const = default;
+};
+
+// Or else why not, for all that cuDNN is known to refuse, fault on or get wrong. The result must
+// not be empty.
+std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& problem,
+                                                             const AttentionOperands& operands);
+
+}  // namespace partita::runtime
