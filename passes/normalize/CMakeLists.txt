@@ -1,0 +1,2 @@
+partita_library(partita_normalize LINK partita_pass_support partita_ir partita_base)
+partita_uses_mlir(partita_normalize)

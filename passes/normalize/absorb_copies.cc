@@ -1,0 +1,62 @@
+#include "passes/normalize/absorb_copies.h"
+
+namespace partita::passes::normalize {
+namespace {
+
+// Whether the op means the same if an operand, which is constant along `lost`, lacks them.
+bool mayLack(Operation* op, const Form& form, size_t operand, const Factors& lost) {
+  if (lost.empty()) return true;
+  if (llvm::isa<ir::AttentionOp>(op)) {
+    if (operand == 0 || operand == 3) return operand == 3;
+    return ir::without(lost, ir::common(form.result, form.operands[0].factors)).empty();
+  }
+  if (llvm::isa<ir::NormOp>(op)) {
+    const auto hasLost = [&](const ir::Term& term) {
+      return !ir::common(term.factors, lost).empty();
+    };
+    if (operand > 0) return true;
+    if (llvm::any_of(llvm::drop_begin(form.operands), hasLost)) return false;
+  }
+  const Factors consumed = ir::sorted(ir::without(lost, form.result));
+  // Any part of what is all the same is a broadcast too.
+  if (llvm::isa<ir::SliceOp, ir::ReshapeOp>(op) && consumed == form.onlyInOperand(0)) return true;
+  return consumed.empty() && ir::common(lost, form.axes).empty();
+}
+
+// `factors` in the order of `guide`. Each that it lacks stays just before the one that followed it.
+Factors orderedLike(const Factors& factors, const Factors& guide) {
+  Factors ordered = ir::common(guide, factors);
+  auto follower = ordered.end();
+  for (int factor : llvm::reverse(factors)) {
+    follower =
+        ir::has(guide, factor) ? llvm::find(ordered, factor) : ordered.insert(follower, factor);
+  }
+  return ordered;
+}
+
+}  // namespace
+
+bool absorbCopies(Operation* op, Form& form) {
+  bool isChanged = false;
+  for (size_t index = 0; index < form.operands.size(); ++index) {
+    ir::Term& operand = form.operands[index];
+    if (functionOf(operand.value) != Function::Copy) continue;
+    const ir::Term source = expand(operand, form.sizes).operands[0];
+    if (!mayLack(op, form, index, ir::without(operand.factors, source.factors))) continue;
+    operand = source;
+    isChanged = true;
+  }
+  return isChanged;
+}
+
+Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
+  const Factors needed = ir::common(form.result, ir::joined(form.operandFactors(), made));
+  if (llvm::isa<ir::DotOp, ir::GatherOp>(op)) return needed;
+  const auto size = [&](const ir::Term& term) { return sizeOf(term.factors, form.sizes); };
+  const ir::Term& guide = llvm::isa<ir::AttentionOp>(op)
+                              ? form.operands[0]
+                              : *std::ranges::max_element(form.operands, {}, size);
+  return orderedLike(needed, guide.factors);
+}
+
+}  // namespace partita::passes::normalize

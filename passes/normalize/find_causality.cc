@@ -1,0 +1,172 @@
+// If a mask hides every later key, and perhaps every key from some distance back, that becomes an
+// attribute. The mask is then built again with what is constant among the keys that are left
+// replaced by its value there; simplifying usually leaves just the padding, [batch, keys].
+
+#include "llvm/ADT/BitVector.h"
+
+#include "passes/normalize/distances.h"
+#include "passes/normalize/steps.h"
+
+namespace partita::passes {
+namespace normalize {
+namespace {
+
+constexpr int kMostOps = 256;
+// Profiles of longer sequences would take more memory than the finding is worth.
+constexpr int64_t kMostDistances = 1 << 24;
+// Beside a key that is not masked at all, this hides as well as -inf does.
+constexpr double kNegligibleScore = -1e8;
+
+// What an attention op is to become.
+struct Band {
+  int64_t window = 0;
+  ir::Term mask;
+};
+
+class MaskReader {
+ public:
+  MaskReader(ir::AttentionOp op, Constants& constants)
+      : op_(op), form_(Form::of(op)), distances_(op, constants, form_.sizes) {}
+
+  std::optional<Band> findBand() {
+    if (distances_.count() > kMostDistances) return std::nullopt;
+    const ir::Term mask = form_.operands[3];
+    const ir::Tensor* whole = distances_.profileOf(mask);
+    const int64_t own = distances_.indexOf(0);
+    if (whole != nullptr && whole->real(own) == 0 && distances_.queries() <= distances_.keys()) {
+      hiddenScore_ = kNegligibleScore;
+    }
+    llvm::BitVector hidden =
+        whereSurely(mask, isFloat(ir::dtypeOf(mask.value)) ? Is::Hiding : Is::False);
+    const auto given = static_cast<int64_t>(op_.getWindow());
+    if (op_.getCausal()) hidden.set(0, own);
+    if (given > 0 && given < distances_.queries()) hidden.set(own + given, distances_.count());
+    if (distances_.keys() == 1 || hidden.find_first_unset() < own) return std::nullopt;
+
+    visible_ = {own, hidden.find_last_unset() + 1};
+    budget_ = kMostOps;
+    return Band{visible_.end < distances_.count() ? visible_.size() : 0, amongVisible(mask)};
+  }
+
+ private:
+  enum class Is { False, True, Hiding };
+
+  // The distances at which the term is so, whatever the inputs are.
+  llvm::BitVector whereSurely(const ir::Term& term, Is wanted) {
+    llvm::BitVector where(distances_.count());
+    if (const ir::Tensor* profile = distances_.profileOf(term)) {
+      for (int64_t at = 0; at < profile->size(); ++at) {
+        const double value = profile->real(at);
+        where[at] =
+            wanted == Is::Hiding ? value <= hiddenScore_ : (value != 0) == (wanted == Is::True);
+      }
+      return where;
+    }
+    const std::optional<Function> function = functionOf(term.value);
+    if (!function || !distances_.spansBoth(term) || budget_-- <= 0) return where;
+    const std::vector<ir::Term> parts = expand(term, form_.sizes).operands;
+    const auto both = [](llvm::BitVector left, const llvm::BitVector& right) {
+      return left &= right;
+    };
+    const auto either = [](llvm::BitVector left, const llvm::BitVector& right) {
+      return left |= right;
+    };
+    const auto part = [&](size_t index) { return whereSurely(parts[index], wanted); };
+    switch (*function) {
+      case Function::Copy:
+        return part(0);
+      case Function::Cast:
+        return wanted == Is::Hiding && isFloat(ir::dtypeOf(parts[0].value)) ? part(0) : where;
+      case Function::Not:
+        return whereSurely(parts[0], wanted == Is::True ? Is::False : Is::True);
+      case Function::And:
+      case Function::Or:
+        return (function == Function::And) == (wanted == Is::False) ? either(part(0), part(1))
+                                                                    : both(part(0), part(1));
+      case Function::Add:
+      case Function::Min:
+        return either(part(0), part(1));
+      case Function::Mul:
+        // The scale of the scores, on a mask that was added before it.
+        return ir::splatOf(parts[1].value).value_or(0) >= 1e-3 ? part(0) : where;
+      case Function::Select:
+        return both(either(whereSurely(parts[0], Is::False), part(1)),
+                    either(whereSurely(parts[0], Is::True), part(2)));
+      default:
+        return where;
+    }
+  }
+
+  // A term that equals this one at the visible distances.
+  ir::Term amongVisible(const ir::Term& term) {
+    if (!distances_.spansBoth(term) || budget_-- <= 0) return term;
+    if (const ir::Tensor* profile = distances_.profileOf(term)) {
+      const auto shown = llvm::ArrayRef(profile->values).slice(visible_.begin, visible_.size());
+      const auto differs = [&](ir::Scalar element) {
+        return isFloat(profile->type) ? element.real != shown[0].real
+                                      : element.integer != shown[0].integer;
+      };
+      if (llvm::any_of(shown, differs)) return term;
+      return {createConstant(op_, {profile->type, {}, {shown[0]}}), {}};
+    }
+    const std::optional<Function> function = functionOf(term.value);
+    if (!function) return term;
+    Form form = expand(term, form_.sizes);
+    bool isChanged = false;
+    for (ir::Term& part : form.operands) {
+      const Value before = part.value;
+      part = amongVisible(part);
+      isChanged |= part.value != before;
+    }
+    if (!isChanged) return term;
+    form.result = ir::common(form.result, form.operandFactors());
+    Operation* rebuilt = createElementwise(op_, *function, form, ir::dtypeOf(term.value));
+    ir::setName(rebuilt, ir::nameOf(term.value.getDefiningOp()));
+    return {rebuilt->getResult(0), form.result};
+  }
+
+  ir::AttentionOp op_;
+  Form form_;
+  Distances distances_;
+  double hiddenScore_ = kHiddenScore;
+  int budget_ = kMostOps;
+  Range visible_;
+};
+
+void findCausality(mlir::ModuleOp graph) {
+  Constants constants(graph);
+  // Layers share their mask, so it is read once.
+  std::map<std::vector<const void*>, std::optional<Band>> known;
+  std::vector<std::pair<ir::AttentionOp, Band>> found;
+  for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
+    if (op->getNumOperands() < 4) continue;
+    const auto [entry, isNew] = known.try_emplace(
+        {op->getOperand(3).getAsOpaquePointer(), op.getFactorsAttr().getAsOpaquePointer(),
+         op.getAxesAttr().getAsOpaquePointer(), op.getCausalAttr().getAsOpaquePointer(),
+         op.getWindowAttr().getAsOpaquePointer(), op->getOperand(0).getType().getAsOpaquePointer(),
+         op->getOperand(1).getType().getAsOpaquePointer()});
+    if (isNew) entry->second = MaskReader(op, constants).findBand();
+    if (entry->second) found.emplace_back(op, *entry->second);
+  }
+  for (auto& [op, band] : found) {
+    Form form = Form::of(op);
+    // A factor that only the mask has must not be lost.
+    const Factors before = form.operandFactors();
+    form.operands[3] = band.mask;
+    if (!areSameSet(before, form.operandFactors())) continue;
+    form.store(op);
+    op.setCausal(true);
+    op.setWindow(band.window);
+  }
+  eraseUnusedOps(graph);
+}
+
+}  // namespace
+}  // namespace normalize
+
+GraphPass findCausalityPass() {
+  return {"partita-find-causality", "Turns causal and sliding masks into attributes of attention",
+          normalize::findCausality};
+}
+
+}  // namespace partita::passes

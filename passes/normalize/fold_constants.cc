@@ -1,0 +1,70 @@
+// Computes small constant subgraphs. Large ones stay as ops: a kernel makes them faster than it
+// could read them, and they keep their structure for the passes that look for it.
+
+#include "passes/normalize/constants.h"
+#include "passes/normalize/steps.h"
+
+namespace partita::passes {
+namespace normalize {
+namespace {
+
+constexpr int64_t kMostElements = 1 << 12;
+constexpr int64_t kMostWork = 1 << 16;
+
+bool isBroadcast(Operation* op) {
+  return functionOf(op->getResult(0)) == Function::Copy &&
+         sizeOf(op->getResult(0)) > sizeOf(op->getOperand(0));
+}
+
+bool isSmall(Operation* op, const Constants& constants) {
+  return llvm::isa<ir::FactorOp>(op) && !isPinned(op) &&
+         constants.isCheap(op->getResult(0), kMostWork) &&
+         sizeOf(op->getResult(0)) <= kMostElements && !isBroadcast(op);
+}
+
+// Models store masks and positions for the longest sequence, and slice what they need.
+bool isPartOfStored(Operation* op) {
+  if (!llvm::isa<ir::SliceOp>(op) || isPinned(op)) return false;
+  auto stored = op->getOperand(0).getDefiningOp<ir::ConstantOp>();
+  return stored && !stored.getValue().isSplat();
+}
+
+// The answer of a comparison of positions, if it is the same everywhere.
+std::optional<bool> findOnlyAnswer(Value value, const Constants& constants) {
+  const std::optional<Function> function = functionOf(value);
+  const std::optional<Progression> difference = constants.differenceOf(value);
+  if (!function || !difference) return std::nullopt;
+  const auto [least, greatest] = difference->bounds(ir::shapeOf(value));
+  const bool answer = compare(*function, least);
+  const bool isSame = compare(*function, greatest) == answer &&
+                      compare(*function, std::clamp<int64_t>(0, least, greatest)) == answer;
+  return isSame ? std::optional(answer) : std::nullopt;
+}
+
+void foldConstants(mlir::ModuleOp graph) {
+  Constants constants(graph);
+  const auto needsOwnValue = [&](Operation* reader) { return !isSmall(reader, constants); };
+  for (Operation& op : ir::bodyOf(graph)) {
+    if (op.getNumResults() == 0 || !constants.isConstant(op.getResult(0))) continue;
+    Value result = op.getResult(0);
+    if (const std::optional<bool> answer = findOnlyAnswer(result, constants)) {
+      Form form;
+      form.add(createScalar(&op, *answer ? 1 : 0, DType::Bool));
+      form.result = addFactors(form.sizes, ir::shapeOf(result));
+      takeOver(&op, createElementwise(&op, Function::Copy, form, DType::Bool));
+    } else if (isPartOfStored(&op) ||
+               (isSmall(&op, constants) && llvm::any_of(op.getUsers(), needsOwnValue))) {
+      result.replaceAllUsesWith(createConstant(&op, *constants.evaluate(result, INT64_MAX)));
+    }
+  }
+  eraseUnusedOps(graph);
+}
+
+}  // namespace
+}  // namespace normalize
+
+GraphPass foldConstantsPass() {
+  return {"partita-fold-constants", "Computes small constant subgraphs", normalize::foldConstants};
+}
+
+}  // namespace partita::passes

@@ -1,0 +1,146 @@
+// Gives parameters and activations a 16-bit type. What would lose its meaning in 16 bits stays f32:
+// inputs and constants, what is computed from integers and constants alone, angles, masks and
+// masked scores, sums, and what is about to become an integer.
+
+#include <cmath>
+
+#include "passes/normalize/form.h"
+#include "passes/normalize/steps.h"
+
+namespace partita::passes {
+namespace normalize {
+namespace {
+
+// How much of what a value is computed from must stay f32.
+enum class Need { None, SinceLastProduct, Everything };
+
+bool holdsFloats(Value value) { return isFloat(ir::dtypeOf(value)); }
+
+bool isProduct(Operation* op) { return llvm::isa<ir::DotOp, ir::AttentionOp>(op); }
+
+bool applies(Operation* op, std::initializer_list<Function> functions) {
+  auto elementwise = llvm::dyn_cast<ir::ElementwiseOp>(op);
+  return elementwise && llvm::is_contained(functions, elementwise.getFunction());
+}
+
+bool isPointwise(Operation* op) { return llvm::isa<ir::ElementwiseOp>(op) || isRearranging(op); }
+
+Need needOf(mlir::OpOperand& operand, Need ofResult) {
+  Operation* op = operand.getOwner();
+  if (ofResult == Need::Everything || applies(op, {Function::Sin, Function::Cos})) {
+    return Need::Everything;
+  }
+  const bool isMask = llvm::isa<ir::AttentionOp>(op) && operand.getOperandNumber() == 3;
+  const bool becomesInteger = applies(op, {Function::Cast}) && !holdsFloats(op->getResult(0));
+  if (isMask || becomesInteger || llvm::isa<ir::SoftmaxOp>(op)) return Need::SinceLastProduct;
+  return isPointwise(op) ? ofResult : Need::None;
+}
+
+llvm::DenseMap<Value, Need> findNeeds(mlir::ModuleOp graph) {
+  llvm::DenseMap<Value, Need> needs;
+  for (Operation& op : llvm::reverse(ir::bodyOf(graph))) {
+    if (op.getNumResults() == 0) continue;
+    const Need ofResult = needs.lookup(op.getResult(0));
+    for (mlir::OpOperand& operand : op.getOpOperands()) {
+      if (!holdsFloats(operand.get())) continue;
+      Need& need = needs[operand.get()];
+      need = std::max(need, needOf(operand, ofResult));
+    }
+  }
+  return needs;
+}
+
+class PrecisionSetter {
+ public:
+  PrecisionSetter(mlir::ModuleOp graph, DType narrow) : narrow_(narrow), needs_(findNeeds(graph)) {}
+
+  void visit(Operation* op) {
+    if (op->getNumResults() == 0 || !holdsFloats(op->getResult(0))) return;
+    Value result = op->getResult(0);
+    if (llvm::isa<ir::InputOp, ir::ParameterOp>(op) || isProduct(op) ||
+        readsAny(op, activations_)) {
+      activations_.insert(result);
+    }
+    if (isExtreme(op)) extremes_.insert(result);
+
+    const DType type = typeFor(op);
+    result.setType(ir::tensorType(op->getContext(), type, ir::shapeOf(result)));
+    if (!isProduct(op)) return;
+    for (mlir::OpOperand& operand : op->getOpOperands().take_front(3)) {
+      operand.set(castTo(type, operand.get(), op));
+    }
+  }
+
+ private:
+  static bool readsAny(Operation* op, const llvm::DenseSet<Value>& values) {
+    return llvm::any_of(op->getOperands(), [&](Value value) { return values.contains(value); });
+  }
+
+  // Whether the result may hold a number that 16 bits would make infinite or zero, or that would
+  // swallow what is added to it.
+  bool isExtreme(Operation* op) const {
+    auto constant = llvm::dyn_cast<ir::ConstantOp>(op);
+    if (!constant) {
+      return (isPointwise(op) || llvm::isa<ir::ReduceOp>(op)) && readsAny(op, extremes_) &&
+             !applies(op, {Function::Exp, Function::Tanh, Function::Sigmoid});
+    }
+    constexpr double kHuge = 1e4;
+    const double tiny = narrow_ == DType::F16 ? 0x1p-14 : 0;
+    const std::optional<double> only = ir::splatOf(constant);
+    return llvm::any_of(only ? std::vector{*only} : ir::toTensor(constant).reals(), [&](double x) {
+      return (std::isfinite(x) && std::fabs(x) >= kHuge) || (only && x != 0 && std::fabs(x) < tiny);
+    });
+  }
+
+  DType typeFor(Operation* op) const {
+    const Value result = op->getResult(0);
+    if (applies(op, {Function::Copy})) return ir::dtypeOf(op->getOperand(0));
+    const DType given = ir::dtypeOf(result);
+    const Need need = needs_.lookup(result);
+    if (need == Need::Everything) return given;
+    if (isProduct(op)) return narrow_;
+    if (given != DType::F32 || llvm::isa<ir::InputOp>(op)) return given;
+    if (llvm::isa<ir::ReshapeOp, ir::SliceOp, ir::GatherOp>(op)) {
+      return ir::dtypeOf(op->getOperand(0));
+    }
+    if (need != Need::None && (isPointwise(op) || llvm::isa<ir::ParameterOp>(op))) return given;
+    if (llvm::isa<ir::ReduceOp, ir::CumSumOp>(op)) return given;
+    return activations_.contains(result) && !extremes_.contains(result) ? narrow_ : given;
+  }
+
+  Value castTo(DType type, Value value, Operation* reader) {
+    if (ir::dtypeOf(value) == type) return value;
+    Value& cast = casts_[{value, static_cast<int>(type)}];
+    if (!cast) {
+      Shape sizes;
+      const Factors factors = addFactors(sizes, ir::shapeOf(value));
+      cast = apply(reader, Function::Cast, {{value, factors}}, sizes, type).value;
+    }
+    return cast;
+  }
+
+  DType narrow_;
+  llvm::DenseMap<Value, Need> needs_;
+  llvm::DenseSet<Value> activations_;
+  llvm::DenseSet<Value> extremes_;
+  llvm::DenseMap<std::pair<Value, int>, Value> casts_;
+};
+
+void setPrecision(mlir::ModuleOp graph, DType type) {
+  if (type == DType::F32) return;
+  if (type != DType::BF16 && type != DType::F16) {
+    refuse("cannot compute in ", nameOf(type), "; use f32, bf16 or f16");
+  }
+  PrecisionSetter setter(graph, type);
+  for (Operation& op : ir::bodyOf(graph)) setter.visit(&op);
+}
+
+}  // namespace
+}  // namespace normalize
+
+GraphPass setPrecisionPass(DType type) {
+  return {"partita-set-precision", "Gives parameters and activations the compute type",
+          [type](mlir::ModuleOp graph) { normalize::setPrecision(graph, type); }};
+}
+
+}  // namespace partita::passes
