@@ -1,0 +1,161 @@
+"""Makes build/gpu-bundle: built programs, expected values and a runner, which need no MLIR."""
+
+import argparse
+import hashlib
+import itertools
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tensors import Tensor, write_tensors
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parents[1] / "build"
+CASES = HERE.parents[1] / "tests/cases"
+MOST_BYTES = 50 << 20
+RANKS = [1, 2, 4]
+TOLERANCES = {"f32": 2e-4, "bf16": 0.06}
+SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}
+BENCHMARK_BATCHES, BENCHMARK_LENGTH = [64, 1], 128
+
+
+class Program(NamedTuple):
+    name: str
+    model: Path
+    dtype: str
+    dims: dict[str, int]
+    options: list[str]
+    case: str | None  # None for a benchmark.
+
+
+def all_programs() -> Iterator[Program]:
+    for path in sorted(CASES.glob("*/case.json")):
+        case, facts = path.parent.name, json.loads(path.read_text())
+        models = itertools.cycle(facts["models"])
+        for seed, (dtype, ranks) in enumerate(itertools.product(TOLERANCES, RANKS)):
+            # A search would only copy so small a model to every device.
+            layout = ["--devices", str(ranks), "--random-strategy", str(seed)]
+            model = path.parent / next(models)
+            yield Program(f"{case}-{dtype}-{ranks}", model, dtype, facts["dims"], layout, case)
+    for batch in BENCHMARK_BATCHES:
+        name = f"benchmark-bert-base-{batch}x{BENCHMARK_LENGTH}"
+        dims = {"batch": batch, "seq": BENCHMARK_LENGTH}
+        yield Program(name, HERE / "bert_base", "bf16", dims, ["--random-weights", "1"], None)
+
+
+def call(*words: str | Path) -> None:
+    result = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(map(str, words))}\n{result.stdout.decode(errors='replace')}")
+
+
+def share_weights(compiled: Path, folder: Path, bundle: Path) -> None:
+    """Keeps one copy of each file for all the programs that read it."""
+    for file in compiled.glob("weights/*"):
+        shared = bundle / "weights" / hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+        link = folder / "weights" / file.name
+        for path in (shared, link):
+            path.parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, shared)
+        link.symlink_to(os.path.relpath(shared, link.parent))
+
+
+def write_benchmark_inputs(path: Path, batch: int, seq: int) -> None:
+    """Every row ends in five positions of padding."""
+    tokens = random.Random(0).choices(range(30522), k=batch * seq)
+    mask = ([1] * (seq - 5) + [0] * 5) * batch
+    tensors = {"input_ids": tokens, "attention_mask": mask}
+    write_tensors(path, {name: Tensor("I32", [batch, seq], tensors[name]) for name in tensors})
+
+
+def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path) -> None:
+    """Adds all but the executable, and leaves the source in `steps`."""
+    folder = bundle / "programs" / program.name
+    folder.mkdir(parents=True)
+    dims = [f"--dim={name}={size}" for name, size in program.dims.items()]
+    options = [*hardware, *dims, *program.options, "--dtype", program.dtype, "--no-build"]
+    with tempfile.TemporaryDirectory(dir=steps) as scratch:
+        compiled = Path(scratch) / "out"
+        call(BUILD / "bin/partita", "compile", program.model, "-o", compiled, *options)
+        (step,) = compiled.glob("step.*")
+        shutil.copy(compiled / "program.json", folder)
+        share_weights(compiled, folder, bundle)
+        # An untouched file is not built again.
+        kept = steps / (program.name + step.suffix)
+        if not kept.exists() or kept.read_bytes() != step.read_bytes():
+            shutil.copy(step, kept)
+    if program.case is None:
+        write_benchmark_inputs(folder / "inputs.safetensors", **program.dims)
+        return
+    (bundle / "cases" / program.case).mkdir(parents=True, exist_ok=True)
+    for name in ("inputs.safetensors", "expected.safetensors"):
+        shutil.copyfile(CASES / program.case / name, bundle / "cases" / program.case / name)
+
+
+def add_executables(names: list[str], settings: list[str], steps: Path, bundle: Path) -> None:
+    built = steps / "built"
+    lists = [f"-DSTEPS={steps}", f"-DPROGRAMS={';'.join(names)}"]
+    call("cmake", "-S", HERE / "programs", "-B", built, "-G", "Ninja", *settings, *lists)
+    call("cmake", "--build", built, "--parallel", str(len(os.sched_getaffinity(0))))
+    shutil.copy(built / "libpartita_runtime.so", bundle)
+    for name in names:
+        shutil.copy(built / name, bundle / "programs" / name / "program")
+
+
+def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
+    selftest = BUILD / "tests" / SELFTESTS[target]
+    call("cmake", "--build", BUILD, "--target", selftest.name)
+    call("strip", selftest, "-o", bundle / "selftest")
+    for name in ("run.py", "tensors.py"):
+        shutil.copy(HERE / name, bundle)
+    contents = {
+        "selftest_ranks": RANKS,
+        "cases": [
+            {"name": program.name, "case": program.case, "tolerance": TOLERANCES[program.dtype]}
+            for program in programs
+            if program.case
+        ],
+        "benchmarks": [program.name for program in programs if not program.case],
+    }
+    (bundle / "bundle.json").write_text(json.dumps(contents, indent=1))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/dev gpu-bundle", description=__doc__)
+    parser.add_argument("-k", default="", metavar="REGEX", help="only the programs that match")
+    parser.add_argument("--cuda-arch", default="90", metavar="ARCH", help="default: 90")
+    parser.add_argument("--target", choices=SELFTESTS, default="cuda", help="cpu tries the runner")
+    arguments = parser.parse_args()
+    target, arch = arguments.target, arguments.cuda_arch
+    programs = [program for program in all_programs() if re.search(arguments.k, program.name)]
+    if not programs:
+        parser.error(f"-k {arguments.k} matches nothing; a name is like bert-bf16-4")
+
+    bundle = BUILD / ("gpu-bundle" if target == "cuda" else "cpu-bundle")
+    steps = BUILD / "bundle-steps" / target
+    shutil.rmtree(bundle, ignore_errors=True)
+    steps.mkdir(parents=True, exist_ok=True)
+    print(f"Compiling {len(programs)} programs", file=sys.stderr)
+    hardware = ["--cuda-arch", arch] if target == "cuda" else ["--target", "cpu"]
+    for program in programs:
+        add_program(program, hardware, steps, bundle)
+    settings = [f"-DPARTITA_TARGET={target}", f"-DPARTITA_CUDA_ARCH={arch}"]
+    add_executables([program.name for program in programs], settings, steps, bundle)
+    add_runner(programs, target, bundle)
+
+    size = sum(path.lstat().st_size for path in bundle.rglob("*"))
+    if size > MOST_BYTES:
+        sys.exit(f"{bundle} has {size >> 20} MiB, over {MOST_BYTES >> 20}; pick programs with -k")
+    print(f"{bundle}: {size / 2**20:.1f} MiB. Copy it with its links, and run its run.py.")
+
+
+if __name__ == "__main__":
+    main()

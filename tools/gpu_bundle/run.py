@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Runs this bundle's self-test, cases and benchmarks, and prints a table."""
+
+import argparse
+import functools
+import json
+import math
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tensors import Tensor, read_tensors
+
+BUNDLE = Path(__file__).resolve().parent
+LIMIT_SECONDS = 180
+# For one host, and no network.
+MPI_SETTINGS = {
+    "plm": "isolated",
+    "pml": "ob1",
+    "btl": "self,vader",
+    "btl_vader_single_copy_mechanism": "none",
+    "oob_tcp_if_include": "lo",
+    "mpi_yield_when_idle": "1",
+}
+
+
+class CheckFailed(Exception):
+    pass
+
+
+def call(*words: str | Path) -> str:
+    command = ["timeout", "--kill-after=10", str(LIMIT_SECONDS), *words]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode == 124:
+        raise CheckFailed(f"no end in {LIMIT_SECONDS} s")
+    if result.returncode != 0:
+        raise CheckFailed(f"exit {result.returncode}: {result.stderr.strip()[:1500]}")
+    return result.stdout
+
+
+def error_of(have: Tensor, want: Tensor, mask: Tensor | None) -> float:
+    """As a fraction of the largest value. Padded positions need only be finite."""
+    if have.shape != want.shape or not all(map(math.isfinite, have.values)):
+        return math.inf
+    differences = [abs(got - wanted) for got, wanted in zip(have.values, want.values, strict=True)]
+    if mask and len(want.shape) == 3 and want.shape[:2] == mask.shape:
+        width = want.shape[2]
+        differences = [value for at, value in enumerate(differences) if mask.values[at // width]]
+    worst = max(differences)
+    if worst == 0:
+        return 0
+    largest = max(map(abs, want.values))
+    return worst / largest if want.dtype.startswith("F") and largest else math.inf
+
+
+def check_selftest(ranks: int) -> str:
+    settings = [word for setting in MPI_SETTINGS.items() for word in ("--mca", *setting)]
+    launch = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", *settings]
+    return call(*launch, "-np", str(ranks), BUNDLE / "selftest").strip()
+
+
+def check_case(name: str, case: str, tolerance: float) -> str:
+    inputs = BUNDLE / "cases" / case / "inputs.safetensors"
+    with tempfile.TemporaryDirectory() as scratch:
+        outputs = Path(scratch) / "outputs.safetensors"
+        call(
+            BUNDLE / "programs" / name / "program", "run", "--inputs", inputs, "--outputs", outputs
+        )
+        have = read_tensors(outputs)
+    mask = read_tensors(inputs).get("attention_mask")
+    error, worst = max(
+        (error_of(have[output], want, mask) if output in have else math.inf, output)
+        for output, want in read_tensors(inputs.with_name("expected.safetensors")).items()
+    )
+    report = f"error {error:.1e} of {tolerance:.0e} allowed, in {worst}"
+    if error > tolerance:
+        raise CheckFailed(report)
+    return report
+
+
+def check_benchmark(name: str, steps: int) -> str:
+    folder = BUNDLE / "programs" / name
+    options = ["--inputs", str(folder / "inputs.safetensors"), "--benchmark", str(steps)]
+    result = json.loads(call(folder / "program", "run", *options))
+    return f"median {result['median_ms']:.3f} ms, peak {result['peak_bytes'] >> 20} MiB"
+
+
+def checks(steps: int) -> Iterator[tuple[str, Callable[[], str]]]:
+    contents = json.loads((BUNDLE / "bundle.json").read_text())
+    for ranks in contents["selftest_ranks"]:
+        yield f"selftest-{ranks}", functools.partial(check_selftest, ranks)
+    for program in contents["cases"]:
+        yield program["name"], functools.partial(check_case, **program)
+    for name in contents["benchmarks"]:
+        yield name, functools.partial(check_benchmark, name, steps)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", default="", metavar="REGEX", help="only the checks that match")
+    parser.add_argument("--steps", type=int, default=200, help="how many a benchmark times")
+    arguments = parser.parse_args()
+    verdicts = []
+    for name, check in checks(arguments.steps):
+        if not re.search(arguments.k, name):
+            continue
+        start = time.monotonic()
+        try:
+            verdict, report = "ok", check()
+        except CheckFailed as failure:
+            verdict, report = "FAIL", str(failure)
+        verdicts.append(verdict)
+        print(f"{verdict:4}  {name:34} {time.monotonic() - start:5.1f} s  {report}", flush=True)
+    print(f"{verdicts.count('ok')} passed, {verdicts.count('FAIL')} failed")
+    return 0 if verdicts and "FAIL" not in verdicts else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
