@@ -4,6 +4,7 @@
 
 #include "ir/annotations.h"
 #include "tests/backend/compiled.h"
+#include "tests/runtime/process.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {
@@ -40,6 +41,24 @@ TEST_P(Generated, EveryOpOnEvenSlices) {
 
 TEST_P(Generated, EveryOpOnUnevenAndEmptySlices) {
   checkSamples({DType::F32, DType::BF16, DType::I64, DType::Bool}, false, 4, options());
+}
+
+// The twin is built by a C++ compiler, which accepts some things that nvcc does not.
+TEST(Nvcc, BuildsEveryOp) {
+  if (std::string_view(PARTITA_NVCC).ends_with("NOTFOUND")) GTEST_SKIP() << "nvcc is not installed";
+  Graph graph;
+  for (const OpSample& sample : opSamples()) {
+    const bool isWide = sample.type == DType::F32 || sample.type == DType::I64;
+    if (sample.type != DType::F16 && sample.isEven != isWide) sample.build(graph.builder);
+  }
+  std::mt19937 random(1);
+  assignRandomStrategies(graph.module, 2, random);
+  const Compiled compiled(graph.module, {.target = backend::Target::Cuda});
+  const Outcome outcome =
+      Process(compiled.folder(), {PARTITA_NVCC, "-std=c++20", "-arch=sm_90", "-I",
+                                  PARTITA_SOURCE_DIR, "-cubin", "step.cu"})
+          .wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 // Moves the ops of `from` to the end of `to`, with a prefix on the names of inputs and outputs.
