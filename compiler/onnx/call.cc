@@ -116,7 +116,7 @@ bool Call::wants(size_t result) const {
 
 void Call::give(size_t result, const Array& array) { results_[result] = array; }
 
-std::vector<Array> Call::finish(const Array& first) {
+void Call::expectAllRead() const {
   for (const auto& [name, attribute] : attributes_) {
     if (!readAttributes_.contains(name)) {
       refuse("the attribute ", printable(name), " is not supported");
@@ -127,6 +127,10 @@ std::vector<Array> Call::finish(const Array& first) {
       refuse("operand ", index, ", ", printable(node_.operands[index]), ", is not supported");
     }
   }
+}
+
+std::vector<Array> Call::finish(const Array& first) {
+  expectAllRead();
   if (!main_) main(first);
   give(0, first);
   std::vector<Array> results(resultCount());

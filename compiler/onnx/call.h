@@ -68,7 +68,9 @@ class Call {
   bool wants(size_t result) const;
   // For results after the first, which a translation returns.
   void give(size_t result, const Array& array);
-  // Refuses an attribute, an operand or a result that the translation passed over.
+  // Refuses an attribute or an operand that the translation passed over.
+  void expectAllRead() const;
+  // Does so too, and likewise for a result.
   std::vector<Array> finish(const Array& first);
 
  private:

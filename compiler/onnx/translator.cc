@@ -204,8 +204,10 @@ class Translator {
 
   Frame enterBranch(const Node& node, const Frame& frame, const Operands& operands) {
     Call call(context_, node, frame.opset, operands, attributesOf(node, frame));
-    const Graph& branch = *call.required<std::shared_ptr<const Graph>>(
-        call.scalarOf(0).integer(0) != 0 ? "then_branch" : "else_branch");
+    const Graph& then = *call.required<std::shared_ptr<const Graph>>("then_branch");
+    const Graph& otherwise = *call.required<std::shared_ptr<const Graph>>("else_branch");
+    const Graph& branch = call.scalarOf(0).integer(0) != 0 ? then : otherwise;
+    call.expectAllRead();
     return {branch, frame.opset, frame.prefix, frame.attributes, &frame, frame.depth + 1};
   }
 

@@ -10,7 +10,7 @@ namespace {
 
 // [batch, positions, heads * width] or [batch, heads, positions, width], as the latter.
 Array withHeads(Call& call, const Array& x, const std::string& headsAttribute) {
-  x.held();
+  if (x.isEmpty()) refuse("the shape ", toString(x.shape), " is empty");
   if (x.rank() == 4) {
     const int64_t heads = call.integer(headsAttribute, 0);
     if (heads != 0 && heads != x.shape[1]) {
@@ -86,6 +86,7 @@ class Attention {
     if (mask.type != DType::Bool && !isFloat(mask.type)) {
       refuse("the mask is ", nameOf(mask.type), ", not bool or a float");
     }
+    // Since opset 24 a short mask hides the remaining keys; before, one of length 1 broadcast.
     if (mask.rank() > 0 && mask.shape.back() < scores_[3] && call_.opset() >= 24) {
       Shape rest = mask.shape;
       rest.back() = scores_[3] - rest.back();
