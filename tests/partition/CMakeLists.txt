@@ -1,2 +1,3 @@
-partita_test(partition_test LINK partita_partition partita_random_graphs)
+partita_test(partition_test LINK partita_partition partita_random_graphs
+  partita_hugging_face partita_onnx partita_normalize partita_plan)
 partita_uses_mlir(partition_test)
