@@ -2,9 +2,11 @@
 
 set(portable ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable)
 set_source_files_properties(${portable}/own_kernels.cu PROPERTIES LANGUAGE CXX)
-partita_library(partita_twin GLOB *.cc ${portable}/*.cc ${portable}/*.cu LINK partita_runtime_cpu)
-target_include_directories(partita_twin BEFORE PUBLIC include)
-target_compile_options(partita_twin PRIVATE -O2 PUBLIC
+partita_library(partita_twin
+  GLOB context.cc fibers.cc make_device.cc twin_device.cc ${portable}/*.cc ${portable}/*.cu
+  LINK partita_runtime_cpu)
+# An include directory would come after a dependent's own, and so after the real header.
+target_compile_options(partita_twin PRIVATE -O2 PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/include
   -Wno-unknown-pragmas $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 add_library(partita_twin_main OBJECT ${PROJECT_SOURCE_DIR}/backend/runtime/folder/main.cc)
@@ -20,3 +22,5 @@ file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/build_program
      INPUT ${CMAKE_CURRENT_BINARY_DIR}/build_program.configured
      FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
                       WORLD_READ WORLD_EXECUTE)
+
+partita_test(twin_test LINK partita_twin)

@@ -3,15 +3,12 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "backend/runtime/cuda/portable/fused_attention.h"
 #include "backend/runtime/cuda/portable/own_kernels.h"
 
 namespace partita::twin {
-namespace {
 
 using runtime::FusedAttention;
 
-// What cuDNN computes, given only what cuDNN is given.
 runtime::Attention meaningOf(const FusedAttention& fused) {
   const int64_t heads = fused.key.sizes[1], groups = fused.query.sizes[1] / heads;
   const int64_t queries = fused.query.sizes[2], keys = fused.key.sizes[2];
@@ -42,8 +39,6 @@ runtime::Attention meaningOf(const FusedAttention& fused) {
       .window = fused.window,
       .firstQuery = fused.diagonal == FusedAttention::Diagonal::BottomRight ? keys - queries : 0};
 }
-
-}  // namespace
 
 TwinDevice::TwinDevice(const runtime::Ranks& ranks, const Manifest& manifest)
     : CpuDevice(ranks, manifest),

@@ -1,9 +1,13 @@
 #pragma once
 
 #include "backend/runtime/cpu/cpu_device.h"
+#include "backend/runtime/cuda/portable/fused_attention.h"
 #include "backend/runtime/cuda/portable/nan_safe_transport.h"
 
 namespace partita::twin {
+
+// What cuDNN computes, given only what cuDNN is given.
+runtime::Attention meaningOf(const runtime::FusedAttention& fused);
 
 // The CUDA runtime's portable parts, with the CPU device in the place of cuBLASLt, cuDNN and NCCL.
 class TwinDevice final : public runtime::CpuDevice {

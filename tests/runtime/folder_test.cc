@@ -32,8 +32,10 @@ class Folder : public testing::Test {
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   }
   void build(const std::string& prebuilt) {
-    call({"cmake", "-S", folder, "-B", "build", "-GNinja", "-DPARTITA_PREBUILT=" + prebuilt});
-    call({"cmake", "--build", "build"});
+    // Without ccache, the runtime's sources take most of a minute on two cores.
+    call({"cmake", "-S", folder, "-B", "build", "-GNinja", "-DPARTITA_PREBUILT=" + prebuilt,
+          "-DCMAKE_CXX_COMPILER_LAUNCHER=" COMPILER_CACHE});
+    call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()), "cmake", "--build", "build"});
     for (const char* name : {"program", "libpartita_model.so"}) {
       fs::copy_file(scratch.path() / "build" / name, folder / name);
     }

@@ -1,0 +1,36 @@
+add_library(partita_selftest OBJECT
+  main.cc check.cc product_checks.cc attention_checks.cc collective_checks.cc)
+partita_options(partita_selftest)
+target_link_libraries(partita_selftest PUBLIC partita_runtime)
+
+# The checks, on the device that `library` or the other arguments (sources) make.
+function(partita_selftest name folder library)
+  add_executable(${name} ${ARGN})
+  partita_options(${name})
+  target_link_libraries(${name} PRIVATE partita_selftest ${library})
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
+endfunction()
+
+partita_selftest(cpu_selftest bin partita_runtime_cpu)
+partita_selftest(short_messages_selftest bin partita_runtime_cpu short_messages.cc)
+partita_selftest(twin_selftest bin partita_twin)
+if(TARGET partita_runtime_cuda)
+  partita_selftest(gpu_selftest gpu partita_runtime_cuda)
+
+  # The CUDA runtime's own archive, with stand-ins for its kernels and for what needs a GPU.
+  set(kernels ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable/own_kernels.cu)
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+  partita_selftest(mock_gpu_selftest bin "partita_runtime_cuda;partita_twin"
+    ${kernels} mocks/cublas.cc mocks/cudart.cc mocks/cudnn.cc mocks/nccl.cc)
+  target_include_directories(mock_gpu_selftest SYSTEM PRIVATE
+    ${PARTITA_cudart_INCLUDE} ${PARTITA_cublasLt_INCLUDE} ${PARTITA_nccl_INCLUDE})
+  target_compile_options(mock_gpu_selftest PRIVATE -O2)
+endif()
+
+partita_test(device_test LINK partita_base)
+add_dependencies(device_test cpu_selftest short_messages_selftest twin_selftest)
+if(TARGET mock_gpu_selftest)
+  add_dependencies(device_test mock_gpu_selftest)
+  target_compile_definitions(device_test PRIVATE PARTITA_HAS_CUDA)
+endif()
