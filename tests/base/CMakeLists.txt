@@ -1,0 +1,1 @@
+partita_test(base_test LINK partita_base)
