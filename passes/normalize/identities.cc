@@ -81,7 +81,7 @@ bool undoConcat(ir::SliceOp slice, Form& form) {
 
 bool narrowRearranging(Operation* op, Form& form) {
   const Operand first = form.operand(0);
-  if (form.onlyInOperand(0).empty() &&
+  if (sizeOf(form.onlyInOperand(0), form.sizes) == 1 &&
       llvm::all_of(form.operands, [&](const ir::Term& term) { return first.isSameAs(term); })) {
     form.keepOnly(0);
     return true;
