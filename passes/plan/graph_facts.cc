@@ -1,7 +1,6 @@
 #include "passes/plan/graph_facts.h"
 
 #include <map>
-#include <set>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -35,7 +34,6 @@ class Gatherer {
     facts_.batch = classes_.batch();
     for (int id = 0; id < classes_.count(); ++id) facts_.classes.push_back({classes_.sizeOf(id)});
     for (mlir::Operation& op : body_.without_terminator()) add(&op);
-    giveUniqueNames();
     for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
     std::map<std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts>, int>
         types;
@@ -93,6 +91,12 @@ class Gatherer {
     OpFacts& added =
         facts_.ops.emplace_back(OpFacts{op, ir::nameOf(op), ir::kindOf(op), factorOp.factorRule(),
                                         ir::declaredDimsOf(op), classes_.ofFactors(op)});
+    added.normalized = added.rule.ofKind(ir::FactorKind::Normalized);
+    if (llvm::isa<ir::ArgMaxOp>(op)) {
+      // Its last statistic is its result, which is resharded like any other partial value.
+      added.rule.mark(added.normalized, ir::FactorKind::Reduced);
+      --added.rule.statistics;
+    }
     added.result = static_cast<int>(facts_.values.size());
     ValueFacts& result = addValue(op, ValueFacts::Kind::Result);
     result.producer = index;
@@ -130,23 +134,6 @@ class Gatherer {
     return source->kind == ValueFacts::Kind::Parameter ? source : nullptr;
   }
 
-  void giveUniqueNames() {
-    std::set<std::string> taken;
-    std::map<std::string, int> lastNumber;
-    for (OpFacts& op : facts_.ops) {
-      if (op.name.empty()) op.name = op.kind;
-      taken.insert(op.name);
-    }
-    for (OpFacts& op : facts_.ops) {
-      const std::string stem = op.name;
-      if (int& number = lastNumber[stem]; ++number > 1) {
-        while (!taken.insert(op.name = concat(stem, "#", number)).second) ++number;
-      }
-      ir::setName(op.op, op.name);
-      facts_.values[op.result].name = op.name;
-    }
-  }
-
   bool isSideTable(const ValueFacts& value) const {
     if (value.uses.size() < 2 || value.dependsOnParameters) return false;
     return !value.dependsOnInputs || llvm::all_of(value.uses, [&](const Use& use) {
@@ -182,7 +169,6 @@ class Gatherer {
     kernel.writtenBytes = kernel.launches == 0 ? 0 : result.elementBytes;
     kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
     kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
-    if (llvm::isa<ir::ArgMaxOp>(op.op)) kernel.statisticBytes.back() = result.elementBytes;
     return kernel;
   }
 

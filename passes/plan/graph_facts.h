@@ -57,6 +57,7 @@ struct OpFacts {
   std::vector<int> operands;  // Values, or kMadeInPlace.
   int result = 0;
   std::vector<std::string> parameters;  // Read directly, or through copies and casts.
+  ir::Factors normalized;               // Splitting these makes ranks combine statistics.
   KernelFacts kernel;
   int type = 0;  // Equal for ops that have the same strategies at the same costs.
 
@@ -79,7 +80,6 @@ struct GraphFacts {
   int64_t constantBytes = 0;
 };
 
-// Ops that share a name are renamed "name#2" and so on, in the graph too.
 GraphFacts gatherFacts(mlir::ModuleOp graph);
 
 }  // namespace partita::passes

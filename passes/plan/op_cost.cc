@@ -80,14 +80,14 @@ KernelWork workOf(const OpFacts& op, const Shape& local, bool isGpu) {
 OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
   const Shape local = op.rule.localSizes(model.mesh(), strategy);
   OpCost cost{model.kernelSeconds(workOf(op, local, model.cluster().isGpu()))};
-  const ir::Factors normalized = op.rule.ofKind(ir::FactorKind::Normalized);
-  for (int factor : normalized) llvm::append_range(cost.group, strategy[factor]);
+  for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
   if (cost.group.empty()) return cost;
 
   // Each all-reduce ends a kernel, and the next one reads the operand again.
   cost.seconds *= static_cast<double>(op.kernel.statisticBytes.size() + 1);
   cost.scratchBytes = elementCount(ir::pick(local, op.rule.operands[0])) * byteWidth(DType::F32);
-  const int64_t rows = elementCount(ir::pick(local, ir::without(op.rule.operands[0], normalized)));
+  const int64_t rows =
+      elementCount(ir::pick(local, ir::without(op.rule.operands[0], op.normalized)));
   for (int64_t bytes : op.kernel.statisticBytes) {
     cost.allReducedBytes.push_back(rows * bytes);
     cost.seconds += model.collectiveSeconds(ReshardKind::AllReduce, cost.group, rows * bytes);

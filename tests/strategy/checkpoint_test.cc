@@ -1,0 +1,148 @@
+#include "strategy/checkpoint.h"
+
+#include <zlib.h>
+
+#include "base/files.h"
+#include "tests/strategy/refusals.h"
+
+namespace partita {
+namespace {
+
+using testing::isRefusedWith;
+
+// What version_1.strategy holds.
+Plan samplePlan() {
+  const Layout rows{{{0, 1}, {}}};
+  return {.mesh = {{3, 2}},
+          .cluster = {"rack",
+                      90,
+                      1 << 30,
+                      1e12,
+                      2e12,
+                      3e11,
+                      1e-6,
+                      {{"near", 2, 1e-6, 2e-6, 4e10}, {"far", 0, 3e-6, 4e-6, 5e9}}},
+          .dims = {{"batch", 12}, {"seq", 5}},
+          .dtype = DType::BF16,
+          .ops = {{"matmul",
+                   "dot",
+                   0,
+                   {"weight"},
+                   {{3, 2}, {2, 1}},
+                   Source::User,
+                   Source::User,
+                   "ab,bc->ac",
+                   {12, 8, 4},
+                   {{0}, {1}, {}},
+                   rows,
+                   0.25,
+                   0.125},
+                  {"caf\xe9",
+                   "relu",
+                   std::nullopt,
+                   {},
+                   {{6, 1}},
+                   Source::Search,
+                   Source::Search,
+                   "ab->ab",
+                   {12, 4},
+                   {{0, 1}, {}},
+                   rows,
+                   0.5,
+                   0}},
+          .inputs = {{"x", {12, 8}, {3, 2}, {12, 8}, {{{0}, {1}}}, 32}},
+          .parameters = {{"weight", {8, 4}, {2, 1}, {2, 4, 4}, {{{1}, {}, {}}}, 32}},
+          .outputs = {{"y", {12, 4}, {6, 1}, {12, 4}, rows, 16}},
+          .collectives = {{ReshardKind::ReduceScatter, 2, 32, 1, 0.0625, "matmul"}},
+          .blockCount = 1,
+          .stepSeconds = 0.875,
+          .communicationSeconds = 0.0625,
+          .peakBytes = {32, 48, 24}};
+}
+
+void expectSame(const Plan& have, const Plan& want) {
+  const auto fields = [](const Plan& plan) {
+    return std::tie(plan.mesh, plan.cluster, plan.dims, plan.dtype, plan.ops, plan.inputs,
+                    plan.parameters, plan.outputs, plan.collectives, plan.blockCount,
+                    plan.stepSeconds, plan.communicationSeconds, plan.peakBytes);
+  };
+  EXPECT_TRUE(fields(have) == fields(want));
+}
+
+// Puts a right checksum on altered bytes.
+std::string resealed(std::string bytes) {
+  const size_t end = bytes.size() - 5;
+  const uLong crc = crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), end);
+  for (int at = 0; at < 4; ++at) bytes[end + 1 + at] = static_cast<char>(crc >> (8 * at));
+  return bytes;
+}
+
+auto decoding(const std::string& bytes) {
+  return [bytes] { decodeCheckpoint(bytes, "my.strategy"); };
+}
+
+TEST(Checkpoint, KeepsAllOfAPlanAndSavesTheSameBytesAgain) {
+  const TemporaryFolder folder;
+  saveCheckpoint(samplePlan(), folder.path() / "a");
+  const Plan loaded = loadCheckpoint(folder.path() / "a");
+  expectSame(loaded, samplePlan());
+  EXPECT_EQ(encodeCheckpoint(loaded), readFile(folder.path() / "a"));
+}
+
+TEST(Checkpoint, ReadsAFileOfVersion1) {
+  expectSame(loadCheckpoint(PARTITA_SOURCE_DIR "/tests/strategy/version_1.strategy"), samplePlan());
+}
+
+TEST(Checkpoint, RecordsWhoChoseAStrategyAndNotHowTheSearchWent) {
+  Plan plan = samplePlan();
+  plan.ops[0].source = Source::Checkpoint;
+  plan.search = {0.5, 2};
+  plan.notes = {"A note."};
+  EXPECT_EQ(encodeCheckpoint(plan), encodeCheckpoint(samplePlan()));
+}
+
+TEST(Checkpoint, RefusesEveryTruncationAndEveryChangedByte) {
+  const std::string whole = encodeCheckpoint(samplePlan());
+  for (size_t at = 0; at < whole.size(); ++at) {
+    EXPECT_THAT(decoding(whole.substr(0, at)), isRefusedWith("my.strategy", "cut off"));
+    for (const char flip : {'\x01', '\x80'}) {
+      std::string altered = whole;
+      altered[at] ^= flip;
+      EXPECT_THAT(decoding(altered), isRefusedWith("my.strategy"));
+    }
+  }
+  EXPECT_THAT(decoding(whole + "\n"), isRefusedWith("my.strategy", "altered"));
+}
+
+TEST(Checkpoint, RefusesForeignNewerAndMissingFiles) {
+  EXPECT_THAT(decoding("{\"ops\": []}"), isRefusedWith("my.strategy", "not a Partita strategy"));
+  std::string newer = encodeCheckpoint(samplePlan());
+  newer[newer.find("partita.strategy") + 17] = 7;
+  EXPECT_THAT(decoding(resealed(newer)), isRefusedWith("my.strategy", "version 7", "newer"));
+  EXPECT_THAT([] { loadCheckpoint("absent.strategy"); }, isRefusedWith("absent.strategy"));
+}
+
+TEST(Checkpoint, RefusesAnImpossiblePlanWithARightChecksum) {
+  const auto changed = [](const auto& change) {
+    Plan plan = samplePlan();
+    change(plan);
+    return decoding(encodeCheckpoint(plan));
+  };
+  EXPECT_THAT(changed([](Plan& plan) { plan.mesh = {{6, 2}}; }),
+              isRefusedWith("my.strategy", "no prime"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.mesh.sizes.assign(64, 2); }),
+              isRefusedWith("too many"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.ops[0].axes[2] = {1}; }),
+              isRefusedWith("matmul", "axis"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.ops[0].held.dims[1] = {2}; }),
+              isRefusedWith("matmul", "axis"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.ops[0].tuples[0][0] = 0; }),
+              isRefusedWith("matmul", "of 0"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.ops[1].name = "matmul"; }), isRefusedWith("two ops"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.cluster.links.pop_back(); }),
+              isRefusedWith("last link"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.dtype = DType::I32; }), isRefusedWith("i32"));
+}
+
+}  // namespace
+}  // namespace partita
