@@ -1,6 +1,8 @@
 #pragma once
 
+#include <fstream>
 #include <map>
+#include <sstream>
 
 #include "gmock/gmock.h"
 
@@ -41,7 +43,9 @@ class CommandTest : public ::testing::Test {
   std::map<std::string, std::string> snapshot() const {
     std::map<std::string, std::string> all;
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder_.path())) {
-      all[entry.path()] = entry.is_regular_file() ? readFile(entry.path()) : "";
+      std::ostringstream bytes;
+      if (entry.is_regular_file()) bytes << std::ifstream(entry.path()).rdbuf();
+      all[entry.path()] = bytes.str();
     }
     return all;
   }

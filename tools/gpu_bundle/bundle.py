@@ -111,9 +111,7 @@ def add_executables(names: list[str], settings: list[str], steps: Path, bundle: 
 
 
 def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
-    selftest = BUILD / "tests" / SELFTESTS[target]
-    call("cmake", "--build", BUILD, "--target", selftest.name)
-    call("strip", selftest, "-o", bundle / "selftest")
+    call("strip", BUILD / "tests" / SELFTESTS[target], "-o", bundle / "selftest")
     for name in ("run.py", "tensors.py"):
         shutil.copy(HERE / name, bundle)
     contents = {

@@ -160,12 +160,20 @@ void addUnavailableOptions(CLI::App& command) {
   flags.toggle("--generate", "", [=] { refuse("--generate: ", generation, unavailable); });
 }
 
+// Ours is the message for a missing path, so CLI11 takes the path to be optional.
+class HelpFormatter : public CLI::Formatter {
+  std::string make_option_usage(const CLI::Option* option) const override {
+    return option->get_name();
+  }
+};
+
 class Parser {
  public:
   Parser() {
     app_.footer(kFooter);
     app_.allow_extras();
     app_.require_subcommand(0, 1);
+    app_.formatter(std::make_shared<HelpFormatter>());
     app_.get_formatter()->column_width(30);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     app_.set_version_flag("--version", "partita " PARTITA_VERSION, "Prints the version");

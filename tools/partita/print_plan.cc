@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
@@ -11,7 +12,8 @@ namespace {
 
 using Fold = std::vector<FoldedRow> (*)(const std::vector<LayerItem>&);
 
-std::string unlessZero(double seconds) { return seconds > 0 ? formatSeconds(seconds) : ""; }
+// What would print as 0.00 us is left blank.
+std::string unlessZero(double seconds) { return seconds >= 5e-9 ? formatSeconds(seconds) : ""; }
 
 std::string asTuple(const Shape& counts) {
   const std::string nested = toString(Tuples{counts});
@@ -104,7 +106,8 @@ void printPredictions(std::ostream& out, const PlanReport& report) {
       << formatBytes(memory.weights) << ", activations " << formatBytes(memory.activations);
   if (memory.staging > 0) out << ", staging " << formatBytes(memory.staging);
   out << '\n';
-  if (plan.search && plan.devices() > 1) {
+  const auto isSearched = [](const PlannedOp& op) { return op.source == Source::Search; };
+  if (plan.search && plan.devices() > 1 && std::ranges::any_of(plan.ops, isSearched)) {
     out << "  search  no plan of those searched is below "
         << formatSeconds(plan.search->lowerBoundSeconds) << " (it took "
         << formatSeconds(plan.search->seconds) << ")\n";
