@@ -59,4 +59,19 @@ Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
   return orderedLike(needed, guide.factors);
 }
 
+bool putKeysLast(ir::AttentionOp op, Form& form) {
+  if (form.operands.size() < 4) return false;
+  ir::Term& mask = form.operands[3];
+  const Factors keys = ir::common(form.onlyInOperand(2), mask.factors);
+  if (keys.empty() || ir::has(keys, mask.factors.back())) return false;
+  const Factors positions = ir::joined(ir::common(form.axes, mask.factors), keys);
+  Form copy{.sizes = form.sizes};
+  copy.add(Operand::of(mask));
+  copy.result =
+      ir::joined(orderedLike(ir::without(mask.factors, positions), form.result), positions);
+  mask = {createElementwise(op, Function::Copy, copy, ir::dtypeOf(mask.value))->getResult(0),
+          copy.result};
+  return true;
+}
+
 }  // namespace partita::passes::normalize

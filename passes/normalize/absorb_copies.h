@@ -12,4 +12,8 @@ bool absorbCopies(Operation* op, Form& form);
 // a reshape, slice or concat makes.
 Factors naturalResult(Operation* op, const Form& form, const Factors& made);
 
+// Kernels read an attention mask a row of keys at a time. Has the op read a copy of one that lies
+// otherwise, and returns whether it does.
+bool putKeysLast(ir::AttentionOp op, Form& form);
+
 }  // namespace partita::passes::normalize

@@ -104,6 +104,18 @@ std::optional<Progression> Constants::ofOperand(Operation* op, size_t index) con
   return Progression{own->first, ir::pick(steps, map.result)};
 }
 
+// Importers check indices by looking them up in a table that gives them back.
+std::optional<Progression> Constants::ofLookUpInIota(Operation* gather) const {
+  const Value table = gather->getOperand(0);
+  const ir::FactorMap map = ir::factorMapOf(gather);
+  std::optional<Progression> indices = ofOperand(gather, 1);
+  if (!indices || !table.getDefiningOp<ir::IotaOp>() || map.operands[0] != map.onlyInOperand(0)) {
+    return std::nullopt;
+  }
+  const auto [least, greatest] = indices->bounds(ir::shapeOf(gather->getResult(0)));
+  return least >= 0 && greatest < sizeOf(table) ? indices : std::nullopt;
+}
+
 std::optional<Progression> Constants::derive(Operation* op) const {
   const Shape shape = ir::shapeOf(op->getResult(0));
   if (llvm::isa<ir::IotaOp>(op)) {
@@ -116,6 +128,7 @@ std::optional<Progression> Constants::derive(Operation* op) const {
     const auto only = constant.getValue().getSplatValue<llvm::APInt>();
     return Progression{only.getSExtValue(), Shape(shape.size(), 0)};
   }
+  if (llvm::isa<ir::GatherOp>(op)) return ofLookUpInIota(op);
   auto elementwise = llvm::dyn_cast<ir::ElementwiseOp>(op);
   if (!elementwise) return std::nullopt;
   std::optional<Progression> left = ofOperand(op, 0);

@@ -33,6 +33,7 @@ class Constants {
 
  private:
   std::optional<Progression> derive(Operation* op) const;
+  std::optional<Progression> ofLookUpInIota(Operation* gather) const;
   // Along the dimensions of the op's result.
   std::optional<Progression> ofOperand(Operation* op, size_t index) const;
 

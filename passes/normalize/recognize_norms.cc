@@ -164,12 +164,18 @@ void recognize(Operation* op) {
   Form form = Form::of(op);
   const Operand root = Operand::of({op->getResult(0), form.result});
   for (const Statistic& statistic : readStatistics(form.operand(0), form.sizes)) {
+    // Norms of one value share all but their scale and bias, so one root may serve several.
+    llvm::DenseSet<Operation*> replaced;
+    const auto isReplaced = [&](Operation* reader) { return replaced.contains(reader); };
     for (Value end : possibleEnds(root.value, statistic.x.value)) {
-      if (const auto found = matchNorm(end, root, statistic, form.sizes)) {
+      if (llvm::all_of(end.getUsers(), isReplaced)) {
+        replaced.insert(end.getDefiningOp());
+      } else if (const auto found = matchNorm(end, root, statistic, form.sizes)) {
         replaceByNorm(end, statistic, *found, form.sizes);
-        return;
+        replaced.insert(end.getDefiningOp());
       }
     }
+    if (!replaced.empty()) return;
   }
 }
 

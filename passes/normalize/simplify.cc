@@ -81,10 +81,11 @@ class Simplifier {
       visitFactorOp(simpler);
       return;
     }
-    if (auto attention = llvm::dyn_cast<ir::AttentionOp>(op);
-        attention && simplifyMask(attention, form)) {
-      isChanged = true;
-      if (form.operands.size() > 3) {
+    if (auto attention = llvm::dyn_cast<ir::AttentionOp>(op)) {
+      for (const auto rewriteMask : {simplifyMask, putKeysLast}) {
+        if (!rewriteMask(attention, form)) continue;
+        isChanged = true;
+        if (form.operands.size() < 4) break;
         form.operands[3].value = merge(form.operands[3].value.getDefiningOp());
       }
     }

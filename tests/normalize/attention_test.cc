@@ -92,6 +92,15 @@ TEST(Attention, ScalesAMaskThatWasAddedFirst) {
   EXPECT_EQ(m.attention(), "full f32[3, 6, 6]");
 }
 
+TEST(Attention, ReadsAMaskWhoseKeysLieTogether) {
+  Heads m;
+  const Value bias = m.builder.transpose(m.input({6, 6, 3}), {2, 0, 1});
+  for (int layer = 0; layer < 2; ++layer) m.attend(m.add(m.scores(), bias));
+  ASSERT_TRUE(m.normalizes());
+  EXPECT_EQ(m.attention(), "full f32[3, 6, 6]");
+  EXPECT_EQ(m.census(), (Census{{"attention", 2}, {"copy", 1}}));
+}
+
 TEST(Attention, IsNotFoundWhereItWouldMeanSomethingElse) {
   const std::function<void(Heads&)> kOthers[] = {
       [](Heads& m) { m.finish(m.builder.softmax(m.scores(), {2}), m.heads()); },

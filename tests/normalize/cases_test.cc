@@ -57,10 +57,11 @@ std::string nameOfCase(const ::testing::TestParamInfo<Case>& info) {
 
 class AnyCase : public ::testing::TestWithParam<Case> {
  protected:
-  AnyCase() {
+  AnyCase() { load(model, GetParam().options); }
+
+  static void load(Model& into, const ImportOptions& options) {
     const std::filesystem::path path = casePath(GetParam().folder) / GetParam().form;
-    (GetParam().form == "hf" ? importHuggingFace : importOnnx)(path, GetParam().options,
-                                                               model.module);
+    (GetParam().form == "hf" ? importHuggingFace : importOnnx)(path, options, into.module);
   }
 
   ::testing::AssertionResult matches(double tolerance) const {
@@ -126,6 +127,17 @@ TEST_P(Transformer, IsCloseInF16WithoutFusedAttention) {
   EXPECT_EQ(countOps(model.module, "attention"), 0);
   EXPECT_TRUE(matches(0.01));
   EXPECT_EQ(blocksOf(model.module).size(), GetParam().layers);
+}
+
+TEST_P(Transformer, HasTheSameMaskInABatchTooLargeToEvaluate) {
+  constexpr int64_t kRows = 1 << 20;
+  Model large;
+  load(large, {.dims = {{"batch", kRows}, {"seq", 48}}});
+  large.normalize();
+  EXPECT_EQ(ir::independentBatchRows(large.module), kRows) << large.text();
+  auto op = large.first<ir::AttentionOp>();
+  EXPECT_EQ(op.getCausal(), GetParam().isCausal);
+  EXPECT_EQ(ir::shapeOf(op->getOperand(3)), (Shape{kRows, 48}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, Transformer, ::testing::ValuesIn(transformers()), nameOfCase);

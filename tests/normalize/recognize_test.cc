@@ -88,6 +88,19 @@ TEST(Norms, PyTorchsLayerNormIsFoundOverAnyDimension) {
   }
 }
 
+TEST(Norms, TwoOfOneValueAreBothFound) {
+  const Census census = censusOf([](Model& m, Value x) {
+    const auto norm = [&] {
+      const Value centered = m.sub(x, m.mean(x, 2));
+      const Value unit = m.div(centered, deviationOf(m, centered, 2));
+      return m.add(m.mul(unit, m.parameter({6})), m.parameter({6}));
+    };
+    m.output(norm());
+    return norm();
+  });
+  EXPECT_EQ(census, (Census{{"layer_norm", 2}}));
+}
+
 TEST(Norms, KerasLayerNormIsFound) {
   const Census census = censusOf([](Model& m, Value x) {
     const Value mean = m.mean(x, 2);
