@@ -48,6 +48,7 @@ Cluster readCluster(const checkpoint::Cluster& message) {
                   message.half_flops_per_second(),
                   message.memory_bytes_per_second(),
                   message.launch_seconds()};
+  cluster.workspaceBytes = message.workspace_bytes();
   for (const checkpoint::Link& link : message.links()) {
     cluster.links.push_back({link.name(), link.devices(), link.latency_seconds(),
                              link.hop_seconds(), link.bytes_per_second()});

@@ -23,6 +23,7 @@ void write(const Cluster& cluster, checkpoint::Cluster* out) {
   out->set_half_flops_per_second(cluster.halfFlopsPerSecond);
   out->set_memory_bytes_per_second(cluster.memoryBytesPerSecond);
   out->set_launch_seconds(cluster.launchSeconds);
+  out->set_workspace_bytes(cluster.workspaceBytes);
   for (const Link& link : cluster.links) {
     checkpoint::Link* added = out->add_links();
     added->set_name(link.name);

@@ -21,13 +21,14 @@ struct Link {
 // What the devices are and how they are linked. Rates are those that large kernels reach.
 struct Cluster {
   std::string name;
-  int cudaArch = 0;  // 90 for sm_90; 0 for a CPU.
-  int64_t memoryBytes = 0;
+  int cudaArch = 0;         // 90 for sm_90; 0 for a CPU.
+  int64_t memoryBytes = 0;  // What is left beside the driver and the collectives' buffers.
   double f32FlopsPerSecond = 0;
   double halfFlopsPerSecond = 0;
   double memoryBytesPerSecond = 0;
-  double launchSeconds = 0;  // What the smallest kernel takes.
-  std::vector<Link> links;   // Nearest first; the last joins all devices.
+  double launchSeconds = 0;    // What the smallest kernel takes.
+  std::vector<Link> links;     // Nearest first; the last joins all devices.
+  int64_t workspaceBytes = 0;  // What the matrix library takes of the memory.
 
   bool isGpu() const { return cudaArch != 0; }
   bool operator==(const Cluster&) const = default;

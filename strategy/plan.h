@@ -72,7 +72,7 @@ struct PlannedCollective {
 struct MemoryUse {
   int64_t weights = 0;
   int64_t activations = 0;  // Inputs and outputs too.
-  int64_t staging = 0;      // What reshards hold on the way.
+  int64_t staging = 0;      // What reshards hold on the way, and the cluster's workspace.
 
   int64_t total() const { return weights + activations + staging; }
   bool operator==(const MemoryUse&) const = default;

@@ -154,7 +154,7 @@ class Describer {
 
   int64_t& memoryOf(const PricedSpace::Item& item) {
     MemoryUse& use = plan_.peakBytes;
-    if (item.kind == Item::Reshard) return use.staging;
+    if (item.kind == Item::Reshard || item.kind == Item::Workspace) return use.staging;
     const bool isWeight =
         item.kind == Item::Constants ||
         (item.kind == Item::Held && graph_.values[item.index].kind == ValueFacts::Kind::Parameter);

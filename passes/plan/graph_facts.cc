@@ -63,9 +63,12 @@ class Gatherer {
       if (value != kMadeInPlace) facts_.values[value].isOutput = true;
     } else if (auto factorOp = llvm::dyn_cast<ir::FactorOp>(op)) {
       addOp(factorOp);
+      // A lookup has a slot in which to report a bad index.
+      if (llvm::isa<ir::GatherOp>(op)) facts_.constantBytes += kBufferAlignment;
     } else if (auto constant = llvm::dyn_cast<ir::ConstantOp>(op)) {
       if (ir::splatOf(constant)) return;
-      facts_.constantBytes += elementCount(ir::shapeOf(constant)) * bytesOf(constant);
+      facts_.constantBytes +=
+          roundUp(elementCount(ir::shapeOf(constant)) * bytesOf(constant), kBufferAlignment);
     } else if (!llvm::isa<ir::IotaOp>(op)) {
       refuse("the graph holds a ", ir::kindOf(op), " op; only a one-device graph can be planned");
     }

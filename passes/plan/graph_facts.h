@@ -9,6 +9,9 @@ namespace partita::passes {
 // In place of a value's index: a constant or an iota, which each reader makes in its own layout.
 constexpr int kMadeInPlace = -1;
 
+// Of every buffer that the back end places.
+constexpr int64_t kBufferAlignment = 256;
+
 struct Use {
   int op = 0;
   int operand = 0;

@@ -10,6 +10,12 @@ namespace {
 using ListId = Catalog::ListId;
 using Item = PricedSpace::Item::Kind;
 
+// Buffers that come and go lose a little to padded rows and to the gaps between them.
+int64_t roomFor(int64_t bytes, bool isLasting = false) {
+  constexpr int64_t kBytesPerLostByte = 64;
+  return roundUp(bytes + (isLasting ? 0 : bytes / kBytesPerLostByte), kBufferAlignment);
+}
+
 void addEntry(solver::Table& table, double seconds, int64_t bytes) {
   table.costs.push_back(std::round(seconds * kCostsPerSecond));
   table.bytes.push_back(bytes);
@@ -25,10 +31,8 @@ class Pricer::Builder {
   PricedSpace build() {
     problem_.moments = std::max<int>(graph_.ops.size(), 1);
     numberNodes();
-    problem_.tables.push_back({{0}, {graph_.constantBytes}});
-    problem_.choiceCounts.push_back(1);
-    add({Item::Constants},
-        {.first = static_cast<int>(problem_.choiceCounts.size() - 1), .end = problem_.moments});
+    addFixed(Item::Constants, graph_.constantBytes);
+    addFixed(Item::Workspace, pricer_.model_.cluster().workspaceBytes);
     for (int op = 0; op < static_cast<int>(graph_.ops.size()); ++op) {
       add({Item::Op, op}, {opTable(op), priced_.opNodes[op], -1, op, op + 1});
     }
@@ -61,6 +65,13 @@ class Pricer::Builder {
     problem_.terms.push_back(term);
   }
 
+  void addFixed(Item kind, int64_t bytes) {
+    add({kind}, {static_cast<int>(problem_.tables.size()),
+                 static_cast<int>(problem_.choiceCounts.size()), -1, 0, problem_.moments});
+    problem_.tables.push_back({{0}, {bytes}});
+    problem_.choiceCounts.push_back(1);
+  }
+
   template <class Fill>
   int sharedTable(Shape key, const Fill& fill) {
     const auto [known, isNew] = tables_.try_emplace(std::move(key), problem_.tables.size());
@@ -80,17 +91,17 @@ class Pricer::Builder {
         {static_cast<int64_t>(Item::Op), op.type, space_.ops[index]}, [&](solver::Table& table) {
           for (Catalog::LayoutId strategy : catalog_.list(space_.ops[index])) {
             const OpCost cost = costOf(op, catalog_.layout(strategy).dims, pricer_.model_);
-            addEntry(table, cost.seconds, cost.scratchBytes);
+            addEntry(table, cost.seconds, roomFor(cost.scratchBytes));
           }
         });
   }
 
   int heldTable(const ValueFacts& value, ListId layouts) {
-    return sharedTable(keyOf(Item::Held, {layouts}, value), [&](solver::Table& table) {
+    const bool isLasting = value.kind != ValueFacts::Kind::Result;
+    return sharedTable(keyOf(Item::Held, {layouts, isLasting}, value), [&](solver::Table& table) {
       for (Catalog::LayoutId layout : catalog_.list(layouts)) {
-        addEntry(table, 0,
-                 pricer_.model_.localElements(catalog_.layout(layout), value.shape) *
-                     value.elementBytes);
+        const int64_t elements = pricer_.model_.localElements(catalog_.layout(layout), value.shape);
+        addEntry(table, 0, roomFor(elements * value.elementBytes, isLasting));
       }
     });
   }
@@ -108,7 +119,7 @@ class Pricer::Builder {
           for (const RouteStep& step : pricer_.route(from, to)) {
             const StepCost cost = pricer_.model_.stepCost(step, value.shape, value.elementBytes);
             seconds += cost.seconds / (step.step.kind == ReshardKind::Slice ? sharers : 1);
-            bytes += cost.stagingBytes + (endsHeld ? cost.fromBytes : cost.toBytes);
+            bytes += roomFor(cost.stagingBytes) + roomFor(endsHeld ? cost.fromBytes : cost.toBytes);
           }
           addEntry(table, seconds, bytes);
         }

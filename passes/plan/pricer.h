@@ -15,7 +15,7 @@ constexpr double kCostsPerSecond = 1e12;
 struct PricedSpace {
   // What a term stands for.
   struct Item {
-    enum class Kind { Constants, Op, Held, Reshard };
+    enum class Kind { Constants, Workspace, Op, Held, Reshard };
 
     Kind kind = Kind::Op;
     int index = 0;  // Of the op; or of the value that is held or resharded.

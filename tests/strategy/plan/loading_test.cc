@@ -27,7 +27,7 @@ TEST(Loading, AnUnchangedPlanSavesTheSameBytes) {
   for (const PlanRequest& request : std::vector<PlanRequest>{
            {.devices = 1},
            {.devices = 6},
-           {.devices = 4, .memoryLimit = 280'000},
+           {.devices = 4, .memoryLimit = (32 << 20) + 280'000},
            {.devices = 8, .randomSeed = 3},
            {.devices = 4, .tensorParallel = 2},
            {.devices = 4, .mode = PlanMode::SemiAuto, .pins = {"*.up_proj=((1,2,1),(2,1))"}}}) {
