@@ -48,9 +48,11 @@ BoundDims bindDimensions(const std::vector<Port>& inputs, const ImportOptions& o
     const BoundDims& source = options.dims.contains(symbol) ? options.dims : options.fallbackDims;
     if (!source.contains(symbol)) {
       missing.push_back(flagFor(symbol, "SIZE"));
-    } else if ((bound[symbol] = source.at(symbol)) < 0) {
-      refuse(flagFor(symbol, concat(bound[symbol])), ": a size cannot be negative");
+      continue;
     }
+    const int64_t size = source.at(symbol);
+    if (size < 0) refuse(flagFor(symbol, concat(size)), ": a size cannot be negative");
+    bound[symbol] = size;
   }
   if (!missing.empty()) {
     refuse("the inputs have symbolic dimensions with no size; add ", llvm::join(missing, " "));

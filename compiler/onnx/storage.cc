@@ -106,7 +106,7 @@ ir::Tensor Storage::read(const StoredArray& array) const {
   return ir::decodeTensor(type, array.shape, bytes);
 }
 
-const Shape& checkedShape(const Shape& shape) {
+Shape checkedShape(Shape shape) {
   // An op has 52 letters for its dimensions, and a reshape takes two sets of them.
   constexpr size_t kMaxRank = 24;
   if (shape.size() > kMaxRank) {

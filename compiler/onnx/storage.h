@@ -31,6 +31,6 @@ class Storage {
 };
 
 // Refuses negative sizes, and shapes whose rank or count of elements is beyond all use.
-const Shape& checkedShape(const Shape& shape);
+Shape checkedShape(Shape shape);
 
 }  // namespace partita::onnx_import

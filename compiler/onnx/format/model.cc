@@ -45,7 +45,7 @@ std::optional<int64_t> opsetOf(const Proto& proto) {
 }
 
 // Names go into JSON and into generated source.
-const std::string& checkedName(const std::string& name) {
+std::string checkedName(const std::string& name) {
   if (!isUtf8(name)) refuse("the name ", printable(name), " is not UTF-8; export the model again");
   return name;
 }

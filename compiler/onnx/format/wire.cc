@@ -97,7 +97,7 @@ std::optional<uint64_t> findPackedFloats(std::string_view tensor) {
   return std::nullopt;
 }
 
-std::optional<std::string> copy(Message message, std::string_view bytes, const char* file,
+std::optional<std::string> copy(Message message, std::string_view bytes, std::string_view file,
                                 int depth) {
   if (depth > kMaxDepth) return std::nullopt;
   const bool isTensor = message == Message::Tensor;
@@ -111,7 +111,7 @@ std::optional<std::string> copy(Message message, std::string_view bytes, const c
     });
     const bool isData = isTensor && (field->number == kRawDataField || field->number == packed);
     if (field->type == kDelimited && isData) {
-      const int64_t begin = field->payload.data() - file;
+      const int64_t begin = field->payload.data() - file.data();
       const Range range{begin, begin + static_cast<int64_t>(field->payload.size())};
       appendDelimited(out, kRawDataField, {reinterpret_cast<const char*>(&range), sizeof range});
     } else if (field->type == kDelimited && nesting != std::end(kNestings)) {
@@ -129,7 +129,7 @@ std::optional<std::string> copy(Message message, std::string_view bytes, const c
 }  // namespace
 
 std::optional<std::string> withoutTensorData(std::string_view file) {
-  return copy(Message::Model, file, file.data(), 0);
+  return copy(Message::Model, file, file, 0);
 }
 
 Range rangeInFile(std::string_view placeholder) {

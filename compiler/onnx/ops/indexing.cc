@@ -146,7 +146,7 @@ Array accumulate(const Array& rows, const Array& updates, const Array& hits,
 
 // A graph has no scatter, so each slot of the result gathers its updates.
 Array scatterNd(Call& call) {
-  const Array data = call.operand(0);
+  Array data = call.operand(0);
   const Array tuples = indicesOf(call);
   const Array given = call.operand(2);
   const std::string reduction = call.choice("reduction", {"none", "add", "mul", "max", "min"});

@@ -33,7 +33,7 @@ Array gemm(Call& call) {
   if (flipsA && summed > 0) std::swap(map.operands[0][summed - 1], map.operands[0][summed]);
   if (flipsB) std::swap(map.operands[1][0], map.operands[1][1]);
   const Array plain = call.main(a.with(call.builder().dot(map.toString(), a.held(), b.held())));
-  const Array product = times(plain, call.real("alpha", 1));
+  Array product = times(plain, call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (!call.has(2)) return product;
   const Array bias = call.operand(2);
