@@ -9,6 +9,8 @@
 namespace partita::passes {
 namespace {
 
+constexpr size_t kMostNames = 20;
+
 class Loader {
  public:
   Loader(const Plan& saved, const std::string& fileName, Decisions& decisions)
@@ -75,6 +77,14 @@ class Loader {
                         [&](int factor) { return saved.axes[factor].empty(); });
   }
 
+  // Exporters disagree on whether a bias is an add's first operand or its second.
+  static Tuples tuplesFor(const OpFacts& op, const PlannedOp& saved) {
+    const Tuples swapped(saved.tuples.rbegin(), saved.tuples.rend());
+    const bool isSwapped =
+        swapped.size() == 2 && !hasFormOf(op, saved.tuples) && hasFormOf(op, swapped);
+    return isSwapped ? swapped : saved.tuples;
+  }
+
   void take(size_t index) {
     const OpFacts& op = graph_.ops[index];
     Decision& decision = decisions_.ops[index];
@@ -85,7 +95,7 @@ class Loader {
     }
     if (suitsAxes(op, *saved)) {
       decision.axes = saved->axes;
-    } else if (FittedCounts fitted = fitCounts(graph_, op, saved->tuples, saved_.devices());
+    } else if (FittedCounts fitted = fitCounts(graph_, op, tuplesFor(op, *saved), saved_.devices());
                fitted.fault.empty()) {
       decision.counts = std::move(fitted.counts);
     } else {
@@ -131,14 +141,15 @@ class Loader {
     notes.push_back(
         concat(fileName_, ": kept ", kept_.size(), " of its ", saved_.ops.size(), " strategies."));
     const auto list = [&](const char* what, const std::vector<std::string>& names) {
-      constexpr size_t kMostNames = 20;
       if (!names.empty()) notes.push_back(concat(what, ": ", listOfNames(names, kMostNames), "."));
     };
     if (kept_.size() < std::max(saved_.ops.size(), graph_.ops.size())) list("Kept", kept_);
     list("Matched by parameter", renamed_);
     list("Overridden by flags", overridden_);
     list("Dropped, as the model has no such op", dropped_);
-    list("Dropped, as the op has changed", misfits_);
+    for (const std::string& misfit : llvm::ArrayRef(misfits_).take_front(kMostNames)) {
+      notes.push_back("Dropped, as the op has changed: " + misfit + ".");
+    }
     list("Newly planned", new_);
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Ways to better a point that is within the memory limit. Both return one that still is.
+// Ways to better a point that is within the memory limit. All return one that still is.
 
 #include "strategy/solver/problem.h"
 
@@ -13,5 +13,9 @@ Point spliced(const Problem& problem, const Point& fitting, const Point& cheaper
 
 // Changes one node at a time while that lowers the cost.
 Point polished(const Problem& problem, Point point, int64_t memoryLimit);
+
+// For wide graphs. Again and again, frees nodes that form a forest and gives them their best
+// choices with the others held still.
+Point rechosenByForests(const Problem& problem, Point point, int64_t memoryLimit);
 
 }  // namespace partita::solver

@@ -154,6 +154,8 @@ class Search {
   Point better(Point point) const { return point.cost < best_.cost ? std::move(point) : best_; }
 
   void closeGap() {
+    if (!schedule_.isExact)
+      best_ = rechosenByForests(problem_, std::move(best_), options_.memoryLimit);
     best_ = polished(problem_, std::move(best_), options_.memoryLimit);
     int64_t steps = options_.branchingSteps;
     auto [point, isComplete] = branchAndBound(

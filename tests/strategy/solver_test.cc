@@ -5,6 +5,8 @@
 
 #include "gtest/gtest.h"
 
+#include "strategy/solver/local_search.h"
+
 namespace partita::solver {
 namespace {
 
@@ -156,6 +158,19 @@ TEST(Solver, AWideGraphGetsAnAnswerAndABound) {
   EXPECT_LT(solution.point.cost, outcomeOf(problem, Choices(60)).cost);
   EXPECT_GT(solution.lowerBound, 0);
   EXPECT_LT(solution.lowerBound, solution.point.cost);
+}
+
+TEST(LocalSearch, AForestMovesNodesTogetherThatCannotMoveAlone) {
+  // Choice 1 is cheaper for each node, but neighbours pay dearly to differ.
+  Problem problem{.choiceCounts = std::vector(20, 2),
+                  .tables = {{{2, 1}, {0, 0}}, {{0, 9, 9, 0}, {0, 0, 0, 0}}}};
+  for (int node = 0; node < 20; ++node) {
+    problem.terms.push_back({0, node, -1, 0, 1});
+    problem.terms.push_back({1, node, (node + 1) % 20, 0, 1});
+  }
+  const Point start = evaluate(problem, Choices(20));
+  EXPECT_EQ(polished(problem, start, 0).cost, 40);
+  EXPECT_EQ(rechosenByForests(problem, start, 0).cost, 20);
 }
 
 TEST(Solver, TiesGoToTheLowestChoices) {

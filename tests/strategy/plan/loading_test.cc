@@ -65,6 +65,20 @@ TEST(Loading, RenamedOpsMatchByTheirParameters) {
   EXPECT_THAT(notesOf(made), HasSubstr("node2 (was matmul2)"));
 }
 
+TEST(Loading, ABiasMatchesAsEitherOperand) {
+  const auto biased = [](bool isBiasFirst) {
+    Graph graph;
+    ir::Builder& b = graph.builder;
+    std::vector<mlir::Value> operands = {b.input("x", {4, 6}, DType::F32),
+                                         b.parameter({"bias", {6}})};
+    if (isBiasFirst) std::ranges::reverse(operands);
+    b.output("y", b.elementwise(ir::Function::Add, operands), DType::F32);
+    return graph;
+  };
+  const Plan saved = plan(biased(false), {.devices = 6, .pins = {"bias=((2,3),(3,))"}});
+  EXPECT_EQ(toString(plan(biased(true), loading(saved)).ops.at(0).tuples), "((3,),(2,3))");
+}
+
 TEST(Loading, OtherShapesAndClustersAreCostedAgain) {
   const Plan saved = plan(smallLlama(8, 2), {.devices = 4, .tensorParallel = 2});
   const Plan larger = plan(smallLlama(8, 2, 16, 64), loading(saved));
