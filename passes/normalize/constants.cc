@@ -54,7 +54,7 @@ std::pair<int64_t, int64_t> Progression::bounds(const Shape& shape) const {
 
 Constants::Constants(mlir::ModuleOp graph) {
   for (Operation& op : ir::bodyOf(graph)) {
-    if (!llvm::isa<ir::ConstantOp, ir::IotaOp, ir::FactorOp>(op) ||
+    if (!llvm::isa<ir::ConstantOp, ir::IotaOp, ir::FactorOp>(op) || isPinned(&op) ||
         !llvm::all_of(op.getOperands(), [&](Value operand) { return isConstant(operand); })) {
       continue;
     }

@@ -14,8 +14,8 @@ struct Progression {
   std::pair<int64_t, int64_t> bounds(const Shape& shape) const;
 };
 
-// What is known of the values that depend on no input or parameter. No op may be erased or change
-// its meaning while it is in use.
+// What is known of the values that depend on no input, parameter or pinned op. No op may be erased
+// or change its meaning while it is in use.
 class Constants {
  public:
   explicit Constants(mlir::ModuleOp graph);

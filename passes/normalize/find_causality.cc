@@ -14,8 +14,6 @@ namespace {
 constexpr int kMostOps = 256;
 // Profiles of longer sequences would take more memory than the finding is worth.
 constexpr int64_t kMostDistances = 1 << 24;
-// Beside a key that is not masked at all, this hides as well as -inf does.
-constexpr double kNegligibleScore = -1e8;
 
 // What an attention op is to become.
 struct Band {

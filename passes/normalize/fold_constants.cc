@@ -17,14 +17,13 @@ bool isBroadcast(Operation* op) {
 }
 
 bool isSmall(Operation* op, const Constants& constants) {
-  return llvm::isa<ir::FactorOp>(op) && !isPinned(op) &&
-         constants.isCheap(op->getResult(0), kMostWork) &&
+  return llvm::isa<ir::FactorOp>(op) && constants.isCheap(op->getResult(0), kMostWork) &&
          sizeOf(op->getResult(0)) <= kMostElements && !isBroadcast(op);
 }
 
 // Models store masks and positions for the longest sequence, and slice what they need.
 bool isPartOfStored(Operation* op) {
-  if (!llvm::isa<ir::SliceOp>(op) || isPinned(op)) return false;
+  if (!llvm::isa<ir::SliceOp>(op)) return false;
   auto stored = op->getOperand(0).getDefiningOp<ir::ConstantOp>();
   return stored && !stored.getValue().isSplat();
 }

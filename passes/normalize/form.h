@@ -18,6 +18,8 @@ constexpr llvm::StringLiteral kPinnedAttr = "partita.pinned";
 
 // Adding this much to a score hides its key.
 constexpr double kHiddenScore = -1e30;
+// Beside a key that is not masked at all, this hides as well as -inf does.
+constexpr double kNegligibleScore = -1e8;
 
 // A term, with the factors of each dimension that the model gave it.
 struct Operand : ir::Term {

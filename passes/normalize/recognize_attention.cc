@@ -23,12 +23,28 @@ struct Scores {
   struct Condition {
     Operand mask;
     bool keepsWhereTrue;
+    double fill = 0;  // What stands where it does not keep.
   };
 
   Form product;
   double scale = 1;
   std::vector<Addend> addends;
   std::vector<Condition> conditions;
+
+  // Whether attention may hide the keys that the conditions fill in, and whether that also does the
+  // work of a condition that clears the weights afterwards.
+  bool hidesKeys(const std::optional<Condition>& clearing) const {
+    const auto isClearing = [&](const Condition& condition) {
+      return clearing && condition.mask.isSameAs(clearing->mask) &&
+             condition.keepsWhereTrue == clearing->keepsWhereTrue;
+    };
+    if (clearing && llvm::none_of(conditions, isClearing)) return false;
+    // A milder fill shows only in a row with no visible key, unless that is cleared.
+    return llvm::all_of(conditions, [&](const Condition& condition) {
+      const bool mayBeMild = isClearing(condition) && addends.empty();
+      return condition.fill <= (mayBeMild ? kNegligibleScore : kHiddenScore);
+    });
+  }
 };
 
 class Matcher {
@@ -37,14 +53,16 @@ class Matcher {
 
   bool tryToReplace(size_t weightsAt) {
     const Operand values = form_.operand(1 - weightsAt);
-    const std::optional<Operand> weights = withoutGuard(withoutCasts(form_.operand(weightsAt)));
+    Operand applied = withoutCasts(form_.operand(weightsAt));
+    const std::optional<Scores::Condition> clearing = takeClearing(applied);
+    const std::optional<Operand> weights = withoutGuard(applied);
     auto softmax = weights ? madeBy<ir::SoftmaxOp>(weights->value) : nullptr;
     if (!softmax || softmax.getLog()) return false;
     const Form normalized = expand(*weights, sizes_);
     const Factors keys = ir::without(form_.operandFactors(), form_.result);
     if (keys.empty() || !areSameSet(keys, normalized.axes)) return false;
     const std::optional<Scores> scores = readScores(normalized.operand(0), 1, 0);
-    if (!scores) return false;
+    if (!scores || !scores->hidesKeys(clearing)) return false;
 
     double scale = scores->scale;
     const size_t keyAt = ir::has(scores->product.operands[1].factors, keys.front()) ? 1 : 0;
@@ -81,6 +99,22 @@ class Matcher {
       operand = expand(operand, sizes_).operand(0);
     }
     return operand;
+  }
+
+  // Keras clears the weights of masked keys after the softmax. Steps back over that, if it is
+  // there.
+  std::optional<Scores::Condition> takeClearing(Operand& weights) {
+    if (functionOf(weights.value) != Function::Select || !weights.value.hasOneUse()) {
+      return std::nullopt;
+    }
+    const Form select = expand(weights, sizes_);
+    const bool keepsWhereTrue = isSplat(select.operands[2].value, 0);
+    if (functionOf(select.operands[0].value) == Function::IsNan ||
+        (!keepsWhereTrue && !isSplat(select.operands[1].value, 0))) {
+      return std::nullopt;
+    }
+    weights = withoutCasts(select.operand(keepsWhereTrue ? 1 : 2));
+    return Scores::Condition{select.operand(0), keepsWhereTrue};
   }
 
   // PyTorch turns the NaNs of a row with no visible key into zeros, as attention does. Weights that
@@ -139,12 +173,11 @@ class Matcher {
     const size_t first = function == Function::Select ? 1 : 0;
     for (size_t side = 0; side < (function == Function::Sub ? 1 : 2); ++side) {
       const Operand other = form.operand(first + 1 - side);
-      const bool hides = ir::splatOf(other.value).value_or(0) <= kHiddenScore;
-      if (function == Function::Select && !hides) continue;
       std::optional<Scores> inner = readScores(form.operand(first + side), scale, depth + 1);
       if (!inner) continue;
       if (function == Function::Select) {
-        inner->conditions.push_back({form.operand(0), side == 0});
+        const double fill = scale * ir::splatOf(other.value).value_or(0);
+        inner->conditions.push_back({form.operand(0), side == 0, fill});
       } else {
         inner->addends.push_back({other, function == Function::Sub ? -scale : scale});
       }
@@ -165,8 +198,9 @@ class Matcher {
       added = added ? build(Function::Add, {*added, mask}, DType::F32) : mask;
     }
     std::optional<Operand> kept;
-    for (auto [mask, keepsWhereTrue] : scores.conditions) {
-      if (!keepsWhereTrue) mask = build(Function::Not, {mask}, DType::Bool);
+    for (const Scores::Condition& condition : scores.conditions) {
+      Operand mask = condition.mask;
+      if (!condition.keepsWhereTrue) mask = build(Function::Not, {mask}, DType::Bool);
       kept = kept ? build(Function::And, {*kept, mask}, DType::Bool) : mask;
     }
     if (!added || !kept) return added ? added : kept;

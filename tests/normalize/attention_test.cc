@@ -101,11 +101,24 @@ TEST(Attention, ReadsAMaskWhoseKeysLieTogether) {
   EXPECT_EQ(m.census(), (Census{{"attention", 2}, {"copy", 1}}));
 }
 
+TEST(Attention, TakesInKerasMaskWithItsRowsThatSeeNothing) {
+  Heads m;
+  const Value kept = m.apply(Function::Less, {m.j(), m.i()});
+  const Value weights = m.weightsOf(m.where(kept, m.scores(), m.real(-1e9)));
+  m.finish(m.where(kept, weights, m.real(0)), m.heads());
+  ASSERT_TRUE(m.normalizes());
+  EXPECT_EQ(m.census(), (Census{{"attention", 1}}));
+}
+
 TEST(Attention, IsNotFoundWhereItWouldMeanSomethingElse) {
   const std::function<void(Heads&)> kOthers[] = {
       [](Heads& m) { m.finish(m.builder.softmax(m.scores(), {2}), m.heads()); },
       [](Heads& m) { m.finish(m.builder.softmax(m.scores(), {3}, true), m.heads()); },
       [](Heads& m) { m.attend(m.where(m.isPast(), m.scores(), m.real(-1))); },
+      [](Heads& m) { m.attend(m.where(m.isPast(-1), m.scores(), m.real(-1e9))); },
+      [](Heads& m) {
+        m.finish(m.where(m.isPast(), m.weightsOf(m.scores()), m.real(0)), m.heads());
+      },
       [](Heads& m) { m.attend(m.apply(Function::Tanh, {m.scores()})); },
       [](Heads& m) { m.attend(m.sub(m.input({6, 6}), m.scores())); },
       [](Heads& m) {
