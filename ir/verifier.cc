@@ -11,6 +11,15 @@ namespace {
 constexpr int64_t kMaxElements = int64_t{1} << 56;
 constexpr int64_t kMaxDevices = int64_t{1} << 24;
 
+// MLIR lets any op carry any attribute, so a misspelt `causal` would otherwise be ignored.
+std::string findUnknownAttribute(mlir::Operation* op) {
+  for (const mlir::NamedAttribute attribute : op->getDiscardableAttrs()) {
+    if (attribute.getName().strref().starts_with("partita.")) continue;
+    return concat("has the unknown attribute ", attribute.getName().str());
+  }
+  return "";
+}
+
 std::string findMapFault(mlir::Operation* op) {
   const llvm::StringRef text = op->getAttrOfType<mlir::StringAttr>("factors").getValue();
   const std::optional<FactorMap> map = FactorMap::parse(text);
@@ -188,9 +197,10 @@ std::string firstFault(std::initializer_list<std::string> faults) {
 }
 
 mlir::LogicalResult report(mlir::Operation* op, const std::string& fault) {
-  if (fault.empty()) return mlir::success();
+  const std::string first = fault.empty() ? findUnknownAttribute(op) : fault;
+  if (first.empty()) return mlir::success();
   const std::string name = nameOf(op);
-  return op->emitOpError(name.empty() ? fault : name + ": " + fault);
+  return op->emitOpError(name.empty() ? first : name + ": " + first);
 }
 
 mlir::LogicalResult verifyFactorOp(mlir::Operation* op) {

@@ -122,3 +122,14 @@
 
 // expected-error @+1 {{needs dense values of type 'tensor<3xf32>'}}
 %0 = partita.constant {value = dense<1.0> : tensor<2xf32>} : tensor<3xf32>
+
+// -----
+
+%x = partita.input "x" {file_type = "f32", shape = array<i64: 3>} : tensor<3xf32>
+// expected-error @+1 {{has the unknown attribute centred}}
+%0 = partita.norm "a->a"(%x) {axes = "a", epsilon = 0.1, centred} : (tensor<3xf32>) -> tensor<3xf32>
+
+// -----
+
+// expected-error @+1 {{w: has the unknown attribute ofset}}
+%w = partita.parameter "w" {file_type = "f32", shape = array<i64: 3>, ofset = 8} : tensor<3xf32>
