@@ -47,6 +47,7 @@ absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folde
                                     const Options& options, bool build) {
   return catchErrors([&] {
     Job job(model, options, Purpose::Building);
+    if (build) checkCudaArch(job.hardware());
     PlannedGraph planned = job.plan();
 
     const DeferredSignals signals;
@@ -55,7 +56,7 @@ absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folde
     const backend::Summary step = writeFolder(*planned.graph, job, output.staging());
     saveCheckpoint(planned.plan, output.staging() / "plan.strategy");
     if (build) {
-      options.note(concat("building ", step.kernels, " generated kernels"));
+      options.note("building the program");
       buildFolders({output.staging()});
     }
     throwIfStopped();

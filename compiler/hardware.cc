@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 
 #include "base/error.h"
 #include "base/files.h"
@@ -116,6 +117,14 @@ Hardware chooseHardware(const Options& options, const Cluster* loaded, Purpose p
   }
   options.note(taken);
   return hardware;
+}
+
+void checkCudaArch(const Hardware& hardware) {
+  if (hardware.target != Target::Cuda) return;
+  const std::set<int> known = Installation::ofThisProcess().cudaArchs();
+  if (known.empty() || known.contains(numberOf(hardware.cudaArch))) return;
+  refuse("nvcc cannot build for sm_", hardware.cudaArch, "; give --cuda-arch one of ",
+         absl::StrJoin(known.lower_bound(kOldestArch), known.end(), ", "));
 }
 
 }  // namespace partita

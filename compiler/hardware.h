@@ -18,4 +18,7 @@ enum class Purpose { Planning, Building };
 // Fills in what the options leave open, and notes what it took. `loaded` is a checkpoint's cluster.
 Hardware chooseHardware(const Options& options, const Cluster* loaded, Purpose purpose);
 
+// Refuses an architecture that this machine's nvcc cannot build for.
+void checkCudaArch(const Hardware& hardware);
+
 }  // namespace partita

@@ -5,12 +5,12 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
+#include "base/files.h"
 #include "compiler/compiler.h"
 #include "compiler/process.h"
 #include "strategy/status.h"
-
-#include "base/files.h"
 
 namespace partita {
 namespace {
@@ -84,6 +84,18 @@ Installation Installation::ofThisProcess() {
 bool Installation::has(Target target) const {
   return exists(folderTemplate() / "CMakeLists.txt") &&
          (target == Target::Cpu || is_directory(cudaTemplate()));
+}
+
+std::set<int> Installation::cudaArchs() const {
+  const std::string nvcc = findPrebuiltWith(*this, "nvcc");
+  if (nvcc.empty()) return {};
+  const std::string listing = Subprocess({nvcc, "--list-gpu-code"}).wait().output;
+  std::set<int> archs;
+  for (absl::string_view line : absl::StrSplit(listing, '\n')) {
+    int arch = 0;
+    if (absl::ConsumePrefix(&line, "sm_") && absl::SimpleAtoi(line, &arch)) archs.insert(arch);
+  }
+  return archs;
 }
 
 std::vector<Gpu> findGpus() {

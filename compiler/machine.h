@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Installation {
   std::filesystem::path cudaTemplate() const { return prefix / "share/partita/folder-cuda"; }
   std::filesystem::path prebuiltRuntime() const { return prefix / "lib/partita"; }
   bool has(Target target) const;
+  // What its nvcc builds for; empty if it cannot be asked.
+  std::set<int> cudaArchs() const;
 };
 
 struct Gpu {

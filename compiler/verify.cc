@@ -228,6 +228,7 @@ absl::StatusOr<Verification> verify(const fs::path& model, const Options& option
     if (job.hardware().target == Target::Cuda && findGpus().empty()) {
       refuse("verify runs the program, and this machine has no GPU; add --target cpu");
     }
+    checkCudaArch(job.hardware());
     const PlannedGraph planned = job.plan();
     Verification verification = runVerification(planned, job, inputs);
     job.commit();

@@ -30,6 +30,8 @@ TEST_F(CommandLine, AnIncompleteOrUnknownCallIsRefused) {
   expectRefusal({"plan", sixMatmul(), "doctor"}, {"doctor"});
   expectRefusal({"plan", sixMatmul(), "--device", "2"}, {"--device", "--help"});
   expectRefusal({"plan", sixMatmul(), "--no-build"}, {"--no-build"});
+  expectRefusal({"plan", sixMatmul(), "--json=false"}, {"--json takes no value"});
+  expectRefusal({"plan", "--save-strategy=", "name", sixMatmul()}, {"--save-strategy= needs a"});
   expectRefusal({"plan", sixMatmul(), "--devices"}, {"--devices needs a value"});
   expectRefusal({"plan", sixMatmul(), "--save-strategy", "--json"}, {"--save-strategy needs a"});
   expectRefusal({"plan", sixMatmul(), "--save-strategy", ""}, {"--save-strategy needs a value"});

@@ -96,6 +96,7 @@ TEST_F(Program, CudaBuildsWithoutAGpu) {
   for (const char* symbol : {".nv_fatbin", "ncclCommInitRank", "cublasLtMatmul"}) {
     EXPECT_NE(library.find(symbol), std::string::npos) << symbol;
   }
+  expectRefusal(Words{"compile", "-o", "out", "--cuda-arch", "999"} + model, {"sm_999", "90"});
   expectRefusal(Words{"verify"} + model, {"no GPU", "--target cpu"});
 }
 

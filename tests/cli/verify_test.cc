@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "compiler/comparison.h"
+#include "tests/base/tensors.h"
 #include "tests/cli/command.h"
 
 namespace partita::testing {
@@ -15,8 +16,7 @@ class Verify : public CommandTest {};
 
 template <class T>
 HostTensor tensorOf(DType type, const std::vector<T>& values) {
-  const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
-  return {"x", type, {std::ssize(values)}, {bytes, bytes + values.size() * sizeof(T)}};
+  return makeTensor("x", type, {std::ssize(values)}, values);
 }
 
 Comparison compare(const std::vector<float>& have, const std::vector<float>& want,

@@ -210,9 +210,11 @@ class Parser {
       return {.text = app_.help()};
     } catch (const CLI::ParseError& error) {
       const std::string message = printable(error.what());
-      // It words a missing value as "--dim: 1 required missing".
+      // CLI11 says "--dim: 1 required missing" and "json was given a disallowed flag override".
       if (message.ends_with("missing"))
         refuse(message.substr(0, message.find(':')), " needs a value");
+      if (message.ends_with("flag override"))
+        refuse("--", message.substr(0, message.find(' ')), " takes no value");
       refuse(message);
     }
     checkComplete();
@@ -300,6 +302,11 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     if (!words.empty() && words[0] == command) {
       refuse("`partita ", command, "` is not available in this version");
     }
+  }
+  // CLI11 would take the next word for the value.
+  for (Text word : words) {
+    if (word.starts_with("--") && word.find('=') == word.size() - 1)
+      refuse(printable(word), " needs a value");
   }
   return Parser().parse(words);
 }

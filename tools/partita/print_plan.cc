@@ -104,7 +104,7 @@ void printPredictions(std::ostream& out, const PlanReport& report) {
   }
   out << "\n  memory  " << formatBytes(memory.total()) << " on the fullest device: weights "
       << formatBytes(memory.weights) << ", activations " << formatBytes(memory.activations);
-  if (memory.staging > 0) out << ", staging " << formatBytes(memory.staging);
+  if (memory.staging > 0) out << ", staging and workspaces " << formatBytes(memory.staging);
   out << '\n';
   const auto isSearched = [](const PlannedOp& op) { return op.source == Source::Search; };
   if (plan.search && plan.devices() > 1 && std::ranges::any_of(plan.ops, isSearched)) {
