@@ -34,7 +34,7 @@ class Folder : public testing::Test {
   void build(const std::string& prebuilt) {
     // Without ccache, the runtime's sources take most of a minute on two cores.
     call({"cmake", "-S", folder, "-B", "build", "-GNinja", "-DPARTITA_PREBUILT=" + prebuilt,
-          "-DCMAKE_CXX_COMPILER_LAUNCHER=" COMPILER_CACHE});
+          concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
     call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()), "cmake", "--build", "build"});
     for (const char* name : {"program", "libpartita_model.so"}) {
       fs::copy_file(scratch.path() / "build" / name, folder / name);
@@ -85,7 +85,7 @@ TEST_F(Folder, CudaProgramRunsOrSaysThatItHasNoGpu) {
     EXPECT_THAT(outcome.out, mentions(totals));
   } else {
     EXPECT_EQ(outcome.status, 3);
-    EXPECT_THAT(outcome.err, testing::StartsWith("error: no usable GPU"));
+    EXPECT_THAT(outcome.err, testing::MatchesRegex("error: no usable GPU[^\n]*\n"));
   }
 }
 
