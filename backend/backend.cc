@@ -29,8 +29,8 @@ PlacedTensor placed(mlir::Operation* op, mlir::Value value, int64_t offset) {
 
 IndexCheck indexCheckOf(const Node& gather, int64_t offset) {
   IndexCheck check{.op = gather.name, .size = 1, .offset = offset};
-  for (int factor : gather.ownFactors(0)) check.size *= gather.dims[factor].size;
-  std::vector<const Node*> pending = {gather.operands[1].node};
+  for (int factor : gather.indexed) check.size *= gather.dims[factor].size;
+  std::vector<const Node*> pending = {gather.operands.back().node};
   llvm::DenseSet<const Node*> seen;
   while (!pending.empty()) {
     const Node* node = pending.back();
@@ -69,7 +69,41 @@ Manifest describe(const LocalGraph& graph, const BufferPlan& buffers, WeightFile
   return manifest;
 }
 
+std::vector<ProgramWeight> untrainedOf(mlir::ModuleOp model, const Manifest& manifest,
+                                       WeightFiles& files) {
+  std::set<std::string> listed;
+  for (const ProgramWeight& weight : manifest.weights) {
+    if (weight.role == WeightRole::Parameter) listed.insert(weight.tensor.name);
+  }
+  std::vector<ProgramWeight> untrained;
+  for (ir::ParameterOp op : ir::bodyOf(model).getOps<ir::ParameterOp>()) {
+    if (!listed.insert(ir::nameOf(op)).second) continue;
+    ProgramWeight& weight = untrained.emplace_back(ProgramWeight{placed(op, op, 0)});
+    weight.tensor.type = weight.tensor.fileType;
+    files.addParameter(op, weight);
+    weight.role = WeightRole::Frozen;
+  }
+  return untrained;
+}
+
+Summary summarize(const Schedule& schedule, const BufferPlan& buffers) {
+  const int64_t collectives =
+      std::ranges::count(schedule.statements, true, &Statement::isCollective);
+  return {.kernels = std::ssize(schedule.kernels),
+          .launches = std::ssize(schedule.statements) - collectives,
+          .collectives = collectives,
+          .weightBytes = buffers.weightBytes,
+          .activationBytes = buffers.activationBytes};
+}
+
 }  // namespace
+
+Summary measureProgram(mlir::ModuleOp graph, const Options& options) {
+  LocalGraph local(graph);
+  prepareCalls(local, options);
+  const Schedule schedule = scheduleStep(local, options);
+  return summarize(schedule, planBuffers(local, schedule));
+}
 
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
                      const std::filesystem::path& folder) {
@@ -80,22 +114,19 @@ Summary writeProgram(mlir::ModuleOp graph, const Options& options,
 
   WeightFiles files(folder, options.randomWeights.has_value());
   Manifest manifest = describe(local, buffers, files);
+  manifest.training = options.training;
+  if (manifest.training && options.model) {
+    manifest.training->untrained = untrainedOf(options.model, manifest, files);
+  }
   files.finish();
-  manifest.batchRows = ir::independentBatchRows(graph);
+  manifest.batchRows = options.training ? 0 : ir::independentBatchRows(graph);
   manifest.weightSeed = options.randomWeights.value_or(0);
   manifest.cudaGraphs = options.cudaGraphs;
   const std::string json = toJson(manifest);
   writeFileAtomically(folder / "program.json", json);
   writeFileAtomically(folder / (options.target == Target::Cuda ? "step.cu" : "step.cc"),
                       stepSource(local, schedule, buffers, options.target, checksumOf(json)));
-
-  const int64_t collectives =
-      std::ranges::count(schedule.statements, true, &Statement::isCollective);
-  return {.kernels = std::ssize(schedule.kernels),
-          .launches = std::ssize(schedule.statements) - collectives,
-          .collectives = collectives,
-          .weightBytes = buffers.weightBytes,
-          .activationBytes = buffers.activationBytes};
+  return summarize(schedule, buffers);
 }
 
 }  // namespace partita::backend

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/manifest.h"
 #include "ir/dialect.h"
 
 namespace partita::backend {
@@ -14,6 +15,9 @@ struct Options {
   bool cudaGraphs = true;
   // If set, parameters are drawn from this seed and their files are not read.
   std::optional<uint64_t> randomWeights;
+  // For a training step. `model` is the graph as it was imported, with all its parameters.
+  std::optional<ProgramTraining> training;
+  mlir::ModuleOp model;
 };
 
 // What one step of a written program does on a rank.
@@ -29,5 +33,8 @@ struct Summary {
 // folder. A parameter whose file is missing or too short is refused.
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
                      const std::filesystem::path& folder);
+
+// What writeProgram would return. No file is touched.
+Summary measureProgram(mlir::ModuleOp graph, const Options& options);
 
 }  // namespace partita::backend

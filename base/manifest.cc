@@ -22,6 +22,15 @@ constexpr auto kTypeNames = [] {
   return names;
 }();
 
+constexpr std::array kLossNames = {nameOf(Loss::Mse), nameOf(Loss::CrossEntropy),
+                                   nameOf(Loss::CausalLm)};
+constexpr std::array kOptimizerNames = {nameOf(Optimizer::Sgd), nameOf(Optimizer::AdamW),
+                                        nameOf(Optimizer::None)};
+constexpr auto kRoleNames = std::to_array(kWeightRoleNames);
+
+constexpr const auto& namesOf(Loss) { return kLossNames; }
+constexpr const auto& namesOf(Optimizer) { return kOptimizerNames; }
+constexpr const auto& namesOf(WeightRole) { return kRoleNames; }
 constexpr const auto& namesOf(DType) { return kTypeNames; }
 constexpr const auto& namesOf(Reduction) { return kReductionNames; }
 constexpr const auto& namesOf(Initializer) { return kInitializerNames; }
@@ -52,6 +61,15 @@ void forEachField(T& value, const Visitor& field) {
     field("file_offset", value.fileOffset);
     field("initializer", value.initializer);
     field("deviation", value.deviation);
+    field("role", value.role);
+  } else if constexpr (std::is_same_v<Plain, ProgramTraining>) {
+    field("loss", value.loss);
+    field("optimizer", value.optimizer);
+    field("microbatches", value.microbatches);
+    field("classes", value.classes);
+    field("may_pad", value.mayPad);
+    field("scales_loss", value.scalesLoss);
+    field("untrained", value.untrained);
   } else if constexpr (std::is_same_v<Plain, IndexCheck>) {
     field("op", value.op);
     field("inputs", value.inputs);
@@ -69,6 +87,7 @@ void forEachField(T& value, const Visitor& field) {
     field("outputs", value.outputs);
     field("index_checks", value.indexChecks);
     field("weights", value.weights);
+    field("training", value.training);
   }
 }
 
@@ -81,8 +100,8 @@ Json encode(const T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     // A JSON string cannot hold other bytes, so those become a list of numbers.
     return isUtf8(value) ? Json(value) : encode(std::vector<uint8_t>(value.begin(), value.end()));
-  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
-    return value ? Json(*value) : Json();
+  } else if constexpr (requires { value.has_value(); }) {
+    return value ? encode(*value) : Json();
   } else if constexpr (requires { value.begin(); }) {
     Json list = Json::array();
     for (const auto& item : value) list.push_back(encode(item));
@@ -108,8 +127,8 @@ void decode(const Json& json, T& value) {
     std::vector<uint8_t> bytes;
     if (json.is_array()) decode(json, bytes);
     value = json.is_array() ? std::string(bytes.begin(), bytes.end()) : json.get<std::string>();
-  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
-    if (!json.is_null()) value = json.get<int64_t>();
+  } else if constexpr (requires { value.has_value(); }) {
+    if (!json.is_null()) decode(json, value.emplace());
   } else if constexpr (requires { value.begin(); }) {
     for (const Json& item : json.get_ref<const Json::array_t&>()) {
       decode(item, value.emplace_back());

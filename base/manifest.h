@@ -9,6 +9,7 @@
 #include "base/dtype.h"
 #include "base/layout.h"
 #include "base/shape.h"
+#include "base/training.h"
 
 namespace partita {
 
@@ -45,6 +46,20 @@ struct ProgramWeight {
   int64_t fileOffset = 0;
   Initializer initializer = Initializer::Normal;
   double deviation = 0.02;
+  WeightRole role = WeightRole::Frozen;
+};
+
+// See base/training.h for a training step's inputs and outputs.
+struct ProgramTraining {
+  Loss loss = Loss::Mse;
+  Optimizer optimizer = Optimizer::AdamW;
+  int64_t microbatches = 1;  // The step loops over them itself.
+  int64_t classes = 0;       // Labels must be below this; 0 for MSE.
+  bool mayPad = false;       // Whether padding rows leave the real ones' loss alone.
+  bool scalesLoss = false;   // If so, a gradient that is not finite is no error.
+  // The model's parameters that the step does not change, whole and in their files' types, whether
+  // or not it holds them. A checkpoint of the model needs them too.
+  std::vector<ProgramWeight> untrained;
 };
 
 // A lookup whose index comes from the inputs. A kernel that meets an index outside the table
@@ -70,6 +85,7 @@ struct Manifest {
   int64_t batchRows = 0;
   uint64_t weightSeed = 0;
   bool cudaGraphs = true;
+  std::optional<ProgramTraining> training;
 };
 
 std::string toJson(const Manifest& manifest);

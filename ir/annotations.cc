@@ -140,6 +140,27 @@ void setHeldLayout(mlir::Operation* op, const Layout& layout) {
   op->setAttr(kHeldAttr, toAttribute(op->getContext(), shapeOf(value), layout));
 }
 
+std::optional<Layout> optimizerLayoutOf(mlir::Operation* op) {
+  const auto layout = op->getAttrOfType<LayoutAttr>(kOptimizerAttr);
+  return layout ? std::optional(toLayout(layout)) : heldLayoutOf(op);
+}
+
+void setOptimizerLayout(mlir::Operation* op, const Layout& layout) {
+  op->setAttr(kOptimizerAttr, toAttribute(op->getContext(), shapeOf(op->getResult(0)), layout));
+}
+
+WeightRole roleOf(ParameterOp op) {
+  return static_cast<WeightRole>(llvm::find(kWeightRoleNames, op.getRole()) - kWeightRoleNames);
+}
+
+void setRole(ParameterOp op, WeightRole role) {
+  op.setRole(kWeightRoleNames[static_cast<int>(role)]);
+}
+
+void detach(mlir::Operation* op) {
+  op->setAttr(kDetachedAttr, mlir::UnitAttr::get(op->getContext()));
+}
+
 std::optional<int64_t> blockOf(mlir::Operation* op) {
   const auto block = op->getAttrOfType<mlir::IntegerAttr>(kBlockAttr);
   return block ? std::optional(block.getValue().getSExtValue()) : std::nullopt;

@@ -2,6 +2,7 @@
 
 // The attributes that ops and graphs carry from one phase to the next.
 
+#include "base/training.h"
 #include "ir/dialect.h"
 
 namespace partita::ir {
@@ -10,6 +11,8 @@ constexpr llvm::StringLiteral kNameAttr = "partita.name";
 constexpr llvm::StringLiteral kDeclaredAttr = "partita.declared";
 constexpr llvm::StringLiteral kStrategyAttr = "partita.strategy";
 constexpr llvm::StringLiteral kHeldAttr = "partita.held";
+constexpr llvm::StringLiteral kOptimizerAttr = "partita.optimizer";
+constexpr llvm::StringLiteral kDetachedAttr = "partita.detached";
 constexpr llvm::StringLiteral kBlockAttr = "partita.block";
 constexpr llvm::StringLiteral kShardAttr = "partita.shard";
 constexpr llvm::StringLiteral kPinsAttr = "partita.pins";
@@ -45,6 +48,16 @@ void setStrategy(mlir::Operation* op, const Strategy& strategy);
 // On an output op, the layout that it is returned in.
 std::optional<Layout> heldLayoutOf(mlir::Operation* op);
 void setHeldLayout(mlir::Operation* op, const Layout& layout);
+
+// The layout of a trained parameter's gradient, master and moments. By default its held layout.
+std::optional<Layout> optimizerLayoutOf(mlir::Operation* op);
+void setOptimizerLayout(mlir::Operation* op, const Layout& layout);
+
+WeightRole roleOf(ParameterOp op);
+void setRole(ParameterOp op, WeightRole role);
+
+// No gradient flows back through a detached op.
+void detach(mlir::Operation* op);
 
 // Which of the model's repeated blocks the op is in.
 std::optional<int64_t> blockOf(mlir::Operation* op);

@@ -1,5 +1,7 @@
 #include "ir/builder.h"
 
+#include "llvm/Support/xxhash.h"
+
 #include "base/error.h"
 #include "ir/annotations.h"
 #include "ir/types.h"
@@ -236,6 +238,21 @@ Value Builder::take(Value table, Value indices, int64_t dim, bool wrap) {
   map.result =
       joined(joined(firstFactors(indexed), map.operands[1]), without(map.operands[0], {indexed}));
   return gather(map.toString(), table, indices, wrap);
+}
+
+Value Builder::dropout(Value value, double rate) {
+  if (rate == 0) return value;
+  const auto stream = static_cast<int64_t>(llvm::xxh3_64bits(scope()));
+  return create<DropoutOp>({plain(value)},
+                           {.type = dtypeOf(value),
+                            .result = plain(value).factors,
+                            .attributes = {attribute("rate", rate), attribute("stream", stream)}})
+      .value;
+}
+
+Value Builder::crossEntropy(Value logits, Value labels) {
+  return create<CrossEntropyOp>({plain(logits), plain(labels)}, {.result = plain(labels).factors})
+      .value;
 }
 
 Value Builder::attention(const AttentionSpec& attention, const std::vector<Value>& operands) {

@@ -61,6 +61,10 @@ class Builder : public TermBuilder {
   Value gather(llvm::StringRef equation, Value table, Value indices, bool wrap);
   // numpy.take.
   Value take(Value table, Value indices, int64_t dim, bool wrap);
+  // Returns `value` itself if the rate is 0. The scope's name picks the random stream.
+  Value dropout(Value value, double rate);
+  // The classes are the last dimension of the logits.
+  Value crossEntropy(Value logits, Value labels);
   Value attention(const AttentionSpec& spec, const std::vector<Value>& operands);
 
   // The reduced dimensions are dropped.

@@ -14,6 +14,7 @@
 
 namespace partita::ir {
 
+class GradientBuilder;
 class TermBuilder;
 
 // A value with a factor for each dimension.

@@ -40,7 +40,7 @@ def FunctionAttr : Partita_Enum<"Function", [
   "Exp", "Log", "Sqrt", "Rsqrt", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh",
   "Tanh", "Asinh", "Acosh", "Atanh", "Erf", "Floor", "Ceil", "Round", "Sigmoid", "Silu",
   "Softplus", "Gelu", "GeluTanh", "IsNan", "IsInf",
-  "Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Mod", "Rem", "And", "Or", "Xor",
+  "Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Mod", "Rem", "And", "Or", "Xor", "Hash",
   "Equal", "NotEqual", "Less", "LessEqual", "Select"]>;
 
 // In the order of partita::Reduction.
@@ -59,6 +59,8 @@ def FactorOp : OpInterface<"FactorOp"> {
                     "std::string", "findFault", (ins "const ::partita::ir::FactorRule&":$rule)>,
     InterfaceMethod<"The meaning, slow and obvious.", "::partita::ir::Tensor", "evaluate",
                     (ins "const ::partita::ir::Evaluation&":$on)>,
+    InterfaceMethod<"Builds the gradients of the operands that the builder wants.", "void",
+                    "gradient", (ins "::partita::ir::GradientBuilder&":$builder)>,
   ];
   let verify = [{ return ::partita::ir::verifyFactorOp($_op); }];
 }

@@ -95,12 +95,17 @@ std::optional<std::vector<int>> DimensionClasses::ofFirstDimension(mlir::Operati
   return covered == rows ? std::optional(first) : std::nullopt;
 }
 
-int64_t independentBatchRows(mlir::ModuleOp graph) {
+mlir::Operation* findRowMixer(mlir::ModuleOp graph) {
   const DimensionClasses classes(graph);
-  if (bodyOf(graph).getOps<InputOp>().empty()) return 0;
   for (mlir::Operation& op : bodyOf(graph).without_terminator()) {
-    if (!keepsRowsApart(&op, classes)) return 0;
+    if (!keepsRowsApart(&op, classes)) return &op;
   }
+  return nullptr;
+}
+
+int64_t independentBatchRows(mlir::ModuleOp graph) {
+  if (bodyOf(graph).getOps<InputOp>().empty() || findRowMixer(graph) != nullptr) return 0;
+  const DimensionClasses classes(graph);
   int64_t rows = 1;
   for (int dimensionClass : classes.batch()) rows *= classes.sizeOf(dimensionClass);
   return rows;

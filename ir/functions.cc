@@ -22,6 +22,14 @@ int64_t power(int64_t base, int64_t exponent) {
   return result;
 }
 
+// 31 bits of SplitMix64, so that either type of integer holds them.
+int64_t hashed(uint64_t key, uint64_t counter) {
+  uint64_t bits = key + (counter + 1) * 0x9e3779b97f4a7c15U;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return static_cast<int64_t>(bits >> 33);
+}
+
 template <class T>
 T withSignOfDivisor(T rest, T divisor) {
   return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
@@ -91,6 +99,7 @@ FunctionMeaning meaningOf(Function function) {
     case Function::And:       return {2, nullptr, WHOLE(a & b), WHOLE(a & b)};
     case Function::Or:        return {2, nullptr, WHOLE(a | b), WHOLE(a | b)};
     case Function::Xor:       return {2, nullptr, WHOLE(a ^ b), WHOLE(a ^ b)};
+    case Function::Hash:      return {2, nullptr, WHOLE(hashed(a, b))};
     case Function::Equal:     return {2, ANY(a == b), true};
     case Function::NotEqual:  return {2, ANY(a != b), true};
     case Function::Less:      return {2, ANY(a < b), true};

@@ -47,6 +47,10 @@ Tensor wholeConstant(mlir::Operation* op) {
   return indices;
 }
 
+std::string keyOf(ParameterOp op) {
+  return roleOf(op) < WeightRole::Master ? nameOf(op) : op.getRole().str() + "/" + nameOf(op);
+}
+
 class Interpreter {
  public:
   Interpreter(mlir::ModuleOp graph, const NamedTensors& given)
@@ -54,20 +58,55 @@ class Interpreter {
 
   NamedTensors run(mlir::Block& body) {
     NamedTensors outputs;
-    for (mlir::Operation& op : body.without_terminator()) {
+    MicrobatchOp loop;
+    for (mlir::Operation* op = &body.front(); op != body.getTerminator(); op = op->getNextNode()) {
       if (auto output = llvm::dyn_cast<OutputOp>(op)) {
-        Tensor& whole = outputs[nameOf(output)] =
-            assemble(output, wholeBox(shapeOf(output.getValue())), 0, mesh_.allAxes());
-        whole.shape = output.getShape().vec();
+        outputs[nameOf(output)] = whole(op, output.getValue(), output.getShape());
+      } else if (auto assign = llvm::dyn_cast<AssignOp>(op)) {
+        for (auto [target, value] : llvm::zip(assign.getTargets(), assign.getValues())) {
+          auto parameter = target.getDefiningOp<ParameterOp>();
+          outputs[keyOf(parameter)] = whole(op, value, parameter.getShape());
+        }
+      } else if (llvm::isa<EndMicrobatchesOp>(op)) {
+        if (!loop || microbatch_ + 1 == loop.getCount()) continue;
+        ++microbatch_;
+        op = loop;
+        define(op);
       } else {
-        Shards shards = evaluate(&op);
-        values_[op.getResult(0)] = std::move(shards);
+        if (llvm::isa<MicrobatchOp>(op)) loop = llvm::cast<MicrobatchOp>(op);
+        define(op);
       }
     }
     return outputs;
   }
 
  private:
+  void define(mlir::Operation* op) {
+    Shards shards = evaluate(op);
+    values_[op->getResult(0)] = std::move(shards);
+  }
+
+  Tensor whole(mlir::Operation* op, mlir::Value value, llvm::ArrayRef<int64_t> shape) {
+    Tensor tensor = assemble(op, value, wholeBox(shapeOf(value)), 0, mesh_.allAxes());
+    tensor.shape = shape.vec();
+    return tensor;
+  }
+
+  Tensor addParts(mlir::Operation* op, int64_t rank) {
+    llvm::SmallVector<mlir::Value> parts(op->getOperands());
+    if (llvm::isa<AccumulateOp>(op) && microbatch_ > 0) parts.push_back(op->getResult(0));
+    Tensor sum = values_[parts.front()][rank];
+    sum.type = dtypeOf(op->getResult(0));
+    for (int64_t at = 0; at < sum.size(); ++at) {
+      Scalar total = sum.values[at];
+      for (mlir::Value part : llvm::drop_begin(parts)) {
+        total = combine(Reduction::Sum, sum.type, total, values_[part][rank].values[at]);
+      }
+      sum.set(at, total);
+    }
+    return sum;
+  }
+
   Shards evaluate(mlir::Operation* op) {
     const Tensor whole = op->getNumOperands() == 0 ? load(op) : Tensor{};
     Shards shards;
@@ -79,6 +118,8 @@ class Interpreter {
         std::vector<const Tensor*> operands;
         for (mlir::Value operand : op->getOperands()) operands.push_back(&values_[operand][rank]);
         shards.push_back(evaluateOn(mesh_, rank, factorOp, operands));
+      } else if (llvm::isa<AddPartsOp, AccumulateOp>(op)) {
+        shards.push_back(addParts(op, rank));
       } else {
         shards.push_back(move(op, box, rank));
       }
@@ -89,8 +130,14 @@ class Interpreter {
   Tensor load(mlir::Operation* op) const {
     if (llvm::isa<ConstantOp, IotaOp>(op)) return wholeConstant(op);
     const mlir::Value value = op->getResult(0);
-    const auto found = given_.find(nameOf(op));
+    if (llvm::isa<MicrobatchOp>(op)) return Tensor::ofIntegers(DType::I64, {}, {microbatch_});
     auto parameter = llvm::dyn_cast<ParameterOp>(op);
+    auto found = given_.find(parameter ? keyOf(parameter) : nameOf(op));
+    if (parameter && found == given_.end()) {
+      if (roleOf(parameter) > WeightRole::Master)
+        return Tensor::zeros(dtypeOf(value), shapeOf(value));
+      found = given_.find(nameOf(op));
+    }
     auto input = llvm::dyn_cast<InputOp>(op);
     Tensor tensor = Tensor::zeros(dtypeOf(value), shapeOf(value));
     Tensor stored;
@@ -115,18 +162,20 @@ class Interpreter {
   // A rank's share of a change of layout, from only the ranks that it may hear from.
   Tensor move(mlir::Operation* op, const Box& box, int64_t rank) {
     auto collective = llvm::dyn_cast<CollectiveOp>(op);
-    if (!collective) return assemble(op, box, rank, mesh_.allAxes());
+    const mlir::Value source = op->getOperand(0);
+    if (!collective) return assemble(op, source, box, rank, mesh_.allAxes());
     const ReshardStep step = *describeStep(collective.kind(), mesh_, layoutOf(op->getOperand(0)),
                                            layoutOf(op->getResult(0)));
     if (step.kind == ReshardKind::Permute) {
-      return assemble(op, box, permuteSource(mesh_, step.group, step.targetGroup, rank), {});
+      return assemble(op, source, box, permuteSource(mesh_, step.group, step.targetGroup, rank),
+                      {});
     }
-    return assemble(op, box, rank, step.kind == ReshardKind::Slice ? Axes{} : step.group);
+    return assemble(op, source, box, rank, step.kind == ReshardKind::Slice ? Axes{} : step.group);
   }
 
-  // Builds `box` of the op's operand from the ranks that differ from `rank` along `group`.
-  Tensor assemble(mlir::Operation* op, const Box& box, int64_t rank, const Axes& group) {
-    const mlir::Value source = op->getOperand(0);
+  // Builds `box` of `source` from the ranks that differ from `rank` along `group`.
+  Tensor assemble(mlir::Operation* op, mlir::Value source, const Box& box, int64_t rank,
+                  const Axes& group) {
     const Layout layout = layoutOf(source);
     const Axes reduced = common(layout.partial, group);
     const int64_t count = elementCount(shapeOf(box));
@@ -160,6 +209,7 @@ class Interpreter {
 
   Mesh mesh_;
   const NamedTensors& given_;
+  int64_t microbatch_ = 0;
   llvm::DenseMap<mlir::Value, Shards> values_;
 };
 

@@ -12,6 +12,8 @@ using NamedTensors = std::map<std::string, Tensor>;
 // Runs a graph from any phase, on as many simulated devices as its mesh has, and returns its
 // outputs whole. `given` holds the inputs, and any parameters that are not to come from their
 // files. Throws an Error if a collective's group lacks the data, or if copies of a slice differ.
+// What a training step assigns is returned too, and may be given to the next: a parameter under its
+// name, and the optimizer's state under "ROLE/NAME".
 NamedTensors interpret(mlir::ModuleOp graph, const NamedTensors& given);
 
 // Works out, and remembers, the values that depend on no input or parameter. It holds on to

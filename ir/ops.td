@@ -23,12 +23,14 @@ def InputOp : SourceOp<"input"> {
 def ParameterOp : SourceOp<"parameter", [Pure]> {
   let summary = "A weight, stored in `file` or drawn at start-up";
   let description = [{
-    `initializer` is `normal`, `zeros` or `ones`. A `fresh` parameter is meant to have no file.
+    `initializer` is `normal`, `zeros` or `ones`. A `fresh` parameter is meant to have no file. In a
+    training step, `role` is one of base/training.h's.
   }];
   let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, StrAttr:$file_type,
                        OptionalAttr<StrAttr>:$file, DefaultValuedAttr<I64Attr, "0">:$offset,
                        DefaultValuedStrAttr<StrAttr, "normal">:$initializer,
-                       DefaultValuedAttr<F64Attr, "0.02">:$deviation, UnitAttr:$fresh);
+                       DefaultValuedAttr<F64Attr, "0.02">:$deviation, UnitAttr:$fresh,
+                       DefaultValuedStrAttr<StrAttr, "frozen">:$role);
   let assemblyFormat = "$label attr-dict `:` type($result)";
 }
 
@@ -73,9 +75,23 @@ def ReduceOp : PrimitiveOp<"reduce", (ins CombinerAttr:$combiner), "$combiner"> 
   let summary = "Combines over the factors that the result lacks";
 }
 
-def GatherOp : PrimitiveOp<"gather", (ins UnitAttr:$wrap)> {
+def GatherOp : PrimitiveOp<"gather", (ins UnitAttr:$wrap, OptionalAttr<I64Attr>:$padding)> {
   let summary = "Looks up (table, indices) along the table's factors that the result lacks";
-  let description = "With `wrap`, a negative index counts from the end.";
+  let description = [{
+    With `wrap`, a negative index counts from the end. The entry `padding` gets no gradient.
+  }];
+}
+
+def ScatterAddOp : PrimitiveOp<"scatter_add", (ins UnitAttr:$wrap)> {
+  let summary = "Adds (updates, indices) into zeros, along the factors that only the result has";
+}
+
+def AttentionGradientOp
+    : PrimitiveOp<"attention_gradient",
+                  (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
+                       DefaultValuedAttr<I64Attr, "0">:$window, I64Attr:$of)> {
+  let summary = "The gradient of attention's operand `of`";
+  let description = "Its operands are attention's, then attention's result and that one's gradient.";
 }
 
 def ReshapeOp : PrimitiveOp<"reshape", (ins)> {
@@ -120,6 +136,53 @@ def AttentionOp : Composite<"attention", (ins StrAttr:$axes, F64Attr:$scale, Uni
     float one is added. `causal` keeps keys j <= i, and a `window` those with j > i - window. A row
     with no visible key is 0.
   }];
+}
+
+def CrossEntropyOp : Composite<"cross_entropy", (ins)> {
+  let summary = "Each row's loss, of (logits, labels); 0 where the label is negative";
+}
+
+def DropoutOp : Composite<"dropout", (ins F64Attr:$rate, I64Attr:$stream)> {
+  let summary = "In a training step, zeroes elements at `rate` and scales the rest; else a copy";
+  let description = "Ops of one `stream` draw the same mask.";
+}
+
+// Training steps. The next two keep their operands' layout, even a partial one: they read a result
+// as its op leaves it, unless that op names a held layout.
+
+def AddPartsOp : Partita_Op<"add_parts", [Pure]> {
+  let summary = "The sum of values that lie alike";
+  let arguments = (ins Variadic<Partita_Tensor>:$parts);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat = "`(` $parts `)` attr-dict `:` functional-type($parts, $result)";
+  let hasVerifier = 1;
+}
+
+def AccumulateOp : Partita_Op<"accumulate"> {
+  let summary = "The sum over the microbatches so far";
+  let arguments = (ins Partita_Tensor:$input);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def MicrobatchOp : SourceOp<"microbatch"> {
+  let summary = "Counts from 0 while the ops up to `end_microbatches` run `count` times";
+  let arguments = (ins I64Attr:$count);
+  let assemblyFormat = "$count attr-dict `:` type($result)";
+}
+
+def EndMicrobatchesOp : Partita_Op<"end_microbatches"> {
+  let summary = "Ends the loop. Later ops see the values of its last turn.";
+  let assemblyFormat = "attr-dict";
+}
+
+def AssignOp : Partita_Op<"assign", [SameVariadicOperandSize]> {
+  let summary = "Gives parameters of one shape and layout new values. No later op may read them.";
+  let arguments = (ins Variadic<Partita_Tensor>:$targets, Variadic<Partita_Tensor>:$values);
+  let assemblyFormat =
+      "`(` $targets `)` `=` `(` $values `)` attr-dict `:` `(` type($targets) `)` `=` `(` type($values) `)`";
+  let hasVerifier = 1;
 }
 
 // Changes of layout.

@@ -11,7 +11,7 @@ namespace partita::ir {
 TermBuilder::TermBuilder(mlir::ModuleOp graph) : builder_(bodyOf(graph).getTerminator()) {}
 
 TermBuilder::TermBuilder(mlir::Operation* origin)
-    : builder_(origin), scope_(nameOf(origin)), origin_(origin) {}
+    : builder_(origin), scope_(nameOf(origin)), origin_(origin), strategy_(strategyOf(origin)) {}
 
 mlir::Value TermBuilder::checked(mlir::Operation* op, const std::string& fault) {
   if (!fault.empty()) {
@@ -59,7 +59,10 @@ Term TermBuilder::create(llvm::StringRef opName, const std::vector<Term>& operan
     setName(op, scope_.empty() ? kindOf(op) : scope_ + "/" + kindOf(op));
   } else {
     inheritOrigin(op, origin_);
-    if (const auto strategy = strategyOf(origin_)) setStrategy(op, pick(*strategy, all));
+  }
+  if (strategy_) {
+    strategy_->resize(std::max<size_t>(strategy_->size(), all.empty() ? 0 : all.back() + 1));
+    setStrategy(op, pick(*strategy_, all));
   }
   return {result, spec.result};
 }

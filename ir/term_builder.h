@@ -20,6 +20,8 @@ class TermBuilder {
   // New ops are named "scope/kind" until `name` says otherwise.
   void setScope(std::string scope) { scope_ = std::move(scope); }
   const std::string& scope() const { return scope_; }
+  // New ops take these axes for those of their factors that it covers.
+  void splitAs(Strategy strategy) { strategy_ = std::move(strategy); }
 
   // What an op needs beside its operands.
   struct OpSpec {
@@ -69,6 +71,7 @@ class TermBuilder {
 
   std::string scope_;
   mlir::Operation* origin_ = nullptr;
+  std::optional<Strategy> strategy_;
 };
 
 }  // namespace partita::ir

@@ -1,6 +1,7 @@
 // Attention as the runtime takes it: strides along batch, head, group and position.
 
-#include "backend/calls/calls.h"
+#include "backend/calls/attention.h"
+
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
 #include "backend/kernels/expression.h"
@@ -9,19 +10,6 @@
 
 namespace partita::backend {
 namespace {
-
-// The factors of each of the five dimensions of one tensor.
-struct Arrangement {
-  Factors batch, heads, groups, positions, width;
-
-  // The order in which projections write heads and read them.
-  std::vector<Factors> inOrder() const { return {batch, positions, heads, groups, width}; }
-  Factors order() const {
-    Factors all;
-    for (const Factors& factors : inOrder()) all = ir::joined(std::move(all), factors);
-    return all;
-  }
-};
 
 bool fits(const View& view, const Arrangement& arrangement) {
   const auto hasStride = [&](const Factors& factors) { return view.strideOf(factors).has_value(); };
@@ -47,10 +35,10 @@ std::string stridesText(const View& view, const Arrangement& arrangement) {
                 view.strideOf(arrangement.positions)->text(), "}");
 }
 
-// Query, key and value in `type`, and the mask as something to add to the scores.
+// The operands in `type`, and the mask as something to add to the scores.
 std::vector<Operand> typedOperands(LocalGraph& graph, const Node& node, DType type) {
   std::vector<Operand> operands = node.operands;
-  for (auto [index, operand] : llvm::enumerate(operands)) {
+  for (Operand& operand : operands) {
     const DType given = operand.node->type;
     if (given == DType::Bool) {
       operand = graph.addMap(node, Function::Select, type,
@@ -66,7 +54,7 @@ std::vector<Operand> typedOperands(LocalGraph& graph, const Node& node, DType ty
 // For query, key, value, bias and result. The shared factors are cut into a batch and heads where
 // the fewest operands then need a copy.
 std::vector<Arrangement> arrange(const Node& node, const std::vector<Operand>& operands) {
-  const ir::AttentionFactors factors = ir::factorsOf(llvm::cast<ir::AttentionOp>(node.op));
+  const ir::AttentionFactors factors = ir::factorsOf(node.op);
   const View query(node, operands[0]);
   const Factors shared = query.inMemoryOrder(factors.shared);
   const Factors groups = query.inMemoryOrder(factors.groups);
@@ -98,67 +86,138 @@ std::vector<Arrangement> arrange(const Node& node, const std::vector<Operand>& o
 }
 
 std::string maskText(const Node& node) {
-  auto op = llvm::cast<ir::AttentionOp>(node.op);
-  if (!op.getCausal()) return "";
+  const ir::AttentionTraits traits = ir::traitsOf(node.op);
+  if (!traits.isCausal) return "";
   // The partitioner leaves attention whole only if a rank's queries are neighbours.
   Affine firstQuery;
-  for (int factor : ir::factorsOf(op).queries) {
+  for (int factor : ir::factorsOf(node.op).queries) {
     firstQuery = firstQuery * node.dims[factor].size + Affine::of(node.dims[factor].begin());
   }
-  return concat(", .causal = true, .window = ", static_cast<int64_t>(op.getWindow()),
+  return concat(", .causal = true, .window = ", traits.window,
                 ", .firstQuery = ", affineText(firstQuery));
 }
 
 }  // namespace
 
-void prepareAttention(LocalGraph& graph, Node& node, Target target) {
-  const auto hasNodeType = [&](const Operand& operand) { return operand.node->type == node.type; };
-  const bool isUniform = llvm::all_of(llvm::ArrayRef(node.operands).take_front(3), hasNodeType);
-  const DType type = isUniform ? node.type : DType::F32;
-  std::vector<Operand> operands = typedOperands(graph, node, type);
-  const std::vector<Arrangement> arrangements = arrange(node, operands);
-  const bool hasBias = operands.size() > 3;
-  const DType biasType = hasBias ? operands[3].node->type : type;
+Factors Arrangement::order() const {
+  Factors all;
+  for (const Factors& factors : inOrder()) all = ir::joined(std::move(all), factors);
+  return all;
+}
 
-  Call call;
-  std::string strides;
-  constexpr const char* kFields[] = {"query", "key", "value", "bias"};
-  for (auto [operand, arrangement, field] : llvm::zip(operands, arrangements, kFields)) {
-    operand = fitted(graph, node, operand, arrangement);
-    const View view(node, operand);
-    call.pointers.push_back(view.use());
-    strides += concat(".", field, " = ", stridesText(view, arrangement), ", ");
+AttentionCalls::AttentionCalls(LocalGraph& graph, Target target) : graph_(graph), target_(target) {
+  for (const Node* node : graph.order) {
+    if (node->kind != NodeKind::AttentionGradient) continue;
+    // Only copies and changes of layout lie between the forward op and its result here.
+    const Node* forward = node->operands.end()[-2].node;
+    while (forward->kind != NodeKind::Attention && forward->operands.size() == 1) {
+      forward = forward->operands[0].node;
+    }
+    if (forward->kind != NodeKind::Attention || forward->dims != node->dims) {
+      refuse(node->name, ": does not read the result of attention that is split as it is");
+    }
+    forwardOf_[node] = forward;
+    differentiated_[forward];
   }
-  const Arrangement& result = arrangements.back();
-  Node* out = graph.add({.kind = NodeKind::Attention,
-                         .type = type,
-                         .dims = node.dims,
-                         .operands = operands,
-                         .result = result.order(),
-                         .name = node.name,
-                         .isStored = true});
-  call.pointers.push_back({out, {}});
+}
 
+Node* AttentionCalls::addResult(const Node& node, DType type, const Arrangement& arrangement) {
+  return graph_.add({.kind = node.kind,
+                     .type = type,
+                     .dims = node.dims,
+                     .operands = node.operands,
+                     .result = arrangement.order(),
+                     .name = node.name,
+                     .isStored = true});
+}
+
+Call AttentionCalls::startCall(const char* function, const Node& node, const Forward& forward,
+                               std::vector<Operand>& operands, const Operand& out) {
+  const ir::AttentionTraits traits = ir::traitsOf(node.op);
+  const DType biasType = traits.hasMask ? operands[3].node->type : forward.type;
+  const Arrangement& key = forward.arrangements[1];
+  const Arrangement& result = forward.arrangements.back();
   const auto count = [&](const Factors& factors) { return node.countOf(factors).text(); };
-  const Arrangement& key = arrangements[1];
+
+  Call call{function};
   // On CUDA the template's arguments build the kernel that runs if cuDNN refuses.
-  call.text = target == Target::Cpu
-                  ? "attend("
-                  : concat("attend<", storageType(type), ", ", storageType(biasType), ", ",
-                           node.countOf(key.width).largest(), ", ",
-                           node.countOf(result.width).largest(), ">(");
-  const double scale = llvm::cast<ir::AttentionOp>(node.op).getScale().convertToDouble();
-  call.text += concat("step,\n       {.type = ", enumText(type),
+  if (target_ == Target::Cuda) {
+    call.text +=
+        concat("<", storageType(forward.type), ", ", storageType(biasType), ", ",
+               node.countOf(key.width).largest(), ", ", node.countOf(result.width).largest(), ">");
+  }
+  call.text += concat("(\n    step,\n    {.type = ", enumText(forward.type),
                       ", .biasType = ", enumText(biasType), ", .batch = ", count(result.batch),
                       ", .heads = ", count(result.heads), ", .groups = ", count(result.groups),
-                      ",\n        .queries = ", count(result.positions),
+                      ",\n     .queries = ", count(result.positions),
                       ", .keys = ", count(key.positions), ", .keyWidth = ", count(key.width),
-                      ", .valueWidth = ", count(result.width), ",\n        ", strides,
-                      "\n        .out = ", stridesText(View(node, {out, out->result}), result),
-                      ", .scale = ", literalText(DType::F32, {.real = scale}), maskText(node),
-                      "},\n       @, @, @, ", hasBias ? "@" : "nullptr", ", @);");
-  out->call = std::move(call);
+                      ", .valueWidth = ", count(result.width), ",\n    ");
+  if (forward.statistics != nullptr) {
+    call.pointers.push_back({forward.statistics, {}, node.kind == NodeKind::Attention});
+  }
+  constexpr const char* kFields[] = {"query", "key", "value", "bias"};
+  for (int at = 0; at < (traits.hasMask ? 4 : 3); ++at) {
+    const View view(node, operands[at]);
+    call.pointers.push_back(view.use());
+    call.text += concat(" .", kFields[at], " = ", stridesText(view, forward.arrangements[at]), ",");
+  }
+  call.text +=
+      concat("\n     .out = ", stridesText(View(node, out), result),
+             ", .scale = ", literalText(DType::F32, {.real = traits.scale}), maskText(node),
+             forward.statistics != nullptr ? ",\n     .statistics = @" : "", "},\n    @, @, @, ",
+             traits.hasMask ? "@" : "nullptr");
+  return call;
+}
+
+void AttentionCalls::prepare(Node& node) {
+  const auto hasNodeType = [&](const Operand& operand) { return operand.node->type == node.type; };
+  const bool isUniform = llvm::all_of(llvm::ArrayRef(node.operands).take_front(3), hasNodeType);
+  Forward forward{.type = isUniform ? node.type : DType::F32};
+  std::vector<Operand> operands = typedOperands(graph_, node, forward.type);
+  forward.arrangements = arrange(node, operands);
+  for (auto [operand, arrangement] : llvm::zip(operands, forward.arrangements)) {
+    operand = fitted(graph_, node, operand, arrangement);
+  }
+  const Arrangement& result = forward.arrangements.back();
+  if (differentiated_.contains(&node)) {
+    const Size rows = node.countOf(ir::without(result.order(), result.width));
+    forward.statistics = graph_.addScratch(DType::F32, rows.largest());
+    differentiated_[&node] = forward;
+  }
+  Node* out = addResult(node, forward.type, result);
+  out->call = startCall("attend", node, forward, operands, {out, out->result});
+  out->call.text += ", @);";
+  out->call.pointers.push_back(written(out));
   becomeView(node, {out, out->result}, out->dims, Factors(node.result));
+}
+
+void AttentionCalls::addBackwardCall(const Node& node, Forward& forward) {
+  std::vector<Operand> operands = typedOperands(graph_, node, forward.type);
+  const size_t out = operands.size() - 2;
+  const Arrangement& result = forward.arrangements.back();
+  for (auto [at, operand] : llvm::enumerate(operands)) {
+    operand = fitted(graph_, node, operand, at < out ? forward.arrangements[at] : result);
+  }
+  Node* scratch = graph_.addScratch(DType::F32, forward.statistics->largestStoredCount());
+  Call call = startCall("attendBackward", node, forward, operands, operands[out]);
+  const View upstream(node, operands.back());
+  call.pointers.insert(call.pointers.end(), {View(node, operands[out]).use(), upstream.use()});
+  call.text += ", @, @,\n    {" + stridesText(upstream, result);
+  for (const Arrangement& arrangement : llvm::ArrayRef(forward.arrangements).take_front(3)) {
+    Node* gradient = forward.gradients.emplace_back(addResult(node, forward.type, arrangement));
+    call.pointers.push_back(written(gradient));
+    call.text += ", " + stridesText(View(node, {gradient, gradient->result}), arrangement);
+  }
+  call.text += "},\n    @, @, @, @);";
+  call.pointers.push_back(written(scratch));
+  forward.gradients.back()->call = std::move(call);
+}
+
+void AttentionCalls::prepareGradient(Node& node) {
+  Forward& forward = differentiated_.at(forwardOf_.at(&node));
+  if (forward.gradients.empty()) addBackwardCall(node, forward);
+  Node* gradient = forward.gradients[llvm::cast<ir::AttentionGradientOp>(node.op).getOf()];
+  becomeView(node, {gradient, gradient->result}, gradient->dims, Factors(node.result));
 }
 
 }  // namespace partita::backend

@@ -1,5 +1,6 @@
 #include "backend/calls/calls.h"
 
+#include "backend/calls/attention.h"
 #include "backend/graph/view.h"
 
 namespace partita::backend {
@@ -7,10 +8,14 @@ namespace {
 
 Readers findReaders(const LocalGraph& graph) {
   Readers readers;
-  for (Node* node : graph.order) {
-    for (const Operand& operand : node->operands) readers[operand.node].push_back(node);
+  llvm::DenseMap<Node*, int64_t> positionOf;
+  for (auto [position, node] : llvm::enumerate(graph.order)) {
+    positionOf[node] = position;
+    for (const Operand& operand : node->operands) {
+      readers[operand.node].push_back({node, positionOf[node] - positionOf[operand.node]});
+    }
   }
-  for (const Output& output : graph.outputs) readers[output.node].push_back(nullptr);
+  for (const Output& output : graph.outputs) readers[output.node].emplace_back();
   return readers;
 }
 
@@ -55,14 +60,16 @@ Node* storedOutput(LocalGraph& graph, Node* node) {
 
 }  // namespace
 
-Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand) {
+Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand,
+                     const Factors& order) {
   const View view(user, operand);
-  if (view.isUsable() && view.isDense(operand.factors)) return view.use();
-  return {storedCopy(graph, user, operand, operand.factors).node, {}};
+  if (view.isUsable() && view.isDense(order)) return view.use();
+  return {storedCopy(graph, user, operand, order).node, {}};
 }
 
 void prepareCalls(LocalGraph& graph, const Options& options) {
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
+  AttentionCalls attention(graph, options.target);
   llvm::DenseSet<Node*> taken;
   llvm::DenseMap<Node*, Product> endingAt;
   for (Node* node : std::exchange(graph.order, {})) {
@@ -80,7 +87,11 @@ void prepareCalls(LocalGraph& graph, const Options& options) {
     } else if (taken.contains(node)) {
       continue;
     } else if (node->kind == NodeKind::Attention) {
-      prepareAttention(graph, *node, options.target);
+      attention.prepare(*node);
+    } else if (node->kind == NodeKind::AttentionGradient) {
+      attention.prepareGradient(*node);
+    } else if (node->kind == NodeKind::Scatter) {
+      prepareScatter(graph, *node);
     } else if (node->kind == NodeKind::Collective) {
       prepareCollective(graph, *node);
     } else if (node->kind == NodeKind::Gather) {

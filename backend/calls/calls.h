@@ -23,7 +23,11 @@ struct Product {
   std::vector<Node*> absorbed;  // The dot and the ops before `last`.
 };
 
-using Readers = llvm::DenseMap<Node*, std::vector<Node*>>;  // Null stands for an output.
+struct Reader {
+  Node* node = nullptr;  // Null for an output.
+  int64_t distance = 0;  // In the graph's order.
+};
+using Readers = llvm::DenseMap<Node*, std::vector<Reader>>;
 
 // Whether a matrix library suits it; other dots are multiplied and summed by generated kernels.
 bool isMatrixProduct(const Node& dot);
@@ -32,10 +36,11 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
 
 // These append what the node needs to the graph's order. The caller then appends the node.
 void prepareMatmul(LocalGraph& graph, const Product& product, Target target);
-void prepareAttention(LocalGraph& graph, Node& node, Target target);
+void prepareScatter(LocalGraph& graph, Node& node);
 void prepareCollective(LocalGraph& graph, Node& node);
 
-// The operand's elements, dense in the order of its factors.
-Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand);
+// The operand's elements, dense in `order`.
+Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand,
+                     const Factors& order);
 
 }  // namespace partita::backend

@@ -45,11 +45,12 @@ void prepareCollective(LocalGraph& graph, Node& node) {
   const Dims out = node.shape();
   const int64_t members = graph.mesh.size(step.group);
   Call& call = node.call;
-  call.pointers = {densePointer(graph, {.dims = in, .name = node.name}, node.operands[0]),
-                   {&node, {}}};
+  call.pointers = {
+      densePointer(graph, {.dims = in, .name = node.name}, node.operands[0], node.result),
+      written(&node)};
   const auto staging = [&](const Side& side, bool needsEqualPieces) {
     if (!side.isStrided() && (!needsEqualPieces || side.isEven(members))) return ", nullptr";
-    call.pointers.push_back({graph.addScratch(node.type, side.stagedCount(members)), {}});
+    call.pointers.push_back(written(graph.addScratch(node.type, side.stagedCount(members))));
     return ", @";
   };
   const std::string group = axesText(step.group);

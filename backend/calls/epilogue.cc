@@ -64,9 +64,9 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
   }
   if (product.lhs.node->type != dot.type || product.rhs.node->type != dot.type) return product;
   while (!product.activation) {
-    const std::vector<Node*> next = readers.lookup(product.last);
-    if (next.size() != 1 || next[0] == nullptr || taken.contains(next[0])) break;
-    if (!absorb(product, *next[0], readers)) break;
+    const std::vector<Reader> next = readers.lookup(product.last);
+    if (next.size() != 1 || next[0].node == nullptr || next[0].distance > kFarthestMove) break;
+    if (taken.contains(next[0].node) || !absorb(product, *next[0].node, readers)) break;
   }
   return product;
 }

@@ -93,10 +93,7 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   Call call{.pointers = {a.first, b.first}};
   const auto addend = [&](const std::optional<Operand>& operand, const Factors& factors) {
     if (!operand) return "nullptr";
-    const View view(dot, *operand);
-    call.pointers.push_back(view.isUsable() && view.isDense(factors)
-                                ? view.use()
-                                : Pointer{storedCopy(graph, dot, *operand, factors).node, {}});
+    call.pointers.push_back(densePointer(graph, dot, *operand, factors));
     return "@";
   };
   const char* bias = addend(product.bias, columns);
@@ -133,7 +130,7 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
                         product.activation == Function::Relu ? "Relu" : "GeluTanh");
   }
   call.text += concat("},\n            @, @, ", bias, ", ", residual, ", @);");
-  call.pointers.push_back({out, {}});
+  call.pointers.push_back(written(out));
   out->call = std::move(call);
   becomeView(*product.last, {out, order}, dot.dims, product.result);
 }

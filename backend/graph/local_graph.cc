@@ -38,7 +38,20 @@ void readKind(mlir::Operation* op, Node& node) {
         node.reduction = static_cast<Reduction>(reduce.getCombiner());
       })
       .Case([&](ir::CumSumOp) { node.kind = NodeKind::CumSum; })
-      .Case([&](ir::GatherOp) { node.kind = NodeKind::Gather; })
+      .Case([&](ir::GatherOp gather) {
+        node.kind = NodeKind::Gather;
+        node.indexed = ir::factorMapOf(op).onlyInOperand(0);
+        node.wraps = gather.getWrap();
+      })
+      .Case([&](ir::ScatterAddOp scatter) {
+        node.kind = NodeKind::Scatter;
+        node.wraps = scatter.getWrap();
+      })
+      .Case([&](ir::AddPartsOp) { node.function = Function::Add; })
+      .Case([&](ir::AccumulateOp) { node.kind = NodeKind::Accumulate; })
+      .Case([&](ir::AssignOp) { node.kind = NodeKind::Assign; })
+      .Case([&](ir::MicrobatchOp) { node.kind = NodeKind::Microbatch; })
+      .Case([&](ir::AttentionGradientOp) { node.kind = NodeKind::AttentionGradient; })
       .Case([&](ir::ReshapeOp) { node.kind = NodeKind::Slice; })
       .Case([&](ir::SliceOp slice) {
         node.kind = NodeKind::Slice;
@@ -98,33 +111,52 @@ int64_t Node::largestStoredCount() const {
 LocalGraph::LocalGraph(mlir::ModuleOp graph) : mesh(ir::meshOf(graph)) {
   llvm::DenseMap<mlir::Value, Node*> nodeOf;
   for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+    if (auto loop = llvm::dyn_cast<ir::MicrobatchOp>(op)) microbatches = loop.getCount();
     if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
       outputs.push_back({output, nodeOf.at(output.getValue())});
-      continue;
+    } else if (llvm::isa<ir::EndMicrobatchesOp>(op)) {
+      add({.kind = NodeKind::LoopEnd});
+    } else if (Node* node = read(&op, nodeOf); op.getNumResults() > 0) {
+      nodeOf[op.getResult(0)] = node;
     }
-    const mlir::Value value = op.getResult(0);
-    Node node{.type = ir::dtypeOf(value), .name = ir::nameOf(&op), .op = &op};
-    readKind(&op, node);
-    const Factors plain = ir::firstFactors(ir::rankOf(value));
-    const ir::FactorMap map = llvm::isa<ir::FactorOp>(op)
-                                  ? ir::factorMapOf(&op)
-                                  : ir::FactorMap{std::vector(op.getNumOperands(), plain), plain};
-    const auto measure = [&](mlir::Value of, const Factors& factors) {
-      for (auto [factor, dim] : llvm::zip(factors, dimsOf(of, mesh))) {
-        node.dims.resize(std::max<size_t>(node.dims.size(), factor + 1));
-        node.dims[factor] = dim;
-      }
-    };
-    for (auto [operand, factors] : llvm::zip(op.getOperands(), map.operands)) {
-      node.operands.push_back({nodeOf.at(operand), factors});
-      measure(operand, factors);
-    }
-    // Last, since a change of layout has the dimensions of its result.
-    measure(value, map.result);
-    node.result = map.result;
-    node.isStored = !node.isGenerated();
-    nodeOf[value] = add(std::move(node));
   }
+}
+
+Node* LocalGraph::read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, Node*>& nodeOf) {
+  const mlir::Value value = op->getNumResults() > 0 ? op->getResult(0) : op->getOperand(0);
+  Node node{.type = ir::dtypeOf(value), .name = ir::nameOf(op), .op = op};
+  readKind(op, node);
+  const Factors plain = ir::firstFactors(ir::rankOf(value));
+  const ir::FactorMap map = llvm::isa<ir::FactorOp>(op)
+                                ? ir::factorMapOf(op)
+                                : ir::FactorMap{std::vector(op->getNumOperands(), plain), plain};
+  const auto measure = [&](mlir::Value of, const Factors& factors) {
+    for (auto [factor, dim] : llvm::zip(factors, dimsOf(of, mesh))) {
+      node.dims.resize(std::max<size_t>(node.dims.size(), factor + 1));
+      node.dims[factor] = dim;
+    }
+  };
+  for (auto [operand, factors] : llvm::zip(op->getOperands(), map.operands)) {
+    node.operands.push_back({nodeOf.at(operand), factors});
+    measure(operand, factors);
+  }
+  // Last, since a change of layout has the dimensions of its result.
+  measure(value, map.result);
+  node.result = map.result;
+  node.isStored = !node.isGenerated() || node.isInPlace();
+  return llvm::isa<ir::AddPartsOp>(op) ? addInPairs(node) : add(std::move(node));
+}
+
+// A product may then take each addition as its residual.
+Node* LocalGraph::addInPairs(const Node& sum) {
+  Operand total = sum.operands[0];
+  for (const Operand& part : llvm::drop_begin(sum.operands)) {
+    Node pair = sum;
+    pair.operands = {total, part};
+    total.node = add(std::move(pair));
+  }
+  if (total.node->type == sum.type) return total.node;
+  return addMap(sum, Function::Cast, sum.type, {total}, sum.result).node;
 }
 
 Node* LocalGraph::add(Node node) {

@@ -27,7 +27,10 @@ struct Operand {
 struct Pointer {
   Node* node = nullptr;
   Affine offset;
+  bool isWritten = false;
 };
+
+inline Pointer written(Node* node) { return {node, {}, true}; }
 
 // A statement of the generated step. Each '@' in its text stands for the next pointer.
 struct Call {
@@ -40,19 +43,27 @@ enum class NodeKind {
   Input,
   Weight,
   Scratch,
+  // Where the loop over microbatches, which starts with the step, ends.
+  LoopEnd,
   // What generated kernels compute.
   Splat,
   Iota,
+  Microbatch,
   Map,
   Reduce,
   CumSum,
   Gather,
+  TableRow,  // Where an index falls in this rank's part of a table, or -1.
   Slice,
   Concat,
+  Accumulate,
+  Assign,  // Its operands are the targets, and then their values.
   LocalSlice,
   // What the runtime computes, by `call`.
   Dot,
   Attention,
+  AttentionGradient,
+  Scatter,
   Collective,
 };
 
@@ -69,14 +80,17 @@ struct Node {
   Reduction reduction = Reduction::Sum;
   ir::Scalar value{};  // Of a splat.
   int64_t start = 0, step = 1;
+  Factors indexed;  // Of a lookup's table, ascending.
+  bool wraps = false;
 
   // A stored node lies row-major, dense at this rank's extents unless the last one has a pitch.
   bool isStored = false;
   int64_t pitch = 0;
   Call call;
-  Node* faultSlot = nullptr;  // Where a gather reports an index outside its table.
+  Node* faultSlot = nullptr;  // Where a lookup reports an index outside its table.
 
   bool isGenerated() const { return kind >= NodeKind::Splat && kind <= NodeKind::LocalSlice; }
+  bool isInPlace() const { return kind == NodeKind::Accumulate || kind == NodeKind::Assign; }
   Dims shape() const { return ir::pick(dims, result); }
   // The operand's factors that the result lacks, and the reverse; both ascending.
   Factors ownFactors(size_t operand) const;
@@ -114,14 +128,22 @@ class LocalGraph {
   std::vector<Node*> order;
   std::vector<Output> outputs;
   std::vector<Axes> groups;  // Of the collectives.
+  int64_t microbatches = 1;
 
  private:
+  Node* read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, Node*>& nodeOf);
+  Node* addInPairs(const Node& sum);
+
   using MapKey = std::tuple<Function, DType, std::vector<Operand>, Dims, bool>;
 
   std::deque<Node> nodes_;
   std::map<MapKey, Node*> maps_;
   std::map<std::pair<DType, double>, Node*> splats_;
 };
+
+// An op is computed with its reader only if that is no further on in the order than this, since its
+// operands live until then.
+constexpr int64_t kFarthestMove = 128;
 
 // A node as an operand whose factors count from 0.
 Operand wholeOperand(Node* node);

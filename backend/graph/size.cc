@@ -18,6 +18,7 @@ Size Dim::begin() const {
 }
 
 std::string Symbol::name() const {
+  if (kind == Kind::Microbatch) return "microbatch";
   std::string text =
       dim.isUnit() ? "slice" : concat(kind == Kind::Extent ? "size" : "begin", dim.size);
   text += "_on";

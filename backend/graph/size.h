@@ -29,9 +29,9 @@ struct Dim {
 
 using Dims = std::vector<Dim>;
 
-// A number that differs between ranks: a variable of the generated step.
+// A variable of the generated step: a number that differs between ranks, or between microbatches.
 struct Symbol {
-  enum class Kind { Extent, Begin };
+  enum class Kind { Extent, Begin, Microbatch };
   Kind kind = Kind::Extent;
   Dim dim;
 

@@ -24,7 +24,7 @@ class KernelBuilder {
     }
     for (int loop : fusion_.columns)
       kernel_.columns.push_back({loop, fusion_.loops[loop].extent()});
-    for (const Fusion::Root& root : llvm::reverse(fusion_.roots)) store(root);
+    for (const Fusion::Root& root : llvm::reverse(fusion_.roots)) storeRoot(root);
     dropUnused();
     finishLoops(kernel_);
     return std::move(kernel_);
@@ -41,7 +41,10 @@ class KernelBuilder {
 
   int bufferOf(Node* node, bool isWritten) {
     const auto known = std::ranges::find(kernel_.buffers, node, &KernelBuffer::node);
-    if (known != kernel_.buffers.end()) return known - kernel_.buffers.begin();
+    if (known != kernel_.buffers.end()) {
+      known->isWritten |= isWritten;
+      return known - kernel_.buffers.begin();
+    }
     kernel_.buffers.push_back({node, isWritten});
     return kernel_.buffers.size() - 1;
   }
@@ -97,6 +100,15 @@ class KernelBuilder {
     return valueAt(node.operands[operand].node, ir::pick(byFactor, node.operands[operand].factors));
   }
 
+  int microbatch() { return position(Affine::of(Size(Symbol{Symbol::Kind::Microbatch}))); }
+
+  int load(Node& node, const Index& index) {
+    return add({.opcode = Opcode::Load,
+                .type = node.type,
+                .index = node.offsetOf(index),
+                .buffer = bufferOf(&node, false)});
+  }
+
   int valueAt(Node* node, Index index) {
     for (auto [at, dim] : llvm::zip(index, node->shape())) {
       if (dim.isUnit()) at = {};
@@ -105,15 +117,12 @@ class KernelBuilder {
       return known->second;
     const bool isRoot = std::ranges::count(fusion_.roots, node, &Fusion::Root::node) > 0;
     // Rounding to the node's type, stored or not, gives it one value wherever it is computed.
-    const int id = node->isStored && !isRoot ? add({.opcode = Opcode::Load,
-                                                    .type = node->type,
-                                                    .index = node->offsetOf(index),
-                                                    .buffer = bufferOf(node, false)})
-                                             : convert(compute(*node, index), node->type);
+    const int id =
+        node->isStored && !isRoot ? load(*node, index) : convert(compute(*node, index), node->type);
     return values_[{node, std::move(index)}] = id;
   }
 
-  int compute(const Node& node, const Index& index) {
+  int compute(Node& node, const Index& index) {
     if (isView(node)) return valueAt(node.operands[0].node, indexInOperand(node, index));
     Index byFactor = indexByFactor(node, index);
     switch (node.kind) {
@@ -122,6 +131,16 @@ class KernelBuilder {
       case NodeKind::Iota:
         for (auto [at, dim] : llvm::zip(byFactor, node.dims)) at = at + Affine::of(dim.begin());
         return position(flatIndex(node, byFactor, node.result));
+      case NodeKind::Microbatch:
+        return microbatch();
+      case NodeKind::Accumulate: {
+        const int part = convert(operandAt(node, 0, byFactor), node.type);
+        const int isFirst = apply(Function::Equal, {microbatch(), literal(DType::I64, {})});
+        return apply(Function::Select,
+                     {isFirst, part, apply(Function::Add, {load(node, index), part})});
+      }
+      case NodeKind::TableRow:
+        return tableRow(node, byFactor);
       case NodeKind::Reduce:
         return reduce(node, byFactor);
       case NodeKind::CumSum:
@@ -174,16 +193,18 @@ class KernelBuilder {
     return apply(Function::Less, {literal(type, {.integer = 0}), total});
   }
 
-  int gather(const Node& node, Index& byFactor) {
-    const Factors indexed = node.ownFactors(0);
+  // Sets the indexed factors to the entry that the last operand names, or to the nearest one that
+  // this rank holds. For a split table, returns whether they are the same.
+  std::optional<int> lookUp(const Node& node, Index& byFactor) {
+    const Factors& indexed = node.indexed;
     int64_t size = 1;
     for (int factor : indexed) size *= node.dims[factor].size;
     const int checked = add({.opcode = Opcode::CheckIndex,
                              .type = DType::I64,
-                             .arguments = {operandAt(node, 1, byFactor)},
+                             .arguments = {operandAt(node, node.operands.size() - 1, byFactor)},
                              .bound = size,
                              .buffer = bufferOf(node.faultSlot, true),
-                             .wraps = llvm::cast<ir::GatherOp>(node.op).getWrap()});
+                             .wraps = node.wraps});
     unflatten(node, Affine::ofValue(checked), indexed, byFactor);
     std::optional<int> isHeld;
     for (int factor : indexed) {
@@ -195,6 +216,19 @@ class KernelBuilder {
       isHeld = isHeld ? apply(Function::And, {*isHeld, isInside}) : isInside;
       byFactor[factor] = clamped(local, dim.extent());
     }
+    return isHeld;
+  }
+
+  int tableRow(const Node& node, Index& byFactor) {
+    const std::optional<int> isHeld = lookUp(node, byFactor);
+    Affine row;
+    for (int factor : node.indexed) row = row * node.dims[factor].extent() + byFactor[factor];
+    if (!isHeld) return position(row);
+    return apply(Function::Select, {*isHeld, position(row), literal(DType::I64, {.integer = -1})});
+  }
+
+  int gather(const Node& node, Index& byFactor) {
+    const std::optional<int> isHeld = lookUp(node, byFactor);
     const int entry = operandAt(node, 0, byFactor);
     return isHeld ? apply(Function::Select, {*isHeld, entry, literal(typeOf(entry), {})}) : entry;
   }
@@ -215,23 +249,36 @@ class KernelBuilder {
     return chosen;
   }
 
-  void store(const Fusion::Root& root) {
+  void storeRoot(const Fusion::Root& root) {
     Index index;
     for (int loop : root.loops) {
       index.push_back(loop == Fusion::kNoLoop ? Affine{} : Affine::ofLoop(loop));
     }
-    int value = valueAt(root.node, index);
+    if (root.node->kind != NodeKind::Assign) {
+      store(*root.node, index, valueAt(root.node, index));
+      return;
+    }
+    // Every old value is loaded before any is overwritten.
+    const llvm::ArrayRef<Operand> operands = root.node->operands;
+    std::vector<int> values;
+    for (const Operand& value : operands.drop_front(operands.size() / 2)) {
+      values.push_back(valueAt(value.node, index));
+    }
+    for (auto [target, value] : llvm::zip(operands, values)) store(*target.node, index, value);
+  }
+
+  void store(Node& node, const Index& index, int value) {
     // Storing rounds too.
     const Instruction& last = kernel_.body[value];
-    if (last.opcode == Opcode::Convert && isFloat(last.type) && last.type == root.node->type &&
+    if (last.opcode == Opcode::Convert && isFloat(last.type) && last.type == node.type &&
         isFloat(typeOf(last.arguments[0]))) {
       value = last.arguments[0];
     }
     add({.opcode = Opcode::Store,
-         .type = root.node->type,
+         .type = node.type,
          .arguments = {value},
-         .index = root.node->offsetOf(index),
-         .buffer = bufferOf(root.node, true)});
+         .index = node.offsetOf(index),
+         .buffer = bufferOf(&node, true)});
   }
 
   void dropUnused() {

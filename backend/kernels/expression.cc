@@ -63,6 +63,7 @@ Spelling spellingOf(Function function) {
     case Function::And:       return {"$0 & $1"};
     case Function::Or:        return {"$0 | $1"};
     case Function::Xor:       return {"$0 ^ $1"};
+    case Function::Hash:      return {"hashed($0, $1)"};
     case Function::Equal:     return {"$0 == $1"};
     case Function::NotEqual:  return {"$0 != $1"};
     case Function::Less:      return {"$0 < $1"};

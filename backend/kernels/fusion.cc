@@ -16,6 +16,8 @@ struct Group {
   Fusion fusion;
   int nodes = 0;
   bool scans = false;
+  // Such a kernel takes no reduction, whose spare threads would change a row twice.
+  bool isInPlace = false;
 };
 
 // A kernel's reading of a node. For each dimension: a loop, kNoLoop, or a lower number that stands
@@ -79,10 +81,12 @@ class Fuser {
       return;
     }
     // Groups are made last to first.
-    Uses first = all;
-    std::erase_if(first, [&](const Use& use) { return use.group != all.back().group; });
+    Uses first = all.empty() && fuses_ ? besideUpdate(node) : all;
+    std::erase_if(first, [last = first.empty() ? 0 : first.back().group](const Use& use) {
+      return use.group != last;
+    });
     const bool mustStore = node.isStored || first.size() < all.size();
-    if (fuses_ && !first.empty() && join(node, first, mustStore)) {
+    if (fuses_ && !first.empty() && join(node, position, first, mustStore)) {
       node.isStored = mustStore;
       ++groups_[first[0].group].nodes;
       passOn(node, first);
@@ -92,17 +96,28 @@ class Fuser {
     }
   }
 
+  // A parameter's new slice, which is about to be gathered, is made by the kernel of its update.
+  Uses besideUpdate(const Node& node) const {
+    if (groups_.empty() || !firstCallOn_.contains(&node)) return {};
+    const Fusion::Root& next = groups_.back().fusion.roots.front();
+    if (next.node->kind != NodeKind::Assign || next.node->shape() != node.shape()) return {};
+    return {{static_cast<int>(groups_.size()) - 1, next.loops}};
+  }
+
   // Makes the first kernel that reads the node compute it, and store it for the later ones.
-  bool join(Node& node, const Uses& uses, bool mustStore) {
+  bool join(Node& node, int64_t position, const Uses& uses, bool mustStore) {
     Group& group = groups_[uses[0].group];
     Fusion& fusion = group.fusion;
     const auto call = firstCallOn_.find(&node);
-    if (node.kind == NodeKind::CumSum || group.nodes >= kMostNodesInKernel ||
+    if (node.kind == NodeKind::CumSum || node.isInPlace() ||
+        fusion.position - position > kFarthestMove || group.nodes >= kMostNodesInKernel ||
         (call != firstCallOn_.end() && call->second < fusion.position)) {
       return false;
     }
     if (node.kind == NodeKind::Reduce) {
-      if (uses.size() > 1 || group.scans || !adoptColumns(fusion, node, uses[0].at)) return false;
+      if (uses.size() > 1 || group.scans || group.isInPlace ||
+          !adoptColumns(fusion, node, uses[0].at))
+        return false;
       if (mustStore) fusion.roots.push_back({&node, uses[0].at});
       return true;
     }
@@ -157,7 +172,8 @@ class Fuser {
   }
 
   Use startGroup(Node& node, int64_t position) {
-    Group& group = groups_.emplace_back(Group{.scans = node.kind == NodeKind::CumSum});
+    Group& group = groups_.emplace_back(
+        Group{.scans = node.kind == NodeKind::CumSum, .isInPlace = node.isInPlace()});
     Fusion& fusion = group.fusion;
     fusion.position = position;
     std::vector<int> loopOf(node.dims.size(), Fusion::kNoLoop);

@@ -33,7 +33,13 @@ std::vector<Buffer> findBuffers(const LocalGraph& graph, const Schedule& schedul
   }
   const int64_t end = std::ssize(schedule.statements);
   for (const Output& output : graph.outputs) use(output.node, end);
+  // The loop starts the step, so only a running sum lives from one of its turns to the next.
+  const int64_t inLoop = std::ranges::count(schedule.statements, true, &Statement::isInLoop);
   for (const Node* node : graph.order) {
+    if (node->kind == NodeKind::Accumulate) {
+      use(node, 0);
+      use(node, inLoop);
+    }
     if (const Node* lasting = node->kind == NodeKind::Input ? node : node->faultSlot) {
       use(lasting, 0);
       use(lasting, end);

@@ -4,6 +4,7 @@
 
 #include "backend/graph/spelling.h"
 #include "backend/kernels/printer.h"
+#include "backend/program/modes.h"
 #include "base/error.h"
 
 namespace partita::backend {
@@ -30,7 +31,8 @@ class Scheduler {
 
     Call call;
     std::vector<std::string> arguments(kernel.buffers.size(), "@");
-    for (const KernelBuffer& buffer : kernel.buffers) call.pointers.push_back({buffer.node, {}});
+    for (const KernelBuffer& buffer : kernel.buffers)
+      call.pointers.push_back({buffer.node, {}, buffer.isWritten});
     for (const Symbol& symbol : source.symbols) arguments.push_back(symbol.name());
     call.text = target_ == Target::Cpu
                     ? name + "("
@@ -52,7 +54,9 @@ Schedule scheduleStep(LocalGraph& graph, const Options& options) {
   Scheduler scheduler(options.target);
   std::deque<Fusion> fusions = fuse(graph, options.fusion);
   for (auto [position, node] : llvm::enumerate(graph.order)) {
-    if (!node->call.text.empty()) {
+    if (node->kind == NodeKind::LoopEnd) {
+      for (Statement& statement : scheduler.schedule.statements) statement.isInLoop = true;
+    } else if (!node->call.text.empty()) {
       scheduler.schedule.statements.push_back(
           {node->call, node->name, node->kind == NodeKind::Collective});
     } else if (!fusions.empty() && fusions.front().position == position) {
@@ -60,6 +64,7 @@ Schedule scheduleStep(LocalGraph& graph, const Options& options) {
       fusions.pop_front();
     }
   }
+  if (options.training) assignModes(graph, scheduler.schedule);
   return std::move(scheduler.schedule);
 }
 

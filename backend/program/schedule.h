@@ -7,10 +7,14 @@
 
 namespace partita::backend {
 
+enum class Mode { Always, Training, Evaluation };
+
 struct Statement {
   Call call;
   std::string name;  // Of the op that it ends with.
   bool isCollective = false;
+  bool isInLoop = false;  // Over microbatches. Those that are come first.
+  Mode mode = Mode::Always;
 };
 
 struct Schedule {

@@ -3,6 +3,7 @@
 #include "backend/graph/spelling.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "ir/annotations.h"
 #include "ir/types.h"
 
 namespace partita::backend {
@@ -32,6 +33,7 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
                        : op.getInitializer() == "ones" ? Initializer::Ones
                                                        : Initializer::Normal;
   weight.deviation = op.getDeviation().convertToDouble();
+  weight.role = ir::roleOf(op);
   if (drawsParameters_ || op.getFresh()) return;
   const std::string name = printable(weight.tensor.name);
   if (!op.getFile()) {
@@ -65,6 +67,7 @@ std::string WeightFiles::link(const fs::path& file) {
 void WeightFiles::addConstant(ir::ConstantOp op, ProgramWeight& weight) {
   const auto [known, isNew] = constantOffsets_.try_emplace(op.getValue(), constants_.size());
   weight.tensor.name = concat("constant at ", known->second);
+  weight.role = WeightRole::Constant;
   weight.file = kConstantsFile;
   weight.fileOffset = known->second;
   if (!isNew) return;

@@ -14,10 +14,10 @@ class WeightFiles {
 
   // Says where the weight's values come from.
   void add(const Node& node, ProgramWeight& weight);
+  void addParameter(ir::ParameterOp op, ProgramWeight& weight);
   void finish();
 
  private:
-  void addParameter(ir::ParameterOp op, ProgramWeight& weight);
   void addConstant(ir::ConstantOp op, ProgramWeight& weight);
   std::string link(const std::filesystem::path& file);
 

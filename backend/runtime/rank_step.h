@@ -15,6 +15,8 @@ class RankStep final : public Step {
   std::byte* weights() override { return weights_; }
   std::byte* activations() override { return activations_; }
   void* stream() override { return device_.stream(); }
+  bool isTraining() const override { return isTraining_; }
+  void setTraining(bool isTraining) { isTraining_ = isTraining; }
 
   int64_t sliceBegin(int64_t size, AxisList axes) const override;
   int64_t sliceSize(int64_t size, AxisList axes) const override;
@@ -23,6 +25,14 @@ class RankStep final : public Step {
               const void* residual, void* out) override;
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
                  const void* bias, void* out) override;
+  bool attentionBackward(const Attention&, const void*, const void*, const void*, const void*,
+                         const void*, const void*, const AttentionGradientStrides&, void*, void*,
+                         void*, float*) override {
+    fail("attention's gradient is not available");
+  }
+  void scatterAdd(const ScatterAdd&, const void*, const int64_t*, float*) override {
+    fail("scatter-add is not available");
+  }
 
   void allReduce(AxisList group, DType type, Reduction reduction, int64_t count, const void* in,
                  void* out) override;
@@ -44,6 +54,7 @@ class RankStep final : public Step {
   int rank_;
   std::byte* weights_;
   std::byte* activations_;
+  bool isTraining_ = true;
 };
 
 }  // namespace partita::runtime

@@ -47,6 +47,22 @@ struct Attention {
   bool causal = false;
   int64_t window = 0;
   int64_t firstQuery = 0;
+  // If set, dense [batch, heads, groups, queries]: the logarithm of each row's sum of exponentials,
+  // or -infinity if it sees no key. The forward call writes it and the backward call reads it.
+  float* statistics = nullptr;
+};
+
+// Of the result's gradient, and of the three that come from it. Those have every dimension of the
+// problem that is theirs, even where the operand itself has a stride of 0.
+struct AttentionGradientStrides {
+  AttentionStrides out, query, key, value;
+};
+
+// out[b, rows[b, i], :] += updates[b, i, :], from zeros. All three are dense, and `out` is f32. A
+// row of -1 is skipped. Any size may be 0.
+struct ScatterAdd {
+  DType type = DType::F32;  // Of the updates.
+  int64_t batch = 1, lookups = 1, rows = 1, width = 1;
 };
 
 // A dense [outer, rows, inner] array whose rows are cut among a group. The rows are those that this
@@ -69,6 +85,8 @@ class Step {
   virtual std::byte* weights() = 0;
   virtual std::byte* activations() = 0;
   virtual void* stream() = 0;  // The cudaStream_t that kernels are launched on.
+  // False while a training step only evaluates.
+  virtual bool isTraining() const = 0;
 
   // This rank's slice of a dimension of `size` that is split along `axes`.
   virtual int64_t sliceBegin(int64_t size, AxisList axes) const = 0;
@@ -79,6 +97,16 @@ class Step {
   // False, with nothing queued, if the library cannot do it. On the CPU it always can.
   [[nodiscard]] virtual bool attention(const Attention& problem, const void* query, const void* key,
                                        const void* value, const void* bias, void* out) = 0;
+  // Likewise. It writes all of the three gradients, with zeros if this rank has no queries.
+  // `scratch` is as large as the statistics.
+  [[nodiscard]] virtual bool attentionBackward(const Attention& problem, const void* query,
+                                               const void* key, const void* value, const void* bias,
+                                               const void* out, const void* outGradient,
+                                               const AttentionGradientStrides& strides,
+                                               void* queryGradient, void* keyGradient,
+                                               void* valueGradient, float* scratch) = 0;
+  virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                          float* out) = 0;
 
   // `in` and `out` never overlap, and `in` is left as it was. `staging` is null if the pieces are
   // equal and contiguous (the cut is even, and outer is 1 on every rank). Otherwise it holds the

@@ -53,4 +53,7 @@ Term ArgMaxOp::decompose(TermBuilder& builder) {
   return builder.reduce(getLast() ? Combiner::Max : Combiner::Min, candidates, axes);
 }
 
+// Its result is an integer.
+void ArgMaxOp::gradient(GradientBuilder& /*builder*/) {}
+
 }  // namespace partita::ir

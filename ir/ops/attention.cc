@@ -1,13 +1,13 @@
 // out[b..., i, e] = sum over j of softmax_j(scale * query[b..., i, :] . key[b..., j, :]) *
 //                   value[b..., j, e]
 
-#include "ir/attention_factors.h"
+#include <cfloat>
+
+#include "ir/ops/attention_rows.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
 namespace {
-
-enum Operand { kQuery, kKey, kValue, kMask };
 
 // Which keys each query may see by position, or nothing if it sees all.
 std::optional<Term> visibleKeys(AttentionOp op, TermBuilder& builder) {
@@ -23,22 +23,44 @@ std::optional<Term> visibleKeys(AttentionOp op, TermBuilder& builder) {
   return builder.apply(Function::And, {isPast, isNear});
 }
 
-// Turns scores into softmax's weights, or into zeros if all are masked.
-void normalize(std::vector<double>& scores) {
-  if (llvm::all_of(scores, [](double score) { return score == -HUGE_VAL; })) {
-    std::ranges::fill(scores, 0);
-    return;
-  }
-  const double largest = *std::ranges::max_element(scores);
-  double sum = 0;
-  for (double& score : scores) sum += score = std::exp(score - largest);
-  for (double& score : scores) score /= sum;
-}
-
 }  // namespace
 
-AttentionFactors factorsOf(AttentionOp op) {
-  const FactorMap map = factorMapOf(op);
+AttentionTraits traitsOf(mlir::Operation* op) {
+  const auto read = [](auto typed, size_t unmasked) {
+    return AttentionTraits{typed.getScale().convertToDouble(), typed.getCausal(),
+                           static_cast<int64_t>(typed.getWindow()),
+                           typed.getInputs().size() > unmasked};
+  };
+  auto forward = llvm::dyn_cast<AttentionOp>(op);
+  return forward ? read(forward, 3) : read(llvm::cast<AttentionGradientOp>(op), 5);
+}
+
+Factors gradientFactors(const AttentionFactors& factors, size_t operand) {
+  const Factors rows = operand == kQuery ? joined(factors.queries, factors.groups) : factors.keys;
+  return joined(joined(factors.shared, rows),
+                operand == kValue ? factors.valueWidth : factors.keyWidth);
+}
+
+// Those kernels hold a head in fast memory, and take a rank's queries to be neighbours.
+bool suitsAttentionKernels(AttentionOp op) {
+  constexpr int64_t kWidestHead = 512;
+  const FactorRule rule = plainRule(op);
+  const AttentionFactors factors = factorsOf(op);
+  if (std::max(rule.sizeOf(factors.keyWidth), rule.sizeOf(factors.valueWidth)) > kWidestHead) {
+    return false;
+  }
+  const std::optional<Strategy> strategy = strategyOf(op);
+  if (!op.getCausal() || !strategy || factors.queries.empty()) return true;
+  return llvm::all_of(llvm::drop_begin(factors.queries),
+                      [&](int factor) { return (*strategy)[factor].empty(); });
+}
+
+AttentionFactors factorsOf(mlir::Operation* op) {
+  FactorMap map = factorMapOf(op);
+  if (llvm::isa<AttentionGradientOp>(op)) {
+    map.result = map.operands.back();
+    map.operands.resize(map.operands.size() - 2);
+  }
   Factors scored = joined(map.operands[kQuery], map.operands[kKey]);
   if (map.operands.size() > kMask) scored = joined(scored, map.operands[kMask]);
   AttentionFactors factors;
@@ -88,46 +110,17 @@ std::string AttentionOp::findFault(const FactorRule& rule) {
 
 Tensor AttentionOp::evaluate(const Evaluation& on) {
   Tensor out = on.zeroResult();
-  const AttentionFactors factors = factorsOf(*this);
-  const Factors rows = joined(joined(factors.shared, factors.groups), factors.queries);
-  std::vector<std::vector<int64_t>> row;
-  std::vector<std::vector<int64_t>> key;
-  for (size_t operand = 0; operand < on.operands.size(); ++operand) {
-    row.push_back(on.inOperand(operand, rows));
-    key.push_back(on.inOperand(operand, factors.keys));
-  }
-  const auto queryWidth = on.inOperand(kQuery, factors.keyWidth);
-  const auto keyWidth = on.inOperand(kKey, factors.keyWidth);
-  const auto valueWidth = on.inOperand(kValue, factors.valueWidth);
-  const auto outWidth = on.inResult(factors.valueWidth);
-  const auto outRow = on.inResult(rows);
-  const auto positions = on.positions(factors.queries);
-  const auto window = static_cast<int64_t>(getWindow());
-
-  const auto score = [&](size_t r, int64_t j) {
-    const int64_t i = positions[r % positions.size()];
-    if (getCausal() && (j > i || (window > 0 && j <= i - window))) return -HUGE_VAL;
-    double sum = 0;
-    for (size_t d = 0; d < keyWidth.size(); ++d) {
-      sum += on.operand(kQuery).real(row[kQuery][r] + queryWidth[d]) *
-             on.operand(kKey).real(row[kKey][r] + key[kKey][j] + keyWidth[d]);
-    }
-    sum *= getScale().convertToDouble();
-    if (on.operands.size() <= kMask) return sum;
-    const double mask = on.operand(kMask).real(row[kMask][r] + key[kMask][j]);
-    return isFloat(on.operand(kMask).type) ? sum + mask : mask != 0 ? sum : -HUGE_VAL;
-  };
-  std::vector<double> weights(key[kKey].size());
-  for (size_t r = 0; r < outRow.size(); ++r) {
-    for (size_t j = 0; j < weights.size(); ++j) weights[j] = score(r, j);
-    normalize(weights);
+  const AttentionRows rows(*this, on);
+  const auto valueWidth = on.inOperand(kValue, rows.factors.valueWidth);
+  const auto outWidth = on.inResult(rows.factors.valueWidth);
+  for (auto [r, outRow] : llvm::enumerate(on.inResult(rows.rows))) {
+    const std::vector<double> weights = rows.weights(r);
     for (size_t e = 0; e < outWidth.size(); ++e) {
       double sum = 0;
       for (size_t j = 0; j < weights.size(); ++j) {
-        sum +=
-            weights[j] * on.operand(kValue).real(row[kValue][r] + key[kValue][j] + valueWidth[e]);
+        sum += weights[j] * on.operand(kValue).real(rows.at(kValue, r, j) + valueWidth[e]);
       }
-      out.setReal(outRow[r] + outWidth[e], sum);
+      out.setReal(outRow + outWidth[e], sum);
     }
   }
   return out;
@@ -148,15 +141,40 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   if (const std::optional<Term> isVisible = visibleKeys(*this, builder)) {
     scores = builder.apply(Function::Select, {*isVisible, scores, hidden});
   }
-  const Term largest = builder.reduce(Combiner::Max, scores, factors.keys);
-  const Term powers =
-      builder.apply(Function::Exp, {builder.apply(Function::Sub, {scores, largest})});
-  const Term sum = builder.reduce(Combiner::Sum, powers, factors.keys);
-  const Term weights = builder.apply(
-      Function::Select, {builder.apply(Function::Equal, {largest, hidden}), builder.real(0),
-                         builder.apply(Function::Div, {powers, sum})});
+  // The two floors keep NaN out of a row with no visible key, and out of its gradient.
+  const Real all(builder, scores);
+  const Real largest = Real(builder, builder.reduce(Combiner::Max, all, factors.keys))
+                           .apply(Function::Max, all.constant(-FLT_MAX));
+  detach(Term(largest).value.getDefiningOp());
+  const Real powers = (all - largest).apply(Function::Exp);
+  const Real weights = powers / powers.sum(factors.keys).apply(Function::Max, all.constant(0.5));
   return builder.dot(builder.cast(weights, dtypeOf(operands[kValue].value)), operands[kValue],
                      factors.keys);
+}
+
+// A mask that needs a gradient has the op decomposed first.
+void AttentionOp::gradient(GradientBuilder& builder) {
+  if (builder.wants(kMask)) fail("internal error: the mask of ", nameOf(*this), " is trained");
+  std::vector<Term> operands;
+  for (size_t index = 0; index < getInputs().size(); ++index) {
+    operands.push_back(builder.operand(index));
+  }
+  operands.push_back(builder.result());
+  operands.push_back(builder.upstream());
+  std::vector<std::pair<size_t, Term>> gradients;
+  for (const size_t operand : {kQuery, kKey, kValue}) {
+    if (!builder.wants(operand)) continue;
+    TermBuilder::OpSpec spec = builder.specFor(operand);
+    const Factors needed = gradientFactors(factorsOf(*this), operand);
+    spec.result = joined(common(spec.result, needed), needed);
+    spec.axes = axesOf(*this);
+    spec.attributes = {builder.attribute("scale", getScale().convertToDouble()),
+                       builder.attribute("window", static_cast<int64_t>(getWindow())),
+                       builder.attribute("of", static_cast<int64_t>(operand))};
+    builder.addFlag(spec, "causal", getCausal());
+    gradients.emplace_back(operand, builder.create<AttentionGradientOp>(operands, spec));
+  }
+  for (const auto& [operand, gradient] : gradients) builder.give(operand, gradient);
 }
 
 }  // namespace partita::ir

@@ -30,4 +30,23 @@ Tensor CumSumOp::evaluate(const Evaluation& on) {
   return out;
 }
 
+// The same sums, from the other end.
+void CumSumOp::gradient(GradientBuilder& builder) {
+  const Factors axes = axesOf(*this);
+  const int64_t count = builder.rule().sizeOf(axes);
+  const int backwards = builder.newFactor();
+  const llvm::SmallVector<mlir::NamedAttribute> reversal = {builder.attribute("start", count - 1),
+                                                            builder.attribute("step", int64_t{-1})};
+  TermBuilder::OpSpec spec{.type = dtypeOf(*this),
+                           .result = joined(without(builder.rule().result, axes), {backwards}),
+                           .newSizes = {{backwards, count}},
+                           .attributes = reversal};
+  const Term reversed = builder.create<SliceOp>({builder.upstream()}, spec);
+  const Term sums = builder.create<CumSumOp>(
+      {reversed}, {.type = spec.type, .result = spec.result, .axes = Factors{backwards}});
+  spec.result = builder.rule().result;
+  for (int factor : axes) spec.newSizes[factor] = builder.rule().sizes[factor];
+  builder.give(0, builder.create<SliceOp>({sums}, spec));
+}
+
 }  // namespace partita::ir

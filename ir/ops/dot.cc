@@ -41,4 +41,13 @@ Tensor DotOp::evaluate(const Evaluation& on) {
   return out;
 }
 
+void DotOp::gradient(GradientBuilder& builder) {
+  for (const size_t operand : {0, 1}) {
+    if (!builder.wants(operand)) continue;
+    const Term other = builder.operand(1 - operand);
+    builder.give(operand,
+                 builder.create<DotOp>({builder.upstream(), other}, builder.specFor(operand)));
+  }
+}
+
 }  // namespace partita::ir

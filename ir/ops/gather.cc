@@ -14,11 +14,7 @@ FactorRule GatherOp::factorRule() {
 
 std::string GatherOp::findFault(const FactorRule& rule) {
   if (std::string fault = expectOperands(*this, 2, 2); !fault.empty()) return fault;
-  const DType indexType = dtypeOf(getInputs()[1]);
-  if (indexType != DType::I32 && indexType != DType::I64) {
-    return concat("the indices are ", nameOf(indexType), ", not integers");
-  }
-  return firstFault({expectOneType(*this, getInputs().take_front()),
+  return firstFault({expectIndices(getInputs()[1]), expectOneType(*this, getInputs().take_front()),
                      expectNone(rule, rule.onlyInOperand(1), "not in the result"),
                      expectNone(rule, rule.onlyInResult(), "in no operand")});
 }
@@ -34,14 +30,22 @@ Tensor GatherOp::evaluate(const Evaluation& on) {
   const auto inTable = on.inOperand(0, on.rule.result);
   const auto inIndices = on.inOperand(1, on.rule.result);
   for (int64_t i = 0; i < out.size(); ++i) {
-    const int64_t given = on.operand(1).integer(inIndices[i]);
-    const int64_t index = given < 0 && getWrap() ? given + size : given;
-    if (index < 0 || index >= size) {
-      refuse(nameOf(*this), ": the index ", given, " is outside a table of ", size, " entries");
-    }
+    const int64_t index = checkedIndex(*this, on.operand(1).integer(inIndices[i]), size, getWrap());
     if (held[index] >= 0) out.set(i, on.operand(0).values[inTable[i] + held[index]]);
   }
   return out;
+}
+
+void GatherOp::gradient(GradientBuilder& builder) {
+  const Term indices = builder.operand(1);
+  Term updates = builder.upstream();
+  if (getPadding()) {
+    const Term padding = builder.integer(*getPadding(), dtypeOf(indices.value));
+    updates = Real(builder, updates).where(builder.apply(Function::NotEqual, {indices, padding}));
+  }
+  TermBuilder::OpSpec spec = builder.specFor(0);
+  builder.addFlag(spec, "wrap", getWrap());
+  builder.give(0, builder.create<ScatterAddOp>({updates, indices}, spec));
 }
 
 }  // namespace partita::ir

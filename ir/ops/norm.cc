@@ -63,4 +63,28 @@ Term NormOp::decompose(TermBuilder& builder) {
   return y;
 }
 
+// The statistics are worked out again, which is free while a row is in registers.
+void NormOp::gradient(GradientBuilder& builder) {
+  builder.give(2, builder.upstream());
+  if (!builder.wants(0) && !builder.wants(1)) return;
+  const Factors axes = axesOf(*this);
+  const double share = 1.0 / static_cast<double>(builder.rule().sizeOf(axes));
+  const auto mean = [&](const Real& term) { return term.sum(axes) * share; };
+  const Real x(builder, builder.operand(0));
+  const Real g(builder, builder.upstream());
+  const std::optional<Real> center = getCentered() ? std::optional(mean(x)) : std::nullopt;
+  const auto centered = [&] { return center ? x - *center : x; };
+  const Real y = centered();
+  const Real inverse = (mean(y * y) + getEpsilon().convertToDouble()).apply(Function::Rsqrt);
+
+  if (builder.wants(0)) {
+    const Real scaled = getInputs().size() > 1 ? g * Real(builder, builder.operand(1)) : g;
+    const Real normal = y * inverse;
+    const Real along = normal * mean(scaled * normal);
+    builder.give(0, ((center ? scaled - mean(scaled) : scaled) - along) * inverse);
+  }
+  // From x again: this sum runs across the rows, so sharing y would mean storing it.
+  if (builder.wants(1)) builder.give(1, g * (centered() * inverse));
+}
+
 }  // namespace partita::ir

@@ -39,6 +39,14 @@ std::string findCountFault(const FactorRule& rule) {
   return given == wanted ? "" : concat("cannot make ", wanted, " elements from ", given);
 }
 
+// The result's factors, with an operand's own in place of the result's own.
+TermBuilder::OpSpec backwardSpec(GradientBuilder& builder, size_t operand) {
+  const FactorRule& rule = builder.rule();
+  TermBuilder::OpSpec spec = builder.specFor(operand);
+  spec.result = joined(spec.result, without(rule.result, rule.onlyInResult()));
+  return spec;
+}
+
 }  // namespace
 
 FactorRule ReshapeOp::factorRule() { return rearrangingRule(*this); }
@@ -49,6 +57,10 @@ std::string ReshapeOp::findFault(const FactorRule& rule) {
 }
 
 Tensor ReshapeOp::evaluate(const Evaluation& on) { return sliced(on, 0, 1); }
+
+void ReshapeOp::gradient(GradientBuilder& builder) {
+  builder.give(0, builder.create<ReshapeOp>({builder.upstream()}, backwardSpec(builder, 0)));
+}
 
 FactorRule SliceOp::factorRule() { return rearrangingRule(*this); }
 
@@ -67,6 +79,30 @@ std::string SliceOp::findFault(const FactorRule& rule) {
 
 Tensor SliceOp::evaluate(const Evaluation& on) { return sliced(on, getStart(), getStep()); }
 
+void SliceOp::gradient(GradientBuilder& builder) {
+  const FactorRule& rule = builder.rule();
+  const auto start = static_cast<int64_t>(getStart());
+  const TermBuilder::OpSpec spec = backwardSpec(builder, 0);
+  if (getStep() != 1) {
+    const Term steps = builder.apply(
+        Function::Mul,
+        {builder.positions(rule.onlyInResult(), rule.sizes), builder.integer(getStep())});
+    const Term indices = builder.apply(Function::Add, {steps, builder.integer(start)});
+    builder.give(0, builder.create<ScatterAddOp>({builder.upstream(), indices}, spec));
+    return;
+  }
+  std::vector<Term> pieces;
+  const auto addZeros = [&](int64_t count) {
+    if (count == 0) return;
+    const int factor = builder.newFactor();
+    pieces.push_back(builder.arrange(builder.real(0), {factor}, {{factor, count}}));
+  };
+  addZeros(start);
+  pieces.push_back(builder.upstream());
+  addZeros(rule.sizeOf(rule.onlyInOperand(0)) - start - rule.sizeOf(rule.onlyInResult()));
+  builder.give(0, builder.create<ConcatOp>(pieces, spec));
+}
+
 FactorRule ConcatOp::factorRule() { return rearrangingRule(*this); }
 
 std::string ConcatOp::findFault(const FactorRule& rule) {
@@ -82,6 +118,18 @@ Tensor ConcatOp::evaluate(const Evaluation& on) {
     first += count;
   }
   return out;
+}
+
+void ConcatOp::gradient(GradientBuilder& builder) {
+  int64_t first = 0;
+  for (size_t operand = 0; operand < getInputs().size(); ++operand) {
+    if (builder.wants(operand)) {
+      TermBuilder::OpSpec spec = backwardSpec(builder, operand);
+      spec.attributes = {builder.attribute("start", first), builder.attribute("step", int64_t{1})};
+      builder.give(operand, builder.create<SliceOp>({builder.upstream()}, spec));
+    }
+    first += builder.rule().sizeOf(builder.rule().onlyInOperand(operand));
+  }
 }
 
 }  // namespace partita::ir

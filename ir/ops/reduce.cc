@@ -31,4 +31,26 @@ Tensor ReduceOp::evaluate(const Evaluation& on) {
   return out;
 }
 
+void ReduceOp::gradient(GradientBuilder& builder) {
+  if (getCombiner() == Combiner::Sum) {
+    builder.give(0, builder.upstream());
+    return;
+  }
+  const Factors over = builder.rule().onlyInOperand(0);
+  const Real g(builder, builder.upstream());
+  const Real x(builder, builder.operand(0));
+  const auto countOf = [&](const Term& flags) { return Real(builder, flags).sum(over); };
+  if (getCombiner() != Combiner::Product) {
+    // Ties share it. The result itself may have been rounded.
+    const Term isBest = x.equals({builder, builder.reduce(getCombiner(), x, over)});
+    builder.give(0, (g / countOf(isBest)).where(isBest));
+    return;
+  }
+  // The product of the others, without dividing by 0.
+  const Term isZero = x.equals(x.constant(0));
+  const Real nonzero = x.constant(1).where(isZero, x);
+  const Real product(builder, builder.reduce(Combiner::Product, nonzero, over));
+  builder.give(0, (g * (product / nonzero)).where(countOf(isZero).equals({builder, isZero})));
+}
+
 }  // namespace partita::ir

@@ -46,4 +46,12 @@ Term SoftmaxOp::decompose(TermBuilder& builder) {
   return builder.apply(Function::Mul, {powers, inverse});
 }
 
+void SoftmaxOp::gradient(GradientBuilder& builder) {
+  const Factors axes = axesOf(*this);
+  const Real g(builder, builder.upstream());
+  const Real y(builder, builder.result());
+  builder.give(0,
+               getLog() ? g - y.apply(Function::Exp) * g.sum(axes) : y * (g - (g * y).sum(axes)));
+}
+
 }  // namespace partita::ir

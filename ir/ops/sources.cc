@@ -34,6 +34,9 @@ mlir::LogicalResult ParameterOp::verify() {
   if (!llvm::is_contained({"normal", "zeros", "ones"}, getInitializer())) {
     return report(*this, concat("has the unknown initializer ", getInitializer().str()));
   }
+  if (!llvm::is_contained(kWeightRoleNames, getRole())) {
+    return report(*this, concat("has the unknown role ", getRole().str()));
+  }
   if (static_cast<int64_t>(getOffset()) < 0) return report(*this, "has a negative offset");
   return report(*this, findDeclarationFault(getResult(), getShape(), getFileType()));
 }

@@ -6,7 +6,8 @@
 
 #include "base/error.h"
 #include "ir/annotations.h"
-#include "ir/term_builder.h"
+#include "ir/gradient_builder.h"
+#include "ir/real.h"
 #include "ir/types.h"
 #include "ir/verifier.h"
 
@@ -16,6 +17,20 @@ namespace partita::ir {
 // a result to make and nothing to make it from.
 inline FactorRule withDroppedFactorsWhole(FactorRule rule) {
   return rule.mark(without(rule.operandFactors(), rule.result), FactorKind::Whole);
+}
+
+inline std::string expectIndices(mlir::Value indices) {
+  const DType type = dtypeOf(indices);
+  if (type == DType::I32 || type == DType::I64) return "";
+  return concat("the indices are ", nameOf(type), ", not integers");
+}
+
+inline int64_t checkedIndex(mlir::Operation* op, int64_t given, int64_t size, bool wraps) {
+  const int64_t index = given < 0 && wraps ? given + size : given;
+  if (index < 0 || index >= size) {
+    refuse(nameOf(op), ": the index ", given, " is outside a table of ", size, " entries");
+  }
+  return index;
 }
 
 }  // namespace partita::ir

@@ -6,6 +6,7 @@ namespace {
 // Whether the op means the same if an operand, which is constant along `lost`, lacks them.
 bool mayLack(Operation* op, const Form& form, size_t operand, const Factors& lost) {
   if (lost.empty()) return true;
+  if (llvm::isa<ir::DropoutOp, ir::ScatterAddOp, ir::AttentionGradientOp>(op)) return false;
   if (llvm::isa<ir::AttentionOp>(op)) {
     if (operand == 0 || operand == 3) return operand == 3;
     return ir::without(lost, ir::common(form.result, form.operands[0].factors)).empty();

@@ -1,6 +1,6 @@
 // Gives parameters and activations a 16-bit type. What would lose its meaning in 16 bits stays f32:
 // inputs and constants, what is computed from integers and constants alone, angles, masks and
-// masked scores, sums, and what is about to become an integer.
+// masked scores, sums, losses, and what is about to become an integer.
 
 #include <cmath>
 
@@ -31,16 +31,18 @@ Need needOf(mlir::OpOperand& operand, Need ofResult) {
     return Need::Everything;
   }
   const bool isMask = llvm::isa<ir::AttentionOp>(op) && operand.getOperandNumber() == 3;
+  auto output = llvm::dyn_cast<ir::OutputOp>(op);
+  const bool isLoss = output && output.getLabel().starts_with(training::kReservedPrefix);
   const bool becomesInteger = applies(op, {Function::Cast}) && !holdsFloats(op->getResult(0));
-  if (isMask || becomesInteger || llvm::isa<ir::SoftmaxOp>(op)) return Need::SinceLastProduct;
+  if (isMask || isLoss || becomesInteger || llvm::isa<ir::SoftmaxOp>(op))
+    return Need::SinceLastProduct;
   return isPointwise(op) ? ofResult : Need::None;
 }
 
 llvm::DenseMap<Value, Need> findNeeds(mlir::ModuleOp graph) {
   llvm::DenseMap<Value, Need> needs;
   for (Operation& op : llvm::reverse(ir::bodyOf(graph))) {
-    if (op.getNumResults() == 0) continue;
-    const Need ofResult = needs.lookup(op.getResult(0));
+    const Need ofResult = op.getNumResults() == 0 ? Need::None : needs.lookup(op.getResult(0));
     for (mlir::OpOperand& operand : op.getOpOperands()) {
       if (!holdsFloats(operand.get())) continue;
       Need& need = needs[operand.get()];
@@ -104,7 +106,7 @@ class PrecisionSetter {
       return ir::dtypeOf(op->getOperand(0));
     }
     if (need != Need::None && (isPointwise(op) || llvm::isa<ir::ParameterOp>(op))) return given;
-    if (llvm::isa<ir::ReduceOp, ir::CumSumOp>(op)) return given;
+    if (llvm::isa<ir::ReduceOp, ir::CumSumOp, ir::CrossEntropyOp>(op)) return given;
     return activations_.contains(result) && !extremes_.contains(result) ? narrow_ : given;
   }
 

@@ -19,6 +19,7 @@ std::string findHeldFault(mlir::Operation* op, mlir::Value value, const Mesh& me
 }
 
 std::string findPlanFault(mlir::Operation* op, const Mesh& mesh) {
+  if (llvm::isa<ir::AssignOp, ir::EndMicrobatchesOp>(op)) return "";
   const mlir::Value value = llvm::isa<ir::OutputOp>(op) ? op->getOperand(0) : op->getResult(0);
   if (ir::isPartitioned(value)) return "is already partitioned";
   for (const llvm::StringRef name : {ir::kStrategyAttr, ir::kHeldAttr}) {

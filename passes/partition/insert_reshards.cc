@@ -11,6 +11,8 @@ namespace {
 
 bool isMadeInPlace(mlir::Operation* op) { return llvm::isa<ir::ConstantOp, ir::IotaOp>(op); }
 
+bool keepsLayout(mlir::Operation* op) { return llvm::isa<ir::AddPartsOp, ir::AccumulateOp>(op); }
+
 void changeOrigin(mlir::Operation* op, mlir::Operation* origin) {
   op->removeAttr(ir::kBlockAttr);
   ir::inheritOrigin(op, origin);
@@ -41,7 +43,12 @@ class Partitioner {
       define(op, rule.resultLayout(strategy));
     } else if (llvm::isa<ir::OutputOp>(op)) {
       read(op->getOpOperand(0), ir::heldLayoutOf(op).value_or(ir::layoutOf(op->getOperand(0))));
-    } else if (!isMadeInPlace(op)) {
+    } else if (keepsLayout(op)) {
+      define(op, layoutOfParts(op));
+    } else if (auto assign = llvm::dyn_cast<ir::AssignOp>(op)) {
+      const Layout layout = ir::layoutOf(assign.getTargets().front());
+      for (mlir::OpOperand& value : assign.getValuesMutable()) read(value, layout);
+    } else if (op->getNumResults() > 0 && !isMadeInPlace(op)) {
       define(op, ir::heldLayoutOf(op).value_or(Layout::whole(ir::rankOf(op->getResult(0)))));
     }
   }
@@ -52,6 +59,13 @@ class Partitioner {
                                layout);
   }
 
+  // That of the first part. Parts that lie otherwise must be whole sums, and are brought to it.
+  Layout layoutOfParts(mlir::Operation* op) {
+    const Layout layout = ir::layoutOf(op->getOperand(0));
+    for (mlir::OpOperand& part : op->getOpOperands()) read(part, layout);
+    return layout;
+  }
+
   void define(mlir::Operation* op, const Layout& own) {
     mlir::Value result = op->getResult(0);
     result.setType(typeIn(own, result));
@@ -60,7 +74,10 @@ class Partitioner {
     mlir::OpBuilder after(op->getNextNode());
     auto reshard = ir::ReshardOp::create(after, op->getLoc(), typeIn(held, result), result);
     ir::inheritOrigin(reshard, op);
-    result.replaceAllUsesExcept(reshard, reshard);
+    const bool offersParts = !ir::heldLayoutOf(op);
+    result.replaceUsesWithIf(reshard, [&](mlir::OpOperand& use) {
+      return use.getOwner() != reshard && !(offersParts && keepsLayout(use.getOwner()));
+    });
   }
 
   void read(mlir::OpOperand& operand, const Layout& layout) {

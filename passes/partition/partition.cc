@@ -6,7 +6,7 @@ namespace partita::passes {
 
 std::vector<GraphPass> partitionPasses() {
   return {
-      {"partita-decompose-composites", "Turn softmax, norm and argmax into primitives",
+      {"partita-decompose-composites", "Turn composites but attention into primitives",
        decomposeComposites},
       {"partita-insert-reshards", "Give each value a layout, and make changes of layout explicit",
        insertReshards},

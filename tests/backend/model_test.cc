@@ -12,7 +12,7 @@
 namespace partita::testing {
 namespace {
 
-constexpr backend::Options kCuda{.target = backend::Target::Cuda};
+backend::Options onCuda() { return {.target = backend::Target::Cuda}; }
 
 void plan(Graph& graph, DType type, const passes::PlanRequest& request = {}) {
   passes::runPasses(graph.module, passes::normalizePasses({.dtype = type}));
@@ -64,8 +64,8 @@ TEST(Exports, TakeAsFewLaunchesAsTheFolder) {
       // An export may work out its rotary tables, once a step; a folder's are constants.
       const int tables = countOps(exported.module, "sin") + countOps(exported.module, "cos");
       EXPECT_LE(tables, 2);
-      EXPECT_LE(Compiled(exported.module, kCuda).summary().launches - tables,
-                Compiled(folder.module, kCuda).summary().launches)
+      EXPECT_LE(Compiled(exported.module, onCuda()).summary().launches - tables,
+                Compiled(folder.module, onCuda()).summary().launches)
           << name << "/" << file;
     }
   }
@@ -87,7 +87,7 @@ TEST_P(CudaSource, GivesPyTorchsOutputs) {
   importHuggingFace(casePath(name) / "hf", {.dims = {{"batch", shape[0]}, {"seq", shape[1]}}},
                     graph.module);
   plan(graph, type, request);
-  Compiled compiled(graph.module, kCuda);
+  Compiled compiled(graph.module, onCuda());
   for (const char* environment :
        {"", "PARTITA_TWIN_ORDER=reverse PARTITA_TWIN_REFUSE_ATTENTION=1"}) {
     EXPECT_TRUE(

@@ -268,6 +268,21 @@ void addAttention(Samples& samples, DType type) {
   add<ir::AttentionOp>(samples, "attention_window", type, recipe);
 }
 
+void addTrainingOps(Samples& samples, DType type) {
+  add<ir::ScatterAddOp>(samples, "scatter_add", type,
+                        {"cb,c->ab", {8, 4, 6}, {7, 3, 5}, {{type}, {DType::I64, {0, 3}}}, type});
+  Recipe batched{"da,ad->cab", {2, 2, 4, 4}, {3, 2, 3, 5}, {{type}, {DType::I32, {-6, 5}}}, type};
+  batched.flags = {"wrap"};
+  add<ir::ScatterAddOp>(samples, "scatter_add_wrapped", type, batched);
+  add<ir::CrossEntropyOp>(
+      samples, "cross_entropy", type,
+      {"abc,ba->ab", {2, 4, 8}, {3, 2, 5}, {{type}, {DType::I64, {-1, 4}}}, DType::F32});
+  Recipe dropout{"ab->ba", {4, 8}, {3, 5}, {{type}}, type};
+  dropout.reals = {{"rate", 0.5}};
+  dropout.integers = {{"stream", 1}};
+  add<ir::DropoutOp>(samples, "dropout", type, dropout);
+}
+
 }  // namespace
 
 std::vector<OpSample> opSamples() {
@@ -283,6 +298,7 @@ std::vector<OpSample> opSamples() {
   for (DType type : kFloats) {
     addNormalizers(samples, type);
     addAttention(samples, type);
+    addTrainingOps(samples, type);
   }
   return samples;
 }

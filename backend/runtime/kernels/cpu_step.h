@@ -23,4 +23,14 @@ inline void attend(runtime::Step& step, const runtime::Attention& problem, const
   static_cast<void>(step.attention(problem, query, key, value, bias, out));
 }
 
+inline void attendBackward(runtime::Step& step, const runtime::Attention& problem,
+                           const void* query, const void* key, const void* value, const void* bias,
+                           const void* out, const void* outGradient,
+                           const runtime::AttentionGradientStrides& strides, void* queryGradient,
+                           void* keyGradient, void* valueGradient, float* scratch) {
+  static_cast<void>(step.attentionBackward(problem, query, key, value, bias, out, outGradient,
+                                           strides, queryGradient, keyGradient, valueGradient,
+                                           scratch));
+}
+
 }  // namespace partita::kernels

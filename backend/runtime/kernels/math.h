@@ -95,6 +95,14 @@ PARTITA_INLINE T power(T base, Exponent exponent) {
   return static_cast<T>(result);
 }
 
+// 31 bits of SplitMix64.
+PARTITA_INLINE int32_t hashed(int64_t key, int64_t counter) {
+  uint64_t bits = key + (static_cast<uint64_t>(counter) + 1) * 0x9e3779b97f4a7c15U;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return static_cast<int32_t>(bits >> 33);
+}
+
 // Truncates and saturates; NaN gives 0.
 template <class T>
 PARTITA_INLINE T toInteger(float value) {

@@ -1,0 +1,63 @@
+#include "backend/program/modes.h"
+
+#include "base/error.h"
+#include "base/training.h"
+
+namespace partita::backend {
+namespace {
+
+bool changesWeight(const Pointer& pointer) {
+  return pointer.isWritten && pointer.node->kind == NodeKind::Weight;
+}
+
+// One flag a statement.
+std::vector<bool> findNeeded(const LocalGraph& graph, const Schedule& schedule, bool trains) {
+  llvm::DenseSet<const Node*> needed;
+  for (Output output : graph.outputs) {
+    const llvm::StringRef name = output.op.getLabel();
+    const bool isShared = name == training::kLoss || name == training::kCount;
+    if (isShared || (name != training::kCorrect) == trains) needed.insert(output.node);
+  }
+  const auto isWanted = [&](const Pointer& pointer) {
+    return changesWeight(pointer) ? trains : pointer.isWritten && needed.contains(pointer.node);
+  };
+  std::vector<bool> flags(schedule.statements.size());
+  for (int64_t at = std::ssize(flags) - 1; at >= 0; --at) {
+    const Statement& statement = schedule.statements[at];
+    if (llvm::none_of(statement.call.pointers, isWanted)) continue;
+    flags[at] = true;
+    for (const Pointer& pointer : statement.call.pointers) {
+      if (!trains && changesWeight(pointer)) {
+        fail("internal error: evaluating would run the update ", statement.name);
+      }
+      if (!pointer.isWritten) needed.insert(pointer.node);
+    }
+  }
+  return flags;
+}
+
+void checkWeightsAreReadFirst(const Schedule& schedule) {
+  llvm::DenseSet<const Node*> changed;
+  for (const Statement& statement : schedule.statements) {
+    for (const Pointer& pointer : statement.call.pointers) {
+      if (!changed.contains(pointer.node)) continue;
+      fail("internal error: ", statement.name, " uses ", pointer.node->name, " after its update");
+    }
+    for (const Pointer& pointer : statement.call.pointers) {
+      if (changesWeight(pointer)) changed.insert(pointer.node);
+    }
+  }
+}
+
+}  // namespace
+
+void assignModes(const LocalGraph& graph, Schedule& schedule) {
+  checkWeightsAreReadFirst(schedule);
+  const std::vector<bool> trains = findNeeded(graph, schedule, true);
+  const std::vector<bool> evaluates = findNeeded(graph, schedule, false);
+  for (auto [at, statement] : llvm::enumerate(schedule.statements)) {
+    statement.mode = !evaluates[at] ? Mode::Training : trains[at] ? Mode::Always : Mode::Evaluation;
+  }
+}
+
+}  // namespace partita::backend

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/program/schedule.h"
+
+namespace partita::backend {
+
+// A training step also evaluates. This gives each statement the modes whose results need it, and
+// makes sure that none reads a weight that an earlier one has changed.
+void assignModes(const LocalGraph& graph, Schedule& schedule);
+
+}  // namespace partita::backend

@@ -1,0 +1,94 @@
+#pragma once
+
+// What the compiler and the runtime agree on about a training step.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace partita {
+
+enum class Loss { Mse, CrossEntropy, CausalLm };
+// With None, the step changes nothing and returns its gradients.
+enum class Optimizer { Sgd, AdamW, None };
+enum class Recompute { None, Selective, Full };
+
+constexpr const char* nameOf(Loss loss) {
+  return loss == Loss::Mse ? "mse" : loss == Loss::CrossEntropy ? "cross-entropy" : "causal-lm";
+}
+
+constexpr const char* nameOf(Optimizer optimizer) {
+  return optimizer == Optimizer::Sgd ? "sgd" : optimizer == Optimizer::AdamW ? "adamw" : "none";
+}
+
+constexpr const char* nameOf(Recompute recompute) {
+  if (recompute == Recompute::None) return "none";
+  return recompute == Recompute::Selective ? "selective" : "full";
+}
+
+struct TrainingJob {
+  Loss loss = Loss::Mse;
+  std::string lossOutput;  // Empty for the first.
+  Optimizer optimizer = Optimizer::AdamW;
+  std::vector<std::string> frozen;  // Globs of parameters.
+  std::optional<double> dropout;    // In place of the model's rates.
+  int64_t microbatches = 1;
+  // The planner fills in whichever of these two is left open.
+  std::optional<int> zero;
+  std::optional<Recompute> recompute;
+
+  bool operator==(const TrainingJob&) const = default;
+};
+
+// What a tensor of the weights arena is. A master and the moments bear their parameter's name.
+enum class WeightRole {
+  Constant,
+  Frozen,     // Any parameter that the step does not change.
+  Parameter,  // If it has a master, that rounded.
+  Master,
+  FirstMoment,
+  SecondMoment,
+  Counter,
+};
+
+constexpr const char* kWeightRoleNames[] = {"constant",     "frozen",        "parameter", "master",
+                                            "first_moment", "second_moment", "counter"};
+
+namespace training {
+
+// Inputs with a row for each of the step's. The step shifts a causal LM's labels itself.
+constexpr const char* kLabels = "labels";
+constexpr int64_t kIgnoredLabel = -100;
+constexpr const char* kRealRows = "partita.real_rows";  // Bool; false for padding. MSE only.
+
+// Every input whose name starts like this is the runtime's to supply, if the step has it. But for
+// the one above they are scalars: f32, unless noted.
+constexpr const char* kReservedPrefix = "partita.";
+constexpr const char* kLearningRate = "partita.learning_rate";
+constexpr const char* kBeta1 = "partita.beta1";
+constexpr const char* kBeta2 = "partita.beta2";
+constexpr const char* kEpsilon = "partita.epsilon";
+constexpr const char* kClipNorm = "partita.clip_norm";    // Infinity for none.
+constexpr const char* kDecayPrefix = "partita.decay.";    // And a trained parameter's name.
+constexpr const char* kRandomKey = "partita.random_key";  // I64: a hash of the seed and the step.
+constexpr const char* kDrops = "partita.drops";           // Bool: whether dropout is on.
+
+// Scalar outputs, the same on every rank.
+constexpr const char* kLoss = "loss";                // The mean, before the update.
+constexpr const char* kCount = "partita.count";      // I64: what the mean is over.
+constexpr const char* kCorrect = "partita.correct";  // I64; only when evaluating; not for MSE.
+// Before clipping; only when training. If it is not finite, the step changed no parameter.
+constexpr const char* kGradientNorm = "partita.grad_norm";
+// With Optimizer::None: this and the name of a trained parameter or a floating input.
+constexpr const char* kGradientPrefix = "gradient/";
+
+// Counters: I64 scalars that start at 0.
+constexpr const char* kUpdates = "partita.updates";  // Steps that were not skipped.
+// In f16 the loss is scaled by 2 ^ (kFirstScaleExponent + this).
+constexpr const char* kScaleShift = "partita.scale_shift";
+constexpr const char* kStepsAtScale = "partita.steps_at_scale";
+constexpr int kFirstScaleExponent = 16;
+
+}  // namespace training
+}  // namespace partita

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ir/attention_factors.h"
+
+namespace partita::ir {
+
+enum AttentionOperand { kQuery, kKey, kValue, kMask };
+
+// One device's share of an attention op or of its gradient, a query at a time.
+class AttentionRows {
+ public:
+  AttentionRows(mlir::Operation* op, const Evaluation& on);
+
+  size_t count() const { return row_[kQuery].size(); }
+  // Softmax's, for each key; zeros if all are masked.
+  std::vector<double> weights(size_t row) const;
+  // Where a row starts in an operand, and where a key adds to that.
+  int64_t at(size_t operand, size_t row) const { return row_[operand][row]; }
+  int64_t at(size_t operand, size_t row, size_t key) const {
+    return row_[operand][row] + key_[operand][key];
+  }
+
+  const AttentionFactors factors;
+  const Factors rows;
+
+ private:
+  double score(size_t row, int64_t key) const;
+
+  const Evaluation& on_;
+  AttentionTraits traits_;
+  std::vector<std::vector<int64_t>> row_, key_;
+  std::vector<int64_t> queryWidth_, keyWidth_, positions_;
+};
+
+}  // namespace partita::ir

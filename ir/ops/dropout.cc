@@ -1,0 +1,38 @@
+// out = x, until passes/train gives the op its random numbers
+
+#include "ir/ops/support.h"
+
+namespace partita::ir {
+
+FactorRule DropoutOp::factorRule() { return withDroppedFactorsWhole(plainRule(*this)); }
+
+std::string DropoutOp::findFault(const FactorRule& rule) {
+  const double rate = getRate().convertToDouble();
+  return firstFault({rate >= 0 && rate < 1 ? "" : concat("the rate ", rate, " is not in [0, 1)"),
+                     expectOperands(*this, 1, 1), expectFloats(*this, getInputs()),
+                     expectShapeKept(rule)});
+}
+
+Tensor DropoutOp::evaluate(const Evaluation& on) {
+  Tensor out = on.zeroResult();
+  for (auto [to, from] : llvm::enumerate(on.inOperand(0, on.rule.result))) {
+    out.set(to, on.operand(0).values[from]);
+  }
+  return out;
+}
+
+Term DropoutOp::decompose(TermBuilder& builder) {
+  return builder.apply(Function::Copy, termsOf(*this));
+}
+
+// The same stream draws the same mask again, so none is saved.
+void DropoutOp::gradient(GradientBuilder& builder) {
+  const TermBuilder::OpSpec spec{
+      .type = dtypeOf(*this),
+      .result = builder.rule().result,
+      .attributes = {builder.attribute("rate", getRate().convertToDouble()),
+                     builder.attribute("stream", static_cast<int64_t>(getStream()))}};
+  builder.give(0, builder.create<DropoutOp>({builder.upstream()}, spec));
+}
+
+}  // namespace partita::ir

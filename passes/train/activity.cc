@@ -1,0 +1,61 @@
+#include "passes/train/activity.h"
+
+#include "ir/annotations.h"
+#include "ir/types.h"
+
+namespace partita::passes {
+
+llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs) {
+  llvm::DenseSet<mlir::Value> active;
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (op.getNumResults() == 0 || !isFloat(ir::dtypeOf(op.getResult(0)))) continue;
+    bool isActive = llvm::is_contained(activeOperands(&op, active), true);
+    if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(op)) {
+      isActive = ir::roleOf(parameter) == WeightRole::Parameter;
+    } else if (auto input = llvm::dyn_cast<ir::InputOp>(op)) {
+      isActive = ofInputs && input.getLabel() != training::kLabels &&
+                 !input.getLabel().starts_with(training::kReservedPrefix);
+    }
+    if (isActive && !op.hasAttr(ir::kDetachedAttr)) active.insert(op.getResult(0));
+  }
+  return active;
+}
+
+std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir::Value>& active) {
+  std::vector<bool> flags;
+  for (mlir::Value operand : op->getOperands()) flags.push_back(active.contains(operand));
+  return flags;
+}
+
+bool isRecomputed(mlir::Operation* op, Recompute recompute) {
+  if (recompute == Recompute::None || !llvm::isa<ir::FactorOp>(op)) return false;
+  const std::optional<int64_t> block = ir::blockOf(op);
+  const auto isElsewhere = [&](mlir::Operation* user) { return ir::blockOf(user) != block; };
+  if (llvm::any_of(op->getUsers(), isElsewhere)) return false;
+  if (recompute == Recompute::Full && block) return true;
+  // Working out a sum again would save both its terms instead.
+  if (auto map = llvm::dyn_cast<ir::ElementwiseOp>(op)) {
+    return map.getFunction() != ir::Function::Add && map.getFunction() != ir::Function::Sub;
+  }
+  return llvm::isa<ir::NormOp, ir::SoftmaxOp, ir::DropoutOp, ir::SliceOp, ir::ConcatOp,
+                   ir::ReshapeOp>(op);
+}
+
+bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, const Layout& read) {
+  return elementCount(largestLocalShape(mesh, read, shape)) >
+         elementCount(largestLocalShape(mesh, held, shape));
+}
+
+Layout ownLayoutOf(mlir::Operation* op) {
+  auto factorOp = llvm::dyn_cast<ir::FactorOp>(op);
+  const std::optional<ir::Strategy> strategy = ir::strategyOf(op);
+  if (factorOp && strategy) return factorOp.factorRule().resultLayout(*strategy);
+  const Layout whole = Layout::whole(ir::rankOf(op->getResult(0)));
+  return factorOp ? whole : ir::heldLayoutOf(op).value_or(whole);
+}
+
+Layout restingLayoutOf(mlir::Operation* op) {
+  return ir::heldLayoutOf(op).value_or(ownLayoutOf(op).reduced());
+}
+
+}  // namespace partita::passes

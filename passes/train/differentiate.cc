@@ -1,0 +1,169 @@
+// Reverse-mode differentiation of a planned graph.
+
+#include "ir/annotations.h"
+#include "ir/gradient_builder.h"
+#include "ir/types.h"
+#include "passes/train/activity.h"
+#include "passes/train/steps.h"
+
+namespace partita::passes::train {
+namespace {
+
+// The layout that add_parts finds a value in.
+Layout partLayoutOf(mlir::Value part) {
+  mlir::Operation* op = part.getDefiningOp();
+  if (const std::optional<Layout> held = ir::heldLayoutOf(op)) return *held;
+  if (llvm::isa<ir::AddPartsOp, ir::AccumulateOp>(op)) return partLayoutOf(op->getOperand(0));
+  return ownLayoutOf(op);
+}
+
+// Parts that lie alike are added before they are moved, so that they share a collective.
+std::map<Layout, std::vector<mlir::Value>> byLayout(const std::vector<mlir::Value>& parts) {
+  std::map<Layout, std::vector<mlir::Value>> groups;
+  for (mlir::Value part : parts) groups[partLayoutOf(part)].push_back(part);
+  return groups;
+}
+
+class Differentiator {
+ public:
+  Differentiator(mlir::ModuleOp graph, const TrainingJob& job)
+      : graph_(graph),
+        job_(job),
+        mesh_(ir::meshOf(graph)),
+        active_(
+            findActiveValues(graph, job.optimizer == Optimizer::None && job.microbatches == 1)) {
+    for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+      if (op.getNumResults() == 0) continue;
+      forward_.push_back(&op);
+      if (isRecomputed(&op, job.recompute.value_or(Recompute::None))) recomputed_.insert(&op);
+      for (mlir::Value operand : op.getOperands()) firstReader_.try_emplace(operand, &op);
+    }
+  }
+
+  std::vector<Gradient> run(mlir::Value losses, mlir::Value seed) {
+    StepBuilder builder(graph_, "loss");
+    const ir::Term term = builder.over(losses, ownLayoutOf(losses.getDefiningOp()));
+    std::map<int, int64_t> sizes;
+    for (auto [dim, size] : llvm::enumerate(ir::shapeOf(losses))) sizes[dim] = size;
+    parts_[losses] = {builder.arrange({seed, {}}, term.factors, sizes).value};
+
+    for (mlir::Operation* op : llvm::reverse(forward_)) {
+      if (auto factorOp = llvm::dyn_cast<ir::FactorOp>(op)) visit(factorOp);
+      // A parameter's gradient is sent off as soon as it is complete.
+      for (mlir::Value operand : op->getOperands()) {
+        const bool isSource = llvm::isa<ir::ParameterOp, ir::InputOp>(operand.getDefiningOp());
+        if (isSource && firstReader_[operand] == op) finish(operand);
+      }
+    }
+    return std::move(gradients_);
+  }
+
+ private:
+  std::vector<mlir::Value> takeParts(mlir::Value value) {
+    return active_.contains(value) ? std::exchange(parts_[value], {}) : std::vector<mlir::Value>();
+  }
+
+  void visit(ir::FactorOp op) {
+    const std::vector<mlir::Value> parts = takeParts(op->getResult(0));
+    if (parts.empty()) return;
+    mlir::Operation* end = ir::bodyOf(graph_).getTerminator();
+    mlir::Operation* last = end->getPrevNode();
+    StepBuilder builder(graph_, "");
+    const mlir::Value upstream = sumOf(builder, parts, ownLayoutOf(op).reduced());
+    const auto recallForOp = [&](const ir::Term& term) { return recall(term, op); };
+    ir::GradientBuilder rule(op, upstream, activeOperands(op, active_), recallForOp, end);
+    for (auto [operand, gradient] : llvm::zip(op->getOperands(), rule.run())) {
+      if (gradient) parts_[operand].push_back(gradient);
+    }
+    for (mlir::Operation* made = last->getNextNode(); made != end; made = made->getNextNode()) {
+      if (clones_.contains(made)) continue;
+      ir::inheritOrigin(made, op);
+      ir::setName(made, ir::nameOf(op) + "/gradient");
+    }
+  }
+
+  // A forward value for `reader`, or for an op with its strategy.
+  mlir::Value recall(const ir::Term& term, mlir::Operation* reader) {
+    mlir::Operation* op = term.value.getDefiningOp();
+    if (recomputed_.contains(op)) return recompute(op);
+    const std::optional<ir::Strategy> strategy = ir::strategyOf(reader);
+    const Layout read =
+        strategy ? Layout{ir::pick(*strategy, term.factors)} : Layout::whole(term.factors.size());
+    const Layout held = restingLayoutOf(op);
+    if (llvm::isa<ir::ConstantOp, ir::IotaOp>(op) ||
+        !isGatheredAgain(mesh_, ir::shapeOf(term.value), held, read)) {
+      return term.value;
+    }
+    // The copy moves no data, but its reshards are not those of the forward pass.
+    mlir::Value& copy = again_[term.value];
+    if (!copy) {
+      StepBuilder builder(graph_, "");
+      copy = builder.apply(ir::Function::Copy, {builder.over(term.value, held)}).value;
+    }
+    return copy;
+  }
+
+  mlir::Value recompute(mlir::Operation* op) {
+    if (const mlir::Value known = again_.lookup(op->getResult(0))) return known;
+    llvm::SmallVector<mlir::Value> operands;
+    for (const ir::Term& term : ir::termsOf(op)) operands.push_back(recall(term, op));
+    mlir::Operation* clone = mlir::OpBuilder(ir::bodyOf(graph_).getTerminator()).clone(*op);
+    clone->setOperands(operands);
+    clones_.insert(clone);
+    return again_[op->getResult(0)] = clone->getResult(0);
+  }
+
+  void finish(mlir::Value value) {
+    const std::vector<mlir::Value> parts = takeParts(value);
+    if (parts.empty()) return;
+    mlir::Operation* source = value.getDefiningOp();
+    const Layout held = restingLayoutOf(source);
+    Gradient gradient{source, {}, ir::optimizerLayoutOf(source).value_or(held)};
+    StepBuilder builder(graph_, ir::nameOf(source) + "/gradient");
+    // Between microbatches a gradient waits as it was made, unless that takes too much memory.
+    std::vector<mlir::Value> sentNow;
+    for (const auto& [layout, alike] : byLayout(parts)) {
+      if (job_.microbatches == 1 || job_.zero.value_or(0) >= 2 ||
+          isGatheredAgain(mesh_, ir::shapeOf(value), held, layout)) {
+        llvm::append_range(sentNow, alike);
+      } else {
+        gradient.parts.push_back(builder.accumulate(builder.addParts(alike, std::nullopt)));
+      }
+    }
+    if (!sentNow.empty()) {
+      const mlir::Value sum = sumOf(builder, sentNow, gradient.layout);
+      gradient.parts.push_back(job_.microbatches == 1 ? sum : builder.accumulate(sum));
+    }
+    gradients_.push_back(std::move(gradient));
+  }
+
+  mlir::ModuleOp graph_;
+  const TrainingJob& job_;
+  Mesh mesh_;
+  llvm::DenseSet<mlir::Value> active_;
+  std::vector<mlir::Operation*> forward_;
+  llvm::DenseSet<mlir::Operation*> recomputed_, clones_;
+  llvm::DenseMap<mlir::Value, mlir::Operation*> firstReader_;
+  llvm::DenseMap<mlir::Value, std::vector<mlir::Value>> parts_;
+  llvm::DenseMap<mlir::Value, mlir::Value> again_;
+  std::vector<Gradient> gradients_;
+};
+
+}  // namespace
+
+mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
+                  const Layout& layout) {
+  std::vector<mlir::Value> moved;
+  for (const auto& [from, alike] : byLayout(parts)) {
+    moved.push_back(from == layout && alike.size() == 1 ? alike[0]
+                                                        : builder.addParts(alike, layout));
+  }
+  return moved.size() == 1 ? moved[0] : builder.addParts(moved, layout);
+}
+
+std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::Value losses, mlir::Value seed,
+                                    const TrainingJob& job) {
+  return Differentiator(graph, job).run(losses, seed);
+}
+
+}  // namespace partita::passes::train

@@ -1,0 +1,84 @@
+// A step of several microbatches is the graph of one, in a loop.
+
+#include <numeric>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "ir/annotations.h"
+#include "ir/dimension_classes.h"
+#include "ir/types.h"
+#include "passes/train/activity.h"
+#include "passes/train/steps.h"
+#include "passes/train/train.h"
+
+namespace partita::passes {
+namespace {
+
+void setRows(mlir::Operation* op, const std::function<int64_t(int64_t)>& change) {
+  Shape shape = op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef().vec();
+  shape.front() = change(shape.front());
+  op->setAttr("shape", mlir::DenseI64ArrayAttr::get(op->getContext(), shape));
+}
+
+}  // namespace
+
+void shrinkToMicrobatch(mlir::ModuleOp graph, int64_t microbatches) {
+  if (microbatches == 1) return;
+  if (mlir::Operation* mixer = ir::findRowMixer(graph)) {
+    refuse("--microbatches ", microbatches, ": the ", ir::kindOf(mixer), " ",
+           printable(ir::nameOf(mixer)),
+           " does not treat the rows of a batch alike and apart, so the batch cannot be cut");
+  }
+  const ir::DimensionClasses classes(graph);
+  std::map<int, int64_t> divisors;
+  int64_t rest = microbatches;
+  for (int batchClass : classes.batch()) {
+    rest /= divisors[batchClass] = std::gcd(rest, classes.sizeOf(batchClass));
+  }
+  if (rest != 1) {
+    refuse("--microbatches ", microbatches, " does not divide the batch of ",
+           ir::independentBatchRows(graph), " rows");
+  }
+  for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+    if (llvm::isa<ir::InputOp, ir::OutputOp>(op)) {
+      setRows(&op, [&](int64_t rows) { return rows / microbatches; });
+    }
+    for (mlir::Value result : op.getResults()) {
+      Shape shape = ir::shapeOf(result);
+      for (auto [size, dimensionClass] : llvm::zip(shape, classes.ofValue(result))) {
+        if (divisors.contains(dimensionClass)) size /= divisors[dimensionClass];
+      }
+      result.setType(ir::tensorType(graph.getContext(), ir::dtypeOf(result), shape));
+    }
+  }
+}
+
+mlir::Value train::startMicrobatches(mlir::ModuleOp graph, int64_t count) {
+  mlir::Block& body = ir::bodyOf(graph);
+  mlir::OpBuilder first = mlir::OpBuilder::atBlockBegin(&body);
+  const mlir::Value index = ir::MicrobatchOp::create(
+      first, first.getUnknownLoc(), ir::tensorType(graph.getContext(), DType::I64, {}), count);
+  for (ir::InputOp input : body.getOps<ir::InputOp>()) {
+    if (input.getShape().empty()) continue;
+    Layout layout = restingLayoutOf(input);
+    Shape shape = ir::shapeOf(input);
+    const DType type = ir::dtypeOf(input);
+    const ir::Factors rows = ir::firstFactors(shape.size(), 1);
+    layout.dims.insert(layout.dims.begin(), Axes());
+    shape.insert(shape.begin(), count);
+    input.getResult().setType(ir::tensorType(graph.getContext(), type, shape));
+    ir::setHeldLayout(input, layout);
+    setRows(input, [&](int64_t inOne) { return inOne * count; });
+
+    StepBuilder builder(graph, input.getLabel().str());
+    const ir::Term all = builder.over(input, layout);
+    mlir::Operation* pick =
+        builder.create<ir::GatherOp>({all, {index, {}}}, {.type = type, .result = rows})
+            .value.getDefiningOp();
+    pick->moveAfter(input);
+    input.getResult().replaceAllUsesExcept(pick->getResult(0), pick);
+  }
+  return index;
+}
+
+}  // namespace partita::passes
