@@ -51,7 +51,7 @@ bool absorbCopies(Operation* op, Form& form) {
 }
 
 Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
-  const Factors needed = ir::common(form.result, ir::joined(form.operandFactors(), made));
+  Factors needed = ir::common(form.result, ir::joined(form.operandFactors(), made));
   if (llvm::isa<ir::DotOp, ir::GatherOp>(op)) return needed;
   const auto size = [&](const ir::Term& term) { return sizeOf(term.factors, form.sizes); };
   const ir::Term& guide = llvm::isa<ir::AttentionOp>(op)

@@ -123,7 +123,7 @@ class Matcher {
     if (!weights.value.hasOneUse()) return std::nullopt;
     if (functionOf(weights.value) != Function::Select) return weights;
     const Form select = expand(weights, sizes_);
-    const Operand guarded = select.operand(2);
+    Operand guarded = select.operand(2);
     const ir::Term& test = select.operands[0];
     if (functionOf(test.value) != Function::IsNan || !test.value.hasOneUse() ||
         !isSplat(select.operands[1].value, 0) || !guarded.value.hasNUses(2) ||
@@ -211,8 +211,8 @@ class Matcher {
   // The query alone has its positions and its groups of heads. Either choice gives the same
   // numbers, but only positions can be causal; models put them last.
   static Factors choosePositions(const Form& form, const Operand& scores) {
-    const Factors own = ir::without(ir::common(form.operands[0].factors, form.result),
-                                    ir::joined(form.operands[1].factors, form.operands[2].factors));
+    Factors own = ir::without(ir::common(form.operands[0].factors, form.result),
+                              ir::joined(form.operands[1].factors, form.operands[2].factors));
     for (const Factors& dim : llvm::reverse(scores.declared)) {
       if (!dim.empty() && ir::without(dim, own).empty()) return dim;
     }

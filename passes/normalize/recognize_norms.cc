@@ -58,7 +58,7 @@ std::optional<Statistic> asVariance(const Statistic& meanSquare, Shape& sizes) {
   if (!isArithmetic(meanSquare.x.value)) return std::nullopt;
   const Form difference = expand(meanSquare.x, sizes);
   for (size_t index = 0; index < difference.operands.size(); ++index) {
-    const Statistic variance{difference.operand(index), meanSquare.axes, meanSquare.epsilon, true};
+    Statistic variance{difference.operand(index), meanSquare.axes, meanSquare.epsilon, true};
     Algebra algebra(sizes, [&](Value value) { return value == variance.x.value || isSum(value); });
     const Polynomial have = algebra.of(meanSquare.x);
     const std::optional<int> sum = findSum(have, algebra, variance);

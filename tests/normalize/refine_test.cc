@@ -14,7 +14,7 @@ TEST(Refine, GivesAFusedQkvWeightItsHeads) {
   const Value flat =
       ir::Builder::name(m.builder.matmul(m.builder.reshape(x, {10, 12}), weight), "qkv");
   const Value qkv = m.builder.reshape(flat, {2, 5, 36});
-  for (int part = 0; part < 3; ++part) {
+  for (int64_t part = 0; part < 3; ++part) {
     m.output(m.builder.reshape(m.builder.slice(qkv, 2, 12 * part, 12), {2, 5, 2, 6}));
   }
   ASSERT_TRUE(refines(m));
