@@ -117,7 +117,7 @@ Subprocess::Outcome Subprocess::wait() {
 std::optional<std::filesystem::path> findOnPath(const std::string& program) {
   const char* folders = std::getenv("PATH");
   for (absl::string_view folder : absl::StrSplit(folders ? folders : "/bin:/usr/bin", ':')) {
-    const std::filesystem::path path = std::filesystem::path(std::string(folder)) / program;
+    std::filesystem::path path = std::filesystem::path(std::string(folder)) / program;
     if (access(path.c_str(), X_OK) == 0 && is_regular_file(path)) return path;
   }
   return std::nullopt;
