@@ -14,6 +14,8 @@ namespace partita {
 namespace {
 
 constexpr int kOldestArch = 80;  // The first with bf16.
+// For the driver and the collectives' buffers, as in the presets.
+constexpr int64_t kReservedBytes = int64_t{2} << 30;
 
 struct Choice {
   Cluster cluster;
@@ -47,7 +49,8 @@ Choice clusterOf(const Gpu& gpu) {
   choice.reason = concat("this machine's GPU, at the speeds of ", choice.cluster.name);
   choice.cluster.name = gpu.name;
   choice.cluster.cudaArch = gpu.arch;
-  if (gpu.memoryBytes > 0) choice.cluster.memoryBytes = gpu.memoryBytes;
+  if (gpu.memoryBytes > kReservedBytes)
+    choice.cluster.memoryBytes = gpu.memoryBytes - kReservedBytes;
   return choice;
 }
 
