@@ -134,7 +134,7 @@ class Search {
     const auto limit = static_cast<double>(options_.memoryLimit);
     for (int round = 0; round < kPricingRounds && bound_ < std::min(best_.cost, options_.cutoff);
          ++round) {
-      best_ = better(spliced(problem_, fitting, cheaper, options_.memoryLimit));
+      keepIfBetter(spliced(problem_, fitting, cheaper, options_.memoryLimit));
       if (bytesBy(shares, cheaper) <= limit) {
         moveTowardsPeak(shares, cheaper);
         if (bytesBy(shares, cheaper) <= limit) continue;
@@ -145,13 +145,15 @@ class Search {
       Point point = relax(shares, price);
       const double gain =
           cheaper.cost - point.cost + price * (bytesBy(shares, cheaper) - bytesBy(shares, point));
-      if (fits(point)) best_ = better(point);
+      if (fits(point)) keepIfBetter(point);
       if (gain <= 1e-9 * fitting.cost) return;
       (fits(point) ? fitting : cheaper) = std::move(point);
     }
   }
 
-  Point better(Point point) const { return point.cost < best_.cost ? std::move(point) : best_; }
+  void keepIfBetter(Point point) {
+    if (point.cost < best_.cost) best_ = std::move(point);
+  }
 
   void closeGap() {
     if (!schedule_.isExact)
@@ -160,7 +162,7 @@ class Search {
     int64_t steps = options_.branchingSteps;
     auto [point, isComplete] = branchAndBound(
         problem_, schedule_, *guide_, {options_.memoryLimit, best_.cost, priceOfLimit_}, steps);
-    best_ = better(std::move(point));
+    keepIfBetter(std::move(point));
     if (isComplete) bound_ = best_.cost;
   }
 

@@ -21,7 +21,8 @@ Table randomTable(int size, std::mt19937& random) {
 
 // Terms of one size share a table half of the time.
 void addTerm(Problem& problem, int first, int second, std::mt19937& random) {
-  const size_t size = problem.choiceCounts[first] * (second < 0 ? 1 : problem.choiceCounts[second]);
+  const size_t rows = problem.choiceCounts[first];
+  const size_t size = rows * (second < 0 ? 1 : problem.choiceCounts[second]);
   size_t table = random() % 2 == 0 ? 0 : problem.tables.size();
   while (table < problem.tables.size() && problem.tables[table].costs.size() != size) ++table;
   if (table == problem.tables.size()) problem.tables.push_back(randomTable(size, random));

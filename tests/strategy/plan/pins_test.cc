@@ -15,6 +15,7 @@ TEST(Pins, AreHonouredAndPrintedBackInBothModes) {
   const std::vector<Tuples> tuples = {{{8, 1}, {1, 1}}, {{1, 8}, {8, 1}}, {{2, 2}, {2, 2}},
                                       {{1, 1}, {1, 8}}, {{4, 2}, {2, 1}}, {{1, 1}, {1, 2}}};
   std::vector<std::string> pins;
+  pins.reserve(tuples.size());
   for (const Tuples& some : tuples)
     pins.push_back(concat("matmul", pins.size() + 1, "=", toString(some)));
   for (PlanMode mode : {PlanMode::Auto, PlanMode::SemiAuto}) {
