@@ -17,6 +17,13 @@ namespace partita::runtime {
 // Takes what a user should know but is no error.
 using NoteSink = std::function<void(const std::string&)>;
 
+// The arrays of Step::attentionBackward.
+struct AttentionBackwardOperands {
+  const void *query = nullptr, *key = nullptr, *value = nullptr, *bias = nullptr;
+  const void *out = nullptr, *outGradient = nullptr;
+  void *queryGradient = nullptr, *keyGradient = nullptr, *valueGradient = nullptr;
+};
+
 // One rank's GPU, or its share of the CPU.
 class Device {
  public:
@@ -33,17 +40,25 @@ class Device {
   // queue the same work, which may be replayed.
   virtual double run(const std::function<void()>& queueStep) = 0;
 
+  // For --deterministic; call it before the first step. From then on, runs on the same machines
+  // give the same bits, at some cost in time. On the CPU they always do.
+  virtual void makeDeterministic() {}
+
   // The rest queue work within a step.
   virtual void* stream() = 0;
   virtual Transport& transport() = 0;
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
                           const std::byte* from) = 0;
-  // Neither is called with an empty result.
+  // None is called with nothing to write.
   virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                       const void* residual, void* out) = 0;
   virtual bool attention(const Attention& problem, const void* query, const void* key,
                          const void* value, const void* bias, void* out) = 0;
+  virtual bool attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                                 const AttentionBackwardOperands& operands) = 0;
+  virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                          float* out) = 0;
 };
 
 // Defined by the target's library. Collective: it also connects the manifest's groups.

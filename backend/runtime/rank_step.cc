@@ -48,7 +48,25 @@ void RankStep::matmul(const Matmul& problem, const void* a, const void* b, const
 bool RankStep::attention(const Attention& problem, const void* query, const void* key,
                          const void* value, const void* bias, void* out) {
   const int64_t rows = problem.batch * problem.heads * problem.groups * problem.queries;
-  return rows * problem.valueWidth == 0 || device_.attention(problem, query, key, value, bias, out);
+  if (rows == 0 || (problem.valueWidth == 0 && !problem.statistics)) return true;
+  return device_.attention(problem, query, key, value, bias, out);
+}
+
+bool RankStep::attentionBackward(const Attention& problem, const void* query, const void* key,
+                                 const void* value, const void* bias, const void* out,
+                                 const void* outGradient, const AttentionGradientStrides& strides,
+                                 void* queryGradient, void* keyGradient, void* valueGradient,
+                                 float* /*scratch*/) {
+  return problem.batch * problem.heads == 0 ||
+         device_.attentionBackward(problem, strides,
+                                   {query, key, value, bias, out, outGradient, queryGradient,
+                                    keyGradient, valueGradient});
+}
+
+void RankStep::scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                          float* out) {
+  if (problem.batch * problem.rows * problem.width == 0) return;
+  device_.scatterAdd(problem, updates, rows, out);
 }
 
 Pieces RankStep::piecesOf(const Axes& group, DType type, const Cut& cut) const {

@@ -25,14 +25,13 @@ class RankStep final : public Step {
               const void* residual, void* out) override;
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
                  const void* bias, void* out) override;
-  bool attentionBackward(const Attention&, const void*, const void*, const void*, const void*,
-                         const void*, const void*, const AttentionGradientStrides&, void*, void*,
-                         void*, float*) override {
-    fail("attention's gradient is not available");
-  }
-  void scatterAdd(const ScatterAdd&, const void*, const int64_t*, float*) override {
-    fail("scatter-add is not available");
-  }
+  bool attentionBackward(const Attention& problem, const void* query, const void* key,
+                         const void* value, const void* bias, const void* out,
+                         const void* outGradient, const AttentionGradientStrides& strides,
+                         void* queryGradient, void* keyGradient, void* valueGradient,
+                         float* scratch) override;
+  void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                  float* out) override;
 
   void allReduce(AxisList group, DType type, Reduction reduction, int64_t count, const void* in,
                  void* out) override;

@@ -7,19 +7,21 @@
 #include <limits>
 #include <type_traits>
 
-#include "backend/runtime/step.h"
+#include "backend/runtime/device.h"
 #include "base/error.h"
 #include "base/half.h"
 
 namespace partita::runtime {
 
-// The size of the `scratch` that these two take.
+// The size of the `scratch` that these take.
 constexpr int64_t kScratchFloats = int64_t{3} * 512 * 512;
 
 void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                const void* residual, void* out, float* scratch);
 void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
                   const void* bias, void* out, float* scratch);
+void cpuAttentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                          const AttentionBackwardOperands& operands, float* scratch);
 
 // A row-major operand of gemm.
 struct FloatMatrix {
@@ -29,6 +31,7 @@ struct FloatMatrix {
 };
 
 // out[m,n] = scale * a[m,k] * b[k,n] + (accumulate ? out : 0). All sizes and pitches fit an int.
+// Any size may be 0.
 void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatrix b,
           bool accumulate, float* out, int64_t pitchOut);
 

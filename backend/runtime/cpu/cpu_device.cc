@@ -108,4 +108,24 @@ bool CpuDevice::attention(const Attention& problem, const void* query, const voi
   return true;
 }
 
+bool CpuDevice::attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                                  const AttentionBackwardOperands& operands) {
+  cpuAttentionBackward(problem, strides, operands, scratch());
+  return true;
+}
+
+void CpuDevice::scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                           float* out) {
+  const int64_t width = problem.width;
+  std::fill_n(out, problem.batch * problem.rows * width, 0.0F);
+  visitFloatType(problem.type, [&]<class T>(T) {
+    for (int64_t lookup = 0; lookup < problem.batch * problem.lookups; ++lookup) {
+      if (rows[lookup] < 0) continue;
+      const T* update = static_cast<const T*>(updates) + lookup * width;
+      float* sums = out + (lookup / problem.lookups * problem.rows + rows[lookup]) * width;
+      for (int64_t at = 0; at < width; ++at) sums[at] += static_cast<float>(update[at]);
+    }
+  });
+}
+
 }  // namespace partita::runtime

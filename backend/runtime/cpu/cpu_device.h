@@ -30,6 +30,10 @@ class CpuDevice : public Device {
               const void* residual, void* out) override;
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
                  const void* bias, void* out) override;
+  bool attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                         const AttentionBackwardOperands& operands) override;
+  void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                  float* out) override;
 
  private:
   struct Unmap {

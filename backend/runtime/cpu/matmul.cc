@@ -95,6 +95,11 @@ void multiply(const Matmul& problem, const T* a, const T* b, const T* bias, cons
 
 void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatrix b,
           bool accumulate, float* out, int64_t pitchOut) {
+  if (m == 0 || n == 0) return;
+  if (k == 0) {
+    for (int64_t row = 0; row < m && !accumulate; ++row) std::fill_n(out + row * pitchOut, n, 0.0F);
+    return;
+  }
   const auto order = [](FloatMatrix of) { return of.isTransposed ? CblasTrans : CblasNoTrans; };
   cblas_sgemm(CblasRowMajor, order(a), order(b), m, n, k, scale, a.data, a.pitch, b.data, b.pitch,
               accumulate ? 1 : 0, out, pitchOut);

@@ -95,6 +95,14 @@ class CudaDevice final : public Device {
     return !refusal;
   }
 
+  bool attentionBackward(const Attention&, const AttentionGradientStrides&,
+                         const AttentionBackwardOperands&) override {
+    return false;
+  }
+  void scatterAdd(const ScatterAdd&, const void*, const int64_t*, float*) override {
+    fail("scatter-add is not available");
+  }
+
  private:
   // Returns why not.
   std::optional<std::string> queueInCudnn(const Attention& problem,

@@ -17,6 +17,17 @@ PARTITA_INLINE int64_t endOfVisibleKeys(const runtime::Attention& problem, int64
   return minimum<int64_t>(problem.keys, problem.firstQuery + query + 1);
 }
 
+// As a row's statistic, this makes all its weights 0.
+constexpr float kHidingStatistic = 1e37F;
+
+// Beside a huge score, as in a row that a finite bias masks entirely, f32 loses the logarithm of
+// the sum. Weights that were taken from such a statistic would not add up to 1.
+PARTITA_INLINE bool isCoarse(const runtime::Attention& problem, float statistic) {
+  const float limit = problem.type == DType::F32 ? 256.0F : 16384.0F;
+  return (statistic < -limit && statistic > -INFINITY) ||
+         (statistic > limit && statistic < kHidingStatistic);
+}
+
 // Where a query head's rows start. `index` runs over [batch, heads, groups].
 PARTITA_INLINE int64_t headOffset(const runtime::Attention& problem,
                                   const runtime::AttentionStrides& strides, int64_t index) {
