@@ -82,7 +82,7 @@ Polynomial Algebra::multiplyOut(const Operand& operand, int depth) {
 std::optional<Polynomial> Algebra::ofArithmetic(const Operand& operand, int depth) {
   const Form form = expand(operand, sizes_);
   const auto part = [&](size_t index) { return multiplyOut(form.operand(index), depth + 1); };
-  const Polynomial left = part(0);
+  Polynomial left = part(0);
   switch (*functionOf(operand.value)) {
     case Function::Neg:
       return sum({}, left, -1);
