@@ -39,7 +39,7 @@ TEST_F(Graphs, EveryOpSurvivesPrintingAndParsing) {
 }
 
 TEST_F(Graphs, PlansSurvivePrintingAndParsing) {
-  std::mt19937 random(5);
+  std::mt19937 random = seeded(5);
   const ir::NamedTensors inputs = buildRandomGraph(graph, random);
   assignRandomStrategies(graph.module, 12, random);
   expectRoundTrip(graph.module, inputs);

@@ -58,7 +58,7 @@ TEST(EveryOp, AgreesWithFactorsOfSizeOneThatOnlySomeTensorsHave) {
       }};
   for (const auto& build : builds) {
     Graph graph;
-    std::mt19937 random(1);
+    std::mt19937 random = seeded(1);
     const ir::NamedTensors inputs = {{"x", randomTensor(DType::F32, {3, 3}, random)},
                                      {"row", randomTensor(DType::F32, {1, 3}, random)}};
     const Value x = graph.builder.input("x", {3, 3}, DType::F32);

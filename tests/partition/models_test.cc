@@ -44,7 +44,7 @@ class Model : public ::testing::Test {
 
 TEST_F(Model, AwkwardOpsMatchUnderRandomLayoutsAndStoreTheSharedWeightOnce) {
   load("awkward_ops", "model.onnx");
-  std::mt19937 random(0);
+  std::mt19937 random = seeded(0);
   for (int round = 0; round < 44; ++round) {
     assignRandomStrategies(graph.module, 2 + round % 11, random);
     ASSERT_TRUE(matchesCase(runPartitioned(graph.module, inputs), name)) << round;
@@ -87,7 +87,7 @@ TEST_F(Model, LayersThatArePlannedAlikeStayAlike) {
 
 TEST_F(Model, AnExportedEncoderMatchesUnderRandomLayouts) {
   load("bert", "model.onnx");
-  std::mt19937 random(0);
+  std::mt19937 random = seeded(0);
   for (const int devices : {3, 4}) {
     assignRandomStrategies(graph.module, devices, random);
     EXPECT_TRUE(matchesCase(runPartitioned(graph.module, inputs), name)) << devices;

@@ -87,7 +87,7 @@ TEST(Schedule, APermuteMustHearFromEachRankOnce) {
 }
 
 TEST(Schedule, AnyWrongSizeIsFound) {
-  std::mt19937 random(3);
+  std::mt19937 random = seeded(3);
   std::set<ReshardKind> kinds;
   for (int round = 0; round < 4; ++round) {
     Graph graph;

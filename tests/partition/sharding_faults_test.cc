@@ -38,7 +38,7 @@ class ShardingFault : public ::testing::Test {
   Graph graph;
   ir::Builder& builder = graph.builder;
   ir::NamedTensors inputs;
-  std::mt19937 random{7};
+  std::mt19937 random = seeded(7);
   int outputs = 0;
 };
 

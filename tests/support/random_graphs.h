@@ -8,6 +8,8 @@
 
 namespace partita::testing {
 
+inline std::mt19937 seeded(unsigned seed) { return std::mt19937(seed); }
+
 // One op between its inputs and its output.
 struct OpSample {
   std::string name;         // "add_bf16_uneven"; also the output's, and the start of the inputs'.
