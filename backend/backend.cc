@@ -87,13 +87,15 @@ std::vector<ProgramWeight> untrainedOf(mlir::ModuleOp model, const Manifest& man
 }
 
 Summary summarize(const Schedule& schedule, const BufferPlan& buffers) {
-  const int64_t collectives =
-      std::ranges::count(schedule.statements, true, &Statement::isCollective);
-  return {.kernels = std::ssize(schedule.kernels),
-          .launches = std::ssize(schedule.statements) - collectives,
-          .collectives = collectives,
-          .weightBytes = buffers.weightBytes,
-          .activationBytes = buffers.activationBytes};
+  Summary summary{.kernels = std::ssize(schedule.kernels),
+                  .weightBytes = buffers.weightBytes,
+                  .activationBytes = buffers.activationBytes};
+  for (const Statement& statement : schedule.statements) {
+    if (statement.mode == Mode::Evaluation || statement.isWait) continue;
+    summary.collectives += statement.collectives;
+    summary.launches += statement.collectives == 0 ? 1 : 0;
+  }
+  return summary;
 }
 
 }  // namespace

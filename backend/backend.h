@@ -12,6 +12,7 @@ enum class Target { Cpu, Cuda };
 struct Options {
   Target target = Target::Cpu;
   bool fusion = true;
+  bool overlap = true;
   bool cudaGraphs = true;
   // If set, parameters are drawn from this seed and their files are not read.
   std::optional<uint64_t> randomWeights;

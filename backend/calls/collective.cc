@@ -41,6 +41,8 @@ void prepareCollective(LocalGraph& graph, Node& node) {
   if (step.kind != ReshardKind::Permute && !llvm::is_contained(graph.groups, step.group)) {
     graph.groups.push_back(step.group);
   }
+  node.mayOverlap = step.kind != ReshardKind::Permute && step.kind != ReshardKind::AllToAll &&
+                    from.reduction == Reduction::Sum;
   const Dims in = node.operands[0].node->shape();
   const Dims out = node.shape();
   const int64_t members = graph.mesh.size(step.group);

@@ -87,6 +87,7 @@ struct Node {
   bool isStored = false;
   int64_t pitch = 0;
   Call call;
+  bool mayOverlap = false;    // A gather or a sum, which can go into a bucket.
   Node* faultSlot = nullptr;  // Where a lookup reports an index outside its table.
 
   bool isGenerated() const { return kind >= NodeKind::Splat && kind <= NodeKind::LocalSlice; }

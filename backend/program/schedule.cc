@@ -5,6 +5,7 @@
 #include "backend/graph/spelling.h"
 #include "backend/kernels/printer.h"
 #include "backend/program/modes.h"
+#include "backend/program/overlap.h"
 #include "base/error.h"
 
 namespace partita::backend {
@@ -58,13 +59,15 @@ Schedule scheduleStep(LocalGraph& graph, const Options& options) {
       for (Statement& statement : scheduler.schedule.statements) statement.isInLoop = true;
     } else if (!node->call.text.empty()) {
       scheduler.schedule.statements.push_back(
-          {node->call, node->name, node->kind == NodeKind::Collective});
+          {node->call, node->name, node->kind == NodeKind::Collective ? 1 : 0, node->mayOverlap});
     } else if (!fusions.empty() && fusions.front().position == position) {
       scheduler.addKernel(fusions.front());
       fusions.pop_front();
     }
   }
   if (options.training) assignModes(graph, scheduler.schedule);
+  // The CPU's ranks would only wait somewhere else.
+  if (options.overlap && options.target == Target::Cuda) overlapCollectives(scheduler.schedule);
   return std::move(scheduler.schedule);
 }
 

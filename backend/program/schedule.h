@@ -12,8 +12,10 @@ enum class Mode { Always, Training, Evaluation };
 struct Statement {
   Call call;
   std::string name;  // Of the op that it ends with.
-  bool isCollective = false;
-  bool isInLoop = false;  // Over microbatches. Those that are come first.
+  int64_t collectives = 0;
+  bool mayOverlap = false;  // It is a collective that can go into a bucket.
+  bool isWait = false;      // For a bucket.
+  bool isInLoop = false;    // Over microbatches. Those that are come first.
   Mode mode = Mode::Always;
 };
 

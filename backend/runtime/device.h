@@ -44,7 +44,20 @@ class Device {
   // give the same bits, at some cost in time. On the CPU they always do.
   virtual void makeDeterministic() {}
 
+  // These four let the host work ahead of the device; all are ordered with each other. `start` is
+  // `run` without the wait, and each variant may queue other work (`run`'s is variant 0).
+  virtual void start(int variant, const std::function<void()>& queueStep) = 0;
+  // Has finished with `from` when it returns.
+  virtual void queueUpload(std::byte* to, const void* from, int64_t bytes) = 0;
+  // Returns a ticket, which must be awaited once.
+  virtual int64_t queueDownload(const std::byte* from, int64_t bytes) = 0;
+  virtual void awaitDownload(int64_t ticket, void* to) = 0;
+
   // The rest queue work within a step.
+  // What `queueWork` queues follows all earlier work, but later work waits for it only from the
+  // matching `rejoin` on. They match first to first.
+  virtual void queueAside(std::function<void()> queueWork) = 0;
+  virtual void rejoin() = 0;
   virtual void* stream() = 0;
   virtual Transport& transport() = 0;
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;

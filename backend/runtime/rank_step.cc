@@ -1,6 +1,7 @@
 #include "backend/runtime/rank_step.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -79,16 +80,41 @@ Pieces RankStep::piecesOf(const Axes& group, DType type, const Cut& cut) const {
           .count = members};
 }
 
+void RankStep::queue(Phase phase, std::function<void()> work) {
+  if (bucket_) {
+    (*bucket_)[phase].push_back(std::move(work));
+  } else {
+    work();
+  }
+}
+
+void RankStep::queueCopy(std::byte* to, const std::byte* from, int64_t bytes) {
+  queue(kPack, [=, this] { device_.copy(to, from, bytes); });
+}
+
+void RankStep::sendBucket() {
+  device_.queueAside([this, bucket = *std::exchange(bucket_, std::nullopt)] {
+    const auto run = [&](Phase phase) {
+      for (const std::function<void()>& work : bucket[phase]) work();
+    };
+    run(kPack);
+    if (!bucket[kSend].empty()) device_.transport().together([&] { run(kSend); });
+    run(kUnpack);
+  });
+}
+
 // In the next three, a group's members see the same sizes, so all of them skip an empty collective.
 void RankStep::allReduce(AxisList group, DType type, Reduction reduction, int64_t count,
                          const void* in, void* out) {
   if (count == 0) return;
   if (mesh_.size(group) == 1) {
-    device_.copy(bytesAt(out), bytesAt(in), count * byteWidth(type));
+    queueCopy(bytesAt(out), bytesAt(in), count * byteWidth(type));
     return;
   }
-  device_.transport().allReduce(group, type, reductionOn(type, reduction), count, bytesAt(in),
-                                bytesAt(out));
+  queue(kSend, [=, this, group = Axes(group)] {
+    device_.transport().allReduce(group, type, reductionOn(type, reduction), count, bytesAt(in),
+                                  bytesAt(out));
+  });
 }
 
 void RankStep::allGather(AxisList group, DType type, const Cut& cut, const void* in, void* out,
@@ -97,11 +123,13 @@ void RankStep::allGather(AxisList group, DType type, const Cut& cut, const void*
   pieces.pitch = pieces.largestBytes();
   if (pieces.pitch == 0) return;
   if (pieces.count == 1) {
-    device_.copy(bytesAt(out), bytesAt(in), pieces.pitch);
+    queueCopy(bytesAt(out), bytesAt(in), pieces.pitch);
     return;
   }
   if (pieces.areEqual() && pieces.outer == 1) {
-    device_.transport().allGather(group, pieces.pitch, bytesAt(in), bytesAt(out));
+    queue(kSend, [=, this, group = Axes(group)] {
+      device_.transport().allGather(group, pieces.pitch, bytesAt(in), bytesAt(out));
+    });
     return;
   }
   std::byte* packed = requireStaging(staging, "an all-gather");
@@ -109,11 +137,14 @@ void RankStep::allGather(AxisList group, DType type, const Cut& cut, const void*
   const int64_t member = mesh_.index(rank_, group);
   // A short piece is sent from the staging buffer, so that nothing past `in` is read.
   if (pieces.bytes(member) < pieces.pitch) {
-    device_.copy(packed + pieces.packedOffset(member), mine, pieces.bytes(member));
+    queueCopy(packed + pieces.packedOffset(member), mine, pieces.bytes(member));
     mine = packed + pieces.packedOffset(member);
   }
-  device_.transport().allGather(group, pieces.pitch, mine, packed);
-  device_.copyPieces(pieces, Direction::Unpack, bytesAt(out), packed);
+  queue(kSend, [=, this, group = Axes(group)] {
+    device_.transport().allGather(group, pieces.pitch, mine, packed);
+  });
+  queue(kUnpack,
+        [=, this] { device_.copyPieces(pieces, Direction::Unpack, bytesAt(out), packed); });
 }
 
 void RankStep::reduceScatter(AxisList group, DType type, Reduction reduction, const Cut& cut,
@@ -122,18 +153,20 @@ void RankStep::reduceScatter(AxisList group, DType type, Reduction reduction, co
   pieces.pitch = pieces.largestBytes();
   if (pieces.pitch == 0) return;
   if (pieces.count == 1) {
-    device_.copy(bytesAt(out), bytesAt(in), pieces.pitch);
+    queueCopy(bytesAt(out), bytesAt(in), pieces.pitch);
     return;
   }
   const std::byte* source = bytesAt(in);
   // The gap after a short piece is reduced only with other gaps, and lands past the result.
   if (!pieces.areEqual() || pieces.outer != 1) {
     std::byte* packed = requireStaging(staging, "a reduce-scatter");
-    device_.copyPieces(pieces, Direction::Pack, packed, source);
+    queue(kPack, [=, this] { device_.copyPieces(pieces, Direction::Pack, packed, source); });
     source = packed;
   }
-  device_.transport().reduceScatter(group, type, reductionOn(type, reduction),
-                                    pieces.pitch / byteWidth(type), source, bytesAt(out));
+  queue(kSend, [=, this, group = Axes(group)] {
+    device_.transport().reduceScatter(group, type, reductionOn(type, reduction),
+                                      pieces.pitch / byteWidth(type), source, bytesAt(out));
+  });
 }
 
 void RankStep::allToAll(AxisList group, DType type, const Cut& inCut, const Cut& outCut,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "backend/runtime/device.h"
 #include "backend/runtime/step.h"
 #include "base/manifest.h"
@@ -44,7 +46,17 @@ class RankStep final : public Step {
   void permute(AxisList from, AxisList to, DType type, int64_t inCount, int64_t outCount,
                const void* in, void* out) override;
 
+  void openBucket() override { bucket_.emplace(); }
+  void sendBucket() override;
+  void awaitBucket() override { device_.rejoin(); }
+
  private:
+  // A bucket's messages share a launch, so all its packing comes before and its unpacking after.
+  enum Phase { kPack, kSend, kUnpack };
+  using Bucket = std::array<std::vector<std::function<void()>>, 3>;
+
+  void queue(Phase phase, std::function<void()> work);
+  void queueCopy(std::byte* to, const std::byte* from, int64_t bytes);
   Pieces piecesOf(const Axes& group, DType type, const Cut& cut) const;
   void exchange(std::vector<Send> sends, std::vector<Receive> receives);
 
@@ -54,6 +66,7 @@ class RankStep final : public Step {
   std::byte* weights_;
   std::byte* activations_;
   bool isTraining_ = true;
+  std::optional<Bucket> bucket_;
 };
 
 }  // namespace partita::runtime

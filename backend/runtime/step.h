@@ -16,7 +16,7 @@ enum class Activation { None, Relu, GeluTanh };
 
 // Row-major: out[b,m,n] = activation(a[b,m,k] * b[b,k,n] + bias[n] + residual[b,m,n]), summed in
 // f32. Pitches and strides count elements. Any size may be 0. All operands have one type, and the
-// residual lies as `out` does. Bias and residual may be null.
+// residual lies as `out` does. Bias and residual may be null. `out` overlaps no operand.
 struct Matmul {
   DType type = DType::F32;
   int64_t batch = 1, m = 1, n = 1, k = 1;
@@ -126,6 +126,12 @@ class Step {
   // See permuteSource in base/layout.h.
   virtual void permute(AxisList from, AxisList to, DType type, int64_t inCount, int64_t outCount,
                        const void* in, void* out) = 0;
+
+  // The gathers and sums that are called between the first two form a bucket, which runs beside
+  // later work. Its buffers are in use until the third is called, which waits for the oldest.
+  virtual void openBucket() = 0;
+  virtual void sendBucket() = 0;
+  virtual void awaitBucket() = 0;
 };
 
 // Both are defined by the generated source.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "base/dtype.h"
@@ -34,6 +35,8 @@ class Transport {
   virtual void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) = 0;
   virtual void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                              const std::byte* in, std::byte* out) = 0;
+  // Lets the sums and gathers that `queueCalls` makes share a launch.
+  virtual void together(const std::function<void()>& queueCalls) { queueCalls(); }
   // All at once, with other ranks of the whole job.
   virtual void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) = 0;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <queue>
+
 #include "backend/runtime/cpu/cpu_device.h"
 #include "backend/runtime/cuda/portable/fused_attention.h"
 #include "backend/runtime/cuda/portable/nan_safe_transport.h"
@@ -15,6 +17,12 @@ class TwinDevice final : public runtime::CpuDevice {
   TwinDevice(const runtime::Ranks& ranks, const Manifest& manifest);
 
   runtime::Transport& transport() override { return transport_; }
+  // The work is done as late as it may be, so that a missing wait or a reused buffer shows.
+  void queueAside(std::function<void()> queueWork) override { aside_.push(std::move(queueWork)); }
+  void rejoin() override {
+    aside_.front()();
+    aside_.pop();
+  }
   void copyPieces(const runtime::Pieces& pieces, runtime::Direction direction, std::byte* to,
                   const std::byte* from) override;
   void matmul(const runtime::Matmul& problem, const void* a, const void* b, const void* bias,
@@ -25,6 +33,7 @@ class TwinDevice final : public runtime::CpuDevice {
 
  private:
   runtime::NanSafeTransport transport_;
+  std::queue<std::function<void()>> aside_;
 };
 
 }  // namespace partita::twin

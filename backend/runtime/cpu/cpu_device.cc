@@ -79,6 +79,16 @@ double CpuDevice::run(const std::function<void()>& queueStep) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+int64_t CpuDevice::queueDownload(const std::byte* from, int64_t bytes) {
+  downloads_[nextTicket_].assign(from, from + bytes);
+  return nextTicket_++;
+}
+
+void CpuDevice::awaitDownload(int64_t ticket, void* to) {
+  std::ranges::copy(downloads_.at(ticket), static_cast<std::byte*>(to));
+  downloads_.erase(ticket);
+}
+
 void CpuDevice::copy(std::byte* to, const std::byte* from, int64_t bytes) {
   std::copy_n(from, bytes, to);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -21,6 +22,15 @@ class CpuDevice : public Device {
   void download(void* to, const std::byte* from, int64_t bytes) override;
   double run(const std::function<void()>& queueStep) override;
 
+  void start(int /*variant*/, const std::function<void()>& queueStep) override { queueStep(); }
+  void queueUpload(std::byte* to, const void* from, int64_t bytes) override {
+    upload(to, from, bytes);
+  }
+  int64_t queueDownload(const std::byte* from, int64_t bytes) override;
+  void awaitDownload(int64_t ticket, void* to) override;
+
+  void queueAside(std::function<void()> queueWork) override { queueWork(); }
+  void rejoin() override {}
   void* stream() override { return nullptr; }
   Transport& transport() override { return transport_; }
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
@@ -45,6 +55,8 @@ class CpuDevice : public Device {
 
   MpiTransport transport_;
   std::vector<std::unique_ptr<void, Unmap>> mappings_;
+  std::map<int64_t, std::vector<std::byte>> downloads_;
+  int64_t nextTicket_ = 0;
   int64_t heldBytes_ = 0;
   float* scratch_ = nullptr;
 };

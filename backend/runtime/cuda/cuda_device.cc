@@ -9,14 +9,16 @@
 #include "backend/runtime/cuda/nccl_transport.h"
 #include "backend/runtime/cuda/portable/nan_safe_transport.h"
 #include "backend/runtime/cuda/portable/own_kernels.h"
+#include "backend/runtime/cuda/queued_copies.h"
+#include "backend/runtime/cuda/streams.h"
 #include "backend/runtime/device.h"
 #include "base/files.h"
 
 namespace partita::runtime {
 namespace {
 
-// All work goes on one stream. The first step is queued call by call, which starts the libraries
-// and makes their plans; the second is captured, and from then on replayed.
+// A step's first run is queued call by call, which starts the libraries and makes their plans; the
+// second is captured, and from then on replayed.
 class CudaDevice final : public Device {
  public:
   // Collective.
@@ -24,16 +26,16 @@ class CudaDevice final : public Device {
       : gpu_(chooseGpu(ranks, note)),
         note_(ranks.isRoot() ? note : NoteSink()),
         usesGraphs_(manifest.cudaGraphs),
-        nccl_(ranks, manifest.mesh, manifest.groups, stream_.get()),
+        nccl_(ranks, manifest.mesh, manifest.groups, streams_.current()),
         transport_(nccl_, *this, manifest.mesh, ranks.rank()) {}
 
   std::byte* allocate(int64_t bytes) override {
     std::byte* start = allocations_.emplace_back(allocateOnDevice(bytes)).get();
-    if (bytes > 0) checkCuda(cudaMemsetAsync(start, 0, bytes, stream_.get()), "cudaMemsetAsync");
+    if (bytes > 0) checkCuda(cudaMemsetAsync(start, 0, bytes, streams_.main()), "cudaMemsetAsync");
     heldBytes_ += bytes;
     return start;
   }
-  int64_t heldBytes() const override { return heldBytes_; }
+  int64_t heldBytes() const override { return heldBytes_ + queued_.heldBytes(); }
   void upload(std::byte* to, const void* from, int64_t bytes) override {
     copies_.upload(to, static_cast<const std::byte*>(from), bytes);
   }
@@ -42,28 +44,34 @@ class CudaDevice final : public Device {
   }
 
   double run(const std::function<void()>& queueStep) override {
-    if (std::exchange(hasRun_, true) && usesGraphs_ && !replay_) {
-      replay_ = capture(stream_.get(), queueStep);
-    }
-    stopwatch_.time(stream_.get(), [&] {
-      if (replay_) {
-        checkCuda(cudaGraphLaunch(replay_.get(), stream_.get()), "cudaGraphLaunch");
-      } else {
-        queueStep();
-      }
-    });
-    while (nccl_.isConnected() && !stopwatch_.hasStopped()) {
-      nccl_.checkLinks();
-      std::this_thread::yield();
-    }
+    const std::function<void()> launch = prepare(0, queueStep);
+    stopwatch_.time(streams_.main(), launch);
+    watchLinksUntil([&] { return stopwatch_.hasStopped(); });
     return stopwatch_.milliseconds();
   }
 
-  void* stream() override { return stream_.get(); }
+  void start(int variant, const std::function<void()>& queueStep) override {
+    prepare(variant, queueStep)();
+  }
+  void queueUpload(std::byte* to, const void* from, int64_t bytes) override {
+    queued_.upload(to, from, bytes);
+  }
+  int64_t queueDownload(const std::byte* from, int64_t bytes) override {
+    return queued_.download(from, bytes);
+  }
+  void awaitDownload(int64_t ticket, void* to) override {
+    watchLinksUntil([&] { return queued_.hasArrived(ticket); });
+    queued_.take(ticket, to);
+  }
+
+  void queueAside(std::function<void()> queueWork) override { streams_.queueAside(queueWork); }
+  void rejoin() override { streams_.rejoin(); }
+
+  void* stream() override { return streams_.current(); }
   Transport& transport() override { return transport_; }
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
     if (bytes == 0) return;
-    checkCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_.get()),
+    checkCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, streams_.current()),
               "cudaMemcpyAsync");
   }
   void copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
@@ -104,6 +112,22 @@ class CudaDevice final : public Device {
   }
 
  private:
+  // Returns what queues the step this time.
+  std::function<void()> prepare(int variant, const std::function<void()>& queueStep) {
+    const auto [known, isFirst] = replays_.try_emplace(variant);
+    if (isFirst || !usesGraphs_) return queueStep;
+    Replay& replay = known->second;
+    if (!replay) replay = capture(streams_.main(), queueStep);
+    return [&] { checkCuda(cudaGraphLaunch(replay.get(), streams_.main()), "cudaGraphLaunch"); };
+  }
+
+  void watchLinksUntil(const std::function<bool()>& isDone) const {
+    while (nccl_.isConnected() && !isDone()) {
+      nccl_.checkLinks();
+      std::this_thread::yield();
+    }
+  }
+
   // Returns why not.
   std::optional<std::string> queueInCudnn(const Attention& problem,
                                           const AttentionOperands& operands) {
@@ -118,21 +142,22 @@ class CudaDevice final : public Device {
     if (note_ && noted_.insert(text).second) note_(text);
   }
 
-  // In order of need: the GPU is chosen first, and the graph is destroyed before NCCL is.
+  // In order of need: the GPU is chosen first, and the graphs are destroyed before NCCL is.
   GpuChoice gpu_;
   NoteSink note_;
   std::set<std::string> noted_;
-  bool usesGraphs_, hasRun_ = false;
+  bool usesGraphs_;
   int64_t heldBytes_ = 0;
-  Stream stream_ = makeStream();
+  Streams streams_;
   Stopwatch stopwatch_;
-  HostCopies copies_{stream_.get()};
+  HostCopies copies_{streams_.main()};
+  QueuedCopies queued_{streams_.main()};
   std::vector<DeviceMemory> allocations_;
   NcclTransport nccl_;
   NanSafeTransport transport_;
   std::optional<CublasProducts> cublas_;
   std::unique_ptr<CudnnAttention> cudnn_;
-  Replay replay_;
+  std::map<int, Replay> replays_;
 };
 
 }  // namespace

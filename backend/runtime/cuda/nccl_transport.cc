@@ -62,7 +62,7 @@ void NcclTransport::Disconnect::operator()(ncclComm_t communicator) const {
 }
 
 NcclTransport::NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
-                             cudaStream_t stream)
+                             const cudaStream_t& stream)
     : stream_(stream) {
   if (ranks.count() == 1) return;
   ncclUniqueId id = {};
@@ -107,17 +107,24 @@ void NcclTransport::reduceScatter(const Axes& group, DType type, Reduction reduc
             "ncclReduceScatter");
 }
 
-void NcclTransport::exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) {
+void NcclTransport::together(const std::function<void()>& queueCalls) {
   checkNccl(ncclGroupStart(), "ncclGroupStart");
-  for (const Send& send : sends) {
-    checkNccl(ncclSend(send.data, send.bytes, ncclUint8, send.rank, world_.get(), stream_),
-              "ncclSend");
-  }
-  for (const Receive& receive : receives) {
-    checkNccl(ncclRecv(receive.data, receive.bytes, ncclUint8, receive.rank, world_.get(), stream_),
-              "ncclRecv");
-  }
+  queueCalls();
   checkNccl(ncclGroupEnd(), "ncclGroupEnd");
+}
+
+void NcclTransport::exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) {
+  together([&] {
+    for (const Send& send : sends) {
+      checkNccl(ncclSend(send.data, send.bytes, ncclUint8, send.rank, world_.get(), stream_),
+                "ncclSend");
+    }
+    for (const Receive& receive : receives) {
+      checkNccl(
+          ncclRecv(receive.data, receive.bytes, ncclUint8, receive.rank, world_.get(), stream_),
+          "ncclRecv");
+    }
+  });
 }
 
 void NcclTransport::checkLinks() const {

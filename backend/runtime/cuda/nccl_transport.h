@@ -15,15 +15,16 @@ namespace partita::runtime {
 // must be destroyed before it is, or that hangs.
 class NcclTransport final : public Transport {
  public:
-  // Collective. A single rank does not start NCCL.
+  // Collective. A single rank does not start NCCL. Calls go to what `stream` is at the time.
   NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
-                cudaStream_t stream);
+                const cudaStream_t& stream);
 
   void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
                  const std::byte* in, std::byte* out) override;
   void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) override;
   void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                      const std::byte* in, std::byte* out) override;
+  void together(const std::function<void()>& queueCalls) override;
   void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) override;
 
   bool isConnected() const { return world_ != nullptr; }
@@ -36,7 +37,7 @@ class NcclTransport final : public Transport {
   };
   using Communicator = std::unique_ptr<ncclComm, Disconnect>;
 
-  cudaStream_t stream_;
+  const cudaStream_t& stream_;
   Communicator world_;
   std::vector<Communicator> parts_;
   std::map<Axes, ncclComm_t> groups_;

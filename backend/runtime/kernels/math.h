@@ -15,11 +15,15 @@
 
 namespace partita::kernels {
 
+PARTITA_INLINE bool isNan(float x) {
+  return x != x;  // NOLINT(misc-redundant-expression): true of NaN alone.
+}
+
 // If either is NaN, so is the result.
 template <class T>
 PARTITA_INLINE T maximum(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
-    return a > b || a != a ? a : b;
+    return a > b || isNan(a) ? a : b;
   } else {
     return a > b ? a : b;
   }
@@ -28,7 +32,7 @@ PARTITA_INLINE T maximum(T a, T b) {
 template <class T>
 PARTITA_INLINE T minimum(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
-    return a < b || a != a ? a : b;
+    return a < b || isNan(a) ? a : b;
   } else {
     return a < b ? a : b;
   }
@@ -112,7 +116,7 @@ PARTITA_INLINE T toInteger(float value) {
   constexpr float kPastLargest = 2 * static_cast<float>(uint64_t{1} << (kBits - 1));
   if (value >= kPastLargest) return kLargest;
   if (value <= static_cast<float>(kLowest)) return kLowest;
-  return value != value ? T{0} : static_cast<T>(value);
+  return isNan(value) ? T{0} : static_cast<T>(value);
 }
 
 // The nearest index of a dimension of `size`, or 0 if it is empty.

@@ -18,6 +18,7 @@ class NanSafeTransport final : public Transport {
   }
   void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                      const std::byte* in, std::byte* out) override;
+  void together(const std::function<void()>& queueCalls) override { plain_.together(queueCalls); }
   void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) override {
     plain_.exchange(sends, receives);
   }
