@@ -49,6 +49,8 @@ const std::vector<Row>& integerRows() {
       {Max, {-2, 1}, 1}, {Min, {-2, 1}, -2},
       {Mod, {-7, 3}, 2}, {Mod, {7, -3}, -2}, {Mod, {7, 0}, 0}, {Rem, {-7, 3}, -1},
       {And, {6, 3}, 2}, {Or, {6, 3}, 7}, {Xor, {6, 3}, 5},
+      // The top bits of the first two outputs of SplitMix64 from the seed 0.
+      {Hash, {0, 0}, 0xe220a839 >> 1}, {Hash, {0, 1}, 0x6e789e6a >> 1},
       {Equal, {16777217, 16777216}, 0}, {Less, {-1, 0}, 1}};
   return rows;
 }
