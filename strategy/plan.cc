@@ -39,6 +39,11 @@ const char* nameOf(Source source) {
   return kNames[static_cast<int>(source)];
 }
 
+const char* nameOf(Phase phase) {
+  if (phase == Phase::Forward) return "forward";
+  return phase == Phase::Backward ? "backward" : "update";
+}
+
 std::string formatBytes(int64_t bytes) {
   if (bytes < 1024) return concat(bytes, " B");
   auto value = static_cast<double>(bytes);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/reshard_step.h"
+#include "base/training.h"
 #include "strategy/cluster.h"
 
 namespace partita {
@@ -23,6 +24,33 @@ const char* nameOf(Source source);  // "user"
 std::string formatBytes(int64_t bytes);
 std::string formatSeconds(double seconds);
 
+// Another strategy for an op, with every other op as it is planned. The figures count the reshards
+// of its operands and its result. A pin or the memory limit may rule out one that is faster.
+struct RunnerUp {
+  Tuples tuples;
+  double extraSeconds = 0;  // Of the step.
+  int64_t extraBytes = 0;   // On the fullest device while the op runs; may be negative.
+
+  bool operator==(const RunnerUp&) const = default;
+};
+
+// When in a step something happens. An inference step is all forward.
+enum class Phase { Forward, Backward, Update };
+
+const char* nameOf(Phase phase);  // "backward"
+
+// A collective that moves an op's result, a parameter or an input, or the gradient of one.
+struct Transfer {
+  ReshardKind kind = ReshardKind::AllReduce;
+  Phase phase = Phase::Forward;
+  int64_t groupSize = 0;
+  int64_t bytes = 0;   // The larger of one rank's input and output.
+  double seconds = 0;  // Over all the microbatches of a step, whether or not kernels hide it.
+
+  bool operator==(const Transfer&) const = default;
+};
+
+// Times are those of a whole step, so of all its microbatches.
 struct PlannedOp {
   std::string name;  // Unique in the plan.
   std::string kind;  // "dot", "add".
@@ -38,8 +66,20 @@ struct PlannedOp {
   std::vector<Axes> axes;  // One a factor.
   Layout held;             // Of the result.
 
-  double seconds = 0;         // Of its kernels, and of the collectives inside it.
-  double reshardSeconds = 0;  // Of bringing its result to its readers.
+  double seconds = 0;               // Of its kernels, and of the collectives inside it.
+  double reshardSeconds = 0;        // Of bringing its result to its readers, and its gradient back.
+  double backwardSeconds = 0;       // Of its gradient's kernels, and of computing it again.
+  std::vector<Transfer> transfers;  // Those inside it, then those that follow it.
+
+  // One an operand: the op, input or parameter that gives it, or "" for a constant.
+  std::vector<std::string> reads;
+  int64_t resultBytes = 0;  // As it is held, on the fullest device.
+  // All that the fullest device holds while it runs, and at its turn in the backward pass.
+  int64_t liveBytes = 0;
+  int64_t backwardLiveBytes = 0;
+  bool isSaved = false;  // Its result is kept for the backward pass.
+
+  std::vector<RunnerUp> runnersUp;  // A few, fastest first.
 
   bool operator==(const PlannedOp&) const = default;
 };
@@ -52,6 +92,14 @@ struct PlannedTensor {
   Shape factors;  // The same elements in the same order; `layout` splits these.
   Layout layout;
   int64_t bytes = 0;  // On the fullest device.
+  std::vector<Transfer> transfers;
+
+  // Only a trained parameter has these: how its gradient, master and moments lie.
+  bool isTrained = false;
+  Layout optimizerLayout;  // Over `factors`.
+  Shape optimizerSlices;   // Over `shape`.
+  int64_t gradientBytes = 0;
+  int64_t optimizerBytes = 0;  // Of the master and the moments.
 
   bool operator==(const PlannedTensor&) const = default;
 };
@@ -71,11 +119,22 @@ struct PlannedCollective {
 // Bytes on the fullest device at its fullest moment.
 struct MemoryUse {
   int64_t weights = 0;
-  int64_t activations = 0;  // Inputs and outputs too.
-  int64_t staging = 0;      // What reshards hold on the way, and the cluster's workspace.
+  int64_t activations = 0;     // Inputs and outputs too.
+  int64_t staging = 0;         // What reshards hold on the way, and the cluster's workspace.
+  int64_t gradients = 0;       // Of parameters.
+  int64_t optimizerState = 0;  // Masters and moments.
 
-  int64_t total() const { return weights + activations + staging; }
+  int64_t total() const { return weights + activations + staging + gradients + optimizerState; }
   bool operator==(const MemoryUse&) const = default;
+};
+
+// What the same job costs under a recipe. It need not fit in memory.
+struct RecipeCost {
+  double stepSeconds = 0;
+  double communicationSeconds = 0;
+  MemoryUse peakBytes;
+
+  bool operator==(const RecipeCost&) const = default;
 };
 
 struct SearchReport {
@@ -89,6 +148,7 @@ struct Plan {
   Cluster cluster;
   std::map<std::string, int64_t> dims;
   DType dtype = DType::F32;
+  std::optional<TrainingJob> training;  // With `zero` and `recompute` filled in.
 
   std::vector<PlannedOp> ops;  // In the order that they run.
   std::vector<PlannedTensor> inputs, parameters, outputs;
@@ -97,7 +157,11 @@ struct Plan {
 
   double stepSeconds = 0;
   double communicationSeconds = 0;  // The part of the step spent in collectives.
+  double updateSeconds = 0;         // The part spent in the optimizer's kernels.
   MemoryUse peakBytes;
+
+  // Over all the devices; absent where the model does not allow it.
+  std::optional<RecipeCost> dataParallel, tensorParallel;
 
   // A checkpoint keeps neither of these.
   std::optional<SearchReport> search;  // In auto mode.

@@ -200,6 +200,11 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& request) {
   Plan plan = Planner(decide(graph, facts, request), request).plan();
   plan.dims = request.dims;
   plan.dtype = request.dtype;
+  plan.training = request.training;
+  if (plan.training) {
+    plan.training->zero = plan.training->zero.value_or(0);
+    plan.training->recompute = plan.training->recompute.value_or(Recompute::None);
+  }
   annotate(graph, facts, plan);
   plan.search->seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
