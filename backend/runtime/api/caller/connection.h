@@ -1,0 +1,62 @@
+#pragma once
+
+// The caller's side of abi.h. It is linked into users' programs, so it uses nothing of base/.
+
+#include <map>
+#include <string_view>
+
+#include "backend/runtime/api/abi.h"
+#include "partita/runtime.h"
+
+namespace partita::v1::detail {
+
+struct Request {
+  std::string verb;
+  std::vector<std::pair<std::string, std::string>> settings;
+  std::span<const TensorView> tensors;
+  MPI_Comm communicator = MPI_COMM_NULL;
+};
+
+struct Reply {
+  std::map<std::string, std::string> values;
+  std::map<std::string, std::vector<Tensor>> tensors;
+};
+
+// A compiled folder's library, and the one object that a verb may open in it.
+class Connection {
+ public:
+  // Without `note`, notes are dropped.
+  Connection(const std::filesystem::path& folder, std::function<void(const std::string&)> note);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  // The first call loads the library. If the request has a communicator and any rank cannot, all
+  // get that failure. Until an object is open, a call adds the setting "folder".
+  Result<Reply> call(const Request& request);
+
+ private:
+  Result<void> bind(MPI_Comm communicator);
+
+  std::filesystem::path folder_;
+  std::function<void(const std::string&)> note_;
+  PartitaCall* entry_ = nullptr;
+  void* object_ = nullptr;
+};
+
+// From the reply to "describe" or to a verb that opens a model.
+Signature signatureIn(const Reply& reply);
+
+// Runs `work`, which returns a Result, and turns any exception into a failure.
+template <class Work>
+auto guarded(const Work& work) noexcept -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return Failure{Failure::Kind::Failed, "out of memory"};  // Short enough to need none.
+  } catch (const std::exception& error) {
+    return Failure{Failure::Kind::Failed, error.what()};
+  }
+}
+
+}  // namespace partita::v1::detail
