@@ -1,5 +1,6 @@
 #include "compiler/compiler.h"
 
+#include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/job.h"
 #include "compiler/output_folder.h"
 #include "compiler/process.h"
@@ -53,7 +54,11 @@ absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folde
     const DeferredSignals signals;
     OutputFolder output(folder);
     refuseOverlap(output, folder, job);
-    const backend::Summary step = writeFolder(*planned.graph, job, output.staging());
+    const backend::Summary step =
+        writeFolder(*planned.graph, planned.plan.training, job, output.staging());
+    if (planned.plan.training && is_directory(model)) {
+      copyModelFiles(model, options.numLabels, output.staging() / "model");
+    }
     saveCheckpoint(planned.plan, output.staging() / "plan.strategy");
     if (build) {
       options.note("building the program");

@@ -15,6 +15,9 @@ struct ImportOptions {
   std::map<std::string, int64_t> fallbackDims;
   // Puts a fresh classification head on a Hugging Face model.
   std::optional<int64_t> numLabels;
+  // The model as it is trained: with its dropout, at its own rates or at `dropout`.
+  bool training = false;
+  std::optional<double> dropout;
 };
 
 }  // namespace partita

@@ -1,9 +1,12 @@
 #include "compiler/job.h"
 
 #include "base/error.h"
+#include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/machine.h"
+#include "compiler/training_job.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
+#include "passes/train/train.h"
 #include "strategy/checkpoint.h"
 
 namespace partita {
@@ -39,6 +42,9 @@ Job::Job(const fs::path& model, const Options& options, Purpose purpose)
     options_.dtype = options.dtype.value_or(checkpoint_->dtype);
     import.fallbackDims = checkpoint_->dims;
   }
+  training_ = chooseTrainingJob(options, checkpoint_ ? checkpoint_->training : std::nullopt);
+  import.training = training_.has_value();
+  if (training_) import.dropout = training_->dropout;
   imported_ = importModel(model, import, *context_);
   if (options.saveStrategy) openStrategyFile(*options.saveStrategy);
   if (purpose == Purpose::Building) requireWeights();
@@ -67,6 +73,7 @@ PlannedGraph Job::plan() {
       .contextParallel = options_.contextParallel,
       .randomSeed = options_.randomStrategy,
       .memoryLimit = options_.memoryLimit,
+      .training = training_,
       .checkpoint = checkpoint_,
       .checkpointName = printable(options_.loadStrategy.value_or("").string()),
       .dims = imported_.dims,
@@ -82,6 +89,7 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
   return passes::planGraph(*normalized(dtype), {.devices = plan.devices(),
                                                 .cluster = plan.cluster,
                                                 .memoryLimit = options_.memoryLimit,
+                                                .training = plan.training,
                                                 .checkpoint = plan,
                                                 .dims = plan.dims,
                                                 .dtype = dtype});
@@ -93,8 +101,10 @@ void Job::commit() {
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(DType dtype) const {
   mlir::OwningOpRef<mlir::ModuleOp> graph = imported_.graph.get().clone();
+  if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
       *graph, passes::normalizePasses({.dtype = dtype, .fusedAttention = options_.fusedAttention}));
+  if (training_) passes::shrinkToMicrobatch(*graph, training_->microbatches);
   return graph;
 }
 
@@ -103,8 +113,9 @@ void Job::requireWeights() const {
   for (ir::ParameterOp parameter : ir::bodyOf(*imported_.graph).getOps<ir::ParameterOp>()) {
     if (parameter.getFile() || parameter.getFresh()) continue;
     refuse(printable(model_.string()), ": has no weights for ",
-           printable(parameter.getLabel().str()),
-           "; add its weight files, or draw them with --random-weights SEED");
+           printable(parameter.getLabel().str()), "; ",
+           is_directory(model_) ? adviseOnMissingWeights(model_) : "add its weight files",
+           "\n  or draw them with --random-weights SEED");
   }
 }
 

@@ -20,6 +20,9 @@ class Job {
 
   const Options& options() const { return options_; }
   const Hardware& hardware() const { return hardware_; }
+  // As it was imported.
+  mlir::ModuleOp model() const { return *imported_.graph; }
+  const std::filesystem::path& modelPath() const { return model_; }
   // The model, and the files that its weights are in.
   std::vector<std::filesystem::path> sources() const;
 
@@ -38,6 +41,7 @@ class Job {
   std::filesystem::path model_;
   Options options_;
   std::optional<Plan> checkpoint_;
+  std::optional<TrainingJob> training_;
   Hardware hardware_;
   std::unique_ptr<mlir::MLIRContext> context_ = ir::createContext();
   ImportedModel imported_;

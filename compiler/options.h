@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/training.h"
 
 namespace partita {
 
@@ -18,6 +19,18 @@ constexpr const char* nameOf(Target target) { return target == Target::Cpu ? "cp
 
 // What happens to an op that nobody gave a strategy.
 enum class Mode { Auto, SemiAuto, DataParallel };
+
+// `loadStrategy` supplies what is left out, and otherwise TrainingJob's defaults do.
+struct TrainingOptions {
+  std::optional<Loss> loss;
+  std::optional<std::string> lossOutput;
+  std::optional<Optimizer> optimizer;
+  std::vector<std::string> frozen;
+  std::optional<double> dropout;
+  std::optional<int64_t> microbatches;
+  std::optional<int> zero;
+  std::optional<Recompute> recompute;
+};
 
 // The command line's plan options; docs/command-line.md describes them.
 struct Options {
@@ -41,8 +54,12 @@ struct Options {
   std::optional<std::filesystem::path> loadStrategy;
   std::optional<std::filesystem::path> saveStrategy;
 
+  std::optional<bool> train;  // If left out: whether the loaded strategy is for training.
+  TrainingOptions training;
+
   bool fusedAttention = true;
   bool fusion = true;
+  bool overlap = true;
   bool cudaGraphs = true;
 
   // Takes progress, and what was chosen for the user, a line at a time.

@@ -6,6 +6,7 @@
 #include "compiler/machine.h"
 #include "compiler/process.h"
 #include "passes/partition/partition.h"
+#include "passes/train/train.h"
 
 namespace partita {
 namespace {
@@ -39,17 +40,28 @@ void runTogether(const std::vector<Command>& commands) {
 
 }  // namespace
 
-backend::Summary writeFolder(mlir::ModuleOp graph, const Job& job, const fs::path& folder) {
+backend::Options lowerToStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                             const Job& job) {
+  const bool isCuda = job.hardware().target == Target::Cuda;
+  backend::Options options = {.target = isCuda ? backend::Target::Cuda : backend::Target::Cpu,
+                              .fusion = job.options().fusion,
+                              .overlap = job.options().overlap,
+                              .cudaGraphs = job.options().cudaGraphs,
+                              .randomWeights = job.options().randomWeights};
+  if (training) {
+    options.training = passes::buildTrainingStep(graph, *training);
+    options.model = job.model();
+  }
+  passes::runPasses(graph, passes::partitionPasses());
+  return options;
+}
+
+backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                             const Job& job, const fs::path& folder) {
   const Hardware& hardware = job.hardware();
   const bool isCuda = hardware.target == Target::Cuda;
-  passes::runPasses(graph, passes::partitionPasses());
   const backend::Summary summary =
-      backend::writeProgram(graph,
-                            {.target = isCuda ? backend::Target::Cuda : backend::Target::Cpu,
-                             .fusion = job.options().fusion,
-                             .cudaGraphs = job.options().cudaGraphs,
-                             .randomWeights = job.options().randomWeights},
-                            folder);
+      backend::writeProgram(graph, lowerToStep(graph, training, job), folder);
 
   std::string settings = concat("set(PARTITA_TARGET ", nameOf(hardware.target), ")\n");
   if (isCuda) settings += concat("set(PARTITA_CUDA_ARCH ", hardware.cudaArch, ")\n");

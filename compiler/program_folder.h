@@ -10,9 +10,13 @@ namespace partita {
 constexpr const char* kProgramName = "program";
 constexpr const char* kLibraryName = "libpartita_model.so";
 
-// Partitions a planned graph, and writes all that a build needs into an existing folder.
-backend::Summary writeFolder(mlir::ModuleOp graph, const Job& job,
-                             const std::filesystem::path& folder);
+// Turns a planned graph into one rank's step, and returns what the back end must know about it.
+backend::Options lowerToStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                             const Job& job);
+
+// Lowers a planned graph, and writes all that a build needs into an existing folder.
+backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                             const Job& job, const std::filesystem::path& folder);
 
 // Builds them side by side, and leaves only the program and the library in each.
 void buildFolders(const std::vector<std::filesystem::path>& folders);

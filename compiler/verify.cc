@@ -37,8 +37,8 @@ class ProgramPair {
  public:
   ProgramPair(mlir::ModuleOp planned, const Job& job) : job_(job) {
     for (const fs::path& folder : folders_) create_directory(folder);
-    writeFolder(*Graph(planned.clone()), job, folders_[0]);
-    writeFolder(*onOneDevice(planned), job, folders_[1]);
+    writeFolder(*Graph(planned.clone()), std::nullopt, job, folders_[0]);
+    writeFolder(*onOneDevice(planned), std::nullopt, job, folders_[1]);
   }
 
   Manifest manifest() const { return parseManifest(readFile(folders_[1] / "program.json")); }
@@ -230,6 +230,7 @@ absl::StatusOr<Verification> verify(const fs::path& model, const Options& option
     }
     checkCudaArch(job.hardware());
     const PlannedGraph planned = job.plan();
+    if (planned.plan.training) refuse("verify --train is not available in this version");
     Verification verification = runVerification(planned, job, inputs);
     job.commit();
     return verification;

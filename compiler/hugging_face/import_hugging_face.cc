@@ -5,7 +5,9 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include "base/error.h"
+#include "base/files.h"
 #include "compiler/hugging_face/families.h"
+#include "compiler/hugging_face/model_files.h"
 #include "ir/annotations.h"
 
 namespace partita {
@@ -149,6 +151,26 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
   family.build(network);
   numberRepeatedNames(graph);
   return dims;
+}
+
+void copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
+                    const std::filesystem::path& to) {
+  using namespace hugging_face;
+  const Config config = Config::read(folder / "config.json");
+  const Family& family = familyOf(config);
+  const Checkpoint checkpoint(folder, config, family.baseModule);
+  const Head head = chooseHead(config, family, checkpoint, freshLabels.has_value());
+  ConfigChanges changes = {.labels = freshLabels};
+  if (head == Head::None) {
+    changes.architecture = concat(family.className, "Model");
+  } else if (freshLabels) {
+    changes.architecture =
+        concat(family.className, head == Head::TokenClassification ? "ForTokenClassification"
+                                                                   : "ForSequenceClassification");
+  }
+  create_directory(to);
+  copyCompanions(folder, to);
+  writeFileAtomically(to / "config.json", changedConfig(folder / "config.json", changes));
 }
 
 std::string adviseOnMissingWeights(const std::filesystem::path& folder) {

@@ -15,4 +15,9 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
 // What to do about a folder that imported without weights, such as one that holds only a pickle.
 std::string adviseOnMissingWeights(const std::filesystem::path& folder);
 
+// Fills a new folder with what transformers needs beside the weights: configs and the tokenizer.
+// With `freshLabels`, the config describes the model with its new head.
+void copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
+                    const std::filesystem::path& to);
+
 }  // namespace partita

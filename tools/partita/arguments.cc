@@ -14,6 +14,7 @@ using Text = const std::string&;
 
 constexpr int64_t kMostDevices = 1 << 20;
 constexpr int64_t kMostLabels = 1 << 24;
+constexpr int64_t kMostMicrobatches = 1 << 20;
 constexpr const char* kPlanGroup = "Plan options";
 constexpr const char* kHidden = "";
 
@@ -21,6 +22,8 @@ constexpr const char* kFooter = R"(Examples:
   partita plan gpt2/ --devices 8 --dim batch=16 --dim seq=1024 --dtype bf16
   partita compile model.onnx -o out --devices 4 --shard 'matmul1=((2,2),(2,1))'
   partita run out --inputs in.safetensors --outputs out.safetensors
+  partita compile gpt2/ -o out --train --loss causal-lm --dim batch=8 --dim seq=128
+  partita train out --data tokens.safetensors --steps 100 --save checkpoint
   partita verify gpt2/ --devices 4 --tensor-parallel 4 --dim batch=2 --dim seq=64
 
 `partita COMMAND --help` lists a command's options.
@@ -97,11 +100,9 @@ void addModelOptions(Flags& flags, Options& options) {
              [&](Text text) { options.randomWeights = parseSeed(text); });
   flags.repeatable("--disable", "WHAT",
                    "fused-attention, fusion, overlap or cuda-graphs; repeatable", [&](Text text) {
-                     // No program overlaps collectives with kernels yet.
-                     bool overlap = false;
                      *parseChoice<bool*>(text, {{"fused-attention", &options.fusedAttention},
                                                 {"fusion", &options.fusion},
-                                                {"overlap", &overlap},
+                                                {"overlap", &options.overlap},
                                                 {"cuda-graphs", &options.cudaGraphs}}) = false;
                    });
 }
@@ -127,26 +128,57 @@ void addStrategyOptions(Flags& flags, Options& options) {
              [&](Text text) { options.loadStrategy = text; });
 }
 
+template <class Choice>
+Choice parseNamed(Text text, std::initializer_list<Choice> choices) {
+  std::vector<std::pair<std::string, Choice>> named;
+  for (Choice choice : choices) named.emplace_back(nameOf(choice), choice);
+  return parseChoice(text, named);
+}
+
+void addTrainingOptions(Flags& flags, Options& options) {
+  const auto train = [&](bool trains) {
+    if (options.train == !trains) refuse("--train and --no-train are both given");
+    options.train = trains;
+  };
+  flags.toggle("--train", "A training step in place of inference", [=] { train(true); });
+  flags.toggle("--no-train", "Inference, even if the loaded strategy is for training",
+               [=] { train(false); });
+  TrainingOptions& job = options.training;
+  flags.once("--loss", "LOSS", "mse, cross-entropy or causal-lm", [&](Text text) {
+    job.loss = parseNamed(text, {Loss::Mse, Loss::CrossEntropy, Loss::CausalLm});
+  });
+  flags.once("--loss-output", "NAME", "The output that the loss is of (default: the first)",
+             [&](Text text) { job.lossOutput = text; });
+  flags.once("--optimizer", "sgd|adamw", "The optimizer (default adamw)", [&](Text text) {
+    job.optimizer = parseNamed(text, {Optimizer::Sgd, Optimizer::AdamW});
+  });
+  flags.repeatable("--freeze", "GLOB", "Parameters that are not trained; repeatable",
+                   [&](Text text) { job.frozen.push_back(text); });
+  flags.once("--dropout", "P", "In place of the model's dropout rates",
+             [&](Text text) { job.dropout = parseRate(text); });
+  flags.once("--microbatches", "M", "Runs a step's batch in M parts (default 1)",
+             [&](Text text) { job.microbatches = parseCount(text, kMostMicrobatches); });
+  flags.once("--zero", "0|1|2|3", "Splits optimizer state (1), gradients (2) and parameters (3)",
+             [&](Text text) {
+               job.zero = parseChoice<int>(text, {{"0", 0}, {"1", 1}, {"2", 2}, {"3", 3}});
+             });
+  flags.once("--recompute", "HOW", "none, selective or full", [&](Text text) {
+    job.recompute = parseNamed(text, {Recompute::None, Recompute::Selective, Recompute::Full});
+  });
+}
+
 // A value that asks for nothing is accepted.
 void addUnavailableOptions(CLI::App& command) {
   struct Unavailable {
     std::string flag, feature;
     std::vector<std::string> neutral;
   };
-  const std::string training = "training is", pipelines = "pipelines are";
+  const std::string pipelines = "pipelines are";
   const std::string generation = "generation is", unavailable = " not available in this version";
   Flags flags(command, kHidden);
   for (const Unavailable& option :
-       std::vector<Unavailable>{{"--loss", training},
-                                {"--loss-output", training},
-                                {"--optimizer", training},
-                                {"--freeze", training},
-                                {"--dropout", training, {"0", "0.0"}},
-                                {"--zero", training, {"0"}},
-                                {"--recompute", training, {"none"}},
-                                {"--pipeline", pipelines, {"1"}},
+       std::vector<Unavailable>{{"--pipeline", pipelines, {"1"}},
                                 {"--virtual-stages", pipelines, {"1"}},
-                                {"--microbatches", pipelines, {"1"}},
                                 {"--segment", pipelines, {"cost", "layer", "uniform"}},
                                 {"--max-batch-tokens", generation},
                                 {"--max-sequences", generation},
@@ -156,7 +188,6 @@ void addUnavailableOptions(CLI::App& command) {
       if (std::ranges::count(option.neutral, text) == 0) refuse(option.feature, unavailable);
     });
   }
-  flags.toggle("--train", "", [=] { refuse("--train: ", training, unavailable); });
   flags.toggle("--generate", "", [=] { refuse("--generate: ", generation, unavailable); });
 }
 
@@ -193,6 +224,7 @@ class Parser {
                                    [&] { result_.build = false; });
                     });
     addRun();
+    addCommand(Command::Train, "train", "Trains a folder that was compiled with --train", "");
     addModelCommand(Command::Verify, "verify", "Runs a plan against one device",
                     "model.onnx --devices 3 --random-strategy 1", [&](Flags& flags) {
                       flags.once("--inputs", "FILE", "The tensors to run on (default: random)",
@@ -248,6 +280,8 @@ class Parser {
     addMachineOptions(shared, result_.options);
     addModelOptions(shared, result_.options);
     addStrategyOptions(shared, result_.options);
+    Flags training(command, "Training");
+    addTrainingOptions(training, result_.options);
     addUnavailableOptions(command);
   }
 
@@ -263,7 +297,7 @@ class Parser {
     forward("Options", "--inputs", "FILE", "Whole tensors: .safetensors, .npz or .npy");
     forward("Options", "--outputs", "FILE", "The same formats (default: print a summary)");
     forward("Options", "--benchmark", "N", "Times N steps, and prints one line of JSON");
-    forward(kHidden, "--weights", "", "");
+    forward("Options", "--weights", "CKPT", "A training checkpoint, in place of DIR's weights");
   }
 
   void checkComplete() const {
@@ -272,7 +306,7 @@ class Parser {
     if (result_.command == Command::Print) {
       refuse(
           extra == extras.end() ? "no command was given" : "unknown command " + printable(*extra),
-          "; the commands are plan, compile, run, verify and doctor");
+          "; the commands are plan, compile, run, train, verify and doctor");
     }
     const std::string name = app_.get_subcommands()[0]->get_name();
     const std::string seeHelp = concat("; see `partita ", name, " --help`");
@@ -295,10 +329,32 @@ class Parser {
   Arguments result_;
 };
 
+constexpr const char* kTrainHelp = R"(Trains a folder that was compiled with --train.
+
+Usage: partita train DIR --data FILE --steps N [OPTIONS]
+
+The options are those of DIR's own program: `partita train DIR --help` lists them.
+
+Example:
+  partita train out --data tokens.safetensors --steps 100 --lr 1e-4 --save checkpoint
+)";
+
+// The compiled program reads all but the folder.
+Arguments parseTrain(const std::vector<std::string>& words) {
+  if (words.size() > 1 && (words[1] == "--help" || words[1] == "-h")) return {.text = kTrainHelp};
+  if (words.size() == 1 || words[1].empty() || words[1].starts_with('-')) {
+    refuse("train needs a compiled folder, before its options; see `partita train --help`");
+  }
+  return {.command = Command::Train,
+          .folder = words[1],
+          .programArguments = {words.begin() + 2, words.end()}};
+}
+
 }  // namespace
 
 Arguments parseArguments(const std::vector<std::string>& words) {
-  for (const char* command : {"train", "generate", "strategy", "checkpoint"}) {
+  if (!words.empty() && words[0] == "train") return parseTrain(words);
+  for (const char* command : {"generate", "strategy", "checkpoint"}) {
     if (!words.empty() && words[0] == command) {
       refuse("`partita ", command, "` is not available in this version");
     }

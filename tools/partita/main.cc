@@ -24,8 +24,8 @@ T valueOf(absl::StatusOr<T> result) {
               std::string(result.status().message()));
 }
 
-[[noreturn]] void becomeProgram(const Arguments& arguments) {
-  std::vector<std::string> words = {valueOf(programIn(arguments.folder)), "run"};
+[[noreturn]] void becomeProgram(const Arguments& arguments, const char* command) {
+  std::vector<std::string> words = {valueOf(programIn(arguments.folder)), command};
   words.insert(words.end(), arguments.programArguments.begin(), arguments.programArguments.end());
   std::vector<char*> argv(words.size() + 1);
   for (size_t at = 0; at < words.size(); ++at) argv[at] = words[at].data();
@@ -59,7 +59,9 @@ int execute(const Arguments& arguments) {
       return verification.agrees() ? kDone : kDiffers;
     }
     case Command::Run:
-      becomeProgram(arguments);
+      becomeProgram(arguments, "run");
+    case Command::Train:
+      becomeProgram(arguments, "train");
     case Command::Doctor:
       printRequirements(std::cout, valueOf(examineMachine()));
       break;

@@ -36,6 +36,14 @@ uint64_t parseSeed(const std::string& text) {
   return *seed;
 }
 
+double parseRate(const std::string& text) {
+  const std::string digits = trimmed(text);
+  double rate = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), rate);
+  if (error == std::errc() && *end == '\0' && rate >= 0 && rate < 1) return rate;
+  refuse("give a rate from 0 to below 1, such as 0.1");
+}
+
 int64_t parseBytes(const std::string& text) {
   const std::map<std::string, double> units = {
       {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},

@@ -1,0 +1,24 @@
+#pragma once
+
+// The files of a model's folder that are not weights.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace partita::hugging_face {
+
+// How the trained model differs from its config.
+struct ConfigChanges {
+  std::optional<int64_t> labels;  // Of a fresh head.
+  std::optional<std::string> architecture;
+};
+
+// The text of the config for exported weights. It is the file's own if nothing changes.
+std::string changedConfig(const std::filesystem::path& file, const ConfigChanges& changes);
+
+// Copies the tokenizer's files and the generation config into an existing folder.
+void copyCompanions(const std::filesystem::path& from, const std::filesystem::path& to);
+
+}  // namespace partita::hugging_face
