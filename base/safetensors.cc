@@ -88,18 +88,30 @@ std::vector<StoredTensor> parseSafetensorsHeader(std::string_view file, const st
   return tensors;
 }
 
-void writeSafetensors(const std::vector<HostTensor>& tensors, AtomicFile& file) {
+std::string layOutSafetensors(std::vector<StoredTensor>& tensors,
+                              const std::map<std::string, std::string>& metadata) {
   Json header = Json::object();
-  size_t offset = 0;
-  for (const HostTensor& tensor : tensors) {
+  if (!metadata.empty()) header["__metadata__"] = metadata;
+  int64_t end = 0;
+  for (StoredTensor& tensor : tensors) {
+    tensor.offset = end;
+    end += elementCount(tensor.shape) * byteWidth(tensor.type);
     header[tensor.name] = {{"dtype", storedName(tensor.type)},
                            {"shape", tensor.shape},
-                           {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+                           {"data_offsets", {tensor.offset, end}}};
   }
   std::string text = header.dump();
   text.resize(roundUp(std::ssize(text), 8), ' ');
-  file.append(toLittleEndian(text.size(), 8) + text);
+  for (StoredTensor& tensor : tensors) tensor.offset += 8 + std::ssize(text);
+  return toLittleEndian(text.size(), 8) + text;
+}
+
+void writeSafetensors(const std::vector<HostTensor>& tensors, AtomicFile& file) {
+  std::vector<StoredTensor> stored;
+  stored.reserve(tensors.size());
+  for (const HostTensor& tensor : tensors)
+    stored.push_back({tensor.name, tensor.type, tensor.shape});
+  file.append(layOutSafetensors(stored));
   for (const HostTensor& tensor : tensors) file.append(asText(tensor.bytes));
 }
 

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,10 @@ static_assert(std::endian::native == std::endian::little, "the formats are read 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 std::vector<StoredTensor> parseSafetensorsHeader(std::string_view file, const std::string& where);
+// Gives the tensors their offsets, one after another, and returns the file's bytes before the
+// first.
+std::string layOutSafetensors(std::vector<StoredTensor>& tensors,
+                              const std::map<std::string, std::string>& metadata = {});
 void writeSafetensors(const std::vector<HostTensor>& tensors, AtomicFile& file);
 
 HostTensor parseNpy(std::string_view file, const std::string& where);

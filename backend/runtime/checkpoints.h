@@ -5,15 +5,19 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "backend/runtime/device.h"
 #include "backend/runtime/ranks.h"
+#include "backend/runtime/weights.h"
 #include "base/manifest.h"
 
 namespace partita {
 class CheckpointReader;
-}
+struct SliceToSave;
+}  // namespace partita
 
 namespace partita::runtime {
 
@@ -40,13 +44,15 @@ class Checkpoints {
   void loadParameters(const std::filesystem::path& path);
 
   // Refuses now, before any step, a path that `save` would. It leaves nothing behind.
-  void checkTarget(const std::filesystem::path& path) const;
+  void checkTarget(const std::filesystem::path& path);
   // Between steps. `state` is a JSON object, and only rank 0's counts; its "step", if it has one,
   // is what `checkpoint show` prints. An earlier checkpoint at `path` stays whole until this is.
   void save(const std::filesystem::path& path, const std::string& state);
 
  private:
   void load(const std::filesystem::path& path, bool resumes);
+  void setOrigin(std::unique_ptr<CheckpointReader> reader);
+  std::vector<SliceToSave> slicesToSave();
 
   const Ranks& ranks_;
   const Manifest& manifest_;
@@ -54,6 +60,9 @@ class Checkpoints {
   Device& device_;
   std::byte* arena_;
   NoteSink note_;
+  FolderWeights folderWeights_;
+  // Files that appear in these later, such as a log, do not cost the run its save.
+  std::set<std::filesystem::path> checkedTargets_;
   // Where the untrained parameters are, if not in the compiled folder.
   std::unique_ptr<CheckpointReader> origin_;
 };

@@ -2,22 +2,16 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <vector>
 
 #include "backend/runtime/random.h"
-#include "base/box_copy.h"
 #include "base/convert.h"
 #include "base/error.h"
-#include "base/files.h"
 
 namespace partita::runtime {
 namespace {
 
 constexpr int64_t kBufferElements = 1 << 18;
-
-// Supplies `count` elements of a whole tensor, from `first`.
-using Source = std::function<void(int64_t first, int64_t count, std::byte* into)>;
 
 // Short runs come from a window onto the file: a system call for each would be slow.
 class RunReader {
@@ -44,79 +38,86 @@ class RunReader {
   std::vector<std::byte> window_;
 };
 
-void uploadSlice(const PlacedTensor& tensor, const Box& box, DType sourceType, const Source& source,
-                 Device& device, std::byte* target) {
-  const int64_t capacity = std::min(kBufferElements, elementCount(shapeOf(box)));
-  std::vector<std::byte> raw(capacity * byteWidth(sourceType));
-  std::vector<std::byte> converted(capacity * byteWidth(tensor.type));
-  int64_t held = 0;
-  const auto flush = [&] {
-    if (const auto at =
-            convertElements(sourceType, raw.data(), tensor.type, converted.data(), held)) {
-      refuse("weight ", printable(tensor.name), " holds ",
-             elementToString(sourceType, raw.data(), *at), ", which does not fit in ",
-             nameOf(tensor.type),
-             tensor.type == DType::F16 ? "; compile with --dtype bf16 or f32" : "");
-    }
-    device.upload(target, converted.data(), held * byteWidth(tensor.type));
-    target += held * byteWidth(tensor.type);
-    held = 0;
-  };
-  forEachRun(tensor.factors, box, [&](int64_t first, int64_t count) {
-    for (const int64_t end = first + count; first < end;) {
-      const int64_t taken = std::min(end - first, capacity - held);
-      source(first, taken, &raw[held * byteWidth(sourceType)]);
-      first += taken;
-      held += taken;
-      if (held == capacity) flush();
-    }
-  });
-  if (held > 0) flush();
+// Visits the whole tensor's runs that make up some of a slice's elements.
+void forEachRunOf(const Slice& slice, Range part,
+                  const std::function<void(const Overlap&)>& visit) {
+  forEachOverlap(Slice::whole(elementCount(slice.factors)), slice, part, visit);
 }
 
-void readWeight(const ProgramWeight& weight, const std::filesystem::path& path, const Box& box,
-                Device& device, std::byte* target) {
-  const PlacedTensor& tensor = weight.tensor;
-  const InputFile file(path);
-  const int64_t width = byteWidth(tensor.fileType);
-  const int64_t end = weight.fileOffset + elementCount(tensor.factors) * width;
-  if (file.size() < end) {
-    refuse(printable(path.string()), ": is cut off: it has ", file.size(), " bytes, and weight ",
-           printable(tensor.name), " ends at ", end);
+void draw(const ProgramWeight& weight, uint64_t seed, const Slice& slice, Range part,
+          float* values) {
+  if (weight.initializer != Initializer::Normal) {
+    std::fill_n(values, part.size(), weight.initializer == Initializer::Ones ? 1.0F : 0.0F);
+    return;
   }
-  RunReader reader(file);
-  const auto read = [&](int64_t first, int64_t count, std::byte* into) {
-    reader.read(weight.fileOffset + first * width, count * width, into);
-  };
-  uploadSlice(tensor, box, tensor.fileType, read, device, target);
-}
-
-void drawWeight(const ProgramWeight& weight, uint64_t seed, const Box& box, Device& device,
-                std::byte* target) {
   const RandomStream stream(seed, weight.tensor.name);
-  const auto draw = [&](int64_t first, int64_t count, std::byte* into) {
-    auto* values = reinterpret_cast<float*>(into);
-    if (weight.initializer == Initializer::Normal) {
-      stream.drawNormal(first, count, static_cast<float>(weight.deviation), values);
-    } else {
-      std::fill_n(values, count, weight.initializer == Initializer::Ones ? 1.0F : 0.0F);
-    }
-  };
-  uploadSlice(weight.tensor, box, DType::F32, draw, device, target);
+  forEachRunOf(slice, part, [&](const Overlap& run) {
+    stream.drawNormal(run.inHeld, run.count, static_cast<float>(weight.deviation),
+                      values + (run.inWanted - part.begin));
+  });
 }
 
 }  // namespace
 
+const InputFile& FolderWeights::fileOf(const ProgramWeight& weight) {
+  // A model may have a file for each weight, which is more than may be open.
+  constexpr size_t kMostOpenFiles = 256;
+  if (files_.size() == kMostOpenFiles && !files_.contains(weight.file))
+    files_.erase(--files_.end());
+  return files_.try_emplace(weight.file, folder_ / weight.file).first->second;
+}
+
+TypedSource FolderWeights::sourceOf(const ProgramWeight& weight, const Slice& slice) {
+  if (weight.file.empty()) {
+    return {DType::F32, [this, &weight, slice](int64_t first, int64_t count, std::byte* into) {
+              draw(weight, seed_, slice, {first, first + count}, reinterpret_cast<float*>(into));
+            }};
+  }
+  const PlacedTensor& tensor = weight.tensor;
+  const int64_t width = byteWidth(tensor.fileType);
+  const int64_t end = weight.fileOffset + elementCount(tensor.factors) * width;
+  if (const int64_t size = fileOf(weight).size(); size < end) {
+    refuse(printable((folder_ / weight.file).string()), ": is cut off: it has ", size,
+           " bytes, and weight ", printable(tensor.name), " ends at ", end);
+  }
+  const auto read = [this, &weight, slice, width](int64_t first, int64_t count, std::byte* into) {
+    RunReader reader(fileOf(weight));
+    forEachRunOf(slice, {first, first + count}, [&](const Overlap& run) {
+      reader.read(weight.fileOffset + run.inHeld * width, run.count * width,
+                  into + (run.inWanted - first) * width);
+    });
+  };
+  return {tensor.fileType, read};
+}
+
+Slice localSlice(const Mesh& mesh, const PlacedTensor& tensor, int rank) {
+  return {tensor.factors, localBox(mesh, tensor.layout, tensor.factors, rank)};
+}
+
+void uploadSlice(const PlacedTensor& tensor, int64_t count, const TypedSource& source,
+                 Device& device, std::byte* arena) {
+  const int64_t capacity = std::min(kBufferElements, count), width = byteWidth(tensor.type);
+  std::vector<std::byte> raw(capacity * byteWidth(source.type)), converted(capacity * width);
+  for (int64_t first = 0; first < count; first += capacity) {
+    const int64_t held = std::min(capacity, count - first);
+    source.read(first, held, raw.data());
+    if (const auto at =
+            convertElements(source.type, raw.data(), tensor.type, converted.data(), held)) {
+      refuse("weight ", printable(tensor.name), " holds ",
+             elementToString(source.type, raw.data(), *at), ", which does not fit in ",
+             nameOf(tensor.type),
+             tensor.type == DType::F16 ? "; compile with --dtype bf16 or f32" : "");
+    }
+    device.upload(arena + tensor.offset + first * width, converted.data(), held * width);
+  }
+}
+
 void loadWeights(const Manifest& manifest, const std::filesystem::path& folder, int rank,
                  Device& device, std::byte* arena) {
+  FolderWeights values(folder, manifest.weightSeed);
   for (const ProgramWeight& weight : manifest.weights) {
-    const PlacedTensor& tensor = weight.tensor;
-    const Box box = localBox(manifest.mesh, tensor.layout, tensor.factors, rank);
-    if (weight.file.empty()) {
-      drawWeight(weight, manifest.weightSeed, box, device, arena + tensor.offset);
-    } else {
-      readWeight(weight, folder / weight.file, box, device, arena + tensor.offset);
-    }
+    const Slice slice = localSlice(manifest.mesh, weight.tensor, rank);
+    uploadSlice(weight.tensor, slice.count(), values.sourceOf(weight, slice), device, arena);
   }
 }
 

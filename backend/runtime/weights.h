@@ -2,13 +2,47 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
+#include <string>
 
 #include "backend/runtime/device.h"
+#include "base/files.h"
 #include "base/manifest.h"
+#include "base/weight_checkpoint_overlap.h"
 
 namespace partita::runtime {
 
-// Reads or draws this rank's slices, through small buffers.
+// A slice's elements, and the type that they come in.
+struct TypedSource {
+  DType type = DType::F32;
+  SliceSource read;
+};
+
+// The values that a compiled folder gives its weights: from its files, or drawn from its seed.
+class FolderWeights {
+ public:
+  FolderWeights(std::filesystem::path folder, uint64_t seed)
+      : folder_(std::move(folder)), seed_(seed) {}
+
+  // Opens the weight's file, which then outlasts the folder's replacement. This object and `weight`
+  // must outlive the source.
+  TypedSource sourceOf(const ProgramWeight& weight, const Slice& slice);
+
+ private:
+  const InputFile& fileOf(const ProgramWeight& weight);
+
+  std::filesystem::path folder_;
+  uint64_t seed_;
+  std::map<std::string, InputFile> files_;
+};
+
+Slice localSlice(const Mesh& mesh, const PlacedTensor& tensor, int rank);
+
+// Fills the `count` elements that a rank holds of `tensor`, through small buffers.
+void uploadSlice(const PlacedTensor& tensor, int64_t count, const TypedSource& source,
+                 Device& device, std::byte* arena);
+
+// Reads or draws this rank's slices.
 void loadWeights(const Manifest& manifest, const std::filesystem::path& folder, int rank,
                  Device& device, std::byte* arena);
 

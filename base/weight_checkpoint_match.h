@@ -1,0 +1,27 @@
+#pragma once
+
+// Whether a checkpoint suits a compiled program.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/manifest.h"
+#include "base/weight_checkpoint_reader.h"
+
+namespace partita {
+
+// The role under which a checkpoint has the values of a weight that is no constant.
+SavedRole savedRoleOf(WeightRole role);
+
+struct CheckpointMatch {
+  bool hasOptimizerState = false;  // All that the program's optimizer needs.
+  std::vector<std::string> notes;
+};
+
+// Refuses a checkpoint of another model. `where` starts every refusal and note.
+CheckpointMatch matchCheckpoint(const CheckpointReader& checkpoint, const Manifest& manifest,
+                                const std::filesystem::path& compiledFolder, bool resumes,
+                                const std::string& where);
+
+}  // namespace partita

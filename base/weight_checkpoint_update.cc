@@ -1,0 +1,188 @@
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/manifest.h"
+#include "base/weight_checkpoint_writer.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kAdvice = "; give a new folder, an empty one or an earlier checkpoint";
+
+std::vector<std::string> namesIn(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) refuse(printable(folder.string()), ": cannot be read: ", error.message());
+  std::ranges::sort(names);
+  return names;
+}
+
+bool isNumbered(std::string_view name, std::string_view prefix, std::string_view suffix = "") {
+  if (!name.starts_with(prefix)) return false;
+  const size_t end = std::min(name.find_first_not_of("0123456789", prefix.size()), name.size());
+  return end > prefix.size() && name.substr(end) == suffix;
+}
+
+// What AtomicFile may leave when its process is killed.
+bool isPartialFile(const std::string& name) { return name.starts_with(".partial-"); }
+
+// NFS keeps a removed file that is still open under such a name.
+bool isOfFileSystem(const std::string& name) {
+  return name == "lost+found" || name.starts_with(".nfs");
+}
+
+bool isGeneration(const fs::path& path) {
+  std::error_code ignored;
+  return isNumbered(path.filename().string(), "shards-") &&
+         fs::is_directory(fs::symlink_status(path, ignored)) &&
+         std::ranges::all_of(namesIn(path), [](const std::string& name) {
+           return isNumbered(name, "rank-", ".safetensors") || name == kModelFolder ||
+                  isPartialFile(name) || isOfFileSystem(name);
+         });
+}
+
+struct Contents {
+  int64_t generation = 0;  // 0 without a checkpoint.
+  std::vector<std::string> leftovers, others;
+};
+
+Contents examine(const fs::path& folder) {
+  const std::string shown = printable(folder.string());
+  if (folder.empty()) refuse("a checkpoint's path is empty", kAdvice);
+  std::error_code ignored;
+  if (fs::symlink_status(folder, ignored).type() == fs::file_type::not_found) return {};
+  if (fs::is_regular_file(folder, ignored)) refuse(shown, ": is a file", kAdvice);
+  Contents contents;
+  const std::vector<std::string> names = namesIn(folder);
+  if (std::ranges::count(names, kCheckpointIndexFile) != 0) {
+    const fs::path index = folder / kCheckpointIndexFile;
+    contents.generation =
+        parseCheckpointIndex(readFile(index), printable(index.string())).generation;
+  }
+  for (const std::string& name : names) {
+    if (name == kCheckpointIndexFile || isOfFileSystem(name)) continue;
+    if (contents.generation != 0 && name == generationFolder(contents.generation)) continue;
+    const bool isShards = isGeneration(folder / name);
+    // Only a first save has shards and no index.
+    if (isShards && contents.generation == 0 && name != generationFolder(1)) {
+      refuse(shown, ": has ", name, " but has lost its ", kCheckpointIndexFile);
+    }
+    (isShards || isPartialFile(name) ? contents.leftovers : contents.others).push_back(name);
+  }
+  return contents;
+}
+
+void refuseOthers(const fs::path& folder, const Contents& contents) {
+  if (contents.generation != 0 || contents.others.empty()) return;
+  refuse(printable(folder.string()), ": holds ", printable(contents.others[0]),
+         " and is not a weight checkpoint", kAdvice);
+}
+
+// Makes the names in a folder last through a power cut.
+void syncFolder(const fs::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  const int code = fsync(descriptor) == 0 ? 0 : errno;
+  close(descriptor);
+  if (code == 0 || code == EINVAL || code == ENOTSUP) return;
+  fail(printable(folder.string()), ": writing failed: ", std::strerror(code));
+}
+
+void makeFolders(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) refuse(printable(folder.string()), ": cannot be made: ", error.message());
+}
+
+}  // namespace
+
+bool holdsCheckpoint(const fs::path& folder) {
+  const Contents contents = examine(folder);
+  refuseOthers(folder, contents);
+  return contents.generation != 0;
+}
+
+CheckpointUpdate::CheckpointUpdate(const fs::path& folder, bool toleratesOthers) : folder_(folder) {
+  try {
+    begin(toleratesOthers);
+  } catch (...) {
+    end();
+    throw;
+  }
+}
+
+CheckpointUpdate::~CheckpointUpdate() { end(); }
+
+void CheckpointUpdate::begin(bool toleratesOthers) {
+  std::error_code ignored;
+  for (fs::path path = folder_;
+       !path.empty() && fs::symlink_status(path, ignored).type() == fs::file_type::not_found;
+       path = path.parent_path()) {
+    made_.push_back(path);
+  }
+  if (!made_.empty()) makeFolders(folder_);
+  // Some cluster file systems have no locks, and saving goes ahead there.
+  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock_ >= 0 && flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    refuse(printable(folder_.string()), ": another job is saving there; give each its own folder");
+  }
+  const Contents contents = examine(folder_);
+  if (!toleratesOthers) refuseOthers(folder_, contents);
+  current_ = contents.generation;
+  if (std::ranges::count(contents.others, generationFolder(generation())) != 0) {
+    refuse(printable(files().string()), ": is in the way of the next save; move it");
+  }
+  // These go first, since they may be what fills the disk.
+  for (const std::string& name : contents.leftovers) fs::remove_all(folder_ / name, ignored);
+  makeFolders(files());
+  obsolete_ = files();
+}
+
+void CheckpointUpdate::end() noexcept {
+  std::error_code ignored;
+  if (!obsolete_.empty()) fs::remove_all(obsolete_, ignored);
+  for (const fs::path& path : made_) rmdir(path.c_str());
+  if (lock_ >= 0) close(lock_);
+}
+
+void CheckpointUpdate::addModelFile(const std::string& name, std::string_view bytes) {
+  const fs::path path = files() / kModelFolder / name;
+  makeFolders(path.parent_path());
+  writeFileAtomically(path, bytes);
+  syncFolder(path.parent_path());
+  modelFiles_.push_back({name, std::ssize(bytes), std::ssize(bytes), checksumOf(bytes)});
+}
+
+std::string CheckpointUpdate::commit(CheckpointIndex index) {
+  const fs::path path = folder_ / kCheckpointIndexFile;
+  index.generation = generation();
+  index.modelFiles = modelFiles_;
+  // The last checkpoint gives way only to one that can be read.
+  const std::string text = toJson(index), where = printable(path.string());
+  checkComplete(parseCheckpointIndex(text, where), where);
+  syncFolder(files());
+  syncFolder(folder_);
+  writeFileAtomically(path, text);
+  // Until the new index is surely on the disk, either generation may be needed.
+  obsolete_.clear();
+  syncFolder(folder_);
+  for (const fs::path& made : made_) syncFolder(made / "..");
+  const fs::path previous = folder_ / generationFolder(current_);
+  if (current_ != 0 && isGeneration(previous)) obsolete_ = previous;
+  return text;
+}
+
+}  // namespace partita

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/weight_checkpoint.h"
+#include "base/weight_checkpoint_overlap.h"
+
+namespace partita {
+
+struct SliceToSave {
+  SavedTensor tensor;  // With no slices.
+  Box box;             // May be empty.
+  SliceSource source;  // In the tensor's saved type.
+};
+
+std::string shardName(int64_t rank);
+
+// Streams a rank's slices into its shard in `folder`, and returns its part of the index. The
+// slices' order has no effect, and a rank with nothing to save writes no file.
+CheckpointIndex writeShard(const std::filesystem::path& folder, int64_t rank,
+                           std::vector<SliceToSave> slices);
+
+// False where there is nothing, an empty folder, or only what a killed first save left. Anything
+// else that is not a checkpoint is refused.
+bool holdsCheckpoint(const std::filesystem::path& folder);
+
+// One save to a checkpoint's folder, seen from the process that leads it. New files go into a
+// folder of their own, and replacing the index is the one step that makes them the checkpoint.
+// Its end removes whichever generation is not the checkpoint then, and never anything else.
+class CheckpointUpdate {
+ public:
+  // Refuses a folder that holds other things and no checkpoint, unless `toleratesOthers`.
+  explicit CheckpointUpdate(const std::filesystem::path& folder, bool toleratesOthers = false);
+  CheckpointUpdate(const CheckpointUpdate&) = delete;
+  CheckpointUpdate& operator=(const CheckpointUpdate&) = delete;
+  ~CheckpointUpdate();
+
+  int64_t generation() const { return current_ + 1; }
+  // Where the shards go.
+  std::filesystem::path files() const { return folder_ / generationFolder(generation()); }
+  void addModelFile(const std::string& name, std::string_view bytes);
+  // `index` has all ranks' parts. Returns the text that was written.
+  std::string commit(CheckpointIndex index);
+
+ private:
+  void begin(bool toleratesOthers);
+  void end() noexcept;
+
+  std::filesystem::path folder_;
+  std::vector<std::filesystem::path> made_;  // Folders, innermost first.
+  int lock_ = -1;
+  int64_t current_ = 0;
+  std::filesystem::path obsolete_;
+  std::vector<SavedFile> modelFiles_;
+};
+
+}  // namespace partita
