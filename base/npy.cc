@@ -5,6 +5,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/numpy_formats.h"
 #include "base/tensor_formats.h"
 
 namespace partita {
@@ -63,13 +64,6 @@ class HeaderReader {
   const std::string& where_;
 };
 
-struct Header {
-  DType type = DType::F32;
-  Shape shape;
-  bool isBigEndian = false;
-  bool isColumnMajor = false;
-};
-
 DType typeOf(std::string_view descr, const std::string& where) {
   if (descr.find_first_of("<>|=") == 0) {
     for (int index = 0; index <= static_cast<int>(DType::F64); ++index) {
@@ -80,7 +74,7 @@ DType typeOf(std::string_view descr, const std::string& where) {
   refuse(where, ": the NumPy type '", printable(descr), "' is not a bool, an integer or a float");
 }
 
-Header parseHeader(std::string_view text, const std::string& where) {
+NpyHeader parseHeader(std::string_view text, const std::string& where) {
   HeaderReader reader(text, where);
   std::optional<std::string_view> descr;
   std::optional<bool> isColumnMajor;
@@ -124,7 +118,7 @@ std::vector<std::byte> fromColumnMajor(std::string_view data, const Shape& shape
 
 }  // namespace
 
-HostTensor parseNpy(std::string_view file, const std::string& where) {
+NpyHeader parseNpyHeader(std::string_view file, const std::string& where) {
   if (!file.starts_with(kNpyMagic)) refuse(where, ": is not a .npy array");
   if (file.size() < 12) refuse(where, ": is cut off within its .npy header");
   const int version = static_cast<unsigned char>(file[6]);
@@ -132,15 +126,22 @@ HostTensor parseNpy(std::string_view file, const std::string& where) {
   const size_t headerStart = version == 1 ? 10 : 12;
   const uint64_t headerSize = fromLittleEndian(file.substr(8, headerStart - 8));
   if (headerSize > file.size() - headerStart) refuse(where, ": is cut off within its .npy header");
-  const Header header = parseHeader(file.substr(headerStart, headerSize), where);
+  NpyHeader header = parseHeader(file.substr(headerStart, headerSize), where);
+  header.dataOffset = static_cast<int64_t>(headerStart + headerSize);
 
-  const std::string_view data = file.substr(headerStart + headerSize);
+  const std::string_view data = file.substr(header.dataOffset);
   const int64_t size = checkedByteCount(header.type, header.shape, where);
   if (std::ssize(data) != size) {
     refuse(where,
            std::ssize(data) < size ? ": is cut off: " : ": is too long: ", nameOf(header.type),
            toString(header.shape), " takes ", size, " bytes, and it has ", data.size());
   }
+  return header;
+}
+
+HostTensor parseNpy(std::string_view file, const std::string& where) {
+  const NpyHeader header = parseNpyHeader(file, where);
+  const std::string_view data = file.substr(header.dataOffset);
   const int64_t width = byteWidth(header.type);
   HostTensor tensor{
       "", header.type, header.shape,

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/manifest.h"
+#include "base/numpy_formats.h"
 #include "base/tensor_formats.h"
 
 namespace partita {
@@ -85,29 +86,28 @@ std::vector<Member> listMembers(const Span& zip) {
   return members;
 }
 
-// The result grows as data arrives, so a false size allocates nothing.
-std::string inflateMember(const Span& packed, uint64_t size) {
+// A false size allocates nothing, and ends the work as soon as it is passed.
+void inflateMember(const Span& packed, uint64_t size,
+                   const std::function<void(std::string_view)>& take) {
   constexpr size_t kStep = 1 << 18;
-  std::string bytes;
+  std::string bytes(kStep, '\0');
   z_stream stream = {};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) fail("zlib could not start");
   const std::unique_ptr<z_stream, int (*)(z_streamp)> closer(&stream, inflateEnd);
   int status = Z_OK;
   while (status == Z_OK && stream.total_out <= size) {
-    bytes.resize(stream.total_out + kStep);
-    stream.next_out = reinterpret_cast<Bytef*>(&bytes[stream.total_out]);
+    stream.next_out = reinterpret_cast<Bytef*>(bytes.data());
     stream.avail_out = kStep;
     stream.next_in =
         reinterpret_cast<Bytef*>(const_cast<char*>(packed.bytes.data())) + stream.total_in;
     stream.avail_in = std::min(kStep, packed.bytes.size() - stream.total_in);
     status = inflate(&stream, Z_NO_FLUSH);
+    take(std::string_view(bytes).substr(0, kStep - stream.avail_out));
   }
   if (status != Z_STREAM_END) packed.refuseDamage();
-  bytes.resize(stream.total_out);
-  return bytes;
 }
 
-HostTensor readMember(const Span& zip, const Member& member) {
+NpzMember locateMember(const Span& zip, const Member& member) {
   const std::string what = concat(zip.where, ": member ", printable(member.name));
   if (member.flags & kEncryptedFlag) refuse(what, " is encrypted");
   if (member.method != kStored && member.method != kDeflated) {
@@ -117,13 +117,13 @@ HostTensor readMember(const Span& zip, const Member& member) {
   if (zip.part(member.offset + 30, header.number(26, 2)).bytes != member.name) zip.refuseDamage();
   const Span packed =
       zip.part(member.offset + 30 + header.number(26, 2) + header.number(28, 2), member.packedSize);
-  const std::string inflated = member.method == kDeflated ? inflateMember(packed, member.size) : "";
-  const std::string_view bytes = member.method == kDeflated ? inflated : packed.bytes;
-  if (bytes.size() != member.size || checksumOf(bytes) != member.checksum) zip.refuseDamage();
-  HostTensor tensor = parseNpy(bytes, what);
-  tensor.name = member.name;
-  if (tensor.name.ends_with(".npy")) tensor.name.resize(tensor.name.size() - 4);
-  return tensor;
+  return {
+      .name = member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0)),
+      .where = what,
+      .packed = packed.bytes,
+      .isDeflated = member.method == kDeflated,
+      .size = member.size,
+      .checksum = static_cast<uint32_t>(member.checksum)};
 }
 
 // Each field is a value and its width.
@@ -135,15 +135,48 @@ std::string fields(std::initializer_list<std::pair<uint64_t, size_t>> list) {
 
 }  // namespace
 
-std::vector<HostTensor> parseNpz(std::string_view file, const std::string& where) {
+bool isNpz(std::string_view file) {
+  return file.starts_with("PK\3\4") || file.starts_with("PK\5\6");
+}
+
+std::vector<NpzMember> listNpz(std::string_view file, const std::string& where) {
   const Span zip{file, where};
-  std::vector<HostTensor> tensors;
+  std::vector<NpzMember> members;
   std::set<std::string> names;
   for (const Member& member : listMembers(zip)) {
-    tensors.push_back(readMember(zip, member));
-    if (!names.insert(tensors.back().name).second) {
-      refuse(where, ": two tensors are named ", printable(tensors.back().name));
+    members.push_back(locateMember(zip, member));
+    if (!names.insert(members.back().name).second) {
+      refuse(where, ": two tensors are named ", printable(members.back().name));
     }
+  }
+  return members;
+}
+
+void unpack(const NpzMember& member, const std::function<void(std::string_view)>& take) {
+  const Span packed{member.packed, member.where};
+  uint64_t size = 0, checksum = 0;
+  const auto count = [&](std::string_view part) {
+    size += part.size();
+    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
+    take(part);
+  };
+  if (member.isDeflated) {
+    inflateMember(packed, member.size, count);
+  } else {
+    count(member.packed);
+  }
+  if (size != member.size || checksum != member.checksum) packed.refuseDamage();
+}
+
+std::vector<HostTensor> parseNpz(std::string_view file, const std::string& where) {
+  std::vector<HostTensor> tensors;
+  for (const NpzMember& member : listNpz(file, where)) {
+    std::string inflated;
+    unpack(member, [&](std::string_view part) {
+      if (member.isDeflated) inflated += part;
+    });
+    tensors.push_back(parseNpy(member.isDeflated ? inflated : member.packed, member.where));
+    tensors.back().name = member.name;
   }
   return tensors;
 }

@@ -6,6 +6,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/numpy_formats.h"
 #include "base/tensor_formats.h"
 
 namespace partita {
@@ -33,7 +34,7 @@ std::vector<HostTensor> readTensors(const std::filesystem::path& path) {
   std::vector<HostTensor> tensors;
   if (bytes.starts_with(kNpyMagic)) {
     tensors.push_back(parseNpy(bytes, where));
-  } else if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) {
+  } else if (isNpz(bytes)) {
     tensors = parseNpz(bytes, where);
   } else {
     for (const StoredTensor& stored : parseSafetensorsHeader(bytes, where)) {
@@ -52,13 +53,13 @@ void checkTensorNames(const std::filesystem::path& path, const std::vector<std::
     refuse(where, ": a .npy file holds one tensor, not ", names.size(),
            "; use .safetensors or .npz");
   }
-  const bool isNpz = path.extension() == ".npz";
+  const bool isArchive = path.extension() == ".npz";
   std::set<std::string_view> seen;
   for (const std::string& name : names) {
     if (!seen.insert(name).second) refuse(where, ": two tensors are named ", printable(name));
-    if (isNpz ? name.size() > 65000 : !isUtf8(name) || name == "__metadata__") {
+    if (isArchive ? name.size() > 65000 : !isUtf8(name) || name == "__metadata__") {
       refuse(where, ": this format cannot hold the name ", printable(name), "; use ",
-             isNpz ? ".safetensors" : ".npz");
+             isArchive ? ".safetensors" : ".npz");
     }
   }
 }
