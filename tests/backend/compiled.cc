@@ -2,10 +2,14 @@
 
 #include <span>
 
+#include "mlir/Parser/Parser.h"
+
 #include "base/error.h"
 #include "base/tensor_file.h"
+#include "ir/annotations.h"
 #include "passes/partition/partition.h"
 #include "tests/runtime/process.h"
+#include "tests/support/random_graphs.h"
 
 namespace partita::testing {
 namespace {
@@ -18,6 +22,20 @@ HostTensor encoded(const std::string& name, const ir::Tensor& tensor) {
   const auto bytes = std::as_bytes(std::span(tensor.values));
   host.bytes.assign(bytes.begin(), bytes.end());
   return host;
+}
+
+// Moves the ops of `from` to the end of `to`, with a prefix on the names of inputs and outputs.
+void append(Graph& to, const Graph& from, const std::string& prefix) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  mlir::ModuleOp(from.module).print(stream);
+  const auto copy = mlir::parseSourceString<mlir::ModuleOp>(text, to.context.get());
+  for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(*copy).without_terminator())) {
+    if (op.hasAttr("label")) {
+      op.setAttr("label", mlir::StringAttr::get(op.getContext(), prefix + ir::nameOf(&op)));
+    }
+    op.moveBefore(ir::bodyOf(to.module).getTerminator());
+  }
 }
 
 }  // namespace
@@ -80,6 +98,23 @@ ir::NamedTensors Compiled::run(const ir::NamedTensors& inputs, const std::string
   return areClose(
       compiled.run(inputs, "PARTITA_TWIN_ORDER=reverse PARTITA_TWIN_REFUSE_ATTENTION=1"), expected,
       tolerance);
+}
+
+std::mt19937 huntingSeed(int64_t stream) {
+  const char* given = std::getenv("PARTITA_TEST_SEED");
+  std::seed_seq seed{given ? std::stol(given) : 0, stream};
+  return std::mt19937(seed);
+}
+
+ir::NamedTensors buildRandomGraphs(Graph& all, int count, std::mt19937& random) {
+  ir::NamedTensors inputs;
+  for (int index = 0; index < count; ++index) {
+    Graph graph;
+    const std::string prefix = concat("graph", index, "_");
+    for (auto& [name, tensor] : buildRandomGraph(graph, random)) inputs[prefix + name] = tensor;
+    append(all, graph, prefix);
+  }
+  return inputs;
 }
 
 }  // namespace partita::testing

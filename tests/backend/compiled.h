@@ -34,6 +34,11 @@ class Compiled {
                                               const backend::Options& options,
                                               double tolerance = 2e-4);
 
+// PARTITA_TEST_SEED moves on to other graphs, for a longer hunt.
+std::mt19937 huntingSeed(int64_t stream);
+// Several side by side, so that they share a build.
+ir::NamedTensors buildRandomGraphs(Graph& all, int count, std::mt19937& random);
+
 // For tests that run on both targets.
 class OnTarget : public ::testing::TestWithParam<backend::Target> {
  public:

@@ -1,8 +1,5 @@
 // Compiled programs against the interpreter, whose ops are checked on their own.
 
-#include "mlir/Parser/Parser.h"
-
-#include "ir/annotations.h"
 #include "tests/backend/compiled.h"
 #include "tests/runtime/process.h"
 #include "tests/support/random_graphs.h"
@@ -20,7 +17,8 @@ void checkSamples(const std::vector<DType>& types, bool isEven, int64_t devices,
   ir::NamedTensors inputs;
   std::vector<OpSample> samples = opSamples();
   std::erase_if(samples, [&](const OpSample& sample) {
-    return !llvm::is_contained(types, sample.type) || sample.isEven != isEven;
+    return !llvm::is_contained(types, sample.type) || sample.isEven != isEven ||
+           !sample.standsAlone;
   });
   for (const OpSample& sample : samples) inputs.merge(sample.build(graph.builder));
   std::mt19937 random(devices);
@@ -49,7 +47,8 @@ TEST(Nvcc, BuildsEveryOp) {
   Graph graph;
   for (const OpSample& sample : opSamples()) {
     const bool isWide = sample.type == DType::F32 || sample.type == DType::I64;
-    if (sample.type != DType::F16 && sample.isEven != isWide) sample.build(graph.builder);
+    if (sample.type != DType::F16 && sample.isEven != isWide && sample.standsAlone)
+      sample.build(graph.builder);
   }
   std::mt19937 random(1);
   assignRandomStrategies(graph.module, 2, random);
@@ -61,36 +60,12 @@ TEST(Nvcc, BuildsEveryOp) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
-// Moves the ops of `from` to the end of `to`, with a prefix on the names of inputs and outputs.
-void append(Graph& to, const Graph& from, const std::string& prefix) {
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  mlir::ModuleOp(from.module).print(stream);
-  const auto copy = mlir::parseSourceString<mlir::ModuleOp>(text, to.context.get());
-  for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(*copy).without_terminator())) {
-    if (op.hasAttr("label")) {
-      op.setAttr("label", mlir::StringAttr::get(op.getContext(), prefix + ir::nameOf(&op)));
-    }
-    op.moveBefore(ir::bodyOf(to.module).getTerminator());
-  }
-}
-
-// PARTITA_TEST_SEED moves on to other graphs, for a longer hunt.
 void checkRandomGraphs(int64_t devices, const backend::Options& options) {
-  constexpr int kGraphsInProgram = 6;
-  const char* given = std::getenv("PARTITA_TEST_SEED");
-  std::seed_seq seed{given ? std::stol(given) : 0, devices, int64_t{options.fusion}};
-  std::mt19937 random(seed);
-  Graph all;
-  ir::NamedTensors inputs;
-  for (int index = 0; index < kGraphsInProgram; ++index) {
-    Graph graph;
-    const std::string prefix = "graph" + std::to_string(index) + "_";
-    for (auto& [name, tensor] : buildRandomGraph(graph, random)) inputs[prefix + name] = tensor;
-    append(all, graph, prefix);
-  }
-  assignRandomStrategies(all.module, devices, random);
-  EXPECT_TRUE(matchesInterpreter(all.module, inputs, options));
+  std::mt19937 random = huntingSeed(devices);
+  Graph graph;
+  const ir::NamedTensors inputs = buildRandomGraphs(graph, 6, random);
+  assignRandomStrategies(graph.module, devices, random);
+  EXPECT_TRUE(matchesInterpreter(graph.module, inputs, options));
 }
 
 TEST_P(Generated, RandomGraphsOnOneDevice) { checkRandomGraphs(1, options()); }

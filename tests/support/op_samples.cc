@@ -255,6 +255,15 @@ void addAttention(Samples& samples, DType type) {
   masked.operands.back() = {type};
   add<ir::AttentionOp>(samples, "attention_biased", type, masked);
 
+  for (const auto& [of, result] : {std::pair(0, "acbe"), {1, "adbe"}, {2, "abdf"}}) {
+    Recipe gradient = recipe;
+    gradient.equation = concat("acbe,adbe,adbf,acbf,acbf->", result);
+    gradient.operands.resize(5, {type});
+    gradient.integers = {{"of", of}};
+    add<ir::AttentionGradientOp>(samples, concat("attention_gradient", of), type, gradient);
+    samples.back().standsAlone = samples.end()[-2].standsAlone = false;
+  }
+
   recipe.equation = "acbge,adbe,adbf->acbgf";
   recipe.evenSizes = {2, 2, 4, 4, 8, 8, 2};
   recipe.unevenSizes = {1, 2, 5, 5, 3, 3, 3};

@@ -17,6 +17,7 @@ struct OpSample {
   bool isEven = true;       // Whether two devices divide every dimension that can be split.
   // Appends the sample to a graph, which may hold other samples, and returns its inputs.
   std::function<ir::NamedTensors(ir::Builder&)> build;
+  bool standsAlone = true;  // If not, it is compiled only as part of another op's gradient.
 };
 
 // Every op, function and combiner in every type that it accepts, with inputs in its domain.

@@ -1,0 +1,2 @@
+partita_test(train_test LINK partita_test_gradients partita_normalize)
+partita_uses_mlir(train_test)
