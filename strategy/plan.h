@@ -167,6 +167,12 @@ struct Plan {
   std::optional<SearchReport> search;  // In auto mode.
   std::vector<std::string> notes;      // Whole sentences for the user, safe to print.
 
+  // A file that is edited, or MindSpore's, may lack costs, a cluster, the device count, layouts,
+  // and all of an op but its name and tuples.
+  bool knowsDevices = true;
+  bool hasCluster() const { return !cluster.links.empty(); }
+  bool hasCosts() const { return stepSeconds > 0 || peakBytes.total() > 0; }
+
   int64_t devices() const { return mesh.deviceCount(); }
 };
 
