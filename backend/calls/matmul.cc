@@ -21,6 +21,15 @@ ProductFactors classify(const Node& dot, const Operand& lhs, const Operand& rhs)
           .inner = ir::without(both, result)};
 }
 
+// cuBLASLt is several times slower unless rows start at multiples of 16 bytes.
+int64_t paddedPitch(const Node& dot, const Factors& columns, DType type) {
+  constexpr int64_t kWorthPadding = 64;
+  const int64_t alignment = 16 / byteWidth(type);
+  const Size count = dot.countOf(columns);
+  if (columns.size() != 1 || count.isMultipleOf(alignment)) return 0;
+  return count.largest() < kWorthPadding ? 0 : roundUp(count.largest(), kWorthPadding);
+}
+
 struct Matrix {
   Pointer first;
   bool isTransposed = false;
@@ -49,13 +58,12 @@ Matrix matrixOf(LocalGraph& graph, const Node& dot, const Operand& operand, cons
   return *asMatrix(dot, copy, batch, rows, columns);
 }
 
-// cuBLASLt is several times slower unless rows start at multiples of 16 bytes.
-int64_t paddedPitch(const Node& dot, const Factors& columns, DType type) {
-  constexpr int64_t kWorthPadding = 64;
-  const int64_t alignment = 16 / byteWidth(type);
-  const Size count = dot.countOf(columns);
-  if (columns.size() != 1 || count.isMultipleOf(alignment)) return 0;
-  return count.largest() < kWorthPadding ? 0 : roundUp(count.largest(), kWorthPadding);
+// What a kernel is yet to write for this product may as well have such rows.
+void padIfUnwritten(const Node& dot, const Operand& operand, const std::vector<Factors>& groups) {
+  Node& node = *operand.node;
+  if (!node.isGenerated() || node.isStored || isView(node) || operand.factors.size() < 2) return;
+  const Factors last = {operand.factors.back()};
+  if (llvm::is_contained(groups, last)) node.pitch = paddedPitch(dot, last, node.type);
 }
 
 }  // namespace
@@ -88,6 +96,10 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   columns = rhsView.inMemoryOrder(columns);
   const Factors order = ir::joined(ir::joined(batch, rows), columns);
 
+  if (target == Target::Cuda) {
+    padIfUnwritten(dot, lhs, {rows, inner});
+    padIfUnwritten(dot, rhs, {inner, columns});
+  }
   const Matrix a = matrixOf(graph, dot, lhs, batch, rows, inner);
   const Matrix b = matrixOf(graph, dot, rhs, batch, inner, columns);
   Call call{.pointers = {a.first, b.first}};

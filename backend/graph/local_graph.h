@@ -86,6 +86,7 @@ struct Node {
   // A stored node lies row-major, dense at this rank's extents unless the last one has a pitch.
   bool isStored = false;
   int64_t pitch = 0;
+  bool isOnlyEvaluated = false;  // A step that trains does not need it.
   Call call;
   bool mayOverlap = false;    // A gather or a sum, which can go into a bucket.
   Node* faultSlot = nullptr;  // Where a lookup reports an index outside its table.

@@ -114,6 +114,7 @@ class Fuser {
         (call != firstCallOn_.end() && call->second < fusion.position)) {
       return false;
     }
+    if (fusion.roots[0].node->isOnlyEvaluated != node.isOnlyEvaluated) return false;
     if (node.kind == NodeKind::Reduce) {
       if (uses.size() > 1 || group.scans || group.isInPlace ||
           !adoptColumns(fusion, node, uses[0].at))
@@ -125,7 +126,11 @@ class Fuser {
     if (!mustStore) return !isCostly(node) || !wouldRepeat(fusion, node, uses[0].at);
     for (const Use& use : uses) {
       const std::optional<std::vector<int>> rest = otherLoops(fusion, use.at);
-      if (rest && (rest->empty() || *rest == ir::sorted(fusion.columns))) {
+      // A sum down its columns is a poor place to write a tensor.
+      const bool walksRows = fusion.columns.empty() || use.at.empty() ||
+                             use.at.back() == fusion.columns.back() ||
+                             use.at.back() == Fusion::kNoLoop;
+      if (rest && (rest->empty() ? walksRows : *rest == ir::sorted(fusion.columns))) {
         fusion.roots.push_back({&node, use.at});
         return true;
       }

@@ -51,6 +51,23 @@ void checkWeightsAreReadFirst(const Schedule& schedule) {
 
 }  // namespace
 
+void markOnlyEvaluated(LocalGraph& graph) {
+  llvm::DenseSet<const Node*> trained;
+  for (Output output : graph.outputs) {
+    if (output.op.getLabel() != training::kCorrect) trained.insert(output.node);
+  }
+  for (Node* node : llvm::reverse(graph.order)) {
+    const auto writesTrained = [&](const Pointer& pointer) {
+      return pointer.isWritten && trained.contains(pointer.node);
+    };
+    node->isOnlyEvaluated = node->kind != NodeKind::Assign && !trained.contains(node) &&
+                            llvm::none_of(node->call.pointers, writesTrained);
+    if (node->isOnlyEvaluated) continue;
+    for (const Operand& operand : node->operands) trained.insert(operand.node);
+    for (const Pointer& pointer : node->call.pointers) trained.insert(pointer.node);
+  }
+}
+
 void assignModes(const LocalGraph& graph, Schedule& schedule) {
   checkWeightsAreReadFirst(schedule);
   const std::vector<bool> trains = findNeeded(graph, schedule, true);

@@ -53,6 +53,7 @@ class Scheduler {
 
 Schedule scheduleStep(LocalGraph& graph, const Options& options) {
   Scheduler scheduler(options.target);
+  if (options.training) markOnlyEvaluated(graph);
   std::deque<Fusion> fusions = fuse(graph, options.fusion);
   for (auto [position, node] : llvm::enumerate(graph.order)) {
     if (node->kind == NodeKind::LoopEnd) {

@@ -24,6 +24,16 @@ std::map<Layout, std::vector<mlir::Value>> byLayout(const std::vector<mlir::Valu
   return groups;
 }
 
+// A sum is then one kernel with its last part, and its collective starts before the gradients of
+// that op's weights are worked out.
+void moveUpToOperands(mlir::Operation* op) {
+  mlir::Operation* latest = op->getOperand(0).getDefiningOp();
+  for (mlir::Value operand : op->getOperands()) {
+    if (latest->isBeforeInBlock(operand.getDefiningOp())) latest = operand.getDefiningOp();
+  }
+  op->moveAfter(latest);
+}
+
 class Differentiator {
  public:
   Differentiator(mlir::ModuleOp graph, const TrainingJob& job)
@@ -75,10 +85,12 @@ class Differentiator {
     for (auto [operand, gradient] : llvm::zip(op->getOperands(), rule.run())) {
       if (gradient) parts_[operand].push_back(gradient);
     }
-    for (mlir::Operation* made = last->getNextNode(); made != end; made = made->getNextNode()) {
+    for (mlir::Operation* next = last->getNextNode(); next != end;) {
+      mlir::Operation* made = std::exchange(next, next->getNextNode());
       if (clones_.contains(made)) continue;
       ir::inheritOrigin(made, op);
       ir::setName(made, ir::nameOf(op) + "/gradient");
+      if (llvm::isa<ir::AddPartsOp>(made)) moveUpToOperands(made);
     }
   }
 

@@ -46,6 +46,8 @@ std::vector<Case> cases() {
       all.push_back({order, 24, 40, 56, 1, transposeA, transposeB});
       all.push_back({"odd n, " + order, 8, 259, 16, 2, transposeA, transposeB, true, true,
                      Activation::Relu, 8});
+      all.push_back({"odd m and k, " + order, 261, 8, 259, 2, transposeA, transposeB, true, true,
+                     Activation::None, 8});
       all.push_back({.name = "odd sizes and bias, " + order,
                      .m = 3,
                      .n = 5,

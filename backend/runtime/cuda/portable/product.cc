@@ -36,29 +36,41 @@ bool suitsLibrary(const Product& product) {
              std::numeric_limits<int32_t>::max();
 }
 
-// An odd n alone makes a 16-bit product seven times slower. Returns how many leading columns to
-// multiply apart from the others.
-int64_t leadingColumns(const Matmul& p) {
+// One odd size makes a 16-bit product seven times slower. Returns how much of it to multiply apart
+// from the rest.
+int64_t leadingPart(const Matmul& p, int64_t size) {
   constexpr int64_t kFewestWorthTwoLaunches = 256;
-  const int64_t others = (p.transposeA ? p.m : 0) | p.k | p.pitchA | p.pitchB | p.pitchOut |
-                         p.strideA | p.strideB | p.strideOut;
+  const int64_t steps = p.pitchA | p.pitchB | p.pitchOut | p.strideA | p.strideB | p.strideOut;
   const bool splits =
-      byteWidth(p.type) == 2 && p.n >= kFewestWorthTwoLaunches && others % kRun == 0;
-  return splits ? p.n / kRun * kRun : p.n;
+      byteWidth(p.type) == 2 && size >= kFewestWorthTwoLaunches && steps % kRun == 0;
+  return splits ? size / kRun * kRun : size;
 }
 
-Product partOf(Product product, Range entries, Range columns) {
+Product partOf(Product product, Range entries, Range rows, Range columns) {
   Matmul& p = product.problem;
   const int64_t width = byteWidth(p.type);
-  const int64_t outOffset = (entries.begin * p.strideOut + columns.begin) * width;
-  product.a += entries.begin * p.strideA * width;
+  const int64_t outOffset =
+      (entries.begin * p.strideOut + rows.begin * p.pitchOut + columns.begin) * width;
+  product.a += (entries.begin * p.strideA + rows.begin * (p.transposeA ? 1 : p.pitchA)) * width;
   product.b += (entries.begin * p.strideB + columns.begin * (p.transposeB ? p.pitchB : 1)) * width;
   if (product.bias) product.bias += columns.begin * width;
   if (product.residual) product.residual += outOffset;
   product.out += outOffset;
   p.batch = entries.size();
+  p.m = rows.size();
   p.n = columns.size();
   return product;
+}
+
+// Adds the terms from `first` on to what the others left in the result.
+void addLastTerms(Product product, int64_t first, void* stream) {
+  Matmul& p = product.problem;
+  product.a += first * (p.transposeA ? p.pitchA : 1) * byteWidth(p.type);
+  product.b += first * (p.transposeB ? 1 : p.pitchB) * byteWidth(p.type);
+  product.bias = nullptr;
+  product.residual = product.out;
+  p.k -= first;
+  launchPlainProduct(product, stream);
 }
 
 void queuePart(const Product& part, const ProductLibrary& library, void* stream) {
@@ -80,12 +92,20 @@ void queuePart(const Product& part, const ProductLibrary& library, void* stream)
 void queueProduct(Product product, const ProductLibrary& library, void* stream) {
   Matmul& p = product.problem;
   tidyUnusedSteps(p);
-  const int64_t leading = leadingColumns(p);
+  const int64_t m = p.transposeA ? leadingPart(p, p.m) : p.m;
+  const int64_t n = leadingPart(p, p.n);
+  Product leading = product;
+  if (p.activation == Activation::None) leading.problem.k = leadingPart(p, p.k);
   for (int64_t first = 0; first < p.batch; first += kLargestLibraryBatch) {
     const Range entries{first, std::min(first + kLargestLibraryBatch, p.batch)};
-    queuePart(partOf(product, entries, {0, leading}), library, stream);
-    if (leading < p.n) queuePart(partOf(product, entries, {leading, p.n}), library, stream);
+    for (const Range rows : {Range{0, m}, Range{m, p.m}}) {
+      for (const Range columns : {Range{0, n}, Range{n, p.n}}) {
+        if (rows.size() == 0 || columns.size() == 0) continue;
+        queuePart(partOf(leading, entries, rows, columns), library, stream);
+      }
+    }
   }
+  if (leading.problem.k < p.k) addLastTerms(product, leading.problem.k, stream);
 }
 
 }  // namespace partita::runtime
