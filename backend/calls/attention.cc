@@ -5,6 +5,7 @@
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
 #include "backend/kernels/expression.h"
+#include "backend/runtime/step.h"
 #include "base/error.h"
 #include "ir/attention_factors.h"
 
@@ -198,7 +199,8 @@ void AttentionCalls::addBackwardCall(const Node& node, Forward& forward) {
   for (auto [at, operand] : llvm::enumerate(operands)) {
     operand = fitted(graph_, node, operand, at < out ? forward.arrangements[at] : result);
   }
-  Node* scratch = graph_.addScratch(DType::F32, forward.statistics->largestStoredCount());
+  Node* scratch = graph_.addScratch(
+      DType::F32, runtime::kAttentionScratchPerRow * forward.statistics->largestStoredCount());
   Call call = startCall("attendBackward", node, forward, operands, operands[out]);
   const View upstream(node, operands.back());
   call.pointers.insert(call.pointers.end(), {View(node, operands[out]).use(), upstream.use()});

@@ -40,8 +40,8 @@ class Device {
   // queue the same work, which may be replayed.
   virtual double run(const std::function<void()>& queueStep) = 0;
 
-  // For --deterministic; call it before the first step. From then on, runs on the same machines
-  // give the same bits, at some cost in time. On the CPU they always do.
+  // For --deterministic. Collective, and before the first step. From then on, runs on the same
+  // machines give the same bits, at some cost in time. On the CPU they always do.
   virtual void makeDeterministic() {}
 
   // These four let the host work ahead of the device; all are ordered with each other. `start` is

@@ -56,8 +56,7 @@ bool RankStep::attention(const Attention& problem, const void* query, const void
 bool RankStep::attentionBackward(const Attention& problem, const void* query, const void* key,
                                  const void* value, const void* bias, const void* out,
                                  const void* outGradient, const AttentionGradientStrides& strides,
-                                 void* queryGradient, void* keyGradient, void* valueGradient,
-                                 float* /*scratch*/) {
+                                 void* queryGradient, void* keyGradient, void* valueGradient) {
   return problem.batch * problem.heads == 0 ||
          device_.attentionBackward(problem, strides,
                                    {query, key, value, bias, out, outGradient, queryGradient,

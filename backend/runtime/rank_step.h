@@ -30,8 +30,7 @@ class RankStep final : public Step {
   bool attentionBackward(const Attention& problem, const void* query, const void* key,
                          const void* value, const void* bias, const void* out,
                          const void* outGradient, const AttentionGradientStrides& strides,
-                         void* queryGradient, void* keyGradient, void* valueGradient,
-                         float* scratch) override;
+                         void* queryGradient, void* keyGradient, void* valueGradient) override;
   void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
 

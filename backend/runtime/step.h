@@ -58,6 +58,9 @@ struct AttentionGradientStrides {
   AttentionStrides out, query, key, value;
 };
 
+// The floats of scratch that attendBackward takes for each of the statistics.
+constexpr int64_t kAttentionScratchPerRow = 3;
+
 // out[b, rows[b, i], :] += updates[b, i, :], from zeros. All three are dense, and `out` is f32. A
 // row of -1 is skipped. Any size may be 0.
 struct ScatterAdd {
@@ -98,13 +101,12 @@ class Step {
   [[nodiscard]] virtual bool attention(const Attention& problem, const void* query, const void* key,
                                        const void* value, const void* bias, void* out) = 0;
   // Likewise. It writes all of the three gradients, with zeros if this rank has no queries.
-  // `scratch` is as large as the statistics.
   [[nodiscard]] virtual bool attentionBackward(const Attention& problem, const void* query,
                                                const void* key, const void* value, const void* bias,
                                                const void* out, const void* outGradient,
                                                const AttentionGradientStrides& strides,
                                                void* queryGradient, void* keyGradient,
-                                               void* valueGradient, float* scratch) = 0;
+                                               void* valueGradient) = 0;
   virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                           float* out) = 0;
 

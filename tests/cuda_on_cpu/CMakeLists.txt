@@ -1,9 +1,11 @@
 # Runs CUDA kernels on the CPU. Whatever links partita_twin includes the twin of cuda.cuh.
 
 set(portable ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable)
-set_source_files_properties(${portable}/own_kernels.cu PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${portable}/own_kernels.cu ${portable}/scatter_add.cu
+                            PROPERTIES LANGUAGE CXX)
 partita_library(partita_twin
-  GLOB context.cc fibers.cc make_device.cc twin_device.cc ${portable}/*.cc ${portable}/*.cu
+  GLOB context.cc cudnn_stand_in.cc fibers.cc make_device.cc twin_device.cc
+       ${portable}/*.cc ${portable}/*.cu
   LINK partita_runtime_cpu)
 # An include directory would come after a dependent's own, and so after the real header.
 target_compile_options(partita_twin PRIVATE -O2 PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/include

@@ -4,41 +4,18 @@
 #include <string_view>
 
 #include "backend/runtime/cuda/portable/own_kernels.h"
+#include "tests/cuda_on_cpu/cudnn_stand_in.h"
 
 namespace partita::twin {
 
-using runtime::FusedAttention;
+namespace {
 
-runtime::Attention meaningOf(const FusedAttention& fused) {
-  const int64_t heads = fused.key.sizes[1], groups = fused.query.sizes[1] / heads;
-  const int64_t queries = fused.query.sizes[2], keys = fused.key.sizes[2];
-  const auto perQuery = [&](const FusedAttention::Tensor& tensor) {
-    const auto step = [&](int dim) { return tensor.sizes[dim] == 1 ? 0 : tensor.strides[dim]; };
-    return runtime::AttentionStrides{step(0), groups * step(1), step(1), step(2)};
-  };
-  const auto perKey = [](const FusedAttention::Tensor& tensor) {
-    return runtime::AttentionStrides{tensor.strides[0], tensor.strides[1], 0, tensor.strides[2]};
-  };
-  return {
-      .type = fused.query.type,
-      .biasType = fused.bias ? fused.bias->type : DType::F32,
-      .batch = fused.query.sizes[0],
-      .heads = heads,
-      .groups = groups,
-      .queries = queries,
-      .keys = keys,
-      .keyWidth = fused.key.sizes[3],
-      .valueWidth = fused.value.sizes[3],
-      .query = perQuery(fused.query),
-      .key = perKey(fused.key),
-      .value = perKey(fused.value),
-      .bias = fused.bias ? perQuery(*fused.bias) : runtime::AttentionStrides{},
-      .out = perQuery(fused.out),
-      .scale = fused.scale,
-      .causal = fused.diagonal != FusedAttention::Diagonal::None,
-      .window = fused.window,
-      .firstQuery = fused.diagonal == FusedAttention::Diagonal::BottomRight ? keys - queries : 0};
+bool refusesAttention() {
+  const char* refuses = std::getenv("PARTITA_TWIN_REFUSE_ATTENTION");
+  return refuses && std::string_view(refuses) == "1";
 }
+
+}  // namespace
 
 TwinDevice::TwinDevice(const runtime::Ranks& ranks, const Manifest& manifest)
     : CpuDevice(ranks, manifest),
@@ -60,11 +37,28 @@ void TwinDevice::matmul(const runtime::Matmul& problem, const void* a, const voi
 
 bool TwinDevice::attention(const runtime::Attention& problem, const void* query, const void* key,
                            const void* value, const void* bias, void* out) {
-  const char* refuses = std::getenv("PARTITA_TWIN_REFUSE_ATTENTION");
-  if (refuses && std::string_view(refuses) == "1") return false;
-  const auto answer = runtime::fuseAttention(problem, {query, key, value, bias, out});
-  const auto* fused = std::get_if<FusedAttention>(&answer);
-  return fused && CpuDevice::attention(meaningOf(*fused), query, key, value, bias, out);
+  const runtime::AttentionOperands operands{query, key, value, bias, out};
+  const auto answer = runtime::fuseAttention(problem, operands);
+  const auto* fused = std::get_if<runtime::FusedAttention>(&answer);
+  if (!fused || refusesAttention()) return false;
+  attendAsCudnn(*fused, operands, problem.statistics);
+  return true;
+}
+
+bool TwinDevice::attentionBackward(const runtime::Attention& problem,
+                                   const runtime::AttentionGradientStrides& strides,
+                                   const runtime::AttentionBackwardOperands& operands) {
+  const auto answer = runtime::fuseAttentionBackward(problem, strides, operands);
+  const auto* fused = std::get_if<runtime::FusedAttention>(&answer);
+  if (!fused || refusesAttention()) return false;
+  runtime::clearUnseenKeys(problem, strides, operands, stream());
+  differentiateAsCudnn(*fused, operands, problem.statistics);
+  return true;
+}
+
+void TwinDevice::scatterAdd(const runtime::ScatterAdd& problem, const void* updates,
+                            const int64_t* rows, float* out) {
+  scatter_.queue(problem, updates, rows, out, stream());
 }
 
 }  // namespace partita::twin

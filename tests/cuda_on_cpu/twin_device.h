@@ -3,13 +3,10 @@
 #include <queue>
 
 #include "backend/runtime/cpu/cpu_device.h"
-#include "backend/runtime/cuda/portable/fused_attention.h"
 #include "backend/runtime/cuda/portable/nan_safe_transport.h"
+#include "backend/runtime/cuda/portable/scatter_add.h"
 
 namespace partita::twin {
-
-// What cuDNN computes, given only what cuDNN is given.
-runtime::Attention meaningOf(const runtime::FusedAttention& fused);
 
 // The CUDA runtime's portable parts, with the CPU device in the place of cuBLASLt, cuDNN and NCCL.
 class TwinDevice final : public runtime::CpuDevice {
@@ -30,8 +27,14 @@ class TwinDevice final : public runtime::CpuDevice {
   // Refuses what the CUDA runtime does, and everything if PARTITA_TWIN_REFUSE_ATTENTION is 1.
   bool attention(const runtime::Attention& problem, const void* query, const void* key,
                  const void* value, const void* bias, void* out) override;
+  bool attentionBackward(const runtime::Attention& problem,
+                         const runtime::AttentionGradientStrides& strides,
+                         const runtime::AttentionBackwardOperands& operands) override;
+  void scatterAdd(const runtime::ScatterAdd& problem, const void* updates, const int64_t* rows,
+                  float* out) override;
 
  private:
+  runtime::ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
   runtime::NanSafeTransport transport_;
   std::queue<std::function<void()>> aside_;
 };

@@ -1,5 +1,6 @@
 add_library(partita_selftest OBJECT
-  main.cc check.cc product_checks.cc attention_checks.cc collective_checks.cc)
+  main.cc check.cc product_checks.cc attention_cases.cc attention_checks.cc
+  attention_gradient_checks.cc scatter_checks.cc collective_checks.cc)
 partita_options(partita_selftest)
 target_link_libraries(partita_selftest PUBLIC partita_runtime)
 
@@ -12,16 +13,26 @@ function(partita_selftest name folder library)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
 endfunction()
 
-partita_selftest(cpu_selftest bin partita_runtime_cpu)
-partita_selftest(short_messages_selftest bin partita_runtime_cpu short_messages.cc)
-partita_selftest(twin_selftest bin partita_twin)
+partita_selftest(cpu_selftest bin partita_runtime_cpu cpu_routes.cc)
+partita_selftest(short_messages_selftest bin partita_runtime_cpu cpu_routes.cc short_messages.cc)
+
+set_source_files_properties(cuda_routes.cu PROPERTIES LANGUAGE CXX)
+add_library(partita_twin_routes OBJECT cuda_routes.cu)
+partita_options(partita_twin_routes)
+target_link_libraries(partita_twin_routes PRIVATE partita_twin)
+target_compile_options(partita_twin_routes PRIVATE -O1)
+partita_selftest(twin_selftest bin "partita_twin_routes;partita_twin")
+
 if(TARGET partita_runtime_cuda)
-  partita_selftest(gpu_selftest gpu partita_runtime_cuda)
+  set(routes ${CMAKE_CURRENT_BINARY_DIR}/cuda_routes.o)
+  partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/cuda_routes.cu ${routes} -I${PROJECT_SOURCE_DIR}
+    -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90)
+  partita_selftest(gpu_selftest gpu partita_runtime_cuda ${routes})
 
   # The CUDA runtime's own archive, with stand-ins for its kernels and for what needs a GPU.
-  set(kernels ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable/own_kernels.cu)
+  file(GLOB kernels ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable/*.cu)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-  partita_selftest(mock_gpu_selftest bin "partita_runtime_cuda;partita_twin"
+  partita_selftest(mock_gpu_selftest bin "partita_twin_routes;partita_runtime_cuda;partita_twin"
     ${kernels} mocks/cublas.cc mocks/cudart.cc mocks/cudnn.cc mocks/nccl.cc)
   target_include_directories(mock_gpu_selftest SYSTEM PRIVATE
     ${PARTITA_cudart_INCLUDE} ${PARTITA_cublasLt_INCLUDE} ${PARTITA_nccl_INCLUDE})

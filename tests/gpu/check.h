@@ -1,6 +1,6 @@
 #pragma once
 
-// Checks of a device's products, attention and collectives against plain loops. They use no test
+// Checks of a device's library calls and collectives against plain loops. They use no test
 // framework, so that they run on a bare GPU machine.
 
 #include <cstdint>
@@ -60,6 +60,8 @@ struct Check {
 
 std::vector<Check> productChecks(runtime::Device& device);
 std::vector<Check> attentionChecks(runtime::Device& device);
+std::vector<Check> attentionGradientChecks(runtime::Device& device);
+std::vector<Check> scatterChecks(runtime::Device& device);
 // The mesh has two axes.
 std::vector<Check> collectiveChecks(runtime::Device& device, const Mesh& mesh, int rank);
 

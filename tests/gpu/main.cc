@@ -1,6 +1,7 @@
 // Runs every check on whichever device it is linked with:  mpirun -np 4 gpu_selftest [ROUNDS]
 // Each round has new inputs. On a GPU the first is queued call by call, the second captured, and
-// the rest (one, by default) replayed.
+// the rest (one, by default) replayed. Setting PARTITA_SELFTEST_DETERMINISTIC checks the device
+// as --deterministic leaves it.
 
 #include <cstdio>
 #include <cstdlib>
@@ -27,7 +28,8 @@ struct Job {
 Job jobOf(runtime::Device& device, const Mesh& mesh, const runtime::Ranks& ranks) {
   Job job{collectiveChecks(device, mesh, ranks.rank())};
   job.total = job.checks.size();
-  for (const auto& make : {productChecks, attentionChecks}) {
+  for (const auto& make :
+       {productChecks, attentionChecks, attentionGradientChecks, scatterChecks}) {
     for (Check& check : make(device)) {
       if (job.total++ % ranks.count() == ranks.rank()) job.checks.push_back(std::move(check));
     }
@@ -45,6 +47,7 @@ bool runChecks(const runtime::Ranks& ranks, int rounds, std::unique_ptr<runtime:
   const Manifest manifest = manifestFor(ranks.count());
   device =
       runtime::makeDevice(ranks, manifest, [](const std::string& note) { say("note: " + note); });
+  if (std::getenv("PARTITA_SELFTEST_DETERMINISTIC")) device->makeDeterministic();
   runtime::RankStep step(*device, manifest, ranks.rank());
   const Job job = jobOf(*device, manifest.mesh, ranks);
   const std::vector<Check>& checks = job.checks;

@@ -9,6 +9,7 @@
 #include "backend/runtime/cuda/nccl_transport.h"
 #include "backend/runtime/cuda/portable/nan_safe_transport.h"
 #include "backend/runtime/cuda/portable/own_kernels.h"
+#include "backend/runtime/cuda/portable/scatter_add.h"
 #include "backend/runtime/cuda/queued_copies.h"
 #include "backend/runtime/cuda/streams.h"
 #include "backend/runtime/device.h"
@@ -50,6 +51,11 @@ class CudaDevice final : public Device {
     return stopwatch_.milliseconds();
   }
 
+  void makeDeterministic() override {
+    if (!replays_.empty()) fail("a device must be made deterministic before its first step");
+    if (!std::exchange(isDeterministic_, true)) nccl_.keepToRings();
+  }
+
   void start(int variant, const std::function<void()>& queueStep) override {
     prepare(variant, queueStep)();
   }
@@ -82,7 +88,7 @@ class CudaDevice final : public Device {
   void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override {
     // Timings mean nothing on a GPU that others are using.
-    if (!cublas_) cublas_.emplace(*this, /*tunes=*/!gpu_.isShared);
+    if (!cublas_) cublas_.emplace(*this, /*tunes=*/!gpu_.isShared && !isDeterministic_);
     const auto inLibrary = [&](const Product& part) {
       if (cublas_->queue(part)) return true;
       noteOnce(concat("a product of ", part.problem.m, " x ", part.problem.n, " x ", part.problem.k,
@@ -94,21 +100,27 @@ class CudaDevice final : public Device {
 
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
                  const void* bias, void* out) override {
-    const std::optional<std::string> refusal =
-        queueInCudnn(problem, {query, key, value, bias, out});
-    // Nobody expects f32 to be fast.
-    if (refusal && problem.type != DType::F32) {
-      noteOnce("attention runs in a slower kernel than cuDNN's: " + printable(*refusal));
-    }
-    return !refusal;
+    const AttentionOperands operands{query, key, value, bias, out};
+    return tryCudnn("attention", problem, fuseAttention(problem, operands),
+                    [&](const FusedAttention& fused) {
+                      return cudnn_->queue(fused, operands, problem.statistics);
+                    });
   }
 
-  bool attentionBackward(const Attention&, const AttentionGradientStrides&,
-                         const AttentionBackwardOperands&) override {
-    return false;
+  bool attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                         const AttentionBackwardOperands& operands) override {
+    if (problem.groups * problem.queries == 0) return false;
+    return tryCudnn("attention's gradient", problem,
+                    fuseAttentionBackward(problem, strides, operands),
+                    [&](const FusedAttention& fused) {
+                      clearUnseenKeys(problem, strides, operands, stream());
+                      return cudnn_->queueBackward(fused, operands, problem.statistics);
+                    });
   }
-  void scatterAdd(const ScatterAdd&, const void*, const int64_t*, float*) override {
-    fail("scatter-add is not available");
+
+  void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                  float* out) override {
+    scatter_.queue(problem, updates, rows, out, stream());
   }
 
  private:
@@ -128,14 +140,22 @@ class CudaDevice final : public Device {
     }
   }
 
-  // Returns why not.
-  std::optional<std::string> queueInCudnn(const Attention& problem,
-                                          const AttentionOperands& operands) {
-    const auto fused = fuseAttention(problem, operands);
-    if (const auto* reason = std::get_if<std::string_view>(&fused)) return std::string(*reason);
-    if (!cudnn_) cudnn_ = makeCudnnAttention(*this);
-    if (!cudnn_) return "the runtime was built without cuDNN's frontend";
-    return cudnn_->queue(std::get<FusedAttention>(fused), operands);
+  // `queue` returns why not, if cuDNN refuses.
+  template <class Queue>
+  bool tryCudnn(const char* what, const Attention& problem,
+                const std::variant<FusedAttention, std::string_view>& answer, const Queue& queue) {
+    std::optional<std::string> refusal;
+    if (const auto* fused = std::get_if<FusedAttention>(&answer)) {
+      if (!cudnn_) cudnn_ = makeCudnnAttention(*this, isDeterministic_);
+      refusal = cudnn_ ? queue(*fused) : "the runtime was built without cuDNN's frontend";
+    } else {
+      refusal = std::get<std::string_view>(answer);
+    }
+    // Nobody expects f32 to be fast.
+    if (refusal && problem.type != DType::F32) {
+      noteOnce(concat(what, " runs in a slower kernel than cuDNN's: ", printable(*refusal)));
+    }
+    return !refusal;
   }
 
   void noteOnce(const std::string& text) {
@@ -146,7 +166,7 @@ class CudaDevice final : public Device {
   GpuChoice gpu_;
   NoteSink note_;
   std::set<std::string> noted_;
-  bool usesGraphs_;
+  bool usesGraphs_, isDeterministic_ = false;
   int64_t heldBytes_ = 0;
   Streams streams_;
   Stopwatch stopwatch_;
@@ -157,6 +177,7 @@ class CudaDevice final : public Device {
   NanSafeTransport transport_;
   std::optional<CublasProducts> cublas_;
   std::unique_ptr<CudnnAttention> cudnn_;
+  ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
   std::map<int, Replay> replays_;
 };
 

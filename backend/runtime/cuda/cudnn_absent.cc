@@ -4,6 +4,8 @@
 
 namespace partita::runtime {
 
-std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/) { return nullptr; }
+std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/, bool /*isDeterministic*/) {
+  return nullptr;
+}
 
 }  // namespace partita::runtime

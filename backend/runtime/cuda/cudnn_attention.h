@@ -15,12 +15,16 @@ class CudnnAttention {
  public:
   virtual ~CudnnAttention() = default;
 
-  // Returns why not, with nothing queued, if cuDNN refuses.
+  // Both return why not, with nothing queued, if cuDNN refuses.
   virtual std::optional<std::string> queue(const FusedAttention& problem,
-                                           const AttentionOperands& operands) = 0;
+                                           const AttentionOperands& operands,
+                                           float* statistics) = 0;
+  virtual std::optional<std::string> queueBackward(const FusedAttention& problem,
+                                                   const AttentionBackwardOperands& operands,
+                                                   const float* statistics) = 0;
 };
 
 // Null in a runtime that was built without the headers of cuDNN's frontend.
-std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& device);
+std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& device, bool isDeterministic);
 
 }  // namespace partita::runtime

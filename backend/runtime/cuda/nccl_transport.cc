@@ -1,7 +1,9 @@
 #include "backend/runtime/cuda/nccl_transport.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
+#include <optional>
 
 #include "base/files.h"
 
@@ -63,23 +65,45 @@ void NcclTransport::Disconnect::operator()(ncclComm_t communicator) const {
 
 NcclTransport::NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
                              const cudaStream_t& stream)
-    : stream_(stream) {
-  if (ranks.count() == 1) return;
+    : ranks_(ranks), mesh_(mesh), groupAxes_(groups), stream_(stream) {
+  connect();
+}
+
+// NCCL reads the variable only while it connects.
+void NcclTransport::keepToRings() {
+  constexpr const char* kVariable = "NCCL_ALGO";
+  const char* given = std::getenv(kVariable);
+  const std::optional<std::string> before =
+      given ? std::optional<std::string>(given) : std::nullopt;
+  groups_.clear();
+  parts_.clear();
+  world_.reset();
+  setenv(kVariable, "Ring", /*replace=*/1);
+  connect();
+  if (before) {
+    setenv(kVariable, before->c_str(), /*replace=*/1);
+  } else {
+    unsetenv(kVariable);
+  }
+}
+
+void NcclTransport::connect() {
+  if (ranks_.count() == 1) return;
   ncclUniqueId id = {};
-  ranks.together([&] {
-    if (ranks.isRoot()) checkNccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  ranks_.together([&] {
+    if (ranks_.isRoot()) checkNccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
   });
-  ranks.broadcast(&id, sizeof(id));
+  ranks_.broadcast(&id, sizeof(id));
   ncclComm_t world = nullptr;
-  checkNccl(ncclCommInitRank(&world, ranks.count(), id, ranks.rank()), "ncclCommInitRank");
+  checkNccl(ncclCommInitRank(&world, ranks_.count(), id, ranks_.rank()), "ncclCommInitRank");
   world_.reset(world);
 
-  for (const Axes& axes : groups) {
-    if (mesh.size(axes) == 1 || groups_.contains(axes)) continue;
+  for (const Axes& axes : groupAxes_) {
+    if (mesh_.size(axes) == 1 || groups_.contains(axes)) continue;
     ncclComm_t group = world;
-    if (!isWholeJobInOrder(mesh, axes)) {
-      const auto firstMember = static_cast<int>(mesh.peer(ranks.rank(), axes, 0));
-      const auto member = static_cast<int>(mesh.index(ranks.rank(), axes));
+    if (!isWholeJobInOrder(mesh_, axes)) {
+      const auto firstMember = static_cast<int>(mesh_.peer(ranks_.rank(), axes, 0));
+      const auto member = static_cast<int>(mesh_.index(ranks_.rank(), axes));
       checkNccl(ncclCommSplit(world, firstMember, member, &group, nullptr), "ncclCommSplit");
       parts_.emplace_back(group);
     }

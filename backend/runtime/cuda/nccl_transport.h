@@ -27,6 +27,10 @@ class NcclTransport final : public Transport {
   void together(const std::function<void()>& queueCalls) override;
   void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) override;
 
+  // Collective. Connects anew with the ring algorithm alone, which adds in a fixed order. A switch
+  // that reduces promises none.
+  void keepToRings();
+
   bool isConnected() const { return world_ != nullptr; }
   // Throws if a link has broken, since work that waits on it would never end.
   void checkLinks() const;
@@ -37,6 +41,11 @@ class NcclTransport final : public Transport {
   };
   using Communicator = std::unique_ptr<ncclComm, Disconnect>;
 
+  void connect();
+
+  const Ranks& ranks_;
+  Mesh mesh_;
+  std::vector<Axes> groupAxes_;
   const cudaStream_t& stream_;
   Communicator world_;
   std::vector<Communicator> parts_;

@@ -17,6 +17,17 @@ PARTITA_INLINE int64_t endOfVisibleKeys(const runtime::Attention& problem, int64
   return minimum<int64_t>(problem.keys, problem.firstQuery + query + 1);
 }
 
+// The same, from a key: it is seen by queries [firstSeeingQuery, endOfSeeingQueries).
+PARTITA_INLINE int64_t firstSeeingQuery(const runtime::Attention& problem, int64_t key) {
+  return problem.causal ? maximum<int64_t>(0, key - problem.firstQuery) : 0;
+}
+
+PARTITA_INLINE int64_t endOfSeeingQueries(const runtime::Attention& problem, int64_t key) {
+  const int64_t ahead = key - problem.firstQuery;
+  if (!problem.causal || problem.window == 0) return problem.queries;
+  return ahead + minimum(problem.window, problem.queries - ahead);
+}
+
 // As a row's statistic, this makes all its weights 0.
 constexpr float kHidingStatistic = 1e37F;
 

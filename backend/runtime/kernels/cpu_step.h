@@ -27,10 +27,9 @@ inline void attendBackward(runtime::Step& step, const runtime::Attention& proble
                            const void* query, const void* key, const void* value, const void* bias,
                            const void* out, const void* outGradient,
                            const runtime::AttentionGradientStrides& strides, void* queryGradient,
-                           void* keyGradient, void* valueGradient, float* scratch) {
+                           void* keyGradient, void* valueGradient, float* /*scratch*/) {
   static_cast<void>(step.attentionBackward(problem, query, key, value, bias, out, outGradient,
-                                           strides, queryGradient, keyGradient, valueGradient,
-                                           scratch));
+                                           strides, queryGradient, keyGradient, valueGradient));
 }
 
 }  // namespace partita::kernels

@@ -5,6 +5,7 @@
 #include "backend/runtime/kernels/activations.h"
 #include "backend/runtime/kernels/arena.h"
 #include "backend/runtime/kernels/attention.cuh"
+#include "backend/runtime/kernels/attention_backward.cuh"
 
 namespace partita::kernels {
 
@@ -15,6 +16,31 @@ void attend(runtime::Step& step, const runtime::Attention& problem, const T* que
   if (step.attention(problem, query, key, value, bias, out)) return;
   launchAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
                                                    step.stream());
+}
+
+// Likewise. cuDNN gets a row wrong if a huge finite bias masks all of it, so such rows are hidden
+// from it, and the kernels add their share. Where there are none, the kernels return at once.
+template <class T, class Bias, int kKeyWidth, int kValueWidth>
+void attendBackward(runtime::Step& step, const runtime::Attention& problem, const T* query,
+                    const T* key, const T* value, const Bias* bias, const T* out,
+                    const T* outGradient, const runtime::AttentionGradientStrides& strides,
+                    T* queryGradient, T* keyGradient, T* valueGradient, float* scratch) {
+  static_assert(sizeof(QueryTerms) == runtime::kAttentionScratchPerRow * sizeof(float));
+  runtime::Attention forLibrary = problem;
+  if (bias) {
+    const int64_t rows = problem.batch * problem.heads * problem.groups * problem.queries;
+    launch(hideCoarseRowsKernel<T>, (rows + kAttentionThreads - 1) / kAttentionThreads,
+           kAttentionThreads, step.stream(), problem, rows, scratch);
+    forLibrary.statistics = scratch;
+  }
+  const bool wasTaken =
+      step.attentionBackward(forLibrary, query, key, value, bias, out, outGradient, strides,
+                             queryGradient, keyGradient, valueGradient);
+  if (wasTaken && !bias) return;
+  launchAttentionBackward<kKeyWidth, kValueWidth, T, Bias>(
+      {problem, strides, query, key, value, bias, out, outGradient, queryGradient, keyGradient,
+       valueGradient, reinterpret_cast<QueryTerms*>(scratch), wasTaken},
+      step.stream());
 }
 
 }  // namespace partita::kernels

@@ -1,30 +1,30 @@
 // Stands in for cudnn_attention.cc, since cuDNN builds no plan without a GPU.
 
-#include <vector>
-
-#include "backend/runtime/cpu/blas.h"
 #include "backend/runtime/cuda/cudnn_attention.h"
-#include "tests/cuda_on_cpu/twin_device.h"
+#include "tests/cuda_on_cpu/cudnn_stand_in.h"
 
 namespace partita::runtime {
 namespace {
 
 class MockAttention final : public CudnnAttention {
  public:
-  std::optional<std::string> queue(const FusedAttention& problem,
-                                   const AttentionOperands& at) override {
-    cpuAttention(twin::meaningOf(problem), at.query, at.key, at.value, at.bias, at.out,
-                 scratch_.data());
+  std::optional<std::string> queue(const FusedAttention& problem, const AttentionOperands& operands,
+                                   float* statistics) override {
+    twin::attendAsCudnn(problem, operands, statistics);
     return std::nullopt;
   }
 
- private:
-  std::vector<float> scratch_ = std::vector<float>(kScratchFloats);
+  std::optional<std::string> queueBackward(const FusedAttention& problem,
+                                           const AttentionBackwardOperands& operands,
+                                           const float* statistics) override {
+    twin::differentiateAsCudnn(problem, operands, statistics);
+    return std::nullopt;
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/) {
+std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/, bool /*isDeterministic*/) {
   return std::make_unique<MockAttention>();
 }
 

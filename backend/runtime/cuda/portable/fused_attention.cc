@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/runtime/cuda/portable/own_kernels.h"
+#include "backend/runtime/kernels/attention_indexing.h"
 #include "base/shape.h"
 
 namespace partita::runtime {
@@ -40,6 +42,11 @@ Tensor withPlausibleStrides(Tensor tensor) {
     tensor.strides[dim] = stride;
   }
   return tensor;
+}
+
+Tensor withStrides(Tensor tensor, const AttentionStrides& strides, int64_t headStride) {
+  tensor.strides = {strides.batch, headStride, strides.position, 1};
+  return withPlausibleStrides(tensor);
 }
 
 Tensor broadcastWhereStill(Tensor tensor) {
@@ -86,7 +93,8 @@ std::optional<Mask> maskOf(const Attention& p, bool hasBias) {
 std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& p,
                                                              const AttentionOperands& operands) {
   if (p.type == DType::F32) return "it is in f32";
-  if (p.keys < 2 || p.keyWidth == 0) return "it has fewer than two keys";
+  if (p.keys < 2) return "it has fewer than two keys";
+  if (p.keyWidth == 0 || p.valueWidth == 0) return "its heads are empty";
   if (std::max(p.keyWidth, p.valueWidth) > kWidestHead) return "its heads are wider than 256";
   // Fused kernels find a row's largest score before they scale it.
   if (!std::isnormal(p.scale) || p.scale < 0) return "its scale is not positive";
@@ -115,10 +123,17 @@ std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& p,
       .scale = p.scale,
       .diagonal = mask->diagonal,
       .window = mask->window};
-  // A bias with one row for all queries is right only forward: its gradients would be wrong.
   if (operands.bias) {
     fused.bias =
         withPlausibleStrides(broadcastWhereStill(perQuery(p.biasType, p.bias, *biasHead, p.keys)));
+  }
+  if (p.statistics) {
+    if (reinterpret_cast<uintptr_t>(p.statistics) % kAlignmentBytes != 0) {
+      return "its statistics are not aligned";
+    }
+    const int64_t heads = p.heads * p.groups;
+    fused.statistics = {
+        DType::F32, {p.batch, heads, p.queries, 1}, {heads * p.queries, p.queries, 1, 1}};
   }
   for (const std::string_view fault :
        {faultIn(fused.query, operands.query), faultIn(fused.key, operands.key),
@@ -127,6 +142,48 @@ std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& p,
     if (!fault.empty()) return fault;
   }
   return fused;
+}
+
+std::variant<FusedAttention, std::string_view> fuseAttentionBackward(
+    const Attention& p, const AttentionGradientStrides& strides,
+    const AttentionBackwardOperands& operands) {
+  if (p.groups == 0 || p.queries < 2) return "it has fewer than two queries";
+  auto answer = fuseAttention(p, {operands.query, operands.key, operands.value, operands.bias,
+                                  const_cast<void*>(operands.out)});
+  auto* fused = std::get_if<FusedAttention>(&answer);
+  if (!fused) return answer;
+
+  const auto outHead = queryHeadStride(p, strides.out);
+  const auto queryHead = queryHeadStride(p, strides.query);
+  if (!outHead || !queryHead) return "its heads are not evenly spaced";
+  const FusedAttention::Gradients gradients{
+      .out = withStrides(fused->out, strides.out, *outHead),
+      .query = withStrides(fused->query, strides.query, *queryHead),
+      .key = withStrides(fused->key, strides.key, strides.key.head),
+      .value = withStrides(fused->value, strides.value, strides.value.head)};
+  for (const std::string_view fault : {faultIn(gradients.out, operands.outGradient),
+                                       faultIn(gradients.query, operands.queryGradient),
+                                       faultIn(gradients.key, operands.keyGradient),
+                                       faultIn(gradients.value, operands.valueGradient)}) {
+    if (!fault.empty()) return fault;
+  }
+  fused->gradients = gradients;
+  // A bias that is declared with one row for all queries gives wrong gradients, and no error.
+  if (fused->bias && fused->bias->sizes[2] == 1) {
+    fused->bias->sizes[2] = p.queries;
+    fused->bias->strides[2] = 0;
+  }
+  return answer;
+}
+
+void clearUnseenKeys(const Attention& p, const AttentionGradientStrides& strides,
+                     const AttentionBackwardOperands& operands, void* stream) {
+  if (kernels::firstVisibleKey(p, 0) == 0 &&
+      kernels::endOfVisibleKeys(p, p.queries - 1) == p.keys) {
+    return;
+  }
+  launchClearKeyRows(p, strides.key, p.keyWidth, operands.keyGradient, stream);
+  launchClearKeyRows(p, strides.value, p.valueWidth, operands.valueGradient, stream);
 }
 
 }  // namespace partita::runtime

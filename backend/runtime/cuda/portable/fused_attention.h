@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-#include "backend/runtime/step.h"
+#include "backend/runtime/device.h"
 
 namespace partita::runtime {
 
@@ -28,12 +28,19 @@ struct FusedAttention {
   };
   // Which corner of the scores the causal diagonal runs through.
   enum class Diagonal { None, TopLeft, BottomRight };
+  struct Gradients {
+    Tensor out, query, key, value;
+
+    auto operator<=>(const Gradients&) const = default;
+  };
 
   Tensor query, key, value, out;
   std::optional<Tensor> bias;
   float scale = 1;
   Diagonal diagonal = Diagonal::None;
   int64_t window = 0;
+  std::optional<Tensor> statistics;
+  std::optional<Gradients> gradients;  // Set for the backward call.
 
   auto operator<=>(const FusedAttention&) const = default;
 };
@@ -42,5 +49,13 @@ struct FusedAttention {
 // not be empty.
 std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& problem,
                                                              const AttentionOperands& operands);
+std::variant<FusedAttention, std::string_view> fuseAttentionBackward(
+    const Attention& problem, const AttentionGradientStrides& strides,
+    const AttentionBackwardOperands& operands);
+
+// To queue before cuDNN's backward call, which is not told of some keys that no query sees, and
+// promises nothing for the others.
+void clearUnseenKeys(const Attention& problem, const AttentionGradientStrides& strides,
+                     const AttentionBackwardOperands& operands, void* stream);
 
 }  // namespace partita::runtime

@@ -1,39 +1,10 @@
+#include "backend/runtime/cuda/portable/launching.cuh"
 #include "backend/runtime/cuda/portable/own_kernels.h"
-#include "backend/runtime/kernels/cuda.cuh"
-#include "base/error.h"
-#include "base/shape.h"
 
 namespace partita::runtime {
 namespace {
 
 using kernels::launch;
-
-constexpr int kThreads = 256;
-
-// Enough to fill a GPU; the kernels loop over the rest.
-int64_t blocksFor(int64_t items) {
-  constexpr int64_t kMostBlocks = 2048;
-  return kernels::minimum(ceilDiv(items, kThreads), kMostBlocks);
-}
-
-__device__ __forceinline__ int64_t firstItem() {
-  return int64_t{blockIdx.x} * kThreads + threadIdx.x;
-}
-__device__ __forceinline__ int64_t itemStride() { return int64_t{gridDim.x} * kThreads; }
-
-// Calls `visit` with a value of the kernels' type.
-template <class Visitor>
-void visitFloatType(DType type, const Visitor& visit) {
-  if (type == DType::F32) {
-    visit(float{});
-  } else if (type == DType::BF16) {
-    visit(kernels::bf16{});
-  } else if (type == DType::F16) {
-    visit(kernels::f16{});
-  } else {
-    fail("a kernel for f32, bf16 or f16 was given ", nameOf(type));
-  }
-}
 
 // Blocks take the members in turn, and a thread moves kBytes at a time.
 template <int kBytes>
@@ -119,6 +90,20 @@ __global__ void __launch_bounds__(kThreads)
   words[firstItem()] = hash;
 }
 
+// Over [batch, heads, keys, width], 16 bytes at a time.
+__global__ void __launch_bounds__(kThreads)
+    clearKeyRowsKernel(const Attention p, const AttentionStrides strides, int64_t width,
+                       uint16_t* out) {
+  constexpr int kLanes = 8;
+  for (int64_t index = firstItem() * kLanes; index < p.batch * p.heads * p.keys * width;
+       index += itemStride() * kLanes) {
+    const int64_t key = index / width % p.keys, head = index / width / p.keys;
+    kernels::storeVector(out + head / p.heads * strides.batch + head % p.heads * strides.head +
+                             key * strides.position + index % width,
+                         kernels::Vector<uint16_t, kLanes>{});
+  }
+}
+
 }  // namespace
 
 void launchCopyPieces(const Pieces& pieces, Direction direction, std::byte* to,
@@ -160,6 +145,12 @@ void launchExtremum(DType type, Reduction reduction, int64_t members, int64_t co
            reduction == Reduction::Max, members, count, static_cast<const void*>(parts),
            static_cast<void*>(out));
   });
+}
+
+void launchClearKeyRows(const Attention& problem, const AttentionStrides& strides, int64_t width,
+                        void* out, void* stream) {
+  launch(clearKeyRowsKernel, blocksFor(problem.batch * problem.heads * problem.keys * width),
+         kThreads, stream, problem, strides, width, out);
 }
 
 void launchFingerprint(const Matmul& problem, const std::byte* out, uint64_t* words, void* stream) {

@@ -24,6 +24,10 @@ void launchActivation(const Matmul& problem, float* out, void* stream);
 void launchExtremum(DType type, Reduction reduction, int64_t members, int64_t count,
                     const std::byte* parts, std::byte* out, void* stream);
 
+// Zeroes a 16-bit gradient of keys or values, whose rows are aligned to 16 bytes at both ends.
+void launchClearKeyRows(const Attention& problem, const AttentionStrides& strides, int64_t width,
+                        void* out, void* stream);
+
 constexpr int64_t kFingerprintWords = 16384;
 // Hashes the bits of a product's result into kFingerprintWords words.
 void launchFingerprint(const Matmul& problem, const std::byte* out, uint64_t* words, void* stream);
