@@ -21,7 +21,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kListName = "files.txt";
-constexpr const char* kListHeading = "# What `partita compile` wrote here, and may replace.";
+
+std::string listHeading(const FolderKind& kind) {
+  return concat("# What `partita ", kind.command, "` wrote here, and may replace.");
+}
 
 // With links resolved and no slash at the end.
 fs::path resolved(const fs::path& path) {
@@ -35,10 +38,10 @@ std::string entryName(const fs::path& entry, const fs::path& folder) {
   return printable(entry.lexically_relative(folder).string());
 }
 
-std::set<std::string> readList(const fs::path& folder) {
+std::set<std::string> readList(const fs::path& folder, const FolderKind& kind) {
   if (!is_regular_file(folder / kListName)) return {};
   const MappedFile list(folder / kListName);
-  if (!list.bytes().starts_with(kListHeading)) return {};
+  if (!list.bytes().starts_with(listHeading(kind))) return {};
   return absl::StrSplit(std::string(list.bytes()), '\n');
 }
 
@@ -53,8 +56,8 @@ bool mustStayInPlace(const fs::path& folder) {
 
 }  // namespace
 
-OutputFolder::OutputFolder(const fs::path& path)
-    : name_("-o " + printable(path.string())), target_(resolved(path)) {
+OutputFolder::OutputFolder(const fs::path& path, FolderKind kind)
+    : kind_(std::move(kind)), name_("-o " + printable(path.string())), target_(resolved(path)) {
   fs::path existing = target_;
   while (!exists(fs::symlink_status(existing))) existing = existing.parent_path();
   if (!is_directory(existing))
@@ -79,15 +82,15 @@ bool OutputFolder::holds(const fs::path& file) const {
 
 void OutputFolder::checkReplaceable() const {
   if (!exists(target_)) return;
-  const std::set<std::string> ours = readList(target_);
+  const std::set<std::string> ours = readList(target_, kind_);
   for (fs::recursive_directory_iterator entry(target_); entry != end(entry); ++entry) {
     if (scratch_ && entry->path() == scratch_->path()) {
       entry.disable_recursion_pending();
     } else if (ours.empty()) {
-      refuse(name_, ": is neither empty nor a compiled folder; name another");
+      refuse(name_, ": is neither empty nor ", kind_.noun, "; name another");
     } else if (!ours.contains(entryName(entry->path(), target_))) {
-      refuse(name_, ": holds ", entryName(entry->path(), target_),
-             ", which `partita compile` did not write; move it, or name another folder");
+      refuse(name_, ": holds ", entryName(entry->path(), target_), ", which `partita ",
+             kind_.command, "` did not write; move it, or name another folder");
     }
   }
 }
@@ -117,7 +120,7 @@ void OutputFolder::commit(const std::vector<std::string>& later) {
     names.insert(entryName(entry, staging()));
   }
   writeFileAtomically(staging() / kListName,
-                      concat(kListHeading, '\n', absl::StrJoin(names, "\n"), '\n'));
+                      concat(listHeading(kind_), '\n', absl::StrJoin(names, "\n"), '\n'));
   if (!exists(target_)) {
     create_directories(target_.parent_path());
     rename(staging(), target_);

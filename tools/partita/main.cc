@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "compiler/compiler.h"
 #include "strategy/status.h"
+#include "tools/checkpoint/command.h"
 #include "tools/partita/arguments.h"
 #include "tools/partita/print.h"
 
@@ -83,7 +84,12 @@ void setUpSignals() {
 int run(const std::vector<std::string>& words) {
   setUpSignals();
   const absl::StatusOr<int> status = catchErrors([&] {
-    const int result = execute(parseArguments(words));
+    int result = kDone;
+    if (!words.empty() && words[0] == "checkpoint") {
+      checkpoint::runCommand({words.begin() + 1, words.end()}, std::cout);
+    } else {
+      result = execute(parseArguments(words));
+    }
     if (!std::cout.flush()) fail("standard output cannot be written");
     return result;
   });

@@ -1,0 +1,181 @@
+#include "tools/checkpoint/export.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/convert.h"
+#include "base/error.h"
+#include "base/tensor_formats.h"
+#include "compiler/output_folder.h"
+#include "compiler/process.h"
+
+namespace partita::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr int64_t kBufferElements = 1 << 20;
+constexpr const char* kConfigFile = "config.json";
+
+struct Weight {
+  std::string name;
+  DType type;
+  const SavedTensor* saved;
+
+  int64_t bytes() const { return elementCount(saved->shape) * byteWidth(type); }
+};
+using Weights = std::vector<Weight>;
+
+bool has(const Weights& weights, const std::string& name) {
+  return std::ranges::count(weights, name, &Weight::name) != 0;
+}
+
+// A tied output embedding is no parameter of its own, so one that is here was trained apart.
+bool isUntied(const Weights& weights) {
+  return has(weights, "lm_head.weight") || has(weights, "lm_head.decoder.weight") ||
+         has(weights, "cls.predictions.decoder.weight");
+}
+
+// An encoder's language head has one bias under two names. transformers fills in the decoder's
+// from the head's if they are tied, and otherwise wants both.
+void addTwinBiases(Weights& weights) {
+  for (const std::string head : {"cls.predictions", "lm_head"}) {
+    std::string from = head + ".decoder.bias", to = head + ".bias";
+    if (has(weights, head + ".decoder.weight") && has(weights, to)) std::swap(from, to);
+    const auto found = std::ranges::find(weights, from, &Weight::name);
+    if (found != weights.end() && !has(weights, to)) {
+      weights.push_back({to, found->type, found->saved});
+    }
+  }
+}
+
+// The narrowest that rounds no weight.
+const char* torchTypeOf(const Weights& weights) {
+  std::optional<DType> common;
+  for (const Weight& weight : weights) {
+    if (!isFloat(weight.type)) continue;
+    const bool isAlike = common.value_or(weight.type) == weight.type;
+    common = isAlike ? weight.type : std::max({*common, weight.type, DType::F32});
+  }
+  if (common == DType::F16) return "float16";
+  if (common == DType::BF16) return "bfloat16";
+  return common == DType::F64 ? "float64" : "float32";
+}
+
+std::string configFor(const Weights& weights, const std::string& saved) {
+  Json config = Json::parse(saved, nullptr, /*allow_exceptions=*/false);
+  if (!config.is_object()) refuse("the checkpoint's ", kConfigFile, " is not a JSON object");
+  // transformers 4 wrote the first name and 5 writes the second.
+  if (config.contains("torch_dtype")) config["torch_dtype"] = torchTypeOf(weights);
+  if (config.contains("dtype") || !config.contains("torch_dtype")) {
+    config["dtype"] = torchTypeOf(weights);
+  }
+  if (isUntied(weights)) config["tie_word_embeddings"] = false;
+  return config.dump(2) + "\n";
+}
+
+void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile& file) {
+  const SavedTensor& saved = *weight.saved;
+  const int64_t total = elementCount(saved.shape), capacity = std::min(total, kBufferElements);
+  std::vector<std::byte> raw(capacity * byteWidth(saved.type));
+  std::vector<std::byte> converted(capacity * byteWidth(weight.type));
+  for (int64_t first = 0; first < total; first += capacity) {
+    throwIfStopped();
+    const int64_t count = std::min(capacity, total - first);
+    checkpoint.read(saved, Slice::whole(total), {first, first + count}, raw.data());
+    if (const auto at =
+            convertElements(saved.type, raw.data(), weight.type, converted.data(), count)) {
+      refuse(printable(weight.name), " holds ", elementToString(saved.type, raw.data(), *at),
+             ", which does not fit in ", nameOf(weight.type), "; export with a wider --dtype");
+    }
+    file.append(asText(converted).substr(0, count * byteWidth(weight.type)));
+  }
+}
+
+void writeWeights(CheckpointReader& checkpoint, Weights weights, const fs::path& path) {
+  // Wider types come first, which aligns every tensor.
+  std::ranges::sort(weights, {}, [](const Weight& weight) {
+    return std::tuple(-byteWidth(weight.type), weight.saved, weight.name);
+  });
+  std::vector<StoredTensor> stored;
+  for (const Weight& weight : weights) {
+    if (weight.name == "__metadata__")
+      refuse("safetensors cannot hold a weight named ", weight.name);
+    stored.push_back({weight.name, weight.type, weight.saved->shape});
+  }
+  AtomicFile file(path);
+  file.append(layOutSafetensors(stored, {{"format", "pt"}}));
+  for (const Weight& weight : weights) appendWeight(checkpoint, weight, file);
+  file.commit();
+}
+
+std::vector<Weights> divide(const Weights& weights, int64_t largestBytes) {
+  std::vector<Weights> files(1);
+  int64_t bytes = 0;
+  for (const Weight& weight : weights) {
+    if (bytes > 0 && bytes + weight.bytes() > largestBytes) {
+      files.emplace_back();
+      bytes = 0;
+    }
+    files.back().push_back(weight);
+    bytes += weight.bytes();
+  }
+  return files;
+}
+
+void writeShards(CheckpointReader& checkpoint, const std::vector<Weights>& files, int64_t bytes,
+                 const fs::path& folder) {
+  std::map<std::string, std::string> places;
+  for (size_t at = 0; at < files.size(); ++at) {
+    const std::string name = concat("model-", std::setfill('0'), std::setw(5), at + 1, "-of-",
+                                    std::setw(5), files.size(), ".safetensors");
+    writeWeights(checkpoint, files[at], folder / name);
+    for (const Weight& weight : files[at]) places[weight.name] = name;
+  }
+  const Json index = {{"metadata", {{"total_size", bytes}}}, {"weight_map", places}};
+  writeFileAtomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
+}
+
+}  // namespace
+
+ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
+                          const ExportOptions& options) {
+  const CheckpointIndex& index = checkpoint.index();
+  checkpoint.checkFiles();
+  Weights weights;
+  for (const SavedTensor& saved : index.tensors) {
+    if (!isOfModel(saved.role)) continue;
+    // An integer weight that was drawn from a seed is saved as a float.
+    const DType type =
+        isFloat(saved.originalType) ? options.type.value_or(saved.type) : saved.originalType;
+    weights.push_back({saved.name, type, &saved});
+  }
+  if (std::ranges::count(index.modelFiles, kConfigFile, &SavedFile::name) != 0) {
+    addTwinBiases(weights);
+  }
+  ExportSummary summary{.tensors = std::ssize(weights)};
+  for (const Weight& weight : weights) summary.bytes += weight.bytes();
+
+  const DeferredSignals deferred;
+  OutputFolder output(folder, {"checkpoint export", "an earlier export"});
+  for (const SavedFile& file : index.modelFiles) {
+    const std::string bytes = checkpoint.readModelFile(file);
+    const fs::path path = output.staging() / file.name;
+    create_directories(path.parent_path());
+    writeFileAtomically(path, file.name == kConfigFile ? configFor(weights, bytes) : bytes);
+  }
+  if (const std::vector<Weights> files = divide(weights, options.largestFileBytes);
+      files.size() > 1) {
+    writeShards(checkpoint, files, summary.bytes, output.staging());
+  } else {
+    writeWeights(checkpoint, weights, output.staging() / "model.safetensors");
+  }
+  throwIfStopped();
+  output.commit({});
+  return summary;
+}
+
+}  // namespace partita::checkpoint
