@@ -3,11 +3,14 @@
 #include "base/error.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/machine.h"
+#include "compiler/measured_plan.h"
 #include "compiler/training_job.h"
+#include "ir/annotations.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
 #include "passes/train/train.h"
 #include "strategy/checkpoint.h"
+#include "strategy/formats/strategy_file.h"
 
 namespace partita {
 namespace {
@@ -31,24 +34,43 @@ void requireRuntime(Target target) {
   }
 }
 
+// A mask that is an input, or that normalising could not read, may still be causal.
+void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Options& options) {
+  if (job.loss != Loss::CausalLm) return;
+  for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
+    if (op.getCausal()) continue;
+    options.note(concat("--loss causal-lm predicts each next token, but the attention ",
+                        printable(ir::nameOf(op)), " is not known to be causal; if it sees later ",
+                        "tokens, the model will learn to copy them"));
+    return;
+  }
+}
+
 }  // namespace
 
 Job::Job(const fs::path& model, const Options& options, Purpose purpose)
     : model_(model), options_(options) {
   ImportOptions import = {.dims = options.dims, .numLabels = options.numLabels};
   if (options.loadStrategy) {
-    checkpoint_ = loadCheckpoint(*options.loadStrategy);
+    checkpoint_ = readStrategyFile(*options.loadStrategy).plan;
+    if (!checkpoint_->knowsDevices && !options.devices) {
+      refuse(printable(options.loadStrategy->string()),
+             " does not say how many devices it is for; add --devices N");
+    }
     options_.devices = options.devices.value_or(checkpoint_->devices());
     options_.dtype = options.dtype.value_or(checkpoint_->dtype);
     import.fallbackDims = checkpoint_->dims;
+  } else if (options.adaptStrategy) {
+    refuse("--adapt-strategy needs a file to adapt; add --load-strategy FILE");
   }
   training_ = chooseTrainingJob(options, checkpoint_ ? checkpoint_->training : std::nullopt);
-  import.training = training_.has_value();
-  if (training_) import.dropout = training_->dropout;
+  import.training = training_;
   imported_ = importModel(model, import, *context_);
+  for (const std::string& pin : options.modelShards) ir::addPin(*imported_.graph, pin);
   if (options.saveStrategy) openStrategyFile(*options.saveStrategy);
   if (purpose == Purpose::Building) requireWeights();
-  hardware_ = chooseHardware(options, checkpoint_ ? &checkpoint_->cluster : nullptr, purpose);
+  const bool hasCluster = checkpoint_ && checkpoint_->hasCluster();
+  hardware_ = chooseHardware(options, hasCluster ? &checkpoint_->cluster : nullptr, purpose);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
 }
 
@@ -64,7 +86,7 @@ std::vector<fs::path> Job::sources() const {
 }
 
 PlannedGraph Job::plan() {
-  const passes::PlanRequest request = {
+  passes::PlanRequest request = {
       .devices = options_.devices.value_or(1),
       .cluster = hardware_.cluster,
       .mode = toPlanMode(options_.mode),
@@ -72,27 +94,38 @@ PlannedGraph Job::plan() {
       .tensorParallel = options_.tensorParallel,
       .contextParallel = options_.contextParallel,
       .randomSeed = options_.randomStrategy,
-      .memoryLimit = options_.memoryLimit,
       .training = training_,
       .checkpoint = checkpoint_,
       .checkpointName = printable(options_.loadStrategy.value_or("").string()),
+      .adaptsCheckpoint = options_.adaptStrategy,
       .dims = imported_.dims,
       .dtype = options_.dtype.value_or(DType::F32)};
-  PlannedGraph planned = {normalized(request.dtype)};
-  planned.plan = passes::planGraph(*planned.graph, request);
+  const mlir::OwningOpRef<mlir::ModuleOp> graph = normalized(request.dtype);
+  const auto planWithin = [&](std::optional<int64_t> limit) {
+    request.memoryLimit = limit;
+    PlannedGraph planned = {graph.get().clone()};
+    planned.plan = passes::planGraph(*planned.graph, request);
+    return planned;
+  };
+  if (training_) noteDoubts(*graph, *training_, options_);
+  PlannedGraph planned =
+      training_ ? planToFit(planWithin, *this) : planWithin(options_.memoryLimit);
   for (const std::string& note : planned.plan.notes) options_.note(note);
   if (strategyFile_) strategyFile_->append(encodeCheckpoint(planned.plan));
   return planned;
 }
 
 Plan Job::replan(const Plan& plan, DType dtype) const {
-  return passes::planGraph(*normalized(dtype), {.devices = plan.devices(),
-                                                .cluster = plan.cluster,
-                                                .memoryLimit = options_.memoryLimit,
-                                                .training = plan.training,
-                                                .checkpoint = plan,
-                                                .dims = plan.dims,
-                                                .dtype = dtype});
+  PlannedGraph planned = {normalized(dtype)};
+  planned.plan = passes::planGraph(*planned.graph, {.devices = plan.devices(),
+                                                    .cluster = plan.cluster,
+                                                    .memoryLimit = options_.memoryLimit,
+                                                    .training = plan.training,
+                                                    .checkpoint = plan,
+                                                    .dims = plan.dims,
+                                                    .dtype = dtype});
+  if (training_) measure(planned, *this);
+  return planned.plan;
 }
 
 void Job::commit() {
@@ -100,11 +133,16 @@ void Job::commit() {
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(DType dtype) const {
+  mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(dtype);
+  if (training_) passes::shrinkToMicrobatch(*graph, training_->microbatches);
+  return graph;
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {
   mlir::OwningOpRef<mlir::ModuleOp> graph = imported_.graph.get().clone();
   if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
       *graph, passes::normalizePasses({.dtype = dtype, .fusedAttention = options_.fusedAttention}));
-  if (training_) passes::shrinkToMicrobatch(*graph, training_->microbatches);
   return graph;
 }
 

@@ -46,12 +46,14 @@ struct Options {
   std::optional<uint64_t> randomWeights;
 
   Mode mode = Mode::Auto;
-  std::vector<std::string> shards;  // Each "NAME=((2,2),(2,2))".
+  std::vector<std::string> shards;       // Each "NAME=((2,2),(2,2))".
+  std::vector<std::string> modelShards;  // The same, but only as strong as the model's own.
   std::optional<int64_t> tensorParallel;
   std::optional<int64_t> contextParallel;
   std::optional<uint64_t> randomStrategy;
   std::optional<int64_t> memoryLimit;
   std::optional<std::filesystem::path> loadStrategy;
+  bool adaptStrategy = false;
   std::optional<std::filesystem::path> saveStrategy;
 
   std::optional<bool> train;  // If left out: whether the loaded strategy is for training.

@@ -15,3 +15,4 @@ partita_library(partita_strategy GLOB *.cc solver/*.cc
 target_compile_options(partita_strategy PRIVATE -ffp-contract=off)
 # The search spends its time in this file's loops, which need vectorising.
 set_source_files_properties(solver/elimination.cc PROPERTIES COMPILE_OPTIONS -O2)
+add_subdirectory(formats)

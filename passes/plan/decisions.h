@@ -32,10 +32,13 @@ struct Decisions {
   std::vector<std::string> notes;
 };
 
+// Refuses a checkpoint for another device count, unless it may be adapted.
+Mesh meshOf(const PlanRequest& request);
+
 void applyShardFlags(const std::vector<std::string>& pins, Decisions& decisions);
 // --tensor-parallel and --context-parallel.
 void applyRecipe(const PlanRequest& request, Decisions& decisions);
-void applyCheckpoint(const Plan& saved, const std::string& fileName, Decisions& decisions);
+void applyCheckpoint(const PlanRequest& request, Decisions& decisions);
 void applyModelPins(mlir::ModuleOp graph, Decisions& decisions);
 void drawStrategies(uint64_t seed, Decisions& decisions);
 // Splits each op's batch over all devices.

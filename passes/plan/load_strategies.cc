@@ -1,88 +1,105 @@
 // Takes a checkpoint's strategies into a model that may have changed since it was saved.
 
+#include <set>
+
 #include "base/error.h"
 #include "base/files.h"
+#include "passes/plan/adapt_counts.h"
 #include "passes/plan/decisions.h"
 #include "passes/plan/slice_counts.h"
+#include "strategy/formats/match_ops.h"
+#include "strategy/formats/names.h"
+#include "strategy/formats/placement.h"
 #include "strategy/mesh.h"
 
 namespace partita::passes {
 namespace {
 
-constexpr size_t kMostNames = 20;
+constexpr size_t kMostMisfits = 20;
+
+Tuples tuplesFor(const OpFacts& op, const PlannedOp& saved) {
+  // Exporters disagree on whether a bias is an add's first operand or its second.
+  const Tuples swapped(saved.tuples.rbegin(), saved.tuples.rend());
+  const bool maySwap = swapped.size() == 2 && op.kind != "dot" && op.kind != "gather";
+  std::vector<Tuples> forms = {saved.tuples};
+  if (maySwap) forms.push_back(swapped);
+  // MindSpore's models flatten the batch and the sequence into rows.
+  for (size_t at = 0, count = isKeyedByParameter(saved) ? forms.size() : 0; at < count; ++at) {
+    Tuples widened = forms[at];
+    for (auto [tuple, dims] : llvm::zip(widened, op.declared)) {
+      if (tuple.size() == 2 && dims.size() > 2) tuple.insert(tuple.begin() + 1, dims.size() - 2, 1);
+    }
+    forms.push_back(std::move(widened));
+  }
+  const auto fits = llvm::find_if(forms, [&](const Tuples& form) { return hasFormOf(op, form); });
+  return fits == forms.end() ? saved.tuples : *fits;
+}
+
+// A device count that the tuples' slices divide, unless they are absurd.
+int64_t roomFor(const Tuples& tuples) {
+  int64_t room = 1;
+  for (const Shape& tuple : tuples) {
+    for (int64_t count : tuple) {
+      if (count > std::numeric_limits<int64_t>::max() / room) return 1;
+      room *= count;
+    }
+  }
+  return room;
+}
 
 class Loader {
  public:
-  Loader(const Plan& saved, const std::string& fileName, Decisions& decisions)
-      : saved_(saved),
-        fileName_(fileName),
+  Loader(const PlanRequest& request, Decisions& decisions)
+      : request_(request),
+        saved_(*request.checkpoint),
+        fileName_(request.checkpointName),
         decisions_(decisions),
         graph_(decisions.graph),
-        matches_(graph_.ops.size()),
-        isTaken_(saved.ops.size()) {}
+        isOnSavedMesh_(saved_.knowsDevices && saved_.mesh == decisions.mesh) {}
 
   void load() {
-    matchByName();
-    matchByParameter();
+    match();
     for (size_t index = 0; index < graph_.ops.size(); ++index) take(index);
-    for (auto [op, isTaken] : llvm::zip(saved_.ops, isTaken_)) {
-      if (!isTaken) dropped_.push_back(op.name);
-    }
     if (kept_.empty() && overridden_.empty() && !(saved_.ops.empty() && graph_.ops.empty())) {
       refuse(fileName_, ": none of its ", saved_.ops.size(),
              " strategies suits an op of this model",
              misfits_.empty() ? ", by name or by parameter" : " (" + misfits_.front() + ")",
              "; load the file that was saved for it");
     }
-    takeHeldLayouts();
+    if (isOnSavedMesh_) takeHeldLayouts();
     report();
   }
 
  private:
-  bool match(size_t index, size_t savedIndex) {
-    if (isTaken_[savedIndex] || saved_.ops[savedIndex].kind != graph_.ops[index].kind) return false;
-    matches_[index] = &saved_.ops[savedIndex];
-    isTaken_[savedIndex] = true;
-    return true;
-  }
-
-  void matchByName() {
-    std::map<std::string_view, size_t> byName;
-    for (auto [index, op] : llvm::enumerate(saved_.ops)) byName.emplace(op.name, index);
-    for (auto [index, op] : llvm::enumerate(graph_.ops)) {
-      if (const auto found = byName.find(op.name); found != byName.end())
-        match(index, found->second);
+  void match() {
+    std::vector<PlannedOp> ops;
+    ops.reserve(graph_.ops.size());
+    for (const OpFacts& op : graph_.ops) {
+      ops.push_back({.name = op.name, .kind = op.kind, .parameters = op.parameters});
     }
-  }
-
-  void matchByParameter() {
-    std::map<std::string_view, std::vector<size_t>> readers;
-    for (auto [index, op] : llvm::enumerate(saved_.ops)) {
-      for (const std::string& parameter : op.parameters) readers[parameter].push_back(index);
-    }
-    for (auto [index, op] : llvm::enumerate(graph_.ops)) {
-      for (const std::string& parameter : op.parameters) {
-        for (size_t reader : readers[parameter]) {
-          if (matches_[index] || !match(index, reader)) continue;
-          renamed_.push_back(concat(op.name, " (was ", saved_.ops[reader].name, ")"));
-        }
+    std::vector<bool> isTaken(saved_.ops.size());
+    for (auto [op, index] : llvm::zip(ops, matchOps(saved_.ops, ops))) {
+      const PlannedOp* saved = matches_.emplace_back(index ? &saved_.ops[*index] : nullptr);
+      if (!saved) continue;
+      isTaken[*index] = true;
+      if (saved->name != op.name && !isKeyedByParameter(*saved)) {
+        renamed_.push_back(concat(op.name, " (was ", saved->name, ")"));
       }
     }
+    for (auto [op, taken] : llvm::zip(saved_.ops, isTaken)) {
+      if (!taken) dropped_.push_back(op.name);
+    }
+  }
+
+  bool hasSavedFactors(const OpFacts& op, const PlannedOp& saved) const {
+    return saved.factors == op.rule.toString() && saved.axes.size() == op.rule.sizes.size();
   }
 
   bool suitsAxes(const OpFacts& op, const PlannedOp& saved) const {
-    return saved.factors == op.rule.toString() && saved.axes.size() == op.rule.sizes.size() &&
-           tuplesOf(op, countsOf(decisions_.mesh, saved.axes)) == saved.tuples &&
+    return hasSavedFactors(op, saved) &&
+           tuplesOf(op, countsOf(saved_.mesh, saved.axes)) == saved.tuples &&
            llvm::all_of(op.rule.ofKind(ir::FactorKind::Whole),
                         [&](int factor) { return saved.axes[factor].empty(); });
-  }
-
-  // Exporters disagree on whether a bias is an add's first operand or its second.
-  static Tuples tuplesFor(const OpFacts& op, const PlannedOp& saved) {
-    const Tuples swapped(saved.tuples.rbegin(), saved.tuples.rend());
-    const bool isSwapped =
-        swapped.size() == 2 && !hasFormOf(op, saved.tuples) && hasFormOf(op, swapped);
-    return isSwapped ? swapped : saved.tuples;
   }
 
   void take(size_t index) {
@@ -93,20 +110,57 @@ class Loader {
       (saved ? overridden_ : new_).push_back(op.name);
       return;
     }
-    if (suitsAxes(op, *saved)) {
+    if (isOnSavedMesh_ && suitsAxes(op, *saved)) {
       decision.axes = saved->axes;
-    } else if (FittedCounts fitted = fitCounts(graph_, op, tuplesFor(op, *saved), saved_.devices());
-               fitted.fault.empty()) {
-      decision.counts = std::move(fitted.counts);
     } else {
-      misfits_.push_back(
-          concat(printable(op.name), "=", toString(saved->tuples), ": ", fitted.fault));
+      decision.counts = countsFor(op, *saved);
+    }
+    if (decision.isOpen()) {
       new_.push_back(op.name);
       return;
     }
+    if (decision.counts && isOnSavedMesh_ && hasSavedFactors(op, *saved)) moved_.push_back(op.name);
     decision.source = Source::Checkpoint;
     decision.chosenBy = saved->chosenBy;
     kept_.push_back(op.name);
+    keptEntries_.insert(saved);
+  }
+
+  std::optional<Shape> countsFor(const OpFacts& op, const PlannedOp& saved) {
+    const Tuples tuples = tuplesFor(op, saved);
+    int64_t from = saved_.knowsDevices ? saved_.devices() : request_.devices;
+    FittedCounts fitted = suitsAxes(op, saved) ? FittedCounts{countsOf(saved_.mesh, saved.axes)}
+                                               : fitCounts(graph_, op, tuples, from);
+    if (!fitted.fault.empty()) {
+      const FittedCounts elsewhere = fitCounts(graph_, op, tuples, roomFor(tuples));
+      const bool needsOtherDevices = elsewhere.fault.empty();
+      if (!needsOtherDevices || !request_.adaptsCheckpoint) {
+        dropOrRefuse(op, saved, fitted.fault, needsOtherDevices);
+        return std::nullopt;
+      }
+      fitted = elsewhere;
+      from = elementCount(fitted.counts);
+    }
+    if (from == request_.devices) return fitted.counts;
+    Shape counts = adaptCounts(graph_, op, fitted.counts, from, request_.devices);
+    if (counts != fitted.counts) {
+      adapted_[concat(toString(tuples), " to ", toString(tuplesOf(op, counts)))].push_back(op.name);
+    }
+    return counts;
+  }
+
+  // A strategy that somebody wrote for this very op is a pin: it is honoured or refused.
+  void dropOrRefuse(const OpFacts& op, const PlannedOp& saved, const std::string& fault,
+                    bool needsOtherDevices) {
+    const std::string misfit = concat(printable(op.name), "=", toString(saved.tuples), ": ", fault);
+    const bool isWritten =
+        !isKeyedByParameter(saved) && (saved.name == op.name || saved.kind.empty());
+    if (!hasAxes(saved) && (isWritten || needsOtherDevices)) {
+      refuse(fileName_, ": ", misfit, "\n  try ",
+             suggestTuples(graph_, op, saved.tuples, request_.devices),
+             needsOtherDevices ? ", or add --adapt-strategy" : ", or delete the op from the file");
+    }
+    misfits_.push_back(misfit);
   }
 
   bool hasSavedAxes(size_t op) const {
@@ -138,34 +192,57 @@ class Loader {
 
   void report() {
     std::vector<std::string>& notes = decisions_.notes;
-    notes.push_back(
-        concat(fileName_, ": kept ", kept_.size(), " of its ", saved_.ops.size(), " strategies."));
-    const auto list = [&](const char* what, const std::vector<std::string>& names) {
-      if (!names.empty()) notes.push_back(concat(what, ": ", listOfNames(names, kMostNames), "."));
-    };
-    if (kept_.size() < std::max(saved_.ops.size(), graph_.ops.size())) list("Kept", kept_);
-    list("Matched by parameter", renamed_);
-    list("Overridden by flags", overridden_);
-    list("Dropped, as the model has no such op", dropped_);
-    for (const std::string& misfit : llvm::ArrayRef(misfits_).take_front(kMostNames)) {
+    notes.push_back(concat(fileName_, ": kept ", keptEntries_.size(), " of its ", saved_.ops.size(),
+                           " strategies."));
+    llvm::append_range(notes, saved_.notes);
+    if (keptEntries_.size() < saved_.ops.size() || kept_.size() < graph_.ops.size()) {
+      noteNames(notes, "Kept", kept_);
+    }
+    noteNames(notes, "Matched by parameter", renamed_);
+    for (const auto& [change, names] : adapted_) {
+      noteNames(notes, "Adapted from " + change, names, names.size());
+    }
+    noteNames(notes, "Placed anew, as the saved axes do not make their tuples", moved_);
+    noteNames(notes, "Overridden by flags", overridden_);
+    noteNames(notes, "Dropped, as the model has no such op", dropped_);
+    for (const std::string& misfit : llvm::ArrayRef(misfits_).take_front(kMostMisfits)) {
       notes.push_back("Dropped, as the op has changed: " + misfit + ".");
     }
-    list("Newly planned", new_);
+    noteNames(notes, "Newly planned", new_);
   }
 
+  const PlanRequest& request_;
   const Plan& saved_;
   const std::string& fileName_;
   Decisions& decisions_;
   const GraphFacts& graph_;
+  bool isOnSavedMesh_;
   std::vector<const PlannedOp*> matches_;
-  std::vector<bool> isTaken_;
-  std::vector<std::string> kept_, renamed_, overridden_, dropped_, misfits_, new_;
+  std::set<const PlannedOp*> keptEntries_;
+  std::vector<std::string> kept_, renamed_, moved_, overridden_, dropped_, misfits_, new_;
+  std::map<std::string, std::vector<std::string>> adapted_;  // By the change.
 };
 
 }  // namespace
 
-void applyCheckpoint(const Plan& saved, const std::string& fileName, Decisions& decisions) {
-  Loader(saved, fileName, decisions).load();
+Mesh meshOf(const PlanRequest& request) {
+  const std::optional<Plan>& saved = request.checkpoint;
+  if (saved && saved->knowsDevices && saved->devices() != request.devices &&
+      !request.adaptsCheckpoint) {
+    std::string notes;
+    for (const std::string& note : saved->notes) notes += "\n  " + note;
+    refuse(request.checkpointName, " is a plan for ", saved->devices(),
+           " devices, but --devices is ", request.devices,
+           "; leave --devices out, or add --adapt-strategy for the nearest plan", notes);
+  }
+  // A checkpoint's axes mean something only on its own mesh.
+  const bool keepsMesh = saved && saved->devices() == request.devices &&
+                         llvm::any_of(saved->ops, [](const PlannedOp& op) { return hasAxes(op); });
+  return keepsMesh ? saved->mesh : meshFor(request.devices, request.cluster);
+}
+
+void applyCheckpoint(const PlanRequest& request, Decisions& decisions) {
+  Loader(request, decisions).load();
 }
 
 }  // namespace partita::passes

@@ -21,11 +21,6 @@ void checkRequest(const PlanRequest& request) {
   if (const std::string fault = findFault(request.cluster); !fault.empty()) {
     refuse("the cluster ", printable(request.cluster.name), " is unusable: ", fault);
   }
-  if (request.checkpoint && request.checkpoint->devices() != request.devices) {
-    refuse(request.checkpointName, " is a plan for ", request.checkpoint->devices(),
-           " devices, but --devices is ", request.devices,
-           "; leave --devices out, or plan again without the file");
-  }
   const char* other = !request.pins.empty()                     ? "--shard"
                       : request.tensorParallel.value_or(1) > 1  ? "--tensor-parallel"
                       : request.contextParallel.value_or(1) > 1 ? "--context-parallel"
@@ -37,12 +32,10 @@ void checkRequest(const PlanRequest& request) {
 }
 
 Decisions decide(mlir::ModuleOp graph, const GraphFacts& facts, const PlanRequest& request) {
-  // A checkpoint's axes mean something only on its own mesh.
-  Decisions decisions(facts, request.checkpoint ? request.checkpoint->mesh
-                                                : meshFor(request.devices, request.cluster));
+  Decisions decisions(facts, meshOf(request));
   applyShardFlags(request.pins, decisions);
   if (request.tensorParallel || request.contextParallel) applyRecipe(request, decisions);
-  if (request.checkpoint) applyCheckpoint(*request.checkpoint, request.checkpointName, decisions);
+  if (request.checkpoint) applyCheckpoint(request, decisions);
   applyModelPins(graph, decisions);
   if (request.randomSeed) {
     if (!decisions.ops.empty() && llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {

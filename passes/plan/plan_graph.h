@@ -23,7 +23,8 @@ struct PlanRequest {
 
   // The caller has already taken from it whatever the user left out of this request.
   std::optional<Plan> checkpoint;
-  std::string checkpointName;  // For messages.
+  std::string checkpointName;     // For messages.
+  bool adaptsCheckpoint = false;  // To `devices`, if it is for another count.
 
   // What the graph was imported and normalised with. The plan only records them.
   std::map<std::string, int64_t> dims;

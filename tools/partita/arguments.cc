@@ -126,6 +126,8 @@ void addStrategyOptions(Flags& flags, Options& options) {
              [&](Text text) { options.saveStrategy = text; });
   flags.once("--load-strategy", "FILE", "Reads one; it supplies the options that are left out",
              [&](Text text) { options.loadStrategy = text; });
+  flags.toggle("--adapt-strategy", "Moves the loaded plan to another device count",
+               [&] { options.adaptStrategy = true; });
 }
 
 template <class Choice>
@@ -230,6 +232,7 @@ class Parser {
                       flags.once("--inputs", "FILE", "The tensors to run on (default: random)",
                                  [&](Text text) { result_.inputs = text; });
                     });
+    addCommand(Command::Print, "checkpoint", "Shows or exports a weight checkpoint", "");
     addCommand(Command::Doctor, "doctor", "Lists what is installed, and what is missing", "");
   }
 
@@ -306,7 +309,7 @@ class Parser {
     if (result_.command == Command::Print) {
       refuse(
           extra == extras.end() ? "no command was given" : "unknown command " + printable(*extra),
-          "; the commands are plan, compile, run, train, verify and doctor");
+          "; the commands are plan, compile, run, train, verify, checkpoint and doctor");
     }
     const std::string name = app_.get_subcommands()[0]->get_name();
     const std::string seeHelp = concat("; see `partita ", name, " --help`");
@@ -354,7 +357,7 @@ Arguments parseTrain(const std::vector<std::string>& words) {
 
 Arguments parseArguments(const std::vector<std::string>& words) {
   if (!words.empty() && words[0] == "train") return parseTrain(words);
-  for (const char* command : {"generate", "strategy", "checkpoint"}) {
+  for (const char* command : {"generate", "strategy"}) {
     if (!words.empty() && words[0] == command) {
       refuse("`partita ", command, "` is not available in this version");
     }

@@ -1,0 +1,23 @@
+#pragma once
+
+// A plan's choices without its predictions, for editing and for git.
+
+#include <string>
+#include <vector>
+
+#include "strategy/plan.h"
+
+namespace partita {
+
+class JsonValue;
+
+constexpr const char* kJsonFormName = "partita.strategy";
+constexpr int64_t kJsonFormVersion = 1;
+
+std::string toJsonForm(const Plan& plan, std::vector<std::string>& notes);
+
+// Each "placement" says what it was chosen for, and is left out once an edit has changed that.
+// A refusal does not name the file.
+Plan fromJsonForm(const JsonValue& root);
+
+}  // namespace partita

@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "strategy/formats/json_form.h"
+#include "strategy/formats/json_text.h"
+#include "strategy/formats/names.h"
+#include "strategy/formats/placement.h"
+
+namespace partita {
+namespace {
+
+JsonText toJson(const Cluster& cluster) {
+  if (std::ranges::count(clusterPresets(), cluster) > 0) return toJsonText(cluster.name);
+  std::vector<JsonText> links;
+  links.reserve(cluster.links.size());
+  for (const Link& link : cluster.links) {
+    JsonFields fields;
+    fields.add("name", link.name).add("devices", link.devices);
+    fields.add("latency_seconds", link.latencySeconds).add("hop_seconds", link.hopSeconds);
+    links.push_back(fields.add("bytes_per_second", link.bytesPerSecond).onOneLine());
+  }
+  JsonFields fields;
+  fields.add("name", cluster.name).add("cuda_arch", cluster.cudaArch);
+  fields.add("memory_bytes", cluster.memoryBytes).add("workspace_bytes", cluster.workspaceBytes);
+  fields.add("f32_flops_per_second", cluster.f32FlopsPerSecond);
+  fields.add("half_flops_per_second", cluster.halfFlopsPerSecond);
+  fields.add("memory_bytes_per_second", cluster.memoryBytesPerSecond);
+  fields.add("launch_seconds", cluster.launchSeconds);
+  return fields.add("links", listOnLines(links, 2)).onLines(1);
+}
+
+JsonText toJson(const TrainingJob& job) {
+  JsonFields fields;
+  fields.add("loss", nameOf(job.loss));
+  if (!job.lossOutput.empty()) fields.add("loss_output", job.lossOutput);
+  fields.add("optimizer", nameOf(job.optimizer));
+  if (!job.frozen.empty()) fields.add("freeze", job.frozen);
+  if (job.dropout) fields.add("dropout", *job.dropout);
+  fields.add("microbatches", job.microbatches);
+  if (job.zero) fields.add("zero", *job.zero);
+  if (job.recompute) fields.add("recompute", nameOf(*job.recompute));
+  return fields.onLines(1);
+}
+
+JsonText toJson(const PlannedOp& op) {
+  JsonFields fields;
+  fields.add("name", op.name).add("strategy", op.tuples).add("source", nameOf(op.chosenBy));
+  if (!op.kind.empty()) fields.add("kind", op.kind);
+  if (op.block) fields.add("layer", *op.block);
+  if (!op.parameters.empty()) fields.add("parameters", op.parameters);
+  if (hasAxes(op)) {
+    JsonFields placement;
+    placement.add("for", toString(op.tuples)).add("factors", op.factors).add("sizes", op.sizes);
+    fields.add("placement", placement.add("axes", op.axes).add("held", op.held.dims).onOneLine());
+  }
+  return fields.onOneLine();
+}
+
+JsonText toJson(const std::vector<PlannedTensor>& tensors, std::vector<std::string>& omitted) {
+  std::vector<JsonText> lines;
+  for (const PlannedTensor& tensor : tensors) {
+    if (!hasAxes(tensor)) {
+      if (!tensor.slices.empty()) omitted.push_back(tensor.name);
+      continue;
+    }
+    JsonFields fields;
+    fields.add("name", tensor.name);
+    if (!tensor.shape.empty()) fields.add("shape", tensor.shape);
+    if (tensor.factors != tensor.shape) fields.add("factors", tensor.factors);
+    fields.add("axes", tensor.layout.dims);
+    if (tensor.isTrained) fields.add("optimizer_axes", tensor.optimizerLayout.dims);
+    lines.push_back(fields.onOneLine());
+  }
+  return listOnLines(lines, 2);
+}
+
+}  // namespace
+
+std::string toJsonForm(const Plan& plan, std::vector<std::string>& notes) {
+  JsonFields root;
+  root.add("format", kJsonFormName).add("version", kJsonFormVersion);
+  if (plan.knowsDevices) root.add("devices", plan.devices());
+  if (plan.hasCluster()) root.add("cluster", toJson(plan.cluster));
+  JsonFields dims;
+  for (const auto& [name, size] : plan.dims) dims.add(name, size);
+  root.add("dims", dims.onOneLine()).add("dtype", nameOf(plan.dtype));
+  if (plan.training) root.add("training", toJson(*plan.training));
+
+  std::vector<JsonText> ops;
+  ops.reserve(plan.ops.size());
+  for (const PlannedOp& op : plan.ops) ops.push_back(toJson(op));
+  root.add("ops", listOnLines(ops, 1));
+
+  std::vector<std::string> omitted;
+  if (plan.knowsDevices) {
+    JsonFields placement;
+    placement.add("mesh", plan.mesh.sizes);
+    if (plan.training && plan.training->zero) placement.add("for_zero", *plan.training->zero);
+    placement.add("inputs", toJson(plan.inputs, omitted));
+    placement.add("parameters", toJson(plan.parameters, omitted));
+    root.add("placement", placement.onLines(1));
+  } else {
+    for (const PlannedTensor& tensor : plan.parameters) omitted.push_back(tensor.name);
+  }
+  noteNames(notes, "Layouts left out, as they lie on no common mesh", omitted);
+  return root.onLines(0).text + "\n";
+}
+
+}  // namespace partita
