@@ -1,47 +1,15 @@
 #include "backend/runtime/inputs.h"
 
 #include <algorithm>
-#include <cctype>
-#include <numeric>
 #include <optional>
 #include <utility>
 
+#include "backend/runtime/input_checks.h"
 #include "backend/runtime/random.h"
-#include "base/convert.h"
 #include "base/error.h"
 
 namespace partita::runtime {
 namespace {
-
-template <class Items, class Name>
-std::string listOf(const Items& items, const Name& nameOfItem) {
-  constexpr size_t kMostShown = 8;
-  std::string list;
-  for (size_t at = 0; at < std::min(items.size(), kMostShown); ++at) {
-    list += (at > 0 ? ", " : "") + printable(std::invoke(nameOfItem, items[at]));
-  }
-  return items.empty() ? "none" : items.size() > kMostShown ? list + ", ..." : list;
-}
-
-std::string inputNames(const Manifest& manifest) {
-  return listOf(manifest.inputs, [](const ProgramInput& input) { return input.tensor.name; });
-}
-
-// Whether a few edits, ignoring case, turn one name into the other.
-bool looksLike(std::string_view given, std::string_view wanted) {
-  std::vector<size_t> distances(wanted.size() + 1);
-  std::iota(distances.begin(), distances.end(), 0);
-  for (const unsigned char letter : given) {
-    size_t diagonal = distances[0]++;
-    for (size_t at = 1; at <= wanted.size(); ++at) {
-      const bool differs =
-          std::tolower(letter) != std::tolower(static_cast<unsigned char>(wanted[at - 1]));
-      const size_t best = std::min({distances[at] + 1, distances[at - 1] + 1, diagonal + differs});
-      diagonal = std::exchange(distances[at], best);
-    }
-  }
-  return distances.back() <= (wanted.size() + 1) / 3;
-}
 
 // A .npy file's tensor has no name.
 void nameLoneTensor(const Manifest& manifest, HostTensor& tensor) {
@@ -55,32 +23,6 @@ void nameLoneTensor(const Manifest& manifest, HostTensor& tensor) {
   tensor.name = std::ranges::find_if(manifest.inputs, isRequired)->tensor.name;
 }
 
-HostTensor convertInput(HostTensor tensor, DType type) {
-  if (tensor.type == type && type != DType::Bool) return tensor;
-  const int64_t count = elementCount(tensor.shape);
-  const auto convertTo = [&](DType target, const auto&... reason) {
-    std::vector<std::byte> bytes(count * byteWidth(target));
-    if (const auto at =
-            convertElements(tensor.type, tensor.bytes.data(), target, bytes.data(), count)) {
-      refuse("input ", printable(tensor.name), " holds ",
-             elementToString(tensor.type, tensor.bytes.data(), *at), reason...);
-    }
-    return bytes;
-  };
-  // Only a mask may come as the other kind of number: anything else is likely the wrong tensor.
-  if (type == DType::Bool) {
-    tensor.bytes = convertTo(type, ", but is a mask of 0 and 1");
-  } else {
-    if (isFloat(tensor.type) != isFloat(type)) {
-      convertTo(DType::Bool, " as ", nameOf(tensor.type), ", but the model takes ",
-                isFloat(type) ? "floats" : "integers");
-    }
-    tensor.bytes = convertTo(type, ", which does not fit in ", nameOf(type));
-  }
-  tensor.type = type;
-  return tensor;
-}
-
 template <class T>
 HostTensor tensorOf(const std::string& name, DType type, const Shape& shape,
                     const std::vector<T>& values) {
@@ -88,15 +30,17 @@ HostTensor tensorOf(const std::string& name, DType type, const Shape& shape,
   return {name, type, shape, {bytes, bytes + values.size() * sizeof(T)}};
 }
 
-HostTensor filled(const ProgramInput& input, const Shape& shape) {
-  const std::vector<int64_t> values(elementCount(shape), *input.fill);
-  const DType type = input.tensor.type;
-  HostTensor tensor{input.tensor.name, type, shape,
-                    std::vector<std::byte>(values.size() * byteWidth(type))};
-  if (convertElements(DType::I64, values.data(), type, tensor.bytes.data(), std::ssize(values))) {
-    fail("the default of input ", printable(tensor.name), " does not fit in ", nameOf(type));
+// For a step that only returns its gradients: dropout is as in the first step of `train`.
+void addSettings(const Manifest& manifest, std::vector<HostTensor>& given) {
+  for (const ProgramInput& input : manifest.inputs) {
+    const PlacedTensor& tensor = input.tensor;
+    if (!isSetting(input) || std::ranges::count(given, tensor.name, &HostTensor::name) > 0)
+      continue;
+    if (tensor.name == training::kDrops) given.push_back(filledTensor(tensor, {}, 1));
+    if (tensor.name == training::kRandomKey) {
+      given.push_back(filledTensor(tensor, {}, randomKeyOf(0, 1)));
+    }
   }
-  return tensor;
 }
 
 Shape withRows(const Manifest& manifest, Shape shape, int64_t rows) {
@@ -131,21 +75,14 @@ int64_t checkShapes(const Manifest& manifest, const std::vector<std::optional<Ho
   return first && manifest.batchRows != 0 ? first->shape[0] : manifest.batchRows;
 }
 
-std::optional<int64_t> smallestTable(const Manifest& manifest, const std::string& input) {
-  std::optional<int64_t> smallest;
-  for (const IndexCheck& check : manifest.indexChecks) {
-    if (std::ranges::count(check.inputs, input) == 0) continue;
-    smallest = std::min(check.size, smallest.value_or(check.size));
-  }
-  return smallest;
-}
-
 }  // namespace
 
 std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTensor> given,
                                    const NoteSink& note) {
   if (given.size() == 1 && given[0].name.empty()) nameLoneTensor(manifest, given[0]);
-  const std::string givenNames = listOf(given, &HostTensor::name);
+  std::vector<std::string> givenNames(given.size());
+  std::ranges::transform(given, givenNames.begin(), &HostTensor::name);
+  if (manifest.training) addSettings(manifest, given);
   const auto isInput = [&](const HostTensor& tensor) {
     return std::ranges::any_of(manifest.inputs, [&](const ProgramInput& input) {
       return input.tensor.name == tensor.name;
@@ -153,7 +90,9 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
   };
   std::vector<std::string> extras;
   for (const HostTensor& tensor : given) {
-    if (!isInput(tensor)) extras.push_back(tensor.name);
+    if (isInput(tensor)) continue;
+    checkExtra(manifest, tensor.name);
+    extras.push_back(tensor.name);
   }
 
   std::vector<std::optional<HostTensor>> found;
@@ -167,25 +106,27 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
     }
     if (!input.fill) {
       refuse("input ", printable(name), " of shape ", toString(input.tensor.shape),
-             " is missing; the tensors given are: ", givenNames);
+             " is missing; the tensors given are: ", listNames(givenNames));
     }
-    for (const std::string& extra : extras) {
-      if (!looksLike(extra, name)) continue;
-      refuse("the model has no input ", printable(extra), "; rename it to ", printable(name),
-             ", or remove it");
-    }
+    refuseMisspelling(name, extras);
   }
 
   const int64_t rows = checkShapes(manifest, found);
   std::vector<HostTensor> bound;
   for (size_t at = 0; at < found.size(); ++at) {
     const ProgramInput& input = manifest.inputs[at];
-    bound.push_back(found[at] ? convertInput(std::move(*found[at]), input.tensor.type)
-                              : filled(input, withRows(manifest, input.tensor.shape, rows)));
+    bound.push_back(found[at]
+                        ? convertInput(std::move(*found[at]), input.tensor.type)
+                        : filledTensor(input.tensor, withRows(manifest, input.tensor.shape, rows),
+                                       input.fill.value_or(0)));
+    if (!manifest.training || input.tensor.name != training::kLabels) continue;
+    checkLabels(*manifest.training, bound.back(), [&](int64_t element) {
+      const Shape& shape = input.tensor.shape;
+      return concat("row ", element / (elementCount(shape) / shape[0]), " of labels");
+    });
   }
   if (!extras.empty()) {
-    note(concat("ignoring ", listOf(extras, std::identity()), ": the model's inputs are ",
-                inputNames(manifest)));
+    note(concat("ignoring ", listNames(extras), ": the model's inputs are ", inputNames(manifest)));
   }
   return bound;
 }

@@ -39,4 +39,8 @@ void RandomStream::drawNormal(int64_t first, int64_t count, float deviation, flo
   }
 }
 
+int64_t randomKeyOf(uint64_t seed, int64_t step) {
+  return static_cast<int64_t>(RandomStream(seed, "dropout").bitsAt(step));
+}
+
 }  // namespace partita::runtime

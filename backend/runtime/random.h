@@ -17,4 +17,7 @@ class RandomStream {
   uint64_t key_;
 };
 
+// What a training step's dropout draws from.
+int64_t randomKeyOf(uint64_t seed, int64_t step);
+
 }  // namespace partita::runtime

@@ -96,6 +96,16 @@ std::vector<std::byte> Ranks::gatherOnHost(const void* data, int bytes) const {
   return all;
 }
 
+std::vector<int64_t> Ranks::gatherAll(const std::vector<int64_t>& values) const {
+  if (count_ == 1) return values;
+  std::vector<int64_t> all(values.size() * count_);
+  const auto count = static_cast<int>(values.size());
+  checkMpi(MPI_Allgather(values.data(), count, MPI_INT64_T, all.data(), count, MPI_INT64_T,
+                         communicator_),
+           "MPI_Allgather");
+  return all;
+}
+
 void Ranks::send(const void* data, int64_t bytes, int to) const {
   forEachPart(bytes, kLargestMessageBytes, [&](int64_t first, int size) {
     checkMpi(MPI_Send(static_cast<const char*>(data) + first, size, MPI_BYTE, to, 0, communicator_),
@@ -109,6 +119,28 @@ void Ranks::receive(void* data, int64_t bytes, int from) const {
                       MPI_STATUS_IGNORE),
              "MPI_Recv");
   });
+}
+
+void Ranks::exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) const {
+  constexpr int kTag = 1;
+  std::vector<MPI_Request> requests;
+  for (const Receive& part : receives) {
+    forEachPart(part.bytes, kLargestMessageBytes, [&](int64_t first, int size) {
+      checkMpi(MPI_Irecv(part.data + first, size, MPI_BYTE, part.rank, kTag, communicator_,
+                         &requests.emplace_back()),
+               "MPI_Irecv");
+    });
+  }
+  for (const Send& part : sends) {
+    forEachPart(part.bytes, kLargestMessageBytes, [&](int64_t first, int size) {
+      checkMpi(MPI_Isend(part.data + first, size, MPI_BYTE, part.rank, kTag, communicator_,
+                         &requests.emplace_back()),
+               "MPI_Isend");
+    });
+  }
+  if (requests.empty()) return;
+  checkMpi(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE),
+           "MPI_Waitall");
 }
 
 }  // namespace partita::runtime

@@ -7,6 +7,7 @@
 #include <functional>
 #include <vector>
 
+#include "backend/runtime/transport.h"
 #include "base/error.h"
 
 namespace partita::runtime {
@@ -23,7 +24,7 @@ Error currentError();
 void checkMpi(int status, const char* call);
 
 // A job's processes, and the host data that they trade around steps. All calls but the accessors,
-// send and receive are collective.
+// send, receive and exchange are collective.
 class Ranks {
  public:
   // MPI_COMM_NULL is a single rank that makes no MPI call.
@@ -48,8 +49,11 @@ class Ranks {
   double largest(double value) const;
   // Each rank's `bytes`, in rank order.
   std::vector<std::byte> gatherOnHost(const void* data, int bytes) const;
+  std::vector<int64_t> gatherAll(const std::vector<int64_t>& values) const;
   void send(const void* data, int64_t bytes, int to) const;
   void receive(void* data, int64_t bytes, int from) const;
+  // All at once. Messages between two ranks match in order.
+  void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) const;
 
  private:
   MPI_Comm communicator_ = MPI_COMM_NULL, host_ = MPI_COMM_NULL;

@@ -1,13 +1,11 @@
 #include "backend/runtime/session.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstring>
 #include <limits>
 
+#include "backend/runtime/input_checks.h"
 #include "backend/runtime/inputs.h"
-#include "backend/runtime/weights.h"
 #include "base/box_copy.h"
 #include "base/convert.h"
 
@@ -24,15 +22,6 @@ auto catchErrors(const Work& work) -> Result<decltype(work())> {
     const Error error = currentError();
     return Failure{error.kind(), error.what(), false};
   }
-}
-
-std::string describeFault(const IndexCheck& check, int64_t index) {
-  std::string names;
-  for (const std::string& name : check.inputs)
-    names += (names.empty() ? "" : ", ") + printable(name);
-  return concat("the index ", index, names.empty() ? "" : " from input ", names,
-                " is out of range for ", printable(check.op), ", whose table has ", check.size,
-                " entries");
 }
 
 // A rank's slice of an output, dense and in the type that users see.
@@ -64,27 +53,22 @@ std::vector<std::byte> downloadSlice(Device& device, const std::byte* activation
 
 }  // namespace
 
-Session::Session(const CompiledFolder& folder, MPI_Comm communicator, NoteSink note)
-    : folder_(folder), note_(std::move(note)), ranks_(communicator) {
-  ranks_.together([&] {
-    manifest_ = folder.readManifest();
-    const int64_t devices = manifest_.mesh.deviceCount();
-    if (devices != ranks_.count()) {
-      refuse("the model was compiled for ", devices, devices == 1 ? " device" : " devices",
-             ", but the job has ", ranks_.count(), "; start one rank for each");
-    }
-  });
-  device_ = makeDevice(ranks_, manifest_, note_);
-  ranks_.together([&] {
-    step_.emplace(*device_, manifest_, ranks_.rank());
-    loadWeights(manifest_, folder.path, ranks_.rank(), *device_, step_->weights());
-  });
+void requireRunnable(const Manifest& manifest) {
+  if (!manifest.training || manifest.training->optimizer == Optimizer::None) return;
+  refuse("this model was compiled for `train`; to `run` it, compile it without --train, and give ",
+         "--weights CKPT for trained weights");
 }
 
-Result<std::unique_ptr<Session>> Session::load(const CompiledFolder& folder, MPI_Comm communicator,
-                                               const NoteSink& note) {
-  return catchErrors(
-      [&] { return std::unique_ptr<Session>(new Session(folder, communicator, note)); });
+Session::Session(const CompiledFolder& folder, MPI_Comm communicator, NoteSink note,
+                 const std::optional<std::filesystem::path>& checkpoint)
+    : note_(std::move(note)), loaded_(folder, communicator, {checkpoint}, note_, requireRunnable) {}
+
+Result<std::unique_ptr<Session>> Session::load(
+    const CompiledFolder& folder, MPI_Comm communicator, const NoteSink& note,
+    const std::optional<std::filesystem::path>& checkpoint) {
+  return catchErrors([&] {
+    return std::unique_ptr<Session>(new Session(folder, communicator, note, checkpoint));
+  });
 }
 
 int64_t Session::bind(std::vector<HostTensor>& inputs) {
@@ -99,20 +83,16 @@ int64_t Session::bind(std::vector<HostTensor>& inputs) {
   return rows;
 }
 
-double Session::runStep() {
-  return device_->run([&] { folder_.runStep(*step_); });
-}
-
 void Session::checkIndices() {
   std::string fault;
   for (const IndexCheck& check : manifest_.indexChecks) {
-    std::byte* slot = step_->activations() + check.offset;
+    std::byte* slot = loaded_.activations() + check.offset;
     int64_t index = 0;
-    device_->download(&index, slot, sizeof(index));
+    loaded_.device().download(&index, slot, sizeof(index));
     if (index == 0) continue;
     if (fault.empty()) fault = describeFault(check, index);
     index = 0;
-    device_->upload(slot, &index, sizeof(index));
+    loaded_.device().upload(slot, &index, sizeof(index));
   }
   if (!fault.empty()) refuse(fault);
 }
@@ -128,9 +108,9 @@ void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) 
     const Box box = localBox(manifest_.mesh, tensor.layout, tensor.factors, ranks_.rank());
     std::vector<std::byte> slice(elementCount(shapeOf(box)) * width);
     extractBox(tensor.factors, box, width, whole.data(), slice.data());
-    device_->upload(step_->activations() + tensor.offset, slice.data(), std::ssize(slice));
+    loaded_.device().upload(loaded_.activations() + tensor.offset, slice.data(), std::ssize(slice));
   }
-  runStep();
+  loaded_.run();
   ranks_.together([&] { checkIndices(); });
 }
 
@@ -144,7 +124,8 @@ void Session::collect(const ProgramOutput& output, int64_t firstRow, HostTensor&
   std::vector<std::byte> slice;
   ranks_.together([&] {
     if (!isFirstCopy(manifest_.mesh, tensor.layout, ranks_.rank())) return;
-    slice = downloadSlice(*device_, step_->activations(), output, shapeOf(boxOf(ranks_.rank())));
+    slice = downloadSlice(loaded_.device(), loaded_.activations(), output,
+                          shapeOf(boxOf(ranks_.rank())));
   });
   if (!ranks_.isRoot()) {
     ranks_.send(slice.data(), std::ssize(slice), 0);
@@ -182,6 +163,10 @@ Result<std::vector<HostTensor>> Session::run(std::vector<HostTensor> inputs) {
       }
     }
     if (!ranks_.isRoot()) outputs.clear();
+    // Only an evaluation computes it.
+    std::erase_if(outputs, [&](const HostTensor& output) {
+      return manifest_.training && output.name == training::kCorrect;
+    });
     for (HostTensor& output : outputs) {
       if (manifest_.batchRows != 0) output.shape[0] = rows;
       output.bytes.resize(elementCount(output.shape) * byteWidth(output.type));
@@ -208,11 +193,6 @@ void Session::runOnRandomInputs() {
   }
 }
 
-double Session::timeStep() {
-  ranks_.barrier();
-  return ranks_.largest(runStep());
-}
-
 Result<Benchmark> Session::benchmark(std::optional<std::vector<HostTensor>> inputs, int64_t steps) {
   return catchErrors([&] {
     ranks_.together([&] {
@@ -229,23 +209,7 @@ Result<Benchmark> Session::benchmark(std::optional<std::vector<HostTensor>> inpu
     } else {
       runOnRandomInputs();
     }
-
-    // Short steps need several runs before clocks and caches settle.
-    constexpr int kMostWarmUpSteps = 10;
-    constexpr double kWarmUpMs = 100;
-    double warmMs = 0;
-    for (int step = 0; step < kMostWarmUpSteps && warmMs < kWarmUpMs; ++step) warmMs += timeStep();
-
-    std::vector<double> times(steps);
-    for (double& time : times) time = timeStep();
-    std::ranges::sort(times);
-    rusage usage = {};
-    getrusage(RUSAGE_SELF, &usage);
-    const auto largest = [&](int64_t bytes) {
-      return static_cast<int64_t>(ranks_.largest(static_cast<double>(bytes)));
-    };
-    return Benchmark{(times[(steps - 1) / 2] + times[steps / 2]) / 2, largest(device_->heldBytes()),
-                     largest(usage.ru_maxrss * 1024)};
+    return loaded_.benchmark(steps);
   });
 }
 

@@ -9,10 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "backend/runtime/compiled_folder.h"
-#include "backend/runtime/device.h"
-#include "backend/runtime/rank_step.h"
-#include "backend/runtime/ranks.h"
+#include "backend/runtime/loaded_step.h"
 #include "base/tensor_file.h"
 
 namespace partita::runtime {
@@ -27,43 +24,38 @@ struct Failure {
 template <class T>
 using Result = std::variant<T, Failure>;
 
-struct Benchmark {
-  double medianMs = 0;        // Of the slowest rank.
-  int64_t peakBytes = 0;      // Arenas and workspaces, on the fullest rank.
-  int64_t residentBytes = 0;  // The most host memory that any rank has held.
-};
+// Refuses a step that updates its parameters.
+void requireRunnable(const Manifest& manifest);
 
 // A compiled model, loaded onto its ranks. Every rank makes each call; tensors are whole, and only
 // rank 0 gives and gets them.
 class Session {
  public:
-  // A model for one device also takes MPI_COMM_NULL, and then needs no MPI_Init.
-  static Result<std::unique_ptr<Session>> load(const CompiledFolder& folder, MPI_Comm communicator,
-                                               const NoteSink& note);
+  // A model for one device also takes MPI_COMM_NULL, and then needs no MPI_Init. A
+  // checkpoint, if given, takes the place of the folder's weights.
+  static Result<std::unique_ptr<Session>> load(
+      const CompiledFolder& folder, MPI_Comm communicator, const NoteSink& note,
+      const std::optional<std::filesystem::path>& checkpoint = {});
 
   Result<std::vector<HostTensor>> run(std::vector<HostTensor> inputs);
   // Times the first batch of rank 0's inputs, or random ones if it gives none.
   Result<Benchmark> benchmark(std::optional<std::vector<HostTensor>> inputs, int64_t steps);
 
  private:
-  Session(const CompiledFolder& folder, MPI_Comm communicator, NoteSink note);
+  Session(const CompiledFolder& folder, MPI_Comm communicator, NoteSink note,
+          const std::optional<std::filesystem::path>& checkpoint);
 
   // Returns the number of rows.
   int64_t bind(std::vector<HostTensor>& inputs);
   void runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow);
-  // Returns milliseconds.
-  double runStep();
   void checkIndices();
   void collect(const ProgramOutput& output, int64_t firstRow, HostTensor& whole);
   void runOnRandomInputs();
-  double timeStep();
 
-  CompiledFolder folder_;
   NoteSink note_;
-  Ranks ranks_;
-  Manifest manifest_;
-  std::unique_ptr<Device> device_;
-  std::optional<RankStep> step_;
+  LoadedStep loaded_;
+  const Ranks& ranks_ = loaded_.ranks();
+  const Manifest& manifest_ = loaded_.manifest();
 };
 
 }  // namespace partita::runtime

@@ -25,11 +25,30 @@ using Clock = std::chrono::steady_clock;
 constexpr const char* kLaunchedVariable = "PARTITA_LAUNCHED";
 constexpr std::string_view kNotePrefix = "note: ";
 constexpr std::string_view kReportPrefix = "partita-error ";  // Then the status and the message.
+constexpr std::string_view kProgressPrefix = "partita-progress ";  // Then 1 if last, and the line.
+constexpr std::string_view kEndProgressLine = "partita-end-progress";
+constexpr std::string_view kDefersLine = "partita-defers-signals";
 constexpr int kCannotExecute = 127;
 // How long mpirun has to end a job that is over.
 constexpr std::chrono::seconds kGrace(5);
 
-volatile std::sig_atomic_t stopSignal = 0;
+volatile std::sig_atomic_t stopSignal = 0, interrupts = 0;
+
+void recordStop(int signal) {
+  stopSignal = signal;
+  if (signal == SIGINT) interrupts = interrupts + 1;
+}
+
+bool isLaunchedRank() { return std::getenv(kLaunchedVariable) && externalRankCount(); }
+
+// Each line is one write, so that ranks' lines do not mix.
+void writeLine(std::string_view line) { std::fputs(concat(line, '\n').c_str(), stderr); }
+
+// What this process has shown of its progress.
+struct {
+  bool lineIsOpen = false;
+  std::optional<Clock::time_point> printed;
+} progress;
 
 int64_t numberIn(const char* variable) {
   const char* text = std::getenv(variable);
@@ -97,6 +116,7 @@ class JobOutput {
     return true;
   }
   const std::optional<Error>& error() const { return error_; }
+  bool defersSignals() const { return defersSignals_; }
   const std::string& rest() const { return rest_; }
 
  private:
@@ -105,6 +125,12 @@ class JobOutput {
     const size_t report = line.find(kReportPrefix), status = report + kReportPrefix.size();
     if (line.starts_with(kNotePrefix)) {
       reportNote(line.substr(kNotePrefix.size()));
+    } else if (line.starts_with(kProgressPrefix) && line.size() > kProgressPrefix.size()) {
+      reportProgress(line.substr(kProgressPrefix.size() + 1), line[kProgressPrefix.size()] == '1');
+    } else if (line == kEndProgressLine) {
+      endProgress();
+    } else if (line == kDefersLine) {
+      defersSignals_ = true;
     } else if (report != std::string::npos && status + 2 <= line.size()) {
       const auto kind = line[status] == '2' ? Error::Kind::Refused : Error::Kind::Failed;
       if (!error_) error_.emplace(kind, line.substr(status + 2));
@@ -115,15 +141,25 @@ class JobOutput {
 
   std::string pending_, rest_;
   std::optional<Error> error_;
+  bool defersSignals_ = false;
 };
 
-// Returns mpirun's wait status.
-int superviseJob(pid_t mpirun, int errorPipe, JobOutput& output) {
+struct Ending {
+  int status = 0;  // mpirun's wait status.
+  bool wasLeftToSave = false;
+};
+
+Ending superviseJob(pid_t mpirun, int errorPipe, JobOutput& output) {
   std::optional<Clock::time_point> deadline;
-  bool isStopping = false;
+  bool isSaving = false, isStopping = false;
   int status = 0;
   while (waitpid(mpirun, &status, WNOHANG) == 0) {
-    if (stopSignal != 0 && !std::exchange(isStopping, true)) kill(mpirun, SIGTERM);
+    if (stopSignal != 0 && !isStopping) {
+      // mpirun passes SIGUSR1 on, but after SIGTERM it gives its ranks only a second.
+      isStopping = !output.defersSignals() || interrupts > 1;
+      if (isStopping || !std::exchange(isSaving, true))
+        kill(mpirun, isStopping ? SIGTERM : SIGUSR1);
+    }
     if ((isStopping || output.error()) && !deadline) deadline = Clock::now() + kGrace;
     if (deadline && Clock::now() > *deadline) kill(mpirun, SIGKILL);
     pollfd waiting = {errorPipe, POLLIN, 0};
@@ -131,7 +167,7 @@ int superviseJob(pid_t mpirun, int errorPipe, JobOutput& output) {
   }
   while (output.readFrom(errorPipe)) {
   }
-  return status;
+  return {status, isSaving && !isStopping};
 }
 
 // Ranks that outlive mpirun have become this process's children.
@@ -148,9 +184,7 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
                 int64_t ranks) {
   for (int signal : {SIGTERM, SIGINT, SIGHUP}) {
     // An ignored signal, as under nohup, stays so.
-    if (std::signal(signal, [](int caught) { stopSignal = caught; }) == SIG_IGN) {
-      std::signal(signal, SIG_IGN);
-    }
+    if (std::signal(signal, recordStop) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
   std::signal(SIGCHLD, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -166,15 +200,17 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
   const pid_t mpirun = startMpirun(std::move(words), errorPipe[1]);
   close(errorPipe[1]);
   JobOutput output;
-  const int status = superviseJob(mpirun, errorPipe[0], output);
+  const auto [status, wasLeftToSave] = superviseJob(mpirun, errorPipe[0], output);
   close(errorPipe[0]);
   endOrphans();
 
-  if (stopSignal != 0) return 128 + stopSignal;
+  endProgress();
+  // If the job was to save, a failure to do so matters more than the signal.
+  if (stopSignal != 0 && !wasLeftToSave) return 128 + stopSignal;
   if (output.error()) throw Error(*output.error());
   if (WIFSIGNALED(status)) fail("mpirun was ended by signal ", WTERMSIG(status));
   const int code = WEXITSTATUS(status);
-  if (code == 0 || code == 128 + SIGTERM) return code;
+  if (code == 0 || code == 128 + SIGTERM) return stopSignal != 0 ? 128 + stopSignal : code;
   if (code == kCannotExecute && output.rest().empty()) {
     fail("cannot run mpirun to start ", ranks, " ranks; install Open MPI and put it on the PATH");
   }
@@ -192,16 +228,49 @@ std::optional<int64_t> externalRankCount() {
   return std::getenv("PMIX_RANK") ? std::optional<int64_t>(0) : std::nullopt;
 }
 
-// Each line is one write, so that ranks' lines do not mix.
+void deferStopSignals(const Ranks& ranks) {
+  const auto defer = [](int signal) {
+    recordStop(signal == SIGUSR1 ? SIGTERM : signal);
+    if (interrupts > 1) _exit(128 + SIGINT);
+  };
+  for (int signal : {SIGTERM, SIGINT, SIGUSR1}) {
+    if (std::signal(signal, defer) == SIG_IGN && signal != SIGUSR1) std::signal(signal, SIG_IGN);
+  }
+  ranks.barrier();
+  if (ranks.isRoot() && isLaunchedRank()) writeLine(kDefersLine);
+}
+
+int deferredStopSignal() { return stopSignal; }
+
 void reportNote(const std::string& note) {
-  std::fputs(concat(kNotePrefix, note, '\n').c_str(), stderr);
+  endProgress();
+  writeLine(concat(kNotePrefix, note));
+}
+
+void reportProgress(const std::string& line, bool isLast) {
+  constexpr std::chrono::seconds kBetweenLines(30);
+  if (isLaunchedRank()) {
+    writeLine(concat(kProgressPrefix, isLast, line));
+    progress.lineIsOpen = !isLast;
+  } else if (isatty(STDERR_FILENO)) {
+    std::fputs(concat('\r', line, "\033[K", isLast ? "\n" : "").c_str(), stderr);
+    progress.lineIsOpen = !isLast;
+  } else if (isLast || !progress.printed || Clock::now() - *progress.printed >= kBetweenLines) {
+    writeLine(line);
+    progress.printed = Clock::now();
+  }
+}
+
+void endProgress() {
+  if (std::exchange(progress.lineIsOpen, false))
+    writeLine(isLaunchedRank() ? kEndProgressLine : "");
 }
 
 void reportError(const Error& error) {
-  const bool isLaunchedRank = std::getenv(kLaunchedVariable) && externalRankCount();
-  const std::string start =
-      isLaunchedRank ? concat(kReportPrefix, static_cast<int>(error.kind()), ' ') : "error: ";
-  std::fputs(concat(start, printable(error.what()), '\n').c_str(), stderr);
+  endProgress();
+  writeLine(
+      (isLaunchedRank() ? concat(kReportPrefix, static_cast<int>(error.kind()), ' ') : "error: ") +
+      printable(error.what()));
 }
 
 int exitStatusAfter(const Error& error) {

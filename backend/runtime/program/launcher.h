@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/runtime/ranks.h"
 #include "base/error.h"
 
 namespace partita::runtime {
@@ -20,7 +21,17 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
 // If mpirun or srun started this process, how many ranks they started (0 if they do not say).
 std::optional<int64_t> externalRankCount();
 
+// Collective. From now on SIGTERM, SIGINT and SIGUSR1 are only recorded, so that the job can save
+// first. A second SIGINT still ends it at once.
+void deferStopSignals(const Ranks& ranks);
+// SIGTERM, SIGINT or 0.
+int deferredStopSignal();
+
 void reportNote(const std::string& note);
+// On a terminal each line replaces the one before. Elsewhere only a few are printed.
+void reportProgress(const std::string& line, bool isLast);
+// Before other output: leaves the line that a terminal shows as it is.
+void endProgress();
 // Prints the error, for launchRanks if that is listening and else for the user.
 void reportError(const Error& error);
 // The status with which a rank that has reported `error` leaves. launchRanks has the real one from

@@ -2,82 +2,214 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 
+#include "backend/runtime/input_checks.h"
 #include "base/error.h"
 #include "base/files.h"
 
 namespace partita::runtime {
 namespace {
 
-int64_t parseSteps(const std::string& text) {
-  constexpr int64_t kMostSteps = 100'000'000;
-  int64_t steps = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), steps);
-  if (error != std::errc() || *end != '\0' || steps < 1 || steps > kMostSteps) {
-    refuse("--benchmark ", printable(text), ": give a number of steps from 1 to ", kMostSteps);
-  }
-  return steps;
+enum Trait : unsigned { Run = 1, Train = 2, Saved = 4, Repeats = 8, Switch = 16, NoBenchmark = 32 };
+
+struct Flag {
+  std::string_view name;
+  unsigned traits;
+};
+
+constexpr Flag kFlags[] = {
+    {"--inputs", Run},
+    {"--outputs", Run},
+    {"--weights", Run | Train},
+    {"--benchmark", Run | Train},
+    {"--data", Train | Saved | Repeats},
+    {"--steps", Train | Saved},
+    {"--epochs", Train | Saved},
+    {"--shuffle", Train | Saved},
+    {"--last-batch", Train | Saved},
+    {"--lr", Train | Saved},
+    {"--weight-decay", Train | Saved},
+    {"--no-decay", Train | Saved | Repeats},
+    {"--betas", Train | Saved},
+    {"--epsilon", Train | Saved},
+    {"--clip-norm", Train | Saved},
+    {"--warmup-steps", Train | Saved},
+    {"--schedule", Train | Saved},
+    {"--seed", Train | Saved},
+    {"--deterministic", Train | Saved | Switch},
+    {"--log", Train | NoBenchmark},
+    {"--eval-data", Train | Saved | Repeats | NoBenchmark},
+    {"--eval-every", Train | Saved | NoBenchmark},
+    {"--save", Train | NoBenchmark},
+    {"--save-every", Train | Saved | NoBenchmark},
+    {"--resume", Train | NoBenchmark},
+    {"--resume-if-present", Train | NoBenchmark},
+};
+
+unsigned traitsOf(std::string_view flag) {
+  const auto* found = std::ranges::find(kFlags, flag, &Flag::name);
+  return found == std::end(kFlags) ? 0 : found->traits;
 }
 
 void checkCommand(const std::vector<std::string>& arguments) {
-  if (arguments.empty()) refuse("no command was given; try `run --inputs F --outputs F` or --help");
+  if (arguments.empty()) refuse("no command was given; try `run`, `train` or --help");
   const std::string& command = arguments[0];
-  if (command == "train" || command == "generate") {
-    refuse("`", command, "` is not available: this program was compiled for `run`");
+  if (command == "generate") refuse("`generate` is not available: try `run` or `train`");
+  if (command != "run" && command != "train") {
+    refuse("unknown command ", printable(command), "; try `run`, `train` or --help");
   }
-  if (command != "run") refuse("unknown command ", printable(command), "; try `run` or --help");
+}
+
+[[noreturn]] void refuseArgument(const std::string& argument, const std::string& flag,
+                                 bool trains) {
+  const char* command = trains ? "train" : "run";
+  if (traitsOf(flag) != 0) {
+    refuse(flag, " is an option of `", trains ? "run" : "train", "`, not of `", command, "`");
+  }
+  for (const Flag& known : kFlags) {
+    if (!(known.traits & (trains ? Train : Run)) || !flag.starts_with("--")) continue;
+    if (!looksLike(flag.substr(2), known.name.substr(2))) continue;
+    refuse("unknown argument ", printable(argument), "; did you mean ", known.name, "?");
+  }
+  refuse("unknown argument ", printable(argument), "; `", command, " --help` lists the options");
+}
+
+Flags readFlags(const std::vector<std::string>& arguments, bool trains) {
+  Flags flags;
+  for (size_t at = 1; at < arguments.size(); ++at) {
+    const size_t equals = arguments[at].find('=');
+    const std::string flag = arguments[at].substr(0, equals);
+    const unsigned traits = traitsOf(flag);
+    if (!(traits & (trains ? Train : Run))) refuseArgument(arguments[at], flag, trains);
+    if (flags.contains(flag) && !(traits & Repeats)) refuse(flag, " is given twice");
+    std::vector<std::string>& values = flags[flag];
+    if (traits & Switch) {
+      if (equals != std::string::npos) refuse(flag, " takes no value");
+      continue;
+    }
+    const auto hasNext = [&] {
+      return at + 1 < arguments.size() && !arguments[at + 1].starts_with("--");
+    };
+    std::string value;
+    if (equals != std::string::npos) {
+      value = arguments[at].substr(equals + 1);
+    } else if (hasNext()) {
+      value = arguments[++at];
+    }
+    if (value.empty()) refuse(flag, " needs a value");
+    if (flag == "--betas" && value.find(',') == std::string::npos && hasNext()) {
+      value += "," + arguments[++at];
+    }
+    values.push_back(std::move(value));
+    // As a shell's glob gives them.
+    while ((traits & Repeats) && hasNext()) values.push_back(arguments[++at]);
+  }
+  return flags;
+}
+
+void checkConflicts(const Flags& flags) {
+  for (const char* other : {"--resume-if-present", "--weights"}) {
+    if (!flags.contains("--resume") || !flags.contains(other)) continue;
+    refuse("--resume and ", other, " both name where to start; give one of them");
+  }
+  for (const auto& [flag, values] : flags) {
+    if (!flags.contains("--benchmark") || !(traitsOf(flag) & NoBenchmark)) continue;
+    refuse("--benchmark only times steps on one batch, so it does not take ", flag);
+  }
 }
 
 }  // namespace
 
+std::optional<std::string> valueOf(const Flags& flags, const std::string& flag) {
+  const auto found = flags.find(flag);
+  if (found == flags.end() || found->second.empty()) return std::nullopt;
+  return found->second.front();
+}
+
+int64_t parseCount(const std::string& flag, const std::string& text, int64_t least, int64_t most) {
+  int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || *end != '\0' || count < least || count > most) {
+    refuse(flag, " ", printable(text), ": give a whole number from ", least, " to ", most);
+  }
+  return count;
+}
+
+bool isSavedFlag(std::string_view flag) { return (traitsOf(flag) & Saved) != 0; }
+
 Options parseOptions(const std::vector<std::string>& arguments) {
+  constexpr int64_t kMostTimedSteps = 100'000'000;
   Options options;
+  options.trains = !arguments.empty() && arguments[0] == "train";
   options.wantsHelp = std::ranges::any_of(
       arguments, [](const std::string& word) { return word == "--help" || word == "-h"; });
   if (options.wantsHelp) return options;
   checkCommand(arguments);
 
-  std::set<std::string> seen;
-  for (size_t at = 1; at < arguments.size(); ++at) {
-    const size_t equals = arguments[at].find('=');
-    const std::string flag = arguments[at].substr(0, equals);
-    if (flag == "--weights") {
-      refuse("--weights is not available: this program reads no training checkpoints; ",
-             "compile the model with the weights that you want");
-    }
-    if (flag != "--inputs" && flag != "--outputs" && flag != "--benchmark") {
-      refuse("unknown argument ", printable(arguments[at]),
-             "; `run` takes --inputs, --outputs and --benchmark");
-    }
-    if (!seen.insert(flag).second) refuse(flag, " is given twice");
-    std::string value;
-    if (equals != std::string::npos) {
-      value = arguments[at].substr(equals + 1);
-    } else if (at + 1 < arguments.size() && !arguments[at + 1].starts_with("--")) {
-      value = arguments[++at];
-    }
-    if (value.empty()) refuse(flag, " needs a value");
-    if (flag == "--benchmark") {
-      options.benchmarkSteps = parseSteps(value);
-    } else {
-      (flag == "--inputs" ? options.inputs : options.outputs) = value;
-    }
+  options.flags = readFlags(arguments, options.trains);
+  checkConflicts(options.flags);
+  options.inputs = valueOf(options.flags, "--inputs");
+  options.outputs = valueOf(options.flags, "--outputs");
+  options.weights = valueOf(options.flags, "--weights");
+  if (const std::optional<std::string> steps = valueOf(options.flags, "--benchmark")) {
+    options.benchmarkSteps = parseCount("--benchmark", *steps, 1, kMostTimedSteps);
   }
   return options;
 }
 
-std::string_view usage() {
-  return R"(Usage: program run [--inputs FILE] [--outputs FILE] [--benchmark N]
+std::string_view usage(bool trains) {
+  if (!trains) {
+    return R"(Usage: program run [--inputs FILE] [--outputs FILE] [--weights CKPT] [--benchmark N]
 
 Runs the compiled model in this program's folder. Alone, it starts its ranks
-through mpirun; under mpirun or srun it is one rank.
+through mpirun; under mpirun or srun it is one rank. For a model that was
+compiled with --train, see `program train --help`.
 
   --inputs FILE    Whole tensors under the model's names: .safetensors, .npz,
                    or .npy for a model with one required input.
   --outputs FILE   The same formats. Without it, each output is summarised.
+  --weights CKPT   A checkpoint of any layout, in place of the folder's weights.
   --benchmark N    Times N steps after a warm-up, on random inputs if none are
                    given, and prints one line of JSON.
+
+Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
+)";
+  }
+  return R"(Usage: program train --data FILE --steps N [options]
+
+Trains the model in this program's folder. Alone, it starts its ranks through
+mpirun; under mpirun or srun it is one rank.
+
+Data
+  --data FILE...       .safetensors, .npz or .npy files, read as one table. Its
+                       columns are the model's inputs and `labels`.
+  --steps N            Trains until step N, or until the data ends.
+  --epochs N           Passes over the data (1).
+  --shuffle SEED       A new order each epoch, the same on any layout.
+  --last-batch MODE    For a short batch: pad (default), drop or error.
+Optimizer
+  --lr X               The learning rate (0.001).
+  --schedule KIND      constant (default), linear or cosine, to 0 at --steps.
+  --warmup-steps N     The rate first rises from 0.
+  --weight-decay X     (0)
+  --no-decay GLOB...   Parameters without decay.
+  --betas X,Y          AdamW's (0.9,0.999).
+  --epsilon X          AdamW's (1e-8).
+  --clip-norm X        The largest global norm of the gradient.
+  --seed N             For dropout (0).
+  --deterministic      On GPUs too, equal runs give equal bits.
+Results
+  --log FILE           A line of JSON for each step.
+  --eval-data FILE...  Prints loss and accuracy at the end; --steps 0 does only that.
+  --eval-every N       And every N steps.
+  --benchmark N        Only times N steps, on the first batch or a random one.
+Checkpoints
+  --save CKPT          At the end, and on SIGTERM.
+  --save-every N       And every N steps.
+  --resume CKPT        Goes on from a checkpoint of any layout, with its options
+                       unless they are given again.
+  --resume-if-present CKPT
+  --weights CKPT       Starts a new run from a checkpoint's parameters.
 
 Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
 )";

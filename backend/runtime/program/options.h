@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,15 +10,25 @@
 
 namespace partita::runtime {
 
+// The values of each flag that was given, such as "--lr".
+using Flags = std::map<std::string, std::vector<std::string>>;
+
 struct Options {
+  bool trains = false;
   bool wantsHelp = false;
-  std::optional<std::filesystem::path> inputs, outputs;
+  std::optional<std::filesystem::path> inputs, outputs, weights;
   std::optional<int64_t> benchmarkSteps;
+  Flags flags;
 };
 
 // The arguments after the program's name.
 Options parseOptions(const std::vector<std::string>& arguments);
 
-std::string_view usage();
+std::optional<std::string> valueOf(const Flags& flags, const std::string& flag);
+int64_t parseCount(const std::string& flag, const std::string& text, int64_t least, int64_t most);
+// Whether a resumed run takes the flag over. Those that name what is written never are.
+bool isSavedFlag(std::string_view flag);
+
+std::string_view usage(bool trains);
 
 }  // namespace partita::runtime

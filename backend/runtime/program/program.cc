@@ -8,21 +8,34 @@
 #include "backend/runtime/program/launcher.h"
 #include "backend/runtime/program/options.h"
 #include "backend/runtime/program/run_command.h"
+#include "backend/runtime/program/train_command.h"
+#include "backend/runtime/training/run_settings.h"
 
 namespace partita::runtime {
 namespace {
+
+Options checkedOptions(const std::vector<std::string>& arguments) {
+  Options options = parseOptions(arguments);
+  if (options.trains) settingsOf(options.flags);
+  return options;
+}
 
 int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& arguments,
               MPI_Comm communicator) {
   const Ranks ranks(communicator);
   std::unique_ptr<Session> session;
+  std::unique_ptr<TrainingSession> trainingSession;
   try {
     Options options;
-    ranks.together([&] { options = parseOptions(arguments); });
-    if (!options.wantsHelp) {
+    ranks.together([&] { options = checkedOptions(arguments); });
+    if (options.wantsHelp) {
+      if (ranks.isRoot()) std::cout << usage(options.trains);
+    } else if (options.trains) {
+      const int status = trainCommand(folder, options, ranks, trainingSession);
+      ranks.barrier();
+      return status;
+    } else {
       runCommand(folder, options, ranks, session);
-    } else if (ranks.isRoot()) {
-      std::cout << usage();
     }
     return 0;
   } catch (const SharedError& error) {
@@ -46,7 +59,7 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
   folder.path = program.parent_path();
   const std::optional<int64_t> started = externalRankCount();
-  if (!started && !parseOptions(arguments).wantsHelp) {
+  if (!started && !checkedOptions(arguments).wantsHelp) {
     const int64_t devices = folder.readManifest().mesh.deviceCount();
     if (devices > 1) return launchRanks(program, arguments, devices);
   }

@@ -81,6 +81,16 @@ void printSummary(const HostTensor& tensor) {
 
 }  // namespace
 
+std::string toJson(const Benchmark& benchmark) {
+  return concat("{\"median_ms\": ", benchmark.medianMs, ", \"peak_bytes\": ", benchmark.peakBytes,
+                ", \"resident_bytes\": ", benchmark.residentBytes, "}");
+}
+
+void printResult(const std::string& line) {
+  endProgress();
+  if (!(std::cout << line << '\n').flush()) fail("standard output cannot be written");
+}
+
 void exitOnStopSignals() {
   const auto stop = [](int signal) {
     unlink(unfinishedFile);
@@ -100,6 +110,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
   ranks.together([&] {
     if (!ranks.isRoot()) return;
     const Manifest manifest = folder.readManifest();
+    requireRunnable(manifest);
     if (wantsOutputs || options.inputs) inputs = readInputs(manifest, options);
     if (!options.outputs) return;
     std::set<std::string> names;
@@ -109,7 +120,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
     std::strncpy(unfinishedFile, outputFile->temporaryPath().c_str(), sizeof(unfinishedFile) - 1);
   });
 
-  session = valueOf(Session::load(folder, ranks.communicator(), reportNote));
+  session = valueOf(Session::load(folder, ranks.communicator(), reportNote, options.weights));
   std::optional<Benchmark> benchmark;
   if (options.benchmarkSteps)
     benchmark = valueOf(session->benchmark(inputs, *options.benchmarkSteps));
@@ -127,11 +138,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
     } else {
       std::ranges::for_each(outputs, printSummary);
     }
-    if (benchmark) {
-      std::cout << "{\"median_ms\": " << benchmark->medianMs
-                << ", \"peak_bytes\": " << benchmark->peakBytes
-                << ", \"resident_bytes\": " << benchmark->residentBytes << "}\n";
-    }
+    if (benchmark) printResult(toJson(*benchmark));
     if (!std::cout.flush()) fail("standard output cannot be written");
   });
 }

@@ -14,6 +14,10 @@ namespace partita::runtime {
 void runCommand(const CompiledFolder& folder, const Options& options, const Ranks& ranks,
                 std::unique_ptr<Session>& session);
 
+std::string toJson(const Benchmark& benchmark);
+// A line of standard output, at once.
+void printResult(const std::string& line);
+
 // From now on SIGTERM and SIGINT end the process at once, leaving no part of an output file.
 void exitOnStopSignals();
 

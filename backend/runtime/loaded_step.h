@@ -1,0 +1,62 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "backend/runtime/checkpoints.h"
+#include "backend/runtime/compiled_folder.h"
+#include "backend/runtime/device.h"
+#include "backend/runtime/rank_step.h"
+#include "backend/runtime/ranks.h"
+
+namespace partita::runtime {
+
+struct Benchmark {
+  double medianMs = 0;        // Of the slowest rank.
+  int64_t peakBytes = 0;      // Arenas and workspaces, on the fullest rank.
+  int64_t residentBytes = 0;  // The most host memory that any rank has held.
+};
+
+struct WeightSource {
+  std::optional<std::filesystem::path> checkpoint;  // In place of the folder's own weights.
+  bool resumes = false;                             // Whether its optimizer state comes too.
+};
+
+// A compiled folder's step on a rank's device, with its weights. Making one is collective.
+class LoadedStep {
+ public:
+  // `check` may refuse the manifest before anything is loaded.
+  LoadedStep(const CompiledFolder& folder, MPI_Comm communicator, const WeightSource& weights,
+             const NoteSink& note, const std::function<void(const Manifest&)>& check);
+
+  const Ranks& ranks() const { return ranks_; }
+  const Manifest& manifest() const { return manifest_; }
+  Device& device() { return *device_; }
+  std::byte* activations() { return step_->activations(); }
+  Checkpoints& checkpoints() { return *checkpoints_; }
+
+  // Returns milliseconds.
+  double run();
+  // Does not wait. A training step that is not training evaluates.
+  void start(bool isTraining);
+  // On the inputs that the device holds.
+  Benchmark benchmark(int64_t steps);
+
+ private:
+  CompiledFolder folder_;
+  Ranks ranks_;
+  Manifest manifest_;
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<RankStep> step_;
+  std::unique_ptr<Checkpoints> checkpoints_;
+};
+
+// Refuses a job that has not one rank for each device.
+void requireDevices(const Manifest& manifest, const Ranks& ranks);
+
+}  // namespace partita::runtime

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/runtime/training/data_set.h"
+#include "backend/runtime/training/run_settings.h"
+#include "backend/runtime/training/training_session.h"
+
+namespace partita::runtime {
+
+// A run of `train` whose options and data have been checked.
+struct TrainingRun {
+  const Ranks& ranks;
+  const Manifest& manifest;
+  BatchFormat format;
+  SavedRun record;  // For its checkpoints.
+  RunSettings settings;
+  std::unique_ptr<DataSet> data, evalData;  // Either may be null.
+};
+
+// Trains, evaluates, logs and saves. Returns the exit status.
+int train(TrainingRun& run, TrainingSession& session);
+
+}  // namespace partita::runtime

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "backend/runtime/device.h"
+#include "backend/runtime/ranks.h"
+#include "backend/runtime/training/batch_format.h"
+
+namespace partita::runtime {
+
+// Turns the ranks' shares of a batch into their slices of the step's inputs. Only elements that
+// another rank needs are sent, so plain data parallelism sends nothing.
+class Feeder {
+ public:
+  // The first two outlive it.
+  Feeder(const Ranks& ranks, const BatchFormat& format, const Mesh& mesh);
+
+  // Collective. The copies to the device are only queued.
+  void feed(const Examples& share, Device& device, std::byte* activations) const;
+
+ private:
+  // In bytes. A slice is row-major and the shares are in order, so it is their pieces end to end.
+  struct Routes {
+    std::vector<std::pair<int, std::vector<Range>>> sent;  // To a rank, of this rank's share.
+    std::vector<std::pair<int, int64_t>> received;
+    int64_t sliceBytes = 0;
+  };
+
+  Routes routesOf(const Column& column, const Mesh& mesh) const;
+
+  const Ranks& ranks_;
+  const BatchFormat& format_;
+  std::vector<Routes> routes_;
+};
+
+}  // namespace partita::runtime

@@ -1,0 +1,110 @@
+#include "backend/runtime/training/run_log.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <iomanip>
+#include <utility>
+
+#include "backend/runtime/input_checks.h"
+#include "base/files.h"
+
+namespace partita::runtime {
+namespace {
+
+// The shortest text that gives the same f32. JSON has no NaN or infinity.
+std::string jsonNumber(double value) {
+  if (!std::isfinite(value)) return "null";
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof(text), static_cast<float>(value)).ptr};
+}
+
+std::string clockTime(double seconds) {
+  constexpr double kLongest = 1e15;
+  const int64_t whole = std::llround(std::min(seconds, kLongest));
+  return concat(whole / 3600, ':', std::setfill('0'), std::setw(2), whole / 60 % 60, ':',
+                std::setw(2), whole % 60);
+}
+
+}  // namespace
+
+StepLog::StepLog(const std::filesystem::path& path, bool appends)
+    : name_(printable(path.string())),
+      descriptor_(open(path.c_str(),
+                       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (appends ? 0 : O_TRUNC), 0666)) {
+  if (descriptor_ < 0) refuse("--log ", name_, ": cannot be written: ", std::strerror(errno));
+}
+
+StepLog::~StepLog() { close(descriptor_); }
+
+void StepLog::add(const StepReport& report, double learningRate) {
+  const double norm = report.gradientNorm.value_or(0);
+  const std::string line =
+      concat("{\"step\": ", report.step, ", \"loss\": ", jsonNumber(report.loss),
+             ", \"grad_norm\": ", jsonNumber(norm), ", \"lr\": ", jsonNumber(learningRate),
+             std::isfinite(norm) ? "" : ", \"skipped\": true", "}\n");
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t written = write(descriptor_, rest.data(), rest.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail("--log ", name_, ": writing failed: ", std::strerror(errno));
+    rest.remove_prefix(written);
+  }
+}
+
+void EvaluationSums::add(const StepReport& report) {
+  step_ = report.step;
+  count_ += report.count;
+  loss_ += report.loss * static_cast<double>(report.count);
+  if (report.correct) correct_ = correct_.value_or(0) + *report.correct;
+}
+
+std::string EvaluationSums::toJson() const {
+  const auto mean = [&](double sum) {
+    return jsonNumber(count_ == 0 ? NAN : sum / static_cast<double>(count_));
+  };
+  return concat("{\"step\": ", step_, ", \"eval_loss\": ", mean(loss_),
+                correct_ ? ", \"eval_accuracy\": " + mean(static_cast<double>(*correct_)) : "",
+                ", \"eval_count\": ", count_, "}");
+}
+
+ProgressMeter::ProgressMeter(const Manifest& manifest, const BatchFormat& format, int64_t lastStep)
+    : lastStep_(lastStep), unitsInExample_(format.columns()[0].rowsPerExample) {
+  for (const Column& column : format.columns()) {
+    const Shape shape = column.shapeFor(1);
+    if (shape.size() != 2 || isFloat(column.type()) || !smallestTable(manifest, column.name())) {
+      continue;
+    }
+    unit_ = "tokens";
+    unitsInExample_ = elementCount(shape);
+    break;
+  }
+}
+
+std::optional<std::string> ProgressMeter::add(const StepReport& report, int64_t examples) {
+  constexpr std::chrono::milliseconds kInterval(250);
+  const Clock::time_point now = Clock::now();
+  ++steps_;
+  examples_ += examples;
+  std::optional<std::string> line;
+  if (!isWarm_ || report.step == lastStep_ || now - shown_ >= kInterval) {
+    shown_ = now;
+    const double seconds = std::max(std::chrono::duration<double>(now - start_).count(), 1e-6);
+    const double speed = static_cast<double>(examples_ * unitsInExample_) / seconds;
+    const double left = static_cast<double>(lastStep_ - report.step) / static_cast<double>(steps_);
+    line = concat("step ", report.step, "/", lastStep_, "  loss ", std::setprecision(4),
+                  report.loss, "  ", std::fixed, std::setprecision(speed < 10 ? 2 : 0), speed, " ",
+                  unit_, "/s  ", clockTime(left * seconds), " left");
+  }
+  // The first step also starts the libraries.
+  if (!std::exchange(isWarm_, true)) {
+    start_ = now;
+    steps_ = examples_ = 0;
+  }
+  return line;
+}
+
+}  // namespace partita::runtime

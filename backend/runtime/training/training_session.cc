@@ -1,0 +1,274 @@
+#include "backend/runtime/training/training_session.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "backend/runtime/input_checks.h"
+#include "backend/runtime/random.h"
+#include "base/convert.h"
+#include "base/files.h"
+
+namespace partita::runtime {
+namespace {
+
+using Json = nlohmann::json;
+
+// The loss scale has by then fallen far below 1, and a smaller one cannot help.
+constexpr int64_t kMostSkipsInARow = 50;
+
+bool matches(const std::string& glob, const std::string& name) {
+  return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
+int64_t stepOfCheckpoint(const Ranks& ranks, const std::filesystem::path& path) {
+  const Json state = Json::parse(readCheckpointState(ranks, path), nullptr, false);
+  const auto step = state.find("step");
+  if (step != state.end() && step->is_number_unsigned() && step->get<int64_t>() >= 0) {
+    return step->get<int64_t>();
+  }
+  throw SharedError(Error(Error::Kind::Refused,
+                          concat(printable(path.string()), ": has no step number to resume from")));
+}
+
+}  // namespace
+
+IndexFault::IndexFault(const IndexCheck& check, int64_t index)
+    : SharedError(Error(Kind::Refused, describeFault(check, index))), check(&check), index(index) {}
+
+void checkNoDecay(const Manifest& manifest, const std::vector<std::string>& globs) {
+  for (const std::string& glob : globs) {
+    const auto isMatch = [&](const ProgramWeight& weight) {
+      return weight.role != WeightRole::Constant && weight.role != WeightRole::Counter &&
+             matches(glob, weight.tensor.name);
+    };
+    if (std::ranges::any_of(manifest.weights, isMatch)) continue;
+    refuse("--no-decay ", printable(glob), ": matches no parameter; `partita plan` lists them");
+  }
+}
+
+void checkHyperparameters(const Hyperparameters& values) {
+  // The step takes them as f32.
+  const auto require = [](const char* flag, double value, bool holds, const char* wanted) {
+    if (holds && std::abs(value) <= std::numeric_limits<float>::max()) return;
+    refuse(flag, " ", value, ": give ", wanted);
+  };
+  require("--lr", values.learningRate, values.learningRate >= 0, "a number from 0");
+  require("--weight-decay", values.weightDecay, values.weightDecay >= 0, "a number from 0");
+  for (const double beta : {values.beta1, values.beta2}) {
+    require("--betas", beta, beta >= 0 && beta < 1 && static_cast<float>(beta) < 1,
+            "numbers from 0 and below 1");
+  }
+  require("--epsilon", values.epsilon, values.epsilon >= std::numeric_limits<float>::min(),
+          "a number above 0");
+  const double clipNorm = values.clipNorm.value_or(1);
+  require("--clip-norm", clipNorm, clipNorm > 0, "a number above 0, or leave it out");
+}
+
+TrainingSession::TrainingSession(const CompiledFolder& folder, MPI_Comm communicator,
+                                 const Options& options, const NoteSink& note)
+    : loaded_(folder, communicator, options.weights, note,
+              [&](const Manifest& manifest) {
+                requireOptimizer(manifest);
+                checkNoDecay(manifest, options.noDecay);
+              }),
+      format_(loaded_.manifest()),
+      feeder_(loaded_.ranks(), format_, loaded_.manifest().mesh),
+      seed_(options.seed) {
+  if (options.isDeterministic) loaded_.device().makeDeterministic();
+  if (const auto& [checkpoint, resumes] = options.weights; checkpoint && resumes) {
+    steps_ = stepOfCheckpoint(ranks(), *checkpoint);
+  }
+  for (const ProgramInput& input : loaded_.manifest().inputs) {
+    if (!isSetting(input)) continue;
+    const auto exempts = [&](const std::string& glob) {
+      const std::string_view prefix = training::kDecayPrefix;
+      return input.tensor.name.starts_with(prefix) &&
+             matches(glob, input.tensor.name.substr(prefix.size()));
+    };
+    // The arena starts zeroed.
+    settings_.push_back({&input.tensor, std::vector<std::byte>(byteWidth(input.tensor.type)),
+                         std::ranges::any_of(options.noDecay, exempts)});
+  }
+}
+
+void TrainingSession::requireHealth() const {
+  if (!damage_) return;
+  throw SharedError(Error(damage_->kind(), concat("an earlier step failed: ", damage_->what())));
+}
+
+void TrainingSession::upload(Setting& setting, DType type, const void* value) {
+  const PlacedTensor& input = *setting.input;
+  std::vector<std::byte> bytes(setting.onDevice.size());
+  if (convertElements(type, value, input.type, bytes.data(), 1)) {
+    fail(printable(input.name), " cannot hold ", elementToString(type, value, 0));
+  }
+  if (bytes == setting.onDevice) return;
+  std::byte* target = loaded_.activations() + input.offset;
+  // A queued copy keeps a buffer, and the first step sets a decay for every parameter.
+  if (started_.empty()) {
+    loaded_.device().upload(target, bytes.data(), std::ssize(bytes));
+  } else {
+    loaded_.device().queueUpload(target, bytes.data(), std::ssize(bytes));
+  }
+  setting.onDevice = std::move(bytes);
+}
+
+void TrainingSession::uploadSettings(const Hyperparameters& values) {
+  try {
+    checkHyperparameters(values);
+  } catch (const Error& error) {
+    throw SharedError(error);
+  }
+  const std::map<std::string_view, double> named = {
+      {training::kLearningRate, values.learningRate},
+      {training::kBeta1, values.beta1},
+      {training::kBeta2, values.beta2},
+      {training::kEpsilon, values.epsilon},
+      {training::kClipNorm, values.clipNorm.value_or(HUGE_VAL)},
+      {training::kDrops, 1}};
+  for (Setting& setting : settings_) {
+    const std::string& name = setting.input->name;
+    if (name.starts_with(training::kDecayPrefix)) {
+      const double decay = setting.isExempt ? 0 : values.weightDecay;
+      upload(setting, DType::F64, &decay);
+    } else if (name == training::kRandomKey) {
+      const int64_t key = randomKeyOf(seed_, steps_ + 1);
+      upload(setting, DType::I64, &key);
+    } else if (const auto found = named.find(name); found != named.end()) {
+      upload(setting, DType::F64, &found->second);
+    } else {
+      fail("program.json: the runtime cannot supply ", printable(name));
+    }
+  }
+}
+
+void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
+  Device& device = loaded_.device();
+  feeder_.feed(batch.examples, device, loaded_.activations());
+  loaded_.start(isTraining);
+  const auto download = [&](const char* name, DType type) {
+    for (const ProgramOutput& output : loaded_.manifest().outputs) {
+      if (output.tensor.name != name || output.tensor.type != type) continue;
+      return device.queueDownload(loaded_.activations() + output.tensor.offset, byteWidth(type));
+    }
+    fail("program.json: the training step has no ", nameOf(type), " output ", name);
+  };
+  Started started{.step = steps_,
+                  .isTraining = isTraining,
+                  .loss = download(training::kLoss, DType::F32),
+                  .count = download(training::kCount, DType::I64)};
+  if (isTraining) {
+    started.gradientNorm = download(training::kGradientNorm, DType::F32);
+  } else if (format_.training().loss != Loss::Mse) {
+    started.correct = download(training::kCorrect, DType::I64);
+  }
+  for (const IndexCheck& check : loaded_.manifest().indexChecks) {
+    started.faults.push_back(
+        device.queueDownload(loaded_.activations() + check.offset, sizeof(int64_t)));
+  }
+  started_.push_back(std::move(started));
+}
+
+void TrainingSession::startStep(const AgreedBatch& batch, const Hyperparameters& hyperparameters) {
+  requireHealth();
+  uploadSettings(hyperparameters);
+  ++steps_;
+  start(batch, true);
+}
+
+void TrainingSession::startEvaluation(const AgreedBatch& batch) {
+  requireHealth();
+  const int64_t off = 0;
+  for (Setting& setting : settings_) {
+    if (setting.input->name == training::kDrops) upload(setting, DType::I64, &off);
+  }
+  start(batch, false);
+}
+
+void TrainingSession::checkIndices(const Started& started) {
+  struct {
+    int64_t check = 0, index = 0;
+  } fault;
+  for (size_t at = 0; at < started.faults.size(); ++at) {
+    int64_t index = 0;
+    loaded_.device().awaitDownload(started.faults[at], &index);
+    if (index != 0 && fault.index == 0) fault = {static_cast<int64_t>(at), index};
+  }
+  if (started.faults.empty()) return;
+  const auto finder = static_cast<int>(ranks().largest(fault.index != 0 ? ranks().rank() : -1));
+  if (finder < 0) return;
+  ranks().broadcast(&fault, sizeof(fault), finder);
+  throw IndexFault(loaded_.manifest().indexChecks[fault.check], fault.index);
+}
+
+// Every rank has the same figures, and so throws the same error.
+void TrainingSession::checkFinite(const StepReport& report) {
+  const auto stop = [](const auto&... parts) {
+    throw SharedError(Error(Error::Kind::Failed, concat(parts...)));
+  };
+  const double norm = report.gradientNorm.value_or(0);
+  if (format_.training().scalesLoss) {
+    if (report.gradientNorm) skippedInARow_ = std::isfinite(norm) ? 0 : skippedInARow_ + 1;
+    if (skippedInARow_ < kMostSkipsInARow) return;
+    stop("step ", report.step, ": the gradient has overflowed f16 at ", kMostSkipsInARow,
+         " loss scales in a row; compile with --dtype bf16, or look for NaN in the data");
+  }
+  const double figure = std::isfinite(report.loss) ? norm : report.loss;
+  if (std::isfinite(figure)) return;
+  stop(report.gradientNorm ? "step " : "evaluating after step ", report.step, ": the ",
+       std::isfinite(report.loss) ? "gradient norm" : "loss", " is ",
+       std::isnan(figure) ? "NaN" : "infinite",
+       ", so this state is not saved; lower --lr, give --clip-norm, or look for NaN in the data");
+}
+
+StepReport TrainingSession::finish() {
+  requireHealth();
+  if (started_.empty()) throw SharedError(Error(Error::Kind::Refused, "no step is unfinished"));
+  const Started started = std::move(started_.front());
+  started_.pop_front();
+  const auto await = [&]<class T>(int64_t ticket, T value) {
+    loaded_.device().awaitDownload(ticket, &value);
+    return value;
+  };
+  StepReport report{.step = started.step,
+                    .loss = await(started.loss, 0.0F),
+                    .count = await(started.count, int64_t{0})};
+  if (started.gradientNorm) report.gradientNorm = await(*started.gradientNorm, 0.0F);
+  if (started.correct) report.correct = await(*started.correct, int64_t{0});
+  try {
+    checkIndices(started);
+    checkFinite(report);
+  } catch (const Error& error) {
+    damage_ = error;
+    throw;
+  }
+  return report;
+}
+
+Benchmark TrainingSession::benchmark(const AgreedBatch& batch,
+                                     const Hyperparameters& hyperparameters, int64_t steps) {
+  uploadSettings(hyperparameters);
+  feeder_.feed(batch.examples, loaded_.device(), loaded_.activations());
+  loaded_.run();
+  return loaded_.benchmark(steps);
+}
+
+void TrainingSession::checkSaveTarget(const std::filesystem::path& path) {
+  loaded_.checkpoints().checkTarget(path);
+}
+
+void TrainingSession::save(const std::filesystem::path& path, const std::string& state) {
+  requireHealth();
+  if (!started_.empty()) {
+    throw SharedError(Error(Error::Kind::Refused, "finish every started step before saving"));
+  }
+  Json all = Json::parse(state);
+  all["step"] = steps_;
+  loaded_.checkpoints().save(path, all.dump());
+}
+
+}  // namespace partita::runtime

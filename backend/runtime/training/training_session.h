@@ -1,0 +1,112 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/runtime/loaded_step.h"
+#include "backend/runtime/training/batch_format.h"
+#include "backend/runtime/training/feeder.h"
+#include "backend/runtime/training/synchronizer.h"
+
+namespace partita::runtime {
+
+// PyTorch's meanings and defaults, but for the decay.
+struct Hyperparameters {
+  double learningRate = 1e-3;
+  double weightDecay = 0;
+  double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
+  std::optional<double> clipNorm;
+};
+
+struct StepReport {
+  int64_t step = 0;  // From 1; for an evaluation, the steps before it.
+  double loss = 0;
+  int64_t count = 0;                   // What the loss is a mean over.
+  std::optional<double> gradientNorm;  // Of a training step. If not finite, it was skipped.
+  std::optional<int64_t> correct;      // Of an evaluation with classes.
+};
+
+// A lookup met an index outside its table.
+class IndexFault : public SharedError {
+ public:
+  IndexFault(const IndexCheck& check, int64_t index);
+
+  const IndexCheck* check;
+  int64_t index;
+};
+
+// A training step, loaded onto its ranks. Every rank makes each call, with the same settings. After
+// a step that went wrong it refuses all calls, so that the damage is never saved.
+class TrainingSession {
+ public:
+  struct Options {
+    uint64_t seed = 0;
+    std::vector<std::string> noDecay;  // Globs of parameters.
+    bool isDeterministic = false;
+    WeightSource weights;
+  };
+
+  TrainingSession(const CompiledFolder& folder, MPI_Comm communicator, const Options& options,
+                  const NoteSink& note);
+
+  const Ranks& ranks() const { return loaded_.ranks(); }
+  const BatchFormat& format() const { return format_; }
+  // Steps that were started, also before the checkpoint that this resumed.
+  int64_t steps() const { return steps_; }
+
+  // These two return once the work is queued.
+  void startStep(const AgreedBatch& batch, const Hyperparameters& hyperparameters);
+  void startEvaluation(const AgreedBatch& batch);
+  // Waits for the oldest that is unfinished.
+  StepReport finish();
+
+  // Takes real steps, and does not look at their results.
+  Benchmark benchmark(const AgreedBatch& batch, const Hyperparameters& hyperparameters,
+                      int64_t steps);
+  void checkSaveTarget(const std::filesystem::path& path);
+  // With none unfinished. Adds "step" to the JSON object `state`.
+  void save(const std::filesystem::path& path, const std::string& state = "{}");
+
+ private:
+  struct Setting {
+    const PlacedTensor* input;
+    std::vector<std::byte> onDevice;
+    bool isExempt = false;  // From decay.
+  };
+  struct Started {
+    int64_t step;
+    bool isTraining;
+    int64_t loss, count;  // Tickets, as are the rest.
+    std::optional<int64_t> gradientNorm, correct;
+    std::vector<int64_t> faults;
+  };
+
+  void requireHealth() const;
+  void uploadSettings(const Hyperparameters& hyperparameters);
+  void upload(Setting& setting, DType type, const void* value);
+  void start(const AgreedBatch& batch, bool isTraining);
+  void checkIndices(const Started& started);
+  void checkFinite(const StepReport& report);
+
+  LoadedStep loaded_;
+  BatchFormat format_;
+  Feeder feeder_;
+  uint64_t seed_;
+  std::vector<Setting> settings_;
+  std::deque<Started> started_;
+  int64_t steps_ = 0, skippedInARow_ = 0;
+  std::optional<Error> damage_;
+};
+
+// Refuses, by the command line's flags, a value that the optimizer cannot take.
+void checkHyperparameters(const Hyperparameters& hyperparameters);
+
+// Refuses a glob that matches no parameter.
+void checkNoDecay(const Manifest& manifest, const std::vector<std::string>& globs);
+
+}  // namespace partita::runtime
