@@ -13,8 +13,8 @@
 namespace partita {
 
 constexpr const char* kCheckpointIndexFile = "checkpoint.json";
-constexpr const char* kCheckpointFormat = "partita-weights";
-constexpr int64_t kCheckpointVersion = 1;
+constexpr const char* kWeightCheckpointFormat = "partita-weights";
+constexpr int64_t kWeightCheckpointVersion = 1;
 // In a compiled folder, and beside a checkpoint's shards: a model's configs and tokenizer files.
 constexpr const char* kModelFolder = "model";
 // Each block of a slice has a checksum. It is a page, since the system never reads less.

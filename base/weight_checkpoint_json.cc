@@ -69,12 +69,13 @@ class IndexParser {
       if (depth > kDeepestNesting) malformed("it is nested too deeply");
       return true;
     });
-    if (!json.is_object() || json.value("format", Json()) != kCheckpointFormat) {
+    if (!json.is_object() || json.value("format", Json()) != kWeightCheckpointFormat) {
       refuse(where_, ": is not the index of a Partita weight checkpoint");
     }
-    if (const int64_t version = count(json.at("format_version")); version != kCheckpointVersion) {
+    if (const int64_t version = count(json.at("format_version"));
+        version != kWeightCheckpointVersion) {
       refuse(where_, ": has format version ", version, ", but this Partita reads version ",
-             kCheckpointVersion, "; use the Partita that wrote it, or a newer one");
+             kWeightCheckpointVersion, "; use the Partita that wrote it, or a newer one");
     }
     if (count(json.at("checksum")) != checksumOfText(text.substr(0, text.rfind(kChecksumKey)))) {
       refuse(where_, ": is damaged or was edited: it does not match its checksum");
@@ -187,12 +188,13 @@ class IndexParser {
 std::string toJson(const CheckpointIndex& index) {
   const Json state = Json::parse(index.state, nullptr, /*allow_exceptions=*/false);
   if (!state.is_object()) refuse("a checkpoint's state must be a JSON object");
-  const std::string text = concat(
-      "{\n  \"format\": \"", kCheckpointFormat, "\",\n  \"format_version\": ", kCheckpointVersion,
-      ",\n  \"generation\": ", index.generation, ",\n  \"devices\": ", index.devices,
-      ",\n  \"state\": ", state.dump(), ",\n  \"shards\": ", lines(index.shards, "    "),
-      ",\n  \"model_files\": ", lines(index.modelFiles, "    "),
-      ",\n  \"tensors\": ", lines(index.tensors, "    "), ",\n  ");
+  const std::string text =
+      concat("{\n  \"format\": \"", kWeightCheckpointFormat,
+             "\",\n  \"format_version\": ", kWeightCheckpointVersion,
+             ",\n  \"generation\": ", index.generation, ",\n  \"devices\": ", index.devices,
+             ",\n  \"state\": ", state.dump(), ",\n  \"shards\": ", lines(index.shards, "    "),
+             ",\n  \"model_files\": ", lines(index.modelFiles, "    "),
+             ",\n  \"tensors\": ", lines(index.tensors, "    "), ",\n  ");
   return concat(text, kChecksumKey, ": ", checksumOfText(text), "\n}\n");
 }
 

@@ -102,7 +102,7 @@ void printJson(std::ostream& out, const CheckpointIndex& index) {
                        {"factors", tensor.factors},
                        {"slices", std::move(slices)}});
   }
-  const Json shown = {{"format_version", kCheckpointVersion},
+  const Json shown = {{"format_version", kWeightCheckpointVersion},
                       {"step", stepOf(index)},
                       {"devices", index.devices},
                       {"state", Json::parse(index.state)},
