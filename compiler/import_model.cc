@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "llvm/Support/Regex.h"
 #include "mlir/Parser/Parser.h"
 
 #include "base/error.h"
@@ -22,6 +23,10 @@ mlir::OwningOpRef<mlir::ModuleOp> parseMlir(const fs::path& file, mlir::MLIRCont
   constexpr llvm::StringLiteral kByteOrderMark = "\xef\xbb\xbf";
   llvm::StringRef source = text;
   source.consume_front(kByteOrderMark);
+  // MLIR 22's parser crashes on this.
+  if (llvm::Regex("=[[:space:]]*array[[:space:]]*<[[:space:]]*index").match(source)) {
+    refuse(name, ": has an array of index; write array<i64: ...>");
+  }
   std::string fault;
   const mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic& diagnostic) {
     if (!fault.empty() || diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return;
@@ -44,6 +49,11 @@ void checkIsModel(mlir::ModuleOp graph, const std::string& name) {
     if (graph->hasAttr(ir::kMeshAttr) || op.hasAttr(ir::kStrategyAttr) ||
         op.hasAttr(ir::kHeldAttr) || llvm::any_of(op.getResults(), ir::isPartitioned)) {
       refuse(name, ": is already planned or partitioned; give the one-device graph");
+    }
+    if (llvm::isa<ir::AddPartsOp, ir::AccumulateOp, ir::MicrobatchOp, ir::EndMicrobatchesOp,
+                  ir::AssignOp, ir::AttentionGradientOp>(op)) {
+      refuse(name, ": holds the op ", ir::kindOf(&op),
+             " of a training step; give the model, with --train");
     }
     if (llvm::isa<ir::InputOp, ir::ParameterOp, ir::OutputOp>(op) &&
         !labels.emplace(ir::kindOf(&op), ir::nameOf(&op)).second) {
@@ -70,10 +80,8 @@ mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, const ImportO
   return graph;
 }
 
-}  // namespace
-
-ImportedModel importModel(const fs::path& model, const ImportOptions& options,
-                          mlir::MLIRContext& context) {
+ImportedModel importAsWritten(const fs::path& model, const ImportOptions& options,
+                              mlir::MLIRContext& context) {
   const std::string name = printable(model.string());
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
@@ -98,6 +106,26 @@ ImportedModel importModel(const fs::path& model, const ImportOptions& options,
   if (options.numLabels) refuse("--num-labels needs a Hugging Face folder, not ", name);
   if (extension == ".mlir") return {importMlir(model, options, context)};
   imported.dims = importOnnx(model, options, *imported.graph);
+  return imported;
+}
+
+}  // namespace
+
+void overrideDropout(mlir::ModuleOp graph, double rate) {
+  const auto dropouts = llvm::to_vector(ir::bodyOf(graph).getOps<ir::DropoutOp>());
+  if (dropouts.empty() && rate > 0) {
+    refuse("--dropout ", rate, ": the model applies no dropout whose rate that could replace; ",
+           "leave it out, or export the model with its Dropout nodes");
+  }
+  for (ir::DropoutOp op : dropouts) op.setRate(llvm::APFloat(rate));
+}
+
+ImportedModel importModel(const fs::path& model, const ImportOptions& options,
+                          mlir::MLIRContext& context) {
+  ImportedModel imported = importAsWritten(model, options, context);
+  if (options.training && options.training->dropout) {
+    overrideDropout(*imported.graph, *options.training->dropout);
+  }
   return imported;
 }
 

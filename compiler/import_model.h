@@ -16,4 +16,7 @@ struct ImportedModel {
 ImportedModel importModel(const std::filesystem::path& model, const ImportOptions& options,
                           mlir::MLIRContext& context);
 
+// Gives all the graph's dropout ops one rate. Refuses a rate above 0 if it has none.
+void overrideDropout(mlir::ModuleOp graph, double rate);
+
 }  // namespace partita

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "base/training.h"
+
 namespace partita {
 
 struct ImportOptions {
@@ -15,9 +17,8 @@ struct ImportOptions {
   std::map<std::string, int64_t> fallbackDims;
   // Puts a fresh classification head on a Hugging Face model.
   std::optional<int64_t> numLabels;
-  // The model as it is trained: with its dropout, at its own rates or at `dropout`.
-  bool training = false;
-  std::optional<double> dropout;
+  // If set, the model is imported as it is trained: with its dropout, and its weights tied.
+  std::optional<TrainingJob> training;
 };
 
 }  // namespace partita

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/convert.h"
 #include "base/error.h"
+#include "base/files.h"
 
 namespace partita::hugging_face {
 namespace {
@@ -35,6 +37,18 @@ std::optional<fs::path> findWeights(const fs::path& folder, const Config& config
     if (isListed(folder / name)) return folder / name;
   }
   return std::nullopt;
+}
+
+std::vector<float> readValues(const InputFile& file, const StoredTensor& tensor, int64_t start,
+                              int64_t count) {
+  const int64_t width = byteWidth(tensor.type);
+  std::vector<std::byte> bytes(count * width);
+  file.read(tensor.offset + start * width, count * width, bytes.data());
+  std::vector<float> values(count);
+  if (convertElements(tensor.type, bytes.data(), DType::F32, values.data(), count)) {
+    refuse("the tensor ", printable(tensor.name), " holds a value that does not fit in f32");
+  }
+  return values;
 }
 
 }  // namespace
@@ -92,6 +106,21 @@ bool Checkpoint::hasModule(const std::string& module) const {
   const std::string start = keyOf(module + ".");
   const auto entry = entries_.lower_bound(start);
   return entry != entries_.end() && entry->first.starts_with(start);
+}
+
+bool holdSameValues(const Checkpoint::Entry& first, const Checkpoint::Entry& second) {
+  constexpr int64_t kChunk = 1 << 18;
+  if (first.tensor.shape != second.tensor.shape) return false;
+  const InputFile firstFile(first.file), secondFile(second.file);
+  const int64_t total = elementCount(first.tensor.shape);
+  for (int64_t start = 0; start < total; start += kChunk) {
+    const int64_t count = std::min(kChunk, total - start);
+    if (readValues(firstFile, first.tensor, start, count) !=
+        readValues(secondFile, second.tensor, start, count)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace partita::hugging_face

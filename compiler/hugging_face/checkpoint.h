@@ -35,4 +35,7 @@ class Checkpoint {
   std::map<std::string, Entry> entries_;
 };
 
+// Reads both tensors.
+bool holdSameValues(const Checkpoint::Entry& first, const Checkpoint::Entry& second);
+
 }  // namespace partita::hugging_face

@@ -82,8 +82,10 @@ void buildDecoder(Network& network, const DecoderSpec& spec) {
 
   const Rotary rotary(network, base + "rotary_emb", heads.width,
                       config.integer("max_position_embeddings", spec.defaultPositions));
-  const Vocabulary vocabulary(
-      network, {base + "embed_tokens", "lm_head", spec.defaultVocabulary, false}, width);
+  const Vocabulary vocabulary(network,
+                              {base + "embed_tokens", "lm_head", spec.defaultVocabulary, false,
+                               network.paddingToken(std::nullopt)},
+                              width);
   Value hidden = vocabulary.embed();
 
   for (size_t index = 0; index < windows.size(); ++index) {
@@ -103,9 +105,11 @@ void buildDecoder(Network& network, const DecoderSpec& spec) {
     const Value query = rotated(attn + ".q", heads.queries);
     const Value key = rotated(attn + ".k", heads.keys);
     const Value value = projected(attn + ".v_proj", heads.keys);
-    x = network.attention(
-        attn, query, key, value,
-        {.scale = 1 / std::sqrt(heads.width), .causal = true, .window = windows[index]});
+    x = network.attention(attn, query, key, value,
+                          {.scale = 1 / std::sqrt(heads.width),
+                           .causal = true,
+                           .window = windows[index],
+                           .dropout = network.dropoutRate({"attention_dropout"}, 0)});
     x = network.linear(attn + ".o_proj", x, width, {.hasBias = spec.hasOutputBias});
     hidden = network.add(attn, hidden, x);
 

@@ -24,6 +24,8 @@ void buildGpt2(Network& network) {
   const double epsilon = config.real("layer_norm_epsilon", 1e-5);
   const double scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(headWidth) : 1;
   const bool scalesByLayer = config.flag("scale_attn_by_inverse_layer_idx", false);
+  const double attentionRate = network.dropoutRate({"attn_pdrop"}, 0.1);
+  const double residualRate = network.dropoutRate({"resid_pdrop"}, 0.1);
   network.limitSequence(positions, positionsKey);
 
   const LinearSpec conv{.isTransposed = true};
@@ -34,6 +36,7 @@ void buildGpt2(Network& network) {
   const std::string wpe = task.base + "wpe";
   const Value places = network.embedding(wpe, positions, width, network.in(wpe).iota(task.seq));
   Value hidden = network.add(wpe, words, places);
+  hidden = network.dropout(task.base + "drop", hidden, network.dropoutRate({"embd_pdrop"}, 0.1));
 
   for (int64_t index = 0; index < layers; ++index) {
     const std::string layer = concat(task.base, "h.", index);
@@ -45,14 +48,17 @@ void buildGpt2(Network& network) {
     const Value key = network.pick(attn, x, 2, 1);
     const Value value = network.pick(attn, x, 2, 2);
     const double layerScale = scalesByLayer ? scale / static_cast<double>(index + 1) : scale;
-    x = network.attention(attn, query, key, value, {.scale = layerScale, .causal = true});
-    hidden = network.add(attn, hidden, network.linear(attn + ".c_proj", x, width, residualConv));
+    x = network.attention(attn, query, key, value,
+                          {.scale = layerScale, .causal = true, .dropout = attentionRate});
+    x = network.linear(attn + ".c_proj", x, width, residualConv);
+    hidden = network.add(attn, hidden, network.dropout(attn + ".resid_dropout", x, residualRate));
 
     const std::string mlp = layer + ".mlp";
     x = network.layerNorm(layer + ".ln_2", hidden, epsilon);
     x = network.linear(mlp + ".c_fc", x, inner, conv);
     x = network.activation(mlp + ".act", x, "activation_function", "gelu_new");
-    hidden = network.add(mlp, hidden, network.linear(mlp + ".c_proj", x, width, residualConv));
+    x = network.linear(mlp + ".c_proj", x, width, residualConv);
+    hidden = network.add(mlp, hidden, network.dropout(mlp + ".dropout", x, residualRate));
   }
   hidden = network.layerNorm(task.base + "ln_f", hidden, epsilon);
   addDecoderHead(network, vocabulary, hidden, "classifier");

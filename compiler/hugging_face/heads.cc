@@ -30,21 +30,25 @@ Value lastTokenPositions(Network& network, const std::string& module) {
 
 }  // namespace
 
+// transformers ties two stored copies only if they are equal, which no header tells. Inference
+// gets the same numbers either way, so it reads nothing.
+bool mayTie(const Network& network, const std::string& name, const std::string& twin) {
+  const Checkpoint::Entry* first = network.checkpoint().find(name);
+  const Checkpoint::Entry* second = network.checkpoint().find(twin);
+  return !first || !second || (network.task().training && holdSameValues(*first, *second));
+}
+
 Vocabulary::Vocabulary(Network& network, Spec spec, int64_t width)
     : network_(network),
       spec_(std::move(spec)),
       size_(network.config().integer("vocab_size", spec_.defaultSize)),
       isTied_(network.config().flag("tie_word_embeddings", spec_.isTiedByDefault)) {
-  const Checkpoint& checkpoint = network.checkpoint();
-  // transformers ties two stored copies only if they are equal, which no header tells.
-  if (checkpoint.find(spec_.embedding + ".weight") && checkpoint.find(spec_.decoder + ".weight")) {
-    isTied_ = false;
-  }
+  isTied_ = isTied_ && mayTie(network, spec_.embedding + ".weight", spec_.decoder + ".weight");
   table_ = network.table(spec_.embedding, size_, width, isTied_ ? spec_.decoder + ".weight" : "");
 }
 
 Value Vocabulary::embed() const {
-  return network_.lookUp(spec_.embedding, table_, network_.tokens());
+  return network_.lookUp(spec_.embedding, table_, network_.tokens(), spec_.padding);
 }
 
 Value Vocabulary::decode(Value hidden) const {
@@ -65,6 +69,8 @@ void addDecoderHead(Network& network, const Vocabulary& vocabulary, Value hidden
     network.output("logits", vocabulary.decode(hidden));
   } else if (head == Head::TokenClassification) {
     const bool hasBias = network.config().flag("token_classification_bias", true);
+    hidden = network.dropout("dropout", hidden,
+                             network.dropoutRate({"classifier_dropout", "hidden_dropout"}, 0.1));
     network.output("logits", classify(network, tokenClassifier, hidden, hasBias));
   } else if (head == Head::SequenceClassification) {
     const Value scores = classify(network, "score", hidden, /*hasBias=*/false);

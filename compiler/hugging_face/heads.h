@@ -6,6 +6,9 @@
 
 namespace partita::hugging_face {
 
+// Whether the weights' files let two parameters that the config ties be one.
+bool mayTie(const Network& network, const std::string& name, const std::string& twin);
+
 // A table of words, and the layer that turns hidden states back into words if the task has one.
 class Vocabulary {
  public:
@@ -14,6 +17,7 @@ class Vocabulary {
     std::string decoder;
     int64_t defaultSize = 0;
     bool isTiedByDefault = true;
+    std::optional<int64_t> padding;
   };
 
   Vocabulary(Network& network, Spec spec, int64_t width);

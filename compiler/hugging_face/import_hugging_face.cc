@@ -25,6 +25,10 @@ const Family& familyOf(const Config& config) {
                                           "\n  export another kind of model to ONNX"));
 }
 
+bool isCausal(const Config& config, const Family& family) {
+  return !family.encoderHead || config.flag("is_decoder", false);
+}
+
 // Fields that change what any family computes, in ways that none here follows.
 void refuseUnsupported(const Config& config, const Family& family) {
   if (config.isSet("quantization_config")) {
@@ -36,10 +40,10 @@ void refuseUnsupported(const Config& config, const Family& family) {
   if (config.flag("add_cross_attention", false)) {
     config.refuseField("add_cross_attention", "; encoder-decoder models are not supported");
   }
-  const bool isCausal = !family.encoderHead || config.flag("is_decoder", false);
-  if (config.has("is_causal") && config.flag("is_causal", isCausal) != isCausal) {
+  const bool causal = isCausal(config, family);
+  if (config.has("is_causal") && config.flag("is_causal", causal) != causal) {
     config.refuseField("is_causal", concat(", but ", family.modelType, " attends ",
-                                           isCausal ? "only to the past" : "both ways"));
+                                           causal ? "only to the past" : "both ways"));
   }
   const Config code = config.section("auto_map");
   for (const std::string& key : code.keys()) {
@@ -93,6 +97,22 @@ Head chooseHead(const Config& config, const Family& family, const Checkpoint& ch
   return lostItsHead ? Head::None : *head;
 }
 
+// Each of these would train, and learn nothing of use.
+void checkLoss(const TrainingJob& job, const Config& config, const Family& family, Head head) {
+  if (job.loss == Loss::Mse) return;
+  const std::string subject = concat("--loss ", nameOf(job.loss), ": the model of ", config.file());
+  if (job.loss == Loss::CausalLm && !isCausal(config, family)) {
+    refuse(subject, " attends both ways, so it sees the tokens that it should predict; for masked ",
+           "tokens or classes use --loss cross-entropy");
+  }
+  if (job.loss == Loss::CausalLm && head != Head::LanguageModel) {
+    refuse(subject, " has no language-model head; name one in `architectures`, without ",
+           "--num-labels, or use another loss");
+  }
+  if (head == Head::None)
+    refuse(subject, " has no head that gives logits; add one with --num-labels");
+}
+
 std::map<std::string, int64_t> bindDims(const std::string& model, const ImportOptions& options) {
   for (const auto& [name, size] : options.dims) {
     if (name != "batch" && name != "seq") {
@@ -140,6 +160,7 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
   refuseUnsupported(config, family);
   const Checkpoint checkpoint(folder, config, family.baseModule);
   const Head head = chooseHead(config, family, checkpoint, options.numLabels.has_value());
+  if (options.training) checkLoss(*options.training, config, family, head);
   std::map<std::string, int64_t> dims = bindDims(printable(folder.string()), options);
 
   Network network(graph, config, checkpoint,
@@ -147,7 +168,8 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
                    .freshLabels = options.numLabels,
                    .batch = dims.at("batch"),
                    .seq = dims.at("seq"),
-                   .base = head == Head::None ? "" : concat(family.baseModule, ".")});
+                   .base = head == Head::None ? "" : concat(family.baseModule, "."),
+                   .training = options.training});
   family.build(network);
   numberRepeatedNames(graph);
   return dims;

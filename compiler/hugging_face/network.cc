@@ -92,12 +92,43 @@ Value Network::table(const std::string& module, int64_t rows, int64_t width,
                    twin);
 }
 
-Value Network::lookUp(const std::string& module, Value table, Value ids) {
-  return Builder::name(in(module).take(table, ids, 0, /*wrap=*/false), module);
+Value Network::lookUp(const std::string& module, Value table, Value ids,
+                      std::optional<int64_t> padding) {
+  const Value found = in(module).take(table, ids, 0, /*wrap=*/false);
+  if (padding && task_.training) {
+    const int64_t rows = ir::shapeOf(table).front();
+    if (*padding >= rows) {
+      config_.refuseField("pad_token_id", concat(", but ", module, " has ", rows, " rows"));
+    }
+    found.getDefiningOp<ir::GatherOp>().setPadding(*padding < 0 ? *padding + rows : *padding);
+  }
+  return Builder::name(found, module);
 }
 
-Value Network::embedding(const std::string& module, int64_t rows, int64_t width, Value ids) {
-  return lookUp(module, table(module, rows, width), ids);
+Value Network::embedding(const std::string& module, int64_t rows, int64_t width, Value ids,
+                         std::optional<int64_t> padding) {
+  return lookUp(module, table(module, rows, width), ids, padding);
+}
+
+std::optional<int64_t> Network::paddingToken(std::optional<int64_t> fallback) const {
+  if (!task_.training) return std::nullopt;
+  if (config_.isSet("pad_token_id")) return config_.integer("pad_token_id", std::nullopt, -1);
+  return config_.has("pad_token_id") ? std::nullopt : fallback;
+}
+
+double Network::dropoutRate(const std::vector<std::string>& keys, double fallback) const {
+  if (!task_.training) return 0;
+  if (task_.training->dropout) return *task_.training->dropout;
+  for (const std::string& key : keys) {
+    if (!config_.isSet(key)) continue;
+    if (config_.real(key) >= 1) config_.refuseField(key, "; a rate must be below 1");
+    return config_.real(key);
+  }
+  return fallback;
+}
+
+Value Network::dropout(const std::string& module, Value x, double rate) {
+  return rate == 0 ? x : Builder::name(in(module).dropout(x, rate), module);
 }
 
 void Network::refuseStoredBias(const std::string& module) const {
@@ -167,6 +198,10 @@ Value Network::attention(const std::string& module, Value query, Value key, Valu
     query = builder.reshape(query,
                             {task_.batch, task_.seq, keyHeads, heads / keyHeads, widthOf(query)});
   }
+  const Shape joined = {task_.batch, task_.seq, heads * widthOf(value)};
+  if (spec.dropout > 0) {
+    return builder.reshape(attentionWithDropout(module, query, key, value, spec), joined);
+  }
   const Value mixed = builder.attention(
       {.equation = isGrouped ? "bikgd,bjkd,bjke,bj->bikge" : "bikd,bjkd,bjke,bj->bike",
        .queries = "i",
@@ -174,8 +209,40 @@ Value Network::attention(const std::string& module, Value query, Value key, Valu
        .causal = spec.causal,
        .window = spec.window < task_.seq ? spec.window : 0},
       {query, key, value, keyMask_});
-  return builder.reshape(Builder::name(mixed, module),
-                         {task_.batch, task_.seq, heads * widthOf(value)});
+  return builder.reshape(Builder::name(mixed, module), joined);
+}
+
+// The fused op has no dropout. As in it, a query that sees no key gives 0.
+Value Network::attentionWithDropout(const std::string& module, Value query, Value key, Value value,
+                                    const SelfAttentionSpec& spec) {
+  constexpr double kHiddenScore = -1e30;
+  const std::string heads = ir::rankOf(query) == 5 ? "kg" : "k";
+  Builder& builder = in(module);
+  Shape maskShape(ir::rankOf(query), 1);
+  maskShape.front() = task_.batch;
+  maskShape.back() = task_.seq;
+  Value isVisible = builder.reshape(keyMask_, maskShape);
+  const auto require = [&](Function function, Value left, Value right) {
+    isVisible = builder.elementwise(Function::And,
+                                    {isVisible, builder.elementwise(function, {left, right})});
+  };
+  if (spec.causal) {
+    const Value queries = builder.reshape(builder.iota(task_.seq), {task_.seq, 1});
+    const Value keys = builder.iota(task_.seq);
+    require(Function::LessEqual, keys, queries);
+    if (spec.window > 0 && spec.window < task_.seq) {
+      require(Function::Less, builder.elementwise(Function::Sub, {queries, keys}),
+              builder.integer(spec.window).value);
+    }
+  }
+  const auto whereVisible = [&](Value x, double otherwise) {
+    return builder.elementwise(Function::Select, {isVisible, x, builder.scalar(otherwise)});
+  };
+  Value scores = builder.dot(concat("bi", heads, "d,bjkd->b", heads, "ij"), query, key);
+  scores = builder.elementwise(Function::Mul, {scores, builder.scalar(spec.scale)});
+  Value weights = whereVisible(builder.softmax(whereVisible(scores, kHiddenScore), {-1}), 0);
+  weights = builder.dropout(weights, spec.dropout);
+  return builder.dot(concat("b", heads, "ij,bjke->bi", heads, "e"), weights, value);
 }
 
 Value Network::pick(const std::string& module, Value x, int64_t dim, int64_t index) {

@@ -26,6 +26,7 @@ struct Task {
   int64_t seq = 0;
   // What the base model's modules start with: "bert." under a head, and otherwise nothing.
   std::string base;
+  std::optional<TrainingJob> training;
 };
 
 struct LinearSpec {
@@ -39,6 +40,7 @@ struct SelfAttentionSpec {
   double scale = 1;
   bool causal = false;
   int64_t window = 0;
+  double dropout = 0;  // Of the weights.
 };
 
 // The blocks that families are written in. Each takes its module's path, as transformers has it,
@@ -67,8 +69,16 @@ class Network {
   // A file may keep a tied parameter under its `twin`'s name alone.
   Value parameter(ir::ParameterSpec spec, const std::string& twin = "");
   Value table(const std::string& module, int64_t rows, int64_t width, const std::string& twin = "");
-  Value lookUp(const std::string& module, Value table, Value ids);
-  Value embedding(const std::string& module, int64_t rows, int64_t width, Value ids);
+  // The row `padding` gets no gradient from the lookup, as with nn.Embedding's padding_idx.
+  Value lookUp(const std::string& module, Value table, Value ids, std::optional<int64_t> padding);
+  Value embedding(const std::string& module, int64_t rows, int64_t width, Value ids,
+                  std::optional<int64_t> padding = std::nullopt);
+  // The config's pad_token_id.
+  std::optional<int64_t> paddingToken(std::optional<int64_t> fallback) const;
+
+  // The rate in the first of `keys` that is set, unless the job has its own. 0 outside training.
+  double dropoutRate(const std::vector<std::string>& keys, double fallback) const;
+  Value dropout(const std::string& module, Value x, double rate);
 
   Value linear(const std::string& module, Value x, int64_t width, const LinearSpec& spec = {});
   // x times the transpose of a weight that exists already.
@@ -92,6 +102,9 @@ class Network {
   Value pick(const std::string& module, Value x, int64_t dim, int64_t index);
 
  private:
+  Value attentionWithDropout(const std::string& module, Value query, Value key, Value value,
+                             const SelfAttentionSpec& spec);
+
   const Config& config_;
   const Checkpoint& checkpoint_;
   Task task_;

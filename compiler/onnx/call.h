@@ -8,6 +8,9 @@ namespace partita::onnx_import {
 
 using Attributes = std::map<std::string, const Attribute*>;
 
+// On an op: why the model is refused if anything reads its result.
+constexpr llvm::StringLiteral kRefusalAttr = "partita.refusal";
+
 // One node as its translation sees it. It notes what is read, so that nothing is ignored.
 class Call {
  public:
@@ -15,6 +18,7 @@ class Call {
     ir::Builder& builder;
     KnownValues& known;
     const Storage& storage;
+    const std::optional<TrainingJob>& training;
   };
 
   Call(const Context& context, const Node& node, int64_t opset,
@@ -22,6 +26,7 @@ class Call {
 
   ir::Builder& builder() const { return context_.builder; }
   KnownValues& known() const { return context_.known; }
+  const std::optional<TrainingJob>& training() const { return context_.training; }
   int64_t opset() const { return opset_; }
 
   bool has(size_t operand) const;

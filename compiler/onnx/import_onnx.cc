@@ -28,7 +28,7 @@ std::map<std::string, int64_t> importOnnx(const std::filesystem::path& file,
     onnx_import::checkOps(model);
     if (options.numLabels) refuse("--num-labels applies only to a Hugging Face folder");
     onnx_import::BoundDims dims = onnx_import::bindDimensions(model.graph.inputs, options);
-    onnx_import::translate(model, storage, dims, graph);
+    onnx_import::translate(model, storage, dims, options.training, graph);
     addPins(model, graph);
     return dims;
   } catch (const Error& error) {

@@ -27,13 +27,13 @@ struct Frame {
 class Translator {
  public:
   Translator(const Model& model, const Storage& storage, const BoundDims& dims,
-             mlir::ModuleOp graph)
+             const std::optional<TrainingJob>& training, mlir::ModuleOp graph)
       : model_(model),
         dims_(dims),
         graph_(graph),
         builder_(graph),
         known_(graph, storage),
-        context_{builder_, known_, storage} {}
+        context_{builder_, known_, storage, training} {}
 
   void run() {
     Frame frame{model_.graph, model_.opset};
@@ -50,6 +50,9 @@ class Translator {
       about("output " + printable(port.name), [&] { output(port, *array); });
     }
     eraseUnusedOps(graph_);
+    for (mlir::Operation& op : ir::bodyOf(graph_)) {
+      if (const auto why = op.getAttrOfType<mlir::StringAttr>(kRefusalAttr)) refuse(why.str());
+    }
     makeNamesUnique(graph_, favoured_);
   }
 
@@ -248,8 +251,8 @@ class Translator {
 }  // namespace
 
 void translate(const Model& model, const Storage& storage, const BoundDims& dims,
-               mlir::ModuleOp graph) {
-  Translator(model, storage, dims, graph).run();
+               const std::optional<TrainingJob>& training, mlir::ModuleOp graph) {
+  Translator(model, storage, dims, training, graph).run();
 }
 
 }  // namespace partita::onnx_import

@@ -8,6 +8,6 @@ namespace partita::onnx_import {
 
 // Fills an empty graph from a model whose ops are all supported.
 void translate(const Model& model, const Storage& storage, const BoundDims& dims,
-               mlir::ModuleOp graph);
+               const std::optional<TrainingJob>& training, mlir::ModuleOp graph);
 
 }  // namespace partita::onnx_import

@@ -72,7 +72,8 @@ void sliceGathers(mlir::ModuleOp graph) {
     const auto [least, greatest] = progression->bounds(ir::shapeOf(indices));
     checkIndices(gather, size, least, greatest);
     if (greatest < 0) progression->first += size;
-    if ((least >= 0 || greatest < 0) && !isPinned(gather)) {
+    // A slice would give the padding entry a gradient.
+    if ((least >= 0 || greatest < 0) && !isPinned(gather) && !gather.getPadding()) {
       replaceBySlice(gather, form, *progression);
     }
   }

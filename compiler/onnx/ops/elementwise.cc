@@ -186,18 +186,40 @@ Array castLike(Call& call) { return convert(call, call.operand(1).type); }
 
 Array identity(Call& call) { return call.tensorOrSequence(0); }
 
-Array dropout(Call& call) {
-  const Array x = call.operand(0);
-  const bool isTraining = call.has(2) && call.scalarOf(2).integer(0) != 0;
-  if (isTraining && !(call.has(1) && call.scalarOf(1).real(0) == 0)) {
-    refuse("training_mode is true; export the model in evaluation mode");
-  }
-  // Outside training these change nothing.
+// 0 if the node drops nothing. Before opset 12 a node had no say in whether it trains.
+double dropoutRate(Call& call) {
+  const bool isInTrainingMode = call.has(2) && call.scalarOf(2).integer(0) != 0;
+  const double ratio = call.real("ratio", 0.5);
+  const std::optional<TrainingJob>& training = call.training();
   if (call.has(1)) call.operand(1);
-  call.real("ratio", 0);
+  if (training && training->dropout) return *training->dropout;
+  if (!isInTrainingMode && !(training && call.opset() < 12)) return 0;
+  const double rate = call.has(1) ? call.scalarOf(1).real(0) : ratio;
+  if (rate != 0 && !training) refuse("training_mode is true; export the model in evaluation mode");
+  if (!(rate >= 0 && rate < 1)) refuse("the ratio is ", rate, "; it must be from 0 to below 1");
+  return rate;
+}
+
+Array dropout(Call& call) {
+  Array x = call.operand(0);
+  const double rate = dropoutRate(call);
   call.integer("seed", 0);
-  if (call.wants(1)) call.give(1, broadcast(Array{x.builder, DType::Bool}.scalar(1), x.shape));
-  return x;
+  if (rate == 0 || x.isEmpty()) {
+    if (call.wants(1)) call.give(1, broadcast(Array{x.builder, DType::Bool}.scalar(1), x.shape));
+    return x;
+  }
+  if (!isFloat(x.type)) refuse("drops elements of ", nameOf(x.type), "; they must be floats");
+  Array kept = x.with(call.builder().dropout(x.value, rate));
+  // Exporters name the mask whether or not they read it.
+  if (call.wants(1)) {
+    const Array mask = apply(Function::NotEqual, {kept, x.scalar(0)});
+    const std::string why = concat("node ", printable(call.builder().scope()),
+                                   " (Dropout): its mask is read, which only --dropout 0 allows");
+    mask.value.getDefiningOp()->setAttr(kRefusalAttr,
+                                        mlir::StringAttr::get(x.value.getContext(), why));
+    call.give(1, mask);
+  }
+  return kept;
 }
 
 }  // namespace
