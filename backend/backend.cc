@@ -86,14 +86,41 @@ std::vector<ProgramWeight> untrainedOf(mlir::ModuleOp model, const Manifest& man
   return untrained;
 }
 
-Summary summarize(const Schedule& schedule, const BufferPlan& buffers) {
+StepCollective describeCollective(const LocalGraph& graph, const Node& node, bool isInLoop) {
+  const ReshardStep step =
+      *describeStep(llvm::cast<ir::CollectiveOp>(node.op).kind(), graph.mesh,
+                    ir::layoutOf(node.op->getOperand(0)), ir::layoutOf(node.op->getResult(0)));
+  const int64_t elements =
+      std::max(countOf(node.operands[0].node->shape()).largest(), countOf(node.shape()).largest());
+  return {step.kind, step.group, elements * byteWidth(node.type), isInLoop ? graph.microbatches : 1,
+          node.name};
+}
+
+int64_t optimizerBytesOf(const BufferPlan& buffers) {
+  int64_t bytes = 0, end = buffers.weightBytes;
+  for (const Node* node : llvm::reverse(buffers.weights)) {
+    const int64_t start = buffers.offsets.at(node);
+    auto parameter = llvm::dyn_cast<ir::ParameterOp>(node->op);
+    if (parameter && ir::roleOf(parameter) > WeightRole::Parameter) bytes += end - start;
+    end = start;
+  }
+  return bytes;
+}
+
+Summary summarize(const LocalGraph& graph, const Schedule& schedule, const BufferPlan& buffers) {
   Summary summary{.kernels = std::ssize(schedule.kernels),
                   .weightBytes = buffers.weightBytes,
-                  .activationBytes = buffers.activationBytes};
+                  .activationBytes = buffers.activationBytes,
+                  .optimizerBytes = optimizerBytesOf(buffers)};
   for (const Statement& statement : schedule.statements) {
     if (statement.mode == Mode::Evaluation || statement.isWait) continue;
     summary.collectives += statement.collectives;
     summary.launches += statement.collectives == 0 ? 1 : 0;
+    for (const Pointer& pointer : statement.call.pointers) {
+      if (!pointer.isWritten || pointer.node->kind != NodeKind::Collective) continue;
+      summary.eachCollective.push_back(
+          describeCollective(graph, *pointer.node, statement.isInLoop));
+    }
   }
   return summary;
 }
@@ -104,7 +131,7 @@ Summary measureProgram(mlir::ModuleOp graph, const Options& options) {
   LocalGraph local(graph);
   prepareCalls(local, options);
   const Schedule schedule = scheduleStep(local, options);
-  return summarize(schedule, planBuffers(local, schedule));
+  return summarize(local, schedule, planBuffers(local, schedule));
 }
 
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
@@ -128,7 +155,7 @@ Summary writeProgram(mlir::ModuleOp graph, const Options& options,
   writeFileAtomically(folder / "program.json", json);
   writeFileAtomically(folder / (options.target == Target::Cuda ? "step.cu" : "step.cc"),
                       stepSource(local, schedule, buffers, options.target, checksumOf(json)));
-  return summarize(schedule, buffers);
+  return summarize(local, schedule, buffers);
 }
 
 }  // namespace partita::backend

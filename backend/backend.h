@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/manifest.h"
+#include "base/reshard_step.h"
 #include "ir/dialect.h"
 
 namespace partita::backend {
@@ -21,6 +22,14 @@ struct Options {
   mlir::ModuleOp model;
 };
 
+struct StepCollective {
+  ReshardKind kind = ReshardKind::AllReduce;
+  Axes group;
+  int64_t bytes = 0;  // The larger of one rank's input and output.
+  int64_t turns = 1;  // Times a step.
+  std::string name;
+};
+
 // What one step of a written program does on a rank.
 struct Summary {
   int64_t kernels = 0;   // Distinct generated kernels.
@@ -28,6 +37,8 @@ struct Summary {
   int64_t collectives = 0;
   int64_t weightBytes = 0;
   int64_t activationBytes = 0;
+  int64_t optimizerBytes = 0;  // The part of the weights that is masters, moments and counters.
+  std::vector<StepCollective> eachCollective;
 };
 
 // Writes a partitioned graph's step.cc or step.cu, program.json and weights/ into an existing

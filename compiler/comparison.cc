@@ -32,13 +32,14 @@ double errorOf(double have, double want, double scale) {
 
 }  // namespace
 
-Comparison compareTensors(const HostTensor& planned, const HostTensor& onOneDevice, DType dtype) {
+Comparison compareTensors(const HostTensor& planned, const HostTensor& onOneDevice, DType dtype,
+                          double leastScale) {
   if (planned.shape != onOneDevice.shape) {
     fail(printable(planned.name), " has shape ", toString(planned.shape), ", but on one device ",
          toString(onOneDevice.shape));
   }
   const std::vector<double> have = toDoubles(planned), want = toDoubles(onOneDevice);
-  const double scale = scaleOf(want, dtype);
+  const double scale = std::max(leastScale, scaleOf(want, dtype));
   Comparison result = {.name = planned.name, .shape = planned.shape};
   if (isFloat(planned.type)) {
     // An f16 output is rounded to f16 whatever the model computes in.
@@ -62,6 +63,15 @@ Comparison compareTensors(const HostTensor& planned, const HostTensor& onOneDevi
   }
   if (sharedNan && result.agrees()) take(*sharedNan, INFINITY);
   return result;
+}
+
+double leastGradientScale(const std::map<std::string, HostTensor>& outputs, DType dtype) {
+  double largest = 0;
+  for (const auto& [name, tensor] : outputs) {
+    if (!name.starts_with(training::kGradientPrefix)) continue;
+    largest = std::max(largest, scaleOf(toDoubles(tensor), dtype));
+  }
+  return largest / 100;
 }
 
 bool Comparison::isNanInBoth() const { return std::isnan(planned) && std::isnan(onOneDevice); }

@@ -64,7 +64,7 @@ struct Verification {
   Plan plan;
   std::vector<Comparison> outputs;
   // If an output differs: the first op whose result does. There is none if the programs agree once
-  // they store every op's result.
+  // they store every op's result. In training, if the loss agrees: the first gradient that differs.
   std::optional<Comparison> firstDifference;
 
   bool agrees() const;

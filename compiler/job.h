@@ -26,6 +26,8 @@ class Job {
   // The model, and the files that its weights are in.
   std::vector<std::filesystem::path> sources() const;
 
+  // Normalised, with any loss, but not cut into microbatches.
+  mlir::OwningOpRef<mlir::ModuleOp> wholeBatch(DType dtype) const;
   // Call it once.
   PlannedGraph plan();
   // The strategies of `plan`, costed in another type.

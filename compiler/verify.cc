@@ -8,6 +8,7 @@
 #include "compiler/machine.h"
 #include "compiler/process.h"
 #include "compiler/program_folder.h"
+#include "compiler/verify_inputs.h"
 #include "ir/annotations.h"
 #include "ir/types.h"
 #include "strategy/status.h"
@@ -25,7 +26,8 @@ constexpr int64_t kMostTapped = int64_t{1} << 28;
 Graph onOneDevice(mlir::ModuleOp planned) {
   Graph graph = planned.clone();
   graph->walk([](mlir::Operation* op) {
-    for (llvm::StringRef name : {ir::kMeshAttr, ir::kStrategyAttr, ir::kHeldAttr}) {
+    for (llvm::StringRef name :
+         {ir::kMeshAttr, ir::kStrategyAttr, ir::kHeldAttr, ir::kOptimizerAttr}) {
       op->removeAttr(name);
     }
   });
@@ -41,7 +43,18 @@ class ProgramPair {
     writeFolder(*onOneDevice(planned), std::nullopt, job, folders_[1]);
   }
 
-  Manifest manifest() const { return parseManifest(readFile(folders_[1] / "program.json")); }
+  // Steps that return their gradients. One device takes the batch whole, and recomputes nothing.
+  ProgramPair(const PlannedGraph& planned, TrainingJob training, const Job& job) : job_(job) {
+    for (const fs::path& folder : folders_) create_directory(folder);
+    training.optimizer = Optimizer::None;
+    writeFolder(*Graph(planned.graph.get().clone()), training, job, folders_[0]);
+    training.microbatches = 1;
+    training.zero = 0;
+    training.recompute = Recompute::None;
+    writeFolder(*job.wholeBatch(planned.plan.dtype), training, job, folders_[1]);
+  }
+
+  Manifest manifest() const { return parseManifest(readFile(folders_[0] / "program.json")); }
   void build() const { buildFolders(folders_); }
 
   // In the order of the graph's outputs. Only the one-device program may refuse the inputs.
@@ -49,10 +62,15 @@ class ProgramPair {
     writeTensors(inputFile_, inputs);
     const std::map<std::string, HostTensor> want = run(folders_[1], /*mayRefuse=*/true);
     const std::map<std::string, HostTensor> have = run(folders_[0], /*mayRefuse=*/false);
+    const Manifest planned = manifest();
+    const double least = planned.training ? leastGradientScale(want, dtype) : 0;
     std::vector<Comparison> comparisons;
-    for (const ProgramOutput& output : manifest().outputs) {
+    for (const ProgramOutput& output : planned.outputs) {
       const std::string& name = output.tensor.name;
-      comparisons.push_back(compareTensors(have.at(name), want.at(name), dtype));
+      if (planned.training && name == training::kCorrect) continue;
+      comparisons.push_back(
+          compareTensors(have.at(name), want.at(name), dtype,
+                         name.starts_with(training::kGradientPrefix) ? least : 0));
     }
     return comparisons;
   }
@@ -90,38 +108,6 @@ class ProgramPair {
   std::vector<fs::path> folders_ = {scratch_.path() / "planned", scratch_.path() / "one-device"};
   fs::path inputFile_ = scratch_.path() / "inputs.safetensors";
 };
-
-// Ones, but every other row ends in padding.
-HostTensor paddingMask(const PlacedTensor& tensor) {
-  const int64_t count = elementCount(tensor.shape);
-  const int64_t length = tensor.shape.empty() ? 1 : tensor.shape.back();
-  HostTensor mask = {tensor.name, DType::Bool, tensor.shape, std::vector<std::byte>(count)};
-  for (int64_t at = 0; at < count; ++at) {
-    const bool isPadding = at / length % 2 == 1 && at % length >= length - length / 4;
-    mask.bytes[at] = isPadding ? std::byte{0} : std::byte{1};
-  }
-  return mask;
-}
-
-Tensors drawInputs(const Manifest& manifest, int64_t indexLimit) {
-  Tensors inputs = runtime::randomInputs(manifest, indexLimit);
-  for (size_t at = 0; at < inputs.size(); ++at) {
-    const PlacedTensor& tensor = manifest.inputs[at].tensor;
-    if (tensor.type == DType::Bool || llvm::StringRef(tensor.name).contains_insensitive("mask")) {
-      inputs[at] = paddingMask(tensor);
-    }
-  }
-  return runtime::bindInputs(manifest, std::move(inputs), [](const std::string&) {});
-}
-
-Tensors readInputs(const Manifest& manifest, const fs::path& file, const Options& options) {
-  Tensors given = readTensors(file);
-  try {
-    return runtime::bindInputs(manifest, std::move(given), options.note);
-  } catch (const Error& error) {
-    throw Error(error.kind(), concat(printable(file.string()), ": ", error.what()));
-  }
-}
 
 // A model may compute its indices, so that not every index of a table is a valid input.
 std::vector<Comparison> compareOnRandomInputs(const ProgramPair& programs, DType dtype,
@@ -198,7 +184,9 @@ std::optional<Comparison> findFirstDifference(const PlannedGraph& planned, const
 Verification runVerification(const PlannedGraph& planned, const Job& job,
                              const std::optional<fs::path>& inputFile) {
   const DeferredSignals signals;
-  const ProgramPair programs(*planned.graph, job);
+  const std::optional<TrainingJob>& training = planned.plan.training;
+  const ProgramPair programs =
+      training ? ProgramPair(planned, *training, job) : ProgramPair(*planned.graph, job);
   const Manifest manifest = programs.manifest();
   Tensors inputs;
   if (inputFile) inputs = readInputs(manifest, *inputFile, job.options());
@@ -210,7 +198,17 @@ Verification runVerification(const PlannedGraph& planned, const Job& job,
   verification.outputs =
       inputFile ? programs.compare(inputs, dtype) : compareOnRandomInputs(programs, dtype, inputs);
   const auto differing = std::ranges::find_if_not(verification.outputs, &Comparison::agrees);
-  if (differing != verification.outputs.end()) {
+  if (differing == verification.outputs.end()) return verification;
+  if (training && differing->name != training::kLoss) {
+    // Gradients come in the order of the backward pass. Their norm comes before them.
+    const auto gradient =
+        std::find_if(differing, verification.outputs.end(), [](const Comparison& output) {
+          return !output.agrees() && output.name.starts_with(training::kGradientPrefix);
+        });
+    verification.firstDifference = gradient == verification.outputs.end() ? *differing : *gradient;
+  } else {
+    if (training)
+      std::erase_if(inputs, [](const HostTensor& input) { return isStepScalar(input.name); });
     job.options().note(concat(printable(differing->name),
                               " differs; building both again to compare every op's result"));
     verification.firstDifference = findFirstDifference(
@@ -230,7 +228,6 @@ absl::StatusOr<Verification> verify(const fs::path& model, const Options& option
     }
     checkCudaArch(job.hardware());
     const PlannedGraph planned = job.plan();
-    if (planned.plan.training) refuse("verify --train is not available in this version");
     Verification verification = runVerification(planned, job, inputs);
     job.commit();
     return verification;

@@ -20,6 +20,17 @@ std::string asTuple(const Shape& counts) {
   return nested.substr(1, nested.find(')'));
 }
 
+// In the form of the flags that ask for it.
+void printJob(std::ostream& out, const TrainingJob& job) {
+  out << "Training with --loss " << nameOf(job.loss);
+  if (!job.lossOutput.empty()) out << " --loss-output " << printable(job.lossOutput);
+  out << " --optimizer " << nameOf(job.optimizer);
+  for (const std::string& glob : job.frozen) out << " --freeze '" << printable(glob) << "'";
+  if (job.dropout) out << " --dropout " << *job.dropout;
+  out << " --microbatches " << job.microbatches << " --zero " << job.zero.value_or(0)
+      << " --recompute " << nameOf(job.recompute.value_or(Recompute::None)) << '\n';
+}
+
 void printOps(std::ostream& out, const Plan& plan, Fold fold) {
   std::vector<LayerItem> items;
   items.reserve(plan.ops.size());
@@ -30,7 +41,7 @@ void printOps(std::ostream& out, const Plan& plan, Fold fold) {
   for (const FoldedRow& row : fold(items)) {
     double seconds = 0, reshardSeconds = 0;
     for (size_t member : row.members) {
-      seconds += plan.ops[member].seconds;
+      seconds += plan.ops[member].seconds + plan.ops[member].backwardSeconds;
       reshardSeconds += plan.ops[member].reshardSeconds;
     }
     const PlannedOp& op = plan.ops[row.members[0]];
@@ -41,6 +52,10 @@ void printOps(std::ostream& out, const Plan& plan, Fold fold) {
   out << "\nOps, with predicted times"
       << (rows.size() <= items.size() ? " over all of a row's layers" : "") << '\n';
   printTable(out, "lllrrl", rows);
+}
+
+std::string optimizerSlices(const PlannedTensor& parameter) {
+  return parameter.isTrained ? asTuple(parameter.optimizerSlices) : "frozen";
 }
 
 void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
@@ -54,19 +69,22 @@ void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
   std::vector<LayerItem> items;
   items.reserve(plan.parameters.size());
   for (const PlannedTensor& tensor : plan.parameters) {
-    items.push_back({tensor.name, layerOf[tensor.name], toString({tensor.shape, tensor.slices})});
+    items.push_back({tensor.name, layerOf[tensor.name],
+                     toString({tensor.shape, tensor.slices}) + optimizerSlices(tensor)});
   }
   std::vector<Row> rows = {{"layers", "shape", "slices", "on a device", "name"}};
+  if (plan.training) rows[0].insert(rows[0].end() - 1, "optimizer");
   for (const FoldedRow& row : fold(items)) {
     int64_t bytes = 0;
     for (size_t member : row.members) bytes += plan.parameters[member].bytes;
     const PlannedTensor& tensor = plan.parameters[row.members[0]];
     rows.push_back(
         {row.layers, toString(tensor.shape), asTuple(tensor.slices), formatBytes(bytes), row.name});
+    if (plan.training) rows.back().insert(rows.back().end() - 1, optimizerSlices(tensor));
   }
   if (rows.size() == 1) return;
   out << "\nParameters\n";
-  printTable(out, "lllrl", rows);
+  printTable(out, plan.training ? "lllrll" : "lllrl", rows);
 }
 
 void printEnds(std::ostream& out, const Plan& plan) {
@@ -103,7 +121,12 @@ void printPredictions(std::ostream& out, const PlanReport& report) {
     out << ", of which " << formatSeconds(plan.communicationSeconds) << " in collectives";
   }
   out << "\n  memory  " << formatBytes(memory.total()) << " on the fullest device: weights "
-      << formatBytes(memory.weights) << ", activations " << formatBytes(memory.activations);
+      << formatBytes(memory.weights);
+  if (plan.training) {
+    out << ", gradients " << formatBytes(memory.gradients) << ", optimizer state "
+        << formatBytes(memory.optimizerState);
+  }
+  out << ", activations " << formatBytes(memory.activations);
   if (memory.staging > 0) out << ", staging and workspaces " << formatBytes(memory.staging);
   out << '\n';
   const auto isSearched = [](const PlannedOp& op) { return op.source == Source::Search; };
@@ -134,6 +157,7 @@ void printPlan(std::ostream& out, const PlanReport& report, bool allLayers) {
       << nameOf(plan.dtype);
   for (const auto& [name, size] : plan.dims) out << ", " << printable(name) << "=" << size;
   out << '\n';
+  if (plan.training) printJob(out, *plan.training);
   const Fold fold = allLayers ? oneRowEach : foldLayers;
   printOps(out, plan, fold);
   printParameters(out, plan, fold);

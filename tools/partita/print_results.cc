@@ -31,6 +31,13 @@ void printFirstDifference(std::ostream& out, const Verification& verification) {
     return;
   }
   const Comparison& first = *verification.firstDifference;
+  const bool isGradient =
+      std::ranges::count(verification.outputs, first.name, &Comparison::name) > 0;
+  if (verification.plan.training && isGradient && first.name != training::kLoss) {
+    out << "The loss agrees. The first result of the backward pass that differs is "
+        << printable(first.name) << ": " << describeWorst(first) << ".\n";
+    return;
+  }
   const std::vector<PlannedOp>& ops = verification.plan.ops;
   const auto op = std::ranges::find(ops, first.name, &PlannedOp::name);
   out << "The first op that " << (first.isNanInBoth() ? "gives NaN" : "differs") << " is "

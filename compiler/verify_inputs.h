@@ -1,0 +1,21 @@
+#pragma once
+
+// What `verify` runs on: one tensor for each input of a program, in its order and types.
+
+#include "base/manifest.h"
+#include "base/tensor_file.h"
+#include "compiler/options.h"
+
+namespace partita {
+
+// Seeded. Indices stay below `indexLimit`; masks have padding, and some labels are ignored.
+std::vector<HostTensor> drawInputs(const Manifest& manifest, int64_t indexLimit);
+
+// A training step takes the file's first batch, as `train` would.
+std::vector<HostTensor> readInputs(const Manifest& manifest, const std::filesystem::path& file,
+                                   const Options& options);
+
+// Whether it is an input that a training step has beyond those of its forward pass.
+bool isStepScalar(const std::string& input);
+
+}  // namespace partita
