@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <vector>
+
+#include "base/convert.h"
+#include "base/error.h"
+#include "base/shape.h"
+
+namespace partita {
+
+inline std::vector<std::byte> bytesAs(DType type, const std::vector<float>& values) {
+  std::vector<std::byte> bytes(values.size() * byteWidth(type));
+  if (convertElements(DType::F32, values.data(), type, bytes.data(), std::ssize(values))) {
+    fail("a test's value does not fit in ", nameOf(type));
+  }
+  return bytes;
+}
+
+// Distinct, and too fine for 16 bits.
+inline std::vector<float> ramp(int64_t count, float start) {
+  std::vector<float> values(count);
+  for (int64_t at = 0; at < count; ++at) values[at] = start + static_cast<float>(at + 1) / 4096;
+  return values;
+}
+
+inline int64_t below(std::mt19937& random, int64_t limit) {
+  return static_cast<int64_t>(random() % limit);
+}
+
+// Any sizes whose product is `count`, ones among them.
+inline Shape randomFactors(std::mt19937& random, int64_t count) {
+  Shape factors(count == 1 ? below(random, 2) : 1 + below(random, 4), 1);
+  if (count == 0) factors[0] = 0;
+  for (int64_t prime = 2; count > 1; ++prime) {
+    for (; count % prime == 0; count /= prime) factors[below(random, std::ssize(factors))] *= prime;
+  }
+  return factors;
+}
+
+}  // namespace partita
