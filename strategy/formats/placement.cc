@@ -60,13 +60,12 @@ Shape slicesOf(const Mesh& mesh, const PlannedTensor& tensor, const Layout& layo
 }
 
 std::optional<Shape> resultFactorsOf(const PlannedOp& op) {
-  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
   const size_t arrow = op.factors.find("->");
   if (arrow == std::string::npos) return std::nullopt;
   Shape sizes;
   for (const char letter : op.factors.substr(arrow + 2)) {
-    if (kLetters.find(letter) >= op.sizes.size()) return std::nullopt;
-    sizes.push_back(op.sizes[kLetters.find(letter)]);
+    if (kFactorLetters.find(letter) >= op.sizes.size()) return std::nullopt;
+    sizes.push_back(op.sizes[kFactorLetters.find(letter)]);
   }
   return sizes.size() == op.held.dims.size() ? std::optional(sizes) : std::nullopt;
 }

@@ -6,6 +6,8 @@
 
 namespace partita {
 
+constexpr std::string_view kFactorLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+
 inline bool hasAxes(const PlannedOp& op) { return !op.factors.empty(); }
 // A tensor whose shape is not recorded has axes for each count of its slices.
 bool hasAxes(const PlannedTensor& tensor);

@@ -16,7 +16,7 @@ class CommandLine : public CommandTest {};
 TEST_F(CommandLine, HelpAndVersionAreResults) {
   EXPECT_THAT(succeed({"--help"}).out, AllOf(HasSubstr("verify"), HasSubstr("Examples:")));
   EXPECT_THAT(succeed({"compile", "--help"}).out,
-              AllOf(HasSubstr("--no-build"), HasSubstr("--shard"), Not(HasSubstr("--train"))));
+              AllOf(HasSubstr("--no-build"), HasSubstr("--shard"), Not(HasSubstr("--pipeline"))));
   EXPECT_THAT(succeed({"--version"}).out, MatchesRegex("partita [0-9]+\\.[0-9]+\\.[0-9]+\n"));
 }
 
@@ -79,15 +79,11 @@ TEST_F(CommandLine, ContradictingHardwareIsRefused) {
 }
 
 TEST_F(CommandLine, LaterFeaturesAreRefusedUnlessTheyAskForNothing) {
-  for (const char* command : {"train", "generate", "strategy", "checkpoint"}) {
+  for (const char* command : {"generate"}) {
     expectRefusal({command, "out", "--steps", "1"}, {command, "not available"});
   }
-  for (const Words& given : std::vector<Words>{{"--train"},
-                                               {"--generate"},
-                                               {"--loss", "mse"},
-                                               {"--zero", "1"},
-                                               {"--pipeline", "2"},
-                                               {"--max-context", "8"}}) {
+  for (const Words& given :
+       std::vector<Words>{{"--generate"}, {"--pipeline", "2"}, {"--max-context", "8"}}) {
     expectRefusal(Words{"plan", sixMatmul()} + given, given + Words{"not available"});
   }
   succeed({"plan", sixMatmul(), "--pipeline", "1", "--microbatches", "1", "--zero", "0",
@@ -119,6 +115,7 @@ TEST_F(CommandLine, AFaultInMlirIsOneRefusalWithItsPlace) {
   expectRefusal(edited("ab,bc->ac", "ab,cb->ac"), {"m.mlir:8:"});
   expectRefusal(edited("\"w2\"", "\"w1\""), {"m.mlir", "w1"});
   expectRefusal(edited("partita.output", "//"), {"m.mlir", "output"});
+  expectRefusal(edited("array<i64", "array<index"), {"m.mlir", "index"});
   expectRefusal(edited("@step()", "@step(%a: i32)"), {"m.mlir", "one function"});
   expectRefusal(edited(good, ""), {"m.mlir"});
   expectRefusal({"plan", inSource("examples/mlp.mlir"), "--dim", "batch=2"}, {"--dim batch"});

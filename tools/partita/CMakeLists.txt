@@ -4,7 +4,8 @@ target_compile_definitions(partita_cli PRIVATE PARTITA_VERSION="${PROJECT_VERSIO
 
 add_executable(partita main.cc)
 partita_options(partita)
-target_link_libraries(partita PRIVATE partita_cli partita_checkpoint_tool partita_compiler)
+target_link_libraries(partita PRIVATE partita_cli partita_checkpoint_tool partita_strategy_tool
+                      partita_compiler)
 # Of the runtime it uses only the handling of inputs, so it need not load MPI.
 target_link_options(partita PRIVATE LINKER:--as-needed)
 add_dependencies(partita partita_folder)

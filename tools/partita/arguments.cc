@@ -27,7 +27,7 @@ constexpr const char* kFooter = R"(Examples:
   partita verify gpt2/ --devices 4 --tensor-parallel 4 --dim batch=2 --dim seq=64
 
 `partita COMMAND --help` lists a command's options.
-Exit status: 0 done, 1 verify found a difference, 2 refused, 3 a build or a run failed.)";
+Exit status: 0 done, 1 verify or diff found a difference, 2 refused, 3 a build or a run failed.)";
 
 // Options that take one value. CLI11 finds them; the messages about their values are ours.
 class Flags {
@@ -232,6 +232,7 @@ class Parser {
                       flags.once("--inputs", "FILE", "The tensors to run on (default: random)",
                                  [&](Text text) { result_.inputs = text; });
                     });
+    addCommand(Command::Print, "strategy", "Inspects, compares and converts saved plans", "");
     addCommand(Command::Print, "checkpoint", "Shows or exports a weight checkpoint", "");
     addCommand(Command::Doctor, "doctor", "Lists what is installed, and what is missing", "");
   }
@@ -309,7 +310,7 @@ class Parser {
     if (result_.command == Command::Print) {
       refuse(
           extra == extras.end() ? "no command was given" : "unknown command " + printable(*extra),
-          "; the commands are plan, compile, run, train, verify, checkpoint and doctor");
+          "; the commands are plan, compile, run, train, verify, strategy, checkpoint and doctor");
     }
     const std::string name = app_.get_subcommands()[0]->get_name();
     const std::string seeHelp = concat("; see `partita ", name, " --help`");
@@ -357,10 +358,8 @@ Arguments parseTrain(const std::vector<std::string>& words) {
 
 Arguments parseArguments(const std::vector<std::string>& words) {
   if (!words.empty() && words[0] == "train") return parseTrain(words);
-  for (const char* command : {"generate", "strategy"}) {
-    if (!words.empty() && words[0] == command) {
-      refuse("`partita ", command, "` is not available in this version");
-    }
+  if (!words.empty() && words[0] == "generate") {
+    refuse("`partita generate` is not available in this version");
   }
   // CLI11 would take the next word for the value.
   for (Text word : words) {

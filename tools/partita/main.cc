@@ -11,6 +11,7 @@
 #include "tools/checkpoint/command.h"
 #include "tools/partita/arguments.h"
 #include "tools/partita/print.h"
+#include "tools/strategy/command.h"
 
 namespace partita::cli {
 namespace {
@@ -87,6 +88,8 @@ int run(const std::vector<std::string>& words) {
     int result = kDone;
     if (!words.empty() && words[0] == "checkpoint") {
       checkpoint::runCommand({words.begin() + 1, words.end()}, std::cout);
+    } else if (!words.empty() && words[0] == "strategy") {
+      result = runStrategyCommand({words.begin() + 1, words.end()}, std::cout, std::cerr);
     } else {
       result = execute(parseArguments(words));
     }

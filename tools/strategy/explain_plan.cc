@@ -1,0 +1,194 @@
+// Where a plan's time and memory go.
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "strategy/formats/names.h"
+#include "tools/strategy/text.h"
+
+namespace partita::cli {
+namespace {
+
+constexpr size_t kMostRows = 8;
+constexpr double kBarWidth = 30;
+
+using Format = std::string (*)(double);
+
+std::string asBytes(double bytes) { return formatBytes(static_cast<int64_t>(bytes)); }
+
+// Parts of a whole, largest first. Those that play one part in several layers add up.
+class Shares {
+ public:
+  Shares(double whole, Format format) : whole_(whole), format_(format) {}
+
+  void add(const LayerItem& item, double amount) {
+    // Anything less is rounding.
+    if (amount <= whole_ * 1e-6) return;
+    items_.push_back(item);
+    amounts_.push_back(amount);
+  }
+
+  void print(std::ostream& out, const std::string& title) const {
+    std::vector<FoldedRow> folded = foldLayers(items_);
+    sortByKey(folded, [&](const FoldedRow& row) { return -sumOf(row); });
+    if (folded.size() > kMostRows + 1) {
+      FoldedRow rest;
+      for (; folded.size() > kMostRows; folded.pop_back()) {
+        rest.members.insert(rest.members.end(), folded.back().members.begin(),
+                            folded.back().members.end());
+      }
+      rest.name = concat(rest.members.size(), " others");
+      folded.push_back(std::move(rest));
+    }
+    std::vector<Row> rows = {{"", "", "", "", "", ""}};
+    for (const FoldedRow& row : folded) {
+      const double share = std::clamp(sumOf(row) / whole_, 0.0, 1.0);
+      const bool isRest = folded.size() > kMostRows && row.name.ends_with(" others");
+      rows.push_back(
+          {format_(sumOf(row)), asPercent(sumOf(row), whole_),
+           std::string(static_cast<size_t>(share * kBarWidth), '#'), row.name,
+           row.layers.empty() ? "" : (row.members.size() > 1 ? "layers " : "layer ") + row.layers,
+           isRest ? "" : items_[row.members[0]].details});
+    }
+    // The table has no headings, so its first line is the blank one after the title.
+    if (folded.empty()) return;
+    out << '\n' << title;
+    printTable(out, "rrllll", rows);
+  }
+
+ private:
+  double sumOf(const FoldedRow& row) const {
+    double sum = 0;
+    for (size_t member : row.members) sum += amounts_[member];
+    return sum;
+  }
+
+  double whole_;
+  Format format_;
+  std::vector<LayerItem> items_;
+  std::vector<double> amounts_;
+};
+
+void printTime(std::ostream& out, const Plan& plan) {
+  Shares parts(plan.stepSeconds, formatSeconds), ops = parts, collectives = parts;
+  double forward = 0, backward = 0, reshards = 0;
+  for (const PlannedOp& op : plan.ops) {
+    forward += op.seconds;
+    backward += op.backwardSeconds;
+    reshards += op.reshardSeconds;
+    ops.add({op.name, op.block, toString(op.tuples)},
+            op.seconds + op.backwardSeconds + op.reshardSeconds);
+  }
+  parts.add({plan.training ? "ops, forward" : "ops"}, forward);
+  parts.add({"ops, backward"}, backward);
+  parts.add({"moving results between layouts"}, reshards);
+  parts.add({"the optimizer"}, plan.updateSeconds);
+  parts.add({plan.training ? "moving parameters, their gradients and inputs"
+                           : "moving parameters and inputs"},
+            plan.stepSeconds - forward - backward - reshards - plan.updateSeconds);
+  for (const PlannedCollective& collective : plan.collectives) {
+    collectives.add({concat(collective.count, " x ", nameOf(collective.kind), " of ",
+                            formatBytes(collective.bytes), " among ", collective.groupSize),
+                     std::nullopt, "first for " + collective.first},
+                    collective.seconds);
+  }
+  parts.print(out, "A step is predicted to take " + formatSeconds(plan.stepSeconds));
+  ops.print(out, "By op, with the moves of its result");
+  collectives.print(out, "Collectives, which are counted above, take " +
+                             formatSeconds(plan.communicationSeconds));
+}
+
+struct Moment {
+  size_t op = 0;
+  bool isBackward = false;
+  int64_t bytes = 0;
+};
+
+Moment fullestMoment(const Plan& plan) {
+  Moment fullest;
+  for (size_t at = 0; at < plan.ops.size(); ++at) {
+    for (const Moment& moment : {Moment{at, false, plan.ops[at].liveBytes},
+                                 Moment{at, true, plan.ops[at].backwardLiveBytes}}) {
+      if (moment.bytes > fullest.bytes) fullest = moment;
+    }
+  }
+  return fullest;
+}
+
+// The inputs, and the results that are made by then and still needed.
+void printActivations(std::ostream& out, const Plan& plan, const Moment& moment) {
+  std::map<std::string_view, size_t> lastReader;
+  for (size_t at = 0; at < plan.ops.size(); ++at) {
+    for (const std::string& name : plan.ops[at].reads) lastReader[name] = at;
+  }
+  Shares results(static_cast<double>(plan.peakBytes.total()), asBytes);
+  for (const PlannedTensor& input : plan.inputs) {
+    results.add({input.name, std::nullopt, "an input"}, static_cast<double>(input.bytes));
+  }
+  for (size_t at = 0; at <= moment.op; ++at) {
+    const PlannedOp& op = plan.ops[at];
+    const auto reader = lastReader.find(op.name);
+    const bool isAwaited = reader == lastReader.end() || reader->second >= moment.op;
+    if (op.isSaved || (isAwaited && !moment.isBackward)) {
+      results.add({op.name, op.block, op.isSaved ? "kept for the backward pass" : ""},
+                  static_cast<double>(op.resultBytes));
+    }
+  }
+  results.print(out, concat("It is fullest at ", moment.isBackward ? "the gradient of " : "",
+                            printable(plan.ops[moment.op].name), ", with these results"));
+}
+
+void printMemory(std::ostream& out, const Plan& plan) {
+  const int64_t total = plan.peakBytes.total();
+  Shares kinds(static_cast<double>(total), asBytes), parameters = kinds;
+  for (const auto& [name, bytes] : kMemoryKinds) {
+    kinds.add({name}, static_cast<double>(plan.peakBytes.*bytes));
+  }
+  kinds.print(out, concat("The fullest device is predicted to hold ", formatBytes(total),
+                          " of its ", formatBytes(plan.cluster.memoryBytes)));
+  const auto layers = layersOfParameters(plan);
+  for (const PlannedTensor& tensor : plan.parameters) {
+    const bool isWhole = elementCount(tensor.slices) == 1 && plan.devices() > 1;
+    parameters.add(
+        {tensor.name, layers.at(tensor.name),
+         toString(tensor.shape) + (isWhole ? " whole" : " cut " + asCounts(tensor.slices))},
+        static_cast<double>(tensor.bytes + tensor.gradientBytes + tensor.optimizerBytes));
+  }
+  parameters.print(
+      out, plan.training ? "By parameter, with its gradient and optimizer state" : "By parameter");
+  if (const Moment moment = fullestMoment(plan); moment.bytes > 0) {
+    printActivations(out, plan, moment);
+  }
+}
+
+void printRecipes(std::ostream& out, const Plan& plan) {
+  if (!plan.dataParallel && !plan.tensorParallel) return;
+  std::vector<Row> rows = {{"", "step", "in collectives", "memory", ""}};
+  const auto add = [&](const char* name, const std::optional<RecipeCost>& cost) {
+    if (!cost) return;
+    const int64_t bytes = cost->peakBytes.total();
+    rows.push_back({name, formatSeconds(cost->stepSeconds),
+                    formatSeconds(cost->communicationSeconds), formatBytes(bytes),
+                    bytes > plan.cluster.memoryBytes ? "does not fit" : ""});
+  };
+  add("this plan", RecipeCost{plan.stepSeconds, plan.communicationSeconds, plan.peakBytes});
+  add("data parallel", plan.dataParallel);
+  add("tensor parallel", plan.tensorParallel);
+  printSection(out, "Beside the usual recipes", "lrrrl", rows);
+}
+
+}  // namespace
+
+void explainPlan(std::ostream& out, const NamedFile& file) {
+  out << headingOf(file);
+  if (!file.plan.hasCosts()) {
+    out << withoutCosts(file);
+    return;
+  }
+  printTime(out, file.plan);
+  printMemory(out, file.plan);
+  printRecipes(out, file.plan);
+}
+
+}  // namespace partita::cli

@@ -1,0 +1,94 @@
+#include "tools/strategy/text.h"
+
+#include <cmath>
+#include <iomanip>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "strategy/formats/json_text.h"
+#include "strategy/formats/names.h"
+#include "tools/partita/print.h"
+
+namespace partita::cli {
+
+std::string headingOf(const NamedFile& file) {
+  constexpr const char* kFormats[] = {"a checkpoint", "the JSON form", "MindSpore's file",
+                                      "MindSpore's JSON"};
+  const Plan& plan = file.plan;
+  std::string heading = concat(file.name, ": ", kFormats[static_cast<int>(file.format)], " of a ",
+                               plan.training ? "training " : "", "plan for ");
+  const std::string device =
+      plan.hasCluster() ? printable(plan.cluster.name) + " device" : "device";
+  heading += plan.knowsDevices ? counted(plan.devices(), device) : "an unknown number of devices";
+  if (!file.mindSpore) {
+    heading += concat(" in ", nameOf(plan.dtype));
+  } else if (const int64_t stages = mindspore::stageCount(*file.mindSpore); stages > 1) {
+    heading += concat(" in each of ", stages, " pipeline stages");
+  }
+  for (const auto& [name, size] : plan.dims) heading += concat(", ", printable(name), "=", size);
+  return heading + "\n" + (plan.training ? "  " + printable(asFlags(*plan.training)) + "\n" : "");
+}
+
+std::string asFlags(const TrainingJob& job) {
+  std::string flags = concat("--loss ", nameOf(job.loss));
+  if (!job.lossOutput.empty()) flags += " --loss-output " + job.lossOutput;
+  flags += concat(" --optimizer ", nameOf(job.optimizer));
+  for (const std::string& glob : job.frozen) flags += " --freeze " + glob;
+  if (job.dropout) flags += " --dropout " + toJsonText(*job.dropout).text;
+  if (job.microbatches > 1) flags += concat(" --microbatches ", job.microbatches);
+  if (job.zero) flags += concat(" --zero ", *job.zero);
+  if (job.recompute) flags += concat(" --recompute ", nameOf(*job.recompute));
+  return flags;
+}
+
+std::string withoutCosts(const NamedFile& file) {
+  return concat(file.name, " records no costs. Loading it into its model works them out:\n",
+                "  partita plan MODEL --load-strategy ", file.name,
+                " --save-strategy costed.strategy\n");
+}
+
+std::string asCounts(const Shape& counts) {
+  const std::string nested = toString(Tuples{counts});
+  return nested.substr(1, nested.find(')'));
+}
+
+std::string asAxes(const std::vector<Axes>& axes) { return toJsonText(axes).text; }
+
+std::string asPercent(double part, double whole) {
+  const double percent = whole > 0 ? 100 * part / whole : 0;
+  return concat(std::fixed, std::setprecision(percent < 10 ? 1 : 0), percent, "%");
+}
+
+std::string signedSeconds(double seconds) {
+  constexpr double kLeastShown = 5e-9;
+  if (std::abs(seconds) < kLeastShown) return "0";
+  return (seconds < 0 ? "-" : "+") + formatSeconds(std::abs(seconds));
+}
+
+std::string signedBytes(int64_t bytes) {
+  if (bytes == 0) return "0";
+  return (bytes < 0 ? "-" : "+") + formatBytes(std::abs(bytes));
+}
+
+std::map<std::string, std::optional<int64_t>> layersOfParameters(const Plan& plan) {
+  std::map<std::string, std::optional<int64_t>> layers;
+  for (const PlannedOp& op : plan.ops) {
+    for (const std::string& name : op.parameters) {
+      std::optional<int64_t>& layer = layers.try_emplace(name, op.block).first->second;
+      if (layer != op.block) layer.reset();
+    }
+  }
+  for (const PlannedTensor& tensor : plan.parameters) {
+    layers.try_emplace(tensor.name, layerIn(tensor.name));
+  }
+  return layers;
+}
+
+void printSection(std::ostream& out, std::string_view title, std::string_view alignment,
+                  const std::vector<Row>& rows) {
+  if (rows.size() < 2) return;
+  out << '\n' << title << '\n';
+  printTable(out, alignment, rows);
+}
+
+}  // namespace partita::cli
