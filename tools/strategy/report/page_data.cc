@@ -149,7 +149,9 @@ std::string pageData(const Plan& plan, const std::string& title) {
   const Json data = {
       {"title", printable(title)},
       {"mesh", plan.mesh.sizes},
-      {"cluster", printable(plan.cluster.name)},
+      {"devices", plan.knowsDevices ? Json(plan.devices()) : Json()},
+      {"hasCosts", plan.hasCosts()},
+      {"cluster", plan.hasCluster() ? Json(printable(plan.cluster.name)) : Json()},
       {"memoryLimit", plan.cluster.memoryBytes},
       {"dims", dims},
       {"dtype", nameOf(plan.dtype)},

@@ -1,0 +1,71 @@
+// The plan that page_data.cc wrote, with references turned into the items that they name. An item
+// is an op or a tensor. A reference is an item, a bare name, or null for a constant.
+
+const plan = JSON.parse(byId("data").textContent);
+
+const isItem = (reference) => Boolean(reference?.role);
+const itemOf = (reference) =>
+  Array.isArray(reference) ? plan[reference[0]][reference[1]] : reference;
+
+for (const role of ["op", "input", "parameter", "output"]) {
+  for (const item of plan[`${role}s`]) Object.assign(item, {role, readers: []});
+}
+for (const op of plan.ops) {
+  op.reads = op.reads.map(itemOf);
+  op.parameters = op.parameters.map(itemOf);
+  for (const item of new Set([...op.reads, ...op.parameters].filter(isItem))) item.readers.push(op);
+}
+for (const collective of plan.collectives) collective.first = itemOf(collective.first);
+
+const hasEdges = plan.ops.some((op) => op.reads.length > 0);
+const hasMemoryLimit = plan.memoryLimit > 0;
+
+const secondsOf = (transfers) => sum(transfers, (transfer) => transfer.seconds);
+const inPhase = (transfers, phase) => transfers.filter((transfer) => transfer.phase === phase);
+
+// A parameter's collectives are counted with its first reader.
+const ownParameters = (op) =>
+  op.parameters.filter((parameter) => isItem(parameter) && parameter.readers[0] === op);
+
+// A step's seconds in an op's kernels, forward and backward, and in the collectives around it.
+function timesOf(op) {
+  const own = secondsOf(op.transfers);
+  const kernels = Math.max(0, op.seconds + op.reshardSeconds + op.backwardSeconds - own);
+  const backward = Math.min(op.backwardSeconds, kernels);
+  const communication = own + sum(ownParameters(op), (tensor) => secondsOf(tensor.transfers));
+  const total = kernels + communication;
+  return {forward: kernels - backward, backward, kernels, communication, total};
+}
+for (const op of plan.ops) op.times = timesOf(op);
+
+const MEMORY_KINDS = {
+  weights: "Weights",
+  gradients: "Gradients",
+  optimizerState: "Optimizer state",
+  activations: "Activations",
+  staging: "Staging and workspaces",
+};
+const memoryParts = (cost) => Object.keys(MEMORY_KINDS).map((kind) => [kind, cost.memory[kind]]);
+const timeParts = (cost) => [
+  ["compute", cost.seconds - cost.communicationSeconds],
+  ["communication", cost.communicationSeconds],
+];
+
+const selection = {
+  item: null,
+  listeners: [],
+  // `reveal` scrolls to the item in the graph. `quiet` is for a choice that the reader did not make.
+  set(item, options = {}) {
+    this.item = item;
+    for (const listener of this.listeners) listener(item, options);
+  },
+};
+
+// The op that stands for an item in the graph and on the time axis, if any does.
+const opOf = (item) => item?.role === "op" ? item : item?.readers[0];
+
+function linkTo(reference, text = reference?.name) {
+  if (!isItem(reference)) return html("bdi.muted", reference ?? "a constant");
+  const onclick = () => selection.set(reference, {reveal: true});
+  return html("button.link", {onclick}, html("bdi", text));
+}

@@ -1,0 +1,125 @@
+// The page's head: what the job is, what it costs, and what the recipes would.
+
+const CHOOSERS = {
+  user: "the user",
+  checkpoint: "a checkpoint",
+  search: "the search",
+  default: "default",
+};
+
+function describeJob() {
+  const {devices, cluster, training} = plan;
+  const facts = [
+    devices !== null && counted(devices, cluster ? `${cluster} device` : "device"),
+    plan.hasCosts && plan.dtype,
+    ...plan.dims.map(([name, size]) => `${name} = ${size}`),
+    training ? `training with ${training.optimizer} on ${training.loss}` :
+      plan.hasCosts && "inference",
+    training?.microbatches > 1 && counted(training.microbatches, "microbatch", "microbatches"),
+    training && training.zero !== null && `ZeRO ${training.zero}`,
+    training?.recompute && `recompute ${training.recompute}`,
+  ];
+  return html("ul.facts", facts.filter(Boolean).map((fact) => html("li", html("bdi", fact))));
+}
+
+function describeGaps() {
+  const gaps = [
+    plan.devices === null && "device count",
+    !plan.hasCosts && "predicted times or memory",
+    !hasEdges && plan.ops.length > 0 && "edges between ops",
+  ].filter(Boolean);
+  return gaps.length > 0 && html("p.notice",
+    html("strong", `This file has no ${gaps.join(", no ")}. `),
+    "For the whole report, give it to ", html("code", "partita plan"), " with its model as ",
+    html("code", "--load-strategy"), ", and report on what ", html("code", "--save-strategy"),
+    " writes.");
+}
+
+function tile(label, isPrediction, figure, picture, remark) {
+  return html("div.tile", html("h2", label, isPrediction && predicted()),
+    html("p.figure", figure), picture, html("p.muted", remark));
+}
+
+function costTiles() {
+  const {cost, memoryLimit} = plan;
+  const collectives = sum(plan.collectives, (collective) => collective.count);
+  const limit = formatBytes(memoryLimit);
+  return [
+    tile("Step", true, formatSeconds(cost.seconds), bar(timeParts(cost), cost.seconds),
+      `${formatSeconds(cost.seconds - cost.communicationSeconds)} of it in kernels`),
+    tile("Communication", true, formatShare(cost.communicationSeconds, cost.seconds),
+      bar([["communication", cost.communicationSeconds]], cost.seconds),
+      collectives === 0 ? "No collectives" :
+        `${formatSeconds(cost.communicationSeconds)} in ${counted(collectives, "collective")}`),
+    tile("Peak memory", true, formatBytes(cost.peakBytes),
+      bar(memoryParts(cost), Math.max(memoryLimit, cost.peakBytes)),
+      hasMemoryLimit ?
+        capitalised(`${formatShare(cost.peakBytes, memoryLimit)} of the limit of ${limit}`) :
+        "On the fullest device"),
+  ];
+}
+
+function opsTile() {
+  const splits = groupBy(plan.ops.flatMap((op) => op.splits), (split) => split.kind);
+  const shares = Object.keys(SPLITS).map((kind) =>
+    [kind, sum(splits.get(kind) ?? [], (split) => split.share)]);
+  const sources = [...groupBy(plan.ops, (op) => op.source)];
+  const choices = sources.map(([source, ops], at) =>
+    `${sources.length === 1 ? "All" : formatCount(ops.length)}${at === 0 ? " chosen" : ""} ` +
+    `by ${CHOOSERS[source]}`);
+  return tile("Ops", false,
+    [formatCount(plan.ops.length), layerCount > 0 && html("small", counted(layerCount, "layer"))],
+    bar(shares, plan.ops.length), plan.hasCosts && choices.join(", "));
+}
+
+function showSummary() {
+  document.title = `${plan.title} \u00b7 Partita plan`;
+  setChildren(byId("summary"), html("h1", html("bdi", plan.title)), describeJob(), describeGaps(),
+    plan.notes.map((note) => html("p.notice", note)),
+    html("div.tiles", plan.hasCosts && costTiles(), opsTile(),
+      !plan.hasCosts && plan.parameters.length > 0 &&
+        tile("Parameters", false, formatCount(plan.parameters.length))),
+    plan.hasCosts && html("p.caption",
+      "Every time and memory figure here is the cost model's prediction for the slowest and " +
+      "fullest device. Nothing was measured."));
+}
+
+function compareWithPlan(cost) {
+  if (hasMemoryLimit && cost.peakBytes > plan.memoryLimit) {
+    return html("span.bad", "does not fit");
+  }
+  if (cost === plan.cost) return "";
+  const ratio = cost.seconds / plan.cost.seconds;
+  if (Math.abs(ratio - 1) < 0.005) return "as fast";
+  return ratio > 1 ? `${threeDigits(ratio)}\u00d7 slower` : `${threeDigits(1 / ratio)}\u00d7 faster`;
+}
+
+function showRecipes() {
+  const recipes = [
+    ["This plan", plan.cost],
+    ["Data parallel", plan.dataParallel],
+    ["Tensor parallel", plan.tensorParallel],
+  ];
+  const costs = recipes.map(([, cost]) => cost).filter(Boolean);
+  const longest = largest(costs, (cost) => cost.seconds);
+  const fullest = largest(costs, (cost) => cost.peakBytes);
+  const limit = () => hasMemoryLimit && plan.memoryLimit < fullest &&
+    html("i.limit-mark", {style: {left: `${100 * plan.memoryLimit / fullest}%`}});
+  const gauge = (text, ...picture) => html("span.gauge", text, html("span.track", picture));
+  const rows = recipes.map(([name, cost]) => !cost ? [name, html("span.muted", "not available")] : [
+    cost === plan.cost ? html("strong", name) : name,
+    gauge(html("span", formatSeconds(cost.seconds)), bar(timeParts(cost), longest)),
+    gauge(html("span", formatBytes(cost.peakBytes)), bar(memoryParts(cost), fullest), limit()),
+    compareWithPlan(cost),
+  ]);
+  const kinds = Object.keys(MEMORY_KINDS).filter((kind) => costs.some((cost) => cost.memory[kind]));
+  addSection("Recipes", true,
+    html("p.caption", "The same job, beside the usual ways to use all of its devices."),
+    table(["Plan", "Step", "Peak memory", ">Against this plan"], rows),
+    legend([
+      [swatch("compute"), "Kernels"],
+      [swatch("communication"), "Collectives"],
+      ...kinds.map((kind) => [swatch(kind), MEMORY_KINDS[kind]]),
+      ...limit() ? [[html("i.limit-key"), "Limit"]] : [],
+    ]));
+}

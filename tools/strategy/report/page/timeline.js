@@ -1,0 +1,118 @@
+// Kernels and collectives over the whole step, and over a part of it.
+
+const LANE = {band: 18, gap: 10, height: 30, between: 4, letter: 6.4};
+
+// Stretches of the step in which `keyOf` is the same and not null.
+function stretches(keyOf, nameOf) {
+  return runsOf(events, keyOf).filter((run) => keyOf(run[0]) !== null)
+    .map((run) => ({...spanOf(run), name: nameOf(run[0])}));
+}
+
+function wholeStepBands() {
+  if (plan.training) return stretches((event) => event.phase, (event) => capitalised(event.phase));
+  const foldOf = (event) => event.op?.place?.fold.noun === "layer" ? event.op.place.fold : null;
+  return stretches(foldOf, (event) => nameUnits(foldOf(event), foldOf(event).units));
+}
+
+// The text, cut at its start to fit, in the middle of a box; nothing if the box is too narrow.
+function labelInside({x, width}, y, text, kind) {
+  const room = Math.floor((width - 6) / LANE.letter);
+  if (room < Math.min(text.length, 6)) return null;
+  const fitted = text.length <= room ? text : `\u2026${text.slice(1 - room)}`;
+  return svg(`text.middle.${kind}`, {x: x + width / 2, y: y + 4}, fitted);
+}
+
+function drawLanes(scale, bands) {
+  const {span, left, right} = scale;
+  const kernelTop = LANE.band + LANE.gap;
+  const transferTop = kernelTop + LANE.height + LANE.between;
+  const place = (stretches) => stretches
+    .filter(({start, end}) => end > span.start && start < span.end)
+    .map((stretch) => {
+      const {x, width} = scale.box(stretch);
+      return {...stretch, x, width: width > 4 ? width - 1 : width};
+    });
+  const paint = (boxes, top, height, colour) => svg("path",
+    {d: boxes.map(({x, width}) => rectangle(x, top, width, height)).join(""), style: fillOf(colour)});
+
+  const boxes = place(events);
+  const kernels = boxes.filter((box) => !box.transfer);
+  const transfers = boxes.filter((box) => box.transfer);
+  const lane = [{x: left, width: right - left}];
+  return [
+    paint(place(bands), 0, LANE.band, "tint"),
+    place(bands).map((band) => band.width > band.name.length * LANE.letter &&
+      labelInside(band, LANE.band / 2, band.name, "band")),
+    sideLabel("Kernels", kernelTop + LANE.height / 2),
+    paint(lane, kernelTop, LANE.height, "tint"),
+    paintOps(kernels.filter((box) => box.op), kernelTop, LANE.height),
+    paint(kernels.filter((box) => !box.op), kernelTop, LANE.height, "compute"),
+    kernels.map((box) => labelInside(box, kernelTop + LANE.height / 2,
+      box.op ? shortName(box.op) : "optimizer", "on-kernel")),
+    sideLabel("Collectives", transferTop + LANE.height / 2),
+    paint(lane, transferTop, LANE.height, "tint"),
+    paint(transfers, transferTop, LANE.height, "communication"),
+    transfers.map((box) => box.width > (box.transfer.kind.length + 1) * LANE.letter &&
+      labelInside(box, transferTop + LANE.height / 2, box.transfer.kind, "on-transfer")),
+    selectionMarks(scale, kernelTop - 2),
+  ];
+}
+
+function describeEvent({transfer, phase, start, end}) {
+  const what = transfer ? formatTransfer(transfer) : "kernels";
+  return `${plan.training ? `${phase}, ` : ""}${what}: ${formatSeconds(end - start)}`;
+}
+
+// The forward pass of the layer that the item is in.
+function layerSpan(item) {
+  const unit = unitOf(opOf(item));
+  const run = events.filter((event) =>
+    unit && event.phase === "forward" && unitOf(event.op) === unit);
+  return run.length > 0 ? spanOf(run) : null;
+}
+
+function showTimeline() {
+  const height = LANE.band + LANE.gap + 2 * (LANE.height + LANE.between) + CHART.axis;
+  const wholeBands = wholeStepBands();
+  const unitBands = stretches(
+    ({op, phase}) => unitOf(op) ? `${unitOf(op).number} ${phase}` : null,
+    ({op, phase}) =>
+      nameUnits(op.place.fold, [unitOf(op)]) + (plan.training ? `, ${phase}` : ""));
+  let zoom = layerSpan(folds[0]?.ops[0]);
+
+  const setZoom = (span) => {
+    zoom = span;
+    part.box.hidden = !zoom;
+    whole.redraw();
+    part.redraw();
+  };
+  const common = {height, describe: describeEvent, onDrag: setZoom};
+  const whole = timeChart({
+    ...common,
+    label: "Kernels and collectives over the whole step",
+    span: () => wholeStep,
+    draw: (scale) => [
+      drawLanes(scale, wholeBands),
+      zoom && svg("rect.window",
+        {...scale.box(zoom), y: LANE.band + LANE.gap - 1, height: 2 * LANE.height + LANE.between + 2}),
+    ],
+  });
+  const part = timeChart({
+    ...common,
+    label: "Kernels and collectives in the framed part of the step",
+    span: () => zoom,
+    draw: (scale) => drawLanes(scale, unitBands),
+  });
+
+  addSection("Timeline", true,
+    html("p.caption", "Kernels in the graph's colours, and collectives, as if none overlapped. ",
+      plan.training?.microbatches > 1 && "Each bar is the sum over the step's microbatches. ",
+      "Drag across a part to enlarge it."),
+    whole.box, part.box);
+  setZoom(zoom);
+  selection.listeners.push((item, {keepZoom}) => {
+    const isInView = keepZoom && zoom && events.some((event) =>
+      event.item === item && event.end > zoom.start && event.start < zoom.end);
+    setZoom(isInView ? zoom : layerSpan(item) ?? zoom);
+  });
+}
