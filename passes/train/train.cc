@@ -56,14 +56,17 @@ Sums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& facts)
   const Term each = builder.over(losses, restingLayoutOf(losses.getDefiningOp()));
   Sums sums{.loss = builder.reduce(Combiner::Sum, each, each.factors).value};
   mlir::Block& body = ir::bodyOf(graph);
+  const auto entropies = llvm::to_vector(body.getOps<ir::CrossEntropyOp>());
+  ir::InputOp isReal;
+  for (ir::InputOp input : body.getOps<ir::InputOp>()) {
+    if (input.getLabel() == training::kRealRows) isReal = input;
+  }
+  if (facts.loss == Loss::Mse ? !isReal : entropies.empty())
+    refuse("the graph's loss is not ", nameOf(facts.loss));
   if (facts.loss != Loss::Mse) {
-    countLabels(builder, *std::prev(llvm::to_vector(body.getOps<ir::CrossEntropyOp>()).end()), sums,
-                facts.classes);
+    countLabels(builder, entropies.back(), sums, facts.classes);
     return sums;
   }
-  const ir::InputOp isReal = *llvm::find_if(body.getOps<ir::InputOp>(), [](ir::InputOp op) {
-    return op.getLabel() == training::kRealRows;
-  });
   const Term flags = builder.over(isReal->getResult(0), restingLayoutOf(isReal));
   const int64_t inRow = elementCount(ir::shapeOf(losses)) / elementCount(ir::shapeOf(flags.value));
   const Term elements =

@@ -73,19 +73,26 @@ void Compiled::build() {
   }
 }
 
-ir::NamedTensors Compiled::run(const ir::NamedTensors& inputs, const std::string& environment) {
+void Compiled::callProgram(const std::vector<std::string>& arguments,
+                           const std::string& environment) {
   if (!std::exchange(isBuilt_, true)) build();
   std::vector<std::string> words = {"env"};
   std::istringstream variables(environment);
   for (std::string variable; variables >> variable;) words.push_back(variable);
-  words.insert(words.end(), {"./program", "run", "--outputs", "out.safetensors"});
+  words.emplace_back("./program");
+  llvm::append_range(words, arguments);
+  call(words);
+}
+
+ir::NamedTensors Compiled::run(const ir::NamedTensors& inputs, const std::string& environment) {
+  std::vector<std::string> words = {"run", "--outputs", "out.safetensors"};
   if (!inputs.empty()) {
     std::vector<HostTensor> tensors;
     for (const auto& [name, tensor] : inputs) tensors.push_back(encoded(name, tensor));
     writeTensors(folder() / "in.safetensors", tensors);
     words.insert(words.end(), {"--inputs", "in.safetensors"});
   }
-  call(words);
+  callProgram(words, environment);
   return readNamedTensors(folder() / "out.safetensors");
 }
 

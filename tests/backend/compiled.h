@@ -17,6 +17,7 @@ class Compiled {
 
   // Builds the program once. Throws what it, or the build, prints if either fails.
   ir::NamedTensors run(const ir::NamedTensors& inputs, const std::string& environment = "");
+  void callProgram(const std::vector<std::string>& arguments, const std::string& environment);
 
  private:
   void call(const std::vector<std::string>& words) const;

@@ -9,6 +9,7 @@
 #include "passes/normalize/steps.h"
 #include "passes/partition/partition.h"
 #include "passes/plan/plan_graph.h"
+#include "passes/train/train.h"
 #include "tools/partita-opt/print_outputs.h"
 
 namespace partita::opt {
@@ -48,6 +49,26 @@ struct PlanFlags : mlir::PassPipelineOptions<PlanFlags> {
   Option<int64_t> tensorParallel{*this, "tensor-parallel", desc("Slices of heads and widths")};
   Option<int64_t> contextParallel{*this, "context-parallel", desc("Slices of the sequence")};
   Option<uint64_t> randomStrategy{*this, "random-strategy", desc("Draw strategies from a seed")};
+};
+
+struct TrainFlags : mlir::PassPipelineOptions<TrainFlags> {
+  template <class Enum, class... Enums>
+  static llvm::cl::ValuesClass named(Enum first, Enums... others) {
+    return llvm::cl::values(clEnumValN(first, nameOf(first), ""),
+                            clEnumValN(others, nameOf(others), "")...);
+  }
+
+  Option<Loss> loss{*this, "loss", desc("Of the first output"), init(Loss::Mse),
+                    named(Loss::Mse, Loss::CrossEntropy, Loss::CausalLm)};
+  Option<Optimizer> optimizer{*this, "optimizer", desc("With none, gradients are outputs"),
+                              init(Optimizer::AdamW),
+                              named(Optimizer::Sgd, Optimizer::AdamW, Optimizer::None)};
+  Option<Recompute> recompute{*this, "recompute", desc("What is not saved"), init(Recompute::None),
+                              named(Recompute::None, Recompute::Selective, Recompute::Full)};
+
+  TrainingJob job() const {
+    return {.loss = loss, .optimizer = optimizer, .recompute = recompute.getValue()};
+  }
 };
 
 struct InterpretFlags : mlir::PassPipelineOptions<InterpretFlags> {
@@ -101,6 +122,17 @@ Phase planPhase(const PlanFlags& flags) {
   return {onOneDevice({"partita-plan", "", plan})};
 }
 
+Phase lossPhase(const TrainFlags& flags) {
+  return {onOneDevice({"partita-attach-loss", "", [job = flags.job()](mlir::ModuleOp graph) {
+                         passes::attachLoss(graph, job);
+                       }})};
+}
+
+Phase trainPhase(const TrainFlags& flags) {
+  return {{"partita-train", "",
+           [job = flags.job()](mlir::ModuleOp graph) { passes::buildTrainingStep(graph, job); }}};
+}
+
 Phase partitionPhase(const NoFlags& /*flags*/) { return passes::partitionPasses(); }
 
 Phase interpretPhase(const InterpretFlags& flags) {
@@ -124,6 +156,8 @@ void registerPassesAndPhases() {
   registerPhase("partita-normalize", "From an imported graph to the one that is planned",
                 normalizePhase);
   registerPhase("partita-plan", "Choose a mesh, strategies and held layouts", planPhase);
+  registerPhase("partita-attach-loss", "Replace the outputs by each element's loss", lossPhase);
+  registerPhase("partita-train", "Add the backward pass and the optimizer", trainPhase);
   registerPhase("partita-partition", "From a planned graph to local shapes and collectives",
                 partitionPhase);
   registerPhase("partita-interpret", "Run the graph on simulated devices and print its outputs",

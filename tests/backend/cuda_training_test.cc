@@ -1,0 +1,118 @@
+// Whole CUDA training steps: their order of work, and their numbers on the CPU twin.
+
+#include "gmock/gmock.h"
+#include "llvm/Support/JSON.h"
+
+#include "base/error.h"
+#include "compiler/hugging_face/import_hugging_face.h"
+#include "passes/normalize/normalize.h"
+#include "passes/plan/plan_graph.h"
+#include "passes/train/train.h"
+#include "tests/backend/compiled.h"
+
+namespace partita::testing {
+namespace {
+
+struct TrainingCase {
+  std::string name;
+  passes::PlanRequest request;
+  double tolerance = 1e-4;
+};
+
+TrainingJob causalLm(int zero, int64_t microbatches = 1, Recompute recompute = Recompute::None) {
+  return {
+      .loss = Loss::CausalLm, .microbatches = microbatches, .zero = zero, .recompute = recompute};
+}
+
+passes::PlanRequest dataParallel(int64_t devices, const TrainingJob& job, DType type = DType::F32) {
+  passes::PlanRequest request{
+      .devices = devices, .mode = passes::PlanMode::DataParallel, .training = job};
+  request.dtype = type;
+  return request;
+}
+
+std::unique_ptr<Compiled> compileLlama(const passes::PlanRequest& request, bool overlap = true) {
+  Graph graph;
+  importHuggingFace(casePath("llama") / "hf", {.dims = {{"batch", 8}, {"seq", 16}}}, graph.module);
+  passes::attachLoss(graph.module, *request.training);
+  passes::runPasses(graph.module, passes::normalizePasses({.dtype = request.dtype}));
+  passes::shrinkToMicrobatch(graph.module, request.training->microbatches);
+  const Plan plan = passes::planGraph(graph.module, request);
+  backend::Options options{.target = backend::Target::Cuda, .overlap = overlap};
+  options.training = passes::buildTrainingStep(graph.module, *plan.training);
+  return std::make_unique<Compiled>(graph.module, options);
+}
+
+class CudaTraining : public ::testing::TestWithParam<TrainingCase> {};
+
+TEST_P(CudaTraining, FollowsPyTorch) {
+  const llvm::json::Value facts =
+      llvm::cantFail(llvm::json::parse(readFile(casePath("llama") / "case.json")));
+  const llvm::json::Object& run =
+      *facts.getAsObject()->getObject("train")->getObject("runs")->getObject("adamw");
+  std::vector<std::string> words = {"train",
+                                    "--steps",
+                                    "4",
+                                    "--log",
+                                    "log.jsonl",
+                                    "--data",
+                                    casePath("llama") / "train.safetensors"};
+  for (const llvm::json::Value& flag : *run.getArray("flags"))
+    words.push_back(flag.getAsString()->str());
+  const std::unique_ptr<Compiled> compiled = compileLlama(GetParam().request);
+  compiled->callProgram(words, "PARTITA_TWIN_ORDER=reverse");
+
+  std::istringstream log(readFile(compiled->folder() / "log.jsonl"));
+  int steps = 0;
+  for (std::string line; std::getline(log, line); ++steps) {
+    const llvm::json::Value entry = llvm::cantFail(llvm::json::parse(line));
+    for (const char* key : {"loss", "grad_norm"}) {
+      const double expected = *(*run.getArray(key))[steps].getAsNumber();
+      EXPECT_NEAR(*entry.getAsObject()->getNumber(key), expected, GetParam().tolerance * expected)
+          << line;
+    }
+  }
+  EXPECT_EQ(steps, 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Llama, CudaTraining,
+    ::testing::Values(
+        TrainingCase{"zero1_bf16", dataParallel(2, causalLm(1), DType::BF16), 0.05},
+        TrainingCase{"zero3_recomputed", dataParallel(3, causalLm(3, 2, Recompute::Full))},
+        TrainingCase{"tensor_parallel",
+                     {.devices = 4, .tensorParallel = 2, .training = causalLm(0, 2)}}),
+    [](const auto& info) { return info.param.name; });
+
+// One letter a statement of interest: a Product, a bucket of Sums or Gathers sent, or a Wait.
+std::string outline(const std::string& source) {
+  std::istringstream lines(source);
+  std::string letters;
+  char kind = '?';
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+    if (has("step.allGather")) kind = 'G';
+    if (has("step.allReduce") || has("step.reduceScatter")) kind = 'S';
+    if (has("step.matmul")) letters += 'P';
+    if (has("step.sendBucket")) letters += kind;
+    if (has("step.awaitBucket")) letters += 'W';
+  }
+  return letters;
+}
+
+TEST(Overlap, GradientsAreSummedInBucketsWhileTheBackwardPassGoesOn) {
+  const passes::PlanRequest request = dataParallel(2, causalLm(0));
+  const auto compiled = compileLlama(request);
+  const std::string letters = outline(compiled->source());
+  EXPECT_THAT(letters, ::testing::ContainsRegex("SP+WSP+WSP+W"));
+  EXPECT_LT(std::ranges::count(letters, 'S'), compiled->summary().collectives / 2);
+  EXPECT_THAT(outline(compileLlama(request, false)->source()), ::testing::MatchesRegex("P+"));
+}
+
+TEST(Overlap, WeightsAreGatheredWhileEarlierOnesAreUsed) {
+  EXPECT_THAT(outline(compileLlama(dataParallel(2, causalLm(3)))->source()),
+              ::testing::ContainsRegex("WGP+WGP+W"));
+}
+
+}  // namespace
+}  // namespace partita::testing
