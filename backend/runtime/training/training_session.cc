@@ -100,6 +100,12 @@ void TrainingSession::requireHealth() const {
   throw SharedError(Error(damage_->kind(), concat("an earlier step failed: ", damage_->what())));
 }
 
+void TrainingSession::requireIdle() const {
+  requireHealth();
+  if (started_.empty()) return;
+  throw SharedError(Error(Error::Kind::Refused, "finish every started step first"));
+}
+
 void TrainingSession::upload(Setting& setting, DType type, const void* value) {
   const PlacedTensor& input = *setting.input;
   std::vector<std::byte> bytes(setting.onDevice.size());
@@ -262,10 +268,7 @@ void TrainingSession::checkSaveTarget(const std::filesystem::path& path) {
 }
 
 void TrainingSession::save(const std::filesystem::path& path, const std::string& state) {
-  requireHealth();
-  if (!started_.empty()) {
-    throw SharedError(Error(Error::Kind::Refused, "finish every started step before saving"));
-  }
+  requireIdle();
   Json all = Json::parse(state);
   all["step"] = steps_;
   loaded_.checkpoints().save(path, all.dump());

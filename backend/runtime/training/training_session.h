@@ -64,6 +64,8 @@ class TrainingSession {
   void startEvaluation(const AgreedBatch& batch);
   // Waits for the oldest that is unfinished.
   StepReport finish();
+  // Refuses to go on while any is unfinished.
+  void requireIdle() const;
 
   // Takes real steps, and does not look at their results.
   Benchmark benchmark(const AgreedBatch& batch, const Hyperparameters& hyperparameters,
