@@ -5,6 +5,11 @@ set(PARTITA_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend CACH
 include(Libraries.cmake)
 partita_add_cpu_runtime()
 
+# What a program links to embed compiled folders: Partita::runtime.
+partita_library(partita_embed GLOB api/caller/*.cc LINK MPI::MPI_CXX ${CMAKE_DL_LIBS})
+target_include_directories(partita_embed PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(partita_embed PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 include(cuda/Cuda.cmake)
 set(missing "PARTITA_CUDA=ON")
 if(PARTITA_CUDA)

@@ -66,7 +66,11 @@ else()
 endif()
 # The step calls little of the runtime, so the linker is told what else to keep.
 target_link_options(partita_model PRIVATE
-  LINKER:--undefined=partitaProgramMain LINKER:--no-undefined)
+  LINKER:--undefined=partitaProgramMain LINKER:--undefined=partitaCall1 LINKER:--no-undefined)
+# A process may hold several models, so each binds to its own step and runtime. The copy has a path
+# that no option's syntax can misread.
+configure_file(${runtime}/backend/runtime/folder/exports.map exports.map COPYONLY)
+target_link_options(partita_model PRIVATE LINKER:-Bsymbolic LINKER:--version-script=exports.map)
 target_link_libraries(partita_model PRIVATE partita_runtime partita_runtime_${PARTITA_TARGET})
 
 add_executable(program ${runtime}/backend/runtime/folder/main.cc)

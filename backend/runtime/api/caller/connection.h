@@ -42,6 +42,8 @@ class Connection {
   std::function<void(const std::string&)> note_;
   PartitaCall* entry_ = nullptr;
   void* object_ = nullptr;
+  bool usesMpi_ = false;
+  bool isAlone_ = true;
 };
 
 // From the reply to "describe" or to a verb that opens a model.
@@ -56,6 +58,8 @@ auto guarded(const Work& work) noexcept -> decltype(work()) {
     return Failure{Failure::Kind::Failed, "out of memory"};  // Short enough to need none.
   } catch (const std::exception& error) {
     return Failure{Failure::Kind::Failed, error.what()};
+  } catch (...) {
+    return Failure{Failure::Kind::Failed, "an exception"};
   }
 }
 

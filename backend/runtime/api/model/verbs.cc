@@ -1,0 +1,107 @@
+// What a caller may ask of a compiled folder. A released verb keeps its meaning for good.
+
+#include <array>
+
+#include "backend/runtime/api/model/call.h"
+#include "backend/runtime/api/model/given_tensor.h"
+#include "backend/runtime/api/model/training_verbs.h"
+#include "backend/runtime/session.h"
+
+namespace partita::runtime {
+namespace {
+
+struct LoadedModel : ApiObject {
+  std::optional<Ranks> ranks;
+  Manifest manifest;
+  std::unique_ptr<Session> session;
+};
+
+template <class T>
+T valueOf(Result<T> result) {
+  const auto* failure = std::get_if<Failure>(&result);
+  if (!failure) return std::get<T>(std::move(result));
+  if (failure->isShared) throw SharedError(Error(failure->kind, failure->message));
+  throw Error(failure->kind, failure->message);
+}
+
+// Ranks that load different things would wait for each other in different collectives.
+void checkRanksAgree(const Ranks& ranks, const CompiledFolder& folder, bool hasCheckpoint) {
+  const std::array<int64_t, 2> mine = {folder.manifestChecksum, hasCheckpoint};
+  std::array<int64_t, 2> roots = mine;
+  ranks.broadcast(roots.data(), sizeof(roots));
+  ranks.together([&] {
+    if (mine[0] != roots[0]) refuse("ranks 0 and ", ranks.rank(), " load different models");
+    if (mine[1] != roots[1]) refuse("of ranks 0 and ", ranks.rank(), " only one has a checkpoint");
+  });
+}
+
+void describe(Call& call) {
+  call.allowSettings({});
+  giveSignature(call, call.folder().readManifest());
+}
+
+void load(Call& call) {
+  auto& model = call.open<LoadedModel>();
+  const Ranks& ranks = model.ranks.emplace(call.communicator());
+  const CompiledFolder folder = call.folder();
+  const std::optional<std::filesystem::path> checkpoint = call.setting("checkpoint");
+  checkRanksAgree(ranks, folder, checkpoint.has_value());
+  ranks.together([&] {
+    call.allowSettings({"checkpoint"});
+    if (checkpoint && checkpoint->empty()) refuse("the checkpoint's path is empty");
+    model.manifest = folder.readManifest();
+  });
+  model.session = valueOf(Session::load(folder, ranks.communicator(), model.notes(), checkpoint));
+  giveSignature(call, model.manifest);
+  call.keep();
+}
+
+void run(Call& call) {
+  auto& model = call.object<LoadedModel>();
+  std::vector<HostTensor> inputs;
+  model.ranks->together([&] {
+    call.allowSettings({});
+    inputs = call.tensors();
+    if (model.ranks->isRoot() || inputs.empty()) return;
+    refuse("rank ", model.ranks->rank(), " gives inputs, but rank 0 alone gives them, whole");
+  });
+  for (const HostTensor& output : valueOf(model.session->run(std::move(inputs)))) {
+    if (!isReserved(model.manifest, output.name)) call.give("output", output);
+  }
+}
+
+void close(Call& call) { call.close(); }
+
+constexpr std::pair<std::string_view, void (*)(Call&)> kVerbs[] = {
+    {"describe", describe}, {"load", load}, {"run", run}, {"close", close}};
+
+void dispatch(Call& call) {
+  for (const auto& [name, verb] : kVerbs) {
+    if (name == call.verb()) return verb(call);
+  }
+  if (serveTrainingVerb(call)) return;
+  throw SharedError(
+      Error(Error::Kind::Refused, concat("the release that compiled this folder has no call ",
+                                         printable(call.verb()), "; compile the model again")));
+}
+
+}  // namespace
+
+void serveCall(const CompiledFolder& code, void** object, const PartitaRequest& request,
+               const PartitaReply& reply) noexcept {
+  const auto report = [&](const Error& error, bool isShared) {
+    const std::string_view message = error.what();
+    reply.failure(reply.context, static_cast<int64_t>(error.kind()), isShared,
+                  {message.data(), std::ssize(message)});
+  };
+  try {
+    Call call(code, object, request, reply);
+    dispatch(call);
+  } catch (const SharedError& error) {
+    report(error, true);
+  } catch (const std::exception&) {
+    report(currentError(), false);
+  }
+}
+
+}  // namespace partita::runtime
