@@ -14,9 +14,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(cmake/Targets.cmake)
 include(third_party/Dependencies.cmake)
 
-foreach(folder base backend/runtime ir strategy passes backend compiler tools)
+foreach(folder base backend/runtime ir strategy passes backend compiler compiler/api tools)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/Install.cmake)
 
 if(PARTITA_TESTS)
   enable_testing()

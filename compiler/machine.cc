@@ -1,5 +1,8 @@
 #include "compiler/machine.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include <cmath>
 #include <cstdlib>
 
@@ -78,7 +81,14 @@ std::vector<Requirement> requirements() {
 }  // namespace
 
 Installation Installation::ofThisProcess() {
-  return {fs::read_symlink("/proc/self/exe").parent_path().parent_path()};
+  Dl_info symbol = {};
+  link_map* file = nullptr;
+  dladdr1(reinterpret_cast<void*>(&locate), &symbol, reinterpret_cast<void**>(&file),
+          RTLD_DL_LINKMAP);
+  const bool isLibrary = file != nullptr && *file->l_name != '\0';
+  const fs::path code =
+      isLibrary ? fs::canonical(file->l_name) : fs::read_symlink("/proc/self/exe");
+  return {code.parent_path().parent_path()};
 }
 
 bool Installation::has(Target target) const {

@@ -10,7 +10,7 @@
 
 namespace partita {
 
-// The files that come with the running executable, which lies in <prefix>/bin.
+// The files that come with this code, which lies in <prefix>/bin or, as a library, in <prefix>/lib.
 struct Installation {
   std::filesystem::path prefix;
 

@@ -1,0 +1,20 @@
+# What `cmake --install` copies. Its parts find each other by relative paths, so the folders' names
+# are fixed and the prefix may be moved.
+
+include(CMakePackageConfigHelpers)
+
+set(installed partita partita-opt partita_api partita_embed)
+add_custom_target(partita_package DEPENDS ${installed})
+set_target_properties(${installed} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ${installed} RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
+
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/partita DESTINATION include)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/partita DESTINATION lib)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/share/partita DESTINATION share)
+
+set(package ${PROJECT_BINARY_DIR}/package)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/InstallConfig.cmake.in ${package}/PartitaConfig.cmake @ONLY)
+write_basic_package_version_file(${package}/PartitaConfigVersion.cmake
+                                 COMPATIBILITY AnyNewerVersion)
+install(FILES ${package}/PartitaConfig.cmake ${package}/PartitaConfigVersion.cmake
+        DESTINATION lib/cmake/Partita)

@@ -1,0 +1,215 @@
+#include "compiler/api/graph.h"
+
+#include "backend/runtime/api/model/given_tensor.h"
+#include "compiler/import_model.h"
+#include "ir/annotations.h"
+#include "ir/types.h"
+#include "strategy/plan.h"
+#include "strategy/status.h"
+
+namespace partita::v1::detail {
+namespace {
+
+static_assert(static_cast<int>(ElementType::F64) == static_cast<int>(DType::F64));
+
+void checkCounts(const std::string& name, const Strategy& strategy) {
+  for (const Shape& tuple : strategy) {
+    if (llvm::all_of(tuple, [](int64_t count) { return count >= 1; })) continue;
+    refuse(name, ": the strategy ", toText(strategy), " has a count below 1");
+  }
+}
+
+partita::Initializer toInternal(Initializer::Kind kind) {
+  if (kind == Initializer::Kind::Zeros) return partita::Initializer::Zeros;
+  return kind == Initializer::Kind::Ones ? partita::Initializer::Ones
+                                         : partita::Initializer::Normal;
+}
+
+}  // namespace
+
+std::string toText(const Strategy& strategy) { return toString(strategy); }
+
+void appendWeights(const Weights& weights, AtomicFile& file) {
+  for (const auto& bytes : weights) {
+    file.append({reinterpret_cast<const char*>(bytes->data()), bytes->size()});
+  }
+}
+
+void Graph::import(const std::filesystem::path& path, const ImportOptions& options) {
+  module_ =
+      importModel(path, {.dims = options.dims, .numLabels = options.numLabels}, *context_).graph;
+  importedFrom_ = absolute(path);
+  importOptions_ = options;
+}
+
+void Graph::attempt(llvm::function_ref<void()> work) {
+  if (status_.ok()) status_ = catchErrors(work);
+}
+
+ir::Builder Graph::startOp() {
+  if (!importedFrom_.empty()) {
+    refuse(printable(importedFrom_.string()), ": an imported model takes strategies, but no ops");
+  }
+  return ir::Builder(*module_);
+}
+
+Value Graph::add(llvm::function_ref<Made(ir::Builder&)> make) {
+  Value value;
+  value.graph_ = shared_from_this();
+  attempt([&] {
+    ir::Builder builder = startOp();
+    made_.push_back(make(builder));
+    value.index_ = std::ssize(made_) - 1;
+  });
+  return value;
+}
+
+std::string Graph::claim(const std::string& kind, const std::string& name) {
+  if (name.empty()) refuse("every ", kind, " needs a name");
+  std::string description = kind + " " + printable(name);
+  if (!isUtf8(name) || name.find('\0') != std::string::npos) {
+    refuse(description, ": the name is not UTF-8 text");
+  }
+  if (!names_.emplace(kind, name).second) {
+    refuse(description, ": another ", kind, " has this name; give each its own");
+  }
+  return description;
+}
+
+mlir::Value Graph::resolve(const Value& value, const std::string& user) const {
+  if (value.graph_.get() != this) {
+    refuse(user, ": is given ", value.graph_ ? "a value of another model" : "an empty Value");
+  }
+  return made_[value.index_].value;
+}
+
+Value Graph::addInput(const std::string& name, const Shape& shape, ElementType type) {
+  return add([&](ir::Builder& builder) {
+    const std::string description = claim("input", name);
+    if (type < ElementType::Bool || type > ElementType::F64) {
+      refuse(description, ": ", static_cast<int>(type), " is no element type");
+    }
+    builder.setScope(description);
+    return Made{builder.input(name, shape, static_cast<DType>(type)), nullptr, description};
+  });
+}
+
+Value Graph::addParameter(const std::string& name, const Shape& shape,
+                          const Initializer& initializer) {
+  return add([&](ir::Builder& builder) {
+    const std::string description = claim("parameter", name);
+    if (!std::isfinite(initializer.deviation) || initializer.deviation < 0) {
+      refuse(description, ": ", initializer.deviation, " is no standard deviation");
+    }
+    builder.setScope(description);
+    return Made{builder.parameter({.name = name,
+                                   .shape = shape,
+                                   .initializer = toInternal(initializer.kind),
+                                   .deviation = initializer.deviation,
+                                   .isFresh = true}),
+                nullptr, description};
+  });
+}
+
+Value Graph::addParameter(const TensorView& values) {
+  return add([&](ir::Builder& builder) {
+    const std::string description = claim("parameter", values.name);
+    HostTensor copy = runtime::copyGivenTensor(values.name, static_cast<int64_t>(values.type),
+                                               values.shape, values.bytes);
+    builder.setScope(description);
+    const mlir::Value value = builder.parameter({.name = copy.name,
+                                                 .shape = copy.shape,
+                                                 .fileType = copy.type,
+                                                 .file = kWeightsFile,
+                                                 .offset = weightBytes_});
+    weightBytes_ += std::ssize(copy.bytes);
+    weights_.push_back(std::make_shared<std::vector<std::byte>>(std::move(copy.bytes)));
+    return Made{value, nullptr, description};
+  });
+}
+
+Value Graph::addScalar(double value) {
+  return add([&](ir::Builder& builder) {
+    return Made{builder.scalar(value), nullptr, concat("the scalar ", value)};
+  });
+}
+
+void Graph::addOutput(const std::string& name, const Value& value) {
+  attempt([&] {
+    ir::Builder builder = startOp();
+    const mlir::Value result = resolve(value, claim("output", name));
+    builder.output(name, result, ir::dtypeOf(result));
+  });
+}
+
+Value Graph::addOp(const std::string& name, const std::vector<Value>& operands, MakeOp make,
+                   MakeOp finish) {
+  return add([&](ir::Builder& builder) {
+    const std::string description = claim("op", name);
+    Operands resolved;
+    for (const Value& operand : operands) resolved.push_back(resolve(operand, description));
+    builder.setScope(printable(name));
+    mlir::Value result = make(builder, resolved);
+    // The builder leaves out an op that changes nothing, but the name and a strategy need one.
+    if (llvm::is_contained(resolved, result)) {
+      result = builder.elementwise(ir::Function::Copy, {result});
+    }
+    ir::Builder::name(result, name);
+    return Made{finish ? finish(builder, {result}) : result, result.getDefiningOp(), description};
+  });
+}
+
+void Graph::shard(int64_t index, const Strategy& strategy) {
+  attempt([&] {
+    const Made& made = made_[index];
+    if (!made.op) refuse(made.description, ": takes no strategy; set one on an op that reads it");
+    checkCounts(made.description, strategy);
+    made.op->setAttr(ir::kShardAttr, mlir::StringAttr::get(context_.get(), toText(strategy)));
+  });
+}
+
+void Graph::shard(const std::string& name, const Strategy& strategy) {
+  attempt([&] {
+    checkCounts(printable(name), strategy);
+    pins_[name] = strategy;
+  });
+}
+
+Shape Graph::shapeAt(int64_t index) const {
+  return index < 0 ? Shape() : ir::shapeOf(made_[index].value);
+}
+
+std::vector<std::string> Graph::pins() const {
+  std::vector<std::string> texts;
+  texts.reserve(pins_.size());
+  for (const auto& [name, strategy] : pins_) texts.push_back(name + "=" + toText(strategy));
+  return texts;
+}
+
+std::string Graph::print(const std::string& weightsFile) const {
+  if (ir::bodyOf(*module_).getOps<ir::OutputOp>().empty()) {
+    refuse("the model has no output; add one with Model::output");
+  }
+  const mlir::OwningOpRef<mlir::ModuleOp> copy = module_.get().clone();
+  for (const std::string& pin : pins()) ir::addPin(*copy, pin);
+  for (ir::ParameterOp parameter : ir::bodyOf(*copy).getOps<ir::ParameterOp>()) {
+    if (weights_.empty() || !parameter.getFile()) continue;
+    parameter.setFile(weightsFile);
+    if (!weightsFile.empty()) continue;
+    parameter.removeFileAttr();
+    parameter.setOffset(0);
+  }
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  copy.get().print(stream);
+  return text + "\n";
+}
+
+ModelSource Graph::source() const {
+  if (importedFrom_.empty()) return {.text = print(kWeightsFile), .weights = weights_};
+  return {.path = importedFrom_, .import = importOptions_, .pins = pins()};
+}
+
+ModelSource sourceOf(const Model& model) { return Graph::of(model)->source(); }
+
+}  // namespace partita::v1::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <set>
+
+#include "compiler/api/source.h"
+#include "ir/builder.h"
+
+namespace partita::v1::detail {
+
+// What a Model and its Values share.
+class Graph : public std::enable_shared_from_this<Graph> {
+ public:
+  using Operands = std::vector<mlir::Value>;
+  using MakeOp = llvm::function_ref<mlir::Value(ir::Builder&, const Operands&)>;
+
+  static const std::shared_ptr<Graph>& of(const Model& model) { return model.graph_; }
+
+  void import(const std::filesystem::path& path, const ImportOptions& options);
+  const absl::Status& status() const { return status_; }
+
+  // These keep what they throw in `status`, and do nothing once it is set.
+  Value addInput(const std::string& name, const Shape& shape, ElementType type);
+  Value addParameter(const std::string& name, const Shape& shape, const Initializer& initializer);
+  Value addParameter(const TensorView& values);
+  Value addScalar(double value);
+  void addOutput(const std::string& name, const Value& value);
+  // `finish` may add ops after the one that bears the name and takes the strategy.
+  Value addOp(const std::string& name, const std::vector<Value>& operands, MakeOp make,
+              MakeOp finish = nullptr);
+  void shard(int64_t index, const Strategy& strategy);
+  void shard(const std::string& name, const Strategy& strategy);
+
+  Shape shapeAt(int64_t index) const;
+  // With no `weightsFile`, the parameters that were given values are printed without.
+  std::string print(const std::string& weightsFile) const;
+  ModelSource source() const;
+  const Weights& weights() const { return weights_; }
+
+ private:
+  struct Made {
+    mlir::Value value;
+    mlir::Operation* op = nullptr;  // That takes a strategy, if any does.
+    std::string description;
+  };
+
+  Value add(llvm::function_ref<Made(ir::Builder&)> make);
+  void attempt(llvm::function_ref<void()> work);
+  ir::Builder startOp();
+  // Returns the kind and the name, for messages.
+  std::string claim(const std::string& kind, const std::string& name);
+  mlir::Value resolve(const Value& value, const std::string& user) const;
+  std::vector<std::string> pins() const;
+
+  std::unique_ptr<mlir::MLIRContext> context_ = ir::createContext();
+  mlir::OwningOpRef<mlir::ModuleOp> module_ = ir::createGraph(*context_);
+  absl::Status status_;
+  std::vector<Made> made_;
+  std::set<std::pair<std::string, std::string>> names_;
+  std::map<std::string, Strategy> pins_;
+  Weights weights_;
+  int64_t weightBytes_ = 0;
+  std::filesystem::path importedFrom_;
+  ImportOptions importOptions_;
+};
+
+}  // namespace partita::v1::detail

@@ -1,0 +1,138 @@
+#pragma once
+
+// A network for one device, built op by op or imported.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+#include "partita/tensor.h"
+
+namespace partita::v1 {
+
+namespace detail {
+class Graph;
+}
+
+// One tuple an operand, one count of slices a dimension: {{8, 1}, {1, 1}} cuts the rows of a
+// product's first operand 8 ways.
+using Strategy = std::vector<std::vector<int64_t>>;
+
+// An input, a parameter or an op's result, in the model that made it.
+class Value {
+ public:
+  Value() = default;
+
+  // Sets the strategy of the op that made it, which only PlanOptions and a loaded strategy
+  // override.
+  Value shard(const Strategy& strategy) const;
+  // Empty if the value could not be made.
+  std::vector<int64_t> shape() const;
+
+ private:
+  friend class detail::Graph;
+  std::shared_ptr<detail::Graph> graph_;
+  int64_t index_ = -1;
+};
+
+struct ImportOptions {
+  std::map<std::string, int64_t> dims;  // Sizes of symbolic dimensions, such as "batch".
+  std::optional<int64_t> numLabels;     // Puts a fresh classification head on a Hugging Face model.
+};
+
+// How a parameter is drawn at start-up. The values are the same under any plan.
+struct Initializer {
+  enum class Kind { Normal, Zeros, Ones };
+
+  Kind kind = Kind::Normal;
+  double deviation = 0.02;
+};
+
+enum class Function { Relu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Exp, Log, Sqrt, Negate };
+
+struct AttentionOptions {
+  bool causal = false;
+  std::optional<double> scale;  // By default 1 / sqrt(width).
+  // Broadcasts to [batch, heads, queries, keys]. Booleans keep where true; floats are added.
+  std::optional<Value> mask;
+};
+
+// Ops follow NumPy: operands broadcast, and dimensions count from 0 or back from -1. Each op has a
+// name of its own, which plans and strategy checkpoints go by.
+//
+// The first call that is at fault sets status(), and later calls do nothing. So a network needs one
+// check, at its end; plan() makes that check too.
+class Model {
+ public:
+  Model();
+  Model(Model&&) noexcept;
+  Model& operator=(Model&&) noexcept;
+  ~Model();
+
+  // An .onnx file, an .mlir file or a Hugging Face folder, which must stay there until it is
+  // compiled. The model takes strategies, but no more ops.
+  static absl::StatusOr<Model> import(const std::filesystem::path& path,
+                                      const ImportOptions& options = {});
+
+  absl::Status status() const;
+
+  Value input(const std::string& name, const std::vector<int64_t>& shape,
+              ElementType type = ElementType::F32);
+  Value parameter(const std::string& name, const std::vector<int64_t>& shape,
+                  const Initializer& initializer = {});
+  Value parameter(const TensorView& values);
+  Value scalar(double value);
+  void output(const std::string& name, const Value& value);
+
+  Value matmul(const std::string& name, const Value& lhs, const Value& rhs);
+  // An equation with its result and no ellipsis: "bij,jk->bik".
+  Value einsum(const std::string& name, const std::string& equation, const Value& lhs,
+               const Value& rhs);
+  Value add(const std::string& name, const Value& lhs, const Value& rhs);
+  Value subtract(const std::string& name, const Value& lhs, const Value& rhs);
+  Value multiply(const std::string& name, const Value& lhs, const Value& rhs);
+  Value divide(const std::string& name, const Value& lhs, const Value& rhs);
+  Value apply(const std::string& name, Function function, const Value& x);
+
+  // These two drop the dimensions.
+  Value sum(const std::string& name, const Value& x, const std::vector<int64_t>& dims);
+  Value mean(const std::string& name, const Value& x, const std::vector<int64_t>& dims);
+  // These three work along the last dimension.
+  Value softmax(const std::string& name, const Value& x);
+  Value layerNorm(const std::string& name, const Value& x, const Value& scale, const Value& bias,
+                  double epsilon = 1e-5);
+  Value rmsNorm(const std::string& name, const Value& x, const Value& scale, double epsilon = 1e-6);
+  // Each operand is [batch, heads, positions, width].
+  Value attention(const std::string& name, const Value& query, const Value& key, const Value& value,
+                  const AttentionOptions& options = {});
+  // The table's rows at the indices.
+  Value embedding(const std::string& name, const Value& table, const Value& indices);
+  // It drops only in training.
+  Value dropout(const std::string& name, const Value& x, double rate);
+
+  Value reshape(const std::string& name, const Value& x, const std::vector<int64_t>& shape);
+  Value transpose(const std::string& name, const Value& x, const std::vector<int64_t>& order);
+  Value slice(const std::string& name, const Value& x, int64_t dim, int64_t start, int64_t count);
+  Value concatenate(const std::string& name, const std::vector<Value>& values, int64_t dim);
+
+  // As Value::shard, for an op's name, a glob of names, or a parameter that the op reads.
+  void shard(const std::string& name, const Strategy& strategy);
+
+  // The text of an .mlir file. It leaves out the values that `parameter` was given.
+  absl::StatusOr<std::string> toMlir() const;
+  // Writes NAME.mlir and, if `parameter` was given values, NAME.weights beside it.
+  absl::Status save(const std::filesystem::path& file) const;
+
+ private:
+  friend class detail::Graph;
+  std::shared_ptr<detail::Graph> graph_;
+};
+
+}  // namespace partita::v1
