@@ -1,20 +1,18 @@
-"""Compiles full-size models on 1, 2 and 4 ranks, and compares them with their frameworks."""
+"""Runs and trains full-size models on 1, 2 and 4 ranks, and compares them with their frameworks."""
 
 import argparse
 import json
-import math
-import shlex
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from product import Failure, Layout, Product, Result
 from references import read_tensors, reference_for, write_tensors
 from subjects import SUBJECTS, Reference, Tensors
+from training import TRAINING_CHECKS
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 CACHE = BUILD / "real-models" / "references"
@@ -23,65 +21,7 @@ TOLERANCE = 1e-3
 MOST_GPT2_SHARE = 0.30
 # What a forced layout may keep whole on every rank, as a share of the weights.
 MOST_REPLICATED = 0.25
-
-
-@dataclass(frozen=True)
-class Layout:
-    ranks: int
-    # A search may replicate everything, which proves little.
-    is_forced: bool = False
-
-    def options(self) -> list[object]:
-        forcing: list[object] = ["--tensor-parallel", self.ranks] if self.is_forced else []
-        return ["--devices", self.ranks, *forcing]
-
-    def __str__(self) -> str:
-        return f"{self.ranks}, {'tensor-parallel' if self.is_forced else 'searched'}"
-
-
 LAYOUTS = [Layout(1), Layout(2, is_forced=True), Layout(4, is_forced=True), Layout(4)]
-
-
-class Failure(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class Result:
-    passed: bool
-    share: float
-    finding: str
-
-
-@dataclass(frozen=True)
-class Product:
-    path: Path
-    target: str
-    scratch: Path
-
-    def call(self, *words: object) -> str:
-        command = [str(word) for word in (self.path, *words)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode != 0:
-            raise Failure(f"exit {done.returncode}: {shlex.join(command)}\n{done.stderr[-2000:]}")
-        return done.stdout
-
-    def compile(self, model: Path, dims: dict[str, int], layout: Layout) -> tuple[int, int]:
-        """Leaves the program in scratch/program. Returns all weights and the fullest rank's."""
-        options = [model, "--target", self.target, *layout.options()]
-        for name, size in dims.items():
-            options += ["--dim", f"{name}={size}"]
-        parameters = json.loads(self.call("plan", *options, "--json"))["parameters"]
-        self.call("compile", *options, "-o", self.scratch / "program")
-        whole = sum(math.prod(entry["shape"]) for entry in parameters)
-        held = sum(
-            math.prod(math.ceil(n / p) for n, p in zip(e["shape"], e["slices"], strict=True))
-            for e in parameters
-        )
-        return whole, held
-
-    def run(self, *words: object) -> str:
-        return self.call("run", self.scratch / "program", *words)
 
 
 def largest_error(outputs: Tensors, reference: Reference) -> float:
@@ -135,6 +75,8 @@ def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]
             yield subject, layout, partial(check_outputs, product, subject, layout)
     layout = Layout(4, is_forced=True)
     yield "gpt2 memory", layout, partial(check_memory, product, layout)
+    for name, layout, check in TRAINING_CHECKS:
+        yield f"train {name}", layout, partial(check, product, layout)
 
 
 def print_row(model: str, ranks: str, share: str, verdict: str, finding: str) -> None:

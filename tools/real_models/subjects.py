@@ -89,7 +89,7 @@ def minilm(_: Path) -> Reference:
     return Reference(model, {"batch_size": BATCH, "sequence_length": SEQ}, inputs, expected)
 
 
-def bert_tiny(folder: Path) -> Reference:
+def make_bert_tiny(folder: Path) -> Any:
     import torch
     import transformers
 
@@ -102,7 +102,12 @@ def bert_tiny(folder: Path) -> Reference:
         # Fresh biases are zero, which would hide one that is added on every rank.
         for weight in model.parameters():
             weight += 0.05 * torch.randn_like(weight)
-    model.save_pretrained(folder / "model")
+    model.save_pretrained(folder)
+    return model
+
+
+def bert_tiny(folder: Path) -> Reference:
+    make_bert_tiny(folder / "model")
     return run_transformers(folder / "model", "BertModel")
 
 

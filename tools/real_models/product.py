@@ -1,0 +1,66 @@
+"""Drives the `partita` executable."""
+
+import json
+import math
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    # A search may replicate everything, which proves little.
+    is_forced: bool = False
+
+    def options(self) -> list[object]:
+        forcing: list[object] = ["--tensor-parallel", self.ranks] if self.is_forced else []
+        return ["--devices", self.ranks, *forcing]
+
+    def __str__(self) -> str:
+        return f"{self.ranks}, {'tensor-parallel' if self.is_forced else 'searched'}"
+
+
+class Failure(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Result:
+    passed: bool
+    share: float
+    finding: str
+
+
+@dataclass(frozen=True)
+class Product:
+    path: Path
+    target: str
+    scratch: Path
+
+    def call(self, *words: object) -> str:
+        command = [str(word) for word in (self.path, *words)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode != 0:
+            raise Failure(f"exit {done.returncode}: {shlex.join(command)}\n{done.stderr[-2000:]}")
+        return done.stdout
+
+    def compile(
+        self, model: Path, dims: dict[str, int], layout: Layout, *more: object
+    ) -> tuple[int, int]:
+        """Leaves the program in scratch/program. Returns all weights and the fullest rank's."""
+        options = [model, "--target", self.target, *layout.options(), *more]
+        for name, size in dims.items():
+            options += ["--dim", f"{name}={size}"]
+        parameters = json.loads(self.call("plan", *options, "--json"))["parameters"]
+        self.call("compile", *options, "-o", self.scratch / "program")
+        whole = sum(math.prod(entry["shape"]) for entry in parameters)
+        held = sum(
+            math.prod(math.ceil(n / p) for n, p in zip(e["shape"], e["slices"], strict=True))
+            for e in parameters
+        )
+        return whole, held
+
+    def run(self, *words: object) -> str:
+        return self.call("run", self.scratch / "program", *words)
