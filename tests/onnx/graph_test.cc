@@ -181,5 +181,30 @@ TEST_F(OnnxGraph, TooLargeAColumnDoesNotReadTheNextRow) {
       Error);
 }
 
+using OnnxTraining = OnnxTest;
+
+TEST_F(OnnxTraining, DropoutNodesDropAtTheirRatesOrTheJobs) {
+  const auto ratesOf = [&](const std::string& nodes, int opset = 18) {
+    import(
+        {"(float[4] x) => (float y) <bool yes = {1}, float rate = {0.25}> {" + nodes + "}", opset});
+    std::vector<double> rates;
+    for (ir::DropoutOp op : ir::bodyOf(graph->module).getOps<ir::DropoutOp>()) {
+      rates.push_back(op.getRate().convertToDouble());
+    }
+    return rates;
+  };
+  const std::string three =
+      "a, unread = Dropout(x, rate, yes) b = Dropout(a, rate) y = Dropout(b, , yes)";
+  options.training = TrainingJob();
+  EXPECT_THAT(ratesOf(three), ::testing::ElementsAre(0.25, 0.5));
+  EXPECT_THAT(ratesOf("y = Dropout<ratio = 0.75>(x)", 11), ::testing::ElementsAre(0.75));
+  EXPECT_THAT(refusalOf({"(float[4] x) => (bool y) <bool yes = {1}> { a, y = Dropout(x, , yes) }"}),
+              mentions("its mask is read"));
+  options.training = {.dropout = 0.125};
+  EXPECT_THAT(ratesOf(three), ::testing::ElementsAre(0.125, 0.125, 0.125));
+  options.training = {.dropout = 0};
+  EXPECT_THAT(ratesOf(three), ::testing::IsEmpty());
+}
+
 }  // namespace
 }  // namespace partita::testing
