@@ -31,11 +31,11 @@ Value lastTokenPositions(Network& network, const std::string& module) {
 }  // namespace
 
 // transformers ties two stored copies only if they are equal, which no header tells. Inference
-// gets the same numbers either way, so it reads nothing.
+// must decide as training does, or a weight checkpoint would not have its parameters.
 bool mayTie(const Network& network, const std::string& name, const std::string& twin) {
   const Checkpoint::Entry* first = network.checkpoint().find(name);
   const Checkpoint::Entry* second = network.checkpoint().find(twin);
-  return !first || !second || (network.task().training && holdSameValues(*first, *second));
+  return !first || !second || holdSameValues(*first, *second);
 }
 
 Vocabulary::Vocabulary(Network& network, Spec spec, int64_t width)
