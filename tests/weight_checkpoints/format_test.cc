@@ -67,8 +67,8 @@ TEST(Overlaps, LieBeyondFourBillionElements) {
 TEST(FirstVersion, StaysReadable) {
   const fs::path folder = PARTITA_SOURCE_DIR "/tests/weight_checkpoints/version_1";
   EXPECT_EQ(CheckpointReader(folder).index().state, R"({"step":7})");
-  EXPECT_EQ(readWhole(folder, "qkv.weight"), ramp(2 * 1260, 1));
-  EXPECT_EQ(readWhole(folder, "qkv.weight", SavedRole::FirstMoment), ramp(2 * 1260, 2));
+  EXPECT_EQ(readWhole(folder, "qkv.weight"), ramp(2520, 1));
+  EXPECT_EQ(readWhole(folder, "qkv.weight", SavedRole::FirstMoment), ramp(2520, 2));
   EXPECT_THAT(readWhole(folder, "norm.weight"), ElementsAre(1, -2, 0.5));
   EXPECT_THAT(readWhole(folder, "partita.updates", SavedRole::Counter), ElementsAre(7));
 }
