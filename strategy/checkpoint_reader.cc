@@ -12,6 +12,9 @@ namespace {
 using google::protobuf::RepeatedField;
 using google::protobuf::RepeatedPtrField;
 
+// Ops share details, so a small file could otherwise ask for any amount of memory.
+constexpr size_t kMostSharedBytes = size_t{1} << 28;
+
 Shape readPositive(const RepeatedField<int64_t>& numbers, const std::string& owner) {
   for (int64_t number : numbers) {
     if (number < 1) refuse(printable(owner), " has a size or a count of ", number);
@@ -79,13 +82,60 @@ Source readChooser(checkpoint::Chooser chooser) {
   }
 }
 
+ReshardKind readKind(const std::string& name) {
+  using enum ReshardKind;
+  return readName(name, {AllReduce, AllGather, ReduceScatter, AllToAll, Permute}, "collective");
+}
+
+Tuples readTuples(const RepeatedPtrField<checkpoint::Tuple>& messages, const std::string& owner) {
+  Tuples tuples;
+  for (const checkpoint::Tuple& tuple : messages)
+    tuples.push_back(readPositive(tuple.counts(), owner));
+  return tuples;
+}
+
+std::vector<Transfer> readTransfers(const RepeatedPtrField<checkpoint::Transfer>& messages) {
+  std::vector<Transfer> transfers;
+  for (const checkpoint::Transfer& message : messages) {
+    transfers.push_back(
+        {readKind(message.kind()),
+         readName(message.phase(), {Phase::Forward, Phase::Backward, Phase::Update}, "phase"),
+         message.group_size(), message.size_bytes(), message.seconds()});
+  }
+  return transfers;
+}
+
+TrainingJob readTraining(const checkpoint::Training& message) {
+  TrainingJob job{
+      .loss = readName(message.loss(), {Loss::Mse, Loss::CrossEntropy, Loss::CausalLm}, "loss"),
+      .lossOutput = message.loss_output(),
+      .optimizer = readName(message.optimizer(),
+                            {Optimizer::Sgd, Optimizer::AdamW, Optimizer::None}, "optimizer"),
+      .frozen = {message.frozen().begin(), message.frozen().end()},
+      .microbatches = message.microbatches()};
+  if (job.microbatches < 1) refuse("it has ", job.microbatches, " microbatches");
+  if (message.has_dropout()) {
+    job.dropout = message.dropout();
+    const bool isRate = *job.dropout >= 0 && *job.dropout < 1;
+    if (!isRate) refuse("its dropout rate is ", *job.dropout);
+  }
+  if (message.has_zero()) {
+    job.zero = message.zero();
+    if (*job.zero < 0 || *job.zero > 3) refuse("its ZeRO stage is ", *job.zero);
+  }
+  if (!message.recompute().empty()) {
+    job.recompute =
+        readName(message.recompute(), {Recompute::None, Recompute::Selective, Recompute::Full},
+                 "kind of recomputation");
+  }
+  return job;
+}
+
 PlannedOp readOp(const checkpoint::Op& message, const Mesh& mesh) {
   PlannedOp op{.name = message.name(), .kind = message.kind()};
   if (message.has_block()) op.block = message.block();
   op.parameters.assign(message.parameters().begin(), message.parameters().end());
-  for (const checkpoint::Tuple& tuple : message.tuples()) {
-    op.tuples.push_back(readPositive(tuple.counts(), op.name));
-  }
+  op.tuples = readTuples(message.tuples(), op.name);
   op.source = op.chosenBy = readChooser(message.chosen_by());
   op.factors = message.factors();
   op.sizes = readPositive(message.sizes(), op.name);
@@ -97,7 +147,66 @@ PlannedOp readOp(const checkpoint::Op& message, const Mesh& mesh) {
   }
   op.seconds = message.seconds();
   op.reshardSeconds = message.reshard_seconds();
+  op.liveBytes = message.live_bytes();
+  op.backwardLiveBytes = message.backward_live_bytes();
   return op;
+}
+
+void readDetail(const checkpoint::OpDetail& message, PlannedOp& op) {
+  op.backwardSeconds = message.backward_seconds();
+  op.resultBytes = message.result_bytes();
+  op.isSaved = message.saved();
+  op.transfers = readTransfers(message.transfers());
+  for (const checkpoint::RunnerUp& runnerUp : message.runners_up()) {
+    op.runnersUp.push_back(
+        {readTuples(runnerUp.tuples(), op.name), runnerUp.extra_seconds(), runnerUp.extra_bytes()});
+  }
+}
+
+// For the op that comes after the plan's last so far.
+std::string nameRead(int64_t read, const Plan& plan, const std::string& reader) {
+  const int64_t inputs = std::ssize(plan.inputs);
+  if (read > std::ssize(plan.ops) || read < -inputs - std::ssize(plan.parameters)) {
+    refuse(printable(reader), " reads an op or a tensor that the plan lacks");
+  }
+  if (read >= 0) return read == 0 ? "" : plan.ops[plan.ops.size() - read].name;
+  return -read <= inputs ? plan.inputs[-read - 1].name : plan.parameters[-read - 1 - inputs].name;
+}
+
+void readOps(const checkpoint::Plan& message, Plan& plan) {
+  const RepeatedPtrField<checkpoint::OpDetail>& details = message.prediction().details();
+  std::set<std::string_view> names;
+  size_t sharedBytes = 0;
+  const auto share = [&](size_t bytes) {
+    if (sharedBytes += bytes; sharedBytes > kMostSharedBytes) refuse("its ops are too large");
+  };
+  for (const checkpoint::Op& saved : message.ops()) {
+    if (!names.insert(saved.name()).second) refuse("two ops are named ", printable(saved.name()));
+    PlannedOp op = readOp(saved, plan.mesh);
+    for (const int64_t read : saved.reads()) {
+      share(op.reads.emplace_back(nameRead(read, plan, op.name)).size());
+    }
+    if (saved.has_detail()) {
+      if (saved.detail() >= details.size())
+        refuse("the details of ", printable(op.name), " are missing");
+      const checkpoint::OpDetail& detail = details[static_cast<int>(saved.detail())];
+      share(detail.ByteSizeLong());
+      readDetail(detail, op);
+    }
+    plan.ops.push_back(std::move(op));
+  }
+}
+
+void readTrained(const checkpoint::TrainedState& message, const Mesh& mesh, PlannedTensor& tensor) {
+  if (message.slices_size() != tensor.slices.size() ||
+      message.layout_size() != tensor.layout.dims.size()) {
+    refuse("the optimizer layout of ", printable(tensor.name), " does not suit its shape");
+  }
+  tensor.isTrained = true;
+  tensor.optimizerLayout.dims = readAxes(message.layout(), mesh, tensor.name);
+  tensor.optimizerSlices = readPositive(message.slices(), tensor.name);
+  tensor.gradientBytes = message.gradient_bytes();
+  tensor.optimizerBytes = message.optimizer_bytes();
 }
 
 std::vector<PlannedTensor> readTensors(const RepeatedPtrField<checkpoint::Tensor>& messages,
@@ -105,8 +214,9 @@ std::vector<PlannedTensor> readTensors(const RepeatedPtrField<checkpoint::Tensor
   std::vector<PlannedTensor> tensors;
   for (const checkpoint::Tensor& message : messages) {
     const std::string& name = message.name();
-    if (message.slices_size() != message.shape_size() ||
-        message.layout_size() != message.factors_size()) {
+    const bool isShapeless = message.shape().empty() && message.factors().empty();
+    if (!isShapeless && (message.slices_size() != message.shape_size() ||
+                         message.layout_size() != message.factors_size())) {
       refuse("the layout of ", printable(name), " does not suit its shape");
     }
     tensors.push_back({name,
@@ -114,42 +224,53 @@ std::vector<PlannedTensor> readTensors(const RepeatedPtrField<checkpoint::Tensor
                        readPositive(message.slices(), name),
                        readPositive(message.factors(), name),
                        {readAxes(message.layout(), mesh, name)},
-                       message.local_bytes()});
+                       message.local_bytes(),
+                       readTransfers(message.transfers())});
+    if (message.has_trained()) readTrained(message.trained(), mesh, tensors.back());
   }
   return tensors;
 }
 
+// From a prediction or a recipe.
+template <class Message>
+MemoryUse readMemory(const Message& message) {
+  return {message.weight_bytes(), message.activation_bytes(), message.staging_bytes(),
+          message.gradient_bytes(), message.optimizer_bytes()};
+}
+
+RecipeCost readRecipe(const checkpoint::Recipe& message) {
+  return {message.step_seconds(), message.communication_seconds(), readMemory(message)};
+}
+
 void readPrediction(const checkpoint::Prediction& message, Plan& plan) {
-  using enum ReshardKind;
   plan.stepSeconds = message.step_seconds();
   plan.communicationSeconds = message.communication_seconds();
-  plan.peakBytes = {message.weight_bytes(), message.activation_bytes(), message.staging_bytes()};
+  plan.updateSeconds = message.update_seconds();
+  plan.peakBytes = readMemory(message);
   for (const checkpoint::Collective& collective : message.collectives()) {
-    plan.collectives.push_back(
-        {readName(collective.kind(), {AllReduce, AllGather, ReduceScatter, AllToAll, Permute},
-                  "collective"),
-         collective.group_size(), collective.size_bytes(), collective.count(), collective.seconds(),
-         collective.first()});
+    plan.collectives.push_back({readKind(collective.kind()), collective.group_size(),
+                                collective.size_bytes(), collective.count(), collective.seconds(),
+                                collective.first()});
   }
+  if (message.has_data_parallel()) plan.dataParallel = readRecipe(message.data_parallel());
+  if (message.has_tensor_parallel()) plan.tensorParallel = readRecipe(message.tensor_parallel());
 }
 
 }  // namespace
 
 Plan fromMessage(const checkpoint::Plan& message) {
-  Plan plan{.mesh = readMesh(message), .cluster = readCluster(message.cluster())};
+  Plan plan{.mesh = readMesh(message), .knowsDevices = !message.unknown_devices()};
+  if (message.has_cluster()) plan.cluster = readCluster(message.cluster());
   for (const checkpoint::Dimension& dim : message.dims()) {
     if (dim.size() < 1) refuse("the dimension ", printable(dim.name()), " is ", dim.size());
     plan.dims[dim.name()] = dim.size();
   }
   plan.dtype = readName(message.dtype(), {DType::F32, DType::BF16, DType::F16}, "compute type");
-  std::set<std::string_view> names;
-  for (const checkpoint::Op& op : message.ops()) {
-    if (!names.insert(op.name()).second) refuse("two ops are named ", printable(op.name()));
-    plan.ops.push_back(readOp(op, plan.mesh));
-  }
+  if (message.has_training()) plan.training = readTraining(message.training());
   plan.inputs = readTensors(message.inputs(), plan.mesh);
   plan.parameters = readTensors(message.parameters(), plan.mesh);
   plan.outputs = readTensors(message.outputs(), plan.mesh);
+  readOps(message, plan);
   plan.blockCount = message.block_count();
   readPrediction(message.prediction(), plan);
   return plan;

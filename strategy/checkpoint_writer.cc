@@ -1,3 +1,5 @@
+#include <unordered_map>
+
 #include "strategy/checkpoint_message.h"
 
 namespace partita {
@@ -13,6 +15,32 @@ void write(const std::vector<Number>& numbers, RepeatedField<Number>* out) {
 
 void write(const std::vector<Axes>& axes, RepeatedPtrField<checkpoint::Axes>* out) {
   for (const Axes& some : axes) write(some, out->Add()->mutable_axes());
+}
+
+void write(const Tuples& tuples, RepeatedPtrField<checkpoint::Tuple>* out) {
+  for (const Shape& tuple : tuples) write(tuple, out->Add()->mutable_counts());
+}
+
+void write(const std::vector<Transfer>& transfers, RepeatedPtrField<checkpoint::Transfer>* out) {
+  for (const Transfer& transfer : transfers) {
+    checkpoint::Transfer* added = out->Add();
+    added->set_kind(nameOf(transfer.kind));
+    added->set_phase(nameOf(transfer.phase));
+    added->set_group_size(transfer.groupSize);
+    added->set_size_bytes(transfer.bytes);
+    added->set_seconds(transfer.seconds);
+  }
+}
+
+void write(const TrainingJob& job, checkpoint::Training* out) {
+  out->set_loss(nameOf(job.loss));
+  out->set_loss_output(job.lossOutput);
+  out->set_optimizer(nameOf(job.optimizer));
+  for (const std::string& glob : job.frozen) out->add_frozen(glob);
+  if (job.dropout) out->set_dropout(*job.dropout);
+  out->set_microbatches(job.microbatches);
+  if (job.zero) out->set_zero(*job.zero);
+  if (job.recompute) out->set_recompute(nameOf(*job.recompute));
 }
 
 void write(const Cluster& cluster, checkpoint::Cluster* out) {
@@ -46,7 +74,7 @@ void write(const PlannedOp& op, checkpoint::Op* out) {
   out->set_kind(op.kind);
   if (op.block) out->set_block(*op.block);
   for (const std::string& parameter : op.parameters) out->add_parameters(parameter);
-  for (const Shape& tuple : op.tuples) write(tuple, out->add_tuples()->mutable_counts());
+  write(op.tuples, out->mutable_tuples());
   out->set_chosen_by(chooserOf(op.chosenBy));
   out->set_factors(op.factors);
   write(op.sizes, out->mutable_sizes());
@@ -54,6 +82,50 @@ void write(const PlannedOp& op, checkpoint::Op* out) {
   write(op.held.dims, out->mutable_held());
   out->set_seconds(op.seconds);
   out->set_reshard_seconds(op.reshardSeconds);
+  out->set_live_bytes(op.liveBytes);
+  out->set_backward_live_bytes(op.backwardLiveBytes);
+}
+
+checkpoint::OpDetail detailOf(const PlannedOp& op) {
+  checkpoint::OpDetail detail;
+  detail.set_backward_seconds(op.backwardSeconds);
+  detail.set_result_bytes(op.resultBytes);
+  detail.set_saved(op.isSaved);
+  write(op.transfers, detail.mutable_transfers());
+  for (const RunnerUp& runnerUp : op.runnersUp) {
+    checkpoint::RunnerUp* added = detail.add_runners_up();
+    write(runnerUp.tuples, added->mutable_tuples());
+    added->set_extra_seconds(runnerUp.extraSeconds);
+    added->set_extra_bytes(runnerUp.extraBytes);
+  }
+  return detail;
+}
+
+void writeOps(const Plan& plan, checkpoint::Plan& out) {
+  // Ops count up from 0, and tensors down from -1.
+  std::unordered_map<std::string_view, int64_t> places;
+  int64_t tensors = 0;
+  for (const PlannedTensor& input : plan.inputs) places[input.name] = -++tensors;
+  for (const PlannedTensor& parameter : plan.parameters) places[parameter.name] = -++tensors;
+  std::unordered_map<std::string, uint32_t> details;
+  for (const PlannedOp& op : plan.ops) {
+    const int64_t place = out.ops_size();
+    checkpoint::Op* added = out.add_ops();
+    write(op, added);
+    for (const std::string& name : op.reads) {
+      const auto found = name.empty() ? places.end() : places.find(name);
+      if (found == places.end()) {
+        added->add_reads(0);
+      } else {
+        added->add_reads(found->second < 0 ? found->second : place - found->second);
+      }
+    }
+    places[op.name] = place;
+    checkpoint::OpDetail detail = detailOf(op);
+    const auto [known, isNew] = details.try_emplace(detail.SerializeAsString(), details.size());
+    if (isNew) *out.mutable_prediction()->add_details() = std::move(detail);
+    added->set_detail(known->second);
+  }
 }
 
 void write(const PlannedTensor& tensor, checkpoint::Tensor* out) {
@@ -63,14 +135,32 @@ void write(const PlannedTensor& tensor, checkpoint::Tensor* out) {
   write(tensor.factors, out->mutable_factors());
   write(tensor.layout.dims, out->mutable_layout());
   out->set_local_bytes(tensor.bytes);
+  write(tensor.transfers, out->mutable_transfers());
+  if (!tensor.isTrained) return;
+  checkpoint::TrainedState* state = out->mutable_trained();
+  write(tensor.optimizerSlices, state->mutable_slices());
+  write(tensor.optimizerLayout.dims, state->mutable_layout());
+  state->set_gradient_bytes(tensor.gradientBytes);
+  state->set_optimizer_bytes(tensor.optimizerBytes);
+}
+
+// For a plan and its prediction, or a recipe's cost and its message.
+template <class Costs, class Message>
+void writeCosts(const Costs& costs, Message* out) {
+  out->set_step_seconds(costs.stepSeconds);
+  out->set_communication_seconds(costs.communicationSeconds);
+  out->set_weight_bytes(costs.peakBytes.weights);
+  out->set_activation_bytes(costs.peakBytes.activations);
+  out->set_staging_bytes(costs.peakBytes.staging);
+  out->set_gradient_bytes(costs.peakBytes.gradients);
+  out->set_optimizer_bytes(costs.peakBytes.optimizerState);
 }
 
 void writePrediction(const Plan& plan, checkpoint::Prediction* out) {
-  out->set_step_seconds(plan.stepSeconds);
-  out->set_communication_seconds(plan.communicationSeconds);
-  out->set_weight_bytes(plan.peakBytes.weights);
-  out->set_activation_bytes(plan.peakBytes.activations);
-  out->set_staging_bytes(plan.peakBytes.staging);
+  writeCosts(plan, out);
+  out->set_update_seconds(plan.updateSeconds);
+  if (plan.dataParallel) writeCosts(*plan.dataParallel, out->mutable_data_parallel());
+  if (plan.tensorParallel) writeCosts(*plan.tensorParallel, out->mutable_tensor_parallel());
   for (const PlannedCollective& collective : plan.collectives) {
     checkpoint::Collective* added = out->add_collectives();
     added->set_kind(nameOf(collective.kind));
@@ -87,14 +177,16 @@ void writePrediction(const Plan& plan, checkpoint::Prediction* out) {
 checkpoint::Plan toMessage(const Plan& plan) {
   checkpoint::Plan out;
   write(plan.mesh.sizes, out.mutable_mesh());
-  write(plan.cluster, out.mutable_cluster());
+  out.set_unknown_devices(!plan.knowsDevices);
+  if (plan.hasCluster()) write(plan.cluster, out.mutable_cluster());
   for (const auto& [name, size] : plan.dims) {
     checkpoint::Dimension* added = out.add_dims();
     added->set_name(name);
     added->set_size(size);
   }
   out.set_dtype(nameOf(plan.dtype));
-  for (const PlannedOp& op : plan.ops) write(op, out.add_ops());
+  if (plan.training) write(*plan.training, out.mutable_training());
+  writeOps(plan, out);
   for (const PlannedTensor& tensor : plan.inputs) write(tensor, out.add_inputs());
   for (const PlannedTensor& tensor : plan.parameters) write(tensor, out.add_parameters());
   for (const PlannedTensor& tensor : plan.outputs) write(tensor, out.add_outputs());

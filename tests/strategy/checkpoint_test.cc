@@ -25,6 +25,9 @@ Plan samplePlan() {
                       4096},
           .dims = {{"batch", 12}, {"seq", 5}},
           .dtype = DType::BF16,
+          .training =
+              TrainingJob{
+                  Loss::CausalLm, "y", Optimizer::Sgd, {"bias*"}, 0.25, 3, 2, Recompute::Selective},
           .ops = {{"matmul",
                    "dot",
                    0,
@@ -37,7 +40,15 @@ Plan samplePlan() {
                    {{0}, {1}, {}},
                    rows,
                    0.25,
-                   0.125},
+                   0.125,
+                   0.75,
+                   {{ReshardKind::ReduceScatter, Phase::Forward, 2, 32, 0.0625}},
+                   {"x", "weight"},
+                   16,
+                   100,
+                   120,
+                   true,
+                   {{{{6, 1}, {1, 1}}, 0.5, -8}}},
                   {"caf\xe9",
                    "relu",
                    std::nullopt,
@@ -50,22 +61,39 @@ Plan samplePlan() {
                    {{0, 1}, {}},
                    rows,
                    0.5,
-                   0}},
+                   0,
+                   0,
+                   {},
+                   {"matmul", ""}}},
           .inputs = {{"x", {12, 8}, {3, 2}, {12, 8}, {{{0}, {1}}}, 32}},
-          .parameters = {{"weight", {8, 4}, {2, 1}, {2, 4, 4}, {{{1}, {}, {}}}, 32}},
+          .parameters = {{"weight",
+                          {8, 4},
+                          {2, 1},
+                          {2, 4, 4},
+                          {{{1}, {}, {}}},
+                          32,
+                          {{ReshardKind::AllGather, Phase::Update, 3, 32, 0.5}},
+                          true,
+                          {{{1}, {0}, {}}},
+                          {6, 1},
+                          32,
+                          24}},
           .outputs = {{"y", {12, 4}, {6, 1}, {12, 4}, rows, 16}},
           .collectives = {{ReshardKind::ReduceScatter, 2, 32, 1, 0.0625, "matmul"}},
           .blockCount = 1,
           .stepSeconds = 0.875,
           .communicationSeconds = 0.0625,
-          .peakBytes = {32, 48, 24}};
+          .updateSeconds = 0.03125,
+          .peakBytes = {32, 48, 24, 16, 8},
+          .dataParallel = RecipeCost{2, 1, {1, 2, 3, 4, 5}}};
 }
 
 void expectSame(const Plan& have, const Plan& want) {
   const auto fields = [](const Plan& plan) {
     return std::tie(plan.mesh, plan.cluster, plan.dims, plan.dtype, plan.ops, plan.inputs,
                     plan.parameters, plan.outputs, plan.collectives, plan.blockCount,
-                    plan.stepSeconds, plan.communicationSeconds, plan.peakBytes);
+                    plan.stepSeconds, plan.communicationSeconds, plan.peakBytes, plan.training,
+                    plan.updateSeconds, plan.dataParallel, plan.tensorParallel);
   };
   EXPECT_TRUE(fields(have) == fields(want));
 }
@@ -143,6 +171,12 @@ TEST(Checkpoint, RefusesAnImpossiblePlanWithARightChecksum) {
   EXPECT_THAT(changed([](Plan& plan) { plan.cluster.links.pop_back(); }),
               isRefusedWith("last link"));
   EXPECT_THAT(changed([](Plan& plan) { plan.dtype = DType::I32; }), isRefusedWith("i32"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.training->zero = 4; }),
+              isRefusedWith("ZeRO stage is 4"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.training->microbatches = 0; }),
+              isRefusedWith("0 microbatches"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.parameters[0].optimizerLayout.dims.pop_back(); }),
+              isRefusedWith("optimizer layout of weight"));
 }
 
 }  // namespace
