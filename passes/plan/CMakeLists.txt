@@ -1,2 +1,2 @@
-partita_library(partita_plan LINK partita_pass_support partita_strategy partita_formats)
+partita_library(partita_plan LINK partita_pass_support partita_strategy partita_formats partita_train)
 partita_uses_mlir(partita_plan)

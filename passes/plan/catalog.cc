@@ -5,7 +5,14 @@
 namespace partita::passes {
 namespace {
 
-constexpr int kResult = -1;
+Layout gradientLayoutOf(const ir::FactorRule& rule, int operand, const ir::Strategy& strategy) {
+  Layout layout = rule.operandLayout(operand, strategy);
+  for (int factor : ir::without(ir::firstFactors(strategy.size()), rule.operands[operand])) {
+    llvm::append_range(layout.partial, strategy[factor]);
+  }
+  llvm::sort(layout.partial);
+  return layout;
+}
 
 }  // namespace
 
@@ -40,27 +47,40 @@ Catalog::ListId Catalog::unionOf(std::vector<ListId> lists) {
   if (!isNew) return known->second;
   std::vector<LayoutId> all;
   for (ListId some : lists) {
-    for (LayoutId id : lists_[some]) {
-      all.push_back(layouts_[id].partial.empty() ? id : idOf(layouts_[id].reduced()));
-    }
+    for (LayoutId id : lists_[some]) all.push_back(reduced(id));
   }
   return known->second = setOf(std::move(all));
 }
 
-Catalog::ListId Catalog::operandLayouts(const OpFacts& op, int operand, ListId strategies) {
-  const auto [known, isNew] = derived_.try_emplace({op.type, operand, strategies});
+Catalog::ListId Catalog::derive(const OpFacts& op, Role role, int operand, ListId strategies) {
+  const auto [known, isNew] = derived_.try_emplace({op.type, role, operand, strategies});
   if (!isNew) return known->second;
   std::vector<LayoutId> layouts;
   for (LayoutId id : lists_[strategies]) {
     const ir::Strategy& strategy = layouts_[id].dims;
-    layouts.push_back(idOf(operand == kResult ? op.rule.resultLayout(strategy)
-                                              : op.rule.operandLayout(operand, strategy)));
+    const LayoutId layout =
+        idOf(role == Role::Operand    ? op.rule.operandLayout(operand, strategy)
+             : role == Role::Gradient ? gradientLayoutOf(op.rule, operand, strategy)
+                                      : op.rule.resultLayout(strategy));
+    layouts.push_back(role == Role::ReducedResult ? reduced(layout) : layout);
   }
   return known->second = listOf(std::move(layouts));
 }
 
+Catalog::ListId Catalog::operandLayouts(const OpFacts& op, int operand, ListId strategies) {
+  return derive(op, Role::Operand, operand, strategies);
+}
+
 Catalog::ListId Catalog::resultLayouts(const OpFacts& op, ListId strategies) {
-  return operandLayouts(op, kResult, strategies);
+  return derive(op, Role::Result, 0, strategies);
+}
+
+Catalog::ListId Catalog::reducedResultLayouts(const OpFacts& op, ListId strategies) {
+  return derive(op, Role::ReducedResult, 0, strategies);
+}
+
+Catalog::ListId Catalog::gradientLayouts(const OpFacts& op, int operand, ListId strategies) {
+  return derive(op, Role::Gradient, operand, strategies);
 }
 
 }  // namespace partita::passes

@@ -16,8 +16,14 @@ class Catalog {
 
   explicit Catalog(Mesh mesh) : mesh_(std::move(mesh)) {}
 
+  const Mesh& mesh() const { return mesh_; }
+
   LayoutId idOf(const Layout& layout);
   const Layout& layout(LayoutId id) const { return layouts_[id]; }
+  LayoutId reduced(LayoutId id) {
+    return layouts_[id].partial.empty() ? id : idOf(layouts_[id].reduced());
+  }
+  ListId listOf(std::vector<LayoutId> layouts);
   const std::vector<LayoutId>& list(ListId id) const { return lists_[id]; }
 
   // Without repeats, and in the order that settles ties: most slices of the first dimensions first.
@@ -29,9 +35,14 @@ class Catalog {
   // One layout for each strategy in the list.
   ListId operandLayouts(const OpFacts& op, int operand, ListId strategies);
   ListId resultLayouts(const OpFacts& op, ListId strategies);
+  ListId reducedResultLayouts(const OpFacts& op, ListId strategies);
+  // Of what the op gives an operand's gradient: partial along the factors that the operand lacks.
+  ListId gradientLayouts(const OpFacts& op, int operand, ListId strategies);
 
  private:
-  ListId listOf(std::vector<LayoutId> layouts);
+  enum class Role { Operand, Result, ReducedResult, Gradient };
+
+  ListId derive(const OpFacts& op, Role role, int operand, ListId strategies);
 
   Mesh mesh_;
   std::deque<Layout> layouts_;
@@ -40,7 +51,7 @@ class Catalog {
   std::map<Layout, LayoutId> layoutIds_;
   std::map<std::vector<LayoutId>, ListId> listIds_;
   std::map<std::vector<ListId>, ListId> unions_;
-  std::map<std::tuple<int, int, ListId>, ListId> derived_;
+  std::map<std::tuple<int, Role, int, ListId>, ListId> derived_;
 };
 
 }  // namespace partita::passes

@@ -23,12 +23,19 @@ struct Decision {
 
 struct Decisions {
   Decisions(const GraphFacts& facts, Mesh mesh)
-      : graph(facts), mesh(std::move(mesh)), ops(facts.ops.size()), held(facts.values.size()) {}
+      : graph(facts),
+        mesh(std::move(mesh)),
+        ops(facts.ops.size()),
+        held(facts.values.size()),
+        optimizers(facts.values.size()) {}
 
   const GraphFacts& graph;
   Mesh mesh;
   std::vector<Decision> ops;
-  std::vector<std::optional<Layout>> held;  // One a value.
+  std::vector<std::optional<Layout>> held, optimizers;  // One a value.
+  std::optional<uint64_t> optimizerSeed;  // For drawing the optimizer layouts that are open.
+  // Sequence parallelism: other strategies for some of a recipe's ops, to take all or none of.
+  std::vector<std::pair<size_t, ir::Strategy>> alongSequence;
   std::vector<std::string> notes;
 };
 
@@ -38,6 +45,8 @@ Mesh meshOf(const PlanRequest& request);
 void applyShardFlags(const std::vector<std::string>& pins, Decisions& decisions);
 // --tensor-parallel and --context-parallel.
 void applyRecipe(const PlanRequest& request, Decisions& decisions);
+// Whether --tensor-parallel can take all the devices.
+bool hasTensorParallelRecipe(const Decisions& decisions);
 void applyCheckpoint(const PlanRequest& request, Decisions& decisions);
 void applyModelPins(mlir::ModuleOp graph, Decisions& decisions);
 void drawStrategies(uint64_t seed, Decisions& decisions);

@@ -4,14 +4,8 @@
 
 namespace partita::passes {
 
-// One strategy an op and one held layout a value.
-struct Assignment {
-  std::vector<Catalog::LayoutId> ops;
-  std::vector<Catalog::LayoutId> values;
-};
-
-// All of a plan that follows from the assignment.
-Plan describePlan(const Decisions& decisions, const Assignment& assignment, Catalog& catalog,
+// All of a plan that follows from a space in which every list has one entry, but the runners-up.
+Plan describePlan(const Decisions& decisions, const Step& step, const SearchSpace& settled,
                   Pricer& pricer);
 
 }  // namespace partita::passes

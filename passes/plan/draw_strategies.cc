@@ -43,6 +43,7 @@ void drawStrategies(uint64_t seed, Decisions& decisions) {
     ir::Strategy strategy = draw(op, decisions.mesh.allAxes(), dice);
     if (decision.isOpen()) decision = Decision::byAxes(std::move(strategy), Source::Search);
   }
+  decisions.optimizerSeed = dice.below(std::numeric_limits<size_t>::max());
 }
 
 }  // namespace partita::passes

@@ -28,23 +28,23 @@ Kernel kernelKindOf(mlir::Operation* op) {
 
 class Gatherer {
  public:
-  explicit Gatherer(mlir::ModuleOp graph) : body_(ir::bodyOf(graph)), classes_(graph) {}
+  explicit Gatherer(mlir::ModuleOp graph) : graph_(graph), classes_(graph) {}
 
-  GraphFacts gather() {
+  GraphFacts gather(const std::optional<TrainingJob>& job) {
     facts_.batch = classes_.batch();
     for (int id = 0; id < classes_.count(); ++id) facts_.classes.push_back({classes_.sizeOf(id)});
-    for (mlir::Operation& op : body_.without_terminator()) add(&op);
+    for (mlir::Operation& op : ir::bodyOf(graph_).without_terminator()) add(&op);
     for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
-    std::map<std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts>, int>
-        types;
+    for (OpFacts& op : facts_.ops) op.kernel = kernelOf(op);
+    if (job) addGradientFacts(graph_, *job, facts_);
+    using Type = std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts,
+                            GradientFacts>;
+    std::map<Type, int> types;
     for (OpFacts& op : facts_.ops) {
-      op.kernel = kernelOf(op);
       const ir::FactorRule& rule = op.rule;
-      const std::string form = op.kind + rule.toString();
-      op.type = types
-                    .try_emplace({form, rule.sizes, rule.kinds, rule.productShare, op.kernel},
-                                 types.size())
-                    .first->second;
+      const Type type{op.kind + rule.toString(), rule.sizes, rule.kinds,
+                      rule.productShare,         op.kernel,  op.gradient};
+      op.type = types.try_emplace(type, types.size()).first->second;
     }
     return std::move(facts_);
   }
@@ -110,10 +110,7 @@ class Gatherer {
       ValueFacts& value = facts_.values[added.operands.back()];
       result.dependsOnInputs |= value.dependsOnInputs;
       result.dependsOnParameters |= value.dependsOnParameters;
-      const bool isRepeat =
-          !value.uses.empty() && value.uses.back().op == index &&
-          added.rule.operands[value.uses.back().operand] == added.rule.operands[position];
-      if (!isRepeat) value.uses.push_back({index, position});
+      if (!added.repeats(position)) value.uses.push_back({index, position});
       const ValueFacts* parameter = parameterBehind(value);
       if (parameter && !llvm::is_contained(added.parameters, parameter->name)) {
         added.parameters.push_back(parameter->name);
@@ -175,7 +172,7 @@ class Gatherer {
     return kernel;
   }
 
-  mlir::Block& body_;
+  mlir::ModuleOp graph_;
   const ir::DimensionClasses classes_;
   llvm::DenseMap<mlir::Value, int> indices_;
   double totalBytes_ = 0;
@@ -184,6 +181,15 @@ class Gatherer {
 
 }  // namespace
 
-GraphFacts gatherFacts(mlir::ModuleOp graph) { return Gatherer(graph).gather(); }
+bool OpFacts::repeats(size_t operand) const {
+  return llvm::any_of(llvm::seq(operand), [&](size_t earlier) {
+    return operands[earlier] == operands[operand] &&
+           rule.operands[earlier] == rule.operands[operand];
+  });
+}
+
+GraphFacts gatherFacts(mlir::ModuleOp graph, const std::optional<TrainingJob>& job) {
+  return Gatherer(graph).gather(job);
+}
 
 }  // namespace partita::passes

@@ -33,6 +33,13 @@ struct ValueFacts {
   bool dependsOnParameters = false;
   // A small value that many ops read beside larger ones: a mask, or rotary angles.
   bool isSideTable = false;
+
+  // The rest are for training.
+  bool hasGradient = false;
+  bool isLogits = false;
+  std::optional<Use> mainUse;  // Of a parameter: the one that its layouts follow.
+
+  bool isTrained() const { return kind == Kind::Parameter && hasGradient; }
 };
 
 // How the back end is expected to run an op.
@@ -47,7 +54,23 @@ struct KernelFacts {
   bool mayPadRows = false;  // Nothing but the runtime reads its result.
   Shape statisticBytes;     // Of each number a row that a split normalisation combines.
 
+  bool isLibraryCall() const { return kind == Kind::Product || kind == Kind::Attention; }
   auto operator<=>(const KernelFacts&) const = default;
+};
+
+// The same for its gradient, in bytes for an element. All is empty if the step works none out.
+struct GradientFacts {
+  int64_t upstreamBytes = 0;
+  bool readsResult = false;
+  bool passesOn = false;  // An operand as large as the result gets the result's gradient itself.
+  Shape readBytes;        // By operand; 0 if it is not read,
+  Shape writtenBytes;     // or if it gets no gradient.
+  Shape statisticBytes;
+
+  bool exists() const { return upstreamBytes > 0; }
+  bool reads(size_t operand) const { return exists() && readBytes[operand] > 0; }
+  bool gives(size_t operand) const { return exists() && writtenBytes[operand] > 0; }
+  auto operator<=>(const GradientFacts&) const = default;
 };
 
 struct OpFacts {
@@ -62,9 +85,12 @@ struct OpFacts {
   std::vector<std::string> parameters;  // Read directly, or through copies and casts.
   ir::Factors normalized;               // Splitting these makes ranks combine statistics.
   KernelFacts kernel;
+  GradientFacts gradient;
   int type = 0;  // Equal for ops that have the same strategies at the same costs.
 
   bool canSplit(int factor) const { return rule.kinds[factor] != ir::FactorKind::Whole; }
+  // Whether an earlier operand is the same value, read in the same way.
+  bool repeats(size_t operand) const;
 };
 
 // See ir::DimensionClasses.
@@ -83,6 +109,8 @@ struct GraphFacts {
   int64_t constantBytes = 0;
 };
 
-GraphFacts gatherFacts(mlir::ModuleOp graph);
+GraphFacts gatherFacts(mlir::ModuleOp graph, const std::optional<TrainingJob>& job);
+// A part of that.
+void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& facts);
 
 }  // namespace partita::passes

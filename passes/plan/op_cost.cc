@@ -18,6 +18,8 @@ constexpr double kUnalignedEfficiency = 1.0 / 6;
 constexpr double kFullAttentionWidth = 128;
 constexpr double kLeastAttentionEfficiency = 0.25;
 constexpr double kMostAttentionEfficiency = 0.85;
+// Five products in place of two, since the scores are worked out again.
+constexpr double kAttentionGradientWork = 2.5;
 
 double elementsOf(const Shape& local, const ir::Factors& factors) {
   double count = 1;
@@ -75,24 +77,63 @@ KernelWork workOf(const OpFacts& op, const Shape& local, bool isGpu) {
   return work;
 }
 
-}  // namespace
+KernelWork gradientWorkOf(const OpFacts& op, const Shape& local, bool isGpu) {
+  const GradientFacts& gradient = op.gradient;
+  const double upstream = elementsOf(local, op.rule.result) * gradient.upstreamBytes;
+  KernelWork work = workOf(op, local, isGpu);
+  double parts = 0;
+  work.bytes = gradient.readsResult ? upstream : 0;
+  for (auto [operand, factors] : llvm::enumerate(op.rule.operands)) {
+    const double elements = elementsOf(local, factors);
+    work.bytes += elements * gradient.readBytes[operand];
+    const bool isPassedOn =
+        gradient.passesOn && op.rule.sizeOf(factors) == op.rule.sizeOf(op.rule.result);
+    if (!gradient.gives(operand) || isPassedOn) continue;
+    ++parts;
+    work.bytes += upstream + elements * gradient.writtenBytes[operand];
+  }
+  work.launches = parts * (op.kernel.isLibraryCall() ? kLibraryLaunches : 1);
+  work.productFlops *= op.kernel.kind == Kernel::Attention ? kAttentionGradientWork : parts;
+  work.scalarFlops *= parts;
+  return work;
+}
 
-OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
-  const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  OpCost cost{model.kernelSeconds(workOf(op, local, model.cluster().isGpu()))};
+OpCost costWithAllReduces(const OpFacts& op, const ir::Strategy& strategy, const KernelWork& work,
+                          const Shape& statisticBytes, const CostModel& model) {
+  OpCost cost{model.kernelSeconds(work)};
   for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
   if (cost.group.empty()) return cost;
-
-  // Each all-reduce ends a kernel, and the next one reads the operand again.
-  cost.seconds *= static_cast<double>(op.kernel.statisticBytes.size() + 1);
-  cost.scratchBytes = elementCount(ir::pick(local, op.rule.operands[0])) * byteWidth(DType::F32);
+  // Each all-reduce ends a kernel, and the next one reads the operand again. But one of the loss's
+  // numbers is a single logit, and its result is small.
+  const size_t passes = statisticBytes.size() + 1;
+  cost.seconds *= static_cast<double>(llvm::isa<ir::CrossEntropyOp>(op.op) ? passes / 2 : passes);
+  const Shape local = op.rule.localSizes(model.mesh(), strategy);
   const int64_t rows =
       elementCount(ir::pick(local, ir::without(op.rule.operands[0], op.normalized)));
-  for (int64_t bytes : op.kernel.statisticBytes) {
+  for (int64_t bytes : statisticBytes) {
     cost.allReducedBytes.push_back(rows * bytes);
     cost.seconds += model.collectiveSeconds(ReshardKind::AllReduce, cost.group, rows * bytes);
   }
   return cost;
+}
+
+}  // namespace
+
+OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
+  const Shape local = op.rule.localSizes(model.mesh(), strategy);
+  OpCost cost = costWithAllReduces(op, strategy, workOf(op, local, model.cluster().isGpu()),
+                                   op.kernel.statisticBytes, model);
+  if (!cost.group.empty() && !llvm::isa<ir::CrossEntropyOp>(op.op)) {
+    cost.scratchBytes = elementCount(ir::pick(local, op.rule.operands[0])) * byteWidth(DType::F32);
+  }
+  return cost;
+}
+
+OpCost gradientCostOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
+  if (!op.gradient.exists()) return {};
+  const Shape local = op.rule.localSizes(model.mesh(), strategy);
+  return costWithAllReduces(op, strategy, gradientWorkOf(op, local, model.cluster().isGpu()),
+                            op.gradient.statisticBytes, model);
 }
 
 }  // namespace partita::passes

@@ -15,5 +15,6 @@ struct OpCost {
 
 // On the slowest device.
 OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model);
+OpCost gradientCostOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model);
 
 }  // namespace partita::passes

@@ -20,6 +20,7 @@ struct PlanRequest {
   std::optional<int64_t> memoryLimit;  // Bytes on one device; by default the cluster's.
   // The graph is then one microbatch's forward pass and loss; see passes/train/train.h.
   std::optional<TrainingJob> training;
+  bool overlaps = true;  // Whether GPUs will run collectives beside kernels.
 
   // The caller has already taken from it whatever the user left out of this request.
   std::optional<Plan> checkpoint;

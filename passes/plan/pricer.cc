@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "passes/plan/op_cost.h"
-
 namespace partita::passes {
 namespace {
 
-using ListId = Catalog::ListId;
-using Item = PricedSpace::Item::Kind;
+using LayoutId = Catalog::LayoutId;
+
+// A collective that runs beside kernels still takes some of their cores and memory traffic.
+constexpr double kUnhiddenShare = 0.1;
 
 // Buffers that come and go lose a little to padded rows and to the gaps between them.
 int64_t roomFor(int64_t bytes, bool isLasting = false) {
@@ -16,154 +16,100 @@ int64_t roomFor(int64_t bytes, bool isLasting = false) {
   return roundUp(bytes + (isLasting ? 0 : bytes / kBytesPerLostByte), kBufferAlignment);
 }
 
-void addEntry(solver::Table& table, double seconds, int64_t bytes) {
-  table.costs.push_back(std::round(seconds * kCostsPerSecond));
-  table.bytes.push_back(bytes);
-}
+solver::Cost costFor(double seconds) { return std::round(seconds * kCostsPerSecond); }
 
 }  // namespace
 
-class Pricer::Builder {
- public:
-  Builder(Pricer& pricer, const SearchSpace& space)
-      : pricer_(pricer), graph_(pricer.graph_), catalog_(pricer.catalog_), space_(space) {}
+Catalog::ListId Pricer::layoutsAt(const Place& place, const SearchSpace& space) {
+  if (place.kind == Place::Kind::Held) return space.values[place.index];
+  if (place.kind == Place::Kind::Optimizer) return space.optimizers[place.index];
+  const OpFacts& op = graph_.ops[place.index];
+  const Catalog::ListId strategies = space.ops[place.index];
+  switch (place.kind) {
+    case Place::Kind::Made:
+      return catalog_.resultLayouts(op, strategies);
+    case Place::Kind::Result:
+      return catalog_.reducedResultLayouts(op, strategies);
+    case Place::Kind::Read:
+      return catalog_.operandLayouts(op, place.operand, strategies);
+    default:
+      return catalog_.gradientLayouts(op, place.operand, strategies);
+  }
+}
 
-  PricedSpace build() {
-    problem_.moments = std::max<int>(graph_.ops.size(), 1);
-    numberNodes();
-    addFixed(Item::Constants, graph_.constantBytes);
-    addFixed(Item::Workspace, pricer_.model_.cluster().workspaceBytes);
-    for (int op = 0; op < static_cast<int>(graph_.ops.size()); ++op) {
-      add({Item::Op, op}, {opTable(op), priced_.opNodes[op], -1, op, op + 1});
+bool Pricer::gathers(const ValueFacts& value, LayoutId from, LayoutId to) const {
+  return model_.localElements(catalog_.layout(to), value.shape) >
+         model_.localElements(catalog_.layout(from), value.shape);
+}
+
+Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge& charge,
+                        const Ends& ends, StepFilter isUnpaid) {
+  if (ends.place == ends.twin) return {};
+  if (ends.held != Ends::kNone &&
+      gathers(value, ends.held, ends.place) != (charge.when == Charge::When::IfGathered)) {
+    return {};
+  }
+  Amount amount;
+  if (charge.isMove()) {
+    amount = moveAmount(value, charge, ends, isUnpaid);
+  } else {
+    const int64_t bytes =
+        model_.localElements(catalog_.layout(ends.place), value.shape) * charge.elementBytes;
+    if (charge.kind == Charge::Kind::Buffer)
+      return {0, roomFor(bytes, charge.isLasting(step.moments))};
+    amount.cost =
+        costFor(model_.kernelSeconds({.launches = 1, .bytes = static_cast<double>(bytes)}));
+  }
+  amount.cost *= static_cast<double>(step.timesOf(charge.phase));
+  return amount;
+}
+
+Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
+                          StepFilter isUnpaid) {
+  const std::vector<RouteStep>& steps = charge.kind == Charge::Kind::Send
+                                            ? route(ends.place, ends.other)
+                                            : route(ends.other, ends.place);
+  Amount amount;
+  for (const RouteStep& step : steps) {
+    const StepCost cost = model_.stepCost(step, value.shape, charge.elementBytes);
+    amount.bytes += roomFor(cost.stagingBytes);
+    if (charge.keeps != Charge::Keeps::Between || &step != &steps.back()) {
+      amount.bytes +=
+          roomFor(charge.keeps == Charge::Keeps::Sources ? cost.fromBytes : cost.toBytes);
     }
-    for (size_t value = 0; value < graph_.values.size(); ++value) addValue(value);
-    return std::move(priced_);
-  }
-
- private:
-  // In the order that the model runs, each parameter just before its first reader.
-  void numberNodes() {
-    const auto addNode = [&](ListId choices) {
-      problem_.choiceCounts.push_back(catalog_.list(choices).size());
-      return static_cast<int>(problem_.choiceCounts.size() - 1);
-    };
-    priced_.valueNodes.assign(graph_.values.size(), -1);
-    const auto number = [&](int value) {
-      if (value == kMadeInPlace || priced_.valueNodes[value] >= 0) return;
-      priced_.valueNodes[value] = addNode(space_.values[value]);
-    };
-    for (auto [op, strategies] : llvm::zip(graph_.ops, space_.ops)) {
-      llvm::for_each(op.operands, number);
-      priced_.opNodes.push_back(addNode(strategies));
-      number(op.result);
-    }
-    llvm::for_each(llvm::seq<int>(graph_.values.size()), number);
-  }
-
-  void add(PricedSpace::Item item, const solver::Term& term) {
-    priced_.items.push_back(item);
-    problem_.terms.push_back(term);
-  }
-
-  void addFixed(Item kind, int64_t bytes) {
-    add({kind}, {static_cast<int>(problem_.tables.size()),
-                 static_cast<int>(problem_.choiceCounts.size()), -1, 0, problem_.moments});
-    problem_.tables.push_back({{0}, {bytes}});
-    problem_.choiceCounts.push_back(1);
-  }
-
-  template <class Fill>
-  int sharedTable(Shape key, const Fill& fill) {
-    const auto [known, isNew] = tables_.try_emplace(std::move(key), problem_.tables.size());
-    if (isNew) fill(problem_.tables.emplace_back());
-    return known->second;
-  }
-
-  static Shape keyOf(Item kind, Shape key, const ValueFacts& value) {
-    key.insert(key.begin(), {static_cast<int64_t>(kind), value.elementBytes});
-    llvm::append_range(key, value.shape);
-    return key;
-  }
-
-  int opTable(int index) {
-    const OpFacts& op = graph_.ops[index];
-    return sharedTable(
-        {static_cast<int64_t>(Item::Op), op.type, space_.ops[index]}, [&](solver::Table& table) {
-          for (Catalog::LayoutId strategy : catalog_.list(space_.ops[index])) {
-            const OpCost cost = costOf(op, catalog_.layout(strategy).dims, pricer_.model_);
-            addEntry(table, cost.seconds, roomFor(cost.scratchBytes));
-          }
-        });
-  }
-
-  int heldTable(const ValueFacts& value, ListId layouts) {
-    const bool isLasting = value.kind != ValueFacts::Kind::Result;
-    return sharedTable(keyOf(Item::Held, {layouts, isLasting}, value), [&](solver::Table& table) {
-      for (Catalog::LayoutId layout : catalog_.list(layouts)) {
-        const int64_t elements = pricer_.model_.localElements(catalog_.layout(layout), value.shape);
-        addEntry(table, 0, roomFor(elements * value.elementBytes, isLasting));
-      }
-    });
-  }
-
-  // Its bytes are those of every layout on the way but the held one, which has a term of its own.
-  int reshardTable(const ValueFacts& value, ListId sources, ListId targets, bool endsHeld) {
-    // A side table's readers mostly want one and the same slice of it.
-    const int64_t sharers = value.isSideTable && !endsHeld ? value.uses.size() : 1;
-    const Shape key = keyOf(Item::Reshard, {sources, targets, endsHeld, sharers}, value);
-    return sharedTable(key, [&](solver::Table& table) {
-      for (Catalog::LayoutId from : catalog_.list(sources)) {
-        for (Catalog::LayoutId to : catalog_.list(targets)) {
-          double seconds = 0;
-          int64_t bytes = 0;
-          for (const RouteStep& step : pricer_.route(from, to)) {
-            const StepCost cost = pricer_.model_.stepCost(step, value.shape, value.elementBytes);
-            seconds += cost.seconds / (step.step.kind == ReshardKind::Slice ? sharers : 1);
-            bytes += roomFor(cost.stagingBytes) + roomFor(endsHeld ? cost.fromBytes : cost.toBytes);
-          }
-          addEntry(table, seconds, bytes);
-        }
-      }
-    });
-  }
-
-  void addValue(int index) {
-    const ValueFacts& value = graph_.values[index];
-    const int node = priced_.valueNodes[index];
-    const ListId held = space_.values[index];
-    solver::Term life{heldTable(value, held), node, -1, 0, problem_.moments};
-    if (const int op = value.producer; op >= 0) {
-      life.begin = op;
-      if (!value.isOutput) life.end = (value.uses.empty() ? op : value.uses.back().op) + 1;
-      const ListId made = catalog_.resultLayouts(graph_.ops[op], space_.ops[op]);
-      add({Item::Reshard, index},
-          {reshardTable(value, made, held, true), priced_.opNodes[op], node, op, op + 1});
-    }
-    add({Item::Held, index}, life);
-
-    for (auto [at, use] : llvm::enumerate(value.uses)) {
-      const ListId wanted =
-          catalog_.operandLayouts(graph_.ops[use.op], use.operand, space_.ops[use.op]);
-      // A copy that it shares with the reader before has been kept since then.
-      const bool mayShare = at > 0 && value.kind != ValueFacts::Kind::Parameter;
-      const int begin = mayShare ? std::min(value.uses[at - 1].op + 1, use.op) : use.op;
-      add({Item::Reshard, index}, {reshardTable(value, held, wanted, false), node,
-                                   priced_.opNodes[use.op], begin, use.op + 1});
+    if (isUnpaid) {
+      amount.cost += isUnpaid(step, cost) ? costFor(cost.seconds) : 0;
+    } else {
+      const int64_t sharers = step.step.kind == ReshardKind::Slice ? charge.sharers : 1;
+      amount.cost += std::ceil(costFor(cost.seconds) / static_cast<double>(sharers));
     }
   }
+  if (charge.cover == 0 || amount.cost == 0) return amount;
+  const double window =
+      charge.cover * opCost(charge.place.index, ends.strategy, charge.phase).seconds;
+  amount.cost -= std::min(costFor(window), std::round(amount.cost * (1 - kUnhiddenShare)));
+  return amount;
+}
 
-  Pricer& pricer_;
-  const GraphFacts& graph_;
-  Catalog& catalog_;
-  const SearchSpace& space_;
-  PricedSpace priced_;
-  solver::Problem& problem_ = priced_.problem;
-  std::map<Shape, int> tables_;
-};
+Amount Pricer::amountOf(const Step& step, int op, LayoutId strategy, Phase phase) {
+  const OpCost& cost = opCost(op, strategy, phase);
+  double seconds = cost.seconds;
+  if (phase == Phase::Backward && step.isRecomputed[op])
+    seconds += opCost(op, strategy, Phase::Forward).seconds;
+  return {costFor(seconds) * static_cast<double>(step.timesOf(phase)), roomFor(cost.scratchBytes)};
+}
 
-PricedSpace Pricer::price(const SearchSpace& space) { return Builder(*this, space).build(); }
+const OpCost& Pricer::opCost(int index, LayoutId strategy, Phase phase) {
+  const OpFacts& op = graph_.ops[index];
+  const auto [known, isNew] = opCosts_.try_emplace({op.type, strategy, phase});
+  const ir::Strategy& axes = catalog_.layout(strategy).dims;
+  if (isNew)
+    known->second =
+        phase == Phase::Forward ? costOf(op, axes, model_) : gradientCostOf(op, axes, model_);
+  return known->second;
+}
 
-const std::vector<RouteStep>& Pricer::route(Catalog::LayoutId from, Catalog::LayoutId to) {
+const std::vector<RouteStep>& Pricer::route(LayoutId from, LayoutId to) {
   const auto [known, isNew] = routes_.try_emplace(static_cast<uint64_t>(from) << 32 | to);
   if (isNew) known->second = routeOf(model_.mesh(), catalog_.layout(from), catalog_.layout(to));
   return known->second;

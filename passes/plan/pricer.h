@@ -2,8 +2,11 @@
 
 #include <unordered_map>
 
+#include "llvm/ADT/Hashing.h"
+
+#include "passes/plan/charges.h"
+#include "passes/plan/op_cost.h"
 #include "passes/plan/search_space.h"
-#include "strategy/cost_model.h"
 #include "strategy/solver/problem.h"
 
 namespace partita::passes {
@@ -11,37 +14,69 @@ namespace partita::passes {
 // The solver counts picoseconds.
 constexpr double kCostsPerSecond = 1e12;
 
-// A search space as the solver sees it. A node is an op or a value, and a moment is an op's turn.
+// What something adds to a whole step, and to the memory of its moments.
+struct Amount {
+  solver::Cost cost = 0;
+  int64_t bytes = 0;
+};
+
+// The layouts of a charge's places under one pair of choices.
+struct Ends {
+  static constexpr Catalog::LayoutId kNone = -1;
+
+  Catalog::LayoutId place = kNone, other = kNone, twin = kNone;
+  Catalog::LayoutId held = kNone;      // If there is a condition.
+  Catalog::LayoutId strategy = kNone;  // Of the op that covers it.
+};
+
+// A search space as the solver sees it. A node is an op or a value.
 struct PricedSpace {
-  // What a term stands for.
-  struct Item {
-    enum class Kind { Constants, Workspace, Op, Held, Reshard };
-
-    Kind kind = Kind::Op;
-    int index = 0;  // Of the op; or of the value that is held or resharded.
-  };
-
   solver::Problem problem;
-  std::vector<Item> items;  // One a term.
+  std::vector<int64_t MemoryUse::*> memories;  // One a term.
   std::vector<int> opNodes, valueNodes;
 };
 
 class Pricer {
  public:
+  // Says whether a step of a reshard has yet to be paid for.
+  using StepFilter = llvm::function_ref<bool(const RouteStep&, const StepCost&)>;
+
   Pricer(const GraphFacts& graph, CostModel model, Catalog& catalog)
       : graph_(graph), model_(std::move(model)), catalog_(catalog) {}
 
+  const GraphFacts& graph() const { return graph_; }
   const CostModel& model() const { return model_; }
-  PricedSpace price(const SearchSpace& space);
-  const std::vector<RouteStep>& route(Catalog::LayoutId from, Catalog::LayoutId to);
+  Catalog& catalog() const { return catalog_; }
+
+  PricedSpace price(const Step& step, const SearchSpace& space);
+
+  // One layout for each choice of the place's node.
+  Catalog::ListId layoutsAt(const Place& place, const SearchSpace& space);
+  Amount amountOf(const Step& step, const ValueFacts& value, const Charge& charge, const Ends& ends,
+                  StepFilter isUnpaid = {});
+  // Of an op's kernels, forward or backward.
+  Amount amountOf(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
+  // Of one run.
+  const OpCost& opCost(int op, Catalog::LayoutId strategy, Phase phase);
+  bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
 
  private:
   class Builder;
+  struct KeyHash {
+    size_t operator()(const Shape& key) const { return llvm::hash_combine_range(key); }
+  };
+
+  Amount moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
+                    StepFilter isUnpaid);
+  const std::vector<RouteStep>& route(Catalog::LayoutId from, Catalog::LayoutId to);
 
   const GraphFacts& graph_;
   CostModel model_;
   Catalog& catalog_;
   std::unordered_map<uint64_t, std::vector<RouteStep>> routes_;
+  std::map<std::tuple<int, Catalog::LayoutId, Phase>, OpCost> opCosts_;
+  // Kept from one space or step to the next.
+  std::unordered_map<Shape, solver::Table, KeyHash> tables_;
 };
 
 }  // namespace partita::passes

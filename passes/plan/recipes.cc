@@ -177,6 +177,48 @@ std::set<Classes> sequencesOf(const GraphFacts& graph) {
   return sequences;
 }
 
+// Between its products a tensor-parallel group would repeat all work on the residual stream. It can
+// split the sequence there instead.
+void offerSequenceParallel(const Axes& axes, const std::vector<size_t>& ops, Decisions& decisions) {
+  const GraphFacts& graph = decisions.graph;
+  Classes widths;
+  for (const OpFacts& op : graph.ops) {
+    if (llvm::isa<ir::NormOp>(op.op))
+      widths = ir::joined(widths, ir::pick(op.classes, op.normalized));
+  }
+  const std::set<Classes> sequences = sequencesOf(graph);
+  for (size_t index : ops) {
+    const OpFacts& op = graph.ops[index];
+    ir::Strategy strategy = *decisions.ops[index].axes;
+    const bool isRepeated = ir::common(Layout{strategy}.usedAxes(), axes).empty();
+    const bool isLight = op.kernel.kind == KernelFacts::Kind::Pointwise ||
+                         llvm::isa<ir::NormOp, ir::DropoutOp>(op.op);
+    if (!isRepeated || !isLight || !graph.values[op.result].dependsOnInputs ||
+        ir::common(op.classes, widths).empty())
+      continue;
+    const ir::Factors free = op.rule.ofKind(FactorKind::PassThrough);
+    const auto along = llvm::find_if(free, [&](int factor) {
+      return llvm::any_of(sequences,
+                          [&](const Classes& some) { return some.back() == op.classes[factor]; });
+    });
+    if (along == free.end() || op.rule.sizes[*along] == 1) continue;
+    llvm::append_range(strategy[*along], axes);
+    decisions.alongSequence.emplace_back(index, std::move(strategy));
+  }
+}
+
+// The loss is split like a head that is pinned, so that the logits need not move.
+std::vector<bool> findLossAfterPin(const Decisions& decisions) {
+  const GraphFacts& graph = decisions.graph;
+  std::vector<bool> follows(graph.ops.size());
+  for (const ValueFacts& value : graph.values) {
+    if (!value.isLogits || (decisions.ops[value.producer].isOpen() && !follows[value.producer]))
+      continue;
+    for (const Use& use : value.uses) follows[use.op] = true;
+  }
+  return follows;
+}
+
 void noteRepeatedWork(int64_t devices, Decisions& decisions) {
   int64_t rows = 1;
   for (int id : decisions.graph.batch) rows *= decisions.graph.classes[id].size;
@@ -230,24 +272,39 @@ void applyRecipe(const PlanRequest& request, Decisions& decisions) {
   }
 
   std::vector<std::string> exceptions;
-  for (auto [op, decision] : llvm::zip(graph.ops, decisions.ops)) {
+  std::vector<size_t> taken;
+  for (auto [index, op, decision] : llvm::enumerate(graph.ops, decisions.ops)) {
     if (decision.isOpen()) {
+      taken.push_back(index);
       decision = Decision::byAxes(splits.strategyFor(op), Source::User);
     } else {
       exceptions.push_back(op.name);
     }
   }
+  if (request.training && tensor > 1) offerSequenceParallel(tensorAxes, taken, decisions);
   if (exceptions.empty()) return;
   decisions.notes.push_back(
       concat("--shard takes the place of ", flags, " for ", listOfNames(exceptions), "."));
+}
+
+bool hasTensorParallelRecipe(const Decisions& decisions) {
+  ClassSplits splits(decisions);
+  const Mesh& mesh = decisions.mesh;
+  return mesh.sizes.empty() ||
+         TensorSplitter(decisions.graph, splits, mesh.allAxes(), mesh.deviceCount()).run();
 }
 
 void applyDataParallel(Decisions& decisions) {
   if (llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) return;
   noteRepeatedWork(decisions.mesh.deviceCount(), decisions);
   std::map<Classes, ClassSplits> splitsByBatch;
-  for (auto [op, decision] : llvm::zip(decisions.graph.ops, decisions.ops)) {
+  const std::vector<bool> followsHead = findLossAfterPin(decisions);
+  for (auto [index, op, decision] : llvm::enumerate(decisions.graph.ops, decisions.ops)) {
     if (!decision.isOpen()) continue;
+    if (followsHead[index]) {
+      decision.source = decision.chosenBy = Source::Default;
+      continue;
+    }
     const auto [known, isNew] = splitsByBatch.try_emplace(batchOf(decisions.graph, op), decisions);
     if (isNew) known->second.split(known->first, decisions.mesh.allAxes());
     decision = Decision::byAxes(known->second.strategyFor(op), Source::Default);

@@ -59,6 +59,7 @@ class SpaceBuilder {
     for (auto [value, held] : llvm::zip(graph_.values, decisions_.held)) {
       space_.values.push_back(held ? catalog_.only(*held) : layoutsFor(value));
     }
+    space_.optimizers = space_.values;
     return std::move(space_);
   }
 
@@ -165,6 +166,15 @@ std::vector<Grouping> groupingsOf(const Mesh& mesh) {
     groupings.push_back({std::move(far), std::move(near)});
   }
   return groupings;
+}
+
+ListId searchedStrategiesOf(const OpFacts& op, const Mesh& mesh, Catalog& catalog) {
+  std::vector<LayoutId> ids;
+  for (const Grouping& grouping : groupingsOf(mesh)) {
+    for (ir::Strategy& strategy : strategiesOver(op, mesh, grouping))
+      ids.push_back(catalog.idOf({std::move(strategy)}));
+  }
+  return catalog.setOf(std::move(ids));
 }
 
 SearchSpace searchSpaceFor(const Decisions& decisions, const Grouping& grouping, Catalog& catalog) {

@@ -18,6 +18,8 @@ class Walker {
  public:
   Walker(const Problem& problem, Point point)
       : problem_(problem), point_(std::move(point)), termsOf_(problem.choiceCounts.size()) {
+    rises_.resize(problem.moments + 1);
+    std::adjacent_difference(point_.bytes.begin(), point_.bytes.end(), rises_.begin());
     for (const Term& term : problem.terms) {
       termsOf_[term.first].push_back(&term);
       if (term.second >= 0) termsOf_[term.second].push_back(&term);
@@ -26,7 +28,12 @@ class Walker {
 
   const Choices& choices() const { return point_.choices; }
   Cost cost() const { return point_.cost; }
-  bool fits(int64_t limit) const { return always_ + std::ranges::max(point_.bytes) <= limit; }
+
+  bool fits(int64_t limit) const {
+    int64_t bytes = 0;
+    return std::all_of(rises_.begin(), rises_.end() - 1,
+                       [&](int64_t rise) { return (bytes += rise) <= limit; });
+  }
 
   // Of the node's own terms.
   Cost costWith(int node, int choice) {
@@ -49,17 +56,14 @@ class Walker {
     for (const Term* term : termsOf_[node]) {
       point_.cost += sign * problem_.costOf(*term, point_.choices);
       const int64_t bytes = sign * problem_.bytesOf(*term, point_.choices);
-      if (term->end - term->begin == problem_.moments) {
-        always_ += bytes;
-      } else {
-        for (int at = term->begin; at < term->end; ++at) point_.bytes[at] += bytes;
-      }
+      rises_[term->begin] += bytes;
+      rises_[term->end] -= bytes;
     }
   }
 
   const Problem& problem_;
   Point point_;
-  int64_t always_ = 0;  // What has been added at every moment.
+  std::vector<int64_t> rises_;  // Of the bytes, from the moment before.
   std::vector<std::vector<const Term*>> termsOf_;
 };
 

@@ -21,4 +21,12 @@ Point evaluate(const Problem& problem, Choices choices) {
   return {std::move(choices), cost, std::move(bytes), peak};
 }
 
+int64_t leastConceivablePeak(const Problem& problem) {
+  Problem least{
+      std::vector<int>(problem.choiceCounts.size(), 1), {}, problem.terms, problem.moments};
+  for (const Table& table : problem.tables)
+    least.tables.push_back({{0}, {std::ranges::min(table.bytes)}});
+  return evaluate(least, Choices(least.choiceCounts.size())).peak;
+}
+
 }  // namespace partita::solver

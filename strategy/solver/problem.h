@@ -60,4 +60,7 @@ struct Point {
 
 Point evaluate(const Problem& problem, Choices choices);
 
+// A quick bound: no choices have a lower peak.
+int64_t leastConceivablePeak(const Problem& problem);
+
 }  // namespace partita::solver

@@ -40,6 +40,10 @@ double bytesBy(const Shares& shares, const Point& point) {
   return bytes;
 }
 
+// Down to a power of two. Blocks whose bytes live for unequal times can then still share their
+// work.
+double coarsened(double price) { return price > 0 ? std::exp2(std::ilogb(price)) : 0; }
+
 Schedule affordableSchedule(const Problem& problem, double mergeLimit) {
   Schedule schedule = scheduleFor(problem, mergeLimit);
   if (schedule.isExact || schedule.work <= kMostInexactWork) return schedule;
@@ -55,32 +59,37 @@ class Search {
 
   Solution run() {
     Point cheapest = relax(Shares(problem_.moments), 0);
-    if (bound_ >= options_.cutoff || (fits(cheapest) && cheapest.cost <= bound_)) {
-      return {std::move(cheapest), bound_};
-    }
+    const Cost unlimitedBound = bound_;
+    Point best = improve(std::move(cheapest));
+    return {std::move(best), bound_, unlimitedBound};
+  }
+
+ private:
+  Point improve(Point cheapest) {
+    if (bound_ >= options_.cutoff || (fits(cheapest) && cheapest.cost <= bound_)) return cheapest;
     if (fits(cheapest)) {
       best_ = std::move(cheapest);
     } else {
       best_ = leanest(cheapest);
-      if (!fits(best_)) return {std::move(best_), bound_};
+      if (!fits(best_)) return std::move(best_);
       priceMemory(std::move(cheapest));
     }
     if (bound_ < options_.cutoff) closeGap();
-    return {std::move(best_), bound_};
+    return std::move(best_);
   }
 
- private:
   bool fits(const Point& point) const { return point.peak <= options_.memoryLimit; }
 
   Prices pricesFor(const Shares& shares, double price, double costWeight) const {
     Prices prices{costWeight};
+    // Rounded down so that the sums are exact, and equal blocks get equal prices.
+    constexpr double kUnits = 0x1p48;
+    Shares before{0};
+    for (double share : shares)
+      before.push_back(before.back() + std::floor(share * kUnits) / kUnits);
     for (const Term& term : problem_.terms) {
-      // Summed in place, since differences of running sums would give equal blocks unequal prices.
-      double share = term.end - term.begin == problem_.moments ? 1 : 0;
-      if (share == 0 && price > 0) {
-        for (int at = term.begin; at < term.end; ++at) share += shares[at];
-      }
-      prices.ofBytes.push_back(price * share);
+      const bool isLasting = term.end - term.begin == problem_.moments;
+      prices.ofBytes.push_back(price * (isLasting ? 1 : before[term.end] - before[term.begin]));
     }
     return prices;
   }
@@ -110,7 +119,9 @@ class Search {
       most += std::ranges::max(problem_.tables[term.table].costs);
     Shares shares(problem_.moments, 1.0 / problem_.moments);
     for (int round = 0; round < kLeanRounds; ++round) {
-      const Elimination elimination(problem_, schedule_, pricesFor(shares, 1, 1 / most));
+      Prices prices = pricesFor(shares, 1, 1 / most);
+      for (double& price : prices.ofBytes) price = coarsened(price);
+      const Elimination elimination(problem_, schedule_, prices);
       const Point point = evaluate(problem_, elimination.bestChoices());
       if (point.peak < lean.peak) lean = point;
       int64_t steps = round + 1 == kLeanRounds ? options_.branchingSteps : 0;

@@ -19,6 +19,8 @@ struct Solution {
   Point point;
   // No choices within the limit cost less.
   Cost lowerBound = 0;
+  // No choices at all do.
+  Cost unlimitedBound = 0;
 };
 
 // Exact if the graph is narrow enough and its cheapest choices fit, and on any small problem.

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/plan/pricer.h"
+
+namespace partita::passes {
+
+// They depend on the settled space alone, and not on how it was reached.
+void addRunnersUp(Pricer& pricer, const Step& step, SearchSpace settled, Plan& plan);
+
+}  // namespace partita::passes
