@@ -99,6 +99,8 @@ void prepareCalls(LocalGraph& graph, const Options& options) {
     } else if ((node->kind == NodeKind::Reduce || node->kind == NodeKind::CumSum) &&
                node->walkedFactors().empty()) {
       becomeView(*node, Operand(node->operands[0]), Dims(node->dims), Factors(node->result));
+    } else if (node->kind == NodeKind::Reduce && options.target == Target::Cuda) {
+      splitReduction(graph, *node);
     }
     graph.order.push_back(node);
   }

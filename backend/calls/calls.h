@@ -38,6 +38,7 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
 void prepareMatmul(LocalGraph& graph, const Product& product, Target target);
 void prepareScatter(LocalGraph& graph, Node& node);
 void prepareCollective(LocalGraph& graph, Node& node);
+void splitReduction(LocalGraph& graph, Node& reduce);  // For CUDA, where it pays.
 
 // The operand's elements, dense in `order`.
 Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand,

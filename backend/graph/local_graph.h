@@ -78,6 +78,9 @@ struct Node {
 
   Function function = Function::Copy;
   Reduction reduction = Reduction::Sum;
+  // Above 1, a reduction's first result dimension has this size, and each entry of it reduces its
+  // own share of the columns. It is stored, and is the only root of its kernel.
+  int64_t parts = 1;
   ir::Scalar value{};  // Of a splat.
   int64_t start = 0, step = 1;
   Factors indexed;  // Of a lookup's table, ascending.

@@ -22,6 +22,10 @@ class KernelBuilder {
     for (int loop : ir::without(ir::firstFactors(fusion_.loops.size()), fusion_.columns)) {
       kernel_.rows.push_back({loop, fusion_.loops[loop].extent()});
     }
+    if (fusion_.roots.front().node->parts > 1) {
+      kernel_.parts = kernel_.rows.front();
+      kernel_.rows.erase(kernel_.rows.begin());
+    }
     for (int loop : fusion_.columns)
       kernel_.columns.push_back({loop, fusion_.loops[loop].extent()});
     for (const Fusion::Root& root : llvm::reverse(fusion_.roots)) storeRoot(root);

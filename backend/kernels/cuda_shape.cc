@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "backend/kernels/loop_order.h"
+
 namespace partita::backend {
 namespace {
 
@@ -12,37 +14,35 @@ constexpr int kMostKeptElements = 32;  // For each thread.
 constexpr int kMostKeepingThreads = 512, kMostThreads = 1024;
 constexpr int kSmallRowsBlock = 128;
 constexpr int64_t kRowsThatFillGpu = 4096;
+constexpr int64_t kShortestRowWithTail = 256;
 
-bool isAccess(const Instruction& instruction) {
-  return instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store;
+int mostLanesOf(const Instruction& access) {
+  return std::min<int>(kMostLanes, kAccessBytes / byteWidth(access.type));
 }
 
-bool isContiguousAlong(const Instruction& instruction, const Loop& loop) {
-  return isAccess(instruction) && instruction.index.strideOf(loop.id) == Affine::of(1);
-}
-
-// As many as make the narrowest contiguous access 16 bytes wide.
-int chooseLanes(const Kernel& kernel) {
+// Lanes for a loop that they need not divide. Every contiguous access must then be a vector, as
+// with a padded pitch or a single row: the others would be worse off than with one lane.
+int lanesWithTail(const Kernel& kernel) {
+  if (kernel.innermost().size.largest() < kShortestRowWithTail) return 1;
+  std::vector<Instruction> accesses = kernel.body;
+  std::erase_if(accesses, [&](const Instruction& instruction) {
+    const bool isPartialResult = kernel.parts.size != 1 && instruction.opcode == Opcode::Store;
+    return isPartialResult || !isContiguousAlong(instruction, kernel.innermost());
+  });
   int lanes = 1;
-  for (const Instruction& instruction : kernel.body) {
-    int most = std::min<int>(kMostLanes, kAccessBytes / byteWidth(instruction.type));
-    while (most > lanes && !isVectorAccess(kernel, instruction, most)) most /= 2;
-    lanes = std::max(lanes, most);
-  }
-  return lanes;
+  for (const Instruction& access : accesses) lanes = std::max(lanes, mostLanesOf(access));
+  const auto isVector = [&](const Instruction& access) {
+    return isVectorAccess(kernel, access, lanes);
+  };
+  return llvm::all_of(accesses, isVector) ? lanes : 1;
 }
 
 // In a sum down the columns of a wide matrix, neighbouring threads should take neighbouring rows.
 bool suitsOneThreadForEachRow(const Kernel& kernel) {
-  if (kernel.rows.empty() || countOf(kernel.rows).largest() < kRowsThatFillGpu) return false;
-  int votes = 0;
-  for (auto [instruction, level] : llvm::zip(kernel.body, kernel.levels)) {
-    if (level == Level::Row) continue;
-    votes += isContiguousAlong(instruction, kernel.rows.back()) ? 1 : 0;
-    votes -= isContiguousAlong(instruction, kernel.innermost()) ? 1 : 0;
-  }
-  return votes > 0;
+  return countOf(kernel.rows).largest() >= kRowsThatFillGpu && isContiguousAcrossRows(kernel);
 }
+
+}  // namespace
 
 bool needsWideOffsets(const Kernel& kernel) {
   // With room for a last block that reaches past the end, and for the terms of an offset.
@@ -59,31 +59,50 @@ bool needsWideOffsets(const Kernel& kernel) {
          llvm::any_of(kernel.buffers, isLarge) || llvm::any_of(kernel.body, hasLargeSymbol);
 }
 
-}  // namespace
-
 bool isVectorAccess(const Kernel& kernel, const Instruction& instruction, int lanes) {
   const Loop& innermost = kernel.innermost();
   const Affine rest = instruction.index.without(innermost.id);
   const auto differsByLane = [&](const Affine::Term& term) {
     return term.atom.kind == Atom::Kind::Value && kernel.levels[term.atom.id] == Level::InnerColumn;
   };
-  return lanes > 1 && isContiguousAlong(instruction, innermost) &&
-         innermost.size.isMultipleOf(lanes) && rest.isMultipleOf(lanes) &&
+  return lanes > 1 && isContiguousAlong(instruction, innermost) && rest.isMultipleOf(lanes) &&
          llvm::none_of(rest.terms, differsByLane);
 }
 
+// As many as make the narrowest contiguous access 16 bytes wide.
+CudaShape chooseLanes(const Kernel& kernel) {
+  const Size& size = kernel.innermost().size;
+  int lanes = 1;
+  for (const Instruction& instruction : kernel.body) {
+    int most = mostLanesOf(instruction);
+    while (most > lanes &&
+           !(size.isMultipleOf(most) && isVectorAccess(kernel, instruction, most))) {
+      most /= 2;
+    }
+    lanes = std::max(lanes, most);
+  }
+  lanes = std::max(lanes, lanesWithTail(kernel));
+  return {.lanes = lanes, .hasTail = !size.isMultipleOf(lanes)};
+}
+
+std::vector<Loop> paddedLoops(std::vector<Loop> loops, const CudaShape& shape) {
+  if (shape.hasTail) loops.back().size = roundUp(loops.back().size.largest(), shape.lanes);
+  return loops;
+}
+
 CudaShape chooseCudaShape(const Kernel& kernel) {
-  CudaShape shape{.hasWideOffsets = needsWideOffsets(kernel)};
-  const int64_t width = countOf(kernel.columns).largest();
-  if (kernel.has(Opcode::Scan)) {
+  const bool scans = kernel.has(Opcode::Scan), reduces = kernel.has(Opcode::Reduce);
+  const bool hasThreadForEachRow = reduces && suitsOneThreadForEachRow(kernel);
+  CudaShape shape = scans || hasThreadForEachRow ? CudaShape{} : chooseLanes(kernel);
+  shape.hasWideOffsets = needsWideOffsets(kernel);
+  const int64_t width = countOf(paddedLoops(kernel.columns, shape)).largest();
+  if (scans) {
     shape.rowThreads = kWarpSize;
-  } else if (!kernel.has(Opcode::Reduce)) {
-    shape.lanes = chooseLanes(kernel);
+  } else if (!reduces) {
     return shape;
-  } else if (suitsOneThreadForEachRow(kernel)) {
+  } else if (hasThreadForEachRow) {
     shape.rowThreads = 1;
   } else {
-    shape.lanes = chooseLanes(kernel);
     const uint64_t toCoverRow = std::min<int64_t>(kWarpSize, width / shape.lanes);
     const uint64_t toKeepRow = ceilDiv(width, kMostKeptElements);
     const uint64_t wanted = std::bit_ceil(std::max(toCoverRow, toKeepRow));

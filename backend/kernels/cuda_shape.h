@@ -8,6 +8,9 @@ namespace partita::backend {
 struct CudaShape {
   // Neighbouring columns that a thread handles, and loads or stores, at once.
   int lanes = 1;
+  // Whether a row's last vector may reach past its end. Such lanes are loaded, which stays within
+  // the buffer's alignment, but neither computed nor stored.
+  bool hasTail = false;
   int blockThreads = 256;
   int rowThreads = 0;  // 0 if no value depends on another column: a thread then has one vector.
   int64_t steps = 1;   // The most vectors of a row that one thread handles.
@@ -16,6 +19,11 @@ struct CudaShape {
 };
 
 CudaShape chooseCudaShape(const Kernel& kernel);
+// Sets only the lanes and the tail.
+CudaShape chooseLanes(const Kernel& kernel);
+bool needsWideOffsets(const Kernel& kernel);
+// Grows the last loop to whole vectors.
+std::vector<Loop> paddedLoops(std::vector<Loop> loops, const CudaShape& shape);
 
 // Whether a load or a store can move `lanes` elements in one aligned access.
 bool isVectorAccess(const Kernel& kernel, const Instruction& instruction, int lanes);

@@ -173,7 +173,8 @@ class Fuser {
     const int innermost = fusion.columns.empty() ? fusion.loops.size() - 1 : fusion.columns.back();
     const auto mayChange = [&](int loop) { return loop == innermost || loop < Fusion::kNoLoop; };
     return llvm::any_of(at, mayChange) &&
-           countOf(fusion.loops).largest() > node.countOf(node.result).largest();
+           countOf(fusion.loops).largest() / fusion.roots[0].node->parts >
+               node.countOf(node.result).largest();
   }
 
   Use startGroup(Node& node, int64_t position) {

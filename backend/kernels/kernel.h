@@ -54,6 +54,7 @@ struct KernelBuffer {
 struct Kernel {
   // Outermost first. There is always a column; without a reduction, just the innermost loop.
   std::vector<Loop> rows, columns;
+  Loop parts;  // Of a reduction in parts, where it is neither a row nor a column. Else of size 1.
   std::vector<Instruction> body;  // Each after its inputs.
   std::vector<Level> levels;
   std::vector<KernelBuffer> buffers;

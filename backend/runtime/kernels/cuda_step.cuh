@@ -6,6 +6,7 @@
 #include "backend/runtime/kernels/arena.h"
 #include "backend/runtime/kernels/attention.cuh"
 #include "backend/runtime/kernels/attention_backward.cuh"
+#include "backend/runtime/kernels/lanes.cuh"
 
 namespace partita::kernels {
 

@@ -32,6 +32,34 @@ __device__ __forceinline__ T rowReduce(T value, Combine combine) {
   return value;
 }
 
+// A block's threads form a table that is kAcross wide, which is at most a warp. Its first kAcross
+// threads get their columns' results, lane by lane. A kernel may call this once.
+template <int kAcross, int kThreads, class T, int N, class Combine>
+__device__ __forceinline__ Vector<T, N> columnReduce(Vector<T, N> values, Combine combine) {
+  static_assert(kWarpSize % kAcross == 0 && kThreads % kWarpSize == 0);
+  constexpr int kWarps = kThreads / kWarpSize;
+  __shared__ T partials[kWarps][N][kAcross];
+  const int thread = static_cast<int>(threadIdx.x);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+#pragma unroll
+    for (int distance = kWarpSize / 2; distance >= kAcross; distance /= 2) {
+      values[i] = combine(values[i], shuffleXor(values[i], distance));
+    }
+    if (thread % kWarpSize < kAcross)
+      partials[thread / kWarpSize][i][thread % kWarpSize] = values[i];
+  }
+  blockBarrier();
+  if (thread >= kAcross) return values;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+#pragma unroll
+    for (int warp = 1; warp < kWarps; ++warp)
+      values[i] = combine(values[i], partials[warp][i][thread]);
+  }
+  return values;
+}
+
 // The sum over this lane and those before it.
 template <class T>
 __device__ __forceinline__ T warpInclusiveSum(T value) {
