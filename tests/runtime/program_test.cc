@@ -82,6 +82,13 @@ TEST_P(Program, SummarisesOutputsAndNotesExtraTensors) {
   EXPECT_EQ(outcome.err, "note: ignoring labels: the model's inputs are ids, mask\n");
 }
 
+TEST_P(Program, RefusesAnExtraTensorThatTransformersWouldUse) {
+  for (const char* name : {"position_ids", "token_type_ids"}) {
+    EXPECT_THAT(errorOf(startOn({tokens("ids", {0, 1, 2}), tokens(name, {0, 0, 0})}), 2),
+                mentions(name, "remove it"));
+  }
+}
+
 TEST_P(Program, RefusesAnIndexOutOfRangeOnTheLastRankOfALaterBatch) {
   std::vector<int64_t> ids(24, 1);
   ids.back() = 9999;
@@ -93,8 +100,9 @@ TEST_P(Program, RefusesBadCalls) {
   EXPECT_THAT(errorOf(startOn({tokens("mask", {1, 1, 1})}), 2), mentions("in put.npz", "ids"));
   EXPECT_THAT(errorOf(start({"run"}), 2), mentions("ids", "--inputs"));
   EXPECT_THAT(errorOf(start({"run", "--inputs", "absent"}), 2), mentions("absent"));
-  EXPECT_THAT(errorOf(start({"train"}), 2), mentions("train"));
-  EXPECT_THAT(errorOf(start({"run", "--weights", "x"}), 2), mentions("--weights"));
+  EXPECT_THAT(errorOf(start({"train"}), 2), mentions("--train"));
+  EXPECT_THAT(errorOf(start({"run", "--benchmark=1", "--weights", "absent"}), 2),
+              mentions("absent"));
   EXPECT_THAT(errorOf(start({"run", "--benchmark", "0"}), 2), mentions("--benchmark 0"));
   EXPECT_THAT(errorOf(start({"run", "--inputs"}), 2), mentions("--inputs", "value"));
   EXPECT_THAT(errorOf(start({"run", "--input=x"}), 2), mentions("--input=x"));

@@ -155,6 +155,7 @@ TEST_P(Runs, ANonFiniteStepStopsTheRunAndIsNeverSaved) {
                 makeTensor("labels", DType::F32, {4}, std::vector<float>{0, NAN, 0, 0})});
   EXPECT_THAT(errorOf("train --data nan --steps 1 --save fresh", 3), mentions("loss is NaN"));
   EXPECT_FALSE(fs::exists(at("fresh")));
+  EXPECT_THAT(errorOf("train --eval-data nan --steps 0"), mentions("nan: row 1 of labels", "NaN"));
 }
 
 TEST_F(RunsOnOneRank, WithALossScaleAnOverflowIsASkippedStepUntilItNeverEnds) {

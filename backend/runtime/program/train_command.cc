@@ -175,7 +175,10 @@ int trainCommand(const CompiledFolder& folder, const Options& options, const Ran
     openData(run, saved, steps, note);
   });
   if (run.data) run.data->check(manifest, run.record.data.value_or(DataMark()).position, steps);
-  if (run.evalData) run.evalData->check(manifest, {}, kAllSteps);
+  if (run.evalData) {
+    run.evalData->check(manifest, {}, kAllSteps);
+    run.evalData->refuseNan();
+  }
 
   session = std::make_unique<TrainingSession>(folder, ranks.communicator(), run.settings.session,
                                               reportNote);

@@ -1,10 +1,22 @@
 #include "backend/runtime/training/data_set.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/runtime/input_checks.h"
 
 namespace partita::runtime {
+namespace {
+
+template <class Predicate>
+std::optional<int64_t> findRow(const HostTensor& column, const Predicate& holds) {
+  const std::vector<double> values = toDoubles(column);
+  const auto found = std::ranges::find_if(values, holds);
+  if (found == values.end()) return std::nullopt;
+  return (found - values.begin()) / (std::ssize(values) / column.shape[0]);
+}
+
+}  // namespace
 
 DataSet::DataSet(const Ranks& ranks, const BatchFormat& format,
                  const std::vector<std::filesystem::path>& files, const DataOrder& order,
@@ -64,6 +76,13 @@ void DataSet::checkStep(DataPosition position) {
 }
 
 void DataSet::check(const Manifest& manifest, DataPosition from, int64_t steps) {
+  int64_t rootsExamples = order_.examples;
+  ranks_.broadcast(&rootsExamples, sizeof(rootsExamples));
+  ranks_.together([&] {
+    if (rootsExamples == order_.examples) return;
+    refuse(name(), ": has more or fewer rows on rank ", ranks_.rank(),
+           " than on rank 0; every host needs the same files");
+  });
   for (size_t at = 0; at < format_.columns().size(); ++at) {
     const std::optional<int64_t> size = smallestTable(manifest, format_.columns()[at].name());
     if (!size) continue;
@@ -86,6 +105,22 @@ void DataSet::check(const Manifest& manifest, DataPosition from, int64_t steps) 
         checkStep(from);
       }
       steps -= stretch->steps;
+    }
+  });
+}
+
+void DataSet::refuseNan() {
+  const auto isFloating = [](const Column& column) { return isFloat(column.type()); };
+  if (std::ranges::none_of(format_.columns(), isFloating)) return;
+  ranks_.together([&] {
+    const Range mine = sliceOf(order_.examples, ranks_.count(), ranks_.rank());
+    for (int64_t example = mine.begin; example < mine.end; ++example) {
+      const Examples columns = table_.read({{example, example + 1}});
+      for (size_t at = 0; at < columns.size(); ++at) {
+        const std::optional<int64_t> row =
+            findRow(columns[at], [](double value) { return std::isnan(value); });
+        if (row) refuse(table_.nameRow(example, at, *row), " holds NaN");
+      }
     }
   });
 }
@@ -115,11 +150,9 @@ std::optional<std::string> DataSet::findIndex(const IndexFault& fault, int64_t e
   for (const std::string& input : fault.check->inputs) {
     const std::optional<size_t> column = format_.find(input);
     if (!column) continue;
-    const std::vector<double> values = toDoubles(columns[*column]);
-    const auto found = std::ranges::find(values, static_cast<double>(fault.index));
-    if (found == values.end()) continue;
-    const int64_t inRow = std::ssize(values) / columns[*column].shape[0];
-    return table_.nameRow(example, *column, (found - values.begin()) / inRow);
+    const std::optional<int64_t> row = findRow(
+        columns[*column], [&](double value) { return value == static_cast<double>(fault.index); });
+    if (row) return table_.nameRow(example, *column, *row);
   }
   return std::nullopt;
 }

@@ -33,6 +33,8 @@ class DataSet {
   // The rest are collective.
   // Reads what so many steps will, and refuses a bad value now instead of hours into a run.
   void check(const Manifest& manifest, DataPosition from, int64_t steps);
+  // For evaluation data, where a NaN would cost the run its last checkpoint.
+  void refuseNan();
   // An index may be any function of the inputs, so only the step can tell that one is out of range.
   // This evaluates the batches in which `check` saw the likeliest.
   void tryExtremes(TrainingSession& session);
