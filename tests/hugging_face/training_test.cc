@@ -90,6 +90,9 @@ TEST(HuggingFaceTraining, TwoStoredCopiesAreTiedOnlyIfTheyAreEqual) {
         std::ranges::find(tensors, "model.embed_tokens.weight", &HostTensor::name)->bytes;
   });
   EXPECT_THAT(parameterNames(*model.import()), Not(Contains("lm_head.weight")));
+  // `run --weights` needs inference to have the same parameters.
+  model.options.training.reset();
+  EXPECT_THAT(parameterNames(*model.import()), Not(Contains("lm_head.weight")));
 }
 
 TEST(HuggingFaceTraining, RefusesWhatCannotBeLearned) {
