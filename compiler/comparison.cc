@@ -71,7 +71,7 @@ double leastGradientScale(const std::map<std::string, HostTensor>& outputs, DTyp
     if (!name.starts_with(training::kGradientPrefix)) continue;
     largest = std::max(largest, scaleOf(toDoubles(tensor), dtype));
   }
-  return largest / 100;
+  return largest / (dtype == DType::F32 ? 100 : 10);
 }
 
 bool Comparison::isNanInBoth() const { return std::isnan(planned) && std::isnan(onOneDevice); }

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "backend/runtime/cpu/blas.h"
 #include "base/error.h"
 #include "compiler/program_folder.h"
 #include "strategy/cost_model.h"
@@ -34,9 +35,11 @@ MemoryUse memoryOf(const backend::Summary& step, const Plan& plan) {
   const int64_t gradients = std::min(plan.peakBytes.gradients, step.activationBytes);
   const int64_t staging =
       std::clamp<int64_t>(plan.peakBytes.staging - workspace, 0, step.activationBytes - gradients);
+  const int64_t scratch =
+      plan.cluster.isGpu() ? 0 : runtime::kScratchFloats * byteWidth(DType::F32);
   return {.weights = step.weightBytes - step.optimizerBytes,
           .activations = step.activationBytes - gradients - staging,
-          .staging = staging + workspace,
+          .staging = staging + std::max(workspace, scratch),
           .gradients = gradients,
           .optimizerState = step.optimizerBytes};
 }

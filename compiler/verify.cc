@@ -181,6 +181,11 @@ std::optional<Comparison> findFirstDifference(const PlannedGraph& planned, const
   }
 }
 
+// Whether a training step has the input, and its forward pass does not.
+bool isStepScalar(const HostTensor& input) {
+  return input.name.starts_with(training::kReservedPrefix) && input.name != training::kRealRows;
+}
+
 Verification runVerification(const PlannedGraph& planned, const Job& job,
                              const std::optional<fs::path>& inputFile) {
   const DeferredSignals signals;
@@ -207,8 +212,7 @@ Verification runVerification(const PlannedGraph& planned, const Job& job,
         });
     verification.firstDifference = gradient == verification.outputs.end() ? *differing : *gradient;
   } else {
-    if (training)
-      std::erase_if(inputs, [](const HostTensor& input) { return isStepScalar(input.name); });
+    if (training) std::erase_if(inputs, isStepScalar);
     job.options().note(concat(printable(differing->name),
                               " differs; building both again to compare every op's result"));
     verification.firstDifference = findFirstDifference(

@@ -79,11 +79,7 @@ void makeFirstBatch(const Manifest& manifest, Tensors& given) {
   for (const ProgramInput& input : manifest.inputs) {
     const PlacedTensor& wanted = input.tensor;
     const auto tensor = std::ranges::find(given, wanted.name, &HostTensor::name);
-    if (tensor == given.end()) {
-      if (isStepScalar(wanted.name)) given.push_back(integers(wanted.name, {}, {1}));
-      continue;
-    }
-    if (wanted.shape.empty() || tensor->shape.empty()) continue;
+    if (tensor == given.end() || wanted.shape.empty() || tensor->shape.empty()) continue;
     if (tensor->shape.front() > wanted.shape.front()) {
       tensor->bytes = runtime::batchOf(*tensor, wanted.shape.front(), 0);
       tensor->shape.front() = wanted.shape.front();
@@ -95,10 +91,6 @@ void makeFirstBatch(const Manifest& manifest, Tensors& given) {
 }
 
 }  // namespace
-
-bool isStepScalar(const std::string& input) {
-  return input.starts_with(training::kReservedPrefix) && input != training::kRealRows;
-}
 
 Tensors drawInputs(const Manifest& manifest, int64_t indexLimit) {
   Tensors inputs = runtime::randomInputs(manifest, indexLimit);

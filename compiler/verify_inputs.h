@@ -15,7 +15,4 @@ std::vector<HostTensor> drawInputs(const Manifest& manifest, int64_t indexLimit)
 std::vector<HostTensor> readInputs(const Manifest& manifest, const std::filesystem::path& file,
                                    const Options& options);
 
-// Whether it is an input that a training step has beyond those of its forward pass.
-bool isStepScalar(const std::string& input);
-
 }  // namespace partita

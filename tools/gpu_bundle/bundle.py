@@ -13,7 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensors import Tensor, write_tensors
 
@@ -23,6 +23,18 @@ CASES = HERE.parents[1] / "tests/cases"
 MOST_BYTES = 50 << 20
 RANKS = [1, 2, 4]
 TOLERANCES = {"f32": 2e-4, "bf16": 0.06}
+TRAINING_TOLERANCES = {"f32": 1e-4, "bf16": 0.05}
+# The optimizer, and a layout where it is not a random one. SGD shows a wrong scale; Adam hides it.
+DATA_PARALLEL = ["--mode", "data-parallel"]
+TRAINING_LAYOUTS = {
+    ("f32", 1): ("adamw", []),
+    ("f32", 2): ("sgd", []),
+    ("f32", 4): ("sgd", [*DATA_PARALLEL, "--zero", "3", "--recompute", "full"]),
+    ("bf16", 1): ("sgd", []),
+    ("bf16", 2): ("adamw", [*DATA_PARALLEL, "--zero", "1"]),
+    ("bf16", 4): ("adamw", []),
+}
+INFERENCE_FILES = ["inputs.safetensors", "expected.safetensors"]
 SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}
 BENCHMARK_BATCHES, BENCHMARK_LENGTH = [64, 1], 128
 
@@ -34,6 +46,20 @@ class Program(NamedTuple):
     dims: dict[str, int]
     options: list[str]
     case: str | None  # None for a benchmark.
+    optimizer: str | None = None  # Of a training step.
+
+
+def training_programs(folder: Path, facts: dict[str, Any]) -> Iterator[Program]:
+    models = itertools.cycle(facts["train"]["models"])
+    for seed, (dtype, ranks) in enumerate(itertools.product(TOLERANCES, RANKS)):
+        optimizer, layout = TRAINING_LAYOUTS[dtype, ranks]
+        options = ["--devices", str(ranks), *(layout or ["--random-strategy", str(seed)])]
+        options += ["--train", *facts["train"]["flags"], "--optimizer", optimizer]
+        if ranks == 2 and "batch" in facts["dims"]:
+            options += ["--microbatches", "2"]
+        name = f"train-{folder.name}-{dtype}-{ranks}"
+        model = folder / next(models)
+        yield Program(name, model, dtype, facts["dims"], options, folder.name, optimizer)
 
 
 def all_programs() -> Iterator[Program]:
@@ -45,6 +71,8 @@ def all_programs() -> Iterator[Program]:
             layout = ["--devices", str(ranks), "--random-strategy", str(seed)]
             model = path.parent / next(models)
             yield Program(f"{case}-{dtype}-{ranks}", model, dtype, facts["dims"], layout, case)
+        if "train" in facts:
+            yield from training_programs(path.parent, facts)
     for batch in BENCHMARK_BATCHES:
         name = f"benchmark-bert-base-{batch}x{BENCHMARK_LENGTH}"
         dims = {"batch": batch, "seq": BENCHMARK_LENGTH}
@@ -96,7 +124,8 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
         write_benchmark_inputs(folder / "inputs.safetensors", **program.dims)
         return
     (bundle / "cases" / program.case).mkdir(parents=True, exist_ok=True)
-    for name in ("inputs.safetensors", "expected.safetensors"):
+    files = ["train.safetensors", "case.json"] if program.optimizer else INFERENCE_FILES
+    for name in files:
         shutil.copyfile(CASES / program.case / name, bundle / "cases" / program.case / name)
 
 
@@ -119,7 +148,17 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
         "cases": [
             {"name": program.name, "case": program.case, "tolerance": TOLERANCES[program.dtype]}
             for program in programs
-            if program.case
+            if program.case and not program.optimizer
+        ],
+        "training": [
+            {
+                "name": program.name,
+                "case": program.case,
+                "optimizer": program.optimizer,
+                "tolerance": TRAINING_TOLERANCES[program.dtype],
+            }
+            for program in programs
+            if program.optimizer
         ],
         "benchmarks": [program.name for program in programs if not program.case],
     }

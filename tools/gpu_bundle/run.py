@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs this bundle's self-test, cases and benchmarks, and prints a table."""
+"""Runs this bundle's self-test, cases, training runs and benchmarks, and prints a table."""
 
 import argparse
 import functools
@@ -26,6 +26,8 @@ MPI_SETTINGS = {
     "oob_tcp_if_include": "lo",
     "mpi_yield_when_idle": "1",
 }
+
+Log = dict[str, Tensor]
 
 
 class CheckFailed(Exception):
@@ -82,6 +84,37 @@ def check_case(name: str, case: str, tolerance: float) -> str:
     return report
 
 
+def train(name: str, case: str, optimizer: str, *options: str) -> tuple[Log, Log]:
+    """Returns the run's log, and PyTorch's."""
+    folder = BUNDLE / "cases" / case
+    facts = json.loads((folder / "case.json").read_text())["train"]
+    run = facts["runs"][optimizer]
+    words = ["--data", f"{folder}/train.safetensors", "--steps", str(facts["steps"]), *run["flags"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch) / "log.jsonl"
+        call(BUNDLE / "programs" / name / "program", "train", *words, "--log", log, *options)
+        lines = [json.loads(line) for line in log.read_text().splitlines()]
+    have, want = {}, {}
+    for key in ("loss", "grad_norm"):
+        # JSON has no NaN.
+        values = [math.nan if line[key] is None else line[key] for line in lines]
+        have[key] = Tensor("F64", [len(values)], values)
+        want[key] = Tensor("F64", [len(run[key])], run[key])
+    return have, want
+
+
+def check_training(name: str, case: str, optimizer: str, tolerance: float, twice: bool) -> str:
+    options = ["--deterministic"] if twice else []
+    have, want = train(name, case, optimizer, *options)
+    error, worst = max((error_of(have[key], want[key], None), key) for key in want)
+    report = f"error {error:.1e} of {tolerance:.0e} allowed, in {worst}"
+    if error > tolerance:
+        raise CheckFailed(f"{report}: {have[worst].values}, not {want[worst].values}")
+    if twice and (again := train(name, case, optimizer, *options)[0]) != have:
+        raise CheckFailed(f"one run logged {have}, and the next {again}")
+    return report
+
+
 def check_benchmark(name: str, steps: int) -> str:
     folder = BUNDLE / "programs" / name
     options = ["--inputs", str(folder / "inputs.safetensors"), "--benchmark", str(steps)]
@@ -95,6 +128,10 @@ def checks(steps: int) -> Iterator[tuple[str, Callable[[], str]]]:
         yield f"selftest-{ranks}", functools.partial(check_selftest, ranks)
     for program in contents["cases"]:
         yield program["name"], functools.partial(check_case, **program)
+    for program in contents["training"]:
+        for twice in (False, True):
+            name = program["name"] + ("-deterministic" if twice else "")
+            yield name, functools.partial(check_training, **program, twice=twice)
     for name in contents["benchmarks"]:
         yield name, functools.partial(check_benchmark, name, steps)
 
@@ -114,7 +151,7 @@ def main() -> int:
         except CheckFailed as failure:
             verdict, report = "FAIL", str(failure)
         verdicts.append(verdict)
-        print(f"{verdict:4}  {name:34} {time.monotonic() - start:5.1f} s  {report}", flush=True)
+        print(f"{verdict:4}  {name:46} {time.monotonic() - start:5.1f} s  {report}", flush=True)
     print(f"{verdicts.count('ok')} passed, {verdicts.count('FAIL')} failed")
     return 0 if verdicts and "FAIL" not in verdicts else 1
 

@@ -94,7 +94,8 @@ void printEnds(std::ostream& out, const Plan& plan) {
   };
   for (const PlannedTensor& tensor : plan.inputs) add("input", tensor);
   for (const PlannedTensor& tensor : plan.outputs) add("output", tensor);
-  out << "\nInputs and outputs\n";
+  out << "\nInputs and outputs" << (plan.training ? " of one microbatch's forward pass" : "")
+      << '\n';
   printTable(out, "llll", rows);
 }
 
