@@ -173,6 +173,8 @@ class Loader {
     const bool isFullMatch =
         dropped_.empty() &&
         llvm::all_of(llvm::seq(graph_.ops.size()), [&](size_t op) { return hasSavedAxes(op); });
+    // MindSpore's layouts only restate its strategies.
+    const bool hasOwnOps = llvm::none_of(saved_.ops, isKeyedByParameter);
     std::map<std::pair<ValueFacts::Kind, std::string_view>, const Layout*> sources;
     for (const PlannedTensor& input : saved_.inputs)
       sources[{ValueFacts::Kind::Input, input.name}] = &input.layout;
@@ -187,6 +189,8 @@ class Loader {
         layout = sources[{value.kind, value.name}];
       }
       if (layout && layout->dims.size() == value.shape.size()) held = *layout;
+      const bool isDropped = !held && sources[{value.kind, value.name}] != nullptr;
+      if (isDropped && hasOwnOps) relaid_.push_back(value.name);
     }
   }
 
@@ -209,6 +213,7 @@ class Loader {
       notes.push_back("Dropped, as the op has changed: " + misfit + ".");
     }
     noteNames(notes, "Newly planned", new_);
+    noteNames(notes, "Laid out anew, to suit their readers", relaid_);
   }
 
   const PlanRequest& request_;
@@ -219,7 +224,7 @@ class Loader {
   bool isOnSavedMesh_;
   std::vector<const PlannedOp*> matches_;
   std::set<const PlannedOp*> keptEntries_;
-  std::vector<std::string> kept_, renamed_, moved_, overridden_, dropped_, misfits_, new_;
+  std::vector<std::string> kept_, renamed_, moved_, relaid_, overridden_, dropped_, misfits_, new_;
   std::map<std::string, std::vector<std::string>> adapted_;  // By the change.
 };
 

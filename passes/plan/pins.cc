@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "passes/plan/decisions.h"
 #include "passes/plan/slice_counts.h"
+#include "strategy/formats/names.h"
 #include "strategy/pin.h"
 
 namespace partita::passes {
@@ -89,18 +90,12 @@ class Pinner {
   }
 
   std::string nearestNameHint(const std::string& wanted) const {
-    std::optional<std::pair<unsigned, std::string>> nearest;
-    const auto consider = [&](const std::string& name) {
-      // Users often leave out the start of a long name.
-      const unsigned distance =
-          name.ends_with(wanted) ? 1 : llvm::StringRef(name).edit_distance(wanted);
-      if (!nearest || distance < nearest->first) nearest = {distance, name};
-    };
+    std::vector<std::string> names;
     for (const OpFacts& op : graph_.ops) {
-      consider(op.name);
-      llvm::for_each(op.parameters, consider);
+      names.push_back(op.name);
+      llvm::append_range(names, op.parameters);
     }
-    return nearest ? "; the nearest name is " + printable(nearest->second) : "";
+    return names.empty() ? "" : "; the nearest name is " + printable(nearestName(wanted, names));
   }
 
   Decisions& decisions_;

@@ -100,6 +100,7 @@ File fromPlan(const Plan& plan, std::vector<std::string>& notes) {
   }
   noteNames(notes, "Layouts left out, as their slices are uneven or interleaved", irregular);
   noteNames(notes, "Layouts left out, as the file does not fix them", open);
+  if (plan.training) notes.emplace_back("Left out: the training job and the optimizer's layouts.");
   return file;
 }
 

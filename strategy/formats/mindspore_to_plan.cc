@@ -160,6 +160,12 @@ Plan toPlan(const File& file) {
     plan.parameters.back().name = uniqueName(name, stage.value_or(0), names);
   }
   plan.notes = file.unread;
+  const auto isSharded = [](const LayoutEntry& layout) {
+    return layout.shardSize < 0 || layout.shardSize > 1;
+  };
+  if (std::ranges::any_of(file.layouts, isSharded)) {
+    plan.notes.emplace_back("The file shards its optimizer; in a plan, --zero says that.");
+  }
   if (stageCount(file) > 1) {
     plan.notes.push_back(concat("The file has ", stageCount(file),
                                 " pipeline stages; a plan takes its strategies for one stage."));

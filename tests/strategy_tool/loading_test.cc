@@ -83,7 +83,8 @@ TEST_F(JsonForm, ADeletedOpIsPlannedAgain) {
   json["ops"].erase(1);
   write("edited", json.dump());
   const auto [plan, notes] = load("edited", {sixMatmul(), "--mode", "semi-auto"});
-  EXPECT_THAT(notes, HasSubstr("Newly planned: matmul2 and matmul4."));
+  EXPECT_THAT(notes, AllOf(HasSubstr("Newly planned: matmul2 and matmul4."),
+                           HasSubstr("suit their readers: weight2.")));
   EXPECT_EQ(parameterOf(plan, "weight2").slices, (Shape{1, 1}));
 }
 

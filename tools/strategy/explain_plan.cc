@@ -1,6 +1,7 @@
 // Where a plan's time and memory go.
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -32,32 +33,37 @@ class Shares {
   void print(std::ostream& out, const std::string& title) const {
     std::vector<FoldedRow> folded = foldLayers(items_);
     sortByKey(folded, [&](const FoldedRow& row) { return -sumOf(row); });
-    if (folded.size() > kMostRows + 1) {
-      FoldedRow rest;
-      for (; folded.size() > kMostRows; folded.pop_back()) {
-        rest.members.insert(rest.members.end(), folded.back().members.begin(),
-                            folded.back().members.end());
-      }
-      rest.name = concat(rest.members.size(), " others");
-      folded.push_back(std::move(rest));
-    }
-    std::vector<Row> rows = {{"", "", "", "", "", ""}};
-    for (const FoldedRow& row : folded) {
-      const double share = std::clamp(sumOf(row) / whole_, 0.0, 1.0);
-      const bool isRest = folded.size() > kMostRows && row.name.ends_with(" others");
-      rows.push_back(
-          {format_(sumOf(row)), asPercent(sumOf(row), whole_),
-           std::string(static_cast<size_t>(share * kBarWidth), '#'), row.name,
-           row.layers.empty() ? "" : (row.members.size() > 1 ? "layers " : "layer ") + row.layers,
-           isRest ? "" : items_[row.members[0]].details});
-    }
-    // The table has no headings, so its first line is the blank one after the title.
     if (folded.empty()) return;
+    // The table has no headings, so its first line ends the title's.
+    std::vector<Row> rows = {{"", "", "", "", "", ""}};
+    const size_t listed = folded.size() > kMostRows + 1 ? kMostRows : folded.size();
+    FoldedRow rest;
+    for (size_t at = 0; at < folded.size(); ++at) {
+      const std::vector<size_t>& members = folded[at].members;
+      if (at < listed) {
+        rows.push_back(describe(folded[at], items_[members[0]].details));
+      } else {
+        rest.members.insert(rest.members.end(), members.begin(), members.end());
+      }
+    }
+    rest.name = concat(rest.members.size(), " others");
+    if (!rest.members.empty()) rows.push_back(describe(rest, ""));
     out << '\n' << title;
     printTable(out, "rrllll", rows);
   }
 
  private:
+  Row describe(const FoldedRow& row, const std::string& details) const {
+    const double sum = sumOf(row), share = std::clamp(sum / whole_, 0.0, 1.0);
+    const char* noun = row.members.size() > 1 ? "layers " : "layer ";
+    return {format_(sum),
+            asPercent(sum, whole_),
+            std::string(std::lround(share * kBarWidth), '#'),
+            row.name,
+            row.layers.empty() ? "" : noun + row.layers,
+            details};
+  }
+
   double sumOf(const FoldedRow& row) const {
     double sum = 0;
     for (size_t member : row.members) sum += amounts_[member];
