@@ -29,6 +29,7 @@ class CudaDevice final : public Device {
         usesGraphs_(manifest.cudaGraphs),
         nccl_(ranks, manifest.mesh, manifest.groups, streams_.current()),
         transport_(nccl_, *this, manifest.mesh, ranks.rank()) {}
+  ~CudaDevice() override { static_cast<void>(cudaSetDevice(gpu_.number)); }
 
   std::byte* allocate(int64_t bytes) override {
     std::byte* start = allocations_.emplace_back(allocateOnDevice(bytes)).get();
@@ -38,13 +39,16 @@ class CudaDevice final : public Device {
   }
   int64_t heldBytes() const override { return heldBytes_ + queued_.heldBytes(); }
   void upload(std::byte* to, const void* from, int64_t bytes) override {
+    makeCurrent();
     copies_.upload(to, static_cast<const std::byte*>(from), bytes);
   }
   void download(void* to, const std::byte* from, int64_t bytes) override {
+    makeCurrent();
     copies_.download(static_cast<std::byte*>(to), from, bytes);
   }
 
   double run(const std::function<void()>& queueStep) override {
+    makeCurrent();
     const std::function<void()> launch = prepare(0, queueStep);
     stopwatch_.time(streams_.main(), launch);
     watchLinksUntil([&] { return stopwatch_.hasStopped(); });
@@ -57,15 +61,19 @@ class CudaDevice final : public Device {
   }
 
   void start(int variant, const std::function<void()>& queueStep) override {
+    makeCurrent();
     prepare(variant, queueStep)();
   }
   void queueUpload(std::byte* to, const void* from, int64_t bytes) override {
+    makeCurrent();
     queued_.upload(to, from, bytes);
   }
   int64_t queueDownload(const std::byte* from, int64_t bytes) override {
+    makeCurrent();
     return queued_.download(from, bytes);
   }
   void awaitDownload(int64_t ticket, void* to) override {
+    makeCurrent();
     watchLinksUntil([&] { return queued_.hasArrived(ticket); });
     queued_.take(ticket, to);
   }
@@ -124,6 +132,9 @@ class CudaDevice final : public Device {
   }
 
  private:
+  // A program that embeds the model may have chosen another GPU since, or be on another thread.
+  void makeCurrent() const { checkCuda(cudaSetDevice(gpu_.number), "cudaSetDevice"); }
+
   // Returns what queues the step this time.
   std::function<void()> prepare(int variant, const std::function<void()>& queueStep) {
     const auto [known, isFirst] = replays_.try_emplace(variant);

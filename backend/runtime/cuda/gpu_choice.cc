@@ -9,7 +9,12 @@
 namespace partita::runtime {
 namespace {
 
-cudaUUID_t takeGpu(int rankOnHost) {
+struct Gpu {
+  int number = 0;
+  cudaUUID_t id = {};
+};
+
+Gpu takeGpu(int rankOnHost) {
   int count = 0;
   cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess) {
@@ -24,7 +29,7 @@ cudaUUID_t takeGpu(int rankOnHost) {
   }
   cudaDeviceProp properties = {};
   checkCuda(cudaGetDeviceProperties(&properties, rankOnHost % count), "cudaGetDeviceProperties");
-  return properties.uuid;
+  return {rankOnHost % count, properties.uuid};
 }
 
 // A scheduler may show each rank only its own GPU, so their numbers say nothing.
@@ -40,11 +45,11 @@ int64_t countGpusOnHost(const Ranks& ranks, const cudaUUID_t& mine) {
 }  // namespace
 
 GpuChoice chooseGpu(const Ranks& ranks, const NoteSink& note) {
-  cudaUUID_t mine = {};
+  Gpu mine;
   ranks.together([&] { mine = takeGpu(ranks.rankOnHost()); });
-  const int64_t gpus = countGpusOnHost(ranks, mine);
+  const int64_t gpus = countGpusOnHost(ranks, mine.id);
   const bool sharesOnHost = gpus < ranks.countOnHost();
-  if (ranks.largest(sharesOnHost) == 0) return {};
+  if (ranks.largest(sharesOnHost) == 0) return {.number = mine.number};
 
   // NCCL takes ranks that share a GPU only if each claims a host of its own.
   setenv("NCCL_HOSTID", concat("partita-", ranks.rank()).c_str(), /*overwrite=*/1);
@@ -54,7 +59,7 @@ GpuChoice chooseGpu(const Ranks& ranks, const NoteSink& note) {
     note(concat(ranks.countOnHost(), " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
                 ": results are right, but times mean nothing"));
   }
-  return {.isShared = true};
+  return {.number = mine.number, .isShared = true};
 }
 
 }  // namespace partita::runtime

@@ -6,6 +6,7 @@
 namespace partita::runtime {
 
 struct GpuChoice {
+  int number = 0;
   bool isShared = false;  // Somewhere in the job, two ranks have one GPU.
 };
 
