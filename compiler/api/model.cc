@@ -186,6 +186,9 @@ Value Model::attention(const std::string& name, const Value& query, const Value&
       refuse(printable(name), ": the shapes ", toString(q), ", ", toString(k), " and ", toString(v),
              " are no query, key and value of the form [batch, heads, positions, width]");
     }
+    if (options.scale && !std::isfinite(*options.scale)) {
+      refuse(printable(name), ": ", *options.scale, " is no scale");
+    }
     std::string equation = "bhid,bhjd,bhje";
     if (options.mask) {
       const std::string scores = "bhij";

@@ -92,7 +92,7 @@ class Model {
   void output(const std::string& name, const Value& value);
 
   Value matmul(const std::string& name, const Value& lhs, const Value& rhs);
-  // An equation with its result and no ellipsis: "bij,jk->bik".
+  // "bij,jk->bik": with its result and no ellipsis. Both operands have each summed letter.
   Value einsum(const std::string& name, const std::string& equation, const Value& lhs,
                const Value& rhs);
   Value add(const std::string& name, const Value& lhs, const Value& rhs);

@@ -62,7 +62,7 @@ TEST(Model, OpsMeanWhatNumPysDo) {
   expect(model.mean("mean", x, {-1}).shard({{1, 2}}), {2}, {2.0 / 3, 7.0 / 3});
   const double totals[] = {std::exp(1) + std::exp(-2) + std::exp(3),
                            std::exp(-4) + std::exp(5) + std::exp(6)};
-  expect(model.softmax("softmax", x), {2, 3},
+  expect(model.softmax("softmax", x).shard({{1, 2}}), {2, 3},
          each([&](double value, int row, int) { return std::exp(value) / totals[row]; }));
   const double means[] = {2.0 / 3, 7.0 / 3}, squares[] = {14.0 / 3, 77.0 / 3};
   expect(model.layerNorm("layerNorm", x, w, b, 0.5), {2, 3},
@@ -75,9 +75,9 @@ TEST(Model, OpsMeanWhatNumPysDo) {
          }));
   expect(model.embedding("embedding", x, model.input("ids", {3}, partita::ElementType::I64)),
          {3, 3}, {-4, 5, 6, -4, 5, 6, 1, -2, 3});
-  expect(model.dropout("dropout", x, 0.5), {2, 3}, {1, -2, 3, -4, 5, 6});
-  expect(model.reshape("same", x, {2, 3}), {2, 3}, {1, -2, 3, -4, 5, 6});
-  expect(model.transpose("transpose", x, {1, 0}), {3, 2}, {1, -4, -2, 5, 3, 6});
+  expect(model.dropout("dropout", x, 0.5).shard({{1, 2}}), {2, 3}, {1, -2, 3, -4, 5, 6});
+  expect(model.reshape("same", x, {2, 3}).shard({{1, 2}}), {2, 3}, {1, -2, 3, -4, 5, 6});
+  expect(model.transpose("transpose", x, {1, 0}).shard({{1, 2}}), {3, 2}, {1, -4, -2, 5, 3, 6});
   expect(model.slice("slice", x, -1, 1, 2), {2, 2}, {-2, 3, 5, 6});
   expect(model.concatenate("concatenate", {w, b}, 0), {6}, {2, 4, 8, 1, 0, -1});
   expect(model.add("ones", w, model.parameter("one", {3}, {partita::Initializer::Kind::Ones})), {3},
@@ -98,8 +98,17 @@ TEST(Model, OpsMeanWhatNumPysDo) {
   // Through files, which must then be all that the model needs.
   const partita::TemporaryFolder scratch;
   require(model.save(scratch.path() / "ops.mlir"));
-  compileForCpu(valueOf(Model::import(scratch.path() / "ops.mlir")), scratch.path() / "compiled",
-                {.devices = 2});
+  const partita::Plan plan = valueOf(partita::plan(
+      valueOf(Model::import(scratch.path() / "ops.mlir")), {.devices = 2, .cluster = "cpu"}));
+  std::vector<std::string> pinned;
+  for (const partita::OpPlan& op : plan.ops()) {
+    if (op.source != partita::OpPlan::Source::User) continue;
+    pinned.push_back(op.name);
+    EXPECT_EQ(op.strategy[0], (Sizes{1, 2})) << op.name;
+  }
+  EXPECT_THAT(pinned, testing::UnorderedElementsAre("matmul", "mean", "softmax", "dropout", "same",
+                                                    "transpose"));
+  require(partita::compile(plan, scratch.path() / "compiled"));
   const auto outputs = valueOf(partita::run(
       scratch.path() / "compiled",
       {viewOf("x", {2, 3}, xs), viewOf("ids", {3}, ids), viewOf("keeps", {2}, keeps)}));
@@ -167,11 +176,20 @@ TEST(Model, TheFirstFaultIsKeptAndNamed) {
       {"is no equation", [](Model& m, const Value& x) { m.einsum("e", "ij,ij", x, x); }},
       {"e: ", [](Model& m, const Value& x) { m.einsum("e", "ij,ij->z", x, x); }},
       {"e: ", [](Model& m, const Value& x) { m.einsum("e", "ii,ij->j", x, x); }},
+      {"in one operand only", [](Model& m, const Value& x) { m.einsum("e", "ij,kj->k", x, x); }},
       {"has no dimension 2", [](Model& m, const Value& x) { m.mean("m", x, {2}); }},
       {"r: ", [](Model& m, const Value& x) { m.reshape("r", x, {5}); }},
       {"[-1] is no shape", [](Model& m, const Value& x) { m.reshape("r", x, {-1}); }},
       {"s: ", [](Model& m, const Value& x) { m.slice("s", x, 1, 2, 2); }},
       {"s: ", [](Model& m, const Value& x) { m.slice("s", x, 1, -1, 1); }},
+      {"s: ", [](Model& m, const Value& x) { m.slice("s", x, 1, INT64_MAX, 2); }},
+      {"r: ", [](Model& m, const Value& x) { m.reshape("r", x, {1LL << 62, 4}); }},
+      {"s: ", [](Model& m, const Value&) { m.softmax("s", m.scalar(1)); }},
+      {"nan is no scale",
+       [](Model& m, const Value&) {
+         const Value q = m.input("q", {1, 1, 2, 2});
+         m.attention("a", q, q, q, {.scale = NAN});
+       }},
       {"nothing to join", [](Model& m, const Value&) { m.concatenate("c", {}, 0); }},
       {"e: ", [](Model& m, const Value& x) { m.embedding("e", x, x); }},
       {"the rate 1 ", [](Model& m, const Value& x) { m.dropout("d", x, 1); }},

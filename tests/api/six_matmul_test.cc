@@ -192,7 +192,9 @@ class SixMatMul : public testing::TestWithParam<bool> {
   partita::Plan saveSearched() const {
     const partita::Model model = original.build(false);
     const int64_t whole = planOf(model, {.devices = 1, .cluster = "cpu"}).peakBytes();
-    return saved(planOf(model, {.devices = 8, .cluster = "cpu", .memoryLimit = whole / 2}));
+    constexpr int64_t kHalfOfTheWeights = 69'632;
+    return saved(
+        planOf(model, {.devices = 8, .cluster = "cpu", .memoryLimit = whole - kHalfOfTheWeights}));
   }
   partita::Plan saved(const partita::Plan& plan) const {
     require(plan.save(file));
