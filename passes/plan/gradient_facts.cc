@@ -54,7 +54,8 @@ void markLogits(const OpFacts& loss, GraphFacts& graph) {
     ValueFacts& value = graph.values[index];
     if (value.producer < 0) return;
     value.isLogits = true;
-    const OpFacts& op = graph.ops[value.producer];
+    OpFacts& op = graph.ops[value.producer];
+    op.kernel.mayPadRows = op.kernel.kind == Kernel::Product;
     const auto asLarge = llvm::find_if(op.operands, [&](int operand) {
       return operand != kMadeInPlace &&
              elementCount(graph.values[operand].shape) == elementCount(value.shape);

@@ -51,7 +51,7 @@ struct KernelFacts {
   Shape readBytes;   // For an element of each operand; 0 if that never goes through memory.
   int64_t writtenBytes = 0;
   bool isHalf = false;
-  bool mayPadRows = false;  // Nothing but the runtime reads its result.
+  bool mayPadRows = false;  // Nothing but the runtime or the loss reads its result.
   Shape statisticBytes;     // Of each number a row that a split normalisation combines.
 
   bool isLibraryCall() const { return kind == Kind::Product || kind == Kind::Attention; }

@@ -146,11 +146,12 @@ class StepBuilder {
     send.phase = Phase::Backward;
     send.isRepeat = true;
     add(send);
-    // Generated kernels work a pointwise value out where they need it.
+    // Generated kernels work a pointwise value out where they need it, but a sum is mostly the
+    // epilogue of a product.
+    const OpFacts& op = graph_.ops[value().producer];
+    const bool isFused = op.kernel.kind == Kernel::Pointwise && op.kind != "add";
     const bool isStored = llvm::any_of(recalls(), [&](const Recall& recall) {
-      return recall.isForGradient &&
-             (isLibraryCall(recall.place.index) ||
-              graph_.ops[value().producer].kernel.kind != Kernel::Pointwise);
+      return recall.isForGradient && (isLibraryCall(recall.place.index) || !isFused);
     });
     if (!isStored) return;
     add({.place = held(),

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/error.h"
 #include "strategy/mesh.h"
 
 namespace partita::passes {
@@ -49,6 +50,20 @@ Layout splitFurther(const Mesh& mesh, Layout layout, const Shape& shape,
   return inOne;
 }
 
+// An edited file may name one stage and hold the layouts of another.
+bool suitsStage(const Decisions& decisions, size_t index, int zero) {
+  const ValueFacts& value = decisions.graph.values[index];
+  const auto isFinest = [&](const Layout& layout) {
+    return splitFurther(decisions.mesh, layout, value.shape, std::nullopt) == layout;
+  };
+  const Layout& held = *decisions.held[index];
+  const auto [op, operand] = *value.mainUse;
+  const Layout read = decisions.graph.ops[op].rule.operandLayout(operand, *decisions.ops[op].axes);
+  if (zero == 3 ? !isFinest(held) : held != read) return false;
+  const std::optional<Layout>& optimizer = decisions.optimizers[index];
+  return !optimizer || (zero == 0 ? *optimizer == held : isFinest(*optimizer));
+}
+
 }  // namespace
 
 std::pair<ListId, ListId> zeroLayoutsOf(const ValueFacts& parameter, ListId read, int zero,
@@ -93,17 +108,26 @@ void takeOptimizerLayouts(const Plan& saved, const std::optional<TrainingJob>& j
   const bool isAlike = saved.training && job && job->zero && saved.training->zero == job->zero;
   std::map<std::string_view, const PlannedTensor*> tensors;
   for (const PlannedTensor& tensor : saved.parameters) tensors[tensor.name] = &tensor;
-  for (auto [value, held, optimizer] :
-       llvm::zip(decisions.graph.values, decisions.held, decisions.optimizers)) {
+  std::vector<std::string> unsuited;
+  for (auto [index, value, held, optimizer] :
+       llvm::enumerate(decisions.graph.values, decisions.held, decisions.optimizers)) {
     // What is best held how depends on the backward pass.
     if (!isAlike) held.reset();
-    if (!held || !value.isTrained()) continue;
+    if (!held || !value.mainUse) continue;
     const PlannedTensor* tensor = tensors[value.name];
-    if (tensor == nullptr || !tensor->isTrained || tensor->layout != *held) continue;
-    const Layout& layout = tensor->optimizerLayout;
-    if (layout.dims.size() == value.shape.size() && areDistinctAxes(decisions.mesh, layout.dims))
-      optimizer = layout;
+    if (value.isTrained() && tensor != nullptr && tensor->isTrained) {
+      const Layout& layout = tensor->optimizerLayout;
+      if (layout.dims.size() == value.shape.size() && areDistinctAxes(decisions.mesh, layout.dims))
+        optimizer = layout;
+    }
+    if (suitsStage(decisions, index, *job->zero)) continue;
+    held = optimizer = std::nullopt;
+    unsuited.push_back(value.name);
   }
+  if (unsuited.empty()) return;
+  decisions.notes.push_back(
+      concat("Laid out anew, as their saved layouts are not those of ZeRO stage ", *job->zero, ": ",
+             listOfNames(unsuited), "."));
 }
 
 }  // namespace partita::passes
