@@ -32,7 +32,7 @@ TRAINING_LAYOUTS = {
     ("f32", 4): ("sgd", [*DATA_PARALLEL, "--zero", "3", "--recompute", "full"]),
     ("bf16", 1): ("sgd", []),
     ("bf16", 2): ("adamw", [*DATA_PARALLEL, "--zero", "1"]),
-    ("bf16", 4): ("adamw", []),
+    ("bf16", 4): ("adamw", ["--tensor-parallel", "2"]),
 }
 INFERENCE_FILES = ["inputs.safetensors", "expected.safetensors"]
 SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}

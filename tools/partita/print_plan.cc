@@ -119,7 +119,8 @@ void printPredictions(std::ostream& out, const PlanReport& report) {
   const MemoryUse& memory = plan.peakBytes;
   out << "\nPredicted, not measured\n  step    " << formatSeconds(plan.stepSeconds);
   if (!plan.collectives.empty()) {
-    out << ", of which " << formatSeconds(plan.communicationSeconds) << " in collectives";
+    out << ", of which " << formatSeconds(plan.communicationSeconds)
+        << (plan.training ? " waiting for collectives" : " in collectives");
   }
   out << "\n  memory  " << formatBytes(memory.total()) << " on the fullest device: weights "
       << formatBytes(memory.weights);
