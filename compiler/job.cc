@@ -110,6 +110,10 @@ PlannedGraph Job::plan() {
   if (training_) noteDoubts(*graph, *training_, options_);
   PlannedGraph planned =
       training_ ? planToFit(planWithin, *this) : planWithin(options_.memoryLimit);
+  // A loaded plan that still fits its limit keeps it, so that saving it again changes nothing.
+  const bool keepsLimit = !options_.memoryLimit && checkpoint_ &&
+                          planned.plan.peakBytes.total() <= checkpoint_->memoryLimit;
+  planned.plan.memoryLimit = keepsLimit ? checkpoint_->memoryLimit : options_.memoryLimit;
   for (const std::string& note : planned.plan.notes) options_.note(note);
   if (strategyFile_) strategyFile_->append(encodeCheckpoint(planned.plan));
   return planned;

@@ -247,6 +247,7 @@ void readPrediction(const checkpoint::Prediction& message, Plan& plan) {
   plan.communicationSeconds = message.communication_seconds();
   plan.updateSeconds = message.update_seconds();
   plan.peakBytes = readMemory(message);
+  if (message.memory_limit_bytes() > 0) plan.memoryLimit = message.memory_limit_bytes();
   for (const checkpoint::Collective& collective : message.collectives()) {
     plan.collectives.push_back({readKind(collective.kind()), collective.group_size(),
                                 collective.size_bytes(), collective.count(), collective.seconds(),

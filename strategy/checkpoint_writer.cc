@@ -159,6 +159,7 @@ void writeCosts(const Costs& costs, Message* out) {
 void writePrediction(const Plan& plan, checkpoint::Prediction* out) {
   writeCosts(plan, out);
   out->set_update_seconds(plan.updateSeconds);
+  out->set_memory_limit_bytes(plan.memoryLimit.value_or(0));
   if (plan.dataParallel) writeCosts(*plan.dataParallel, out->mutable_data_parallel());
   if (plan.tensorParallel) writeCosts(*plan.tensorParallel, out->mutable_tensor_parallel());
   for (const PlannedCollective& collective : plan.collectives) {

@@ -159,6 +159,7 @@ struct Plan {
   double communicationSeconds = 0;  // The part of the step spent in collectives.
   double updateSeconds = 0;         // The part spent in the optimizer's kernels.
   MemoryUse peakBytes;
+  std::optional<int64_t> memoryLimit;  // The user's, in place of the cluster's memory.
 
   // Over all the devices; absent where the model does not allow it.
   std::optional<RecipeCost> dataParallel, tensorParallel;
