@@ -111,12 +111,12 @@ function timeChart({label, height, span, draw, describe, onDrag}) {
   return {box, redraw};
 }
 
-// Small wedges over the selected item's moments.
+// Small wedges under the selected item's moments.
 function selectionMarks(scale, y) {
   const {item} = selection;
   const isShown = (event) => event.end > scale.span.start && event.start < scale.span.end;
   const own = events.filter((event) => item && event.item === item && isShown(event) &&
     !(item.role === "op" && event.transfer));
-  const wedge = ({x, width}) => `M${x + width / 2} ${y}l-4 -6h8z`;
+  const wedge = ({x, width}) => `M${x + width / 2} ${y}l-4 6h8z`;
   return svg("path.wedge", {d: own.map((event) => wedge(scale.box(event))).join("")});
 }

@@ -41,7 +41,9 @@ function timeBlock(op) {
   return block("Time in a step", true, pairs([
     [plan.training ? "Forward kernels" : "Kernels", formatSeconds(forward)],
     plan.training && ["Backward kernels", formatSeconds(backward)],
-    communication > 0 && ["Collectives", formatSeconds(communication)],
+    communication > 0 &&
+      [hiddenSeconds > 0 ? "Collectives, less what kernels hide" : "Collectives",
+        formatSeconds(communication)],
     ["Share of the step", formatShare(total, plan.cost.seconds)],
   ]));
 }
@@ -136,7 +138,7 @@ function showDetails(item, {quiet}) {
   }
   const isOp = item.role === "op";
   const facts = [isOp ? item.kind || "op" : item.role, isOp && item.layer !== null &&
-    `layer ${item.layer}`, quiet && "the costliest op"];
+    `layer ${item.layer}`];
   setChildren(panel,
     html("button.icon.close", {"aria-label": "Close", onclick: () => selection.set(null)}, "\u00d7"),
     html("p.eyebrow", isOp && pie(item), html("bdi", facts.filter(Boolean).join(" \u00b7 "))),

@@ -30,7 +30,13 @@ function runsOf(items, keyOf) {
   return runs;
 }
 
-const threeDigits = (value) => value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0);
+function threeDigits(value) {
+  const decimals = value < 10 ? 2 : value < 100 ? 1 : 0;
+  // Sizes often lie halfway, as 1.625 does, and C rounds those to even.
+  const scaled = value * 10 ** decimals;
+  return (scaled % 2 === 0.5 ? Math.floor(scaled) / 10 ** decimals : value).toFixed(decimals);
+}
+
 const formatCount = (count) => count.toLocaleString("en-US");
 const counted = (count, noun, plural = `${noun}s`) =>
   `${formatCount(count)} ${count === 1 ? noun : plural}`;

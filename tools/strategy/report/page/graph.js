@@ -19,22 +19,27 @@ function itemRow(item, mark, ...cells) {
   return {height: ROW.op, items: [item], item, draw};
 }
 
-// `source` is the row on whose outgoing edge the mark lies, if it lies on one.
-function transferRows(transfers, prefix, source) {
-  if (transfers.length === 0) return [];
-  const describe = (transfer) =>
-    (transfer.phase === "forward" ? "" : `${transfer.phase}: `) + formatTransfer(transfer);
-  const text = prefix + transfers.map(describe).join(" \u00b7 ");
+// What moves the item of the row above, marked on its outgoing edge, and what fetches its weights.
+function transferRows(above, fetches = []) {
+  const {transfers} = above.item;
+  const phaseOf = (transfer) => transfer.phase === "forward" ? "" : `${transfer.phase}: `;
+  const texts = [
+    ...fetches.map((transfer) => `weight: ${formatTransfer(transfer)}`),
+    ...transfers.map((transfer) => phaseOf(transfer) + formatTransfer(transfer)),
+  ];
+  if (texts.length === 0) return [];
+  const text = runsOf(texts, (each) => each)
+    .map((run) => run[0] + (run.length > 1 ? `, ${run.length} times` : "")).join(" \u00b7 ");
   const draw = () => html("div.row.transfer", {title: text},
-    source && html("i.diamond.on-lane", {style: onLane(source)}),
-    html("span.name", !source && diamond(), text));
+    transfers.length > 0 && html("i.diamond.on-lane", {style: onLane(above)}),
+    html("span.name", text));
   return [{height: ROW.transfer, items: [], draw}];
 }
 
 function inputRows(input) {
   const row = itemRow(input, (node) => html("i.terminal.on-lane", {style: onLane(node)}),
     html("code.tuples", formatTuple(input.slices)));
-  return [row, ...transferRows(input.transfers, "", row)];
+  return [row, ...transferRows(row)];
 }
 
 function opRows(op) {
@@ -46,7 +51,7 @@ function opRows(op) {
       html("span.time", timeText(total)),
     ]);
   const fetches = ownParameters(op).flatMap((tensor) => inPhase(tensor.transfers, "forward"));
-  return [...transferRows(fetches, "next op's weight: "), row, ...transferRows(op.transfers, "", row)];
+  return [row, ...transferRows(row, fetches)];
 }
 
 // Changes a fold, and leaves the focus on the control that `selector` finds in its row.

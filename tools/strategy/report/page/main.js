@@ -7,9 +7,15 @@ function switchTheme() {
   style.colorScheme = isDark ? "light" : "dark";
 }
 
-// The first of those that cost most, however their sums were rounded.
-const costliestOp = longestOpSeconds > 0 ?
-  plan.ops.find((op) => op.times.total >= longestOpSeconds * (1 - 1e-9)) : null;
+// The op that costs most, with its like in the other layers of its fold.
+function findCostliestOp() {
+  const repeats = ({place}) => place?.fold.noun === "layer" ? place.fold.units.length : 1;
+  const weigh = (op) => op.times.total * repeats(op);
+  const most = largest(plan.ops, weigh);
+  return most > 0 ? plan.ops.find((op) => weigh(op) >= most * (1 - 1e-9)) : null;
+}
+
+const costliestOp = findCostliestOp();
 
 showSummary();
 if (plan.hasCosts) showRecipes();

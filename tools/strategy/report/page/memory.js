@@ -1,9 +1,14 @@
 // What the fullest device holds over the step, against the limit.
 
 const MEMORY_CHART = {top: 26, bottom: 200};
-const RESIDENT_KINDS = ["weights", "gradients", "optimizerState"];
 
-const residentBytes = sum(RESIDENT_KINDS, (kind) => plan.cost.memory[kind]);
+// What is held all through the step: [colour, label, bytes].
+const resident = [
+  ["weights", MEMORY_KINDS.weights, plan.cost.memory.weights],
+  ["optimizerState", MEMORY_KINDS.optimizerState, plan.cost.memory.optimizerState],
+  ["staging", "Workspace", Math.min(plan.workspaceBytes, plan.cost.memory.staging)],
+];
+const residentBytes = sum(resident, ([, , bytes]) => bytes);
 
 // The plan has a figure for each op's turn. At other moments, only what stays is known.
 function liveBytesAt({op, phase}) {
@@ -45,15 +50,15 @@ function drawMemory(scale) {
 
   const curve = livePerColumn(scale).map((bytes) => `V${y(bytes).toFixed(1)}h1`).join("");
   let stacked = 0;
-  const resident = RESIDENT_KINDS.map((kind) => {
-    const [below, above] = [y(stacked), y(stacked += plan.cost.memory[kind])];
+  const bands = resident.map(([kind, , bytes]) => {
+    const [below, above] = [y(stacked), y(stacked += bytes)];
     return svg("path", {d: rectangle(left, above, right - left, below - above), style: fillOf(kind)});
   });
   const limitY = y(plan.memoryLimit);
   return [
     byteGrid(scale, top, y),
     svg("path", {d: `M${left} ${y(0)}${curve}V${y(0)}z`, style: fillOf("activations")}),
-    resident,
+    bands,
     showsLimit && svg("path.limit", {d: `M${left} ${limitY}H${right}`}),
     hasMemoryLimit && svg("text.end.limit-label", {x: right, y: showsLimit ? limitY - 10 : 12},
       `Limit ${formatBytes(plan.memoryLimit)}${showsLimit ? "" : ", far above this chart"}`),
@@ -63,7 +68,7 @@ function drawMemory(scale) {
 }
 
 function showMemory() {
-  const {memory, peakBytes} = plan.cost;
+  const {peakBytes} = plan.cost;
   const fullest = fullestEvent();
   const chart = timeChart({
     label: "Memory of the fullest device over the step",
@@ -81,9 +86,9 @@ function showMemory() {
       ". The legend's sizes are those of that moment."),
     chart.box,
     legend([
-      ...RESIDENT_KINDS.map((kind) => entry(kind, MEMORY_KINDS[kind], memory[kind])),
-      entry("activations", "Activations", memory.activations),
-      entry("activations", MEMORY_KINDS.staging, memory.staging),
+      ...resident.map((band) => entry(...band)),
+      entry("activations", `Activations${plan.training ? ", gradients" : ""} and staging`,
+        peakBytes - residentBytes),
     ].filter(Boolean)));
   chart.redraw();
 }

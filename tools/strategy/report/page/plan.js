@@ -27,12 +27,27 @@ const inPhase = (transfers, phase) => transfers.filter((transfer) => transfer.ph
 const ownParameters = (op) =>
   op.parameters.filter((parameter) => isItem(parameter) && parameter.readers[0] === op);
 
+// Kernels can hide the collectives that fetch a weight or sum its gradient. A plan says how much
+// they hide in all, and the page spreads that evenly.
+const hideable = plan.parameters.flatMap((parameter) =>
+  parameter.transfers.filter((transfer) => transfer.phase !== "update"));
+const allTransfers = [plan.ops, plan.inputs, plan.parameters, plan.outputs].flat()
+  .flatMap((item) => item.transfers);
+const excessSeconds = secondsOf(allTransfers) - plan.cost.communicationSeconds;
+const hiddenSeconds =
+  excessSeconds > plan.cost.seconds * 1e-4 ? Math.min(excessSeconds, secondsOf(hideable)) : 0;
+const hiddenShare = hiddenSeconds && hiddenSeconds / secondsOf(hideable);
+for (const transfer of allTransfers) transfer.hidden = 0;
+for (const transfer of hideable) transfer.hidden = transfer.seconds * hiddenShare;
+
+const exposedSeconds = ({transfers}) => sum(transfers, ({seconds, hidden}) => seconds - hidden);
+
 // A step's seconds in an op's kernels, forward and backward, and in the collectives around it.
 function timesOf(op) {
   const own = secondsOf(op.transfers);
   const kernels = Math.max(0, op.seconds + op.reshardSeconds + op.backwardSeconds - own);
   const backward = Math.min(op.backwardSeconds, kernels);
-  const communication = own + sum(ownParameters(op), (tensor) => secondsOf(tensor.transfers));
+  const communication = own + sum(ownParameters(op), exposedSeconds);
   const total = kernels + communication;
   return {forward: kernels - backward, backward, kernels, communication, total};
 }

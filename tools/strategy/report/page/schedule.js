@@ -1,6 +1,9 @@
-// The step as the cost model sees it: one kernel or collective after another.
+// The step as the cost model sees it: one kernel or collective after another, less what kernels hide.
 // An event is {start, end, phase, op, item, transfer}: `op` is whose turn it is, `item` is what a
 // collective moves, and a kernel has no `transfer`. The optimizer's kernels have no item.
+
+const gathers = (transfer) => transfer.kind === "all-gather";
+const reduces = (transfer) => !gathers(transfer);
 
 function scheduleStep() {
   const events = [];
@@ -11,12 +14,10 @@ function scheduleStep() {
   const move = (items, phase, op, isWanted = () => true) => {
     for (const item of items) {
       for (const transfer of inPhase(item.transfers, phase).filter(isWanted)) {
-        add(transfer.seconds, {phase, op, item, transfer});
+        add(transfer.seconds - transfer.hidden, {phase, op, item, transfer});
       }
     }
   };
-  const gathers = (transfer) => transfer.kind === "all-gather";
-  const reduces = (transfer) => !gathers(transfer);
   const unread = plan.parameters.filter((parameter) => parameter.readers.length === 0);
 
   move([...plan.inputs, ...unread], "forward");
@@ -44,5 +45,9 @@ function scheduleStep() {
 }
 
 const events = plan.hasCosts ? scheduleStep() : [];
+// A fetch starts early, and a gradient's sum ends late.
+const hiddenParts = events.filter(({transfer}) => transfer?.hidden).map(({transfer, start, end}) =>
+  gathers(transfer) ? {start: start - transfer.hidden, end: start} :
+    {start: end, end: end + transfer.hidden});
 const wholeStep = {start: 0, end: events.at(-1)?.end ?? 0};
 const spanOf = (run) => ({start: run[0].start, end: run.at(-1).end});

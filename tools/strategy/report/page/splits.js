@@ -7,10 +7,10 @@ const knowsFactors = plan.devices !== null &&
   plan.ops.every((op) => op.factors.includes("->") && op.axes.length === op.sizes.length);
 
 const SPLITS = knowsFactors ? {
-  leading: "Leading dimension, usually the batch",
+  leading: "Leading dimension (batch)",
   later: "Columns, heads or positions",
   summed: "Summed dimension",
-  copies: "Not split: devices repeat the work",
+  copies: "Repeated work",
 } : {
   leading: "First operand's first dimension",
   later: "Other dimensions",

@@ -49,8 +49,9 @@ function costTiles() {
       `${formatSeconds(cost.seconds - cost.communicationSeconds)} of it in kernels`),
     tile("Communication", true, formatShare(cost.communicationSeconds, cost.seconds),
       bar([["communication", cost.communicationSeconds]], cost.seconds),
-      collectives === 0 ? "No collectives" :
-        `${formatSeconds(cost.communicationSeconds)} in ${counted(collectives, "collective")}`),
+      collectives === 0 ? "No collectives" : `${formatSeconds(cost.communicationSeconds)} ` +
+        (hiddenSeconds > 0 ? `exposed, ${formatSeconds(hiddenSeconds)} hidden` :
+          `in ${counted(collectives, "collective")}`)),
     tile("Peak memory", true, formatBytes(cost.peakBytes),
       bar(memoryParts(cost), Math.max(memoryLimit, cost.peakBytes)),
       hasMemoryLimit ?
@@ -64,9 +65,8 @@ function opsTile() {
   const shares = Object.keys(SPLITS).map((kind) =>
     [kind, sum(splits.get(kind) ?? [], (split) => split.share)]);
   const sources = [...groupBy(plan.ops, (op) => op.source)];
-  const choices = sources.map(([source, ops], at) =>
-    `${sources.length === 1 ? "All" : formatCount(ops.length)}${at === 0 ? " chosen" : ""} ` +
-    `by ${CHOOSERS[source]}`);
+  const choices = sources.map(([source, ops]) =>
+    `${sources.length === 1 ? "All chosen" : formatCount(ops.length)} by ${CHOOSERS[source]}`);
   return tile("Ops", false,
     [formatCount(plan.ops.length), layerCount > 0 && html("small", counted(layerCount, "layer"))],
     bar(shares, plan.ops.length), plan.hasCosts && choices.join(", "));

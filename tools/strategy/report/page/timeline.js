@@ -1,6 +1,6 @@
 // Kernels and collectives over the whole step, and over a part of it.
 
-const LANE = {band: 18, gap: 10, height: 30, between: 4, letter: 6.4};
+const LANE = {band: 18, gap: 20, height: 24, between: 10, letter: 6.2};
 
 // Stretches of the step in which `keyOf` is the same and not null.
 function stretches(keyOf, nameOf) {
@@ -14,17 +14,30 @@ function wholeStepBands() {
   return stretches(foldOf, (event) => nameUnits(foldOf(event), foldOf(event).units));
 }
 
-// The text, cut at its start to fit, in the middle of a box; nothing if the box is too narrow.
-function labelInside({x, width}, y, text, kind) {
-  const room = Math.floor((width - 6) / LANE.letter);
-  if (room < Math.min(text.length, 6)) return null;
-  const fitted = text.length <= room ? text : `\u2026${text.slice(1 - room)}`;
-  return svg(`text.middle.${kind}`, {x: x + width / 2, y: y + 4}, fitted);
+// Nothing if the box is too narrow.
+const labelInside = ({x, width}, y, text, kind) => width > text.length * LANE.letter + 2 &&
+  svg(`text.middle.${kind}`, {x: x + width / 2, y: y + 4}, text);
+
+// Names over the widest kernels, as many as have room.
+function labelKernels(boxes, {left, right}, y) {
+  const labels = [];
+  for (const box of boxes.filter(({width}) => width > 14).sort((a, b) => b.width - a.width)) {
+    const name = box.op ? shortName(box.op) : "optimizer";
+    const text = name.length > 28 ? `\u2026${name.slice(-27)}` : name;
+    const reach = text.length * LANE.letter / 2;
+    const x = clamp(box.x + box.width / 2, left + reach, right - reach);
+    if (labels.every((other) => Math.abs(other.x - x) > other.reach + reach + 2)) {
+      labels.push({x, reach, text});
+    }
+  }
+  return labels.sort((a, b) => a.x - b.x).map(({x, text}) =>
+    svg("text.middle.on-kernel", {x, y}, text));
 }
+
+const kernelTop = LANE.gap + (plan.training || layerCount > 0 ? LANE.band : 0);
 
 function drawLanes(scale, bands) {
   const {span, left, right} = scale;
-  const kernelTop = LANE.band + LANE.gap;
   const transferTop = kernelTop + LANE.height + LANE.between;
   const place = (stretches) => stretches
     .filter(({start, end}) => end > span.start && start < span.end)
@@ -41,26 +54,25 @@ function drawLanes(scale, bands) {
   const lane = [{x: left, width: right - left}];
   return [
     paint(place(bands), 0, LANE.band, "tint"),
-    place(bands).map((band) => band.width > band.name.length * LANE.letter &&
-      labelInside(band, LANE.band / 2, band.name, "band")),
+    place(bands).map((band) => labelInside(band, LANE.band / 2, band.name, "band")),
     sideLabel("Kernels", kernelTop + LANE.height / 2),
     paint(lane, kernelTop, LANE.height, "tint"),
     paintOps(kernels.filter((box) => box.op), kernelTop, LANE.height),
     paint(kernels.filter((box) => !box.op), kernelTop, LANE.height, "compute"),
-    kernels.map((box) => labelInside(box, kernelTop + LANE.height / 2,
-      box.op ? shortName(box.op) : "optimizer", "on-kernel")),
+    labelKernels(kernels, scale, kernelTop - 6),
     sideLabel("Collectives", transferTop + LANE.height / 2),
     paint(lane, transferTop, LANE.height, "tint"),
+    paint(place(hiddenParts), transferTop, LANE.height, "hidden"),
     paint(transfers, transferTop, LANE.height, "communication"),
-    transfers.map((box) => box.width > (box.transfer.kind.length + 1) * LANE.letter &&
+    transfers.map((box) =>
       labelInside(box, transferTop + LANE.height / 2, box.transfer.kind, "on-transfer")),
-    selectionMarks(scale, kernelTop - 2),
+    selectionMarks(scale, kernelTop + LANE.height + 2),
   ];
 }
 
 function describeEvent({transfer, phase, start, end}) {
   const what = transfer ? formatTransfer(transfer) : "kernels";
-  return `${plan.training ? `${phase}, ` : ""}${what}: ${formatSeconds(end - start)}`;
+  return `${plan.training ? `${phase}, ` : ""}${what}: ${formatSeconds(transfer?.seconds ?? end - start)}`;
 }
 
 // The forward pass of the layer that the item is in.
@@ -72,13 +84,13 @@ function layerSpan(item) {
 }
 
 function showTimeline() {
-  const height = LANE.band + LANE.gap + 2 * (LANE.height + LANE.between) + CHART.axis;
+  const height = kernelTop + 2 * LANE.height + LANE.between + 5 + CHART.axis;
   const wholeBands = wholeStepBands();
   const unitBands = stretches(
-    ({op, phase}) => unitOf(op) ? `${unitOf(op).number} ${phase}` : null,
+    ({op, phase}) => op?.place?.fold.noun === "layer" ? `${unitOf(op).number} ${phase}` : null,
     ({op, phase}) =>
       nameUnits(op.place.fold, [unitOf(op)]) + (plan.training ? `, ${phase}` : ""));
-  let zoom = layerSpan(folds[0]?.ops[0]);
+  let zoom = layerSpan(folds.find((fold) => fold.noun === "layer")?.ops[0]);
 
   const setZoom = (span) => {
     zoom = span;
@@ -94,7 +106,7 @@ function showTimeline() {
     draw: (scale) => [
       drawLanes(scale, wholeBands),
       zoom && svg("rect.window",
-        {...scale.box(zoom), y: LANE.band + LANE.gap - 1, height: 2 * LANE.height + LANE.between + 2}),
+        {...scale.box(zoom), y: kernelTop - 2, height: 2 * LANE.height + LANE.between + 4}),
     ],
   });
   const part = timeChart({
@@ -105,7 +117,9 @@ function showTimeline() {
   });
 
   addSection("Timeline", true,
-    html("p.caption", "Kernels in the graph's colours, and collectives, as if none overlapped. ",
+    html("p.caption", "Kernels in the graph's colours, and collectives. ",
+      hiddenSeconds > 0 && `Pale collectives run beside kernels, which hide ` +
+        `${formatSeconds(hiddenSeconds)} of them; the chart spreads that evenly. `,
       plan.training?.microbatches > 1 && "Each bar is the sum over the step's microbatches. ",
       "Drag across a part to enlarge it."),
     whole.box, part.box);
