@@ -36,7 +36,7 @@ TEST_F(JsonForm, HasALineAnOpAndNoPredictions) {
 
 TEST_F(JsonForm, AFileOfVersion1StillLoads) {
   EXPECT_THAT(strategiesOf(load(inSource("tests/strategy_tool/version_1.json")).plan),
-              IsSupersetOf(kSixPins));
+              IsSupersetOf(sixPins()));
 }
 
 TEST_F(JsonForm, KeepsAClusterThatIsNoPreset) {
@@ -95,7 +95,7 @@ TEST_F(JsonForm, AnyOtherFieldMayBeDeleted) {
     Json json = whole;
     erase(json);
     write("edited", json.dump());
-    EXPECT_THAT(strategiesOf(load("edited").plan), IsSupersetOf(kSixPins)) << key;
+    EXPECT_THAT(strategiesOf(load("edited").plan), IsSupersetOf(sixPins())) << key;
   };
   for (const char* path : {"", "/placement"}) {
     const Json::json_pointer object(path);
@@ -120,7 +120,7 @@ TEST_F(JsonForm, AnEditedJobSetsAsideWhatWasPlacedForTheOld) {
   write("edited", json.dump());
   const Plan wider = load("edited").plan;
   EXPECT_EQ(wider.devices(), 24);
-  EXPECT_THAT(strategiesOf(wider), IsSupersetOf(kSixPins));
+  EXPECT_THAT(strategiesOf(wider), IsSupersetOf(sixPins()));
 
   const Words job = {sixMatmul(), "--devices", "4",      "--mode",
                      "semi-auto", "--train",   "--loss", "mse"};
@@ -178,7 +178,7 @@ TEST_F(Adapting, IsAskedForAndListsEachChange) {
                                {"matmul5", "((2,2),(2,1))"}, {"matmul6", "((2,1),(1,2))"}};
   EXPECT_THAT(strategiesOf(plan), IsSupersetOf(expected));
   for (const auto& [name, tuples] : expected) {
-    EXPECT_THAT(notes, HasSubstr(concat("from ", kSixPins.at(name), " to ", tuples, ": ", name)));
+    EXPECT_THAT(notes, HasSubstr(concat("from ", sixPins().at(name), " to ", tuples, ": ", name)));
   }
 }
 

@@ -67,9 +67,10 @@ inline Strategies strategiesOf(const Plan& plan) {
   return strategies;
 }
 
-inline const Strategies kSixPins = {{"matmul1", "((8,1),(1,1))"}, {"matmul2", "((1,8),(8,1))"},
-                                    {"matmul3", "((2,2),(2,2))"}, {"matmul4", "((1,1),(1,8))"},
-                                    {"matmul5", "((4,2),(2,1))"}, {"matmul6", "((4,1),(1,2))"}};
+inline Strategies sixPins() {
+  return {{"matmul1", "((8,1),(1,1))"}, {"matmul2", "((1,8),(8,1))"}, {"matmul3", "((2,2),(2,2))"},
+          {"matmul4", "((1,1),(1,8))"}, {"matmul5", "((4,2),(2,1))"}, {"matmul6", "((4,1),(1,2))"}};
+}
 
 class StrategyTest : public CommandTest {
  protected:
@@ -85,7 +86,7 @@ class StrategyTest : public CommandTest {
 
   Plan saveSix(const std::string& file = "six", const Strategies& changes = {}) const {
     Words words = {sixMatmul(), "--devices", "8", "--mode", "semi-auto"};
-    for (const auto& [name, tuples] : kSixPins) {
+    for (const auto& [name, tuples] : sixPins()) {
       words = words +
               Words{"--shard", name + "=" + (changes.contains(name) ? changes.at(name) : tuples)};
     }
