@@ -57,7 +57,7 @@ TEST_F(RunsOnOneRank, TheStepGetsPyTorchsDefaultsOrWhatIsGiven) {
   EXPECT_THAT(seen("decay.norm.bias"), ElementsAre(0));
 }
 
-// From transformers' get_scheduler(NAME, optimizer, 2, 6).
+// From transformers' get_scheduler(NAME, optimizer, 2, 6); its first is constant_with_warmup.
 TEST_F(RunsOnOneRank, SchedulesAreThoseOfTransformers) {
   const std::map<std::string, Values> rates = {
       {"constant", {0, 0.5, 1, 1, 1, 1}},

@@ -28,6 +28,15 @@ std::string readManifest() {
   return readFile(std::filesystem::path(library.dli_fname).replace_filename("program.json"));
 }
 
+// If the manifest cannot be read, the runtime will say so.
+uint32_t findChecksum() noexcept {
+  try {
+    return checksumOf(readManifest());
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
 Values ownSlice(Step& step, const PlacedTensor& tensor, const Box& box) {
   const std::byte* start = step.activations() + tensor.offset;
   const int64_t bytes = elementCount(shapeOf(box)) * byteWidth(tensor.type);
@@ -60,7 +69,7 @@ void output(Step& step, const Manifest& manifest, const char* name, T value) {
 
 }  // namespace
 
-const uint32_t kManifestChecksum = checksumOf(readManifest());
+const uint32_t kManifestChecksum = findChecksum();
 
 void runStep(Step& step) {
   static const Manifest manifest = parseManifest(readManifest());
