@@ -32,8 +32,9 @@ function timeAxis({span, left, right, x}, y) {
   const step = roundStep((span.end - span.start) * CHART.tickGap / (right - left) / 1.5);
   const [unit, size] = span.end < 1e-3 ? ["\u00b5s", 1e-6] : span.end < 1 ? ["ms", 1e-3] : ["s", 1];
   const ticks = multiplesBetween(step, span.start, span.end);
+  const marks = ticks.map((time) => `M${x(time)} ${y}v4`).join("");
   return [
-    svg("path.rule", {d: `M${left} ${y}H${right}${ticks.map((time) => `M${x(time)} ${y}v4`).join("")}`}),
+    svg("path.rule", {d: `M${left} ${y}H${right}${marks}`}),
     ticks.filter((time) => x(time) < right - 12).map((time) =>
       svg("text.middle", {x: x(time), y: y + 17}, `${shortNumber(time / size)} ${unit}`)),
   ];

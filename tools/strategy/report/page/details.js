@@ -89,7 +89,7 @@ function readerBlock({readers}) {
 function describeOp(op) {
   return [
     block("Strategy", false, pinOf(op), pairs(op.splits.map(describeSplit)),
-      plan.hasCosts && describeChooser(op)),
+      knowsChoosers && describeChooser(op)),
     plan.hasCosts && [
       timeBlock(op),
       transferBlock([op, ...ownParameters(op)]),
@@ -140,7 +140,8 @@ function showDetails(item, {quiet}) {
   const facts = [isOp ? item.kind || "op" : item.role, isOp && item.layer !== null &&
     `layer ${item.layer}`];
   setChildren(panel,
-    html("button.icon.close", {"aria-label": "Close", onclick: () => selection.set(null)}, "\u00d7"),
+    html("button.icon.close", {"aria-label": "Close", onclick: () => selection.set(null)},
+      "\u00d7"),
     html("p.eyebrow", isOp && pie(item), html("bdi", facts.filter(Boolean).join(" \u00b7 "))),
     html("h2", html("bdi", item.name)),
     isOp ? describeOp(item) : describeTensor(item));

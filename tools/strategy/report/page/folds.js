@@ -44,7 +44,7 @@ function foldLongRun(ops) {
 
 function foldOps() {
   // A file without edges need not list a layer's ops together.
-  const ops = hasEdges ? plan.ops : [...groupBy(plan.ops, (op) => op.layer).values()].flat();
+  const ops = hasEdges ? plan.ops : [...groupBy(plan.ops, (op) => op.layer ?? op).values()].flat();
   const layers = layersAround(ops);
   const layerOf = new Map(ops.map((op, at) => [op, layers[at]]));
   const units = runsOf(ops, (op) => layerOf.get(op)).map((run) => {

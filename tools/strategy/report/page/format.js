@@ -44,10 +44,12 @@ const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const formatTuple = (counts) => `(${counts.join(",")}${counts.length === 1 ? "," : ""})`;
 const formatShape = (shape) => `[${shape.join(", ")}]`;
 
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
 function formatBytes(bytes) {
   if (bytes < 1024) return `${Math.round(bytes)} B`;
   const power = Math.min(Math.floor(Math.log2(bytes) / 10), 4);
-  return `${threeDigits(bytes / 1024 ** power)} ${["KiB", "MiB", "GiB", "TiB"][power - 1]}`;
+  return `${threeDigits(bytes / 1024 ** power)} ${BYTE_UNITS[power]}`;
 }
 
 function formatSeconds(seconds) {

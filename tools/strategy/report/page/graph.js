@@ -22,7 +22,8 @@ function itemRow(item, mark, ...cells) {
 // What moves the item of the row above, marked on its outgoing edge, and what fetches its weights.
 function transferRows(above, fetches = []) {
   const {transfers} = above.item;
-  const phaseOf = (transfer) => transfer.phase === "forward" ? "" : `${transfer.phase}: `;
+  const phaseOf = ({phase}) =>
+    phase !== "forward" ? `${phase}: ` : fetches.length > 0 ? "result: " : "";
   const texts = [
     ...fetches.map((transfer) => `weight: ${formatTransfer(transfer)}`),
     ...transfers.map((transfer) => phaseOf(transfer) + formatTransfer(transfer)),

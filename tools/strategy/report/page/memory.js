@@ -32,7 +32,7 @@ function byteGrid(scale, top, y) {
   const unit = 1024 ** power;
   return multiplesBetween(roundStep(top / unit / 5), 0, top / unit).map((amount) => [
     svg("path.grid", {d: `M${scale.left} ${y(amount * unit)}H${scale.right}`}),
-    sideLabel(`${shortNumber(amount)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`, y(amount * unit)),
+    sideLabel(`${shortNumber(amount)} ${BYTE_UNITS[power]}`, y(amount * unit)),
   ]);
 }
 
@@ -52,7 +52,8 @@ function drawMemory(scale) {
   let stacked = 0;
   const bands = resident.map(([kind, , bytes]) => {
     const [below, above] = [y(stacked), y(stacked += bytes)];
-    return svg("path", {d: rectangle(left, above, right - left, below - above), style: fillOf(kind)});
+    return svg("path",
+      {d: rectangle(left, above, right - left, below - above), style: fillOf(kind)});
   });
   const limitY = y(plan.memoryLimit);
   return [

@@ -18,6 +18,7 @@ for (const op of plan.ops) {
 for (const collective of plan.collectives) collective.first = itemOf(collective.first);
 
 const hasEdges = plan.ops.some((op) => op.reads.length > 0);
+const knowsChoosers = plan.hasCosts || plan.ops.some((op) => op.source !== "default");
 const hasMemoryLimit = plan.memoryLimit > 0;
 
 const secondsOf = (transfers) => sum(transfers, (transfer) => transfer.seconds);
@@ -69,7 +70,7 @@ const timeParts = (cost) => [
 const selection = {
   item: null,
   listeners: [],
-  // `reveal` scrolls to the item in the graph. `quiet` is for a choice that the reader did not make.
+  // `reveal` scrolls to the item in the graph. `quiet` is for a choice that the page made.
   set(item, options = {}) {
     this.item = item;
     for (const listener of this.listeners) listener(item, options);

@@ -1,4 +1,4 @@
-// The step as the cost model sees it: one kernel or collective after another, less what kernels hide.
+// The predicted step: one kernel or collective after another, less what kernels hide.
 // An event is {start, end, phase, op, item, transfer}: `op` is whose turn it is, `item` is what a
 // collective moves, and a kernel has no `transfer`. The optimizer's kernels have no item.
 

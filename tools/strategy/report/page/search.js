@@ -4,7 +4,8 @@ const MOST_MATCHES = 40;
 
 function findItems(query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  const found = [...plan.ops, ...plan.parameters, ...plan.inputs, ...plan.outputs].filter((item) => {
+  const items = [...plan.ops, ...plan.parameters, ...plan.inputs, ...plan.outputs];
+  const found = items.filter((item) => {
     const text = `${item.name} ${item.kind ?? item.role} ${item.tuples ?? ""}`.toLowerCase();
     return words.every((word) => text.includes(word));
   });

@@ -7,7 +7,7 @@ const knowsFactors = plan.devices !== null &&
   plan.ops.every((op) => op.factors.includes("->") && op.axes.length === op.sizes.length);
 
 const SPLITS = knowsFactors ? {
-  leading: "Leading dimension (batch)",
+  leading: "Leading dimension (mostly batch)",
   later: "Columns, heads or positions",
   summed: "Summed dimension",
   copies: "Repeated work",
@@ -38,8 +38,8 @@ function splitsByFactors(op) {
 function splitsByTuples(op) {
   const leading = op.counts[0]?.[0] ?? 1;
   const isOther = (count, dim) => count > 1 && (dim > 0 || count !== leading);
-  const kinds = [leading > 1 && "leading", op.counts.some((tuple) => tuple.some(isOther)) && "later"]
-    .filter(Boolean);
+  const splitsOthers = op.counts.some((tuple) => tuple.some(isOther));
+  const kinds = [leading > 1 && "leading", splitsOthers && "later"].filter(Boolean);
   return (kinds.length > 0 ? kinds : ["copies"])
     .map((kind, _, all) => ({kind, share: 1 / all.length}));
 }

@@ -69,7 +69,7 @@ function opsTile() {
     `${sources.length === 1 ? "All chosen" : formatCount(ops.length)} by ${CHOOSERS[source]}`);
   return tile("Ops", false,
     [formatCount(plan.ops.length), layerCount > 0 && html("small", counted(layerCount, "layer"))],
-    bar(shares, plan.ops.length), plan.hasCosts && choices.join(", "));
+    bar(shares, plan.ops.length), knowsChoosers && choices.join(", "));
 }
 
 function showSummary() {
@@ -91,7 +91,7 @@ function compareWithPlan(cost) {
   if (cost === plan.cost) return "";
   const ratio = cost.seconds / plan.cost.seconds;
   if (Math.abs(ratio - 1) < 0.005) return "as fast";
-  return ratio > 1 ? `${threeDigits(ratio)}\u00d7 slower` : `${threeDigits(1 / ratio)}\u00d7 faster`;
+  return `${threeDigits(Math.max(ratio, 1 / ratio))}\u00d7 ${ratio > 1 ? "slower" : "faster"}`;
 }
 
 function showRecipes() {

@@ -13,7 +13,8 @@ function showCollectives() {
   ];
   addSection("Collectives", true, collectives.length === 0 ? missing("The step has none.") : [
     html("p.caption", "Equal collectives share a row, the costliest first. A size is the larger " +
-      "of one device's input and output.", hiddenSeconds > 0 && " Times include what kernels hide."),
+      "of one device's input and output.",
+      hiddenSeconds > 0 && " Times include what kernels hide."),
     longTable(["Kind", ">Devices", ">Size", ">Count", "Time of all", "The first moves"],
       collectives, rowOf),
   ]);

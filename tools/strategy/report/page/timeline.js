@@ -45,8 +45,10 @@ function drawLanes(scale, bands) {
       const {x, width} = scale.box(stretch);
       return {...stretch, x, width: width > 4 ? width - 1 : width};
     });
-  const paint = (boxes, top, height, colour) => svg("path",
-    {d: boxes.map(({x, width}) => rectangle(x, top, width, height)).join(""), style: fillOf(colour)});
+  const paint = (boxes, top, height, colour) => svg("path", {
+    d: boxes.map(({x, width}) => rectangle(x, top, width, height)).join(""),
+    style: fillOf(colour),
+  });
 
   const boxes = place(events);
   const kernels = boxes.filter((box) => !box.transfer);
@@ -72,7 +74,8 @@ function drawLanes(scale, bands) {
 
 function describeEvent({transfer, phase, start, end}) {
   const what = transfer ? formatTransfer(transfer) : "kernels";
-  return `${plan.training ? `${phase}, ` : ""}${what}: ${formatSeconds(transfer?.seconds ?? end - start)}`;
+  const time = formatSeconds(transfer?.seconds ?? end - start);
+  return `${plan.training ? `${phase}, ` : ""}${what}: ${time}`;
 }
 
 // The forward pass of the layer that the item is in.
