@@ -10,15 +10,33 @@ namespace partita::passes::train {
 
 using ir::Function;
 
+namespace {
+
+// A microbatch of one row keeps a dimension of size 1, which tells what has rows from what has
+// none.
+std::vector<int> rowClasses(mlir::ModuleOp graph, const ir::DimensionClasses& classes) {
+  if (!classes.batch().empty()) return classes.batch();
+  std::vector<int> leading;
+  for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
+    const Shape shape = ir::shapeOf(input);
+    if (shape.empty() || shape.front() != 1) continue;
+    leading = ir::joined(leading, {classes.ofValue(input).front()});
+  }
+  return leading;
+}
+
+}  // namespace
+
 DropoutOrders findDropoutOrders(mlir::ModuleOp graph) {
   DropoutOrders orders;
   const ir::DimensionClasses classes(graph);
+  const std::vector<int> batch = rowClasses(graph, classes);
   for (ir::DropoutOp op : ir::bodyOf(graph).getOps<ir::DropoutOp>()) {
     // Two ops of one stream, from one scope, would drop the same elements.
     while (orders.contains(op.getStream())) op.setStream(op.getStream() + 1);
     const std::vector<int> ofFactors = classes.ofFactors(op);
     ir::Factors rows;
-    for (int dimensionClass : ir::common(classes.batch(), ofFactors)) {
+    for (int dimensionClass : ir::common(batch, ofFactors)) {
       rows.push_back(llvm::find(ofFactors, dimensionClass) - ofFactors.begin());
     }
     orders[op.getStream()] = {ir::joined(rows, ir::firstFactors(ofFactors.size())), !rows.empty()};

@@ -255,6 +255,14 @@ TEST_F(Dropout, DrawsTheSameMaskInMicrobatches) {
   EXPECT_EQ(dropped(), atOnce);
 }
 
+TEST_F(Dropout, DrawsTheSameMaskInMicrobatchesOfOneRow) {
+  attachDropped();
+  const std::vector<bool> atOnce = dropped();
+  job.microbatches = kRows;
+  passes::shrinkToMicrobatch(graph.module, kRows);
+  EXPECT_EQ(dropped(), atOnce);
+}
+
 TEST_F(Dropout, ScalesWhatItKeeps) {
   attachDropped();
   const double share =
