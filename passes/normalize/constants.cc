@@ -54,6 +54,8 @@ std::pair<int64_t, int64_t> Progression::bounds(const Shape& shape) const {
 
 Constants::Constants(mlir::ModuleOp graph) {
   for (Operation& op : ir::bodyOf(graph)) {
+    // Dropout draws another mask in every step, whatever it drops from.
+    if (llvm::isa<ir::DropoutOp>(op)) continue;
     if (!llvm::isa<ir::ConstantOp, ir::IotaOp, ir::FactorOp>(op) || isPinned(&op) ||
         !llvm::all_of(op.getOperands(), [&](Value operand) { return isConstant(operand); })) {
       continue;

@@ -263,6 +263,16 @@ TEST_F(Dropout, DrawsTheSameMaskInMicrobatchesOfOneRow) {
   EXPECT_EQ(dropped(), atOnce);
 }
 
+TEST_F(Dropout, DropsFromConstantsToo) {
+  setLabels(std::vector(kWidth, 0.0));
+  const mlir::Value ones =
+      b.constant(Tensor::ofReals(DType::F32, {kWidth}, std::vector(kWidth, 1.0)));
+  attach(b.elementwise(Function::Mul,
+                       {b.dropout(ones, 0.5), weight("w", {kWidth}, std::vector(kWidth, 1.0))}));
+  passes::runPasses(graph.module, passes::normalizePasses({}));
+  EXPECT_NEAR(std::ranges::count(dropped(), true), 25, 12);
+}
+
 TEST_F(Dropout, ScalesWhatItKeeps) {
   attachDropped();
   const double share =
