@@ -18,8 +18,18 @@ llvm::ArrayRef<int64_t> declaredShapeOf(mlir::Operation* op) {
   return op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef();
 }
 
+int64_t batchRowsOf(const DimensionClasses& classes) {
+  int64_t rows = 1;
+  for (int dimensionClass : classes.batch()) rows *= classes.sizeOf(dimensionClass);
+  return rows;
+}
+
 bool keepsRowsApart(mlir::Operation* op, const DimensionClasses& classes) {
   const std::vector<int>& batch = classes.batch();
+  // Nothing relates the dimensions of an input that is not read to the batch's.
+  if (llvm::isa<InputOp>(op) && op->use_empty()) {
+    return !declaredShapeOf(op).empty() && declaredShapeOf(op).front() == batchRowsOf(classes);
+  }
   if (llvm::isa<InputOp, OutputOp>(op)) {
     const mlir::Value value = llvm::isa<InputOp>(op) ? op->getResult(0) : op->getOperand(0);
     return classes.ofFirstDimension(op) == batch && common(classes.ofValue(value), batch) == batch;
@@ -66,7 +76,7 @@ DimensionClasses::DimensionClasses(mlir::ModuleOp graph) {
   for (InputOp input : bodyOf(graph).getOps<InputOp>()) {
     if (const auto first = ofFirstDimension(input)) {
       batch_ = *first;
-      break;
+      if (!input->use_empty()) break;
     }
   }
 }
@@ -105,10 +115,7 @@ mlir::Operation* findRowMixer(mlir::ModuleOp graph) {
 
 int64_t independentBatchRows(mlir::ModuleOp graph) {
   if (bodyOf(graph).getOps<InputOp>().empty() || findRowMixer(graph) != nullptr) return 0;
-  const DimensionClasses classes(graph);
-  int64_t rows = 1;
-  for (int dimensionClass : classes.batch()) rows *= classes.sizeOf(dimensionClass);
-  return rows;
+  return batchRowsOf(DimensionClasses(graph));
 }
 
 }  // namespace partita::ir

@@ -48,6 +48,9 @@ void shrinkToMicrobatch(mlir::ModuleOp graph, int64_t microbatches) {
       for (auto [size, dimensionClass] : llvm::zip(shape, classes.ofValue(result))) {
         if (divisors.contains(dimensionClass)) size /= divisors[dimensionClass];
       }
+      // An input that is not read has no class of the batch, and its factors do not matter.
+      auto input = llvm::dyn_cast<ir::InputOp>(op);
+      if (input && result.use_empty()) shape = input.getShape().vec();
       result.setType(ir::tensorType(graph.getContext(), ir::dtypeOf(result), shape));
     }
   }

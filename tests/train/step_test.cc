@@ -130,6 +130,14 @@ TEST_F(Step, MeansAreOverRealTokensNotOverMicrobatches) {
   EXPECT_THAT(results.at("bias").reals(), Pointwise(DoubleNear(1e-6), {0.5 * slope, -0.5 * slope}));
 }
 
+TEST_F(Step, AnInputThatTheLossDoesNotReadAllowsMicrobatchesAndPadding) {
+  job.microbatches = 2;
+  given(b.input("unread", {6, 3}, DType::F32), std::vector(18, 1.0));
+  attachUnequalRows();
+  EXPECT_NEAR(scalar(run(), training::kLoss), 1.75, 1e-6);
+  EXPECT_TRUE(passes::buildTrainingStep(graph.module, job).mayPad);
+}
+
 TEST_F(Step, AnOddVocabularyIsSplitAndNeverGathered) {
   job.loss = Loss::CrossEntropy;
   setLabels({4, 0});
