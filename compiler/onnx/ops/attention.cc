@@ -179,11 +179,13 @@ class Attention {
       scores = isFloat(mask.type) ? scores + mask : where(mask, scores, hiddenValue(scores));
     }
     stages.push_back(scores);
-    Array weights = scores.with(builder.softmax(scores.value, {-1}));
-    if (mask_) {
-      const Array largest = unsqueeze(reduce(Combiner::Max, scores, {-1}), {-1});
-      weights = where(largest <= hiddenValue(scores), weights.scalar(0), weights);
-    }
+    const auto softmax = [&](const Array& x) { return x.with(builder.softmax(x.value, {-1})); };
+    // The softmax of a row with no visible key would be NaN, and so would its gradient.
+    const auto softmaxOfVisible = [&](const Array& x) {
+      const Array isBlind = unsqueeze(reduce(Combiner::Max, x, {-1}), {-1}) <= hiddenValue(x);
+      return where(isBlind, x.scalar(0), softmax(where(isBlind, x.scalar(0), x)));
+    };
+    const Array weights = mask_ ? softmaxOfVisible(scores) : softmax(scores);
     stages.push_back(weights);
     call_.give(3, ungrouped(stages[stage]));
     return query_.with(builder.dot("bkgij,bkje->bkgie", weights.value, value_.value));

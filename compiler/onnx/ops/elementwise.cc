@@ -104,7 +104,8 @@ Array gelu(Call& call) {
   return apply(isExact ? Function::Gelu : Function::GeluTanh, {call.operand(0)});
 }
 
-Array leaky(const Array& x, const Array& slope) { return where(x < x.scalar(0), x * slope, x); }
+// At 0 the gradient is the slope, as in PyTorch.
+Array leaky(const Array& x, const Array& slope) { return where(x.scalar(0) < x, x, x * slope); }
 
 Array leakyRelu(Call& call) {
   const Array x = call.operand(0);
@@ -115,7 +116,10 @@ Array prelu(Call& call) { return leaky(call.operand(0), call.operand(1)); }
 
 // x where it is positive, and elsewhere alpha * (exp(exponent) - 1).
 Array exponential(const Array& x, double alpha, const Array& exponent) {
-  return where(x.scalar(0) < x, x, times(plus(apply(Function::Exp, {exponent}), -1), alpha));
+  const Array isPositive = x.scalar(0) < x;
+  // A power that overflows would make the gradient NaN, even where it is not chosen.
+  const Array power = apply(Function::Exp, {where(isPositive, x.scalar(0), exponent)});
+  return where(isPositive, x, times(plus(power, -1), alpha));
 }
 
 Array elu(Call& call) {

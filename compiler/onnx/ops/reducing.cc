@@ -33,7 +33,11 @@ Array l1(Call& call, const Array& x, const Dims& dims) {
 Array sumOfSquares(Call& call, const Array& x, const Dims& dims) { return sum(call, x * x, dims); }
 
 Array l2(Call& call, const Array& x, const Dims& dims) {
-  return apply(Function::Sqrt, {sumOfSquares(call, x, dims)});
+  const Array squares = sumOfSquares(call, x, dims);
+  if (!call.training()) return apply(Function::Sqrt, {squares});
+  // The root's slope at 0 is infinite, and PyTorch gives a zero vector the gradient 0.
+  const Array isZero = apply(Function::Equal, {squares, squares.scalar(0)});
+  return apply(Function::Sqrt, {where(isZero, squares.scalar(0), squares)});
 }
 
 Array logSum(Call& call, const Array& x, const Dims& dims) {
