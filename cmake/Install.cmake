@@ -5,7 +5,9 @@ include(CMakePackageConfigHelpers)
 
 set(installed partita partita-opt partita_api partita_embed)
 add_custom_target(partita_package DEPENDS ${installed})
-set_target_properties(${installed} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# CMake would otherwise pad the build's search path with an empty entry, which is the current folder.
+set_target_properties(${installed} PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${installed} RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/partita DESTINATION include)

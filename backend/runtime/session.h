@@ -24,6 +24,15 @@ struct Failure {
 template <class T>
 using Result = std::variant<T, Failure>;
 
+// Throws the failure again.
+template <class T>
+T valueOf(Result<T> result) {
+  const auto* failure = std::get_if<Failure>(&result);
+  if (!failure) return std::get<T>(std::move(result));
+  if (failure->isShared) throw SharedError(Error(failure->kind, failure->message));
+  throw Error(failure->kind, failure->message);
+}
+
 // Refuses a step that updates its parameters.
 void requireRunnable(const Manifest& manifest);
 

@@ -4,7 +4,7 @@
 #include "absl/strings/strip.h"
 
 #include "backend/runtime/api/model/given_tensor.h"
-#include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/external_ranks.h"
 #include "base/manifest.h"
 #include "compiler/compiler.h"
 #include "compiler/process.h"

@@ -8,8 +8,8 @@
 
 namespace api_test {
 
-inline const std::vector<float> kTable = {1, 2, 3, 4, 5, 6};  // [3, 2]
-inline const std::vector<float> kWeight = {1, 10};
+constexpr float kTable[] = {1, 2, 3, 4, 5, 6};  // [3, 2]
+constexpr float kWeight[] = {1, 10};
 
 MATCHER_P(FailsEverywhereWith, text, "") {
   *result_listener << (arg.ok() ? "no failure" : arg.failure().message);

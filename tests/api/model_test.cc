@@ -13,7 +13,7 @@ using testing::HasSubstr;
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
-const std::vector<std::pair<Function, double (*)(double)>> kFunctions = {
+constexpr std::pair<Function, double (*)(double)> kFunctions[] = {
     {Function::Relu, [](double x) { return std::max(x, 0.0); }},
     {Function::Gelu, [](double x) { return x / 2 * (1 + std::erf(x / std::numbers::sqrt2)); }},
     {Function::GeluTanh,

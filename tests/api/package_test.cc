@@ -38,6 +38,7 @@ TEST_F(Package, ExamplesBuildAndRunAgainstAMovedInstallation) {
     EXPECT_THAT(paths, Not(HasSubstr(PARTITA_SOURCE_DIR))) << file;
     EXPECT_THAT(paths, Not(HasSubstr(PARTITA_BINARY_DIR))) << file;
   }
+  EXPECT_THAT(call({"readelf", "-d", prefix / "lib/libpartita.so"}), Not(HasSubstr("libmpi")));
   // Compiled folders must get their files from the prefix.
   partita::writeFileAtomically(prefix / "share/partita/folder/marker", "");
 
@@ -62,11 +63,11 @@ TEST_F(Package, ExamplesBuildAndRunAgainstAMovedInstallation) {
   ASSERT_THAT(said, testing::StartsWith(start));
   EXPECT_NEAR(std::stod(said.substr(start.size())), sum, 1e-4 * std::abs(sum));
 
-  call({prefix / "bin/partita", "compile", PARTITA_SOURCE_DIR "/examples/mlp.mlir", "-o", "mlp",
-        "--devices", "2", "--random-weights", "1", "--target", "cpu", "--no-build"});
+  const fs::path mlp = PARTITA_SOURCE_DIR "/examples/mlp.mlir";
+  call({prefix / "bin/partita", "compile", mlp, "-o", "mlp", "--devices", "2", "--random-weights",
+        "1", "--target", "cpu", "--no-build"});
   EXPECT_TRUE(exists(scratch.path() / "mlp/marker"));
-  EXPECT_THAT(call({prefix / "bin/partita-opt", PARTITA_SOURCE_DIR "/examples/mlp.mlir"}),
-              HasSubstr("partita.dot"));
+  EXPECT_THAT(call({prefix / "bin/partita-opt", mlp}), HasSubstr("partita.dot"));
 }
 
 TEST_F(Package, ACompiledFolderIsAllThatAServiceNeeds) {

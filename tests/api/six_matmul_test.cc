@@ -46,18 +46,22 @@ struct Link {
   Strategy strategy;
 };
 
-const std::vector<Link> kOriginal = {
-    {"matmul1", "weight1", {{8, 1}, {1, 1}}}, {"matmul2", "weight2", {{1, 8}, {8, 1}}},
-    {"matmul3", "weight3", {{2, 2}, {2, 2}}}, {"matmul4", "weight4", {{1, 1}, {1, 8}}},
-    {"matmul5", "weight5", {{4, 2}, {2, 1}}}, {"add", "weight6", {}},
-    {"matmul6", "x6", {{4, 1}, {1, 2}}}};
-const std::vector<Link> kEdited = {{"matmul1", "weight1", {{2, 4}, {4, 1}}},
-                                   {"matmul3", "weight3", {{1, 2}, {2, 4}}},
-                                   {"matmul4", "weight4", {{2, 4}, {4, 1}}},
-                                   {"matmul5", "weight5", {{1, 4}, {4, 2}}},
-                                   {"add", "weight6", {}},
-                                   {"matmul6", "x6", {{1, 2}, {2, 4}}},
-                                   {"matmul7", "x7", {{2, 1}, {1, 4}}}};
+std::vector<Link> originalLinks() {
+  return {{"matmul1", "weight1", {{8, 1}, {1, 1}}}, {"matmul2", "weight2", {{1, 8}, {8, 1}}},
+          {"matmul3", "weight3", {{2, 2}, {2, 2}}}, {"matmul4", "weight4", {{1, 1}, {1, 8}}},
+          {"matmul5", "weight5", {{4, 2}, {2, 1}}}, {"add", "weight6", {}},
+          {"matmul6", "x6", {{4, 1}, {1, 2}}}};
+}
+
+std::vector<Link> editedLinks() {
+  return {{"matmul1", "weight1", {{2, 4}, {4, 1}}},
+          {"matmul3", "weight3", {{1, 2}, {2, 4}}},
+          {"matmul4", "weight4", {{2, 4}, {4, 1}}},
+          {"matmul5", "weight5", {{1, 4}, {4, 2}}},
+          {"add", "weight6", {}},
+          {"matmul6", "x6", {{1, 2}, {2, 4}}},
+          {"matmul7", "x7", {{2, 1}, {1, 4}}}};
+}
 
 class Network {
  public:
@@ -214,7 +218,7 @@ class SixMatMul : public testing::TestWithParam<bool> {
 
   static void expectKept(const partita::Plan& first, const partita::Plan& loaded) {
     EXPECT_EQ(loaded.devices(), 8);
-    for (const Link& link : kEdited) {
+    for (const Link& link : editedLinks()) {
       SCOPED_TRACE(link.op);
       const bool isNew = link.op == "matmul7";
       EXPECT_EQ(opOf(loaded, link.op).source, isNew ? Source::User : Source::Checkpoint);
@@ -224,15 +228,15 @@ class SixMatMul : public testing::TestWithParam<bool> {
     EXPECT_THAT(loaded.notes(), testing::Contains(testing::ContainsRegex("Dropped.*matmul2")));
   }
 
-  const Network original = {"six_matmul", kOriginal};
-  const Network edited = {"six_matmul_edited", kEdited};
+  const Network original = {"six_matmul", originalLinks()};
+  const Network edited = {"six_matmul_edited", editedLinks()};
   const partita::TemporaryFolder scratch;
   const fs::path file = scratch.path() / "six.strategy";
 };
 
 TEST_P(SixMatMul, PinnedPlanIsSaved) {
   const partita::Plan plan = savePinned();
-  for (const Link& link : kOriginal) {
+  for (const Link& link : originalLinks()) {
     const partita::OpPlan& op = opOf(plan, link.op);
     const Strategy rows = {{8, 1}, {8, 1}};
     EXPECT_EQ(op.strategy, link.op == "add" ? rows : link.strategy) << link.op;

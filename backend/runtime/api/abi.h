@@ -7,6 +7,8 @@
 #include <mpi.h>
 
 #include <cstdint>
+#include <memory>
+#include <string_view>
 
 extern "C" {
 
@@ -68,5 +70,9 @@ constexpr const char* kMpi = "MPICH";
 #else
 constexpr const char* kMpi = "another MPI";
 #endif
+
+inline PartitaText textOf(std::string_view text) {
+  return {std::to_address(text.begin()), static_cast<int64_t>(text.size())};
+}
 
 }  // namespace partita::abi

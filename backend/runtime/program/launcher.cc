@@ -221,13 +221,6 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
   fail("the job ended with status ", code, ":", output.rest());
 }
 
-std::optional<int64_t> externalRankCount() {
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (std::getenv(variable)) return numberIn(variable);
-  }
-  return std::getenv("PMIX_RANK") ? std::optional<int64_t>(0) : std::nullopt;
-}
-
 void deferStopSignals(const Ranks& ranks) {
   const auto defer = [](int signal) {
     recordStop(signal == SIGUSR1 ? SIGTERM : signal);

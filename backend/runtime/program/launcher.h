@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/runtime/program/external_ranks.h"
 #include "backend/runtime/ranks.h"
 #include "base/error.h"
 
@@ -17,9 +18,6 @@ namespace partita::runtime {
 // notes, and throws their first error; what mpirun says is shown only if there is nothing better.
 int launchRanks(const std::filesystem::path& program, const std::vector<std::string>& arguments,
                 int64_t ranks);
-
-// If mpirun or srun started this process, how many ranks they started (0 if they do not say).
-std::optional<int64_t> externalRankCount();
 
 // Collective. From now on SIGTERM, SIGINT and SIGUSR1 are only recorded, so that the job can save
 // first. A second SIGINT still ends it at once.

@@ -21,14 +21,6 @@ namespace {
 // Read by the signal handler.
 char unfinishedFile[PATH_MAX] = {};
 
-template <class T>
-T valueOf(Result<T> result) {
-  const auto* failure = std::get_if<Failure>(&result);
-  if (!failure) return std::get<T>(std::move(result));
-  if (failure->isShared) throw SharedError(Error(failure->kind, failure->message));
-  throw Error(failure->kind, failure->message);
-}
-
 std::vector<HostTensor> readInputs(const Manifest& manifest, const Options& options) {
   if (!options.inputs) {
     for (const ProgramInput& input : manifest.inputs) {

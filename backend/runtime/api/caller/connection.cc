@@ -13,7 +13,8 @@ namespace fs = std::filesystem;
 
 Failure refusal(std::string message) { return {Failure::Kind::Refused, std::move(message), true}; }
 
-PartitaText textOf(std::string_view text) { return {text.data(), std::ssize(text)}; }
+using abi::textOf;
+
 std::string stringOf(PartitaText text) { return {text.data, text.data + text.size}; }
 
 // A path is the caller's own text, but must not be able to steer a terminal.
@@ -86,7 +87,7 @@ std::optional<Failure> firstFailure(std::optional<Failure> mine, MPI_Comm commun
   int rank = 0;
   MPI_Comm_rank(communicator, &rank);
   int first = mine ? rank : size;
-  const Failure broken = {Failure::Kind::Failed, "the ranks cannot reach each other"};
+  Failure broken = {Failure::Kind::Failed, "the ranks cannot reach each other"};
   if (MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, communicator) != MPI_SUCCESS) {
     return broken;
   }
@@ -209,7 +210,9 @@ Result<Reply> Connection::call(const Request& request) {
   }
   const PartitaRequest asked = {
       .verb = textOf(request.verb),
-      .communicator = request.communicator == MPI_COMM_NULL ? nullptr : &request.communicator,
+      .communicator = request.communicator == MPI_COMM_NULL
+                          ? nullptr
+                          : static_cast<const void*>(&request.communicator),
       .mpi = textOf(abi::kMpi),
       .settings = settings.data(),
       .settingCount = std::ssize(settings),

@@ -8,7 +8,8 @@
 namespace partita::runtime {
 namespace {
 
-PartitaText textOf(std::string_view text) { return {text.data(), std::ssize(text)}; }
+using abi::textOf;
+
 std::string_view viewOf(PartitaText text) { return {text.data, text.data + text.size}; }
 
 }  // namespace

@@ -16,14 +16,6 @@ struct LoadedModel : ApiObject {
   std::unique_ptr<Session> session;
 };
 
-template <class T>
-T valueOf(Result<T> result) {
-  const auto* failure = std::get_if<Failure>(&result);
-  if (!failure) return std::get<T>(std::move(result));
-  if (failure->isShared) throw SharedError(Error(failure->kind, failure->message));
-  throw Error(failure->kind, failure->message);
-}
-
 // Ranks that load different things would wait for each other in different collectives.
 void checkRanksAgree(const Ranks& ranks, const CompiledFolder& folder, bool hasCheckpoint) {
   const std::array<int64_t, 2> mine = {folder.manifestChecksum, hasCheckpoint};
@@ -90,9 +82,8 @@ void dispatch(Call& call) {
 void serveCall(const CompiledFolder& code, void** object, const PartitaRequest& request,
                const PartitaReply& reply) noexcept {
   const auto report = [&](const Error& error, bool isShared) {
-    const std::string_view message = error.what();
     reply.failure(reply.context, static_cast<int64_t>(error.kind()), isShared,
-                  {message.data(), std::ssize(message)});
+                  abi::textOf(error.what()));
   };
   try {
     Call call(code, object, request, reply);
