@@ -1,5 +1,5 @@
 partita_test(strategy_test LINK partita_strategy ZLIB::ZLIB)
 
 partita_test(plan_test GLOB plan/*.cc
-  LINK partita_plan partita_hugging_face partita_normalize partita_partition partita_random_graphs)
+  LINK partita_plan partita_hugging_face partita_normalize partita_backend partita_test_gradients)
 partita_uses_mlir(plan_test)

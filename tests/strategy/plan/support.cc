@@ -6,17 +6,12 @@
 #include "ir/types.h"
 #include "passes/normalize/normalize.h"
 #include "passes/partition/partition.h"
+#include "passes/train/train.h"
 
 namespace partita::testing {
 namespace {
 
 using CollectiveCounts = std::map<std::tuple<std::string, int64_t, int64_t>, int64_t>;
-
-mlir::OwningOpRef<mlir::ModuleOp> normalized(const Graph& graph, DType dtype) {
-  mlir::OwningOpRef<mlir::ModuleOp> copy = graph.owner.get().clone();
-  passes::runPasses(*copy, passes::normalizePasses({.dtype = dtype}));
-  return copy;
-}
 
 CollectiveCounts collectivesIn(mlir::ModuleOp graph) {
   const Mesh mesh = ir::meshOf(graph);
@@ -43,13 +38,21 @@ const Item& named(const std::vector<Item>& items, const std::string& name) {
 
 }  // namespace
 
+mlir::OwningOpRef<mlir::ModuleOp> prepared(const Graph& graph, const PlanRequest& request) {
+  mlir::OwningOpRef<mlir::ModuleOp> copy = graph.owner.get().clone();
+  if (request.training) passes::attachLoss(*copy, *request.training);
+  passes::runPasses(*copy, passes::normalizePasses({.dtype = request.dtype}));
+  if (request.training) passes::shrinkToMicrobatch(*copy, request.training->microbatches);
+  return copy;
+}
+
 Plan plan(const Graph& graph, const PlanRequest& request) {
-  return passes::planGraph(*normalized(graph, request.dtype), request);
+  return passes::planGraph(*prepared(graph, request), request);
 }
 
 ::testing::AssertionResult partitionsAsPlanned(const Graph& graph, const PlanRequest& request,
                                                const ir::NamedTensors* given) {
-  const mlir::OwningOpRef<mlir::ModuleOp> copy = normalized(graph, request.dtype);
+  const mlir::OwningOpRef<mlir::ModuleOp> copy = prepared(graph, request);
   CollectiveCounts listed;
   for (const PlannedCollective& some : passes::planGraph(*copy, request).collectives) {
     listed[{nameOf(some.kind), some.groupSize, some.bytes}] = some.count;

@@ -9,7 +9,9 @@ namespace partita::testing {
 using passes::PlanMode;
 using passes::PlanRequest;
 
-// Plans a normalised copy, so that the graph can be planned again.
+// A copy as the planner gets it: normalised, and for training one microbatch with its loss.
+mlir::OwningOpRef<mlir::ModuleOp> prepared(const Graph& graph, const PlanRequest& request);
+// Plans such a copy, so that the graph can be planned again.
 Plan plan(const Graph& graph, const PlanRequest& request);
 
 inline auto planning(const Graph& graph, const PlanRequest& request) {
