@@ -95,6 +95,7 @@ PlannedGraph Job::plan() {
       .contextParallel = options_.contextParallel,
       .randomSeed = options_.randomStrategy,
       .training = training_,
+      .overlaps = options_.overlap,
       .checkpoint = checkpoint_,
       .checkpointName = printable(options_.loadStrategy.value_or("").string()),
       .adaptsCheckpoint = options_.adaptStrategy,
