@@ -174,9 +174,10 @@ void printRecipes(std::ostream& out, const Plan& plan) {
   const auto add = [&](const char* name, const std::optional<RecipeCost>& cost) {
     if (!cost) return;
     const int64_t bytes = cost->peakBytes.total();
-    rows.push_back({name, formatSeconds(cost->stepSeconds),
-                    formatSeconds(cost->communicationSeconds), formatBytes(bytes),
-                    bytes > plan.cluster.memoryBytes ? "does not fit" : ""});
+    rows.push_back(
+        {name, formatSeconds(cost->stepSeconds), formatSeconds(cost->communicationSeconds),
+         formatBytes(bytes),
+         bytes > plan.memoryLimit.value_or(plan.cluster.memoryBytes) ? "does not fit" : ""});
   };
   add("this plan", RecipeCost{plan.stepSeconds, plan.communicationSeconds, plan.peakBytes});
   add("data parallel", plan.dataParallel);
