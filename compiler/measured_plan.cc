@@ -32,9 +32,14 @@ std::vector<PlannedCollective> listCollectives(const backend::Summary& step, con
 // Gradients and staging share one arena with the activations, so those shares stay estimates.
 MemoryUse memoryOf(const backend::Summary& step, const Plan& plan) {
   const int64_t workspace = plan.cluster.workspaceBytes;
-  const int64_t gradients = std::min(plan.peakBytes.gradients, step.activationBytes);
-  const int64_t staging =
-      std::clamp<int64_t>(plan.peakBytes.staging - workspace, 0, step.activationBytes - gradients);
+  const MemoryUse& estimate = plan.peakBytes;
+  const int64_t staged = std::max<int64_t>(estimate.staging - workspace, 0);
+  const auto shareOf = [&](int64_t part) {
+    const int64_t whole = std::max<int64_t>(estimate.gradients + estimate.activations + staged, 1);
+    return static_cast<int64_t>(static_cast<double>(part) / static_cast<double>(whole) *
+                                static_cast<double>(step.activationBytes));
+  };
+  const int64_t gradients = shareOf(estimate.gradients), staging = shareOf(staged);
   const int64_t scratch =
       plan.cluster.isGpu() ? 0 : runtime::kScratchFloats * byteWidth(DType::F32);
   return {.weights = step.weightBytes - step.optimizerBytes,
