@@ -90,9 +90,9 @@ TEST_F(Verify, NamesTheOpThatGivesNanInALaterBatch) {
 
 TEST_F(Verify, RefusesBadInputsBeforeBuilding) {
   fakeTool("cmake", "exit 1");
-  expectRefusal({"verify", sixMatmul(), "--inputs", inCases("bert/inputs.safetensors"),
+  expectRefusal({"verify", sixMatmul(), "--inputs", inCases("gpt2/inputs.safetensors"),
                  "--save-strategy", "saved"},
-                {"bert/inputs.safetensors", "missing"});
+                {"gpt2/inputs.safetensors", "missing"});
 }
 
 }  // namespace
