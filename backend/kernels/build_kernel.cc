@@ -166,9 +166,9 @@ class KernelBuilder {
   }
 
   int map(const Node& node, const Index& byFactor) {
-    std::vector<int> arguments;
-    for (size_t operand = 0; operand < node.operands.size(); ++operand) {
-      arguments.push_back(operandAt(node, operand, byFactor));
+    std::vector<int> arguments(node.operands.size());
+    for (auto [operand, argument] : llvm::enumerate(arguments)) {
+      argument = operandAt(node, operand, byFactor);
     }
     const int x = arguments[0];
     if (node.function == Function::Cast) return x;

@@ -110,6 +110,7 @@ std::string KernelPrinter::storedElement(int id) const {
 
 std::string KernelPrinter::expression(const Instruction& instruction) {
   std::vector<std::string> arguments;
+  arguments.reserve(instruction.arguments.size());
   for (int argument : instruction.arguments) arguments.push_back(value(argument));
   if (instruction.opcode == Opcode::Position) return text(instruction.index, true);
   if (instruction.opcode == Opcode::Clamp) {

@@ -16,7 +16,7 @@ std::optional<Term> visibleKeys(AttentionOp op, TermBuilder& builder) {
   const Shape sizes = plainRule(op).sizes;
   const Term i = builder.positions(factors.queries, sizes);
   const Term j = builder.positions(factors.keys, sizes);
-  const Term isPast = builder.apply(Function::LessEqual, {j, i});
+  Term isPast = builder.apply(Function::LessEqual, {j, i});
   if (op.getWindow() == 0) return isPast;
   const Term distance = builder.apply(Function::Sub, {i, j});
   const Term isNear = builder.apply(Function::Less, {distance, builder.integer(op.getWindow())});

@@ -1,5 +1,6 @@
 #include "backend/runtime/cpu/mpi_transport.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "backend/runtime/kernels/cpu.h"
@@ -87,11 +88,16 @@ MPI_Op MpiTransport::operationFor(DType type, Reduction reduction) {
   return operations_[{type, reduction}] = operation;
 }
 
+// MPI takes scratch of up to twice a reduction's size, which no plan could count.
+int64_t MpiTransport::largestReductionBytes() const {
+  return std::min(largestMessageBytes_, int64_t{1} << 20);
+}
+
 void MpiTransport::allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
                              const std::byte* in, std::byte* out) {
   const Group members = communicatorOf(groups_, group);
   const int64_t width = byteWidth(type);
-  forEachPart(count, largestMessageBytes_ / width, [&](int64_t first, int size) {
+  forEachPart(count, largestReductionBytes() / width, [&](int64_t first, int size) {
     checkMpi(MPI_Allreduce(in + first * width, out + first * width, size, wordOfWidth(width),
                            operationFor(type, reduction), members.communicator),
              "MPI_Allreduce");
@@ -122,14 +128,14 @@ void MpiTransport::reduceScatter(const Axes& group, DType type, Reduction reduct
   const Group members = communicatorOf(groups_, group);
   const int64_t width = byteWidth(type);
   MPI_Op operation = operationFor(type, reduction);
-  if (count * width * members.size <= largestMessageBytes_) {
+  if (count * width * members.size <= largestReductionBytes()) {
     checkMpi(MPI_Reduce_scatter_block(in, out, static_cast<int>(count), wordOfWidth(width),
                                       operation, members.communicator),
              "MPI_Reduce_scatter_block");
     return;
   }
   for (int member = 0; member < members.size; ++member) {
-    forEachPart(count, largestMessageBytes_ / width, [&](int64_t first, int size) {
+    forEachPart(count, largestReductionBytes() / width, [&](int64_t first, int size) {
       checkMpi(MPI_Reduce(in + (member * count + first) * width, out + first * width, size,
                           wordOfWidth(width), operation, member, members.communicator),
                "MPI_Reduce");

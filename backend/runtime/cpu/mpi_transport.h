@@ -33,6 +33,7 @@ class MpiTransport final : public Transport {
   };
 
   MPI_Op operationFor(DType type, Reduction reduction);
+  int64_t largestReductionBytes() const;
 
   MPI_Comm world_;
   int64_t largestMessageBytes_;
