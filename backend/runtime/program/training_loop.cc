@@ -59,6 +59,7 @@ class Loop {
     DataPosition position;
     int64_t examples;
     double learningRate;
+    ProgressMeter::Clock::time_point returned = ProgressMeter::Clock::now();
   };
 
   template <class... Parts>
@@ -89,7 +90,10 @@ class Loop {
       skipped_ += !std::isfinite(report.gradientNorm.value_or(0));
       if (!ranks_.isRoot()) continue;
       if (log_) log_->add(report, started_.front().learningRate);
-      if (const std::optional<std::string> line = meter_.add(report, started_.front().examples)) {
+      // A report is read a step late, by when a CPU has finished the next step too.
+      const auto ended =
+          session_.queuesSteps() ? ProgressMeter::Clock::now() : started_.front().returned;
+      if (const auto line = meter_.add(report, started_.front().examples, ended)) {
         reportProgress(*line, report.step == lastStep_);
       }
     }

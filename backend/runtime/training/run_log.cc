@@ -84,15 +84,15 @@ ProgressMeter::ProgressMeter(const Manifest& manifest, const BatchFormat& format
   }
 }
 
-std::optional<std::string> ProgressMeter::add(const StepReport& report, int64_t examples) {
+std::optional<std::string> ProgressMeter::add(const StepReport& report, int64_t examples,
+                                              Clock::time_point ended) {
   constexpr std::chrono::milliseconds kInterval(250);
-  const Clock::time_point now = Clock::now();
   ++steps_;
   examples_ += examples;
   std::optional<std::string> line;
-  if (!isWarm_ || report.step == lastStep_ || now - shown_ >= kInterval) {
-    shown_ = now;
-    const double seconds = std::max(std::chrono::duration<double>(now - start_).count(), 1e-6);
+  if (!isWarm_ || report.step == lastStep_ || ended - shown_ >= kInterval) {
+    shown_ = ended;
+    const double seconds = std::max(std::chrono::duration<double>(ended - start_).count(), 1e-6);
     const double speed = static_cast<double>(examples_ * unitsInExample_) / seconds;
     const double left = static_cast<double>(lastStep_ - report.step) / static_cast<double>(steps_);
     line = concat("step ", report.step, "/", lastStep_, "  loss ", std::setprecision(4),
@@ -101,7 +101,7 @@ std::optional<std::string> ProgressMeter::add(const StepReport& report, int64_t 
   }
   // The first step also starts the libraries.
   if (!std::exchange(isWarm_, true)) {
-    start_ = now;
+    start_ = ended;
     steps_ = examples_ = 0;
   }
   return line;

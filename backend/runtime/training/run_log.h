@@ -42,14 +42,15 @@ class EvaluationSums {
 // Loss, speed and time left.
 class ProgressMeter {
  public:
+  using Clock = std::chrono::steady_clock;
+
   ProgressMeter(const Manifest& manifest, const BatchFormat& format, int64_t lastStep);
 
   // Returns a line a few times a second at most, and for the last step.
-  std::optional<std::string> add(const StepReport& report, int64_t examples);
+  std::optional<std::string> add(const StepReport& report, int64_t examples,
+                                 Clock::time_point ended);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   int64_t lastStep_;
   const char* unit_ = "rows";
   int64_t unitsInExample_;

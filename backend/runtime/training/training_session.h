@@ -58,6 +58,8 @@ class TrainingSession {
   const BatchFormat& format() const { return format_; }
   // Steps that were started, also before the checkpoint that this resumed.
   int64_t steps() const { return steps_; }
+  // If not, a step is over when the call that starts it returns.
+  bool queuesSteps() { return loaded_.device().stream() != nullptr; }
 
   // These two return once the work is queued.
   void startStep(const AgreedBatch& batch, const Hyperparameters& hyperparameters);
