@@ -1,12 +1,24 @@
 #include "backend/runtime/loaded_step.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
+#include <fstream>
 
 #include "backend/runtime/weights.h"
 
 namespace partita::runtime {
+namespace {
+
+// getrusage would also count the program that this one replaced, such as `partita`.
+int64_t peakResidentBytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes * 1024;
+}
+
+}  // namespace
 
 LoadedStep::LoadedStep(const CompiledFolder& folder, MPI_Comm communicator,
                        const WeightSource& weights, const NoteSink& note,
@@ -57,13 +69,11 @@ Benchmark LoadedStep::benchmark(int64_t steps) {
   std::vector<double> times(steps);
   for (double& time : times) time = timeStep();
   std::ranges::sort(times);
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
   const auto largest = [&](int64_t bytes) {
     return static_cast<int64_t>(ranks_.largest(static_cast<double>(bytes)));
   };
   return {(times[(steps - 1) / 2] + times[steps / 2]) / 2, largest(device_->heldBytes()),
-          largest(usage.ru_maxrss * 1024)};
+          largest(peakResidentBytes())};
 }
 
 void requireDevices(const Manifest& manifest, const Ranks& ranks) {

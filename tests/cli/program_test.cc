@@ -84,6 +84,16 @@ TEST_F(Program, StandsAloneUnderAnyName) {
   expectRefusal(Words{"run", "moved here"} + runOn("bert"), {"inputs.safetensors", "missing"});
 }
 
+TEST_F(Program, ResidentMemoryLeavesOutTheCompilersOwn) {
+  succeed(Words{"compile", inCases("six_matmul/model.onnx"), "--target", "cpu", "-o", "out"});
+  const auto residentIn = [](const Outcome& outcome) {
+    return std::stod(outcome.out.substr(outcome.out.rfind(':') + 1));
+  };
+  const Outcome alone = Process(at(""), Words{at("out/program"), "run", "--benchmark=1"}).wait();
+  ASSERT_THAT(alone.out, ::testing::ContainsRegex("resident_bytes\": [0-9]+}"));
+  EXPECT_LT(residentIn(succeed({"run", "out", "--benchmark=1"})), 1.5 * residentIn(alone));
+}
+
 TEST_F(Program, CudaBuildsWithoutAGpu) {
   if (!hasCudaTarget()) GTEST_SKIP() << "Partita was built without CUDA";
   const Words model = Words{inCases("bert/hf"), "--target", "cuda"} + textDims();
