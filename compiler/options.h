@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/generation.h"
+#include "base/pipeline.h"
 #include "base/training.h"
 
 namespace partita {
@@ -27,7 +29,6 @@ struct TrainingOptions {
   std::optional<Optimizer> optimizer;
   std::vector<std::string> frozen;
   std::optional<double> dropout;
-  std::optional<int64_t> microbatches;
   std::optional<int> zero;
   std::optional<Recompute> recompute;
 };
@@ -51,13 +52,17 @@ struct Options {
   std::optional<int64_t> tensorParallel;
   std::optional<int64_t> contextParallel;
   std::optional<uint64_t> randomStrategy;
+  PipelinePins pipeline;
   std::optional<int64_t> memoryLimit;
+  std::optional<double> timeLimitSeconds;
   std::optional<std::filesystem::path> loadStrategy;
   bool adaptStrategy = false;
   std::optional<std::filesystem::path> saveStrategy;
 
   std::optional<bool> train;  // If left out: whether the loaded strategy is for training.
   TrainingOptions training;
+  std::optional<bool> generate;  // Likewise.
+  GenerationJob generation;
 
   bool fusedAttention = true;
   bool fusion = true;

@@ -13,7 +13,6 @@ void refuseTrainingOptions(const TrainingOptions& given) {
         {"--optimizer", given.optimizer.has_value()},
         {"--freeze", !given.frozen.empty()},
         {"--dropout", given.dropout.value_or(0) != 0},
-        {"--microbatches", given.microbatches.value_or(1) != 1},
         {"--zero", given.zero.value_or(0) != 0},
         {"--recompute", given.recompute.value_or(Recompute::None) != Recompute::None}}) {
     if (asksForTraining) refuse(flag, " is for training; add --train, or leave it out");
@@ -44,7 +43,7 @@ std::optional<TrainingJob> chooseTrainingJob(const Options& options,
   job.loss = given.loss.value_or(job.loss);
   job.lossOutput = given.lossOutput.value_or(job.lossOutput);
   job.optimizer = given.optimizer.value_or(job.optimizer);
-  job.microbatches = given.microbatches.value_or(job.microbatches);
+  job.microbatches = options.pipeline.microbatches.value_or(job.microbatches);
   if (!given.frozen.empty()) job.frozen = given.frozen;
   if (given.dropout) job.dropout = given.dropout;
   if (given.zero) job.zero = given.zero;

@@ -170,6 +170,26 @@ void setBlock(mlir::Operation* op, int64_t block) {
   op->setAttr(kBlockAttr, mlir::Builder(op->getContext()).getI64IntegerAttr(block));
 }
 
+std::optional<int64_t> chunkOf(mlir::Operation* op) {
+  const auto chunk = op->getAttrOfType<mlir::IntegerAttr>(kChunkAttr);
+  return chunk ? std::optional(chunk.getInt()) : std::nullopt;
+}
+
+void setChunk(mlir::Operation* op, int64_t chunk) {
+  op->setAttr(kChunkAttr, mlir::Builder(op->getContext()).getI64IntegerAttr(chunk));
+}
+
+Pipeline pipelineOf(mlir::ModuleOp graph) {
+  const auto counts = graph->getAttrOfType<mlir::DenseI64ArrayAttr>(kPipelineAttr);
+  return counts ? Pipeline{counts[0], counts[1], counts[2]} : Pipeline();
+}
+
+void setPipeline(mlir::ModuleOp graph, const Pipeline& pipeline) {
+  graph->setAttr(kPipelineAttr, mlir::DenseI64ArrayAttr::get(
+                                    graph.getContext(), {pipeline.stages, pipeline.virtualStages,
+                                                         pipeline.microbatches}));
+}
+
 void inheritOrigin(mlir::Operation* op, mlir::Operation* origin) {
   setName(op, nameOf(origin));
   if (const std::optional<int64_t> block = blockOf(origin)) setBlock(op, *block);

@@ -2,6 +2,7 @@
 
 // The attributes that ops and graphs carry from one phase to the next.
 
+#include "base/pipeline.h"
 #include "base/training.h"
 #include "ir/dialect.h"
 
@@ -17,6 +18,8 @@ constexpr llvm::StringLiteral kBlockAttr = "partita.block";
 constexpr llvm::StringLiteral kShardAttr = "partita.shard";
 constexpr llvm::StringLiteral kPinsAttr = "partita.pins";
 constexpr llvm::StringLiteral kMeshAttr = "partita.mesh";
+constexpr llvm::StringLiteral kChunkAttr = "partita.chunk";
+constexpr llvm::StringLiteral kPipelineAttr = "partita.pipeline";
 
 // An op's name, or the label of an input, a parameter or an output.
 std::string nameOf(mlir::Operation* op);
@@ -63,6 +66,11 @@ void detach(mlir::Operation* op);
 std::optional<int64_t> blockOf(mlir::Operation* op);
 void setBlock(mlir::Operation* op, int64_t block);
 
+// The pipeline chunk that computes the op. Inputs, parameters and constants have none, and nor has
+// an op that every chunk that reads it computes for itself.
+std::optional<int64_t> chunkOf(mlir::Operation* op);
+void setChunk(mlir::Operation* op, int64_t chunk);
+
 // Gives an op that was made for `origin` its name and block.
 void inheritOrigin(mlir::Operation* op, mlir::Operation* origin);
 
@@ -70,7 +78,11 @@ void inheritOrigin(mlir::Operation* op, mlir::Operation* origin);
 std::vector<std::string> pinsOf(mlir::ModuleOp graph);
 void addPin(mlir::ModuleOp graph, llvm::StringRef pin);
 
-// One device until a plan sets it.
+// One stage until a plan sets it.
+Pipeline pipelineOf(mlir::ModuleOp graph);
+void setPipeline(mlir::ModuleOp graph, const Pipeline& pipeline);
+
+// One stage's. One device until a plan sets it.
 Mesh meshOf(mlir::Operation* op);
 void setMesh(mlir::ModuleOp graph, const Mesh& mesh);
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/generation.h"
+#include "base/pipeline.h"
 #include "base/reshard_step.h"
 #include "base/training.h"
 #include "strategy/cluster.h"
@@ -81,6 +83,9 @@ struct PlannedOp {
 
   std::vector<RunnerUp> runnersUp;  // A few, fastest first.
 
+  // Of the pipeline; none if every chunk that reads it computes it for itself.
+  std::optional<int64_t> chunk;
+
   bool operator==(const PlannedOp&) const = default;
 };
 
@@ -100,6 +105,8 @@ struct PlannedTensor {
   Shape optimizerSlices;   // Over `shape`.
   int64_t gradientBytes = 0;
   int64_t optimizerBytes = 0;  // Of the master and the moments.
+
+  std::vector<int64_t> stages;  // Those that hold it, in order. Empty without a pipeline.
 
   bool operator==(const PlannedTensor&) const = default;
 };
@@ -142,13 +149,25 @@ struct SearchReport {
   double seconds = 0;
 };
 
+// One microbatch's time in a chunk of a pipeline.
+struct PlannedChunk {
+  double forwardSeconds = 0;
+  double backwardSeconds = 0;
+  double sendSeconds = 0;  // Of passing its results on.
+
+  bool operator==(const PlannedChunk&) const = default;
+};
+
 // How a model is spread over devices, and what that is predicted to cost.
 struct Plan {
-  Mesh mesh;
+  Mesh mesh;  // One stage's.
+  Pipeline pipeline;
+  std::vector<PlannedChunk> chunks;  // In the model's order. Empty without a pipeline.
   Cluster cluster;
   std::map<std::string, int64_t> dims;
   DType dtype = DType::F32;
-  std::optional<TrainingJob> training;  // With `zero` and `recompute` filled in.
+  std::optional<TrainingJob> training;      // With `zero` and `recompute` filled in.
+  std::optional<GenerationJob> generation;  // All filled in.
 
   std::vector<PlannedOp> ops;  // In the order that they run.
   std::vector<PlannedTensor> inputs, parameters, outputs;
@@ -174,7 +193,7 @@ struct Plan {
   bool hasCluster() const { return !cluster.links.empty(); }
   bool hasCosts() const { return stepSeconds > 0 || peakBytes.total() > 0; }
 
-  int64_t devices() const { return mesh.deviceCount(); }
+  int64_t devices() const { return pipeline.stages * mesh.deviceCount(); }
 };
 
 }  // namespace partita

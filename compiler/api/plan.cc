@@ -52,7 +52,6 @@ partita::TrainingOptions toInternal(const TrainingJob& job) {
       .optimizer = convert<Optimizer::None, partita::Optimizer::None>(job.optimizer, "optimizer"),
       .frozen = job.freeze,
       .dropout = job.dropout,
-      .microbatches = job.microbatches,
       .zero = job.zero};
   if (job.recompute) {
     options.recompute =
@@ -88,7 +87,10 @@ partita::Options withChoices(partita::Options options, const PlanOptions& given)
   options.contextParallel = positive("--context-parallel", given.contextParallel);
   options.loadStrategy = given.loadStrategy;
   options.adaptStrategy = given.adaptStrategy;
-  if (given.training) options.training = toInternal(*given.training);
+  if (given.training) {
+    options.training = toInternal(*given.training);
+    options.pipeline.microbatches = given.training->microbatches;
+  }
   return options;
 }
 

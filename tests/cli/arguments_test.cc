@@ -78,14 +78,7 @@ TEST_F(CommandLine, ContradictingHardwareIsRefused) {
   expectRefusal({"plan", sixMatmul(), "--cuda-arch", "90", "--target", "cpu"}, {"--cuda-arch"});
 }
 
-TEST_F(CommandLine, LaterFeaturesAreRefusedUnlessTheyAskForNothing) {
-  for (const char* command : {"generate"}) {
-    expectRefusal({command, "out", "--steps", "1"}, {command, "not available"});
-  }
-  for (const Words& given :
-       std::vector<Words>{{"--generate"}, {"--pipeline", "2"}, {"--max-context", "8"}}) {
-    expectRefusal(Words{"plan", sixMatmul()} + given, given + Words{"not available"});
-  }
+TEST_F(CommandLine, InferenceTakesValuesThatAskForNothing) {
   succeed({"plan", sixMatmul(), "--pipeline", "1", "--microbatches", "1", "--zero", "0",
            "--recompute", "none", "--disable", "overlap"});
 }

@@ -15,8 +15,8 @@ using Text = const std::string&;
 constexpr int64_t kMostDevices = 1 << 20;
 constexpr int64_t kMostLabels = 1 << 24;
 constexpr int64_t kMostMicrobatches = 1 << 20;
+constexpr int64_t kMostTokens = (int64_t{1} << 31) - 1;
 constexpr const char* kPlanGroup = "Plan options";
-constexpr const char* kHidden = "";
 
 constexpr const char* kFooter = R"(Examples:
   partita plan gpt2/ --devices 8 --dim batch=16 --dim seq=1024 --dtype bf16
@@ -73,7 +73,7 @@ class Flags {
 void addMachineOptions(Flags& flags, Options& options) {
   flags.once("--devices", "N", "How many devices (default 1)",
              [&](Text text) { options.devices = parseCount(text, kMostDevices); });
-  flags.once("--cluster", "NAME", "h100, h200, a100 or cpu",
+  flags.once("--cluster", "NAME|FILE", "h100, h200, a100, cpu or a cluster file",
              [&](Text text) { options.cluster = text; });
   flags.once("--target", "cuda|cpu", "What to build for (default: the cluster's)", [&](Text text) {
     options.target = parseChoice<Target>(text, {{"cuda", Target::Cuda}, {"cpu", Target::Cpu}});
@@ -122,6 +122,8 @@ void addStrategyOptions(Flags& flags, Options& options) {
              [&](Text text) { options.contextParallel = parseCount(text, kMostDevices); });
   flags.once("--random-strategy", "SEED", "Draws unpinned ops' strategies, for testing",
              [&](Text text) { options.randomStrategy = parseSeed(text); });
+  flags.once("--time-limit", "TIME", "Ends the search with the best plan so far, such as 30s",
+             [&](Text text) { options.timeLimitSeconds = parseSeconds(text); });
   flags.once("--save-strategy", "FILE", "Writes a strategy checkpoint",
              [&](Text text) { options.saveStrategy = text; });
   flags.once("--load-strategy", "FILE", "Reads one; it supplies the options that are left out",
@@ -158,8 +160,6 @@ void addTrainingOptions(Flags& flags, Options& options) {
                    [&](Text text) { job.frozen.push_back(text); });
   flags.once("--dropout", "P", "In place of the model's dropout rates",
              [&](Text text) { job.dropout = parseRate(text); });
-  flags.once("--microbatches", "M", "Runs a step's batch in M parts (default 1)",
-             [&](Text text) { job.microbatches = parseCount(text, kMostMicrobatches); });
   flags.once("--zero", "0|1|2|3", "Splits optimizer state (1), gradients (2) and parameters (3)",
              [&](Text text) {
                job.zero = parseChoice<int>(text, {{"0", 0}, {"1", 1}, {"2", 2}, {"3", 3}});
@@ -169,28 +169,30 @@ void addTrainingOptions(Flags& flags, Options& options) {
   });
 }
 
-// A value that asks for nothing is accepted.
-void addUnavailableOptions(CLI::App& command) {
-  struct Unavailable {
-    std::string flag, feature;
-    std::vector<std::string> neutral;
+void addPipelineOptions(Flags& flags, PipelinePins& pins) {
+  flags.once("--pipeline", "P", "How many stages",
+             [&](Text text) { pins.stages = parseCount(text, kMostDevices); });
+  flags.once("--virtual-stages", "V", "Chunks of the model on each stage",
+             [&](Text text) { pins.virtualStages = parseCount(text, kMostDevices); });
+  flags.once("--microbatches", "M", "Runs a step's batch in M parts",
+             [&](Text text) { pins.microbatches = parseCount(text, kMostMicrobatches); });
+  flags.once("--segment", "HOW", "Where to cut: cost (default), layer or uniform", [&](Text text) {
+    pins.segment = parseNamed(text, {Segment::Cost, Segment::Layer, Segment::Uniform});
+  });
+}
+
+void addGenerationOptions(Flags& flags, Options& options) {
+  flags.toggle("--generate", "A step that serves a stream of requests",
+               [&] { options.generate = true; });
+  const auto limit = [&](Text name, Text help, std::optional<int64_t>& value) {
+    flags.once(name, "N", help, [&value](Text text) { value = parseCount(text, kMostTokens); });
   };
-  const std::string pipelines = "pipelines are";
-  const std::string generation = "generation is", unavailable = " not available in this version";
-  Flags flags(command, kHidden);
-  for (const Unavailable& option :
-       std::vector<Unavailable>{{"--pipeline", pipelines, {"1"}},
-                                {"--virtual-stages", pipelines, {"1"}},
-                                {"--segment", pipelines, {"cost", "layer", "uniform"}},
-                                {"--max-batch-tokens", generation},
-                                {"--max-sequences", generation},
-                                {"--max-context", generation},
-                                {"--kv-cache-tokens", generation}}) {
-    flags.repeatable(option.flag, "", "", [=](Text text) {
-      if (std::ranges::count(option.neutral, text) == 0) refuse(option.feature, unavailable);
-    });
-  }
-  flags.toggle("--generate", "", [=] { refuse("--generate: ", generation, unavailable); });
+  GenerationJob& job = options.generation;
+  limit("--max-batch-tokens", "Tokens in one step", job.maxBatchTokens);
+  limit("--max-sequences", "Sequences in one step", job.maxSequences);
+  limit("--max-context", "Tokens of one sequence, with its prompt", job.maxContext);
+  limit("--kv-cache-tokens", "The least that the cache holds (default: what fits)",
+        job.cacheTokens);
 }
 
 // Ours is the message for a missing path, so CLI11 takes the path to be optional.
@@ -226,14 +228,16 @@ class Parser {
                                    [&] { result_.build = false; });
                     });
     addRun();
-    addCommand(Command::Train, "train", "Trains a folder that was compiled with --train", "");
+    addCommand(Command::Print, "train", "Trains a folder that was compiled with --train", "");
+    addCommand(Command::Print, "generate", "Serves a folder that was compiled with --generate", "");
     addModelCommand(Command::Verify, "verify", "Runs a plan against one device",
                     "model.onnx --devices 3 --random-strategy 1", [&](Flags& flags) {
                       flags.once("--inputs", "FILE", "The tensors to run on (default: random)",
                                  [&](Text text) { result_.inputs = text; });
                     });
     addCommand(Command::Print, "strategy", "Inspects, compares and converts saved plans", "");
-    addCommand(Command::Print, "checkpoint", "Shows or exports a weight checkpoint", "");
+    addCommand(Command::Print, "checkpoint", "Shows, converts or exports a weight checkpoint", "");
+    addCommand(Command::Print, "calibrate", "Measures this machine, and writes a cluster file", "");
     addCommand(Command::Doctor, "doctor", "Lists what is installed, and what is missing", "");
   }
 
@@ -286,12 +290,15 @@ class Parser {
     addStrategyOptions(shared, result_.options);
     Flags training(command, "Training");
     addTrainingOptions(training, result_.options);
-    addUnavailableOptions(command);
+    Flags pipeline(command, "Pipelines"), generation(command, "Generation");
+    addPipelineOptions(pipeline, result_.options.pipeline);
+    addGenerationOptions(generation, result_.options);
   }
 
   void addRun() {
     CLI::App& command = addCommand(Command::Run, "run", "Runs a compiled folder",
                                    "out --inputs in.safetensors --outputs out.safetensors");
+    result_.programArguments = {"run"};
     addPath(command, "DIR", "What `partita compile` wrote", result_.folder);
     const auto forward = [&](Text group, Text name, Text value, Text help) {
       Flags(command, group).once(name, value, help, [this, name](Text text) {
@@ -310,7 +317,8 @@ class Parser {
     if (result_.command == Command::Print) {
       refuse(
           extra == extras.end() ? "no command was given" : "unknown command " + printable(*extra),
-          "; the commands are plan, compile, run, train, verify, strategy, checkpoint and doctor");
+          "; the commands are plan, compile, run, train, generate, verify, strategy, checkpoint, ",
+          "calibrate and doctor");
     }
     const std::string name = app_.get_subcommands()[0]->get_name();
     const std::string seeHelp = concat("; see `partita ", name, " --help`");
@@ -343,24 +351,34 @@ Example:
   partita train out --data tokens.safetensors --steps 100 --lr 1e-4 --save checkpoint
 )";
 
+constexpr const char* kGenerateHelp = R"(Serves a folder that was compiled with --generate.
+
+Usage: partita generate DIR --requests FILE --outputs FILE [OPTIONS]
+
+The options are those of DIR's own program: `partita generate DIR --help` lists them.
+
+Example:
+  echo '{"id": "a", "prompt_ids": [1, 2], "max_new_tokens": 12}' |
+    partita generate out --requests - --outputs -
+)";
+
 // The compiled program reads all but the folder.
-Arguments parseTrain(const std::vector<std::string>& words) {
-  if (words.size() > 1 && (words[1] == "--help" || words[1] == "-h")) return {.text = kTrainHelp};
+Arguments forwardToProgram(std::vector<std::string> words, const char* help) {
+  if (words.size() > 1 && (words[1] == "--help" || words[1] == "-h")) return {.text = help};
   if (words.size() == 1 || words[1].empty() || words[1].starts_with('-')) {
-    refuse("train needs a compiled folder, before its options; see `partita train --help`");
+    refuse(words[0], " needs a compiled folder, before its options; see `partita ", words[0],
+           " --help`");
   }
-  return {.command = Command::Train,
-          .folder = words[1],
-          .programArguments = {words.begin() + 2, words.end()}};
+  const std::string folder = words[1];
+  words.erase(words.begin() + 1);
+  return {.command = Command::Run, .folder = folder, .programArguments = std::move(words)};
 }
 
 }  // namespace
 
 Arguments parseArguments(const std::vector<std::string>& words) {
-  if (!words.empty() && words[0] == "train") return parseTrain(words);
-  if (!words.empty() && words[0] == "generate") {
-    refuse("`partita generate` is not available in this version");
-  }
+  if (!words.empty() && words[0] == "train") return forwardToProgram(words, kTrainHelp);
+  if (!words.empty() && words[0] == "generate") return forwardToProgram(words, kGenerateHelp);
   // CLI11 would take the next word for the value.
   for (Text word : words) {
     if (word.starts_with("--") && word.find('=') == word.size() - 1)

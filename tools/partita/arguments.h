@@ -9,7 +9,7 @@
 
 namespace partita::cli {
 
-enum class Command { Print, Plan, Compile, Verify, Run, Train, Doctor };
+enum class Command { Print, Plan, Compile, Verify, Run, Doctor };
 
 struct Arguments {
   Command command = Command::Print;
@@ -22,7 +22,7 @@ struct Arguments {
   bool allLayers = false;
   bool build = true;
   std::optional<std::filesystem::path> inputs;
-  std::vector<std::string> programArguments;  // For the compiled program's `run` or `train`.
+  std::vector<std::string> programArguments;  // The compiled program's command, and its options.
 };
 
 // Takes the words after the program's name. Throws an Error.

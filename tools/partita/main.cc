@@ -26,8 +26,8 @@ T valueOf(absl::StatusOr<T> result) {
               std::string(result.status().message()));
 }
 
-[[noreturn]] void becomeProgram(const Arguments& arguments, const char* command) {
-  std::vector<std::string> words = {valueOf(programIn(arguments.folder)), command};
+[[noreturn]] void becomeProgram(const Arguments& arguments) {
+  std::vector<std::string> words = {valueOf(programIn(arguments.folder))};
   words.insert(words.end(), arguments.programArguments.begin(), arguments.programArguments.end());
   std::vector<char*> argv(words.size() + 1);
   for (size_t at = 0; at < words.size(); ++at) argv[at] = words[at].data();
@@ -61,9 +61,7 @@ int execute(const Arguments& arguments) {
       return verification.agrees() ? kDone : kDiffers;
     }
     case Command::Run:
-      becomeProgram(arguments, "run");
-    case Command::Train:
-      becomeProgram(arguments, "train");
+      becomeProgram(arguments);
     case Command::Doctor:
       printRequirements(std::cout, valueOf(examineMachine()));
       break;

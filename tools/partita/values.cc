@@ -22,6 +22,15 @@ std::optional<Integer> toInteger(const std::string& text) {
   return error == std::errc() && *end == '\0' ? std::optional(value) : std::nullopt;
 }
 
+// 0 if the text is not a number and one of the units.
+double inUnits(const std::string& text, const std::map<std::string, double>& units) {
+  const std::string lower = absl::AsciiStrToLower(trimmed(text));
+  double count = 0;
+  const auto [end, error] = std::from_chars(lower.data(), lower.data() + lower.size(), count);
+  const auto unit = units.find(trimmed(end));
+  return error == std::errc() && unit != units.end() ? count * unit->second : 0;
+}
+
 }  // namespace
 
 int64_t parseCount(const std::string& text, int64_t most) {
@@ -44,15 +53,19 @@ double parseRate(const std::string& text) {
   refuse("give a rate from 0 to below 1, such as 0.1");
 }
 
+double parseSeconds(const std::string& text) {
+  const std::map<std::string, double> units = {{"", 1},   {"s", 1},    {"ms", 1e-3},
+                                               {"m", 60}, {"min", 60}, {"h", 3600}};
+  const double seconds = inUnits(text, units);
+  if (seconds > 0 && seconds <= 1e9) return seconds;
+  refuse("give a time such as 30, 30s or 5min");
+}
+
 int64_t parseBytes(const std::string& text) {
   const std::map<std::string, double> units = {
       {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
       {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
-  const std::string size = absl::AsciiStrToLower(trimmed(text));
-  double count = 0;
-  const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), count);
-  const auto unit = units.find(trimmed(end));
-  const double bytes = error == std::errc() && unit != units.end() ? count * unit->second : 0;
+  const double bytes = inUnits(text, units);
   if (bytes >= 1 && bytes <= 0x1p62) return static_cast<int64_t>(bytes);
   refuse("give a size such as 80GB (powers of 1000), 40GiB (powers of 1024) or a number of bytes");
 }

@@ -15,6 +15,8 @@ int64_t parseCount(const std::string& text, int64_t most);
 uint64_t parseSeed(const std::string& text);
 // From 0 to below 1.
 double parseRate(const std::string& text);
+// "30", "30s" or "5min".
+double parseSeconds(const std::string& text);
 // "80GB", "1.5 GiB" or a number of bytes.
 int64_t parseBytes(const std::string& text);
 // "batch=8".

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace partita {
+
+// How a model is cut into chunks.
+enum class Segment { Cost, Layer, Uniform };
+
+constexpr const char* nameOf(Segment segment) {
+  return segment == Segment::Cost ? "cost" : segment == Segment::Layer ? "layer" : "uniform";
+}
+
+// Every stage has the same mesh, and its ranks are consecutive: rank `r` of stage `s` is rank
+// `s * mesh.deviceCount() + r` of the job.
+struct Pipeline {
+  int64_t stages = 1;
+  int64_t virtualStages = 1;  // Chunks a stage.
+  int64_t microbatches = 1;   // A step.
+
+  int64_t chunks() const { return stages * virtualStages; }
+  int64_t stageOf(int64_t chunk) const { return chunk % stages; }
+  bool operator==(const Pipeline&) const = default;
+};
+
+// The planner chooses what is left out.
+struct PipelinePins {
+  std::optional<int64_t> stages, virtualStages, microbatches;
+  std::optional<Segment> segment;
+};
+
+}  // namespace partita
