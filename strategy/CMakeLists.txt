@@ -13,6 +13,7 @@ partita_library(partita_strategy GLOB *.cc solver/*.cc
   LINK partita_base partita_checkpoint_proto absl::status absl::statusor)
 # Fused multiply-adds round differently, and a plan must be the same on any machine.
 target_compile_options(partita_strategy PRIVATE -ffp-contract=off)
-# The search spends its time in this file's loops, which need vectorising.
-set_source_files_properties(solver/elimination.cc PROPERTIES COMPILE_OPTIONS -O2)
+# The search spends its time in the solver's loops, which need vectorising.
+file(GLOB solver CONFIGURE_DEPENDS solver/*.cc)
+set_source_files_properties(${solver} PROPERTIES COMPILE_OPTIONS -O2)
 add_subdirectory(formats)

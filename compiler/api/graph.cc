@@ -36,8 +36,9 @@ void appendWeights(const Weights& weights, AtomicFile& file) {
 }
 
 void Graph::import(const std::filesystem::path& path, const ImportOptions& options) {
-  module_ =
-      importModel(path, {.dims = options.dims, .numLabels = options.numLabels}, *context_).graph;
+  partita::ImportOptions import = {.dims = options.dims, .numLabels = options.numLabels};
+  if (options.forGeneration) import.generation.emplace();
+  module_ = importModel(path, import, *context_).graph;
   importedFrom_ = absolute(path);
   importOptions_ = options;
 }

@@ -65,6 +65,24 @@ std::optional<int64_t> positive(const char* flag, std::optional<int64_t> value) 
   return value;
 }
 
+partita::GenerationJob toInternal(const GenerationJob& job) {
+  return {.maxBatchTokens = positive("--max-batch-tokens", job.maxBatchTokens),
+          .maxSequences = positive("--max-sequences", job.maxSequences),
+          .maxContext = positive("--max-context", job.maxContext),
+          .cacheTokens = positive("--kv-cache-tokens", job.kvCacheTokens)};
+}
+
+PipelinePins pipelinePinsOf(const PlanOptions& given) {
+  PipelinePins pins = {.stages = positive("--pipeline", given.pipeline),
+                       .virtualStages = positive("--virtual-stages", given.virtualStages),
+                       .microbatches = positive("--microbatches", given.microbatches)};
+  if (given.segment) {
+    pins.segment = convert<Segment::Uniform, partita::Segment::Uniform>(*given.segment,
+                                                                        "way to cut a pipeline");
+  }
+  return pins;
+}
+
 partita::Options lastingOptions(const detail::ModelSource& source, const PlanOptions& given) {
   partita::Options options;
   options.dims = source.import.dims;
@@ -73,6 +91,7 @@ partita::Options lastingOptions(const detail::ModelSource& source, const PlanOpt
   options.mode = convert<Mode::DataParallel, partita::Mode::DataParallel>(given.mode, "mode");
   options.memoryLimit = positive("--memory-limit", given.memoryLimit);
   options.train = given.training.has_value();
+  options.generate = given.generation || source.import.forGeneration;
   return options;
 }
 
@@ -87,10 +106,13 @@ partita::Options withChoices(partita::Options options, const PlanOptions& given)
   options.contextParallel = positive("--context-parallel", given.contextParallel);
   options.loadStrategy = given.loadStrategy;
   options.adaptStrategy = given.adaptStrategy;
-  if (given.training) {
-    options.training = toInternal(*given.training);
-    options.pipeline.microbatches = given.training->microbatches;
+  if (given.training) options.training = toInternal(*given.training);
+  if (given.generation) options.generation = toInternal(*given.generation);
+  options.pipeline = pipelinePinsOf(given);
+  if (given.timeLimitSeconds && !(*given.timeLimitSeconds > 0)) {
+    refuse("--time-limit ", *given.timeLimitSeconds, ": give a time above 0");
   }
+  options.timeLimitSeconds = given.timeLimitSeconds;
   return options;
 }
 
@@ -143,6 +165,9 @@ bool isPreset(const Cluster& cluster) { return std::ranges::count(clusterPresets
 }  // namespace
 
 int64_t Plan::devices() const { return planned_->plan.devices(); }
+int64_t Plan::stages() const { return planned_->plan.pipeline.stages; }
+int64_t Plan::virtualStages() const { return planned_->plan.pipeline.virtualStages; }
+int64_t Plan::microbatches() const { return planned_->plan.pipeline.microbatches; }
 const std::vector<OpPlan>& Plan::ops() const { return planned_->ops; }
 const std::vector<ParameterPlan>& Plan::parameters() const { return planned_->parameters; }
 const std::vector<CollectivePlan>& Plan::collectives() const { return planned_->collectives; }

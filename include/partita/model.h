@@ -45,6 +45,7 @@ class Value {
 struct ImportOptions {
   std::map<std::string, int64_t> dims;  // Sizes of symbolic dimensions, such as "batch".
   std::optional<int64_t> numLabels;     // Puts a fresh classification head on a Hugging Face model.
+  bool forGeneration = false;  // It then takes no `dims`, and is planned with a GenerationJob.
 };
 
 // How a parameter is drawn at start-up. The values are the same under any plan.

@@ -40,10 +40,20 @@ struct TrainingJob {
   std::optional<std::string> lossOutput;  // By default the first.
   std::vector<std::string> freeze;        // Globs of parameters.
   std::optional<double> dropout;          // In place of the model's rates.
-  std::optional<int64_t> microbatches;
   std::optional<int> zero;
   std::optional<Recompute> recompute;
 };
+
+// The limits of a step that serves requests; see partita/generation.h.
+struct GenerationJob {
+  std::optional<int64_t> maxBatchTokens;
+  std::optional<int64_t> maxSequences;
+  std::optional<int64_t> maxContext;
+  std::optional<int64_t> kvCacheTokens;
+};
+
+// Where a pipeline is cut.
+enum class Segment { Cost, Layer, Uniform };
 
 struct PlanOptions {
   // A loaded strategy supplies whichever of these three are left out. Without one they are 1,
@@ -60,7 +70,14 @@ struct PlanOptions {
   std::optional<int64_t> memoryLimit;  // Bytes on one device.
   std::optional<std::filesystem::path> loadStrategy;
   bool adaptStrategy = false;
-  std::optional<TrainingJob> training;  // Without it, the plan is for inference.
+  std::optional<TrainingJob> training;      // Without it, the plan is for inference.
+  std::optional<GenerationJob> generation;  // See ImportOptions::forGeneration.
+
+  std::optional<int64_t> pipeline;  // How many stages.
+  std::optional<int64_t> virtualStages;
+  std::optional<int64_t> microbatches;
+  std::optional<Segment> segment;
+  std::optional<double> timeLimitSeconds;
 };
 
 struct OpPlan {
@@ -93,7 +110,10 @@ class Plan {
   Plan& operator=(const Plan&) = default;
   ~Plan() = default;
 
-  int64_t devices() const;
+  int64_t devices() const;  // Of all stages.
+  int64_t stages() const;
+  int64_t virtualStages() const;
+  int64_t microbatches() const;
   const std::vector<OpPlan>& ops() const;  // In the order that they run.
   const std::vector<ParameterPlan>& parameters() const;
   const std::vector<CollectivePlan>& collectives() const;

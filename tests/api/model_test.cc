@@ -249,5 +249,37 @@ TEST(Model, AHuggingFaceFolderImportsWithItsDimensions) {
   EXPECT_EQ(op->strategy, columns);
 }
 
+TEST(Model, APipelinedPlanCompilesAsItWasPlanned) {
+  Model model;
+  Value value = model.input("x", {2, 1});
+  for (const std::string name : {"first", "second"}) {
+    value = model.matmul(name, value, model.parameter(viewOf(name + ".weight", {1, 1}, Floats{3})));
+  }
+  model.output("y", value);
+  const partita::Plan plan = valueOf(
+      partita::plan(model, {.devices = 2, .cluster = "cpu", .pipeline = 2, .microbatches = 2}));
+  EXPECT_EQ(Sizes({plan.devices(), plan.stages(), plan.virtualStages(), plan.microbatches()}),
+            Sizes({2, 2, 1, 2}));
+  const partita::TemporaryFolder scratch;
+  ASSERT_EQ(partita::compile(plan, scratch.path()), absl::OkStatus());
+  const Floats xs = {1, 2};
+  const auto outputs = valueOf(partita::run(scratch.path(), {viewOf("x", {2, 1}, xs)}));
+  const std::span<const float> ys = outputs.front().values<float>();
+  EXPECT_EQ(Floats(ys.begin(), ys.end()), Floats({9, 18}));
+  EXPECT_THAT(partita::plan(model, {.pipeline = 0}), IsRefusedWith("--pipeline 0"));
+}
+
+TEST(Model, ADecoderImportsForGenerationWithoutDimensions) {
+  const Model model =
+      valueOf(Model::import(PARTITA_SOURCE_DIR "/examples/tiny_llama", {.forGeneration = true}));
+  const auto bytesFor = [&](int64_t tokens) {
+    return valueOf(
+               partita::plan(model, {.generation = {{.maxContext = 16, .kvCacheTokens = tokens}}}))
+        .peakBytes();
+  };
+  EXPECT_LT(bytesFor(64), bytesFor(4096));
+  EXPECT_THAT(partita::plan(model, {.training = partita::TrainingJob()}), IsRefusedWith("--train"));
+}
+
 }  // namespace
 }  // namespace api_test

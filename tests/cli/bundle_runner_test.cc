@@ -12,7 +12,8 @@ class BundleRunner : public CommandTest {
  protected:
   // The status for a program that answers `values` where 1, 2 and a padded 3 are expected.
   int statusFor(const std::vector<float>& values) const {
-    write("bundle.json", R"({"selftest_ranks": [], "benchmarks": [], "training": [],
+    write("bundle.json",
+          R"({"selftest_ranks": [], "benchmarks": [], "training": [], "generation": [],
                              "cases": [{"name": "p", "case": "c", "tolerance": 0.01}]})");
     create_directories(at("cases/c"));
     save("cases/c/inputs.safetensors", "attention_mask", {1, 3}, {1, 1, 0});
@@ -47,7 +48,8 @@ TEST_F(BundleRunner, OnlyPaddedPositionsMayDiffer) {
 }
 
 TEST_F(BundleRunner, TrainingMustFollowPyTorchAndRepeatItself) {
-  write("bundle.json", R"({"selftest_ranks": [], "benchmarks": [], "cases": [], "training":
+  write("bundle.json", R"({"selftest_ranks": [], "benchmarks": [], "cases": [],
+                           "generation": [], "training":
                            [{"name": "p", "case": "c", "optimizer": "sgd", "tolerance": 0.01}]})");
   write("cases/c/case.json", R"({"train": {"steps": 1, "runs":
                                  {"sgd": {"flags": [], "loss": [2], "grad_norm": [3]}}}})");
@@ -58,6 +60,15 @@ TEST_F(BundleRunner, TrainingMustFollowPyTorchAndRepeatItself) {
   EXPECT_EQ(statusForNorm("3.04"), 1);
   EXPECT_EQ(statusForNorm("null"), 1);
   EXPECT_EQ(statusForNorm("3.000$$"), 1);
+}
+
+TEST_F(BundleRunner, GenerationMustGiveTheCasesTokens) {
+  write("bundle.json", R"({"selftest_ranks": [], "benchmarks": [], "cases": [], "training": [],
+                           "generation": [{"name": "p", "case": "c"}]})");
+  write("cases/c/case.json", R"({"generate": [{"prompt_ids": [1], "output_ids": [2, 3]}]})");
+  EXPECT_EQ(statusWith(R"(echo '{"id": "0", "output_ids": [2, 3]}')"), 0);
+  EXPECT_EQ(statusWith(R"(echo '{"id": "0", "output_ids": [2, 4]}')"), 1);
+  EXPECT_EQ(statusWith(R"(echo '{"id": "0", "error": "no"}')"), 1);
 }
 
 }  // namespace

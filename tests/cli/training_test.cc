@@ -203,7 +203,6 @@ TEST_F(Training, RefusesAJobThatMakesNoSense) {
                                                {"--optimizer", "sgd"},
                                                {"--freeze", "*"},
                                                {"--dropout", "0.1"},
-                                               {"--microbatches", "2"},
                                                {"--zero", "1"},
                                                {"--recompute", "full"}}) {
     expectRefusal(six + given, {given[0], "add --train"});

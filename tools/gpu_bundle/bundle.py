@@ -34,6 +34,21 @@ TRAINING_LAYOUTS = {
     ("bf16", 2): ("adamw", [*DATA_PARALLEL, "--zero", "1"]),
     ("bf16", 4): ("adamw", ["--tensor-parallel", "2"]),
 }
+PIPELINED_CASE = "gpt2"
+PIPELINE = ["--pipeline", "2", "--microbatches", "2"]
+# The type, the optimizer and the layout.
+PIPELINE_LAYOUTS = {
+    2: ("f32", "sgd", [*PIPELINE, "--virtual-stages", "2"]),
+    4: ("bf16", "adamw", [*PIPELINE, "--tensor-parallel", "2"]),
+}
+# So tight that prompts are cut and requests wait.
+GENERATION_LIMITS = [
+    "--max-batch-tokens=16",
+    "--max-sequences=3",
+    "--max-context=128",
+    "--kv-cache-tokens=128",
+]
+DECODE_SEQUENCES, DECODE_CONTEXT = [1, 64], 1024
 INFERENCE_FILES = ["inputs.safetensors", "expected.safetensors"]
 SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}
 BENCHMARK_BATCHES, BENCHMARK_LENGTH = [64, 1], 128
@@ -47,6 +62,10 @@ class Program(NamedTuple):
     options: list[str]
     case: str | None  # None for a benchmark.
     optimizer: str | None = None  # Of a training step.
+
+    @property
+    def generates(self) -> bool:
+        return "--generate" in self.options
 
 
 def training_programs(folder: Path, facts: dict[str, Any]) -> Iterator[Program]:
@@ -62,6 +81,24 @@ def training_programs(folder: Path, facts: dict[str, Any]) -> Iterator[Program]:
         yield Program(name, model, dtype, facts["dims"], options, folder.name, optimizer)
 
 
+def pipelined_programs(folder: Path, facts: dict[str, Any]) -> Iterator[Program]:
+    for ranks, (dtype, optimizer, layout) in PIPELINE_LAYOUTS.items():
+        options = ["--devices", str(ranks), *layout]
+        name, model = f"pipeline-{folder.name}-{dtype}-{ranks}", folder / "hf"
+        yield Program(name, model, dtype, facts["dims"], options, folder.name)
+        options = [*options, "--train", *facts["train"]["flags"], "--optimizer", optimizer]
+        yield Program(f"train-{name}", model, dtype, facts["dims"], options, folder.name, optimizer)
+
+
+def generating_programs(folder: Path) -> Iterator[Program]:
+    """In f32 alone, as rounding may change a greedy token."""
+    for ranks in RANKS:
+        options = ["--generate", *GENERATION_LIMITS, f"--devices={ranks}"]
+        options += [f"--tensor-parallel={ranks}"]
+        name = f"generate-{folder.name}-f32-{ranks}"
+        yield Program(name, folder / "hf", "f32", {}, options, folder.name)
+
+
 def all_programs() -> Iterator[Program]:
     for path in sorted(CASES.glob("*/case.json")):
         case, facts = path.parent.name, json.loads(path.read_text())
@@ -73,6 +110,13 @@ def all_programs() -> Iterator[Program]:
             yield Program(f"{case}-{dtype}-{ranks}", model, dtype, facts["dims"], layout, case)
         if "train" in facts:
             yield from training_programs(path.parent, facts)
+        if "generate" in facts:
+            yield from generating_programs(path.parent)
+        if case == PIPELINED_CASE:
+            yield from pipelined_programs(path.parent, facts)
+    limits = [f"--max-sequences={max(DECODE_SEQUENCES)}", f"--max-context={DECODE_CONTEXT}"]
+    options = ["--generate", *limits, "--random-weights", "1"]
+    yield Program("benchmark-decode-llama-1b", HERE / "llama_1b", "bf16", {}, options, None)
     for batch in BENCHMARK_BATCHES:
         name = f"benchmark-bert-base-{batch}x{BENCHMARK_LENGTH}"
         dims = {"batch": batch, "seq": BENCHMARK_LENGTH}
@@ -121,11 +165,12 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
         if not kept.exists() or kept.read_bytes() != step.read_bytes():
             shutil.copy(step, kept)
     if program.case is None:
-        write_benchmark_inputs(folder / "inputs.safetensors", **program.dims)
+        if not program.generates:
+            write_benchmark_inputs(folder / "inputs.safetensors", **program.dims)
         return
     (bundle / "cases" / program.case).mkdir(parents=True, exist_ok=True)
     files = ["train.safetensors", "case.json"] if program.optimizer else INFERENCE_FILES
-    for name in files:
+    for name in ["case.json"] if program.generates else files:
         shutil.copyfile(CASES / program.case / name, bundle / "cases" / program.case / name)
 
 
@@ -139,6 +184,17 @@ def add_executables(names: list[str], settings: list[str], steps: Path, bundle: 
         shutil.copy(built / name, bundle / "programs" / name / "program")
 
 
+def runs_of(benchmark: Program) -> Iterator[dict[str, Any]]:
+    """The commands that time it, each run in the program's folder."""
+    name = benchmark.name
+    if not benchmark.generates:
+        yield {"title": name, "name": name, "words": ["run", "--inputs", "inputs.safetensors"]}
+        return
+    for count in DECODE_SEQUENCES:
+        words = ["generate", "--sequences", str(count), "--context", str(DECODE_CONTEXT)]
+        yield {"title": f"{name}-{count}x{DECODE_CONTEXT}", "name": name, "words": words}
+
+
 def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
     call("strip", BUILD / "tests" / SELFTESTS[target], "-o", bundle / "selftest")
     for name in ("run.py", "tensors.py"):
@@ -148,7 +204,7 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
         "cases": [
             {"name": program.name, "case": program.case, "tolerance": TOLERANCES[program.dtype]}
             for program in programs
-            if program.case and not program.optimizer
+            if program.case and not program.optimizer and not program.generates
         ],
         "training": [
             {
@@ -160,7 +216,14 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
             for program in programs
             if program.optimizer
         ],
-        "benchmarks": [program.name for program in programs if not program.case],
+        "generation": [
+            {"name": program.name, "case": program.case}
+            for program in programs
+            if program.case and program.generates
+        ],
+        "benchmarks": [
+            benchmark for program in programs if not program.case for benchmark in runs_of(program)
+        ],
     }
     (bundle / "bundle.json").write_text(json.dumps(contents, indent=1))
 

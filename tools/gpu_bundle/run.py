@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs this bundle's self-test, cases, training runs and benchmarks, and prints a table."""
+"""Runs this bundle's self-test, cases and benchmarks, and prints a table."""
 
 import argparse
 import functools
@@ -34,9 +34,11 @@ class CheckFailed(Exception):
     pass
 
 
-def call(*words: str | Path) -> str:
+def call(*words: str | Path, folder: Path | None = None) -> str:
     command = ["timeout", "--kill-after=10", str(LIMIT_SECONDS), *words]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    result = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", check=False, cwd=folder
+    )
     if result.returncode == 124:
         raise CheckFailed(f"no end in {LIMIT_SECONDS} s")
     if result.returncode != 0:
@@ -115,10 +117,24 @@ def check_training(name: str, case: str, optimizer: str, tolerance: float, twice
     return report
 
 
-def check_benchmark(name: str, steps: int) -> str:
+def check_generation(name: str, case: str) -> str:
+    entries = json.loads((BUNDLE / "cases" / case / "case.json").read_text())["generate"]
+    want = {str(at): entry["output_ids"] for at, entry in enumerate(entries)}
+    with tempfile.NamedTemporaryFile("w") as requests:
+        for (key, tokens), entry in zip(want.items(), entries, strict=True):
+            request = {"id": key, "prompt_ids": entry["prompt_ids"], "max_new_tokens": len(tokens)}
+            print(json.dumps(request), file=requests, flush=True)
+        program = BUNDLE / "programs" / name / "program"
+        lines = call(program, "generate", "--requests", requests.name).splitlines()
+    have = {answer["id"]: answer.get("output_ids") for answer in map(json.loads, lines)}
+    if have != want:
+        raise CheckFailed(f"gave {have}, not {want}")
+    return f"{len(want)} requests got transformers' tokens"
+
+
+def check_benchmark(name: str, words: list[str], steps: int) -> str:
     folder = BUNDLE / "programs" / name
-    options = ["--inputs", str(folder / "inputs.safetensors"), "--benchmark", str(steps)]
-    result = json.loads(call(folder / "program", "run", *options))
+    result = json.loads(call(folder / "program", *words, "--benchmark", str(steps), folder=folder))
     return f"median {result['median_ms']:.3f} ms, peak {result['peak_bytes'] >> 20} MiB"
 
 
@@ -132,8 +148,10 @@ def checks(steps: int) -> Iterator[tuple[str, Callable[[], str]]]:
         for twice in (False, True):
             name = program["name"] + ("-deterministic" if twice else "")
             yield name, functools.partial(check_training, **program, twice=twice)
-    for name in contents["benchmarks"]:
-        yield name, functools.partial(check_benchmark, name, steps)
+    for program in contents["generation"]:
+        yield program["name"], functools.partial(check_generation, **program)
+    for run in contents["benchmarks"]:
+        yield run["title"], functools.partial(check_benchmark, run["name"], run["words"], steps)
 
 
 def main() -> int:

@@ -1,11 +1,12 @@
-partita_library(partita_cli GLOB arguments.cc values.cc fold_layers.cc table.cc print_*.cc
-  LINK partita_strategy absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
+partita_library(partita_cli GLOB arguments.cc plan_options.cc values.cc fold_layers.cc table.cc
+  plan_figures.cc print_*.cc
+  LINK partita_formats absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(partita_cli PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
 
 add_executable(partita main.cc)
 partita_options(partita)
 target_link_libraries(partita PRIVATE partita_cli partita_checkpoint_tool partita_strategy_tool
-                      partita_compiler)
+                      partita_calibrate_tool partita_compiler)
 # Of the runtime it uses only the handling of inputs, so it need not load MPI.
 target_link_options(partita PRIVATE LINKER:--as-needed)
 add_dependencies(partita partita_folder)

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "strategy/formats/names.h"
 
 namespace partita::cli {
 namespace {
@@ -27,25 +28,13 @@ std::string globOf(const LayerItem& item) {
   return "";
 }
 
-std::string describeRanges(const std::set<int64_t>& layers) {
-  std::string text;
-  for (int64_t layer : layers) {
-    if (!layers.contains(layer - 1)) {
-      text += concat(text.empty() ? "" : ",", layer);
-    } else if (!layers.contains(layer + 1)) {
-      text += concat("-", layer);
-    }
-  }
-  return text;
-}
-
 FoldedRow describe(const std::vector<LayerItem>& items, const std::vector<size_t>& members) {
   const LayerItem& first = items[members[0]];
   std::set<int64_t> layers;
   for (size_t member : members) {
     if (items[member].layer) layers.insert(*items[member].layer);
   }
-  FoldedRow row = {first.name, describeRanges(layers), members};
+  FoldedRow row = {first.name, asRanges({layers.begin(), layers.end()}), members};
   const std::string glob = members.size() > 1 ? globOf(first) : "";
   const auto matches = [&](const LayerItem& item) {
     return fnmatch(glob.c_str(), item.name.c_str(), 0) == 0;

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "compiler/compiler.h"
 #include "strategy/status.h"
+#include "tools/calibrate/command.h"
 #include "tools/checkpoint/command.h"
 #include "tools/partita/arguments.h"
 #include "tools/partita/print.h"
@@ -86,6 +87,8 @@ int run(const std::vector<std::string>& words) {
     int result = kDone;
     if (!words.empty() && words[0] == "checkpoint") {
       checkpoint::runCommand({words.begin() + 1, words.end()}, std::cout);
+    } else if (!words.empty() && words[0] == "calibrate") {
+      calibrate::runCommand({words.begin() + 1, words.end()}, std::cout, std::cerr);
     } else if (!words.empty() && words[0] == "strategy") {
       result = runStrategyCommand({words.begin() + 1, words.end()}, std::cout, std::cerr);
     } else {

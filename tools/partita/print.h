@@ -7,6 +7,7 @@
 namespace partita::cli {
 
 void printPlan(std::ostream& out, const PlanReport& report, bool allLayers);
+void printPredictions(std::ostream& out, const PlanReport& report);
 void printJson(std::ostream& out, const Plan& plan);
 void printCompilation(std::ostream& out, const Compilation& compilation,
                       const std::filesystem::path& folder, bool isBuilt);

@@ -1,7 +1,6 @@
-#include <numeric>
-
 #include "nlohmann/json.hpp"
 
+#include "tools/partita/plan_figures.h"
 #include "tools/partita/print.h"
 
 namespace partita::cli {
@@ -9,12 +8,18 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+template <class T>
+Json orNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
 Json toJson(const PlannedOp& op) {
   return {{"name", op.name},
           {"strategy", op.tuples},
           {"source", nameOf(op.source)},
           {"kind", op.kind},
-          {"layer", op.block ? Json(*op.block) : Json()},
+          {"layer", orNull(op.block)},
+          {"chunk", orNull(op.chunk)},
           {"parameters", op.parameters},
           {"seconds", op.seconds},
           {"reshard_seconds", op.reshardSeconds}};
@@ -26,6 +31,7 @@ Json toJson(const PlannedTensor& tensor) {
                {"slices", tensor.slices},
                {"bytes", tensor.bytes}};
   if (tensor.isTrained) json["optimizer_slices"] = tensor.optimizerSlices;
+  if (!tensor.stages.empty()) json["stages"] = tensor.stages;
   return json;
 }
 
@@ -50,9 +56,23 @@ Json toJson(const TrainingJob& job) {
           {"loss_output", job.lossOutput.empty() ? Json() : Json(job.lossOutput)},
           {"optimizer", nameOf(job.optimizer)},
           {"freeze", job.frozen},
-          {"dropout", job.dropout ? Json(*job.dropout) : Json()},
+          {"dropout", orNull(job.dropout)},
           {"zero", job.zero.value_or(0)},
           {"recompute", nameOf(job.recompute.value_or(Recompute::None))}};
+}
+
+Json toJson(const GenerationJob& job) {
+  return {{"max_batch_tokens", orNull(job.maxBatchTokens)},
+          {"max_sequences", orNull(job.maxSequences)},
+          {"max_context", orNull(job.maxContext)},
+          {"kv_cache_tokens", orNull(job.cacheTokens)}};
+}
+
+Json toJson(const HandRecipe& recipe) {
+  return {{"name", recipe.name},
+          {"flags", recipe.flags},
+          {"step_seconds", recipe.cost ? Json(recipe.cost->stepSeconds) : Json()},
+          {"peak_bytes", recipe.cost ? Json(recipe.cost->peakBytes.total()) : Json()}};
 }
 
 template <class Item>
@@ -62,39 +82,48 @@ Json toJson(const std::vector<Item>& items) {
   return list;
 }
 
-Json oneStage(int64_t layerCount, int64_t microbatches) {
-  std::vector<int64_t> layers(layerCount);
-  std::iota(layers.begin(), layers.end(), 0);
-  const Json chunk = {{"stage", 0}, {"layers", layers}};
-  return {{"stages", 1},
-          {"virtual_stages", 1},
-          {"microbatches", microbatches},
-          {"chunks", Json::array({chunk})}};
+Json pipelineOf(const Plan& plan) {
+  Json chunks = Json::array();
+  for (const std::set<int64_t>& layers : layersOfChunks(plan)) {
+    chunks.push_back({{"stage", plan.pipeline.stageOf(std::ssize(chunks))}, {"layers", layers}});
+  }
+  return {{"stages", plan.pipeline.stages},
+          {"virtual_stages", plan.pipeline.virtualStages},
+          {"microbatches", plan.pipeline.microbatches},
+          {"chunks", chunks}};
+}
+
+Json searchOf(const Plan& plan, const SearchReport& search) {
+  return {{"lower_bound_seconds", search.lowerBoundSeconds},
+          {"seconds", search.seconds},
+          {"ran_out_of_time", search.ranOutOfTime},
+          {"gap", search.lowerBoundSeconds > 0 ? Json(gapToBound(plan, search)) : Json()},
+          {"recipes", toJson(search.recipes)}};
 }
 
 }  // namespace
 
 void printJson(std::ostream& out, const Plan& plan) {
-  Json json = {
-      {"devices", plan.devices()},
-      {"cluster", plan.cluster.name},
-      {"dtype", nameOf(plan.dtype)},
-      {"dims", plan.dims},
-      {"ops", toJson(plan.ops)},
-      {"parameters", toJson(plan.parameters)},
-      {"inputs", toJson(plan.inputs)},
-      {"outputs", toJson(plan.outputs)},
-      {"collectives", toJson(plan.collectives)},
-      {"pipeline", oneStage(plan.blockCount, plan.training ? plan.training->microbatches : 1)},
-      {"step_seconds", plan.stepSeconds},
-      {"communication_seconds", plan.communicationSeconds},
-      {"peak_bytes", plan.peakBytes.total()},
-      {"memory", toJson(plan.peakBytes)}};
+  Json json = {{"devices", plan.devices()},
+               {"cluster", plan.cluster.name},
+               {"dtype", nameOf(plan.dtype)},
+               {"dims", plan.dims},
+               {"ops", toJson(plan.ops)},
+               {"parameters", toJson(plan.parameters)},
+               {"inputs", toJson(plan.inputs)},
+               {"outputs", toJson(plan.outputs)},
+               {"collectives", toJson(plan.collectives)},
+               {"pipeline", pipelineOf(plan)},
+               {"step_seconds", plan.stepSeconds},
+               {"communication_seconds", plan.communicationSeconds},
+               {"bubble_seconds", plan.bubbleSeconds},
+               {"tokens_per_second", orNull(tokensPerSecond(plan))},
+               {"mfu", flopsUtilization(plan)},
+               {"peak_bytes", plan.peakBytes.total()},
+               {"memory", toJson(plan.peakBytes)}};
   if (plan.training) json["training"] = toJson(*plan.training);
-  if (plan.search) {
-    json["search"] = {{"lower_bound_seconds", plan.search->lowerBoundSeconds},
-                      {"seconds", plan.search->seconds}};
-  }
+  if (plan.generation) json["generation"] = toJson(*plan.generation);
+  if (plan.search) json["search"] = searchOf(plan, *plan.search);
   out << json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
 }
 

@@ -3,7 +3,9 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "strategy/formats/names.h"
 #include "tools/partita/fold_layers.h"
+#include "tools/partita/plan_figures.h"
 #include "tools/partita/print.h"
 #include "tools/partita/table.h"
 
@@ -29,6 +31,20 @@ void printJob(std::ostream& out, const TrainingJob& job) {
   if (job.dropout) out << " --dropout " << *job.dropout;
   out << " --microbatches " << job.microbatches << " --zero " << job.zero.value_or(0)
       << " --recompute " << nameOf(job.recompute.value_or(Recompute::None)) << '\n';
+}
+
+void printJob(std::ostream& out, const GenerationJob& job) {
+  out << "Generating with --max-batch-tokens " << job.maxBatchTokens.value_or(0)
+      << " --max-sequences " << job.maxSequences.value_or(0) << " --max-context "
+      << job.maxContext.value_or(0) << " --kv-cache-tokens " << job.cacheTokens.value_or(0) << '\n';
+}
+
+void printPipeline(std::ostream& out, const Plan& plan) {
+  const auto [stages, virtualStages, microbatches] = plan.pipeline;
+  if (stages == 1 && (microbatches == 1 || plan.training)) return;
+  out << counted(stages, "stage") << " of " << counted(plan.mesh.deviceCount(), "device")
+      << ", with --pipeline " << stages << " --virtual-stages " << virtualStages
+      << " --microbatches " << microbatches << '\n';
 }
 
 void printOps(std::ostream& out, const Plan& plan, Fold fold) {
@@ -94,7 +110,10 @@ void printEnds(std::ostream& out, const Plan& plan) {
   };
   for (const PlannedTensor& tensor : plan.inputs) add("input", tensor);
   for (const PlannedTensor& tensor : plan.outputs) add("output", tensor);
-  out << "\nInputs and outputs" << (plan.training ? " of one microbatch's forward pass" : "")
+  out << "\nInputs and outputs"
+      << (plan.training                    ? " of one microbatch's forward pass"
+          : plan.pipeline.microbatches > 1 ? " of one microbatch"
+                                           : "")
       << '\n';
   printTable(out, "llll", rows);
 }
@@ -114,33 +133,18 @@ void printCollectives(std::ostream& out, const Plan& plan) {
   printTable(out, "lrrrrl", rows);
 }
 
-void printPredictions(std::ostream& out, const PlanReport& report) {
-  const Plan& plan = report.plan;
-  const MemoryUse& memory = plan.peakBytes;
-  out << "\nPredicted, not measured\n  step    " << formatSeconds(plan.stepSeconds);
-  if (!plan.collectives.empty()) {
-    out << ", of which " << formatSeconds(plan.communicationSeconds)
-        << (plan.training ? " waiting for collectives" : " in collectives");
+void printChunks(std::ostream& out, const Plan& plan) {
+  if (plan.chunks.empty()) return;
+  const std::vector<std::set<int64_t>> layers = layersOfChunks(plan);
+  std::vector<Row> rows = {{"stage", "layers", "forward", "backward", "send"}};
+  for (size_t chunk = 0; chunk < plan.chunks.size(); ++chunk) {
+    const auto [forward, backward, send] = plan.chunks[chunk];
+    rows.push_back({std::to_string(plan.pipeline.stageOf(static_cast<int64_t>(chunk))),
+                    asRanges({layers[chunk].begin(), layers[chunk].end()}), unlessZero(forward),
+                    unlessZero(backward), unlessZero(send)});
   }
-  out << "\n  memory  " << formatBytes(memory.total()) << " on the fullest device: weights "
-      << formatBytes(memory.weights);
-  if (plan.training) {
-    out << ", gradients " << formatBytes(memory.gradients) << ", optimizer state "
-        << formatBytes(memory.optimizerState);
-  }
-  out << ", activations " << formatBytes(memory.activations);
-  if (memory.staging > 0) out << ", staging and workspaces " << formatBytes(memory.staging);
-  out << '\n';
-  const auto isSearched = [](const PlannedOp& op) { return op.source == Source::Search; };
-  if (plan.search && plan.devices() > 1 && std::ranges::any_of(plan.ops, isSearched)) {
-    out << "  search  no plan of those searched is below "
-        << formatSeconds(plan.search->lowerBoundSeconds) << " (it took "
-        << formatSeconds(plan.search->seconds) << ")\n";
-  }
-  if (const std::optional<Plan>& half = report.inBf16) {
-    out << "  bf16    --dtype bf16 would take " << formatSeconds(half->stepSeconds) << " and "
-        << formatBytes(half->peakBytes.total()) << " with the same strategies\n";
-  }
+  out << "\nChunks of the pipeline, with one microbatch's predicted times\n";
+  printTable(out, "rlrrr", rows);
 }
 
 }  // namespace
@@ -160,10 +164,13 @@ void printPlan(std::ostream& out, const PlanReport& report, bool allLayers) {
   for (const auto& [name, size] : plan.dims) out << ", " << printable(name) << "=" << size;
   out << '\n';
   if (plan.training) printJob(out, *plan.training);
+  if (plan.generation) printJob(out, *plan.generation);
+  printPipeline(out, plan);
   const Fold fold = allLayers ? oneRowEach : foldLayers;
   printOps(out, plan, fold);
   printParameters(out, plan, fold);
   printEnds(out, plan);
+  printChunks(out, plan);
   printCollectives(out, plan);
   printPredictions(out, report);
 }
