@@ -7,6 +7,8 @@
 namespace partita::solver {
 namespace {
 
+constexpr size_t kStepsOfFunction = 300;
+
 // Four running minima, since one would make each step wait for the last.
 double leastSum(const double* a, const double* b, size_t count) {
   double least[4] = {kInfinite, kInfinite, kInfinite, kInfinite};
@@ -23,7 +25,10 @@ double leastSum(const double* a, const double* b, size_t count) {
 }  // namespace
 
 Elimination::Elimination(const Problem& problem, const Schedule& schedule, const Prices& prices)
-    : problem_(problem), schedule_(schedule), valuesOf_(schedule.scopes.size()) {
+    : problem_(problem),
+      schedule_(schedule),
+      valuesOf_(schedule.scopes.size()),
+      priceOfLimit_(prices.ofLimit) {
   std::map<std::tuple<int, int, double>, int> knownTerms;
   for (size_t index = 0; index < problem.terms.size(); ++index) {
     const Term& term = problem.terms[index];
@@ -32,7 +37,7 @@ Elimination::Elimination(const Problem& problem, const Schedule& schedule, const
     const double price = prices.ofBytes[index];
     const auto [known, isNew] = knownTerms.try_emplace(
         {term.table, isTransposed ? problem.choiceCounts[term.first] : 0, price}, pool_.size());
-    if (isNew) pool_.push_back(priced(term, isTransposed, prices.costWeight, price));
+    if (isNew) pool_.push_back(priced(term, isTransposed, price));
     valuesOf_[index] = known->second;
   }
   std::map<std::vector<int>, int> knownMerges;
@@ -41,17 +46,28 @@ Elimination::Elimination(const Problem& problem, const Schedule& schedule, const
       std::vector<int> key{merge.pattern};
       for (int input : merge.inputs) key.push_back(valuesOf_[input]);
       const auto [known, isNew] = knownMerges.try_emplace(std::move(key), pool_.size());
-      if (isNew) pool_.push_back(merged(merge, bucket.node));
+      if (isNew) {
+        pool_.push_back(merged(merge, bucket.node));
+        steps_ +=
+            static_cast<double>(pool_.back().size() * (problem.choiceCounts[bucket.node] + 16)) / 2;
+      }
       valuesOf_[merge.message] = known->second;
     }
   }
   for (size_t function = 0; function < valuesOf_.size(); ++function) {
-    if (schedule.scopes[function].empty()) bound_ += pool_[valuesOf_[function]].front();
+    if (schedule.scopes[function].empty()) leastSum_ += pool_[valuesOf_[function]].front();
   }
+  for (const Values& values : pool_) entries_ += values.size();
+  steps_ += static_cast<double>(entries_ + kStepsOfFunction * valuesOf_.size());
 }
 
-Elimination::Values Elimination::priced(const Term& term, bool isTransposed, double costWeight,
-                                        double price) const {
+double Elimination::boundWithin(int64_t memoryLimit) const {
+  if (priceOfLimit_ == 0 || leastSum_ == kInfinite) return leastSum_;
+  const double refund = priceOfLimit_ * static_cast<double>(memoryLimit);
+  return leastSum_ - refund - roundingOf(leastSum_ + refund, valuesOf_.size());
+}
+
+Elimination::Values Elimination::priced(const Term& term, bool isTransposed, double price) const {
   const Table& table = problem_.tables[term.table];
   Values values(table.costs.size());
   const size_t rows = problem_.choiceCounts[term.first];
@@ -60,7 +76,7 @@ Elimination::Values Elimination::priced(const Term& term, bool isTransposed, dou
     for (size_t column = 0; column < columns; ++column) {
       const size_t entry = row * columns + column;
       values[isTransposed ? column * rows + row : entry] =
-          table.costs[entry] * costWeight + static_cast<double>(table.bytes[entry]) * price;
+          table.costs[entry] + static_cast<double>(table.bytes[entry]) * price;
     }
   }
   return values;
@@ -118,24 +134,25 @@ const double* Elimination::entryAt(int function, const Choices& choices, int ski
   return &pool_[valuesOf_[function]][entry];
 }
 
-std::vector<double> Elimination::regrets(const Schedule::Bucket& bucket,
-                                         const Choices& choices) const {
-  std::vector<double> sums(problem_.choiceCounts[bucket.node]);
+void Elimination::regrets(const Schedule::Bucket& bucket, const Choices& choices,
+                          std::vector<double>& sums) const {
+  sums.assign(problem_.choiceCounts[bucket.node], 0);
   for (const Schedule::Merge& merge : bucket.merges) {
     for (int input : merge.inputs) {
       const double* row = entryAt(input, choices, bucket.node);
       for (size_t choice = 0; choice < sums.size(); ++choice) sums[choice] += row[choice];
     }
     const double promised = *entryAt(merge.message, choices, bucket.node);
+    if (promised == kInfinite) continue;  // So are all the sums.
     for (double& sum : sums) sum -= promised;
   }
-  return sums;
 }
 
 Choices Elimination::bestChoices() const {
   Choices choices(problem_.choiceCounts.size());
+  std::vector<double> options;
   for (auto bucket = schedule_.buckets.rbegin(); bucket != schedule_.buckets.rend(); ++bucket) {
-    const std::vector<double> options = regrets(*bucket, choices);
+    regrets(*bucket, choices, options);
     choices[bucket->node] = static_cast<int>(std::ranges::min_element(options) - options.begin());
   }
   return choices;

@@ -4,10 +4,10 @@
 
 namespace partita::solver {
 
-// Turns the limit on memory into a price: a term counts cost * `costWeight` + bytes * its price.
+// Turns the limit on memory into prices: a term counts its cost, and its bytes at their price.
 struct Prices {
-  double costWeight = 1;
   std::vector<double> ofBytes;  // One a term.
+  double ofLimit = 0;           // No moment's terms may pay more than their share of it.
 };
 
 // Variable elimination over the priced terms. Equal merges of equal tables, as in a model's
@@ -16,18 +16,23 @@ class Elimination {
  public:
   Elimination(const Problem& problem, const Schedule& schedule, const Prices& prices);
 
-  // No choices have a lower priced sum. With an exact schedule, `bestChoices` reach it.
-  double bound() const { return bound_; }
-  // Ties go to the lowest choice.
+  // No choices within the limit cost less.
+  double boundWithin(int64_t memoryLimit) const;
+  // With an exact schedule, they have the lowest priced sum. Ties go to the lowest choice.
   Choices bestChoices() const;
   // How much each choice of the bucket's node raises the bound, given `choices` for the nodes of
   // all later buckets.
-  std::vector<double> regrets(const Schedule::Bucket& bucket, const Choices& choices) const;
+  void regrets(const Schedule::Bucket& bucket, const Choices& choices,
+               std::vector<double>& sums) const;
+
+  // The work that it took, and the numbers that it holds.
+  double steps() const { return steps_; }
+  size_t entries() const { return entries_; }
 
  private:
   using Values = std::vector<double>;
 
-  Values priced(const Term& term, bool isTransposed, double costWeight, double price) const;
+  Values priced(const Term& term, bool isTransposed, double price) const;
   Values merged(const Schedule::Merge& merge, int node) const;
   // A function's entry at `choices`, but with the first choice for `skipped`.
   const double* entryAt(int function, const Choices& choices, int skipped) const;
@@ -36,7 +41,10 @@ class Elimination {
   const Schedule& schedule_;
   std::vector<Values> pool_;
   std::vector<int> valuesOf_;  // For each function, where in the pool.
-  double bound_ = 0;
+  double leastSum_ = 0;
+  double priceOfLimit_ = 0;
+  double steps_ = 0;
+  size_t entries_ = 0;
 };
 
 }  // namespace partita::solver

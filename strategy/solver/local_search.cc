@@ -2,16 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
-
-#include "strategy/solver/elimination.h"
 
 namespace partita::solver {
 namespace {
 
 constexpr int kMostSweeps = 8;
-constexpr int kMostForests = 60;
-constexpr int kMostFruitlessForests = 8;
 
 // A point whose nodes change one at a time.
 class Walker {
@@ -27,7 +22,7 @@ class Walker {
   }
 
   const Choices& choices() const { return point_.choices; }
-  Cost cost() const { return point_.cost; }
+  Cost cost() const { return forbidden_ > 0 ? kInfinite : point_.cost; }
 
   bool fits(int64_t limit) const {
     int64_t bytes = 0;
@@ -54,7 +49,11 @@ class Walker {
  private:
   void count(int node, int sign) {
     for (const Term* term : termsOf_[node]) {
-      point_.cost += sign * problem_.costOf(*term, point_.choices);
+      if (const Cost cost = problem_.costOf(*term, point_.choices); cost < kInfinite) {
+        point_.cost += sign * cost;
+      } else {
+        forbidden_ += sign;
+      }
       const int64_t bytes = sign * problem_.bytesOf(*term, point_.choices);
       rises_[term->begin] += bytes;
       rises_[term->end] -= bytes;
@@ -63,66 +62,10 @@ class Walker {
 
   const Problem& problem_;
   Point point_;
+  int forbidden_ = 0;           // Terms that the cost leaves out.
   std::vector<int64_t> rises_;  // Of the bytes, from the moment before.
   std::vector<std::vector<const Term*>> termsOf_;
 };
-
-// Takes nodes in a random order, and leaves out each that would close a cycle.
-std::vector<bool> drawForest(const Problem& problem, std::mt19937& random) {
-  const size_t count = problem.choiceCounts.size();
-  std::vector<std::vector<int>> neighbours(count);
-  for (const Term& term : problem.terms) {
-    if (term.second < 0) continue;
-    neighbours[term.first].push_back(term.second);
-    neighbours[term.second].push_back(term.first);
-  }
-  std::vector<int> parents(count);
-  std::iota(parents.begin(), parents.end(), 0);
-  const auto rootOf = [&](int node) {
-    while (parents[node] != node) node = parents[node] = parents[parents[node]];
-    return node;
-  };
-  std::vector<int> waiting = parents;
-  std::vector<bool> isTaken(count);
-  for (; !waiting.empty(); waiting.pop_back()) {
-    std::swap(waiting[random() % waiting.size()], waiting.back());
-    const int node = waiting.back();
-    std::vector<int> roots;
-    for (int other : neighbours[node]) {
-      if (isTaken[other]) roots.push_back(rootOf(other));
-    }
-    std::ranges::sort(roots);
-    if (std::ranges::adjacent_find(roots) != roots.end()) continue;
-    isTaken[node] = problem.choiceCounts[node] > 1;
-    for (int root : roots) parents[root] = isTaken[node] ? node : root;
-  }
-  return isTaken;
-}
-
-// The costs that are left when the nodes that are not free keep their choices.
-Problem restricted(const Problem& problem, const std::vector<bool>& isFree, Choices choices) {
-  Problem part{problem.choiceCounts, {}, {}, problem.moments};
-  for (size_t node = 0; node < isFree.size(); ++node) {
-    if (!isFree[node]) part.choiceCounts[node] = 1;
-  }
-  part.tables = problem.tables;
-  for (Term term : problem.terms) {
-    const bool isFirstFree = isFree[term.first];
-    const bool isSecondFree = term.second >= 0 && isFree[term.second];
-    if (!isFirstFree && !isSecondFree) continue;
-    if (term.second >= 0 && isFirstFree != isSecondFree) {
-      const int node = isFirstFree ? term.first : term.second;
-      Table row{{}, std::vector<int64_t>(problem.choiceCounts[node])};
-      for (choices[node] = 0; choices[node] < problem.choiceCounts[node]; ++choices[node]) {
-        row.costs.push_back(problem.costOf(term, choices));
-      }
-      term = {static_cast<int>(part.tables.size()), node};
-      part.tables.push_back(std::move(row));
-    }
-    part.terms.push_back(term);
-  }
-  return part;
-}
 
 }  // namespace
 
@@ -157,25 +100,6 @@ Point polished(const Problem& problem, Point point, int64_t memoryLimit) {
     }
   }
   return evaluate(problem, walker.choices());
-}
-
-Point rechosenByForests(const Problem& problem, Point point, int64_t memoryLimit) {
-  std::mt19937 random(problem.terms.size());
-  int fruitless = 0;
-  for (int round = 0; round < kMostForests && fruitless < kMostFruitlessForests; ++round) {
-    const std::vector<bool> isFree = drawForest(problem, random);
-    const Problem part = restricted(problem, isFree, point.choices);
-    const Schedule schedule = scheduleFor(part, kInfinite);
-    Choices choices =
-        Elimination(part, schedule, {1, std::vector<double>(part.terms.size())}).bestChoices();
-    for (size_t node = 0; node < choices.size(); ++node) {
-      if (!isFree[node]) choices[node] = point.choices[node];
-    }
-    Point next = spliced(problem, point, evaluate(problem, std::move(choices)), memoryLimit);
-    fruitless = next.cost < point.cost ? 0 : fruitless + 1;
-    point = std::move(next);
-  }
-  return point;
 }
 
 }  // namespace partita::solver

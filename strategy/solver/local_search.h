@@ -14,8 +14,4 @@ Point spliced(const Problem& problem, const Point& fitting, const Point& cheaper
 // Changes one node at a time while that lowers the cost.
 Point polished(const Problem& problem, Point point, int64_t memoryLimit);
 
-// For wide graphs. Again and again, frees nodes that form a forest and gives them their best
-// choices with the others held still.
-Point rechosenByForests(const Problem& problem, Point point, int64_t memoryLimit);
-
 }  // namespace partita::solver

@@ -1,6 +1,7 @@
 #include "strategy/solver/problem.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace partita::solver {
@@ -27,6 +28,17 @@ int64_t leastConceivablePeak(const Problem& problem) {
   for (const Table& table : problem.tables)
     least.tables.push_back({{0}, {std::ranges::min(table.bytes)}});
   return evaluate(least, Choices(least.choiceCounts.size())).peak;
+}
+
+Cost mostConceivableCost(const Problem& problem) {
+  std::vector<Cost> most;
+  for (const Table& table : problem.tables) {
+    Cost& highest = most.emplace_back(0);
+    for (Cost cost : table.costs) highest = cost < kInfinite ? std::max(highest, cost) : highest;
+  }
+  Cost sum = 0;
+  for (const Term& term : problem.terms) sum += most[term.table];
+  return sum + std::floor(roundingOf(sum, problem.terms.size()));
 }
 
 }  // namespace partita::solver

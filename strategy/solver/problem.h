@@ -9,7 +9,7 @@
 
 namespace partita::solver {
 
-// Costs are whole numbers from 0, so that their sums are exact.
+// Costs are whole numbers from 0, so that their sums are exact. An infinite one forbids.
 using Cost = double;
 constexpr Cost kInfinite = std::numeric_limits<Cost>::infinity();
 
@@ -62,5 +62,12 @@ Point evaluate(const Problem& problem, Choices choices);
 
 // A quick bound: no choices have a lower peak.
 int64_t leastConceivablePeak(const Problem& problem);
+// No choices that are allowed cost more.
+Cost mostConceivableCost(const Problem& problem);
+
+// More than rounding can have moved a priced sum of this size, made of so many parts.
+inline double roundingOf(double size, size_t parts) {
+  return size * static_cast<double>(4 * parts + 256) * std::numeric_limits<double>::epsilon();
+}
 
 }  // namespace partita::solver

@@ -24,7 +24,7 @@ class Scheduler {
         functionsOf_(problem.choiceCounts.size()),
         weights_(problem.choiceCounts.size()) {}
 
-  Schedule run() {
+  Schedule run(const std::vector<int>& order) {
     for (const Term& term : problem_.terms) {
       Scope scope;
       for (int node : {term.first, term.second}) {
@@ -33,10 +33,20 @@ class Scheduler {
       std::ranges::sort(scope);
       add(std::move(scope));
     }
+    for (int node : order) {
+      if (!functionsOf_[node].empty()) eliminate(node);
+    }
     for (size_t node = 0; node < functionsOf_.size(); ++node) {
       if (!functionsOf_[node].empty()) reweigh(node);
     }
-    while (!queue_.empty()) eliminate(queue_.extract(queue_.begin()).value().second);
+    while (!queue_.empty()) {
+      const int node = queue_.extract(queue_.begin()).value().second;
+      const Scope touched = neighbourhoodOf(node);
+      eliminate(node);
+      for (int other : touched) {
+        if (other != node) reweigh(other);
+      }
+    }
     orderScopes();
     findPatterns();
     return std::move(schedule_);
@@ -74,7 +84,6 @@ class Scheduler {
   }
 
   void eliminate(int node) {
-    const Scope touched = neighbourhoodOf(node);
     std::vector<int> functions = functionsOf_[node];
     std::ranges::sort(functions, {}, [&](int function) {
       return std::pair(-std::ssize(schedule_.scopes[function]), function);
@@ -104,9 +113,6 @@ class Scheduler {
     }
     schedule_.isExact &= bucket.merges.size() <= 1;
     schedule_.buckets.push_back(std::move(bucket));
-    for (int other : touched) {
-      if (other != node) reweigh(other);
-    }
   }
 
   // The next node to go is then the one that varies fastest in memory.
@@ -147,8 +153,42 @@ class Scheduler {
 
 }  // namespace
 
-Schedule scheduleFor(const Problem& problem, double mergeLimit) {
-  return Scheduler(problem, mergeLimit).run();
+Schedule scheduleFor(const Problem& problem, double mergeLimit, const std::vector<int>& order) {
+  return Scheduler(problem, mergeLimit).run(order);
+}
+
+std::vector<const Schedule::Bucket*> choosingOrder(const Schedule& schedule) {
+  std::vector<const Schedule::Bucket*> order;
+  if (!schedule.isExact) {
+    for (auto bucket = schedule.buckets.rbegin(); bucket != schedule.buckets.rend(); ++bucket)
+      order.push_back(&*bucket);
+    return order;
+  }
+  // Messages join the buckets into trees. These are walked depth first, small branches first.
+  struct Branch {
+    size_t size = 0;
+    const Schedule::Bucket* bucket = nullptr;
+    auto operator<=>(const Branch&) const = default;
+  };
+  std::vector<Branch> senders(schedule.scopes.size());
+  std::vector<Branch> waiting;
+  for (const Schedule::Bucket& bucket : schedule.buckets) {
+    const Schedule::Merge& merge = bucket.merges.front();
+    Branch branch{1, &bucket};
+    for (int input : merge.inputs) branch.size += senders[input].size;
+    senders[merge.message] = branch;
+    if (schedule.scopes[merge.message].empty()) waiting.push_back(branch);
+  }
+  while (!waiting.empty()) {
+    order.push_back(waiting.back().bucket);
+    waiting.pop_back();
+    const auto others = std::ssize(waiting);
+    for (int input : order.back()->merges.front().inputs) {
+      if (senders[input].bucket) waiting.push_back(senders[input]);
+    }
+    std::sort(waiting.begin() + others, waiting.end(), std::greater());
+  }
+  return order;
 }
 
 size_t strideOf(const Problem& problem, const Scope& scope, int node) {

@@ -31,7 +31,11 @@ struct Schedule {
 };
 
 // No merge visits more than `mergeLimit` combinations, unless one function alone does.
-Schedule scheduleFor(const Problem& problem, double mergeLimit);
+// Nodes go in the order given, if there is one.
+Schedule scheduleFor(const Problem& problem, double mergeLimit, const std::vector<int>& order = {});
+
+// Each bucket after those of the nodes that it depends on, with few chosen nodes waiting at a time.
+std::vector<const Schedule::Bucket*> choosingOrder(const Schedule& schedule);
 
 // How far an entry of a function over `scope` moves with one more of `node`; 0 if it is not there.
 size_t strideOf(const Problem& problem, const Scope& scope, int node);

@@ -1,0 +1,1 @@
+partita_test(solver_test LINK partita_strategy)
