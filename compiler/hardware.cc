@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "compiler/machine.h"
+#include "strategy/formats/cluster_file.h"
 
 namespace partita {
 namespace {
@@ -49,6 +50,7 @@ Choice clusterOf(const Gpu& gpu) {
   choice.reason = concat("this machine's GPU, at the speeds of ", choice.cluster.name);
   choice.cluster.name = gpu.name;
   choice.cluster.cudaArch = gpu.arch;
+  choice.cluster.peakF32FlopsPerSecond = choice.cluster.peakHalfFlopsPerSecond = 0;
   if (gpu.memoryBytes > kReservedBytes)
     choice.cluster.memoryBytes = gpu.memoryBytes - kReservedBytes;
   return choice;
@@ -69,15 +71,17 @@ Choice machineAtHand(bool wantsCuda) {
   return {clusterNamed(wantsCuda ? "h100" : "cpu"), lack};
 }
 
+// A preset's name is never taken for a file's.
 Cluster namedCluster(const std::string& name) {
-  const auto isNamed = [&](const Cluster& preset) { return preset.name == name; };
-  std::error_code ignored;
-  if (std::ranges::none_of(clusterPresets(), isNamed) &&
-      std::filesystem::is_regular_file(name, ignored)) {
-    refuse("--cluster ", printable(name),
-           ": cluster files are not available in this version; name a preset such as h100");
+  std::string presets;
+  for (const Cluster& preset : clusterPresets()) {
+    if (preset.name == name) return preset;
+    presets += (presets.empty() ? "" : ", ") + preset.name;
   }
-  return clusterNamed(name);
+  std::error_code ignored;
+  if (std::filesystem::exists(name, ignored)) return readClusterFile(name);
+  refuse("--cluster ", printable(name), ": there is no such cluster or file; use one of ", presets,
+         ", or a cluster file such as `partita calibrate` writes");
 }
 
 Choice chooseCluster(const Options& options, const Cluster* loaded, Purpose purpose) {
@@ -85,7 +89,7 @@ Choice chooseCluster(const Options& options, const Cluster* loaded, Purpose purp
   if (options.cluster) {
     Cluster cluster = namedCluster(*options.cluster);
     if (wantsCuda && !cluster.isGpu()) {
-      refuse("--cluster ", cluster.name, " has no GPUs, but ",
+      refuse("--cluster ", printable(*options.cluster), " has no GPUs, but ",
              options.cudaArch ? "--cuda-arch" : "--target cuda", " needs them; leave one out");
     }
     return {std::move(cluster), ""};
@@ -119,6 +123,11 @@ Hardware chooseHardware(const Options& options, const Cluster* loaded, Purpose p
     if (hardware.target == Target::Cuda) taken += " for sm_" + hardware.cudaArch;
   }
   options.note(taken);
+  const int64_t described = hardware.cluster.devices;
+  if (described > 0 && options.devices > described) {
+    options.note(concat("--devices ", *options.devices, " is more than the cluster's ", described,
+                        "; the others are taken to be alike, and on its last link"));
+  }
   return hardware;
 }
 

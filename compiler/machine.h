@@ -20,6 +20,10 @@ struct Installation {
   std::filesystem::path folderTemplate() const { return prefix / "share/partita/folder"; }
   std::filesystem::path cudaTemplate() const { return prefix / "share/partita/folder-cuda"; }
   std::filesystem::path prebuiltRuntime() const { return prefix / "lib/partita"; }
+  // The program that times this machine for `partita calibrate`.
+  std::filesystem::path probe(Target target) const {
+    return prefix / "libexec/partita" / (std::string("partita-probe-") + nameOf(target));
+  }
   bool has(Target target) const;
   // What its nvcc builds for; empty if it cannot be asked.
   std::set<int> cudaArchs() const;

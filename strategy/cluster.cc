@@ -1,5 +1,6 @@
 #include "strategy/cluster.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -13,20 +14,70 @@ constexpr int64_t kCublasWorkspace = int64_t{32} << 20;
 
 bool isRate(double value) { return std::isfinite(value) && value >= 1; }
 bool isDelay(double value) { return value >= 0 && value <= 1; }
+bool isRateOrUnknown(double value) { return value == 0 || isRate(value); }
+
+// docs/clusters.md says where each figure comes from.
+Cluster h100() {
+  return {
+      .name = "h100",
+      .cudaArch = 90,
+      .memoryBytes = 78 * kGiB,
+      .f32FlopsPerSecond = 51e12,
+      .halfFlopsPerSecond = 725e12,
+      .memoryBytesPerSecond = 3.0e12,
+      .launchSeconds = 1.2e-6,
+      .links = {{"nvlink", 8, 4.4e-6, 0.85e-6, 335e9, 445e9}, {"infiniband", 0, 11e-6, 5e-6, 46e9}},
+      .workspaceBytes = kCublasWorkspace,
+      .multiprocessors = 132,
+      .attentionFlopsPerSecond = 700e12,
+      .peakF32FlopsPerSecond = 67e12,
+      .peakHalfFlopsPerSecond = 989e12};
+}
+
+Cluster h200() {
+  Cluster cluster = h100();
+  cluster.name = "h200";
+  cluster.memoryBytes = 138 * kGiB;
+  cluster.memoryBytesPerSecond = 4.25e12;
+  cluster.launchSeconds = 1e-6;
+  return cluster;
+}
+
+Cluster a100() {
+  return {.name = "a100",
+          .cudaArch = 80,
+          .memoryBytes = 78 * kGiB,
+          .f32FlopsPerSecond = 18e12,
+          .halfFlopsPerSecond = 260e12,
+          .memoryBytesPerSecond = 1.75e12,
+          .launchSeconds = 2e-6,
+          .links = {{"nvlink", 8, 8e-6, 1e-6, 205e9, 225e9}, {"infiniband", 0, 11e-6, 5e-6, 20e9}},
+          .workspaceBytes = kCublasWorkspace,
+          .multiprocessors = 108,
+          .attentionFlopsPerSecond = 220e12,
+          .peakF32FlopsPerSecond = 19.5e12,
+          .peakHalfFlopsPerSecond = 312e12};
+}
+
+Cluster cpu() {
+  return {.name = "cpu",
+          .memoryBytes = 64 * kGiB,
+          .f32FlopsPerSecond = 50e9,
+          .halfFlopsPerSecond = 40e9,
+          .memoryBytesPerSecond = 10e9,
+          .launchSeconds = 0.2e-6,
+          .links = {{"shared memory", 0, 2e-6, 2e-6, 3e9}}};
+}
 
 }  // namespace
 
+double Cluster::peakFlopsPerSecond(bool isHalf) const {
+  return isHalf ? std::max(peakHalfFlopsPerSecond, halfFlopsPerSecond)
+                : std::max(peakF32FlopsPerSecond, f32FlopsPerSecond);
+}
+
 const std::vector<Cluster>& clusterPresets() {
-  static const std::vector<Link> kHopperLinks = {{"nvlink", 8, 2.6e-6, 2.6e-6, 335e9},
-                                                 {"infiniband", 0, 10e-6, 5e-6, 45e9}};
-  static const std::vector<Link> kAmpereLinks = {{"nvlink", 8, 6e-6, 2.6e-6, 210e9},
-                                                 {"infiniband", 0, 11e-6, 5e-6, 20e9}};
-  static const std::vector<Link> kSharedMemory = {{"shared memory", 0, 2e-6, 2e-6, 3e9}};
-  static const std::vector<Cluster> kPresets = {
-      {"h100", 90, 78 * kGiB, 50e12, 730e12, 3.0e12, 1.3e-6, kHopperLinks, kCublasWorkspace},
-      {"h200", 90, 138 * kGiB, 50e12, 730e12, 4.25e12, 1.1e-6, kHopperLinks, kCublasWorkspace},
-      {"a100", 80, 78 * kGiB, 18e12, 260e12, 1.75e12, 2e-6, kAmpereLinks, kCublasWorkspace},
-      {"cpu", 0, 64 * kGiB, 50e9, 40e9, 10e9, 0.2e-6, kSharedMemory}};
+  static const std::vector<Cluster> kPresets = {h100(), h200(), a100(), cpu()};
   return kPresets;
 }
 
@@ -49,13 +100,21 @@ std::string findFault(const Cluster& cluster) {
       !isRate(cluster.memoryBytesPerSecond) || !isDelay(cluster.launchSeconds)) {
     return "a rate or the launch time of its devices is out of range";
   }
+  if (!isRateOrUnknown(cluster.attentionFlopsPerSecond) ||
+      !isRateOrUnknown(cluster.peakF32FlopsPerSecond) ||
+      !isRateOrUnknown(cluster.peakHalfFlopsPerSecond)) {
+    return "its attention rate or a peak rate is out of range";
+  }
+  if (cluster.devices < 0 || cluster.multiprocessors < 0) {
+    return "its count of devices or of multiprocessors is negative";
+  }
   if (cluster.links.empty() || cluster.links.back().devices != 0) {
     return "its last link must join all devices";
   }
   int64_t nearer = 1;
   for (const Link& link : cluster.links) {
-    if (!isRate(link.bytesPerSecond) || !isDelay(link.latencySeconds) ||
-        !isDelay(link.hopSeconds)) {
+    if (!isRate(link.bytesPerSecond) || !isRateOrUnknown(link.allReduceBytesPerSecond) ||
+        !isDelay(link.latencySeconds) || !isDelay(link.hopSeconds)) {
       return concat("the rate or a latency of its link ", printable(link.name), " is out of range");
     }
     if (&link == &cluster.links.back()) break;

@@ -7,13 +7,15 @@
 
 namespace partita {
 
-// One level of the network.
+// One level of the network. Rates are those of one device while all devices communicate.
 struct Link {
   std::string name;
   int64_t devices = 0;        // How many consecutive ranks it joins; 0 for all of them.
   double latencySeconds = 0;  // Of starting a collective.
-  double hopSeconds = 0;      // Of each doubling of its group.
-  double bytesPerSecond = 0;  // That one device sends during a large collective.
+  double hopSeconds = 0;      // Of each step from one device to the next.
+  double bytesPerSecond = 0;  // That one device sends during a large all-gather.
+  // The same for an all-reduce: more where switches add, less where cores do. 0 if it is the same.
+  double allReduceBytesPerSecond = 0;
 
   bool operator==(const Link&) const = default;
 };
@@ -30,7 +32,16 @@ struct Cluster {
   std::vector<Link> links;     // Nearest first; the last joins all devices.
   int64_t workspaceBytes = 0;  // What the matrix library takes of the memory.
 
+  // The rest are 0 where they are not known.
+  int64_t devices = 0;                 // How many there are.
+  int64_t multiprocessors = 0;         // Of a GPU: how many tiles it works on at once.
+  double attentionFlopsPerSecond = 0;  // Forward; in half precision on a GPU, in f32 on a CPU.
+  double peakF32FlopsPerSecond = 0;    // These two are the data sheet's.
+  double peakHalfFlopsPerSecond = 0;
+
   bool isGpu() const { return cudaArch != 0; }
+  // What utilisation is a share of: the data sheet's rate, or else that of large products.
+  double peakFlopsPerSecond(bool isHalf) const;
   bool operator==(const Cluster&) const = default;
 };
 

@@ -7,6 +7,67 @@
 #include "strategy/reshard_planner.h"
 
 namespace partita {
+namespace {
+
+// NCCL sends short messages at half the link's rate, until a faster protocol's start pays off.
+constexpr double kLongProtocolSeconds = 20e-6;
+// A node's switches take over the adding only for a group of more devices than this.
+constexpr double kMostRingMembers = 4;
+// What the back end gathers or sums in one launch.
+constexpr double kBucketBytes = 25 << 20;
+// A collective that runs beside kernels still takes some of their cores and memory traffic.
+constexpr double kUnhiddenShare = 0.1;
+
+// The part of a group that one level of links joins.
+struct Level {
+  const Link* link = nullptr;
+  double parts = 1;   // How many nearer parts it joins,
+  double nearer = 1;  // each of this many ranks.
+  bool isInGpuNode = false;
+};
+
+double doublingsOf(double count) { return std::bit_width(static_cast<uint64_t>(count) - 1); }
+
+// Every device sends at once, and near ranks share the work of reaching far ones.
+double movingSeconds(ReshardKind kind, const Level& level, double members, double bytes) {
+  const Link& link = *level.link;
+  if (kind == ReshardKind::Permute) return bytes / link.bytesPerSecond;
+  const double leaving = bytes * (level.parts - 1) / level.parts;
+  if (kind == ReshardKind::AllToAll) return leaving / link.bytesPerSecond;
+  // Each link of a ring carries every piece but one.
+  const double circling = bytes * (members - 1) / members;
+  const double gathering = circling / level.nearer / link.bytesPerSecond;
+  if (kind == ReshardKind::AllGather) return gathering;
+  double sumRate =
+      link.allReduceBytesPerSecond > 0 ? link.allReduceBytesPerSecond : link.bytesPerSecond;
+  if (level.isInGpuNode && level.parts <= kMostRingMembers)
+    sumRate = std::min(sumRate, link.bytesPerSecond);
+  // The farthest level carries only the nearer parts' sums.
+  const bool isFarthest = level.parts * level.nearer == members;
+  const double summing = 2 * (isFarthest ? leaving : circling) / level.nearer / sumRate;
+  // What makes an all-reduce slower than two gathers is the adding, which a reduce-scatter does
+  // too.
+  return kind == ReshardKind::AllReduce ? summing : std::max(gathering, summing - gathering);
+}
+
+// Rings go from rank to rank. Beyond the nearest level, an all-reduce has a tree, and so has a
+// gather with one rank in each node.
+double hopSeconds(ReshardKind kind, const Level& level, bool isNearest, double members) {
+  const double ringHops = (level.parts - 1) * members / (level.parts * level.nearer);
+  const double treeHops = isNearest ? level.parts - 1 : doublingsOf(level.parts);
+  switch (kind) {
+    case ReshardKind::Permute:
+      return level.link->hopSeconds;
+    case ReshardKind::AllToAll:
+      return (level.parts - 1) * level.nearer * level.link->hopSeconds;
+    case ReshardKind::AllReduce:
+      return 2 * treeHops * level.link->hopSeconds;
+    default:
+      return (members == level.parts ? treeHops : ringHops) * level.link->hopSeconds;
+  }
+}
+
+}  // namespace
 
 std::vector<RouteStep> routeOf(const Mesh& mesh, const Layout& from, const Layout& to) {
   std::vector<RouteStep> route;
@@ -19,46 +80,69 @@ std::vector<RouteStep> routeOf(const Mesh& mesh, const Layout& from, const Layou
   return route;
 }
 
-CostModel::CostModel(Cluster cluster, Mesh mesh)
-    : cluster_(std::move(cluster)), mesh_(std::move(mesh)), linkOfAxis_(mesh_.sizes.size()) {
+CostModel::CostModel(Cluster cluster, Mesh mesh, int64_t stages)
+    : cluster_(std::move(cluster)),
+      mesh_(std::move(mesh)),
+      stages_(stages),
+      linkOfAxis_(mesh_.sizes.size()) {
   int64_t span = 1;
   for (size_t axis = mesh_.sizes.size(); axis-- > 0;) {
     span *= mesh_.sizes[axis];
     const auto link = std::ranges::find_if(cluster_.links, [&](const Link& candidate) {
-      return candidate.devices % span == 0 || mesh_.deviceCount() <= candidate.devices;
+      return candidate.devices % span == 0 || stages * mesh_.deviceCount() <= candidate.devices;
     });
     linkOfAxis_[axis] = link - cluster_.links.begin();
   }
 }
 
-double CostModel::kernelSeconds(const KernelWork& work) const {
-  const double rate = work.isHalf ? cluster_.halfFlopsPerSecond : cluster_.f32FlopsPerSecond;
-  const double computing =
-      work.productFlops / (rate * work.efficiency) + work.scalarFlops / cluster_.f32FlopsPerSecond;
-  return work.launches * cluster_.launchSeconds +
-         std::max(computing, work.bytes / cluster_.memoryBytesPerSecond);
+double CostModel::rampSeconds(double movingSeconds) const {
+  return cluster_.isGpu() ? std::min(movingSeconds, kLongProtocolSeconds) : 0;
 }
 
-double CostModel::collectiveSeconds(ReshardKind kind, const Axes& group, int64_t bytes) const {
-  // The levels work at once, so the slowest decides.
-  double moving = 0;
-  double nearer = 1;
-  const Link* farthest = &cluster_.links.front();
-  for (size_t level = 0; level < cluster_.links.size(); ++level) {
-    double parts = 1;
-    for (int axis : group) parts *= linkOfAxis_[axis] == level ? mesh_.sizes[axis] : 1;
-    if (parts == 1) continue;
-    farthest = &cluster_.links[level];
-    double share = kind == ReshardKind::Permute ? 1 : (parts - 1) / parts;
-    // In a gather or a reduction, near ranks share the work of reaching far ones.
-    if (kind != ReshardKind::Permute && kind != ReshardKind::AllToAll) share /= nearer;
-    moving = std::max(moving, static_cast<double>(bytes) * share / farthest->bytesPerSecond);
-    nearer *= parts;
+double CostModel::collectiveSeconds(ReshardKind kind, const Axes& group, int64_t bytes,
+                                    bool isInBucket) const {
+  const auto members = static_cast<double>(mesh_.size(group));
+  double starting = 0, hopping = 0, moving = 0, nearer = 1;
+  for (size_t at = 0; at < cluster_.links.size(); ++at) {
+    Level level{&cluster_.links[at], 1, nearer, at == 0 && cluster_.isGpu()};
+    for (int axis : group) level.parts *= linkOfAxis_[axis] == at ? mesh_.sizes[axis] : 1;
+    if (level.parts == 1) continue;
+    starting = level.link->latencySeconds;
+    hopping += hopSeconds(kind, level, at == 0, members);
+    // The levels work at once, so the slowest decides.
+    moving = std::max(moving, movingSeconds(kind, level, members, static_cast<double>(bytes)));
+    nearer *= level.parts;
   }
-  const auto hops = std::bit_width(
-      kind == ReshardKind::Permute ? 1 : static_cast<uint64_t>(mesh_.size(group) - 1));
   const double passes = kind == ReshardKind::AllReduce ? 2 : 1;
-  return farthest->latencySeconds + passes * (hops * farthest->hopSeconds + moving);
+  const double share = isInBucket ? std::min(1.0, static_cast<double>(bytes) / kBucketBytes) : 1;
+  const double ramp = passes * rampSeconds(moving / passes / std::max(share, 1 / kBucketBytes));
+  return moving + share * (starting + hopping + ramp);
+}
+
+double CostModel::sendSeconds(const Link& link, int64_t bytes) const {
+  const double moving = static_cast<double>(bytes) / link.bytesPerSecond;
+  return link.latencySeconds + link.hopSeconds + moving + rampSeconds(moving);
+}
+
+double CostModel::sendSeconds(int64_t fromStage, int64_t toStage, int64_t bytes) const {
+  if (fromStage == toStage) return 0;
+  const int64_t first = std::min(fromStage, toStage) * mesh_.deviceCount();
+  const int64_t last = (std::max(fromStage, toStage) + 1) * mesh_.deviceCount() - 1;
+  const auto joinsBoth = [&](const Link& link) {
+    return link.devices == 0 || first / link.devices == last / link.devices;
+  };
+  return sendSeconds(*std::ranges::find_if(cluster_.links, joinsBoth), bytes);
+}
+
+// Some neighbours are as far apart as the first stage and the last.
+double CostModel::slowestSendSeconds(int64_t bytes) const {
+  return sendSeconds(0, stages_ - 1, bytes);
+}
+
+double CostModel::exposedSeconds(double communicationSeconds, double windowSeconds) const {
+  // A CPU's cores do the sending themselves.
+  if (!cluster_.isGpu()) return communicationSeconds;
+  return std::max(communicationSeconds - windowSeconds, kUnhiddenShare * communicationSeconds);
 }
 
 int64_t CostModel::localElements(const Layout& layout, const Shape& shape) const {
@@ -79,8 +163,8 @@ bool CostModel::isContiguous(const Layout& coarse, const Layout& fine, const Sha
   return shape[dim] % mesh_.size(fine.dims[dim]) == 0;
 }
 
-StepCost CostModel::stepCost(const RouteStep& route, const Shape& shape,
-                             int64_t elementBytes) const {
+StepCost CostModel::stepCost(const RouteStep& route, const Shape& shape, int64_t elementBytes,
+                             bool isInBucket) const {
   const auto& [step, from, to] = route;
   StepCost cost{.fromBytes = localElements(from, shape) * elementBytes,
                 .toBytes = localElements(to, shape) * elementBytes};
@@ -91,7 +175,8 @@ StepCost CostModel::stepCost(const RouteStep& route, const Shape& shape,
     copy(cost.toBytes);
     return cost;
   }
-  cost.seconds = collectiveSeconds(step.kind, step.group, std::max(cost.fromBytes, cost.toBytes));
+  cost.seconds =
+      collectiveSeconds(step.kind, step.group, std::max(cost.fromBytes, cost.toBytes), isInBucket);
   if (step.toDim >= 0 && !isContiguous(from, to, shape, step.toDim)) {
     copy(cost.fromBytes);
     cost.stagingBytes += cost.fromBytes;

@@ -1,25 +1,20 @@
 #include "passes/plan/op_cost.h"
 
+#include <numeric>
+
 #include "ir/attention_factors.h"
+#include "ir/generation.h"
 
 namespace partita::passes {
 namespace {
 
 using Kernel = KernelFacts::Kind;
 
-// A library's smallest product or attention takes as long as this many of the smallest kernels.
-constexpr double kLibraryLaunches = 3;
-constexpr double kPointwiseFlops = 2;
-constexpr double kRowwiseFlops = 8;
-// Tensor cores need rows of a multiple of 8 elements, and run at about a sixth without them.
-constexpr int64_t kAlignment = 8;
-constexpr double kUnalignedEfficiency = 1.0 / 6;
-// Fused attention's share of the product rate grows with the heads' width.
-constexpr double kFullAttentionWidth = 128;
-constexpr double kLeastAttentionEfficiency = 0.25;
-constexpr double kMostAttentionEfficiency = 0.85;
-// Five products in place of two, since the scores are worked out again.
-constexpr double kAttentionGradientWork = 2.5;
+// The instructions that one element takes.
+constexpr double kSimpleOperations = 1;
+constexpr double kTranscendentalOperations = 12;  // A range reduction and a polynomial.
+constexpr double kRowOperations = 6;              // Two statistics, and their use.
+constexpr double kHashOperations = 30;            // 64-bit products, on 32-bit multipliers.
 
 double elementsOf(const Shape& local, const ir::Factors& factors) {
   double count = 1;
@@ -27,80 +22,136 @@ double elementsOf(const Shape& local, const ir::Factors& factors) {
   return count;
 }
 
-bool isAligned(const OpFacts& dot, const Shape& local) {
-  const ir::FactorRule& rule = dot.rule;
-  const auto isMultiple = [&](const ir::Factors& factors) {
-    return elementCount(ir::pick(local, factors)) % kAlignment == 0;
-  };
-  if (!isMultiple(rule.ofKind(ir::FactorKind::Reduced))) return false;
-  if (dot.kernel.mayPadRows || rule.result.empty()) return true;
-  const int side = ir::has(rule.operands[1], rule.result.back()) ? 1 : 0;
-  return isMultiple(ir::without(rule.operands[side], rule.operands[1 - side]));
+int64_t countOf(const Shape& local, const ir::Factors& factors) {
+  // A product of several factors need not be any tensor's size, and so may be too large.
+  return static_cast<int64_t>(std::min(elementsOf(local, factors), 0x1p60));
 }
 
-void addAttention(const OpFacts& op, const Shape& local, KernelWork& work) {
-  const ir::AttentionFactors factors = ir::factorsOf(llvm::cast<ir::AttentionOp>(op.op));
-  // Causality skips least for the device that has the last queries.
-  const double queryShare =
-      elementsOf(local, factors.queries) / elementsOf(op.rule.sizes, factors.queries);
-  work.productFlops *= 1 - (1 - op.rule.productShare) * queryShare;
-  work.efficiency = std::clamp(elementsOf(local, factors.keyWidth) / kFullAttentionWidth,
-                               kLeastAttentionEfficiency, kMostAttentionEfficiency);
+double operationsOf(const OpFacts& op, const Shape& local) {
+  if (llvm::isa<ir::SliceOp, ir::ReshapeOp>(op.op)) return 0;
+  if (op.kernel.kind != Kernel::Rowwise) {
+    auto map = llvm::dyn_cast<ir::ElementwiseOp>(op.op);
+    const bool isTranscendental = map && map.getFunction() >= ir::Function::Exp &&
+                                  map.getFunction() <= ir::Function::GeluTanh;
+    return (isTranscendental ? kTranscendentalOperations : kSimpleOperations) *
+           elementsOf(local, op.rule.result);
+  }
+  double each = llvm::isa<ir::DropoutOp>(op.op) ? kHashOperations : kRowOperations;
+  if (llvm::isa<ir::SoftmaxOp, ir::CrossEntropyOp>(op.op)) each += kTranscendentalOperations;
+  return each * elementsOf(local, op.rule.operands[0]);
 }
 
-KernelWork workOf(const OpFacts& op, const Shape& local, bool isGpu) {
+KernelWork workOf(const OpFacts& op, const Shape& local) {
   const double results = elementsOf(local, op.rule.result);
   KernelWork work{.launches = static_cast<double>(op.kernel.launches),
                   .bytes = results * op.kernel.writtenBytes,
-                  .isHalf = op.kernel.isHalf};
+                  .operations = operationsOf(op, local)};
   for (auto [operand, factors] : llvm::enumerate(op.rule.operands)) {
     const bool isTable = op.kernel.kind == Kernel::Lookup && operand == 0;
     work.bytes += (isTable ? results : elementsOf(local, factors)) * op.kernel.readBytes[operand];
   }
-  for (const ir::Factors& product : op.rule.products)
-    work.productFlops += 2 * elementsOf(local, product);
-  switch (op.kernel.kind) {
-    case Kernel::Product:
-      work.launches = kLibraryLaunches;
-      if (isGpu && work.isHalf && !isAligned(op, local)) work.efficiency = kUnalignedEfficiency;
-      break;
-    case Kernel::Attention:
-      work.launches = kLibraryLaunches;
-      addAttention(op, local, work);
-      break;
-    case Kernel::Rowwise:
-      work.scalarFlops = kRowwiseFlops * elementsOf(local, op.rule.operands[0]);
-      break;
-    default:
-      work.scalarFlops = kPointwiseFlops * results;
-  }
   return work;
 }
 
-KernelWork gradientWorkOf(const OpFacts& op, const Shape& local, bool isGpu) {
+KernelWork gradientWorkOf(const OpFacts& op, const Shape& local) {
   const GradientFacts& gradient = op.gradient;
   const double upstream = elementsOf(local, op.rule.result) * gradient.upstreamBytes;
-  KernelWork work = workOf(op, local, isGpu);
-  double parts = 0;
-  work.bytes = gradient.readsResult ? upstream : 0;
+  KernelWork work{.bytes = gradient.readsResult ? upstream : 0};
   for (auto [operand, factors] : llvm::enumerate(op.rule.operands)) {
     const double elements = elementsOf(local, factors);
     work.bytes += elements * gradient.readBytes[operand];
     const bool isPassedOn =
         gradient.passesOn && op.rule.sizeOf(factors) == op.rule.sizeOf(op.rule.result);
     if (!gradient.gives(operand) || isPassedOn) continue;
-    ++parts;
+    ++work.launches;
     work.bytes += upstream + elements * gradient.writtenBytes[operand];
   }
-  work.launches = parts * (op.kernel.isLibraryCall() ? kLibraryLaunches : 1);
-  work.productFlops *= op.kernel.kind == Kernel::Attention ? kAttentionGradientWork : parts;
-  work.scalarFlops *= parts;
+  work.operations = work.launches * operationsOf(op, local);
   return work;
 }
 
-OpCost costWithAllReduces(const OpFacts& op, const ir::Strategy& strategy, const KernelWork& work,
+// The rows that tensor cores need aligned are the sum's, and the result's unless they are padded.
+int64_t alignmentOf(const OpFacts& dot, const Shape& local) {
+  const ir::FactorRule& rule = dot.rule;
+  const int64_t summed = countOf(local, rule.ofKind(ir::FactorKind::Reduced));
+  if (dot.kernel.mayPadRows || rule.result.empty()) return summed;
+  const int side = ir::has(rule.operands[1], rule.result.back()) ? 1 : 0;
+  return std::gcd(summed,
+                  countOf(local, ir::without(rule.operands[side], rule.operands[1 - side])));
+}
+
+// One of the three products that a dot and its gradients make of the same three tensors.
+ProductWork productOf(const OpFacts& dot, const Shape& local, const ir::Factors& lhs,
+                      const ir::Factors& rhs, const ir::Factors& result) {
+  const ir::Factors both = ir::common(lhs, rhs);
+  const auto bytes = static_cast<double>(dot.kernel.writtenBytes);
+  return {.batch = countOf(local, ir::common(both, result)),
+          .m = countOf(local, ir::without(lhs, rhs)),
+          .n = countOf(local, ir::without(rhs, lhs)),
+          .k = countOf(local, ir::without(both, result)),
+          .isHalf = dot.kernel.isHalf,
+          .readBytes = (elementsOf(local, lhs) + elementsOf(local, rhs)) * bytes,
+          .writtenBytes = elementsOf(local, result) * bytes,
+          .alignment = alignmentOf(dot, local)};
+}
+
+AttentionWork attentionOf(const OpFacts& op, const Shape& local) {
+  const ir::AttentionFactors factors = ir::factorsOf(op.op);
+  // Causality skips least for the device that has the last queries.
+  const double queryShare =
+      elementsOf(local, factors.queries) / elementsOf(op.rule.sizes, factors.queries);
+  return {.heads = countOf(local, ir::joined(factors.shared, factors.groups)),
+          .queries = countOf(local, factors.queries),
+          .keys = countOf(local, factors.keys),
+          .keyWidth = countOf(local, factors.keyWidth),
+          .valueWidth = countOf(local, factors.valueWidth),
+          .visibleShare = 1 - (1 - op.rule.productShare) * queryShare,
+          .isHalf = op.kernel.isHalf,
+          .bytes = workOf(op, local).bytes};
+}
+
+// A step that only decodes reads the listed share of each cache once. One kernel stores the new
+// keys and values, and another attends.
+KernelWork pagedWorkOf(const OpFacts& op, const Shape& local) {
+  const ir::FactorRule& rule = op.rule;
+  KernelWork work{.launches = 2, .bytes = workOf(op, local).bytes};
+  for (const int cache : {ir::kKeyCache, ir::kValueCache}) {
+    work.bytes -= (1 - rule.productShare) * elementsOf(local, rule.operands[cache]) *
+                  op.kernel.readBytes[cache];
+  }
+  for (const ir::Factors& product : rule.products) {
+    work.operations += rule.productShare * elementsOf(local, product);
+  }
+  return work;
+}
+
+double secondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
+  const ir::FactorRule& rule = op.rule;
+  if (llvm::isa<ir::PagedAttentionOp>(op.op)) return model.kernelSeconds(pagedWorkOf(op, local));
+  if (op.kernel.kind == Kernel::Attention) return model.attentionSeconds(attentionOf(op, local));
+  if (op.kernel.kind != Kernel::Product) return model.kernelSeconds(workOf(op, local));
+  return model.productSeconds(
+      productOf(op, local, rule.operands[0], rule.operands[1], rule.result));
+}
+
+double gradientSecondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
+  const ir::FactorRule& rule = op.rule;
+  if (op.kernel.kind == Kernel::Attention) {
+    return model.attentionGradientSeconds(attentionOf(op, local));
+  }
+  if (op.kernel.kind != Kernel::Product) return model.kernelSeconds(gradientWorkOf(op, local));
+  double seconds = 0;
+  for (const size_t operand : {0, 1}) {
+    if (!op.gradient.gives(operand)) continue;
+    seconds += model.productSeconds(
+        productOf(op, local, rule.result, rule.operands[1 - operand], rule.operands[operand]));
+  }
+  return seconds;
+}
+
+OpCost costWithAllReduces(const OpFacts& op, const ir::Strategy& strategy, double seconds,
                           const Shape& statisticBytes, const CostModel& model) {
-  OpCost cost{model.kernelSeconds(work)};
+  OpCost cost{seconds};
   for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
   if (cost.group.empty()) return cost;
   // Each all-reduce ends a kernel, and the next one reads the operand again. But one of the loss's
@@ -121,7 +172,7 @@ OpCost costWithAllReduces(const OpFacts& op, const ir::Strategy& strategy, const
 
 OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
   const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  OpCost cost = costWithAllReduces(op, strategy, workOf(op, local, model.cluster().isGpu()),
+  OpCost cost = costWithAllReduces(op, strategy, secondsOf(op, local, model),
                                    op.kernel.statisticBytes, model);
   if (!cost.group.empty() && !llvm::isa<ir::CrossEntropyOp>(op.op)) {
     cost.scratchBytes = elementCount(ir::pick(local, op.rule.operands[0])) * byteWidth(DType::F32);
@@ -132,7 +183,7 @@ OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& 
 OpCost gradientCostOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
   if (!op.gradient.exists()) return {};
   const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  return costWithAllReduces(op, strategy, gradientWorkOf(op, local, model.cluster().isGpu()),
+  return costWithAllReduces(op, strategy, gradientSecondsOf(op, local, model),
                             op.gradient.statisticBytes, model);
 }
 
