@@ -1,6 +1,9 @@
 #include "backend/backend.h"
 
-#include "backend/calls/calls.h"
+#include "llvm/ADT/SetVector.h"
+
+#include "backend/graph/generation.h"
+#include "backend/program/program.h"
 #include "backend/program/step_source.h"
 #include "backend/program/weight_files.h"
 #include "base/files.h"
@@ -43,37 +46,53 @@ IndexCheck indexCheckOf(const Node& gather, int64_t offset) {
   return check;
 }
 
-Manifest describe(const LocalGraph& graph, const BufferPlan& buffers, WeightFiles& files) {
-  Manifest manifest{.mesh = graph.mesh,
-                    .groups = graph.groups,
+std::vector<MessageBuffer> unlessEmpty(const MessageBuffer& buffer) {
+  return buffer.bytes == 0 ? std::vector<MessageBuffer>() : std::vector{buffer};
+}
+
+Manifest describeStage(const Program& program, int64_t stage, WeightFiles& files) {
+  const BufferPlan& buffers = program.buffers[stage];
+  Manifest manifest{.mesh = program.graph.mesh,
+                    .groups = program.graph.groups,
                     .weightBytes = buffers.weightBytes,
                     .activationBytes = buffers.activationBytes};
-  for (const Node* node : graph.order) {
-    if (node->kind == NodeKind::Input) {
-      auto input = llvm::cast<ir::InputOp>(node->op);
-      manifest.inputs.push_back({placed(input, input, buffers.offsets.at(node)), input.getFill()});
-    } else if (node->faultSlot != nullptr) {
-      manifest.indexChecks.push_back(indexCheckOf(*node, buffers.offsets.at(node->faultSlot)));
+  for (const Node* node : buffers.inputs) {
+    auto input = llvm::cast<ir::InputOp>(node->op);
+    manifest.inputs.push_back({placed(input, input, buffers.offsetOf(node)), input.getFill()});
+  }
+  for (const Node* node : program.stages.each[stage].nodes) {
+    if (node->faultSlot != nullptr) {
+      manifest.indexChecks.push_back(indexCheckOf(*node, buffers.offsetOf(node->faultSlot)));
+    } else if (node->kind == NodeKind::StageSum) {
+      const StageGroup group = program.stages.groupOf(*node);
+      if (!llvm::is_contained(manifest.stageGroups, group)) manifest.stageGroups.push_back(group);
     }
   }
-  for (Output output : graph.outputs) {
+  for (Output output : program.stages.each[stage].outputs) {
     manifest.outputs.push_back(
-        {placed(output.op, output.op.getValue(), buffers.offsets.at(output.node)),
+        {placed(output.op, output.op.getValue(), buffers.offsetOf(output.node)),
          output.node->pitch});
   }
   for (const Node* node : buffers.weights) {
-    manifest.weights.push_back(
-        {placed(node->op, node->op->getResult(0), buffers.offsets.at(node))});
+    manifest.weights.push_back({placed(node->op, node->op->getResult(0), buffers.offsetOf(node))});
     files.add(*node, manifest.weights.back());
+  }
+  for (const ChunkBuffers& chunk : buffers.chunks) {
+    manifest.chunks.push_back({.forwardIn = unlessEmpty(chunk.slot),
+                               .forwardOut = unlessEmpty(chunk.forwardOut),
+                               .backwardIn = unlessEmpty(chunk.returned),
+                               .backwardOut = unlessEmpty(chunk.backwardOut)});
   }
   return manifest;
 }
 
-std::vector<ProgramWeight> untrainedOf(mlir::ModuleOp model, const Manifest& manifest,
+std::vector<ProgramWeight> untrainedOf(mlir::ModuleOp model, const std::vector<Manifest>& stages,
                                        WeightFiles& files) {
   std::set<std::string> listed;
-  for (const ProgramWeight& weight : manifest.weights) {
-    if (weight.role == WeightRole::Parameter) listed.insert(weight.tensor.name);
+  for (const Manifest& stage : stages) {
+    for (const ProgramWeight& weight : stage.weights) {
+      if (weight.role == WeightRole::Parameter) listed.insert(weight.tensor.name);
+    }
   }
   std::vector<ProgramWeight> untrained;
   for (ir::ParameterOp op : ir::bodyOf(model).getOps<ir::ParameterOp>()) {
@@ -86,76 +105,54 @@ std::vector<ProgramWeight> untrainedOf(mlir::ModuleOp model, const Manifest& man
   return untrained;
 }
 
-StepCollective describeCollective(const LocalGraph& graph, const Node& node, bool isInLoop) {
-  const ReshardStep step =
-      *describeStep(llvm::cast<ir::CollectiveOp>(node.op).kind(), graph.mesh,
-                    ir::layoutOf(node.op->getOperand(0)), ir::layoutOf(node.op->getResult(0)));
-  const int64_t elements =
-      std::max(countOf(node.operands[0].node->shape()).largest(), countOf(node.shape()).largest());
-  return {step.kind, step.group, elements * byteWidth(node.type), isInLoop ? graph.microbatches : 1,
-          node.name};
+// Each once, in the graph's order.
+template <class Op>
+std::vector<std::string> labelsOf(mlir::ModuleOp graph) {
+  llvm::SetVector<llvm::StringRef> labels;
+  for (Op op : ir::bodyOf(graph).getOps<Op>()) labels.insert(op.getLabel());
+  return {labels.begin(), labels.end()};
 }
 
-int64_t optimizerBytesOf(const BufferPlan& buffers) {
-  int64_t bytes = 0, end = buffers.weightBytes;
-  for (const Node* node : llvm::reverse(buffers.weights)) {
-    const int64_t start = buffers.offsets.at(node);
-    auto parameter = llvm::dyn_cast<ir::ParameterOp>(node->op);
-    if (parameter && ir::roleOf(parameter) > WeightRole::Parameter) bytes += end - start;
-    end = start;
+Manifest describe(mlir::ModuleOp graph, const Program& program, const Options& options,
+                  WeightFiles& files) {
+  int64_t batchRows = 0;
+  if (!options.training) {
+    batchRows = options.batchRows ? *options.batchRows : ir::independentBatchRows(graph);
   }
-  return bytes;
-}
-
-Summary summarize(const LocalGraph& graph, const Schedule& schedule, const BufferPlan& buffers) {
-  Summary summary{.kernels = std::ssize(schedule.kernels),
-                  .weightBytes = buffers.weightBytes,
-                  .activationBytes = buffers.activationBytes,
-                  .optimizerBytes = optimizerBytesOf(buffers)};
-  for (const Statement& statement : schedule.statements) {
-    if (statement.mode == Mode::Evaluation || statement.isWait) continue;
-    summary.collectives += statement.collectives;
-    summary.launches += statement.collectives == 0 ? 1 : 0;
-    for (const Pointer& pointer : statement.call.pointers) {
-      if (!pointer.isWritten || pointer.node->kind != NodeKind::Collective) continue;
-      summary.eachCollective.push_back(
-          describeCollective(graph, *pointer.node, statement.isInLoop));
-    }
+  std::vector<Manifest> stages;
+  for (int64_t stage = 0; stage < std::ssize(program.buffers); ++stage) {
+    Manifest& manifest = stages.emplace_back(describeStage(program, stage, files));
+    manifest.training = options.training;
+    manifest.batchRows = batchRows;
+    manifest.weightSeed = options.randomWeights.value_or(0);
+    manifest.cudaGraphs = options.cudaGraphs;
+    describeGeneration(graph, manifest);
   }
-  return summary;
+  if (options.training && options.model) {
+    stages.front().training->untrained = untrainedOf(options.model, stages, files);
+  }
+  if (!program.stages.isPipeline()) return std::move(stages.front());
+  return joinStages(program.stages.pipeline, std::move(stages), labelsOf<ir::InputOp>(graph),
+                    labelsOf<ir::OutputOp>(graph));
 }
 
 }  // namespace
 
 Summary measureProgram(mlir::ModuleOp graph, const Options& options) {
-  LocalGraph local(graph);
-  prepareCalls(local, options);
-  const Schedule schedule = scheduleStep(local, options);
-  return summarize(local, schedule, planBuffers(local, schedule));
+  return summarize(Program(graph, options));
 }
 
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
                      const std::filesystem::path& folder) {
-  LocalGraph local(graph);
-  prepareCalls(local, options);
-  const Schedule schedule = scheduleStep(local, options);
-  const BufferPlan buffers = planBuffers(local, schedule);
-
+  const Program program(graph, options);
   WeightFiles files(folder, options.randomWeights.has_value());
-  Manifest manifest = describe(local, buffers, files);
-  manifest.training = options.training;
-  if (manifest.training && options.model) {
-    manifest.training->untrained = untrainedOf(options.model, manifest, files);
-  }
+  const std::string json = toJson(describe(graph, program, options, files));
   files.finish();
-  manifest.batchRows = options.training ? 0 : ir::independentBatchRows(graph);
-  manifest.weightSeed = options.randomWeights.value_or(0);
-  manifest.cudaGraphs = options.cudaGraphs;
-  const std::string json = toJson(manifest);
   writeFileAtomically(folder / "program.json", json);
   writeFileAtomically(folder / (options.target == Target::Cuda ? "step.cu" : "step.cc"),
-                      stepSource(local, schedule, buffers, options.target, checksumOf(json)));
-  return summarize(local, schedule, buffers);
+                      stepSource(program.graph, program.stages, program.schedule, program.buffers,
+                                 options.target, checksumOf(json)));
+  return summarize(program);
 }
 
 }  // namespace partita::backend

@@ -20,6 +20,8 @@ struct Options {
   // For a training step. `model` is the graph as it was imported, with all its parameters.
   std::optional<ProgramTraining> training;
   mlir::ModuleOp model;
+  // Of inference with stages or microbatches, whose graph no longer shows it. See Manifest.
+  std::optional<int64_t> batchRows;
 };
 
 struct StepCollective {
@@ -28,17 +30,45 @@ struct StepCollective {
   int64_t bytes = 0;  // The larger of one rank's input and output.
   int64_t turns = 1;  // Times a step.
   std::string name;
+  int64_t stage = 0;
 };
 
-// What one step of a written program does on a rank.
+// What a chunk hands to its neighbour for each microbatch.
+struct StepSend {
+  int64_t stage = 0, chunk = 0;  // The sender.
+  bool isBackward = false;
+  int64_t bytes = 0;
+  int64_t turns = 1;
+  std::string name;  // Of its first tensor.
+};
+
+// An all-reduce among the ranks that have one place in these stages, once a step.
+struct StageSum {
+  StageGroup stages;
+  int64_t bytes = 0;
+  std::string name;
+};
+
+struct StageSummary {
+  int64_t weightBytes = 0;
+  int64_t activationBytes = 0;
+  int64_t optimizerBytes = 0;  // The part of the weights that is masters, moments and counters.
+  int64_t slotBytes = 0;       // The part of the activations that microbatches under way hold.
+};
+
+// What one step of a written program does. The counts and the bytes are those of a rank of the
+// fullest stage, and the lists cover all stages.
 struct Summary {
-  int64_t kernels = 0;   // Distinct generated kernels.
+  int64_t kernels = 0;   // Distinct generated kernels, of all stages.
   int64_t launches = 0;  // Kernels and library calls.
   int64_t collectives = 0;
   int64_t weightBytes = 0;
   int64_t activationBytes = 0;
-  int64_t optimizerBytes = 0;  // The part of the weights that is masters, moments and counters.
+  int64_t optimizerBytes = 0;
   std::vector<StepCollective> eachCollective;
+  std::vector<StageSummary> stages;
+  std::vector<StepSend> sends;
+  std::vector<StageSum> stageSums;
 };
 
 // Writes a partitioned graph's step.cc or step.cu, program.json and weights/ into an existing

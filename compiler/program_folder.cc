@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "compiler/machine.h"
 #include "compiler/process.h"
+#include "ir/annotations.h"
 #include "passes/partition/partition.h"
 #include "passes/train/train.h"
 
@@ -51,6 +52,8 @@ backend::Options lowerToStep(mlir::ModuleOp graph, const std::optional<TrainingJ
   if (training) {
     options.training = passes::buildTrainingStep(graph, *training);
     options.model = job.model();
+  } else if (ir::pipelineOf(graph) != Pipeline()) {
+    options.batchRows = passes::buildInferenceStep(graph);
   }
   passes::runPasses(graph, passes::partitionPasses());
   return options;

@@ -10,6 +10,7 @@
 #include "compiler/program_folder.h"
 #include "compiler/verify_inputs.h"
 #include "ir/annotations.h"
+#include "ir/generation.h"
 #include "ir/types.h"
 #include "strategy/status.h"
 
@@ -31,16 +32,17 @@ Graph onOneDevice(mlir::ModuleOp planned) {
       op->removeAttr(name);
     }
   });
+  ir::setPipeline(*graph, {.microbatches = ir::pipelineOf(planned).microbatches});
   return graph;
 }
 
 // A planned graph's program, beside the same graph's for one device.
 class ProgramPair {
  public:
-  ProgramPair(mlir::ModuleOp planned, const Job& job) : job_(job) {
+  ProgramPair(mlir::ModuleOp planned, const Graph& oneDevice, const Job& job) : job_(job) {
     for (const fs::path& folder : folders_) create_directory(folder);
     writeFolder(*Graph(planned.clone()), std::nullopt, job, folders_[0]);
-    writeFolder(*onOneDevice(planned), std::nullopt, job, folders_[1]);
+    writeFolder(*oneDevice, std::nullopt, job, folders_[1]);
   }
 
   // Steps that return their gradients. One device takes the batch whole, and recomputes nothing.
@@ -168,7 +170,7 @@ std::optional<Comparison> findFirstDifference(const PlannedGraph& planned, const
     std::vector<std::string> names;
     const Graph tapped = withTaps(*planned.graph, next, names);
     if (names.empty()) return firstNan;
-    const ProgramPair programs(*tapped, job);
+    const ProgramPair programs(*tapped, onOneDevice(*tapped), job);
     programs.build();
     std::vector<Comparison> results = programs.compare(inputs, planned.plan.dtype);
     results.erase(results.begin(), results.end() - std::ssize(names));
@@ -190,8 +192,12 @@ Verification runVerification(const PlannedGraph& planned, const Job& job,
                              const std::optional<fs::path>& inputFile) {
   const DeferredSignals signals;
   const std::optional<TrainingJob>& training = planned.plan.training;
-  const ProgramPair programs =
-      training ? ProgramPair(planned, *training, job) : ProgramPair(*planned.graph, job);
+  const auto reference = [&] {
+    const bool isCut = ir::pipelineOf(*planned.graph).microbatches > 1;
+    return isCut ? job.wholeBatch(planned.plan.dtype) : onOneDevice(*planned.graph);
+  };
+  const ProgramPair programs = training ? ProgramPair(planned, *training, job)
+                                        : ProgramPair(*planned.graph, reference(), job);
   const Manifest manifest = programs.manifest();
   Tensors inputs;
   if (inputFile) inputs = readInputs(manifest, *inputFile, job.options());
@@ -227,6 +233,10 @@ absl::StatusOr<Verification> verify(const fs::path& model, const Options& option
                                     const std::optional<fs::path>& inputs) {
   return catchErrors([&] {
     Job job(model, options, Purpose::Building);
+    if (ir::generationOf(job.model())) {
+      refuse("verify does not take --generate; verify the model with --dim batch and --dim seq, ",
+             "or compare `partita generate` on 1 and N devices");
+    }
     if (job.hardware().target == Target::Cuda && findGpus().empty()) {
       refuse("verify runs the program, and this machine has no GPU; add --target cpu");
     }

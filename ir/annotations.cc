@@ -181,7 +181,7 @@ void setChunk(mlir::Operation* op, int64_t chunk) {
 
 Pipeline pipelineOf(mlir::ModuleOp graph) {
   const auto counts = graph->getAttrOfType<mlir::DenseI64ArrayAttr>(kPipelineAttr);
-  return counts ? Pipeline{counts[0], counts[1], counts[2]} : Pipeline();
+  return counts && counts.size() == 3 ? Pipeline{counts[0], counts[1], counts[2]} : Pipeline();
 }
 
 void setPipeline(mlir::ModuleOp graph, const Pipeline& pipeline) {
@@ -193,6 +193,7 @@ void setPipeline(mlir::ModuleOp graph, const Pipeline& pipeline) {
 void inheritOrigin(mlir::Operation* op, mlir::Operation* origin) {
   setName(op, nameOf(origin));
   if (const std::optional<int64_t> block = blockOf(origin)) setBlock(op, *block);
+  if (const std::optional<int64_t> chunk = chunkOf(origin)) setChunk(op, *chunk);
 }
 
 std::vector<std::string> pinsOf(mlir::ModuleOp graph) {

@@ -57,30 +57,47 @@ class Interpreter {
       : mesh_(meshOf(graph)), given_(given) {}
 
   NamedTensors run(mlir::Block& body) {
-    NamedTensors outputs;
     MicrobatchOp loop;
     for (mlir::Operation* op = &body.front(); op != body.getTerminator(); op = op->getNextNode()) {
       if (auto output = llvm::dyn_cast<OutputOp>(op)) {
-        outputs[nameOf(output)] = whole(op, output.getValue(), output.getShape());
+        give(nameOf(output), whole(op, output.getValue(), output.getShape()));
       } else if (auto assign = llvm::dyn_cast<AssignOp>(op)) {
         for (auto [target, value] : llvm::zip(assign.getTargets(), assign.getValues())) {
           auto parameter = target.getDefiningOp<ParameterOp>();
-          outputs[keyOf(parameter)] = whole(op, value, parameter.getShape());
+          give(keyOf(parameter), whole(op, value, parameter.getShape()));
         }
       } else if (llvm::isa<EndMicrobatchesOp>(op)) {
         if (!loop || microbatch_ + 1 == loop.getCount()) continue;
         ++microbatch_;
         op = loop;
         define(op);
-      } else {
+      } else if (!llvm::isa<PieceOp>(op)) {
         if (llvm::isa<MicrobatchOp>(op)) loop = llvm::cast<MicrobatchOp>(op);
         define(op);
       }
     }
-    return outputs;
+    return std::move(outputs_);
   }
 
  private:
+  // Several stages may give the same.
+  void give(const std::string& name, const Tensor& tensor) {
+    const auto [known, isNew] = outputs_.try_emplace(name, tensor);
+    const auto bitsOf = [](Scalar value) { return std::bit_cast<int64_t>(value); };
+    if (isNew || std::ranges::equal(known->second.values, tensor.values, {}, bitsOf, bitsOf))
+      return;
+    fail(name, ": the stages hold different values");
+  }
+
+  Tensor stack(StackOp op, const Box& box, int64_t rank) {
+    Tensor all = microbatch_ == 0 ? Tensor::zeros(dtypeOf(op), shapeOf(box)) : values_[op][rank];
+    const Tensor& rows = values_[op.getInput()][rank];
+    if (microbatch_ < box.front().size()) {
+      llvm::copy(rows.values, all.values.begin() + microbatch_ * rows.size());
+    }
+    return all;
+  }
+
   void define(mlir::Operation* op) {
     Shards shards = evaluate(op);
     values_[op->getResult(0)] = std::move(shards);
@@ -118,8 +135,12 @@ class Interpreter {
         std::vector<const Tensor*> operands;
         for (mlir::Value operand : op->getOperands()) operands.push_back(&values_[operand][rank]);
         shards.push_back(evaluateOn(mesh_, rank, factorOp, operands));
-      } else if (llvm::isa<AddPartsOp, AccumulateOp>(op)) {
+      } else if (llvm::isa<AddPartsOp, AccumulateOp, SumStagesOp>(op)) {
         shards.push_back(addParts(op, rank));
+      } else if (llvm::isa<SendOp, ReceiveOp>(op)) {
+        shards.push_back(values_[op->getOperand(0)][rank]);
+      } else if (auto rows = llvm::dyn_cast<StackOp>(op)) {
+        shards.push_back(stack(rows, box, rank));
       } else {
         shards.push_back(move(op, box, rank));
       }
@@ -209,6 +230,7 @@ class Interpreter {
 
   Mesh mesh_;
   const NamedTensors& given_;
+  NamedTensors outputs_;
   int64_t microbatch_ = 0;
   llvm::DenseMap<mlir::Value, Shards> values_;
 };

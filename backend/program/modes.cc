@@ -10,9 +10,18 @@ bool changesWeight(const Pointer& pointer) {
   return pointer.isWritten && pointer.node->kind == NodeKind::Weight;
 }
 
+llvm::DenseSet<const Node*> findSent(const Stages& stages, bool trains) {
+  llvm::DenseSet<const Node*> sent;
+  for (const auto& [piece, message] : stages.messages) {
+    if (trains || piece.kind == ir::Piece::Kind::Forward) sent.insert_range(message.nodes);
+  }
+  return sent;
+}
+
 // One flag a statement.
-std::vector<bool> findNeeded(const LocalGraph& graph, const Schedule& schedule, bool trains) {
-  llvm::DenseSet<const Node*> needed;
+std::vector<bool> findNeeded(const LocalGraph& graph, const Stages& stages,
+                             const Statements& statements, bool trains) {
+  llvm::DenseSet<const Node*> needed = findSent(stages, trains);
   for (Output output : graph.outputs) {
     const llvm::StringRef name = output.op.getLabel();
     const bool isShared = name == training::kLoss || name == training::kCount;
@@ -21,9 +30,9 @@ std::vector<bool> findNeeded(const LocalGraph& graph, const Schedule& schedule, 
   const auto isWanted = [&](const Pointer& pointer) {
     return changesWeight(pointer) ? trains : pointer.isWritten && needed.contains(pointer.node);
   };
-  std::vector<bool> flags(schedule.statements.size());
+  std::vector<bool> flags(statements.size());
   for (int64_t at = std::ssize(flags) - 1; at >= 0; --at) {
-    const Statement& statement = schedule.statements[at];
+    const Statement& statement = statements[at];
     if (llvm::none_of(statement.call.pointers, isWanted)) continue;
     flags[at] = true;
     for (const Pointer& pointer : statement.call.pointers) {
@@ -36,9 +45,9 @@ std::vector<bool> findNeeded(const LocalGraph& graph, const Schedule& schedule, 
   return flags;
 }
 
-void checkWeightsAreReadFirst(const Schedule& schedule) {
+void checkWeightsAreReadFirst(const Statements& statements) {
   llvm::DenseSet<const Node*> changed;
-  for (const Statement& statement : schedule.statements) {
+  for (const Statement& statement : statements) {
     for (const Pointer& pointer : statement.call.pointers) {
       if (!changed.contains(pointer.node)) continue;
       fail("internal error: ", statement.name, " uses ", pointer.node->name, " after its update");
@@ -51,8 +60,8 @@ void checkWeightsAreReadFirst(const Schedule& schedule) {
 
 }  // namespace
 
-void markOnlyEvaluated(LocalGraph& graph) {
-  llvm::DenseSet<const Node*> trained;
+void markOnlyEvaluated(LocalGraph& graph, const Stages& stages) {
+  llvm::DenseSet<const Node*> trained = findSent(stages, true);
   for (Output output : graph.outputs) {
     if (output.op.getLabel() != training::kCorrect) trained.insert(output.node);
   }
@@ -68,11 +77,13 @@ void markOnlyEvaluated(LocalGraph& graph) {
   }
 }
 
-void assignModes(const LocalGraph& graph, Schedule& schedule) {
-  checkWeightsAreReadFirst(schedule);
-  const std::vector<bool> trains = findNeeded(graph, schedule, true);
-  const std::vector<bool> evaluates = findNeeded(graph, schedule, false);
-  for (auto [at, statement] : llvm::enumerate(schedule.statements)) {
+void assignModes(const LocalGraph& graph, const Stages& stages, Statements& statements) {
+  checkWeightsAreReadFirst(statements);
+  const std::vector<bool> trains = findNeeded(graph, stages, statements, true);
+  const std::vector<bool> evaluates = findNeeded(graph, stages, statements, false);
+  for (auto [at, statement] : llvm::enumerate(statements)) {
+    // An evaluation runs no backward piece.
+    if (statement.piece && statement.piece->kind == ir::Piece::Kind::Backward) continue;
     statement.mode = !evaluates[at] ? Mode::Training : trains[at] ? Mode::Always : Mode::Evaluation;
   }
 }

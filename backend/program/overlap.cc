@@ -5,8 +5,6 @@
 namespace partita::backend {
 namespace {
 
-using Statements = std::vector<Statement>;
-
 // Large enough to fill a link, and small enough that most of a step has something to overlap.
 constexpr int64_t kLargestBucketBytes = int64_t{25} << 20;
 constexpr int64_t kFewestBuckets = 8;
@@ -35,7 +33,7 @@ struct Bucket {
   int64_t bytes = 0;
 };
 
-// Works on the statements inside the loop over microbatches, or on those after it.
+// Works on one piece of a pipeline, on the loop over microbatches, or on what follows that.
 class Overlapper {
  public:
   explicit Overlapper(llvm::ArrayRef<Statement> statements)
@@ -143,7 +141,8 @@ class Overlapper {
     Statement statement{.call = {std::move(text)},
                         .name = first.name,
                         .isInLoop = first.isInLoop,
-                        .mode = first.mode};
+                        .mode = first.mode,
+                        .piece = first.piece};
     for (size_t at : bucket.collectives)
       llvm::append_range(statement.call.pointers, in_[at].call.pointers);
     return statement;
@@ -180,12 +179,16 @@ class Overlapper {
 
 }  // namespace
 
-void overlapCollectives(Schedule& schedule) {
-  const llvm::ArrayRef<Statement> all = schedule.statements;
-  const size_t inLoop = std::ranges::count(all, true, &Statement::isInLoop);
-  Statements overlapped = Overlapper(all.take_front(inLoop)).run();
-  llvm::append_range(overlapped, Overlapper(all.drop_front(inLoop)).run());
-  schedule.statements = std::move(overlapped);
+void overlapCollectives(Statements& statements) {
+  Statements overlapped;
+  for (llvm::ArrayRef<Statement> rest = statements; !rest.empty();) {
+    const llvm::ArrayRef<Statement> part = rest.take_while([&](const Statement& statement) {
+      return statement.isInLoop == rest.front().isInLoop && statement.piece == rest.front().piece;
+    });
+    llvm::append_range(overlapped, Overlapper(part).run());
+    rest = rest.drop_front(part.size());
+  }
+  statements = std::move(overlapped);
 }
 
 }  // namespace partita::backend

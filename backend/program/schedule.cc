@@ -21,7 +21,7 @@ class Scheduler {
  public:
   explicit Scheduler(Target target) : target_(target) {}
 
-  void addKernel(const Fusion& fusion) {
+  Statement launchOf(const Fusion& fusion) {
     const Kernel kernel = buildKernel(fusion);
     const KernelSource source = target_ == Target::Cpu ? printForCpu(kernel) : printForCuda(kernel);
     const auto [known, isNew] = names_.try_emplace(
@@ -39,7 +39,7 @@ class Scheduler {
                     ? name + "("
                     : concat("launch(", name, ", ", source.grid, ", stream,\n       ");
     call.text += llvm::join(arguments, ", ") + ");";
-    schedule.statements.push_back({std::move(call), nameOf(fusion)});
+    return {std::move(call), nameOf(fusion)};
   }
 
   Schedule schedule;
@@ -51,24 +51,38 @@ class Scheduler {
 
 }  // namespace
 
-Schedule scheduleStep(LocalGraph& graph, const Options& options) {
+Schedule scheduleStep(LocalGraph& graph, const Stages& stages, const Options& options) {
   Scheduler scheduler(options.target);
-  if (options.training) markOnlyEvaluated(graph);
+  std::vector<Statements>& byStage = scheduler.schedule.stages;
+  byStage.resize(stages.each.size());
+  if (options.training) markOnlyEvaluated(graph, stages);
   std::deque<Fusion> fusions = fuse(graph, options.fusion);
+  std::optional<ir::Piece> piece;
+  const auto add = [&](Statement statement) {
+    statement.piece = piece;
+    byStage[piece ? piece->stageIn(stages.pipeline) : 0].push_back(std::move(statement));
+  };
   for (auto [position, node] : llvm::enumerate(graph.order)) {
-    if (node->kind == NodeKind::LoopEnd) {
-      for (Statement& statement : scheduler.schedule.statements) statement.isInLoop = true;
+    if (node->kind == NodeKind::Piece) {
+      piece = stages.pieceOf.at(node);
+    } else if (node->kind == NodeKind::LoopEnd) {
+      for (Statements& statements : byStage) {
+        for (Statement& statement : statements) statement.isInLoop = true;
+      }
     } else if (!node->call.text.empty()) {
-      scheduler.schedule.statements.push_back(
-          {node->call, node->name, node->kind == NodeKind::Collective ? 1 : 0, node->mayOverlap});
+      const bool isCollective =
+          node->kind == NodeKind::Collective || node->kind == NodeKind::StageSum;
+      add({node->call, node->name, isCollective ? 1 : 0, node->mayOverlap});
     } else if (!fusions.empty() && fusions.front().position == position) {
-      scheduler.addKernel(fusions.front());
+      add(scheduler.launchOf(fusions.front()));
       fusions.pop_front();
     }
   }
-  if (options.training) assignModes(graph, scheduler.schedule);
-  // The CPU's ranks would only wait somewhere else.
-  if (options.overlap && options.target == Target::Cuda) overlapCollectives(scheduler.schedule);
+  for (Statements& statements : byStage) {
+    if (options.training) assignModes(graph, stages, statements);
+    // The CPU's ranks would only wait somewhere else.
+    if (options.overlap && options.target == Target::Cuda) overlapCollectives(statements);
+  }
   return std::move(scheduler.schedule);
 }
 

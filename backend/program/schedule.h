@@ -3,7 +3,7 @@
 // The step as a list of launches and calls.
 
 #include "backend/backend.h"
-#include "backend/graph/local_graph.h"
+#include "backend/program/stages.h"
 
 namespace partita::backend {
 
@@ -17,14 +17,17 @@ struct Statement {
   bool isWait = false;      // For a bucket.
   bool isInLoop = false;    // Over microbatches. Those that are come first.
   Mode mode = Mode::Always;
+  std::optional<ir::Piece> piece;  // Each one's statements are neighbours.
 };
+
+using Statements = std::vector<Statement>;
 
 struct Schedule {
   std::vector<std::string> kernels;  // The source of each distinct one.
-  std::vector<Statement> statements;
+  std::vector<Statements> stages;
 };
 
 // The graph's calls must have been prepared.
-Schedule scheduleStep(LocalGraph& graph, const Options& options);
+Schedule scheduleStep(LocalGraph& graph, const Stages& stages, const Options& options);
 
 }  // namespace partita::backend

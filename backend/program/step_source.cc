@@ -2,185 +2,163 @@
 
 #include "llvm/ADT/StringExtras.h"
 
-#include "backend/graph/spelling.h"
-#include "backend/kernels/expression.h"
+#include "backend/program/folded_body.h"
 #include "base/error.h"
 
 namespace partita::backend {
 namespace {
 
-constexpr size_t kLongestPeriod = 512;
-constexpr size_t kFewestFoldedStatements = 8;
+using Kind = ir::Piece::Kind;
 
-// A statement with '@' for just the byte offsets of its buffers.
-struct Pattern {
-  std::string text;
-  std::vector<int64_t> offsets;
-};
-
-std::string substituted(const std::string& text, const std::function<std::string(size_t)>& nth) {
-  std::string result;
-  size_t next = 0;
-  for (char letter : text) result += letter == '@' ? nth(next++) : std::string(1, letter);
-  return result;
-}
-
-Pattern patternOf(const Call& call, const BufferPlan& buffers) {
-  Pattern pattern;
-  pattern.text = substituted(call.text, [&](size_t index) {
-    const auto& [node, offset, isWritten] = call.pointers[index];
-    pattern.offsets.push_back(buffers.offsets.at(node));
-    return concat(node->kind == NodeKind::Weight ? "weights" : "buffers", ".at<",
-                  storageType(node->type), ">(@)",
-                  offset.terms.empty() ? "" : " + (" + affineText(offset) + ")");
-  });
-  return pattern;
-}
-
-struct Run {
-  size_t period = 1;
-  size_t repeats = 1;
-};
-
-// The longest repetition that starts at `first`.
-Run findRun(llvm::ArrayRef<int> kinds, size_t first) {
-  Run best;
-  for (size_t period = 1; period <= std::min(kLongestPeriod, (kinds.size() - first) / 2);
-       ++period) {
-    size_t end = first + period;
-    while (end < kinds.size() && kinds[end] == kinds[end - period]) ++end;
-    const size_t repeats = (end - first) / period;
-    if (repeats > 1 && repeats * period > best.repeats * best.period) best = {period, repeats};
-  }
-  return best.repeats * best.period >= kFewestFoldedStatements ? best : Run();
-}
-
-std::string indented(const std::string& text) {
-  std::string result;
-  for (llvm::StringRef line : llvm::split(llvm::StringRef(text).rtrim(), '\n')) {
-    result += line.empty() ? "\n" : "  " + line.str() + "\n";
-  }
-  return result;
-}
-
-class BodyWriter {
+// Writes the variables that a function's body uses before it.
+class Preamble {
  public:
-  BodyWriter(const Schedule& schedule, const BufferPlan& buffers) : schedule_(schedule) {
-    std::map<std::string, int> kindOf;
-    for (const Statement& statement : schedule.statements) {
-      Pattern& pattern = patterns_.emplace_back(patternOf(statement.call, buffers));
-      if (statement.mode != Mode::Always) {
-        pattern.text.insert(0, statement.mode == Mode::Training ? "if (trains) " : "if (!trains) ");
+  Preamble(const LocalGraph& graph, Target target) : target_(target) {
+    for (const Node* node : graph.order) {
+      for (const Dim& dim : node->dims) {
+        for (const Size& size : {dim.extent(), dim.begin()}) {
+          symbols_.insert(size.symbols.begin(), size.symbols.end());
+        }
       }
-      kinds_.push_back(kindOf.try_emplace(pattern.text, kindOf.size()).first->second);
     }
   }
 
-  std::string text(int64_t microbatches) {
-    const size_t inLoop = std::ranges::count(schedule_.statements, true, &Statement::isInLoop);
-    std::string body = rangeText(0, inLoop);
-    if (inLoop > 0) {
-      body = concat("for (int64_t microbatch = 0; microbatch < ", microbatches,
-                    "; ++microbatch) {\n", indented(body), "}\n\n");
+  std::string before(const std::string& body) const {
+    std::string text =
+        "[[maybe_unused]] const Arena weights{step.weights()}, buffers{step.activations()};\n";
+    if (target_ == Target::Cuda) text += "[[maybe_unused]] void* const stream = step.stream();\n";
+    if (body.find("trains) ") != std::string::npos) {
+      text += "[[maybe_unused]] const bool trains = step.isTraining();\n";
     }
-    return body + rangeText(inLoop, kinds_.size());
+    for (const Symbol& symbol : symbols_) {
+      if (body.find(symbol.name()) == std::string::npos) continue;
+      text += concat("[[maybe_unused]] const int64_t ", symbol.name(), " = ", symbol.definition(),
+                     ";\n");
+    }
+    return text + "\n" + body;
   }
 
  private:
-  std::string rangeText(size_t first, size_t end) {
-    tables_.clear();
-    std::string body;
-    while (first < end) {
-      const Run run = findRun(llvm::ArrayRef(kinds_).take_front(end), first);
-      body += runText(first, run);
-      first += run.period * run.repeats;
-    }
-    return body;
-  }
-
-  std::string runText(size_t first, const Run& run) {
-    std::string tables;
-    std::string body;
-    for (size_t at = first; at < first + run.period; ++at) {
-      body += "// " + commentText(schedule_.statements[at].name) + "\n";
-      body += substituted(patterns_[at].text, [&](size_t pointer) {
-        std::vector<int64_t> offsets(run.repeats);
-        for (auto [turn, offset] : llvm::enumerate(offsets)) {
-          offset = patterns_[at + turn * run.period].offsets[pointer];
-        }
-        return offsetText(offsets, tables);
-      });
-      body += "\n";
-    }
-    if (run.repeats == 1) return body;
-    return concat("\n", tables, "// The names are those of the first turn.\n",
-                  "for (int64_t layer = 0; layer < ", run.repeats, "; ++layer) {\n", indented(body),
-                  "}\n\n");
-  }
-
-  // One offset for each turn of a loop. Those that follow no rule go into a table.
-  std::string offsetText(const std::vector<int64_t>& offsets, std::string& tables) {
-    const int64_t stride = offsets.size() > 1 ? offsets[1] - offsets[0] : 0;
-    const auto breaksStride = [&](int64_t a, int64_t b) { return b - a != stride; };
-    if (std::ranges::adjacent_find(offsets, breaksStride) == offsets.end()) {
-      return affineText(Affine::of(offsets[0]) + Affine::ofLoop(0) * stride, [](const Atom& atom) {
-        return atom.kind == Atom::Kind::Loop ? "layer" : "";
-      });
-    }
-    const auto [table, isNew] = tables_.try_emplace(offsets, concat("kOffsets", tables_.size()));
-    if (isNew) {
-      const auto numbers = llvm::map_range(offsets, [](int64_t at) { return std::to_string(at); });
-      tables += concat("static constexpr int64_t ", table->second, "[] = {",
-                       llvm::join(numbers, ", "), "};\n");
-    }
-    return table->second + "[layer]";
-  }
-
-  const Schedule& schedule_;
-  std::vector<Pattern> patterns_;
-  std::vector<int> kinds_;
-  std::map<std::vector<int64_t>, std::string> tables_;
+  Target target_;
+  std::set<Symbol> symbols_;
 };
 
-std::string symbolsText(const LocalGraph& graph, const std::string& body) {
-  std::set<Symbol> symbols;
-  for (const Node* node : graph.order) {
-    for (const Dim& dim : node->dims) {
-      for (const Size& size : {dim.extent(), dim.begin()}) {
-        symbols.insert(size.symbols.begin(), size.symbols.end());
-      }
-    }
-  }
+// The definitions beside the kernels, and the body of runStep.
+struct StepText {
+  std::string definitions, body;
+};
+
+StepText loopText(const LocalGraph& graph, llvm::ArrayRef<Statement> statements,
+                  const BufferPlan& buffers, const Preamble& preamble) {
+  const size_t inLoop = std::ranges::count(statements, true, &Statement::isInLoop);
+  const Body loop(statements.take_front(inLoop), buffers);
+  const Body rest(statements.drop_front(inLoop), buffers);
   std::string text;
-  for (const Symbol& symbol : symbols) {
-    if (body.find(symbol.name()) == std::string::npos) continue;
-    text +=
-        concat("[[maybe_unused]] const int64_t ", symbol.name(), " = ", symbol.definition(), ";\n");
+  if (inLoop > 0) {
+    text = concat("for (int64_t microbatch = 0; microbatch < ", graph.microbatches,
+                  "; ++microbatch) {\n", indented(foldedText({&loop})), "}\n\n");
   }
-  return text;
+  return {"", preamble.before(text + foldedText({&rest}))};
+}
+
+// Pieces that differ only in their buffers share a function.
+class PieceFunctions {
+ public:
+  PieceFunctions(const Pipeline& pipeline, const Schedule& schedule,
+                 const std::vector<BufferPlan>& buffers)
+      : pipeline_(pipeline), schedule_(schedule), buffers_(buffers) {}
+
+  // Returns the initializer of its kernels::Piece.
+  std::string add(const ir::Piece& piece) {
+    const int64_t stage = piece.stageIn(pipeline_);
+    const auto isOwn = [&](const Statement& statement) { return statement.piece == piece; };
+    const Body& body = bodies_.emplace_back(
+        llvm::ArrayRef(schedule_.stages[stage]).drop_until(isOwn).take_while(isOwn),
+        buffers_[stage]);
+    auto function = llvm::find_if(functions_, [&](const Function& known) {
+      return known.first.kind == piece.kind && known.copies[0]->patterns == body.patterns;
+    });
+    if (function == functions_.end()) function = functions_.insert(function, {piece});
+    function->copies.push_back(&body);
+    function->indices.push_back(std::to_string(piece.index));
+    return concat("{", function->name(), ", ", function->copies.size() - 1, "}");
+  }
+
+  std::string text(const Preamble& preamble) const {
+    std::string text;
+    for (const Function& function : functions_) {
+      text += concat("\n// For ", function.first.kind == Kind::Finish ? "stage" : "chunk",
+                     function.copies.size() > 1 ? "s " : " ", llvm::join(function.indices, ", "),
+                     function.copies.size() > 1 ? ", with the names of the first" : "", ".\nvoid ",
+                     function.name(), "(runtime::Step& step, const Task& task) {\n",
+                     "  using namespace runtime;\n",
+                     "  [[maybe_unused]] const int64_t microbatch = task.microbatch;\n",
+                     indented(preamble.before(foldedText(function.copies))), "}\n");
+    }
+    return text;
+  }
+
+ private:
+  struct Function {
+    ir::Piece first;
+    std::vector<const Body*> copies;
+    std::vector<std::string> indices;
+
+    std::string name() const { return concat(ir::nameOf(first.kind), first.index); }
+  };
+
+  Pipeline pipeline_;
+  const Schedule& schedule_;
+  const std::vector<BufferPlan>& buffers_;
+  std::deque<Body> bodies_;
+  std::vector<Function> functions_;
+};
+
+std::string ringText(const MessageBuffer& ring) {
+  return concat("{", ring.offset, ", ", ring.slots, ", ", ring.stride, "}");
+}
+
+StepText pipelineText(const Pipeline& pipeline, const Schedule& schedule,
+                      const std::vector<BufferPlan>& buffers, const Preamble& preamble) {
+  PieceFunctions functions(pipeline, schedule, buffers);
+  std::string tables = "\nconstexpr Chunk kChunks[] = {\n";
+  for (int64_t chunk = 0; chunk < pipeline.chunks(); ++chunk) {
+    const ChunkBuffers& own = buffers[pipeline.stageOf(chunk)].chunks[chunk / pipeline.stages];
+    tables += "    {" + functions.add({Kind::Forward, chunk});
+    tables += concat(", ", functions.add({Kind::Backward, chunk}), ", ", ringText(own.slot), ", ",
+                     ringText(own.returned), "},\n");
+  }
+  tables += "};\n\nconstexpr Piece kFinishes[] = {\n";
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+    tables += "    " + functions.add({Kind::Finish, stage}) + ",\n";
+  }
+  return {functions.text(preamble) + tables + "};\n",
+          "step.runSchedule([](Step& step, int64_t chunk, bool isBackward, int64_t microbatch) {\n"
+          "  kChunks[chunk].run(step, isBackward, microbatch);\n"
+          "});\n"
+          "const Piece& finish = kFinishes[step.stage()];\n"
+          "finish.run(step, {finish.copy});\n"};
 }
 
 }  // namespace
 
-std::string stepSource(const LocalGraph& graph, const Schedule& schedule, const BufferPlan& buffers,
-                       Target target, uint32_t manifestChecksum) {
-  const bool isCuda = target == Target::Cuda;
-  const std::string body = BodyWriter(schedule, buffers).text(graph.microbatches);
-  const auto hasMode = [](const Statement& statement) { return statement.mode != Mode::Always; };
-  const std::string head = concat(
-      "[[maybe_unused]] const Arena weights{step.weights()}, buffers{step.activations()};\n",
-      isCuda ? "[[maybe_unused]] void* const stream = step.stream();\n" : "",
-      llvm::any_of(schedule.statements, hasMode) ? "const bool trains = step.isTraining();\n" : "",
-      symbolsText(graph, body), "\n");
+std::string stepSource(const LocalGraph& graph, const Stages& stages, const Schedule& schedule,
+                       const std::vector<BufferPlan>& buffers, Target target,
+                       uint32_t manifestChecksum) {
+  const Preamble preamble(graph, target);
+  const StepText step = stages.isPipeline()
+                            ? pipelineText(stages.pipeline, schedule, buffers, preamble)
+                            : loopText(graph, schedule.stages[0], buffers[0], preamble);
   return concat("// Generated by Partita: one rank's step on the mesh ", toString(graph.mesh.sizes),
                 ". Shapes are this rank's.\n\n#include \"backend/runtime/kernels/",
-                isCuda ? "cuda_step.cuh" : "cpu_step.h",
-                "\"\n\nnamespace partita::kernels {\nnamespace {\n\n",
-                llvm::join(schedule.kernels, "\n"),
+                target == Target::Cuda ? "cuda_step.cuh" : "cpu_step.h", "\"\n",
+                stages.isPipeline() ? "#include \"backend/runtime/kernels/tasks.h\"\n" : "",
+                "\nnamespace partita::kernels {\nnamespace {\n\n",
+                llvm::join(schedule.kernels, "\n"), step.definitions,
                 "\n}  // namespace\n}  // namespace partita::kernels\n\n",
                 "const uint32_t partita::runtime::kManifestChecksum = ", manifestChecksum, "U;\n\n",
                 "void partita::runtime::runStep(Step& step) {\n  using namespace kernels;\n",
-                indented(head + body), "}\n");
+                indented(step.body), "}\n");
 }
 
 }  // namespace partita::backend

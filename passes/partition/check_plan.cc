@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "ir/annotations.h"
+#include "ir/pieces.h"
 #include "ir/types.h"
 #include "ir/verifier.h"
 #include "passes/partition/passes.h"
@@ -19,7 +20,7 @@ std::string findHeldFault(mlir::Operation* op, mlir::Value value, const Mesh& me
 }
 
 std::string findPlanFault(mlir::Operation* op, const Mesh& mesh) {
-  if (llvm::isa<ir::AssignOp, ir::EndMicrobatchesOp>(op)) return "";
+  if (llvm::isa<ir::AssignOp, ir::EndMicrobatchesOp, ir::PieceOp>(op)) return "";
   const mlir::Value value = llvm::isa<ir::OutputOp>(op) ? op->getOperand(0) : op->getResult(0);
   if (ir::isPartitioned(value)) return "is already partitioned";
   for (const llvm::StringRef name : {ir::kStrategyAttr, ir::kHeldAttr}) {
@@ -38,6 +39,7 @@ void checkPlan(mlir::ModuleOp graph) {
       !graph->hasAttrOfType<mlir::DenseI64ArrayAttr>(ir::kMeshAttr)) {
     refuse(ir::kMeshAttr.str(), " must be an array<i64>");
   }
+  if (const std::string fault = ir::findPipelineFault(graph); !fault.empty()) refuse(fault);
   const Mesh mesh = ir::meshOf(graph);
   if (const std::string fault = ir::findAxesFault(mesh, {}); !fault.empty()) refuse(fault);
   for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {

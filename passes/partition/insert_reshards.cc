@@ -2,8 +2,10 @@
 // from there to the layout of each reader.
 
 #include "ir/annotations.h"
+#include "ir/pieces.h"
 #include "ir/types.h"
 #include "passes/graph_pass.h"
+#include "passes/partition/layouts.h"
 #include "passes/partition/passes.h"
 
 namespace partita::passes {
@@ -19,13 +21,15 @@ void changeOrigin(mlir::Operation* op, mlir::Operation* origin) {
 }
 
 // A reshard stands before its first reader. If it served later blocks from there, that reader's
-// block would differ from them, so it moves to its source.
+// block would differ from them, so it moves to its source, or else to the start of its piece.
 void hoistIfSharedByBlocks(mlir::Operation* reshard, mlir::Operation* reader) {
   mlir::Operation* source = reshard->getOperand(0).getDefiningOp();
   const std::optional<int64_t> home = ir::blockOf(reshard);
   const std::optional<int64_t> other = ir::blockOf(reader);
   if (!home || !other || home == other || home == ir::blockOf(source)) return;
-  reshard->moveAfter(source);
+  mlir::Operation* place = reshard->getPrevNode();
+  while (place != source && !llvm::isa<ir::PieceOp>(place)) place = place->getPrevNode();
+  reshard->moveAfter(place);
   changeOrigin(reshard, source);
 }
 
@@ -43,6 +47,13 @@ class Partitioner {
       define(op, rule.resultLayout(strategy));
     } else if (llvm::isa<ir::OutputOp>(op)) {
       read(op->getOpOperand(0), ir::heldLayoutOf(op).value_or(ir::layoutOf(op->getOperand(0))));
+    } else if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) {
+      scope_ = ir::pieceOf(start).scope();
+    } else if (llvm::isa<ir::SendOp, ir::StackOp>(op)) {
+      Layout layout = restingLayoutOf(op);
+      define(op, layout);
+      if (llvm::isa<ir::StackOp>(op)) layout.dims.erase(layout.dims.begin());
+      read(op->getOpOperand(0), layout);
     } else if (keepsLayout(op)) {
       define(op, layoutOfParts(op));
     } else if (auto assign = llvm::dyn_cast<ir::AssignOp>(op)) {
@@ -93,7 +104,7 @@ class Partitioner {
       operand.set(copy->getResult(0));
       return;
     }
-    mlir::Operation*& reshard = reshards_[{value, type}];
+    mlir::Operation*& reshard = reshards_[scope_][{value, type}];
     if (reshard == nullptr) {
       reshard = ir::ReshardOp::create(before, reader->getLoc(), type, value);
       ir::inheritOrigin(reshard, reader);
@@ -103,7 +114,9 @@ class Partitioner {
   }
 
   Mesh mesh_;
-  llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Operation*> reshards_;
+  ir::Piece scope_;
+  std::map<ir::Piece, llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Operation*>>
+      reshards_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Each reshard becomes the planner's steps. Reshards of one value share the steps they start with.
 
 #include "ir/annotations.h"
+#include "ir/pieces.h"
 #include "ir/types.h"
 #include "passes/partition/passes.h"
 #include "strategy/reshard_planner.h"
@@ -22,8 +23,9 @@ llvm::StringRef opNameOf(ReshardKind kind) {
       return ir::AllToAllOp::getOperationName();
     case ReshardKind::Permute:
       return ir::PermuteOp::getOperationName();
+    default:
+      llvm_unreachable("the planner's steps stay within a stage");
   }
-  llvm_unreachable("every kind has an op");
 }
 
 mlir::Value createStep(ir::ReshardOp reshard, ReshardKind kind, mlir::Value from, mlir::Type to) {
@@ -38,13 +40,14 @@ mlir::Value createStep(ir::ReshardOp reshard, ReshardKind kind, mlir::Value from
 
 void lowerReshards(mlir::ModuleOp graph) {
   const Mesh mesh = ir::meshOf(graph);
-  llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Value> steps;
+  const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
+  std::map<ir::Piece, llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Value>> steps;
   for (auto reshard : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::ReshardOp>())) {
     mlir::Value value = reshard.getInput();
     for (const ReshardMove& move : planReshard(mesh, ir::layoutOf(value), ir::layoutOf(reshard))) {
       const mlir::Type type = ir::partitionedType(graph.getContext(), ir::dtypeOf(value),
                                                   ir::shapeOf(value), mesh, move.result);
-      mlir::Value& step = steps[{value, type}];
+      mlir::Value& step = steps[pieces.lookup(reshard).scope()][{value, type}];
       if (!step) step = createStep(reshard, move.kind, value, type);
       value = step;
     }

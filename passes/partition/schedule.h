@@ -7,7 +7,8 @@
 
 namespace partita::passes {
 
-// One rank's part in a collective. It waits there until its whole group has come.
+// One rank's part in a collective, or in a message, whose group is its sender and its receiver. It
+// waits there until its whole group has come.
 struct Call {
   // Which of the program's collectives this is. Two that only look alike must not meet, since they
   // would exchange the wrong tensors without a hang.
@@ -17,7 +18,8 @@ struct Call {
   DType type = DType::F32;
   int64_t sent = 0;  // Elements.
   int64_t received = 0;
-  int64_t source = -1;  // The rank that a permute hears from.
+  int64_t source = -1;        // The rank that a permute hears from.
+  bool goesWithNext = false;  // The rank posts both, and then waits for both.
 };
 
 // What every rank does, as far as other ranks can tell.

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/annotations.h"
+#include "ir/pieces.h"
 #include "ir/types.h"
 #include "ir/verifier.h"
 #include "passes/partition/passes.h"
@@ -61,9 +62,8 @@ class ScheduleBuilder {
   std::map<Axes, std::vector<int>> groupsByAxes_;
 };
 
-}  // namespace
-
-Schedule scheduleOf(mlir::ModuleOp graph) {
+Schedule scheduleOfThose(mlir::ModuleOp graph,
+                         llvm::function_ref<bool(mlir::Operation*)> isWanted) {
   const Mesh mesh = ir::meshOf(graph);
   if (const std::string fault = ir::findAxesFault(mesh, {}); !fault.empty()) refuse(fault);
   ScheduleBuilder builder(mesh);
@@ -71,16 +71,47 @@ Schedule scheduleOf(mlir::ModuleOp graph) {
     if (llvm::isa<ir::ReshardOp>(op)) {
       refuse(ir::nameOf(&op), ": a reshard has no schedule; run partita-lower-reshards first");
     }
-    auto collective = llvm::dyn_cast<ir::CollectiveOp>(op);
-    if (collective && collective.kind() != ReshardKind::Slice) builder.add(collective);
+    if (isCollective(&op) && isWanted(&op)) builder.add(llvm::cast<ir::CollectiveOp>(op));
   }
   return builder.take();
+}
+
+}  // namespace
+
+bool isCollective(mlir::Operation* op) {
+  auto step = llvm::dyn_cast<ir::CollectiveOp>(op);
+  return step && step.kind() != ReshardKind::Slice;
+}
+
+Schedule scheduleOf(mlir::ModuleOp graph) {
+  return scheduleOfThose(graph, [](mlir::Operation*) { return true; });
 }
 
 void verifySchedule(const Schedule& schedule) {
   if (const std::string fault = findScheduleFault(schedule); !fault.empty()) fail(fault);
 }
 
-void verifyCollectives(mlir::ModuleOp graph) { verifySchedule(scheduleOf(graph)); }
+void verifyCollectives(mlir::ModuleOp graph) {
+  // A stage's ranks all run one list, so a collective that has met once will always meet.
+  llvm::DenseSet<std::tuple<mlir::OperationName, mlir::Type, mlir::Type>> seen;
+  verifySchedule(scheduleOfThose(graph, [&](mlir::Operation* op) {
+    return seen.insert({op->getName(), op->getOperand(0).getType(), op->getResult(0).getType()})
+        .second;
+  }));
+
+  for (const auto findFault : {ir::findPipelineFault, ir::findPieceFault}) {
+    if (const std::string fault = findFault(graph); !fault.empty()) refuse(fault);
+  }
+  if (!ir::hasPieces(graph)) return;
+  const bool trains = llvm::any_of(ir::bodyOf(graph).getOps<ir::PieceOp>(), [](ir::PieceOp op) {
+    return ir::pieceOf(op).kind == ir::Piece::Kind::Backward;
+  });
+  // A step that trains also evaluates.
+  for (const bool runsBackward : std::set{false, trains}) {
+    const PipelineSchedule turns = partita::scheduleOf(ir::pipelineOf(graph), runsBackward);
+    partita::verifySchedule(turns);
+    verifySchedule(scheduleOfStages(graph, turns));
+  }
+}
 
 }  // namespace partita::passes

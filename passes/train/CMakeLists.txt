@@ -1,2 +1,2 @@
-partita_library(partita_train LINK partita_partition)
+partita_library(partita_train LINK partita_pipeline)
 partita_uses_mlir(partita_train)

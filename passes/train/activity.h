@@ -3,7 +3,7 @@
 // What the backward pass does, as the planner and the differentiator both need to know it.
 
 #include "base/training.h"
-#include "ir/dialect.h"
+#include "passes/partition/layouts.h"
 
 namespace partita::passes {
 
@@ -18,9 +18,5 @@ bool isRecomputed(mlir::Operation* op, Recompute recompute);
 
 // A value is saved as it is held. If a reader gathers it, the backward pass gathers it again.
 bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, const Layout& read);
-
-// The layout that an op computes its result in, which may be partial, and the one it is held in.
-Layout ownLayoutOf(mlir::Operation* op);
-Layout restingLayoutOf(mlir::Operation* op);
 
 }  // namespace partita::passes

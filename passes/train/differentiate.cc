@@ -1,7 +1,10 @@
 // Reverse-mode differentiation of a planned graph.
 
+#include "llvm/ADT/TypeSwitch.h"
+
 #include "ir/annotations.h"
 #include "ir/gradient_builder.h"
+#include "ir/pieces.h"
 #include "ir/types.h"
 #include "passes/train/activity.h"
 #include "passes/train/steps.h"
@@ -40,35 +43,64 @@ class Differentiator {
       : graph_(graph),
         job_(job),
         mesh_(ir::meshOf(graph)),
+        loops_(loops(graph, job)),
         active_(
             findActiveValues(graph, job.optimizer == Optimizer::None && job.microbatches == 1)) {
     for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+      if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) chunks_.resize(start.getIndex() + 1);
       if (op.getNumResults() == 0) continue;
-      forward_.push_back(&op);
+      chunks_.back().push_back(&op);
       if (isRecomputed(&op, job.recompute.value_or(Recompute::None))) recomputed_.insert(&op);
-      for (mlir::Value operand : op.getOperands()) firstReader_.try_emplace(operand, &op);
     }
   }
 
   std::vector<Gradient> run(mlir::Value losses, mlir::Value seed) {
-    StepBuilder builder(graph_, "loss");
-    const ir::Term term = builder.over(losses, ownLayoutOf(losses.getDefiningOp()));
-    std::map<int, int64_t> sizes;
-    for (auto [dim, size] : llvm::enumerate(ir::shapeOf(losses))) sizes[dim] = size;
-    parts_[losses] = {builder.arrange({seed, {}}, term.factors, sizes).value};
-
-    for (mlir::Operation* op : llvm::reverse(forward_)) {
-      if (auto factorOp = llvm::dyn_cast<ir::FactorOp>(op)) visit(factorOp);
-      // A parameter's gradient is sent off as soon as it is complete.
-      for (mlir::Value operand : op->getOperands()) {
-        const bool isSource = llvm::isa<ir::ParameterOp, ir::InputOp>(operand.getDefiningOp());
-        if (isSource && firstReader_[operand] == op) finish(operand);
+    const int64_t last = std::ssize(chunks_) - 1;
+    for (int64_t chunk = last; chunk >= 0; --chunk) {
+      if (last > 0) ir::startPiece(graph_, {ir::Piece::Kind::Backward, chunk});
+      if (chunk == last) {
+        StepBuilder builder(graph_, "loss");
+        parts_[losses] = {builder.filled(seed, losses, ownLayoutOf(losses.getDefiningOp()))};
       }
+      visitChunk(chunks_[chunk]);
     }
     return std::move(gradients_);
   }
 
  private:
+  void visitChunk(const std::vector<mlir::Operation*>& ops) {
+    again_.clear();
+    llvm::DenseMap<mlir::Value, mlir::Operation*> firstReader;
+    for (mlir::Operation* op : ops) {
+      for (mlir::Value operand : op->getOperands()) firstReader.try_emplace(operand, op);
+    }
+    for (mlir::Operation* op : llvm::reverse(ops)) {
+      llvm::TypeSwitch<mlir::Operation*>(op).Case<ir::FactorOp, ir::SendOp, ir::ReceiveOp>(
+          [&](auto known) { visit(known); });
+      // A parameter's gradient is sent off as soon as it is complete.
+      for (mlir::Value operand : op->getOperands()) {
+        const bool isSource = llvm::isa<ir::ParameterOp, ir::InputOp>(operand.getDefiningOp());
+        if (isSource && firstReader[operand] == op) finish(operand);
+      }
+    }
+  }
+
+  // A gradient goes back the way that its value came.
+  void visit(ir::ReceiveOp op) {
+    const std::vector<mlir::Value> parts = takeParts(op);
+    if (parts.empty()) return;
+    const std::string name = ir::nameOf(op) + "/gradient";
+    const Layout layout = restingLayoutOf(op);
+    StepBuilder builder(graph_, name);
+    const mlir::Value sent = send(graph_, sumOf(builder, parts, layout), layout);
+    ir::setName(sent.getDefiningOp(), name);
+    parts_[op.getInput()] = {sent};
+  }
+
+  void visit(ir::SendOp op) {
+    for (mlir::Value sent : takeParts(op)) parts_[op.getInput()].push_back(receive(graph_, sent));
+  }
+
   std::vector<mlir::Value> takeParts(mlir::Value value) {
     return active_.contains(value) ? std::exchange(parts_[value], {}) : std::vector<mlir::Value>();
   }
@@ -135,7 +167,7 @@ class Differentiator {
     // Between microbatches a gradient waits as it was made, unless that takes too much memory.
     std::vector<mlir::Value> sentNow;
     for (const auto& [layout, alike] : byLayout(parts)) {
-      if (job_.microbatches == 1 || job_.zero.value_or(0) >= 2 ||
+      if (!loops_ || job_.zero.value_or(0) >= 2 ||
           isGatheredAgain(mesh_, ir::shapeOf(value), held, layout)) {
         llvm::append_range(sentNow, alike);
       } else {
@@ -144,7 +176,7 @@ class Differentiator {
     }
     if (!sentNow.empty()) {
       const mlir::Value sum = sumOf(builder, sentNow, gradient.layout);
-      gradient.parts.push_back(job_.microbatches == 1 ? sum : builder.accumulate(sum));
+      gradient.parts.push_back(loops_ ? builder.accumulate(sum) : sum);
     }
     gradients_.push_back(std::move(gradient));
   }
@@ -152,10 +184,10 @@ class Differentiator {
   mlir::ModuleOp graph_;
   const TrainingJob& job_;
   Mesh mesh_;
+  bool loops_;
   llvm::DenseSet<mlir::Value> active_;
-  std::vector<mlir::Operation*> forward_;
+  std::vector<std::vector<mlir::Operation*>> chunks_{1};  // The forward ops.
   llvm::DenseSet<mlir::Operation*> recomputed_, clones_;
-  llvm::DenseMap<mlir::Value, mlir::Operation*> firstReader_;
   llvm::DenseMap<mlir::Value, std::vector<mlir::Value>> parts_;
   llvm::DenseMap<mlir::Value, mlir::Value> again_;
   std::vector<Gradient> gradients_;

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "ir/annotations.h"
 #include "ir/dimension_classes.h"
+#include "ir/pieces.h"
 #include "ir/types.h"
 #include "passes/train/activity.h"
 #include "passes/train/steps.h"
@@ -61,6 +62,9 @@ mlir::Value train::startMicrobatches(mlir::ModuleOp graph, int64_t count) {
   mlir::OpBuilder first = mlir::OpBuilder::atBlockBegin(&body);
   const mlir::Value index = ir::MicrobatchOp::create(
       first, first.getUnknownLoc(), ir::tensorType(graph.getContext(), DType::I64, {}), count);
+  const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
+  std::map<ir::Piece, mlir::Operation*> starts;
+  for (ir::PieceOp start : body.getOps<ir::PieceOp>()) starts[ir::pieceOf(start)] = start;
   for (ir::InputOp input : body.getOps<ir::InputOp>()) {
     if (input.getShape().empty()) continue;
     Layout layout = restingLayoutOf(input);
@@ -75,11 +79,18 @@ mlir::Value train::startMicrobatches(mlir::ModuleOp graph, int64_t count) {
 
     StepBuilder builder(graph, input.getLabel().str());
     const ir::Term all = builder.over(input, layout);
-    mlir::Operation* pick =
-        builder.create<ir::GatherOp>({all, {index, {}}}, {.type = type, .result = rows})
-            .value.getDefiningOp();
-    pick->moveAfter(input);
-    input.getResult().replaceAllUsesExcept(pick->getResult(0), pick);
+    // Each chunk picks the rows for itself.
+    std::map<ir::Piece, mlir::Value> picks;
+    for (mlir::OpOperand* use : llvm::to_vector(llvm::make_pointer_range(input->getUses()))) {
+      const ir::Piece piece = pieces.lookup(use->getOwner()).scope();
+      mlir::Value& pick = picks[piece];
+      if (!pick) {
+        pick =
+            builder.create<ir::GatherOp>({all, {index, {}}}, {.type = type, .result = rows}).value;
+        pick.getDefiningOp()->moveAfter(starts.empty() ? input.getOperation() : starts.at(piece));
+      }
+      use->set(pick);
+    }
   }
   return index;
 }

@@ -39,6 +39,12 @@ ir::Term StepBuilder::counter(const std::string& name) {
   });
 }
 
+mlir::Value StepBuilder::filled(mlir::Value scalar, mlir::Value like, const Layout& layout) {
+  std::map<int, int64_t> sizes;
+  for (auto [dim, size] : llvm::enumerate(ir::shapeOf(like))) sizes[dim] = size;
+  return arrange({scalar, {}}, over(like, layout).factors, sizes).value;
+}
+
 mlir::Value StepBuilder::addParts(llvm::ArrayRef<mlir::Value> parts,
                                   const std::optional<Layout>& held) {
   auto sum = ir::AddPartsOp::create(builder_, builder_.getUnknownLoc(), parts[0].getType(), parts);

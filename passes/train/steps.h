@@ -5,6 +5,7 @@
 #include "base/training.h"
 #include "ir/builder.h"
 #include "ir/real.h"
+#include "passes/pipeline/handover.h"
 
 namespace partita::passes::train {
 
@@ -20,6 +21,8 @@ class StepBuilder : public ir::Builder {
   ir::Term counter(const std::string& name);
   ir::Real hyperparameter(const std::string& name) { return {*this, scalarInput(name)}; }
 
+  // The scalar in every element of a tensor of the shape of `like`.
+  mlir::Value filled(mlir::Value scalar, mlir::Value like, const Layout& layout);
   // Of the first part's type. Without `held`, the sum may be read while it is still partial.
   mlir::Value addParts(llvm::ArrayRef<mlir::Value> parts, const std::optional<Layout>& held);
   // In f32 or i64.
@@ -38,11 +41,16 @@ class StepBuilder : public ir::Builder {
 struct Gradient {
   mlir::Operation* source = nullptr;
   std::vector<mlir::Value> parts;
-  Layout layout;  // That the sum is wanted in.
+  Layout layout;        // That the sum is wanted in.
+  bool isCopy = false;  // An earlier stage has it too, and counts it in the norm.
 };
 
+// Whether sums are accumulated, microbatch by microbatch.
+bool loops(mlir::ModuleOp graph, const TrainingJob& job);
+
 // Appends the backward pass from `losses`, whose every element's gradient is the scalar `seed`.
-// With several microbatches the parts are accumulated, and must be summed after the loop.
+// In a loop the parts are accumulated, and must be summed after it. A source has a gradient for
+// each chunk that adds to it.
 std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::Value losses, mlir::Value seed,
                                     const TrainingJob& job);
 // Brings the parts to the gradient's layout, and adds them.
@@ -52,10 +60,23 @@ mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
 // What the loss is multiplied by, so that f16 gradients do not vanish.
 ir::Real lossScale(StepBuilder& builder, Optimizer optimizer);
 
-// The true gradients are `factor` times the given ones, each of which is one part by now. Outputs
-// their norm, and either them or nothing but the assignments.
-void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, mlir::Value factor,
-                 Optimizer optimizer, bool scalesLoss);
+// Each may still be partial. `correct` is null for MSE.
+struct LossSums {
+  mlir::Value loss, count, correct;
+};
+
+// Outputs the mean loss on every stage, and returns what it is over.
+ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums);
+// Sums the gradients, and updates every stage. The true gradients are what `factors` builds times
+// the given ones.
+void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Gradient>& gradients,
+                const std::function<ByStage()>& factors, const ProgramTraining& facts);
+
+// These two take one stage's gradients, each of which is one part by now. The second takes all
+// stages' `squares`, and outputs the norm, and either the gradients or nothing but the assignments.
+mlir::Value sumSquares(mlir::ModuleOp graph, const std::vector<Gradient>& gradients);
+void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, mlir::Value squares,
+                 mlir::Value factor, const ProgramTraining& facts);
 
 // For each dropout stream, its op's factors with those of the batch first.
 struct DropoutOrder {

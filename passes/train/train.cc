@@ -7,6 +7,7 @@
 #include "ir/types.h"
 #include "passes/graph_pass.h"
 #include "passes/partition/passes.h"
+#include "passes/pipeline/cut.h"
 #include "passes/train/activity.h"
 #include "passes/train/steps.h"
 
@@ -30,16 +31,11 @@ void decomposeUnfitAttention(mlir::ModuleOp graph, bool ofInputs) {
   for (ir::AttentionOp op : unfit) decompose(op);
 }
 
-// One microbatch's sums, each still partial. `correct` is null for MSE.
-struct Sums {
-  mlir::Value loss, count, correct;
-};
-
 mlir::Value countOf(StepBuilder& builder, const Term& flags) {
   return builder.reduce(Combiner::Sum, builder.cast(flags, DType::I64), flags.factors).value;
 }
 
-void countLabels(StepBuilder& builder, ir::CrossEntropyOp op, Sums& sums, int64_t& classes) {
+void countLabels(StepBuilder& builder, ir::CrossEntropyOp op, LossSums& sums, int64_t& classes) {
   const ir::FactorRule rule = op.factorRule();
   const std::vector<Term> terms = ir::termsOf(op);
   classes = rule.sizeOf(rule.onlyInOperand(0));
@@ -51,10 +47,10 @@ void countLabels(StepBuilder& builder, ir::CrossEntropyOp op, Sums& sums, int64_
   sums.correct = countOf(builder, builder.apply(Function::Equal, {best, labels}));
 }
 
-Sums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& facts) {
+LossSums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& facts) {
   StepBuilder builder(graph, "loss");
   const Term each = builder.over(losses, restingLayoutOf(losses.getDefiningOp()));
-  Sums sums{.loss = builder.reduce(Combiner::Sum, each, each.factors).value};
+  LossSums sums{.loss = builder.reduce(Combiner::Sum, each, each.factors).value};
   mlir::Block& body = ir::bodyOf(graph);
   const auto entropies = llvm::to_vector(body.getOps<ir::CrossEntropyOp>());
   ir::InputOp isReal;
@@ -93,15 +89,17 @@ void freezeUnreached(mlir::ModuleOp graph, const std::vector<Gradient>& gradient
   }
 }
 
-// Outputs the mean loss, and returns what it is over.
-Real outputMeans(StepBuilder& builder, const Sums& sums) {
-  const auto total = [&](mlir::Value sum) { return Term{sumOf(builder, {sum}, {}), {}}; };
-  const Term count = total(sums.count);
-  const Real real(builder, builder.apply(Function::Max, {count, builder.integer(1)}));
-  builder.output(training::kLoss, Term(Real(builder, total(sums.loss)) / real).value, DType::F32);
-  builder.output(training::kCount, count.value, DType::I64);
-  if (sums.correct) builder.output(training::kCorrect, total(sums.correct).value, DType::I64);
-  return real;
+// The loss is summed in the last chunk, where the backward pass starts. Returns the losses there.
+mlir::Value cutWithLossLast(mlir::ModuleOp graph, ir::OutputOp losses, const LossSums& sums) {
+  const int64_t last = ir::pipelineOf(graph).chunks() - 1;
+  ir::setChunk(losses, last);
+  for (const mlir::Value sum : {sums.loss, sums.count, sums.correct}) {
+    if (sum && last > 0) ir::setChunk(sum.getDefiningOp(), last);
+  }
+  cutIntoChunks(graph);
+  const mlir::Value value = losses.getValue();
+  losses.erase();
+  return value;
 }
 
 ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
@@ -110,6 +108,10 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
     refuse("the graph has no loss to train with");
   }
   checkPlan(graph);
+  if (Pipeline pipeline = ir::pipelineOf(graph); pipeline.stages > 1) {
+    pipeline.microbatches = job.microbatches;
+    ir::setPipeline(graph, pipeline);
+  }
   ProgramTraining facts{.loss = job.loss,
                         .optimizer = job.optimizer,
                         .microbatches = job.microbatches,
@@ -117,39 +119,51 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
                         .scalesLoss = usesF16(graph)};
   decomposeUnfitAttention(graph, job.optimizer == Optimizer::None);
   const DropoutOrders dropoutOrders = findDropoutOrders(graph);
-  const mlir::Value losses = (*outputs.begin()).getValue();
-  (*outputs.begin()).erase();
+  ir::OutputOp output = *outputs.begin();
+  LossSums sums = sumLosses(graph, output.getValue(), facts);
+  StepBuilder builder(graph, "loss");
+  const bool isLoop = loops(graph, job);
+  for (mlir::Value* sum : {&sums.loss, &sums.count, &sums.correct}) {
+    if (isLoop && *sum) *sum = builder.accumulate(*sum);
+  }
+  const mlir::Value losses = cutWithLossLast(graph, output, sums);
+  Finishes finishes(graph);
+  // As early as can be, so that nothing is kept for it.
+  ByStage counts = isLoop ? ByStage() : outputMeans(graph, finishes, sums);
 
   // The backward pass takes the mean over all elements, real or not; the update corrects that.
-  StepBuilder builder(graph, "loss");
   const auto elements = static_cast<double>(elementCount(ir::shapeOf(losses)) * job.microbatches);
-  Real seed(builder, builder.real(1 / elements));
-  if (facts.scalesLoss) seed = seed * lossScale(builder, job.optimizer);
-  Sums sums = sumLosses(graph, losses, facts);
-  const bool loops = job.microbatches > 1;
-  for (mlir::Value* sum : {&sums.loss, &sums.count, &sums.correct}) {
-    if (loops && *sum) *sum = builder.accumulate(*sum);
-  }
-  // As early as can be, so that nothing is kept for it.
-  std::optional<Real> count = loops ? std::nullopt : std::optional(outputMeans(builder, sums));
-  std::vector<Gradient> gradients = differentiate(graph, losses, Term(seed).value, job);
+  const auto buildSeed = [&] {
+    const Real share(builder, builder.real(1 / elements));
+    return facts.scalesLoss ? share * lossScale(builder, job.optimizer) : share;
+  };
+  const std::vector<Gradient> gradients =
+      differentiate(graph, losses, Term(buildSeed()).value, job);
   freezeUnreached(graph, gradients);
-  if (loops) builder.endMicrobatches();
-  lowerDropout(graph, dropoutOrders, loops ? startMicrobatches(graph, job.microbatches) : nullptr);
+  if (isLoop) builder.endMicrobatches();
+  lowerDropout(graph, dropoutOrders,
+               job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr);
 
-  for (Gradient& gradient : gradients) {
-    builder.setScope(ir::nameOf(gradient.source) + "/gradient");
-    gradient.parts = {sumOf(builder, gradient.parts, gradient.layout)};
-  }
-  builder.setScope("loss");
-  if (!count) count = outputMeans(builder, sums);
-  const Real factor = 1 / (*count * seed);
-  buildUpdate(graph, gradients, Term(factor).value, job.optimizer, facts.scalesLoss);
+  const auto buildFactors = [&] {
+    if (isLoop) counts = outputMeans(graph, finishes, sums);
+    ByStage factors;
+    for (const auto& [stage, count] : counts) {
+      finishes.enter(stage);
+      factors[stage] = Term(1 / (Real(builder, {count, {}}) * buildSeed())).value;
+    }
+    return factors;
+  };
+  finishStep(graph, finishes, gradients, buildFactors, facts);
   eraseUnusedOps(graph);
   return facts;
 }
 
 }  // namespace
+
+bool loops(mlir::ModuleOp graph, const TrainingJob& job) {
+  return job.microbatches > 1 || ir::pipelineOf(graph).stages > 1;
+}
+
 }  // namespace train
 
 ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job) {

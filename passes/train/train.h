@@ -2,6 +2,7 @@
 
 // From a model to its training step. The three stages go around the other phases:
 //   import, attachLoss, normalise, shrinkToMicrobatch, plan, buildTrainingStep, partition.
+// Inference has no loss, and takes buildInferenceStep instead.
 
 #include "base/manifest.h"
 #include "ir/dialect.h"
@@ -21,6 +22,11 @@ void shrinkToMicrobatch(mlir::ModuleOp graph, int64_t microbatches);
 // Adds the backward pass, the loop over microbatches and the optimizer to a planned graph, whose
 // inputs and outputs are then those of base/training.h. Gradient ops have the strategy of their
 // forward op, and a gradient is brought straight to the layout that its value was computed in.
+// A graph with several stages is cut into pieces; see ir/pieces.h.
 ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job);
+
+// Gives a planned graph the stages and microbatches of its pipeline, if it has any. Returns the
+// rows of the whole batch, or 0 if they affect each other.
+int64_t buildInferenceStep(mlir::ModuleOp graph);
 
 }  // namespace partita::passes

@@ -17,17 +17,6 @@ constexpr int64_t kStepsBeforeScaleGrows = 2000;
 // Without an optimizer there is no second try, so the scale leaves more room.
 constexpr double kFixedScale = 1024;
 
-Real normOf(StepBuilder& builder, const std::vector<Gradient>& gradients) {
-  std::vector<mlir::Value> squares;
-  for (const Gradient& gradient : gradients) {
-    if (!llvm::isa<ir::ParameterOp>(gradient.source)) continue;
-    const Real g(builder, builder.over(gradient.parts[0], gradient.layout));
-    squares.push_back(Term((g * g).sum(Term(g).factors)).value);
-  }
-  if (squares.empty()) return {builder, builder.real(0)};
-  return Real(builder, {sumOf(builder, squares, {}), {}}).apply(Function::Sqrt);
-}
-
 void outputGradient(StepBuilder& builder, const Gradient& gradient, const Real& factor) {
   const Term g = Real(builder, builder.over(gradient.parts[0], gradient.layout)) * factor;
   builder.output(training::kGradientPrefix + ir::nameOf(gradient.source), g.value, DType::F32);
@@ -126,7 +115,10 @@ class Updater {
   };
 
   Real clipped(const Real& factor, const Real& norm) {
-    const Real share = builder_.hyperparameter(training::kClipNorm) / (norm + 1e-6);
+    // Abs keeps a GPU from fusing the norm's product with this sum on only some stages, whose
+    // copies of a tied weight would then differ.
+    const Real share =
+        builder_.hyperparameter(training::kClipNorm) / (norm.apply(Function::Abs) + 1e-6);
     return factor * share.apply(Function::Min, norm.constant(1));
   }
 
@@ -159,20 +151,31 @@ Real lossScale(StepBuilder& builder, Optimizer optimizer) {
   return shift.constant(2).apply(Function::Pow, shift + training::kFirstScaleExponent);
 }
 
-void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, mlir::Value factor,
-                 Optimizer optimizer, bool scalesLoss) {
+mlir::Value sumSquares(mlir::ModuleOp graph, const std::vector<Gradient>& gradients) {
+  StepBuilder builder(graph, "gradient_norm");
+  std::vector<mlir::Value> squares;
+  for (const Gradient& gradient : gradients) {
+    if (gradient.isCopy || !llvm::isa<ir::ParameterOp>(gradient.source)) continue;
+    const Real g(builder, builder.over(gradient.parts[0], gradient.layout));
+    squares.push_back(Term((g * g).sum(Term(g).factors)).value);
+  }
+  return squares.empty() ? builder.real(0).value : sumOf(builder, squares, {});
+}
+
+void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, mlir::Value squares,
+                 mlir::Value factor, const ProgramTraining& facts) {
   StepBuilder builder(graph, "gradient_norm");
   const Real toTrue(builder, {factor, {}});
-  const Real norm = normOf(builder, gradients) * toTrue;
+  const Real norm = Real(builder, {squares, {}}).apply(Function::Sqrt) * toTrue;
   builder.output(training::kGradientNorm, Term(norm).value, DType::F32);
   builder.setScope("optimizer");
-  if (optimizer == Optimizer::None) {
+  if (facts.optimizer == Optimizer::None) {
     for (const Gradient& gradient : gradients) outputGradient(builder, gradient, toTrue);
     return;
   }
-  Updater updater(builder, optimizer, toTrue, norm);
+  Updater updater(builder, facts.optimizer, toTrue, norm);
   for (const Gradient& gradient : llvm::reverse(gradients)) updater.update(gradient);
-  updater.count(scalesLoss);
+  updater.count(facts.scalesLoss);
 }
 
 }  // namespace partita::passes::train

@@ -129,8 +129,14 @@ Phase lossPhase(const TrainFlags& flags) {
 }
 
 Phase trainPhase(const TrainFlags& flags) {
-  return {{"partita-train", "",
-           [job = flags.job()](mlir::ModuleOp graph) { passes::buildTrainingStep(graph, job); }}};
+  return {{"partita-train", "", [job = flags.job()](mlir::ModuleOp graph) mutable {
+             job.microbatches = ir::pipelineOf(graph).microbatches;
+             passes::buildTrainingStep(graph, job);
+           }}};
+}
+
+Phase inferPhase(const NoFlags& /*flags*/) {
+  return {{"partita-infer", "", passes::buildInferenceStep}};
 }
 
 Phase partitionPhase(const NoFlags& /*flags*/) { return passes::partitionPasses(); }
@@ -158,6 +164,7 @@ void registerPassesAndPhases() {
   registerPhase("partita-plan", "Choose a mesh, strategies and held layouts", planPhase);
   registerPhase("partita-attach-loss", "Replace the outputs by each element's loss", lossPhase);
   registerPhase("partita-train", "Add the backward pass and the optimizer", trainPhase);
+  registerPhase("partita-infer", "Add a plan's stages and microbatches, for inference", inferPhase);
   registerPhase("partita-partition", "From a planned graph to local shapes and collectives",
                 partitionPhase);
   registerPhase("partita-interpret", "Run the graph on simulated devices and print its outputs",

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/dialect.h"
+
+namespace partita::passes {
+
+// The layout that an op of a planned graph computes its result in, which may be partial, and the
+// one that the result is held in.
+Layout ownLayoutOf(mlir::Operation* op);
+Layout restingLayoutOf(mlir::Operation* op);
+
+}  // namespace partita::passes

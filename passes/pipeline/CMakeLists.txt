@@ -1,0 +1,2 @@
+partita_library(partita_pipeline LINK partita_partition)
+partita_uses_mlir(partita_pipeline)

@@ -1,0 +1,119 @@
+// What follows the last microbatch: sums over ranks and stages, and every stage's update.
+
+#include "llvm/ADT/MapVector.h"
+
+#include "ir/annotations.h"
+#include "ir/pieces.h"
+#include "ir/types.h"
+#include "passes/train/steps.h"
+
+namespace partita::passes::train {
+namespace {
+
+using ir::Real;
+using ir::Term;
+
+// By stage: what its chunks add to a gradient. A stage that only reads the source has no parts.
+using StageParts = std::map<int64_t, std::vector<mlir::Value>>;
+
+struct SharedGradient {
+  Layout layout;
+  StageParts parts;
+};
+
+llvm::MapVector<mlir::Operation*, SharedGradient> bySource(mlir::ModuleOp graph,
+                                                           const std::vector<Gradient>& gradients) {
+  const Pipeline pipeline = ir::pipelineOf(graph);
+  const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
+  const auto stageOf = [&](mlir::Operation* op) { return pieces.lookup(op).stageIn(pipeline); };
+  llvm::MapVector<mlir::Operation*, SharedGradient> all;
+  for (const Gradient& gradient : gradients) {
+    SharedGradient& shared = all[gradient.source];
+    shared.layout = gradient.layout;
+    for (mlir::Operation* reader : gradient.source->getUsers()) shared.parts[stageOf(reader)];
+    for (mlir::Value part : gradient.parts) {
+      shared.parts[stageOf(part.getDefiningOp())].push_back(part);
+    }
+  }
+  return all;
+}
+
+mlir::Value zerosLike(StepBuilder& builder, mlir::Value value, const Layout& layout) {
+  return builder.filled(builder.real(0).value, value, layout);
+}
+
+// Each stage's whole gradients, in the order of the backward pass.
+std::vector<std::vector<Gradient>> sumGradients(mlir::ModuleOp graph, Finishes& finishes,
+                                                const std::vector<Gradient>& gradients) {
+  std::vector<std::vector<Gradient>> byStage(finishes.stages());
+  const auto all = bySource(graph, gradients);
+  // Tied ones wait until each stage has done all that it can do alone.
+  std::vector<ByStage> own;
+  for (const auto& [source, shared] : all) {
+    StepBuilder builder(graph, ir::nameOf(source) + "/gradient");
+    ByStage& sums = own.emplace_back();
+    for (const auto& [stage, parts] : shared.parts) {
+      finishes.enter(stage);
+      sums[stage] = parts.empty() ? zerosLike(builder, source->getResult(0), shared.layout)
+                                  : sumOf(builder, parts, shared.layout);
+    }
+  }
+  for (const auto& [entry, sums] : llvm::zip(all, own)) {
+    const auto& [source, shared] = entry;
+    for (auto [stage, sum] : finishes.sum(sums, shared.layout, ir::nameOf(source) + "/gradient")) {
+      byStage[stage].push_back({source, {sum}, shared.layout, stage != sums.begin()->first});
+    }
+  }
+  return byStage;
+}
+
+// Gives every stage the total of one of the last stage's sums.
+ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum) {
+  ByStage parts;
+  StepBuilder builder(graph, "loss");
+  const int64_t last = finishes.stages() - 1;
+  for (int64_t stage = 0; stage < last; ++stage) {
+    parts[stage] = (isFloat(ir::dtypeOf(sum)) ? builder.real(0) : builder.integer(0)).value;
+  }
+  finishes.enter(last);
+  parts[last] = sumOf(builder, {sum}, {});
+  return finishes.sum(parts, {}, "loss");
+}
+
+}  // namespace
+
+ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums) {
+  const ByStage counts = share(graph, finishes, sums.count);
+  const ByStage losses = share(graph, finishes, sums.loss);
+  const ByStage correct = sums.correct ? share(graph, finishes, sums.correct) : ByStage();
+  StepBuilder builder(graph, "loss");
+  ByStage divisors;
+  for (const auto& [stage, count] : counts) {
+    finishes.enter(stage);
+    const Real divisor(builder,
+                       builder.apply(ir::Function::Max, {{count, {}}, builder.integer(1)}));
+    const Term mean = Real(builder, {losses.at(stage), {}}) / divisor;
+    builder.output(training::kLoss, mean.value, DType::F32);
+    builder.output(training::kCount, count, DType::I64);
+    if (sums.correct) builder.output(training::kCorrect, correct.at(stage), DType::I64);
+    divisors[stage] = Term(divisor).value;
+  }
+  return divisors;
+}
+
+void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Gradient>& gradients,
+                const std::function<ByStage()>& factors, const ProgramTraining& facts) {
+  const std::vector<std::vector<Gradient>> byStage = sumGradients(graph, finishes, gradients);
+  const ByStage toTrue = factors();
+  ByStage squares;
+  for (const auto& [stage, own] : llvm::enumerate(byStage)) {
+    finishes.enter(stage);
+    squares[stage] = sumSquares(graph, own);
+  }
+  for (const auto& [stage, total] : finishes.sum(squares, {}, "gradient_norm")) {
+    finishes.enter(stage);
+    buildUpdate(graph, byStage[stage], total, toTrue.at(stage), facts);
+  }
+}
+
+}  // namespace partita::passes::train
