@@ -37,8 +37,8 @@ bool parse(std::string_view bytes, checkpoint::StrategyFile& file) {
 std::string encodeCheckpoint(const Plan& plan) {
   checkpoint::StrategyFile file;
   file.set_magic(std::string(kMagic));
-  file.set_format_version(kCheckpointVersion);
   *file.mutable_plan() = toMessage(plan);
+  file.set_format_version(file.plan().has_pipeline() || file.plan().has_generation() ? 2 : 1);
   const std::string bytes = file.SerializeAsString();
   return bytes + checksumField(bytes);
 }

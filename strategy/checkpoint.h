@@ -10,7 +10,8 @@
 
 namespace partita {
 
-constexpr uint32_t kCheckpointVersion = 1;
+// The newest. A plan is written in the oldest version that can hold it.
+constexpr uint32_t kCheckpointVersion = 2;
 
 // The same plan gives the same bytes.
 std::string encodeCheckpoint(const Plan& plan);

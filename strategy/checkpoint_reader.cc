@@ -52,9 +52,15 @@ Cluster readCluster(const checkpoint::Cluster& message) {
                   message.memory_bytes_per_second(),
                   message.launch_seconds()};
   cluster.workspaceBytes = message.workspace_bytes();
+  cluster.devices = message.devices();
+  cluster.multiprocessors = message.multiprocessors();
+  cluster.attentionFlopsPerSecond = message.attention_flops_per_second();
+  cluster.peakF32FlopsPerSecond = message.peak_f32_flops_per_second();
+  cluster.peakHalfFlopsPerSecond = message.peak_half_flops_per_second();
   for (const checkpoint::Link& link : message.links()) {
     cluster.links.push_back({link.name(), link.devices(), link.latency_seconds(),
-                             link.hop_seconds(), link.bytes_per_second()});
+                             link.hop_seconds(), link.bytes_per_second(),
+                             link.all_reduce_bytes_per_second()});
   }
   const std::string fault = findFault(cluster);
   if (!fault.empty()) refuse("the cluster is unusable: ", fault);
@@ -84,7 +90,8 @@ Source readChooser(checkpoint::Chooser chooser) {
 
 ReshardKind readKind(const std::string& name) {
   using enum ReshardKind;
-  return readName(name, {AllReduce, AllGather, ReduceScatter, AllToAll, Permute}, "collective");
+  return readName(name, {AllReduce, AllGather, ReduceScatter, AllToAll, Permute, Send},
+                  "collective");
 }
 
 Tuples readTuples(const RepeatedPtrField<checkpoint::Tuple>& messages, const std::string& owner) {
@@ -131,9 +138,21 @@ TrainingJob readTraining(const checkpoint::Training& message) {
   return job;
 }
 
+GenerationJob readGeneration(const checkpoint::Generation& message) {
+  const auto limit = [](bool isGiven, int64_t value) {
+    if (isGiven && value < 1) refuse("its generation job has a limit of ", value);
+    return isGiven ? std::optional(value) : std::nullopt;
+  };
+  return {limit(message.has_max_batch_tokens(), message.max_batch_tokens()),
+          limit(message.has_max_sequences(), message.max_sequences()),
+          limit(message.has_max_context(), message.max_context()),
+          limit(message.has_kv_cache_tokens(), message.kv_cache_tokens())};
+}
+
 PlannedOp readOp(const checkpoint::Op& message, const Mesh& mesh) {
   PlannedOp op{.name = message.name(), .kind = message.kind()};
   if (message.has_block()) op.block = message.block();
+  if (message.has_chunk()) op.chunk = message.chunk();
   op.parameters.assign(message.parameters().begin(), message.parameters().end());
   op.tuples = readTuples(message.tuples(), op.name);
   op.source = op.chosenBy = readChooser(message.chosen_by());
@@ -226,6 +245,7 @@ std::vector<PlannedTensor> readTensors(const RepeatedPtrField<checkpoint::Tensor
                        {readAxes(message.layout(), mesh, name)},
                        message.local_bytes(),
                        readTransfers(message.transfers())});
+    tensors.back().stages.assign(message.stages().begin(), message.stages().end());
     if (message.has_trained()) readTrained(message.trained(), mesh, tensors.back());
   }
   return tensors;
@@ -246,6 +266,8 @@ void readPrediction(const checkpoint::Prediction& message, Plan& plan) {
   plan.stepSeconds = message.step_seconds();
   plan.communicationSeconds = message.communication_seconds();
   plan.updateSeconds = message.update_seconds();
+  plan.modelFlops = message.model_flops();
+  plan.tokens = message.tokens();
   plan.peakBytes = readMemory(message);
   if (message.memory_limit_bytes() > 0) plan.memoryLimit = message.memory_limit_bytes();
   for (const checkpoint::Collective& collective : message.collectives()) {
@@ -268,12 +290,15 @@ Plan fromMessage(const checkpoint::Plan& message) {
   }
   plan.dtype = readName(message.dtype(), {DType::F32, DType::BF16, DType::F16}, "compute type");
   if (message.has_training()) plan.training = readTraining(message.training());
+  if (message.has_generation()) plan.generation = readGeneration(message.generation());
+  if (plan.training && plan.generation) refuse("it both trains and generates");
   plan.inputs = readTensors(message.inputs(), plan.mesh);
   plan.parameters = readTensors(message.parameters(), plan.mesh);
   plan.outputs = readTensors(message.outputs(), plan.mesh);
   readOps(message, plan);
   plan.blockCount = message.block_count();
   readPrediction(message.prediction(), plan);
+  readPipeline(message, plan);
   return plan;
 }
 

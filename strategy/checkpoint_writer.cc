@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "strategy/checkpoint_jobs.h"
 #include "strategy/checkpoint_message.h"
 
 namespace partita {
@@ -43,6 +44,19 @@ void write(const TrainingJob& job, checkpoint::Training* out) {
   if (job.recompute) out->set_recompute(nameOf(*job.recompute));
 }
 
+void write(const GenerationJob& job, checkpoint::Generation* out) {
+  if (job.maxBatchTokens) out->set_max_batch_tokens(*job.maxBatchTokens);
+  if (job.maxSequences) out->set_max_sequences(*job.maxSequences);
+  if (job.maxContext) out->set_max_context(*job.maxContext);
+  if (job.cacheTokens) out->set_kv_cache_tokens(*job.cacheTokens);
+}
+
+void writePipeline(const Plan& plan, checkpoint::Pipeline* out) {
+  out->set_stages(plan.pipeline.stages);
+  out->set_virtual_stages(plan.pipeline.virtualStages);
+  if (!plan.training) out->set_microbatches(plan.pipeline.microbatches);
+}
+
 void write(const Cluster& cluster, checkpoint::Cluster* out) {
   out->set_name(cluster.name);
   out->set_cuda_arch(cluster.cudaArch);
@@ -52,6 +66,11 @@ void write(const Cluster& cluster, checkpoint::Cluster* out) {
   out->set_memory_bytes_per_second(cluster.memoryBytesPerSecond);
   out->set_launch_seconds(cluster.launchSeconds);
   out->set_workspace_bytes(cluster.workspaceBytes);
+  out->set_devices(cluster.devices);
+  out->set_multiprocessors(cluster.multiprocessors);
+  out->set_attention_flops_per_second(cluster.attentionFlopsPerSecond);
+  out->set_peak_f32_flops_per_second(cluster.peakF32FlopsPerSecond);
+  out->set_peak_half_flops_per_second(cluster.peakHalfFlopsPerSecond);
   for (const Link& link : cluster.links) {
     checkpoint::Link* added = out->add_links();
     added->set_name(link.name);
@@ -59,6 +78,7 @@ void write(const Cluster& cluster, checkpoint::Cluster* out) {
     added->set_latency_seconds(link.latencySeconds);
     added->set_hop_seconds(link.hopSeconds);
     added->set_bytes_per_second(link.bytesPerSecond);
+    added->set_all_reduce_bytes_per_second(link.allReduceBytesPerSecond);
   }
 }
 
@@ -73,6 +93,7 @@ void write(const PlannedOp& op, checkpoint::Op* out) {
   out->set_name(op.name);
   out->set_kind(op.kind);
   if (op.block) out->set_block(*op.block);
+  if (op.chunk) out->set_chunk(*op.chunk);
   for (const std::string& parameter : op.parameters) out->add_parameters(parameter);
   write(op.tuples, out->mutable_tuples());
   out->set_chosen_by(chooserOf(op.chosenBy));
@@ -136,6 +157,7 @@ void write(const PlannedTensor& tensor, checkpoint::Tensor* out) {
   write(tensor.layout.dims, out->mutable_layout());
   out->set_local_bytes(tensor.bytes);
   write(tensor.transfers, out->mutable_transfers());
+  write(tensor.stages, out->mutable_stages());
   if (!tensor.isTrained) return;
   checkpoint::TrainedState* state = out->mutable_trained();
   write(tensor.optimizerSlices, state->mutable_slices());
@@ -171,6 +193,16 @@ void writePrediction(const Plan& plan, checkpoint::Prediction* out) {
     added->set_seconds(collective.seconds);
     added->set_first(collective.first);
   }
+  out->set_bubble_seconds(plan.bubbleSeconds);
+  write(plan.stagePeakBytes, out->mutable_stage_peak_bytes());
+  out->set_model_flops(plan.modelFlops);
+  out->set_tokens(plan.tokens);
+  for (const PlannedChunk& chunk : plan.chunks) {
+    checkpoint::Chunk* added = out->add_chunks();
+    added->set_forward_seconds(chunk.forwardSeconds);
+    added->set_backward_seconds(chunk.backwardSeconds);
+    added->set_send_seconds(chunk.sendSeconds);
+  }
 }
 
 }  // namespace
@@ -187,6 +219,8 @@ checkpoint::Plan toMessage(const Plan& plan) {
   }
   out.set_dtype(nameOf(plan.dtype));
   if (plan.training) write(*plan.training, out.mutable_training());
+  if (plan.generation) write(*plan.generation, out.mutable_generation());
+  if (recordsPipeline(plan)) writePipeline(plan, out.mutable_pipeline());
   writeOps(plan, out);
   for (const PlannedTensor& tensor : plan.inputs) write(tensor, out.add_inputs());
   for (const PlannedTensor& tensor : plan.parameters) write(tensor, out.add_parameters());

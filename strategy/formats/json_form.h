@@ -12,7 +12,8 @@ namespace partita {
 class JsonValue;
 
 constexpr const char* kJsonFormName = "partita.strategy";
-constexpr int64_t kJsonFormVersion = 1;
+// The newest. A plan is written in the oldest version that can hold it.
+constexpr int64_t kJsonFormVersion = 2;
 
 std::string toJsonForm(const Plan& plan, std::vector<std::string>& notes);
 

@@ -1,9 +1,11 @@
-#include <limits>
+#include <map>
 #include <set>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "strategy/checkpoint_jobs.h"
 #include "strategy/formats/json_form.h"
+#include "strategy/formats/json_form_job.h"
 #include "strategy/formats/json_value.h"
 #include "strategy/formats/names.h"
 #include "strategy/formats/placement.h"
@@ -13,10 +15,9 @@
 namespace partita {
 namespace {
 
-constexpr int64_t kMostSize = std::numeric_limits<int64_t>::max();
-constexpr int64_t kMostInt = std::numeric_limits<int>::max();
+using json_form::kLastZero, json_form::kMostInt, json_form::kMostSize;
+
 constexpr int64_t kMostLayers = 1'000'000;
-constexpr int kLastZero = 3;
 
 void checkFormat(const JsonValue& root) {
   if (!root["format"] && (root["step_seconds"] || !root["ops"])) {
@@ -30,58 +31,6 @@ void checkFormat(const JsonValue& root) {
     refuse("it has format version ", version.integer(1, kMostInt),
            ", and this release reads up to ", kJsonFormVersion, "; use a newer Partita");
   }
-}
-
-Cluster readCluster(const JsonValue& value) {
-  if (value.isText()) {
-    std::string names;
-    for (const Cluster& preset : clusterPresets()) {
-      if (preset.name == value.text()) return preset;
-      names += (names.empty() ? "one of " : ", ") + preset.name;
-    }
-    value.refuseValue(names);
-  }
-  value.expectKeys({"name", "cuda_arch", "memory_bytes", "workspace_bytes", "f32_flops_per_second",
-                    "half_flops_per_second", "memory_bytes_per_second", "launch_seconds", "links"});
-  Cluster cluster{.name = value.at("name").text(),
-                  .cudaArch = static_cast<int>(value.at("cuda_arch").integer(0, kMostInt)),
-                  .memoryBytes = value.at("memory_bytes").integer(1, kMostSize),
-                  .f32FlopsPerSecond = value.at("f32_flops_per_second").number(),
-                  .halfFlopsPerSecond = value.at("half_flops_per_second").number(),
-                  .memoryBytesPerSecond = value.at("memory_bytes_per_second").number(),
-                  .launchSeconds = value.at("launch_seconds").number(),
-                  .workspaceBytes = value.at("workspace_bytes").integer(0, kMostSize)};
-  for (const JsonValue& link : value.at("links").items()) {
-    link.expectKeys({"name", "devices", "latency_seconds", "hop_seconds", "bytes_per_second"});
-    cluster.links.push_back({link.at("name").text(), link.at("devices").integer(0, kMaxDevices),
-                             link.at("latency_seconds").number(), link.at("hop_seconds").number(),
-                             link.at("bytes_per_second").number()});
-  }
-  if (const std::string fault = findFault(cluster); !fault.empty()) {
-    refuse("the cluster is unusable: ", fault);
-  }
-  return cluster;
-}
-
-TrainingJob readTraining(const JsonValue& value) {
-  value.expectKeys({"loss", "loss_output", "optimizer", "freeze", "dropout", "microbatches", "zero",
-                    "recompute"});
-  TrainingJob job{.loss = value.at("loss").choice({Loss::Mse, Loss::CrossEntropy, Loss::CausalLm}),
-                  .frozen = value["freeze"].texts()};
-  if (const JsonValue output = value["loss_output"]) job.lossOutput = output.text();
-  if (const JsonValue optimizer = value["optimizer"]) {
-    job.optimizer = optimizer.choice({Optimizer::Sgd, Optimizer::AdamW, Optimizer::None});
-  }
-  if (const JsonValue rate = value["dropout"]) {
-    job.dropout = rate.number();
-    if (*job.dropout < 0 || *job.dropout >= 1) rate.refuseValue("a rate from 0 to below 1");
-  }
-  if (const JsonValue count = value["microbatches"]) job.microbatches = count.integer(1, kMostInt);
-  if (const JsonValue zero = value["zero"]) job.zero = zero.integer(0, kLastZero);
-  if (const JsonValue recompute = value["recompute"]) {
-    job.recompute = recompute.choice({Recompute::None, Recompute::Selective, Recompute::Full});
-  }
-  return job;
 }
 
 Tuples readTuples(const JsonValue& value) {
@@ -119,46 +68,51 @@ class Reader {
 
   Plan read() {
     checkFormat(root_);
-    root_.expectKeys({"format", "version", "devices", "cluster", "dims", "dtype", "training", "ops",
-                      "placement"});
-    placement_.expectKeys({"mesh", "for_zero", "inputs", "parameters"});
-    readJob();
+    root_.expectKeys({"format", "version", "devices", "cluster", "dims", "dtype", "training",
+                      "generation", "pipeline", "ops", "placement"});
+    placement_.expectKeys({"mesh", "for_zero", "for_chunks", "inputs", "parameters"});
+    plan_ = json_form::readJob(root_);
     readDevices();
+    checkCuts();
     std::set<std::string> names;
     for (const JsonValue& item : root_.at("ops").items()) {
-      readOp(named(item, "op",
-                   {"name", "strategy", "source", "kind", "layer", "parameters", "placement"},
-                   names));
+      readOp(
+          named(item, "op",
+                {"name", "strategy", "source", "kind", "layer", "chunk", "parameters", "placement"},
+                names));
     }
     plan_.inputs = readTensors(placement_["inputs"], "input");
     plan_.parameters = readTensors(placement_["parameters"], "parameter");
     dropStaleLayouts();
+    followReaders();
     return std::move(plan_);
   }
 
  private:
-  void readJob() {
-    if (const JsonValue cluster = root_["cluster"]) plan_.cluster = readCluster(cluster);
-    for (const auto& [name, size] : root_["dims"].members()) {
-      plan_.dims[name] = size.integer(1, kMostSize);
-    }
-    if (const JsonValue dtype = root_["dtype"]) {
-      plan_.dtype = dtype.choice({DType::F32, DType::BF16, DType::F16});
-    }
-    if (const JsonValue training = root_["training"]) plan_.training = readTraining(training);
-  }
-
   void readDevices() {
     const JsonValue mesh = placement_["mesh"], devices = root_["devices"];
+    const int64_t stages = plan_.pipeline.stages;
     plan_.mesh = readMesh(mesh);
     plan_.knowsDevices = mesh || devices;
     const int64_t count = devices ? devices.integer(1, kMaxDevices) : plan_.devices();
+    if (count > kMaxDevices) refuse("its stages have ", count, " devices, above ", kMaxDevices);
+    if (count % stages != 0) devices.refuseValue(concat("a multiple of the ", stages, " stages"));
     isPlaced_ = mesh && count == plan_.devices();
     if (mesh && !isPlaced_) {
-      plan_.notes.push_back(concat("The placements are for ", plan_.devices(), " devices, not ",
-                                   count, ", and are set aside."));
+      plan_.notes.push_back(concat("The placements are for ", plan_.mesh.deviceCount(),
+                                   stages > 1 ? " devices a stage, not " : " devices, not ",
+                                   count / stages, ", and are set aside."));
     }
-    if (!isPlaced_) plan_.mesh = {primeFactorsOf(count)};
+    if (!isPlaced_) plan_.mesh = {primeFactorsOf(count / stages)};
+  }
+
+  void checkCuts() {
+    const JsonValue value = placement_["for_chunks"];
+    const int64_t chunks = plan_.pipeline.chunks();
+    keepsCuts_ = !value || value.integer(1, kMostChunks) == chunks;
+    if (keepsCuts_) return;
+    plan_.notes.push_back(concat("The ops are cut into ", value.integer(1, kMostChunks),
+                                 " chunks, not ", chunks, ", and are cut anew."));
   }
 
   std::vector<Axes> readAxes(const JsonValue& value) const {
@@ -178,6 +132,9 @@ class Reader {
     PlannedOp op{.name = value.at("name").text(), .parameters = value["parameters"].texts()};
     if (const JsonValue kind = value["kind"]) op.kind = kind.text();
     if (const JsonValue layer = value["layer"]) op.block = layer.integer(0, kMostLayers);
+    if (const JsonValue chunk = value["chunk"]; chunk && keepsCuts_) {
+      op.chunk = chunk.integer(0, plan_.pipeline.chunks() - 1);
+    }
     op.tuples = readTuples(value["strategy"]);
     op.chosenBy = Source::Checkpoint;
     if (const JsonValue source = value["source"]) {
@@ -217,8 +174,8 @@ class Reader {
     std::vector<PlannedTensor> tensors;
     std::set<std::string> names;
     for (const JsonValue& item : list.items()) {
-      const JsonValue value =
-          named(item, noun, {"name", "shape", "factors", "axes", "optimizer_axes"}, names);
+      const JsonValue value = named(
+          item, noun, {"name", "shape", "factors", "axes", "optimizer_axes", "stages"}, names);
       PlannedTensor tensor{.name = value.at("name").text(),
                            .shape = value["shape"].integers(1, kMostSize),
                            .layout = {readAxes(value["axes"])},
@@ -236,6 +193,9 @@ class Reader {
       if (tensor.isTrained) {
         tensor.optimizerSlices = slicesOf(plan_.mesh, tensor, tensor.optimizerLayout);
       }
+      tensor.stages = value["stages"].integers(0, kMaxDevices);
+      // They only follow from the ops' chunks, so an edit to the pipeline may leave them behind.
+      if (!keepsCuts_ || !areStagesOf(plan_.pipeline, tensor.stages)) tensor.stages.clear();
       tensors.push_back(std::move(tensor));
     }
     return tensors;
@@ -256,9 +216,31 @@ class Reader {
     }
   }
 
+  // A parameter moves with the ops that read it.
+  void followReaders() {
+    if (plan_.pipeline.stages == 1) return;
+    std::map<std::string_view, std::set<int64_t>> stages;
+    std::set<std::string_view> unsure;
+    for (const PlannedOp& op : plan_.ops) {
+      for (const std::string& name : op.parameters) {
+        if (op.chunk) {
+          stages[name].insert(plan_.pipeline.stageOf(*op.chunk));
+        } else {
+          unsure.insert(name);
+        }
+      }
+    }
+    for (PlannedTensor& tensor : plan_.parameters) {
+      const auto found = stages.find(tensor.name);
+      if (found == stages.end() || unsure.contains(tensor.name)) continue;
+      tensor.stages.assign(found->second.begin(), found->second.end());
+    }
+  }
+
   JsonValue root_, placement_;
   Plan plan_;
   bool isPlaced_ = false;  // Whether the file's axes are those of the plan's mesh.
+  bool keepsCuts_ = true;  // Whether its ops' chunks are those of the plan's pipeline.
   std::vector<std::string> edited_;
   std::set<std::string> reread_;  // Parameters of edited ops.
 };

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "strategy/checkpoint_jobs.h"
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/names.h"
@@ -7,6 +8,10 @@
 
 namespace partita {
 namespace {
+
+void addIfKnown(JsonFields& fields, const char* key, auto number) {
+  if (number != 0) fields.add(key, number);
+}
 
 JsonText toJson(const Cluster& cluster) {
   if (std::ranges::count(clusterPresets(), cluster) > 0) return toJsonText(cluster.name);
@@ -16,7 +21,9 @@ JsonText toJson(const Cluster& cluster) {
     JsonFields fields;
     fields.add("name", link.name).add("devices", link.devices);
     fields.add("latency_seconds", link.latencySeconds).add("hop_seconds", link.hopSeconds);
-    links.push_back(fields.add("bytes_per_second", link.bytesPerSecond).onOneLine());
+    fields.add("bytes_per_second", link.bytesPerSecond);
+    addIfKnown(fields, "all_reduce_bytes_per_second", link.allReduceBytesPerSecond);
+    links.push_back(fields.onOneLine());
   }
   JsonFields fields;
   fields.add("name", cluster.name).add("cuda_arch", cluster.cudaArch);
@@ -25,6 +32,11 @@ JsonText toJson(const Cluster& cluster) {
   fields.add("half_flops_per_second", cluster.halfFlopsPerSecond);
   fields.add("memory_bytes_per_second", cluster.memoryBytesPerSecond);
   fields.add("launch_seconds", cluster.launchSeconds);
+  addIfKnown(fields, "devices", cluster.devices);
+  addIfKnown(fields, "multiprocessors", cluster.multiprocessors);
+  addIfKnown(fields, "attention_flops_per_second", cluster.attentionFlopsPerSecond);
+  addIfKnown(fields, "peak_f32_flops_per_second", cluster.peakF32FlopsPerSecond);
+  addIfKnown(fields, "peak_half_flops_per_second", cluster.peakHalfFlopsPerSecond);
   return fields.add("links", listOnLines(links, 2)).onLines(1);
 }
 
@@ -41,11 +53,27 @@ JsonText toJson(const TrainingJob& job) {
   return fields.onLines(1);
 }
 
+JsonText toJson(const GenerationJob& job) {
+  JsonFields fields;
+  for (const auto& [key, member] : kGenerationLimits) {
+    if (const std::optional<int64_t>& limit = job.*member) fields.add(key, *limit);
+  }
+  return fields.onOneLine();
+}
+
+JsonText pipelineOf(const Plan& plan) {
+  JsonFields fields;
+  fields.add("stages", plan.pipeline.stages).add("virtual_stages", plan.pipeline.virtualStages);
+  if (!plan.training) fields.add("microbatches", plan.pipeline.microbatches);
+  return fields.onOneLine();
+}
+
 JsonText toJson(const PlannedOp& op) {
   JsonFields fields;
   fields.add("name", op.name).add("strategy", op.tuples).add("source", nameOf(op.chosenBy));
   if (!op.kind.empty()) fields.add("kind", op.kind);
   if (op.block) fields.add("layer", *op.block);
+  if (op.chunk) fields.add("chunk", *op.chunk);
   if (!op.parameters.empty()) fields.add("parameters", op.parameters);
   if (hasAxes(op)) {
     JsonFields placement;
@@ -68,6 +96,7 @@ JsonText toJson(const std::vector<PlannedTensor>& tensors, std::vector<std::stri
     if (tensor.factors != tensor.shape) fields.add("factors", tensor.factors);
     fields.add("axes", tensor.layout.dims);
     if (tensor.isTrained) fields.add("optimizer_axes", tensor.optimizerLayout.dims);
+    if (!tensor.stages.empty()) fields.add("stages", tensor.stages);
     lines.push_back(fields.onOneLine());
   }
   return listOnLines(lines, 2);
@@ -77,13 +106,16 @@ JsonText toJson(const std::vector<PlannedTensor>& tensors, std::vector<std::stri
 
 std::string toJsonForm(const Plan& plan, std::vector<std::string>& notes) {
   JsonFields root;
-  root.add("format", kJsonFormName).add("version", kJsonFormVersion);
+  root.add("format", kJsonFormName);
+  root.add("version", recordsPipeline(plan) || plan.generation ? 2 : 1);
   if (plan.knowsDevices) root.add("devices", plan.devices());
   if (plan.hasCluster()) root.add("cluster", toJson(plan.cluster));
   JsonFields dims;
   for (const auto& [name, size] : plan.dims) dims.add(name, size);
   root.add("dims", dims.onOneLine()).add("dtype", nameOf(plan.dtype));
   if (plan.training) root.add("training", toJson(*plan.training));
+  if (plan.generation) root.add("generation", toJson(*plan.generation));
+  if (recordsPipeline(plan)) root.add("pipeline", pipelineOf(plan));
 
   std::vector<JsonText> ops;
   ops.reserve(plan.ops.size());
@@ -95,6 +127,7 @@ std::string toJsonForm(const Plan& plan, std::vector<std::string>& notes) {
     JsonFields placement;
     placement.add("mesh", plan.mesh.sizes);
     if (plan.training && plan.training->zero) placement.add("for_zero", *plan.training->zero);
+    if (plan.pipeline.chunks() > 1) placement.add("for_chunks", plan.pipeline.chunks());
     placement.add("inputs", toJson(plan.inputs, omitted));
     placement.add("parameters", toJson(plan.parameters, omitted));
     root.add("placement", placement.onLines(1));

@@ -59,9 +59,12 @@ Plan toPlan(const File& file);
 File fromPlan(const Plan& plan, std::vector<std::string>& notes);
 
 int64_t stageCount(const File& file);
-// What a plan has no place for: "stage 1, sharded over 4 copies".
+// Whether toPlan named an op or a parameter so because an earlier stage has it too.
+bool isLaterCopy(std::string_view name);
+// What an entry says beside its counts: "stage 1, sharded over 4 copies".
 std::string remarkOn(const OpEntry& op);
 std::string remarkOn(const LayoutEntry& layout);
+// Optimizer sharding or manual splits.
 bool hasMoreThanPlan(const File& file);
 
 // "MatMul" for our "dot", and one name for a type that has had several.

@@ -63,7 +63,11 @@ LayoutEntry toEntry(const Mesh& mesh, const PlannedTensor& tensor, const std::ve
 }
 
 void addOps(const Plan& plan, File& file, std::vector<std::string>& notes) {
-  std::map<std::string, Tuples> written;
+  std::map<std::string_view, int64_t> firstHolders;
+  for (const PlannedTensor& tensor : plan.parameters) {
+    if (!tensor.stages.empty()) firstHolders[tensor.name] = tensor.stages[0];
+  }
+  std::map<std::pair<std::string, int64_t>, Tuples> written;
   std::vector<std::string> keyless, clashing, uneven;
   for (const PlannedOp& op : plan.ops) {
     if (op.parameters.empty()) {
@@ -71,8 +75,10 @@ void addOps(const Plan& plan, File& file, std::vector<std::string>& notes) {
       continue;
     }
     const std::string key = (op.kind.empty() ? "" : typeOf(op.kind) + "_") + op.parameters[0];
-    const auto [first, isNew] = written.emplace(key, op.tuples);
-    if (isNew) file.ops.push_back({key, 0, op.tuples});
+    const int64_t stage =
+        op.chunk ? plan.pipeline.stageOf(*op.chunk) : firstHolders[op.parameters[0]];
+    const auto [first, isNew] = written.emplace(std::pair(key, stage), op.tuples);
+    if (isNew) file.ops.push_back({key, stage, op.tuples});
     if (first->second != op.tuples) clashing.push_back(op.name);
     if (isNew && isUneven(plan.mesh, op.sizes, op.axes)) uneven.push_back(op.name);
   }
@@ -93,7 +99,14 @@ File fromPlan(const Plan& plan, std::vector<std::string>& notes) {
   std::vector<std::string> irregular, open;
   for (const PlannedTensor& tensor : plan.parameters) {
     if (const std::optional<std::vector<Axes>> dims = blockAxes(plan.mesh, tensor)) {
-      file.layouts.push_back(toEntry(plan.mesh, tensor, *dims));
+      const LayoutEntry entry = toEntry(plan.mesh, tensor, *dims);
+      if (plan.pipeline.stages == 1 || tensor.stages.empty()) {
+        file.layouts.push_back(entry);
+        continue;
+      }
+      for (const int64_t stage : tensor.stages) {
+        file.layouts.emplace_back(entry).name = concat(stage, '-', tensor.name);
+      }
     } else {
       (hasAxes(tensor) ? irregular : open).push_back(tensor.name);
     }
@@ -101,6 +114,10 @@ File fromPlan(const Plan& plan, std::vector<std::string>& notes) {
   noteNames(notes, "Layouts left out, as their slices are uneven or interleaved", irregular);
   noteNames(notes, "Layouts left out, as the file does not fix them", open);
   if (plan.training) notes.emplace_back("Left out: the training job and the optimizer's layouts.");
+  if (plan.generation) notes.emplace_back("Left out: the generation job.");
+  if (plan.pipeline.chunks() > 1) {
+    notes.emplace_back("Left out: the pipeline's virtual stages and microbatches.");
+  }
   return file;
 }
 

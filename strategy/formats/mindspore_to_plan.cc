@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -12,6 +13,7 @@ namespace partita::mindspore {
 namespace {
 
 constexpr size_t kMostStageDigits = 6;
+constexpr std::string_view kCopyMark = " (stage ";
 
 // "MatMul" of "MatMul_weight1"; empty for a key that is only a parameter's name.
 std::string_view typeIn(std::string_view key) {
@@ -116,9 +118,58 @@ PlannedTensor toTensor(const LayoutEntry& layout, const Mesh& mesh) {
 // Stages that share a weight each list it.
 std::string uniqueName(const std::string& name, int64_t stage, std::set<std::string>& taken) {
   if (taken.insert(name).second) return name;
-  const std::string staged = concat(name, " (stage ", stage, ")");
+  const std::string staged = concat(name, kCopyMark, stage, ")");
   if (!taken.insert(staged).second) refuse(printable(name), " is listed over and over");
   return staged;
+}
+
+// Each of MindSpore's stages writes a file, which holds only its own ops until they are merged.
+bool hasEveryStage(const File& file) {
+  std::set<int64_t> stages;
+  for (const OpEntry& op : file.ops) stages.insert(op.stage);
+  return stages.empty() || std::ssize(stages) == stageCount(file);
+}
+
+// Whether a layer is on an earlier stage than one before it. `ops` are those of `file`.
+bool isInterleaved(const File& file, const std::vector<PlannedOp>& ops) {
+  std::map<int64_t, std::set<int64_t>> stagesOfLayers;
+  for (size_t at = 0; at < ops.size(); ++at) {
+    if (const auto layer = ops[at].block) stagesOfLayers[*layer].insert(file.ops[at].stage);
+  }
+  int64_t reached = 0;
+  for (const auto& [layer, stages] : stagesOfLayers) {
+    if (*stages.begin() < reached) return true;
+    reached = *stages.rbegin();
+  }
+  return false;
+}
+
+void addPipeline(const File& file, Plan& plan) {
+  const int64_t stages = stageCount(file);
+  if (stages == 1) return;
+  if (!hasEveryStage(file)) {
+    plan.notes.push_back(concat("The file has only some of ", stages,
+                                " pipeline stages; a plan takes its strategies for one stage."));
+    return;
+  }
+  if (stages > kMaxDevices / plan.mesh.deviceCount()) refuse("its stages have too many devices");
+  plan.pipeline.stages = stages;
+  for (size_t at = 0; at < file.layouts.size(); ++at) {
+    const std::optional<int64_t> stage = splitStage(file.layouts[at].name).stage;
+    if (stage && *stage < stages) plan.parameters[at].stages = {*stage};
+  }
+  if (isInterleaved(file, plan.ops)) {
+    plan.notes.emplace_back(
+        "The file's layers are interleaved over its stages, and are cut anew; in a plan, "
+        "--virtual-stages says that.");
+    return;
+  }
+  // A key stands for all ops of its type that read its parameter, on whichever stage.
+  std::map<std::string_view, int> uses;
+  for (const OpEntry& op : file.ops) ++uses[op.key];
+  for (size_t at = 0; at < file.ops.size(); ++at) {
+    if (uses[file.ops[at].key] == 1) plan.ops[at].chunk = file.ops[at].stage;
+  }
 }
 
 }  // namespace
@@ -166,10 +217,7 @@ Plan toPlan(const File& file) {
   if (std::ranges::any_of(file.layouts, isSharded)) {
     plan.notes.emplace_back("The file shards its optimizer; in a plan, --zero says that.");
   }
-  if (stageCount(file) > 1) {
-    plan.notes.push_back(concat("The file has ", stageCount(file),
-                                " pipeline stages; a plan takes its strategies for one stage."));
-  }
+  addPipeline(file, plan);
   return plan;
 }
 
@@ -178,6 +226,8 @@ int64_t stageCount(const File& file) {
   for (const OpEntry& op : file.ops) last = std::max(last, op.stage);
   return last + 1;
 }
+
+bool isLaterCopy(std::string_view name) { return name.find(kCopyMark) != name.npos; }
 
 std::string remarkOn(const OpEntry& op) { return op.stage > 0 ? concat("stage ", op.stage) : ""; }
 
@@ -193,8 +243,11 @@ std::string remarkOn(const LayoutEntry& layout) {
 }
 
 bool hasMoreThanPlan(const File& file) {
-  const auto hasRemark = [](const LayoutEntry& layout) { return !remarkOn(layout).empty(); };
-  return stageCount(file) > 1 || std::ranges::any_of(file.layouts, hasRemark);
+  const auto hasRemark = [](LayoutEntry layout) {
+    layout.name.clear();
+    return !remarkOn(layout).empty();
+  };
+  return std::ranges::any_of(file.layouts, hasRemark);
 }
 
 }  // namespace partita::mindspore

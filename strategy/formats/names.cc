@@ -54,6 +54,16 @@ std::optional<int64_t> layerIn(std::string_view name) {
   return std::stoll(std::string(digits));
 }
 
+std::string asRanges(const std::vector<int64_t>& numbers) {
+  std::string text;
+  for (size_t first = 0, end = 1; first < numbers.size(); first = end++) {
+    while (end < numbers.size() && numbers[end] == numbers[end - 1] + 1) ++end;
+    text += (text.empty() ? "" : ",") + std::to_string(numbers[first]);
+    if (end - first > 1) text += "-" + std::to_string(numbers[end - 1]);
+  }
+  return text;
+}
+
 std::string sortKeyOf(std::string_view name) {
   constexpr size_t kWidth = 8;
   std::string key;

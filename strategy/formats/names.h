@@ -17,6 +17,9 @@ std::string nearestName(std::string_view wanted, const std::vector<std::string>&
 // 3 for "blocks.3.dense1.weight".
 std::optional<int64_t> layerIn(std::string_view name);
 
+// "0-5,7" for ascending numbers.
+std::string asRanges(const std::vector<int64_t>& numbers);
+
 // Sorts "layer.2" before "layer.10".
 std::string sortKeyOf(std::string_view name);
 

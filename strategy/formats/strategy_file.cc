@@ -72,7 +72,12 @@ std::string encodeStrategyFile(const StrategyFile& file, StrategyFormat format,
     notes.insert(notes.end(), file.mindSpore->unread.begin(), file.mindSpore->unread.end());
   if (format == StrategyFormat::Partita || format == StrategyFormat::Json) {
     if (file.mindSpore && mindspore::hasMoreThanPlan(*file.mindSpore)) {
-      notes.emplace_back("Left out: MindSpore's stages, optimizer sharding and manual splits.");
+      notes.emplace_back("Left out: MindSpore's optimizer sharding and manual splits.");
+    }
+    const auto isCut = [](const PlannedOp& op) { return op.chunk.has_value(); };
+    if (file.mindSpore && mindspore::stageCount(*file.mindSpore) > 1 &&
+        std::ranges::none_of(file.plan.ops, isCut)) {
+      notes.emplace_back("Left out: the ops' stages, which are interleaved or not all there.");
     }
     return format == StrategyFormat::Json ? toJsonForm(file.plan, notes)
                                           : encodeCheckpoint(file.plan);

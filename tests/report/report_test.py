@@ -210,6 +210,33 @@ class PageTest(unittest.TestCase):
         self.assertEqual(page.texts("#timeline .band")[:3], ["Forward", "Backward", "Update"])
         self.assertIn("Optimizer state", page.text("#memory .legend"))
 
+    def test_schedule_has_a_bar_for_each_task_and_the_bubble_of_equal_stages(self) -> None:
+        page = self.open("stages")
+        self.assertIn("4 stages 2 virtual stages 8 microbatches", page.text(".facts"))
+        # (V * M + P - 1) * 3 ms, and (P - 1) / (V * M).
+        self.assertIn("takes 57.0 ms", page.text("#pipeline .caption"))
+        self.assertIn("waits for 19%", page.text("#pipeline .caption"))
+        for colour in ("forward", "forwardPale", "backward", "backwardPale"):
+            self.assertEqual(page.find(f"#pipeline .{colour}").get_attribute("d").count("M"), 32)
+        self.assertEqual(page.texts("#pipeline tbody tr")[1], "1 8–15 1, 5 84% 29.0 MiB")
+
+    def test_schedule_of_16_stages_and_512_microbatches_can_be_enlarged(self) -> None:
+        page = self.open("long")
+        self.assertLess(self.page.stat().st_size, 2 << 20)
+        self.assertLess(page.count("#pipeline *"), 2000)
+        self.assertLess(page.find("#pipeline .compute").get_attribute("d").count("M"), 100)
+        part = "#pipeline div + div > svg"
+        self.assertIn("0", page.texts(f"{part} .on-task"))
+        page.drag("#pipeline svg", 0, 6)
+        numbers = [int(text) for text in page.texts(f"{part} .on-task")]
+        self.assertTrue(numbers and all(180 < number < 300 for number in numbers), numbers)
+        page.drag(part, 0, 0)
+        self.assertRegex(page.text("#tip"), r"Stage \d+, chunk \d+ \w+ward of microbatch 2\d\d")
+
+    def test_schedule_says_when_it_leaves_microbatches_out(self) -> None:
+        caption = self.open("endless").text("#pipeline .caption")
+        self.assertIn("Drawn for 65,536 of the step's 1,073,741,824 microbatches", caption)
+
     def test_narrow_window_needs_no_sideways_scrolling(self) -> None:
         page = self.open("training", width=380)
         self.assertFalse(page.find("#details").is_displayed())

@@ -69,6 +69,24 @@ Plan withOverlap() {
   return plan;
 }
 
+// Equal chunks of one layer each, which take 1 ms forward and 2 ms backward.
+Plan withPipeline(const Pipeline& pipeline) {
+  Plan plan = twoProducts("first", "second");
+  plan.pipeline = pipeline;
+  plan.training = TrainingJob{.microbatches = pipeline.microbatches};
+  plan.chunks.assign(pipeline.chunks(), {1e-3, 2e-3});
+  const PlannedOp op = plan.ops[0];
+  plan.ops.clear();
+  for (int64_t chunk = 0; chunk < pipeline.chunks(); ++chunk) {
+    plan.ops.emplace_back(op).name = concat("h.", chunk, ".product");
+    plan.ops.back().block = plan.ops.back().chunk = chunk;
+  }
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+    plan.stagePeakBytes.push_back((30 - stage) * kMiB);
+  }
+  return plan;
+}
+
 // Every string that a file can supply tries to be markup, or one of the page's slots.
 Plan withHostileNames() {
   const std::string markup = "</script><img src=x onerror=\"document.title='run'\"><!--<script>";
@@ -97,6 +115,9 @@ void writePages(const std::filesystem::path& folder) {
   };
   write("two.html", twoProducts("first", "second"), "two products");
   write("overlap.html", withOverlap(), "overlap");
+  write("stages.html", withPipeline({4, 2, 8}), "stages");
+  write("long.html", withPipeline({16, 4, 512}), "long");
+  write("endless.html", withPipeline({2, 1, 1 << 30}), "endless");
   write("hostile.html", withHostileNames(), "</title><img src=x>\xff");
   write("tuples.html", withTuplesAlone(5000), "tuples");
   write("empty.html", {}, "");

@@ -14,6 +14,7 @@ using testing::isRefusedWith;
 Plan samplePlan() {
   const Layout rows{{{0, 1}, {}}};
   return {.mesh = {{3, 2}},
+          .pipeline = {.microbatches = 3},
           .cluster = {"rack",
                       90,
                       1 << 30,
@@ -88,12 +89,37 @@ Plan samplePlan() {
           .dataParallel = RecipeCost{2, 1, {1, 2, 3, 4, 5}}};
 }
 
+// What version_2.strategy holds.
+Plan pipelinedPlan() {
+  Plan plan = samplePlan();
+  plan.pipeline = {2, 2, 3};
+  plan.chunks = {{1, 2, 0.5}, {3, 4, 0.25}, {5, 6, 0.125}, {7, 8, 0}};
+  plan.ops[0].chunk = 0;
+  plan.inputs[0].stages = {0};
+  plan.parameters[0].stages = {0, 1};
+  plan.outputs[0].stages = {1};
+  plan.collectives.push_back({ReshardKind::Send, 2, 16, 9, 0.25, "matmul"});
+  plan.bubbleSeconds = 0.125;
+  plan.stagePeakBytes = {128, 96};
+  plan.modelFlops = 2304;
+  plan.tokens = 60;
+  plan.cluster.devices = 12;
+  plan.cluster.multiprocessors = 132;
+  plan.cluster.attentionFlopsPerSecond = 1.5e12;
+  plan.cluster.peakF32FlopsPerSecond = 2e12;
+  plan.cluster.peakHalfFlopsPerSecond = 4e12;
+  plan.cluster.links[0].allReduceBytesPerSecond = 5e10;
+  return plan;
+}
+
 void expectSame(const Plan& have, const Plan& want) {
   const auto fields = [](const Plan& plan) {
     return std::tie(plan.mesh, plan.cluster, plan.dims, plan.dtype, plan.ops, plan.inputs,
                     plan.parameters, plan.outputs, plan.collectives, plan.blockCount,
                     plan.stepSeconds, plan.communicationSeconds, plan.peakBytes, plan.training,
-                    plan.updateSeconds, plan.dataParallel, plan.tensorParallel);
+                    plan.updateSeconds, plan.dataParallel, plan.tensorParallel, plan.pipeline,
+                    plan.chunks, plan.generation, plan.bubbleSeconds, plan.stagePeakBytes,
+                    plan.modelFlops, plan.tokens);
   };
   EXPECT_TRUE(fields(have) == fields(want));
 }
@@ -112,14 +138,34 @@ auto decoding(const std::string& bytes) {
 
 TEST(Checkpoint, KeepsAllOfAPlanAndSavesTheSameBytesAgain) {
   const TemporaryFolder folder;
-  saveCheckpoint(samplePlan(), folder.path() / "a");
-  const Plan loaded = loadCheckpoint(folder.path() / "a");
-  expectSame(loaded, samplePlan());
-  EXPECT_EQ(encodeCheckpoint(loaded), readFile(folder.path() / "a"));
+  Plan inference = pipelinedPlan(), generating = samplePlan();
+  inference.training = generating.training = std::nullopt;
+  generating.generation = {768, 512, std::nullopt, 4096};
+  for (const Plan& plan : {samplePlan(), pipelinedPlan(), inference, generating}) {
+    saveCheckpoint(plan, folder.path() / "a");
+    const Plan loaded = loadCheckpoint(folder.path() / "a");
+    expectSame(loaded, plan);
+    EXPECT_EQ(encodeCheckpoint(loaded), readFile(folder.path() / "a"));
+  }
 }
 
 TEST(Checkpoint, ReadsAFileOfVersion1) {
   expectSame(loadCheckpoint(PARTITA_SOURCE_DIR "/tests/strategy/version_1.strategy"), samplePlan());
+}
+
+TEST(Checkpoint, ReadsAFileOfVersion2) {
+  expectSame(loadCheckpoint(PARTITA_SOURCE_DIR "/tests/strategy/version_2.strategy"),
+             pipelinedPlan());
+}
+
+TEST(Checkpoint, RaisesItsVersionOnlyForWhatAnOlderReaderWouldMisread) {
+  const auto versionOf = [](const Plan& plan) {
+    const std::string bytes = encodeCheckpoint(plan);
+    return bytes[bytes.find("partita.strategy") + 17];
+  };
+  EXPECT_EQ(versionOf(samplePlan()), 1);
+  EXPECT_EQ(versionOf(pipelinedPlan()), 2);
+  EXPECT_EQ(versionOf({.generation = GenerationJob()}), 2);
 }
 
 TEST(Checkpoint, RecordsWhoChoseAStrategyAndNotHowTheSearchWent) {
@@ -177,6 +223,26 @@ TEST(Checkpoint, RefusesAnImpossiblePlanWithARightChecksum) {
               isRefusedWith("0 microbatches"));
   EXPECT_THAT(changed([](Plan& plan) { plan.parameters[0].optimizerLayout.dims.pop_back(); }),
               isRefusedWith("optimizer layout of weight"));
+}
+
+TEST(Checkpoint, RefusesAnImpossiblePipelineOrJob) {
+  const std::pair<void (*)(Plan&), const char*> faults[] = {
+      {[](Plan& plan) { plan.pipeline = {-2, -2}; }, "-2 stages"},
+      {[](Plan& plan) { plan.pipeline.stages = 1 << 20; }, "1048576 stages"},
+      {[](Plan& plan) { plan.pipeline.stages = 1; }, "2 virtual stages"},
+      {[](Plan& plan) { plan.chunks.pop_back(); }, "3 of 4 chunks"},
+      {[](Plan& plan) { plan.chunks[1].sendSeconds = -1; }, "chunk 1 takes -1"},
+      {[](Plan& plan) { plan.stagePeakBytes.pop_back(); }, "1 of 2 stages"},
+      {[](Plan& plan) { plan.ops[0].chunk = 4; }, "matmul is in chunk 4 of 4"},
+      {[](Plan& plan) { plan.parameters[0].stages = {0, 2}; }, "weight is on the stages [0, 2]"},
+      {[](Plan& plan) { plan.parameters[0].stages = {1, 1}; }, "weight is on the stages [1, 1]"},
+      {[](Plan& plan) { plan.generation = GenerationJob{0}; }, "a limit of 0"},
+      {[](Plan& plan) { plan.generation = GenerationJob(); }, "both trains and generates"}};
+  for (const auto& [change, message] : faults) {
+    Plan plan = pipelinedPlan();
+    change(plan);
+    EXPECT_THAT(decoding(encodeCheckpoint(plan)), isRefusedWith("my.strategy", message));
+  }
 }
 
 }  // namespace

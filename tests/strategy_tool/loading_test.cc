@@ -42,6 +42,8 @@ TEST_F(JsonForm, AFileOfVersion1StillLoads) {
 TEST_F(JsonForm, KeepsAClusterThatIsNoPreset) {
   Plan plan{.cluster = clusterNamed("h100")};
   plan.cluster.links[0].bytesPerSecond = 1e12 / 3;
+  plan.cluster.links[1].allReduceBytesPerSecond = 7e9;
+  plan.cluster.devices = 24;
   std::vector<std::string> notes;
   const std::string text = encodeStrategyFile({.plan = plan}, StrategyFormat::Json, notes);
   EXPECT_EQ(decodeStrategyFile(text, "a").plan.cluster, plan.cluster);
@@ -158,7 +160,16 @@ TEST_F(JsonForm, MistakesAreRefusedWithTheirPlace) {
       {R"({"ops": [], "placement": {"mesh": [4]}})", "prime factors"},
       {R"({"ops": [], "placement": {"mesh": [2], "inputs": [{"name": "x", "axes": [[1]]}]}})",
        "axes of the mesh [2]"},
-      {R"({"format": "partita.strategy", "version": 2, "stages": []})", "format version 2"},
+      {R"({"format": "partita.strategy", "version": 3, "stages": []})", "format version 3"},
+      {R"({"ops": [], "pipeline": {"stage": 2}})", R"(nearest is "stages")"},
+      {R"({"ops": [], "pipeline": {"stages": 0}})", "pipeline.stages is 0"},
+      {R"({"ops": [], "pipeline": {"virtual_stages": 2}})", "virtual_stages is 2"},
+      {R"({"ops": [], "devices": 8, "pipeline": {"stages": 3}})", "a multiple of the 3 stages"},
+      {R"({"ops": [{"name": "a", "chunk": 2}], "pipeline": {"stages": 2}})", "chunk is 2"},
+      {R"({"ops": [], "training": {"loss": "mse"}, "pipeline": {"microbatches": 4}})",
+       "training.microbatches"},
+      {R"({"ops": [], "generation": {"max_context": 0}})", "max_context is 0"},
+      {R"({"ops": [], "generation": {}, "training": {"loss": "mse"}})", "both"},
       {R"({"ops": [], "step_seconds": 1})", "no strategy file"},
       {"{\"ops\": [\n{\"name\": \"a\"},\n]}", "line 3"},
       {"{\"ops\": " + std::string(100'000, '['), "nest"}};

@@ -180,7 +180,7 @@ TEST_F(MindSpore, ShowSortsAndFoldsLayersAndKeepsStages) {
   EXPECT_EQ(shown["devices"], 16);
   EXPECT_EQ(shown["ops"][10]["name"], "MatMul_blocks.10.dense1.weight");
   EXPECT_EQ(shown["parameters"][2],
-            Json::parse(R"({"name": "blocks.2.dense1.weight", "slices": [4,1]})"));
+            Json::parse(R"({"name": "blocks.2.dense1.weight", "slices": [4,1], "stages": [0]})"));
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ class Comparison {
   bool hasCosts() const { return a_.hasCosts() && b_.hasCosts(); }
   bool areMindSpore() const { return first_.mindSpore && second_.mindSpore; }
   bool haveSameRanks() const {
-    return a_.knowsDevices && b_.knowsDevices && a_.devices() == b_.devices();
+    return a_.knowsDevices && b_.knowsDevices && a_.mesh.deviceCount() == b_.mesh.deviceCount();
   }
   bool placeAlike(const std::vector<Axes>& before, const std::vector<Axes>& after) const {
     return placesAlike(a_.mesh, before, b_.mesh, after);
@@ -75,7 +75,11 @@ class Comparison {
       job_.push_back({"cluster", std::nullopt, a_.cluster.name,
                       b_.cluster.name + (a_.cluster.name == b_.cluster.name ? ", changed" : "")});
     }
-    if (first_.mindSpore || second_.mindSpore) return;
+    if (first_.mindSpore || second_.mindSpore) {
+      compare("stages", [](const Plan& plan) { return std::to_string(plan.pipeline.stages); });
+      return;
+    }
+    compare("pipeline", pipelineFlags);
     compare("dtype", [](const Plan& plan) { return nameOf(plan.dtype); });
     std::map<std::string, int64_t> dims = a_.dims;
     dims.insert(b_.dims.begin(), b_.dims.end());
@@ -86,6 +90,8 @@ class Comparison {
     }
     compare("training",
             [](const Plan& plan) { return plan.training ? asFlags(*plan.training) : kAbsent; });
+    compare("generation",
+            [](const Plan& plan) { return plan.generation ? asFlags(*plan.generation) : kAbsent; });
   }
 
   void compareOps() {
@@ -117,6 +123,19 @@ class Comparison {
     if (!isInFirst) std::swap(ops_.back().before, ops_.back().after);
   }
 
+  bool hasMoved(const PlannedOp& before, const PlannedOp& after) const {
+    if (!before.chunk || !after.chunk) return false;
+    const bool recordChunks = !first_.mindSpore && !second_.mindSpore;
+    return a_.pipeline.stageOf(*before.chunk) != b_.pipeline.stageOf(*after.chunk) ||
+           (recordChunks && before.chunk != after.chunk);
+  }
+
+  // MindSpore lists a tied weight once for each stage.
+  bool isLaterCopy(const PlannedTensor& tensor) const {
+    return first_.mindSpore.has_value() != second_.mindSpore.has_value() &&
+           mindspore::isLaterCopy(tensor.name);
+  }
+
   void compareOp(size_t firstIndex, size_t secondIndex) {
     const PlannedOp &before = a_.ops[firstIndex], &after = b_.ops[secondIndex];
     const PlannedOp& known = isKeyedByParameter(after) ? before : after;
@@ -137,6 +156,8 @@ class Comparison {
     if (areMindSpore()) {
       add(", ", remarkOn(first_.mindSpore->ops[firstIndex]),
           remarkOn(second_.mindSpore->ops[secondIndex]));
+    } else if (hasMoved(before, after)) {
+      add(", ", placeOf(a_, before), placeOf(b_, after));
     }
     if (before.name != after.name && !isKeyedByParameter(before) && !isKeyedByParameter(after)) {
       change.before += " as " + before.name;
@@ -159,14 +180,14 @@ class Comparison {
           addRemark(change.before, first_.mindSpore->layouts[match.mapped()]);
           addRemark(change.after, second_.mindSpore->layouts[at]);
         }
-      } else if (!a_.hasCosts() && !areMindSpore()) {
+      } else if ((!a_.hasCosts() && !areMindSpore()) || isLaterCopy(after)) {
         continue;
       }
       if (change.before != change.after) changes.push_back(std::move(change));
     }
     if (!b_.hasCosts() && !areMindSpore()) return;
     for (const PlannedTensor& before : a_.*list) {
-      if (!unmatched.contains(before.name)) continue;
+      if (!unmatched.contains(before.name) || isLaterCopy(before)) continue;
       changes.push_back({before.name, layers[before.name], asCounts(before.slices), kAbsent});
     }
   }

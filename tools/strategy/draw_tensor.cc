@@ -153,6 +153,11 @@ void drawTensor(std::ostream& out, const NamedFile& file, const std::string& nam
   out << "The " << role << " " << printable(name)
       << (tensor.shape.empty() ? "" : " " + toString(tensor.shape)) << " is cut "
       << asCounts(tensor.slices) << " over " << counted(mesh.deviceCount(), "rank") << ".\n";
+  if (file.plan.pipeline.stages > 1) {
+    if (!tensor.stages.empty())
+      out << "The stages that hold it: " << asRanges(tensor.stages) << ". ";
+    out << "Ranks count from a stage's first.\n";
+  }
   if (tensor.factors != tensor.shape) {
     out << "Its slices are those of the same elements as " << toString(tensor.factors) << ".\n";
   }

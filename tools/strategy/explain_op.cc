@@ -93,7 +93,7 @@ void printFactors(std::ostream& out, const Plan& plan, const PlannedOp& op) {
                     linkOf(plan, axes),
                     remark});
   }
-  const int64_t copies = plan.devices() / elementCount(countsOf(plan.mesh, op.axes));
+  const int64_t copies = plan.mesh.deviceCount() / elementCount(countsOf(plan.mesh, op.axes));
   printSection(
       out,
       concat("The split of ", printable(op.factors), " over the mesh ", toString(plan.mesh.sizes),
@@ -122,6 +122,8 @@ void printFacts(std::ostream& out, const Plan& plan, const PlannedOp& op) {
   if (!op.kind.empty()) {
     rows.push_back({"kind", op.kind + (op.block ? concat(", in layer ", *op.block) : "")});
   }
+  if (const std::string place = placeOf(plan, op); !place.empty())
+    rows.push_back({"runs on", place});
   rows.push_back({"chosen by", whoChose(op)});
   for (const std::string& name : op.reads.empty() ? op.parameters : op.reads) {
     const auto producer = std::ranges::find(plan.ops, name, &PlannedOp::name);

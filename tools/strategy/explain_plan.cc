@@ -76,15 +76,13 @@ class Shares {
   std::vector<double> amounts_;
 };
 
-void printTime(std::ostream& out, const Plan& plan) {
-  Shares parts(plan.stepSeconds, formatSeconds), ops = parts, collectives = parts;
+Shares partsOfStep(const Plan& plan) {
+  Shares parts(plan.stepSeconds, formatSeconds);
   double forward = 0, backward = 0, reshards = 0;
   for (const PlannedOp& op : plan.ops) {
     forward += op.seconds;
     backward += op.backwardSeconds;
     reshards += op.reshardSeconds;
-    ops.add({op.name, op.block, toString(op.tuples)},
-            op.seconds + op.backwardSeconds + op.reshardSeconds);
   }
   parts.add({plan.training ? "ops, forward" : "ops"}, forward);
   parts.add({"ops, backward"}, backward);
@@ -93,16 +91,40 @@ void printTime(std::ostream& out, const Plan& plan) {
   parts.add({plan.training ? "moving parameters, their gradients and inputs"
                            : "moving parameters and inputs"},
             plan.stepSeconds - forward - backward - reshards - plan.updateSeconds);
+  return parts;
+}
+
+Shares partsOfBusiestStage(const Plan& plan) {
+  Shares parts(plan.stepSeconds, formatSeconds);
+  parts.add({"the busiest stage's ops"},
+            plan.stepSeconds - plan.communicationSeconds - plan.updateSeconds - plan.bubbleSeconds);
+  parts.add({"its collectives and sends"}, plan.communicationSeconds);
+  parts.add({"its optimizer"}, plan.updateSeconds);
+  parts.add({"waiting for other stages"}, plan.bubbleSeconds);
+  return parts;
+}
+
+void printTime(std::ostream& out, const Plan& plan) {
+  const int64_t stages = plan.pipeline.stages;
+  // The ops and collectives are those of all stages, each of which has a step's time.
+  Shares ops(plan.stepSeconds * static_cast<double>(stages), formatSeconds), collectives = ops;
+  for (const PlannedOp& op : plan.ops) {
+    ops.add({op.name, op.block, toString(op.tuples)},
+            op.seconds + op.backwardSeconds + op.reshardSeconds);
+  }
   for (const PlannedCollective& collective : plan.collectives) {
     collectives.add({concat(collective.count, " x ", nameOf(collective.kind), " of ",
                             formatBytes(collective.bytes), " among ", collective.groupSize),
                      std::nullopt, "first for " + collective.first},
                     collective.seconds);
   }
+  const Shares parts = stages > 1 ? partsOfBusiestStage(plan) : partsOfStep(plan);
   parts.print(out, "A step is predicted to take " + formatSeconds(plan.stepSeconds));
-  ops.print(out, "By op, with the moves of its result");
-  collectives.print(out, "Collectives, which are counted above, take " +
-                             formatSeconds(plan.communicationSeconds));
+  const std::string ofAll = stages > 1 ? ", as shares of all stages' time" : "";
+  ops.print(out, "By op, with the moves of its result" + ofAll);
+  collectives.print(out, stages > 1 ? "Collectives and sends" + ofAll
+                                    : "Collectives, which are counted above, take " +
+                                          formatSeconds(plan.communicationSeconds));
 }
 
 struct Moment {
@@ -122,6 +144,14 @@ Moment fullestMoment(const Plan& plan) {
   return fullest;
 }
 
+bool isOnStage(const PlannedTensor& tensor, int64_t stage) {
+  return tensor.stages.empty() || std::ranges::count(tensor.stages, stage) > 0;
+}
+
+int64_t fullestStage(const Plan& plan) {
+  return std::ranges::max_element(plan.stagePeakBytes) - plan.stagePeakBytes.begin();
+}
+
 // The inputs, and the results that are made by then and still needed.
 void printActivations(std::ostream& out, const Plan& plan, const Moment& moment) {
   std::map<std::string_view, size_t> lastReader;
@@ -129,11 +159,14 @@ void printActivations(std::ostream& out, const Plan& plan, const Moment& moment)
     for (const std::string& name : plan.ops[at].reads) lastReader[name] = at;
   }
   Shares results(static_cast<double>(plan.peakBytes.total()), asBytes);
+  const int64_t stage = fullestStage(plan);
   for (const PlannedTensor& input : plan.inputs) {
+    if (!isOnStage(input, stage)) continue;
     results.add({input.name, std::nullopt, "an input"}, static_cast<double>(input.bytes));
   }
   for (size_t at = 0; at <= moment.op; ++at) {
     const PlannedOp& op = plan.ops[at];
+    if (op.chunk && plan.pipeline.stageOf(*op.chunk) != stage) continue;
     const auto reader = lastReader.find(op.name);
     const bool isAwaited = reader == lastReader.end() || reader->second >= moment.op;
     if (op.isSaved || (isAwaited && !moment.isBackward)) {
@@ -142,7 +175,8 @@ void printActivations(std::ostream& out, const Plan& plan, const Moment& moment)
     }
   }
   results.print(out, concat("It is fullest at ", moment.isBackward ? "the gradient of " : "",
-                            printable(plan.ops[moment.op].name), ", with these results"));
+                            printable(plan.ops[moment.op].name), ", with these results",
+                            plan.pipeline.stages > 1 ? " of one microbatch" : ""));
 }
 
 void printMemory(std::ostream& out, const Plan& plan) {
@@ -151,11 +185,15 @@ void printMemory(std::ostream& out, const Plan& plan) {
   for (const auto& [name, bytes] : kMemoryKinds) {
     kinds.add({name}, static_cast<double>(plan.peakBytes.*bytes));
   }
-  kinds.print(out, concat("The fullest device is predicted to hold ", formatBytes(total),
-                          " of its ", formatBytes(plan.cluster.memoryBytes)));
+  kinds.print(
+      out, concat("The fullest device",
+                  plan.stagePeakBytes.empty() ? "" : concat(", on stage ", fullestStage(plan), ","),
+                  " is predicted to hold ", formatBytes(total), " of its ",
+                  formatBytes(plan.cluster.memoryBytes)));
   const auto layers = layersOfParameters(plan);
   for (const PlannedTensor& tensor : plan.parameters) {
-    const bool isWhole = elementCount(tensor.slices) == 1 && plan.devices() > 1;
+    if (!isOnStage(tensor, fullestStage(plan))) continue;
+    const bool isWhole = elementCount(tensor.slices) == 1 && plan.mesh.deviceCount() > 1;
     parameters.add(
         {tensor.name, layers.at(tensor.name),
          toString(tensor.shape) + (isWhole ? " whole" : " cut " + asCounts(tensor.slices))},
@@ -189,6 +227,7 @@ void printRecipes(std::ostream& out, const Plan& plan) {
 
 void explainPlan(std::ostream& out, const NamedFile& file) {
   out << headingOf(file);
+  if (file.plan.pipeline.stages > 1) explainPipeline(out, file.plan);
   if (!file.plan.hasCosts()) {
     out << withoutCosts(file);
     return;

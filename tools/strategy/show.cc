@@ -29,9 +29,10 @@ void printOps(std::ostream& out, const NamedFile& file, bool allLayers) {
   std::vector<LayerItem> items;
   std::vector<Row> cells;
   for (const PlannedOp& op : file.plan.ops) {
-    cells.push_back({file.mindSpore ? "" : op.kind, file.mindSpore ? "" : nameOf(op.source),
-                     toString(op.tuples),
-                     file.mindSpore ? remarkOn(file.mindSpore->ops[items.size()]) : ""});
+    cells.push_back(
+        {file.mindSpore ? "" : op.kind, file.mindSpore ? "" : nameOf(op.source),
+         toString(op.tuples),
+         file.mindSpore ? remarkOn(file.mindSpore->ops[items.size()]) : placeOf(file.plan, op)});
     items.push_back({op.name, op.block});
   }
   printSection(
@@ -64,6 +65,7 @@ Json opsOf(const NamedFile& file) {
                  {"parameters", op.parameters}};
     if (!op.kind.empty()) json["kind"] = op.kind;
     if (file.mindSpore) json["stage"] = file.mindSpore->ops[ops.size()].stage;
+    if (op.chunk && !file.mindSpore) json["chunk"] = *op.chunk;
     ops.push_back(std::move(json));
   }
   return ops;
@@ -75,6 +77,7 @@ Json parametersOf(const Plan& plan) {
     Json json = {{"name", tensor.name}, {"slices", tensor.slices}};
     if (tensor.shape.size() == tensor.slices.size()) json["shape"] = tensor.shape;
     if (tensor.isTrained) json["optimizer_slices"] = tensor.optimizerSlices;
+    if (!tensor.stages.empty()) json["stages"] = tensor.stages;
     parameters.push_back(std::move(json));
   }
   return parameters;
@@ -83,15 +86,17 @@ Json parametersOf(const Plan& plan) {
 // The keys of `partita plan --json` that the file has values for.
 Json choicesOf(const NamedFile& file) {
   const Plan& plan = file.plan;
-  const int64_t stages = file.mindSpore ? mindspore::stageCount(*file.mindSpore) : 1;
+  const int64_t stages = stagesOf(file);
   Json json = Json::object();
-  if (plan.knowsDevices) json["devices"] = plan.devices() * stages;
+  if (plan.knowsDevices) json["devices"] = plan.mesh.deviceCount() * stages;
   if (plan.hasCluster()) json["cluster"] = plan.cluster.name;
   if (!file.mindSpore) json.update({{"dtype", nameOf(plan.dtype)}, {"dims", plan.dims}});
   json["ops"] = opsOf(file);
   json["parameters"] = parametersOf(plan);
   json["pipeline"]["stages"] = stages;
-  if (plan.training) json["pipeline"]["microbatches"] = plan.training->microbatches;
+  if (file.mindSpore) return json;
+  json["pipeline"]["virtual_stages"] = plan.pipeline.virtualStages;
+  json["pipeline"]["microbatches"] = plan.pipeline.microbatches;
   return json;
 }
 

@@ -1,10 +1,12 @@
 #include "tools/strategy/text.h"
 
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "strategy/checkpoint_jobs.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/names.h"
 #include "tools/partita/print.h"
@@ -19,14 +21,19 @@ std::string headingOf(const NamedFile& file) {
                                plan.training ? "training " : "", "plan for ");
   const std::string device =
       plan.hasCluster() ? printable(plan.cluster.name) + " device" : "device";
-  heading += plan.knowsDevices ? counted(plan.devices(), device) : "an unknown number of devices";
-  if (!file.mindSpore) {
-    heading += concat(" in ", nameOf(plan.dtype));
-  } else if (const int64_t stages = mindspore::stageCount(*file.mindSpore); stages > 1) {
-    heading += concat(" in each of ", stages, " pipeline stages");
-  }
+  heading +=
+      plan.knowsDevices ? counted(plan.mesh.deviceCount(), device) : "an unknown number of devices";
+  if (stagesOf(file) > 1) heading += concat(" in each of ", stagesOf(file), " pipeline stages");
+  if (!file.mindSpore) heading += concat(stagesOf(file) > 1 ? ", in " : " in ", nameOf(plan.dtype));
   for (const auto& [name, size] : plan.dims) heading += concat(", ", printable(name), "=", size);
-  return heading + "\n" + (plan.training ? "  " + printable(asFlags(*plan.training)) + "\n" : "");
+  if (plan.training) heading += "\n  " + printable(asFlags(*plan.training));
+  if (plan.generation) heading += "\n  " + asFlags(*plan.generation);
+  if (!file.mindSpore && recordsPipeline(plan)) heading += "\n  " + pipelineFlags(plan);
+  return heading + "\n";
+}
+
+int64_t stagesOf(const NamedFile& file) {
+  return file.mindSpore ? mindspore::stageCount(*file.mindSpore) : file.plan.pipeline.stages;
 }
 
 std::string asFlags(const TrainingJob& job) {
@@ -39,6 +46,30 @@ std::string asFlags(const TrainingJob& job) {
   if (job.zero) flags += concat(" --zero ", *job.zero);
   if (job.recompute) flags += concat(" --recompute ", nameOf(*job.recompute));
   return flags;
+}
+
+std::string asFlags(const GenerationJob& job) {
+  std::string flags = "--generate";
+  for (const auto& [key, member] : kGenerationLimits) {
+    std::string flag = key;
+    std::ranges::replace(flag, '_', '-');
+    if (const std::optional<int64_t>& limit = job.*member)
+      flags += concat(" --", flag, " ", *limit);
+  }
+  return flags;
+}
+
+std::string pipelineFlags(const Plan& plan) {
+  const auto [stages, virtualStages, microbatches] = plan.pipeline;
+  return concat("--pipeline ", stages,
+                virtualStages > 1 ? concat(" --virtual-stages ", virtualStages) : "",
+                microbatches > 1 && !plan.training ? concat(" --microbatches ", microbatches) : "");
+}
+
+std::string placeOf(const Plan& plan, const PlannedOp& op) {
+  if (!op.chunk || plan.pipeline.stages == 1) return "";
+  return concat("stage ", plan.pipeline.stageOf(*op.chunk),
+                plan.pipeline.virtualStages > 1 ? concat(", chunk ", *op.chunk) : "");
 }
 
 std::string withoutCosts(const NamedFile& file) {

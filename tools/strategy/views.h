@@ -22,6 +22,7 @@ bool printDifferences(std::ostream& out, const NamedFile& first, const NamedFile
                       bool allLayers);
 
 void explainPlan(std::ostream& out, const NamedFile& file);
+void explainPipeline(std::ostream& out, const Plan& plan);
 void explainOp(std::ostream& out, const NamedFile& file, const std::string& name);
 
 }  // namespace partita::cli

@@ -1,11 +1,13 @@
 #include "tools/strategy/report/page_data.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "nlohmann/json.hpp"
 
 #include "base/files.h"
+#include "tools/strategy/report/stages.h"
 
 namespace partita::report {
 namespace {
@@ -80,6 +82,7 @@ Json opData(const PlannedOp& op, const References& references) {
   return {{"name", printable(op.name)},
           {"kind", printable(op.kind)},
           {"layer", op.block ? Json(*op.block) : Json()},
+          {"chunk", op.chunk ? Json(*op.chunk) : Json()},
           {"parameters", listOf(op.parameters, parameter)},
           {"reads", listOf(op.reads, operand)},
           {"tuples", toString(op.tuples)},
@@ -105,6 +108,7 @@ Json tensorData(const PlannedTensor& tensor) {
           {"shape", tensor.shape},
           {"slices", tensor.slices},
           {"bytes", tensor.bytes},
+          {"stages", tensor.stages},
           {"transfers", listOf(tensor.transfers, transferData)},
           {"isTrained", tensor.isTrained},
           {"optimizerSlices", tensor.optimizerSlices},
@@ -133,6 +137,42 @@ Json trainingData(const TrainingJob& job) {
           {"recompute", job.recompute ? Json(nameOf(*job.recompute)) : Json()}};
 }
 
+// A stage's tasks are many, so each is five whole numbers of one list: its chunk, its microbatch,
+// whether it is a backward one, the ticks since the last one's end, and its own.
+Json scheduleData(const SimulatedStep& step) {
+  constexpr double kTicks = 1e8;
+  const double tick = step.timeline.seconds / kTicks;
+  Json stages = Json::array();
+  for (const std::vector<Timeline::Span>& spans : step.timeline.stages) {
+    std::vector<int64_t> numbers;
+    int64_t last = 0;
+    for (const auto& [task, from, to] : spans) {
+      const int64_t begin = std::llround(from / tick), end = std::llround(to / tick);
+      numbers.insert(numbers.end(),
+                     {task.chunk, task.microbatch, task.kind == TaskKind::Backward ? 1 : 0,
+                      begin - last, end - begin});
+      last = end;
+    }
+    stages.push_back(numbers);
+  }
+  return {{"microbatches", step.microbatches},
+          {"seconds", step.timeline.seconds},
+          {"bubble", step.timeline.bubble()},
+          {"tick", tick},
+          {"stages", std::move(stages)}};
+}
+
+Json pipelineData(const Plan& plan) {
+  const std::optional<SimulatedStep> step = simulateStep(plan);
+  return {{"stages", plan.pipeline.stages},
+          {"virtualStages", plan.pipeline.virtualStages},
+          {"microbatches", plan.pipeline.microbatches},
+          {"peakBytes", plan.stagePeakBytes},
+          {"bubbleSeconds", plan.bubbleSeconds},
+          {"layers", layersOfStages(plan)},
+          {"schedule", step ? scheduleData(*step) : Json()}};
+}
+
 }  // namespace
 
 std::string pageData(const Plan& plan, const std::string& title) {
@@ -157,6 +197,8 @@ std::string pageData(const Plan& plan, const std::string& title) {
       {"dims", dims},
       {"dtype", nameOf(plan.dtype)},
       {"training", plan.training ? trainingData(*plan.training) : Json()},
+      {"generates", plan.generation.has_value()},
+      {"pipeline", plan.pipeline.stages > 1 ? pipelineData(plan) : Json()},
       {"ops", listOf(plan.ops, op)},
       {"inputs", listOf(plan.inputs, tensorData)},
       {"parameters", listOf(plan.parameters, tensorData)},

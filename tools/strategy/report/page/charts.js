@@ -42,13 +42,14 @@ function timeAxis({span, left, right, x}, y) {
 
 const sideLabel = (text, y) => svg("text.end", {x: CHART.left - 10, y: y + 4}, text);
 
-function eventAt(time) {
-  let [low, high] = [0, events.length - 1];
+// Or else the last of the spans, which are in order.
+function firstEndingAfter(spans, time) {
+  let [low, high] = [0, spans.length - 1];
   while (low < high) {
     const middle = (low + high) >> 1;
-    if (events[middle].end <= time) low = middle + 1; else high = middle;
+    if (spans[middle].end <= time) low = middle + 1; else high = middle;
   }
-  return events[low];
+  return spans[low];
 }
 
 function showTip(pointer, title, text) {
@@ -59,11 +60,14 @@ function showTip(pointer, title, text) {
   tip.style.top = `${pointer.clientY + 16}px`;
 }
 
-const eventName = (event) => event.item?.name ?? "The optimizer";
+const pointAtEvent = (describe) => (time) => {
+  const event = firstEndingAfter(events, time);
+  return {title: event.item?.name ?? "The optimizer", text: describe(event), item: event.item};
+};
 
-// A chart that is drawn again when its width changes. Pointing at a moment shows `describe(event)`,
-// a click selects the event's item, and a drag calls `onDrag(span)`.
-function timeChart({label, height, span, draw, describe, onDrag}) {
+// A chart that is drawn again when its width changes. `pointAt(time, y)` gives the {title, text} to
+// show under the pointer, and the `item` that a click selects. A drag calls `onDrag(span)`.
+function timeChart({label, height, span, draw, pointAt, onDrag}) {
   const picture = svg("svg.chart", {height, role: "img", "aria-label": label});
   const brush = svg("rect.brush", {height: height - CHART.axis});
   let [scale, anchor] = [null, null];
@@ -74,6 +78,8 @@ function timeChart({label, height, span, draw, describe, onDrag}) {
     setChildren(picture, draw(scale), timeAxis(scale, height - CHART.axis), brush);
   };
   const timeOf = (pointer) => scale.timeAt(pointer.clientX - picture.getBoundingClientRect().left);
+  const pointedAt = (pointer) =>
+    pointAt(timeOf(pointer), pointer.clientY - picture.getBoundingClientRect().top);
   const dragged = (pointer) => {
     const times = [anchor, timeOf(pointer)];
     return {start: Math.min(...times), end: Math.max(...times)};
@@ -89,8 +95,8 @@ function timeChart({label, height, span, draw, describe, onDrag}) {
     picture.setPointerCapture(pointer.pointerId);
   });
   picture.addEventListener("pointermove", (pointer) => {
-    const event = eventAt(timeOf(pointer));
-    showTip(pointer, eventName(event), describe(event));
+    const {title, text} = pointedAt(pointer);
+    showTip(pointer, title, text);
     if (anchor !== null && onDrag) furnish(brush, [], scale.box(dragged(pointer)), []);
   });
   picture.addEventListener("pointerup", (pointer) => {
@@ -100,8 +106,8 @@ function timeChart({label, height, span, draw, describe, onDrag}) {
     // Below a billionth of the step, the axis could no longer tell its ticks apart.
     if (onDrag && scale.box(chosen).width > 4) {
       if (chosen.end - chosen.start > wholeStep.end * 1e-9) onDrag(chosen);
-    } else if (eventAt(chosen.end).item) {
-      selection.set(eventAt(chosen.end).item, {keepZoom: true});
+    } else if (pointedAt(pointer).item) {
+      selection.set(pointedAt(pointer).item, {keepZoom: true});
     }
   });
   picture.addEventListener("pointercancel", endDrag);

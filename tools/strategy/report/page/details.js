@@ -111,6 +111,7 @@ function describeTensor(tensor) {
     block("Layout", false, pairs([
       hasShape(tensor) && ["Shape", html("code", formatShape(tensor.shape))],
       ["Slices", html("code", formatTuple(tensor.slices))],
+      tensor.stages.length > 0 && ["On the stages", formatRanges(tensor.stages)],
       tensor.isTrained &&
         ["Slices of its optimizer state", html("code", formatTuple(tensor.optimizerSlices))],
     ])),
@@ -138,7 +139,7 @@ function showDetails(item, {quiet}) {
   }
   const isOp = item.role === "op";
   const facts = [isOp ? item.kind || "op" : item.role, isOp && item.layer !== null &&
-    `layer ${item.layer}`];
+    `layer ${item.layer}`, isOp && stageOf(item) !== null && `stage ${stageOf(item)}`];
   setChildren(panel,
     html("button.icon.close", {"aria-label": "Close", onclick: () => selection.set(null)},
       "\u00d7"),

@@ -19,6 +19,7 @@ const costliestOp = findCostliestOp();
 
 showSummary();
 if (plan.hasCosts) showRecipes();
+if (pipeline) showPipeline();
 if (plan.ops.length > 0) showGraph(costliestOp);
 if (events.length > 0) {
   showTimeline();

@@ -50,10 +50,14 @@ function drawMemory(scale) {
 
   const curve = livePerColumn(scale).map((bytes) => `V${y(bytes).toFixed(1)}h1`).join("");
   let stacked = 0;
+  // The plan says what stays only of the fullest stage.
+  const isKnown = ({op}) => !op || stageOf(op) === stageOf(fullest.op ?? op);
+  const boxes = runsOf(events, isKnown).filter((run) => isKnown(run[0]))
+    .map((run) => scale.box(spanOf(run)));
   const bands = resident.map(([kind, , bytes]) => {
     const [below, above] = [y(stacked), y(stacked += bytes)];
-    return svg("path",
-      {d: rectangle(left, above, right - left, below - above), style: fillOf(kind)});
+    const d = boxes.map(({x, width}) => rectangle(x, above, width, below - above)).join("");
+    return svg("path", {d, style: fillOf(kind)});
   });
   const limitY = y(plan.memoryLimit);
   return [
@@ -76,7 +80,8 @@ function showMemory() {
     height: MEMORY_CHART.bottom + CHART.axis,
     span: () => wholeStep,
     draw: drawMemory,
-    describe: (event) => `${event.op ? "" : "at least "}${formatBytes(liveBytesAt(event))} live`,
+    pointAt: pointAtEvent((event) =>
+      `${event.op ? "" : "at least "}${formatBytes(liveBytesAt(event))} live`),
   });
   const entry = (colour, label, bytes) =>
     bytes > 0 && [swatch(colour), label, html("strong", formatBytes(bytes))];
@@ -84,7 +89,8 @@ function showMemory() {
     html("p.caption", `The fullest device peaks at ${formatBytes(peakBytes)}`,
       fullest.op && [fullest.phase === "backward" ? " in the backward pass of " : " in ",
         linkTo(fullest.op)],
-      ". The legend's sizes are those of that moment."),
+      ". The legend's sizes are those of that moment.",
+      pipeline && " Each op shows its own stage, and only the fullest is divided by kind."),
     chart.box,
     legend([
       ...resident.map((band) => entry(...band)),

@@ -17,6 +17,11 @@ for (const op of plan.ops) {
 }
 for (const collective of plan.collectives) collective.first = itemOf(collective.first);
 
+const {pipeline} = plan;
+const microbatches = (pipeline ?? plan.training)?.microbatches ?? 1;
+const stageDevices = plan.devices / (pipeline?.stages ?? 1);
+const stageOf = (op) => pipeline && op.chunk !== null ? op.chunk % pipeline.stages : null;
+
 const hasEdges = plan.ops.some((op) => op.reads.length > 0);
 const knowsChoosers = plan.hasCosts || plan.ops.some((op) => op.source !== "default");
 const hasMemoryLimit = plan.memoryLimit > 0;
@@ -29,14 +34,14 @@ const ownParameters = (op) =>
   op.parameters.filter((parameter) => isItem(parameter) && parameter.readers[0] === op);
 
 // Kernels can hide the collectives that fetch a weight or sum its gradient. A plan says how much
-// they hide in all, and the page spreads that evenly.
+// they hide in all, and the page spreads that evenly. A pipeline's plan says it of one stage only.
 const hideable = plan.parameters.flatMap((parameter) =>
   parameter.transfers.filter((transfer) => transfer.phase !== "update"));
 const allTransfers = [plan.ops, plan.inputs, plan.parameters, plan.outputs].flat()
   .flatMap((item) => item.transfers);
 const excessSeconds = secondsOf(allTransfers) - plan.cost.communicationSeconds;
-const hiddenSeconds =
-  excessSeconds > plan.cost.seconds * 1e-4 ? Math.min(excessSeconds, secondsOf(hideable)) : 0;
+const hiddenSeconds = !pipeline && excessSeconds > plan.cost.seconds * 1e-4 ?
+  Math.min(excessSeconds, secondsOf(hideable)) : 0;
 const hiddenShare = hiddenSeconds && hiddenSeconds / secondsOf(hideable);
 for (const transfer of allTransfers) transfer.hidden = 0;
 for (const transfer of hideable) transfer.hidden = transfer.seconds * hiddenShare;
@@ -46,7 +51,8 @@ const exposedSeconds = ({transfers}) => sum(transfers, ({seconds, hidden}) => se
 // A step's seconds in an op's kernels, forward and backward, and in the collectives around it.
 function timesOf(op) {
   const own = secondsOf(op.transfers);
-  const kernels = Math.max(0, op.seconds + op.reshardSeconds + op.backwardSeconds - own);
+  const sends = secondsOf(op.transfers.filter((transfer) => transfer.kind === "send"));
+  const kernels = Math.max(0, op.seconds + op.reshardSeconds + op.backwardSeconds - own + sends);
   const backward = Math.min(op.backwardSeconds, kernels);
   const communication = own + sum(ownParameters(op), exposedSeconds);
   const total = kernels + communication;
@@ -62,9 +68,12 @@ const MEMORY_KINDS = {
   staging: "Staging and workspaces",
 };
 const memoryParts = (cost) => Object.keys(MEMORY_KINDS).map((kind) => [kind, cost.memory[kind]]);
+const bubbleOf = (cost) => cost === plan.cost && pipeline ? pipeline.bubbleSeconds : 0;
+const kernelSeconds = (cost) => cost.seconds - cost.communicationSeconds - bubbleOf(cost);
 const timeParts = (cost) => [
-  ["compute", cost.seconds - cost.communicationSeconds],
+  ["compute", kernelSeconds(cost)],
   ["communication", cost.communicationSeconds],
+  ["copies", bubbleOf(cost)],
 ];
 
 const selection = {

@@ -28,10 +28,10 @@ function splitsByFactors(op) {
       size: op.sizes[factor],
     };
   });
-  const copies = splits.reduce((left, split) => left / split.ways, plan.devices);
-  if (plan.devices === 1) return [{kind: "copies", ways: 1, share: 1}];
+  const copies = splits.reduce((left, split) => left / split.ways, stageDevices);
+  if (stageDevices === 1) return [{kind: "copies", ways: 1, share: 1}];
   return [...splits, {kind: "copies", ways: copies}].filter((split) => split.ways > 1)
-    .map((split) => ({...split, share: Math.log(split.ways) / Math.log(plan.devices)}));
+    .map((split) => ({...split, share: Math.log(split.ways) / Math.log(stageDevices)}));
 }
 
 // Tuples alone do not say which dimensions of two operands are the same, so nothing is counted.

@@ -14,8 +14,10 @@ function describeJob() {
     plan.hasCosts && plan.dtype,
     ...plan.dims.map(([name, size]) => `${name} = ${size}`),
     training ? `training with ${training.optimizer} on ${training.loss}` :
-      plan.hasCosts && "inference",
-    training?.microbatches > 1 && counted(training.microbatches, "microbatch", "microbatches"),
+      plan.generates ? "generation" : plan.hasCosts && "inference",
+    pipeline && counted(pipeline.stages, "stage"),
+    pipeline?.virtualStages > 1 && counted(pipeline.virtualStages, "virtual stage"),
+    microbatches > 1 && counted(microbatches, "microbatch", "microbatches"),
     training && training.zero !== null && `ZeRO ${training.zero}`,
     training?.recompute && `recompute ${training.recompute}`,
   ];
@@ -46,12 +48,13 @@ function costTiles() {
   const limit = formatBytes(memoryLimit);
   return [
     tile("Step", true, formatSeconds(cost.seconds), bar(timeParts(cost), cost.seconds),
-      `${formatSeconds(cost.seconds - cost.communicationSeconds)} of it in kernels`),
+      `${formatSeconds(kernelSeconds(cost))} of it in kernels` +
+        (pipeline ? `, ${formatSeconds(pipeline.bubbleSeconds)} waiting` : "")),
     tile("Communication", true, formatShare(cost.communicationSeconds, cost.seconds),
       bar([["communication", cost.communicationSeconds]], cost.seconds),
       collectives === 0 ? "No collectives" : `${formatSeconds(cost.communicationSeconds)} ` +
         (hiddenSeconds > 0 ? `exposed, ${formatSeconds(hiddenSeconds)} hidden` :
-          `in ${counted(collectives, "collective")}`)),
+          pipeline ? "on the busiest stage" : `in ${counted(collectives, "collective")}`)),
     tile("Peak memory", true, formatBytes(cost.peakBytes),
       bar(memoryParts(cost), Math.max(memoryLimit, cost.peakBytes)),
       hasMemoryLimit ?
@@ -119,6 +122,7 @@ function showRecipes() {
     legend([
       [swatch("compute"), "Kernels"],
       [swatch("communication"), "Collectives"],
+      ...pipeline ? [[swatch("copies"), "Waiting for other stages"]] : [],
       ...kinds.map((kind) => [swatch(kind), MEMORY_KINDS[kind]]),
       ...limit() ? [[html("i.limit-key"), "Limit"]] : [],
     ]));

@@ -9,6 +9,10 @@ function stretches(keyOf, nameOf) {
 }
 
 function wholeStepBands() {
+  if (pipeline) {
+    return stretches(({op, phase}) => op && stageOf(op) !== null ? `${op.chunk} ${phase}` : null,
+      ({op}) => `Stage ${stageOf(op)}`);
+  }
   if (plan.training) return stretches((event) => event.phase, (event) => capitalised(event.phase));
   const foldOf = (event) => event.op?.place?.fold.noun === "layer" ? event.op.place.fold : null;
   return stretches(foldOf, (event) => nameUnits(foldOf(event), foldOf(event).units));
@@ -34,7 +38,7 @@ function labelKernels(boxes, {left, right}, y) {
     svg("text.middle.on-kernel", {x, y}, text));
 }
 
-const kernelTop = LANE.gap + (plan.training || layerCount > 0 ? LANE.band : 0);
+const kernelTop = LANE.gap + (plan.training || pipeline || layerCount > 0 ? LANE.band : 0);
 
 function drawLanes(scale, bands) {
   const {span, left, right} = scale;
@@ -101,7 +105,7 @@ function showTimeline() {
     whole.redraw();
     part.redraw();
   };
-  const common = {height, describe: describeEvent, onDrag: setZoom};
+  const common = {height, pointAt: pointAtEvent(describeEvent), onDrag: setZoom};
   const whole = timeChart({
     ...common,
     label: "Kernels and collectives over the whole step",
@@ -123,7 +127,8 @@ function showTimeline() {
     html("p.caption", "Kernels in the graph's colours, and collectives. ",
       hiddenSeconds > 0 && `Pale collectives run beside kernels, which hide ` +
         `${formatSeconds(hiddenSeconds)} of them; the chart spreads that evenly. `,
-      plan.training?.microbatches > 1 && "Each bar is the sum over the step's microbatches. ",
+      microbatches > 1 && "Each bar is the sum over the step's microbatches. ",
+      pipeline && "The stages' work is laid end to end, though they work at once. ",
       "Drag across a part to enlarge it."),
     whole.box, part.box);
   setZoom(zoom);

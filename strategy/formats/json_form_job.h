@@ -1,0 +1,17 @@
+#pragma once
+
+#include <limits>
+
+#include "strategy/formats/json_value.h"
+#include "strategy/plan.h"
+
+namespace partita::json_form {
+
+constexpr int64_t kMostSize = std::numeric_limits<int64_t>::max();
+constexpr int64_t kMostInt = std::numeric_limits<int>::max();
+constexpr int kLastZero = 3;
+
+// A plan with the file's cluster, dimensions, type, job and pipeline, and nothing else.
+Plan readJob(const JsonValue& root);
+
+}  // namespace partita::json_form
