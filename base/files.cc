@@ -145,6 +145,23 @@ void AtomicFile::append(std::string_view bytes) {
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail(name_, ": writing failed: ", std::strerror(errno));
     bytes.remove_prefix(written);
+    appended_ += written;
+  }
+  // The disk starts now, or it would idle until commit has to wait for it. Only a hint.
+  constexpr int64_t kSentAtOnce = int64_t{8} << 20;
+  if (const int64_t end = appended_ / kSentAtOnce * kSentAtOnce; end > sent_) {
+    sync_file_range(descriptor_, sent_, end - sent_, SYNC_FILE_RANGE_WRITE);
+    sent_ = end;
+  }
+}
+
+void AtomicFile::writeAt(int64_t offset, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail(name_, ": writing failed: ", std::strerror(errno));
+    bytes.remove_prefix(written);
+    offset += written;
   }
 }
 

@@ -53,6 +53,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void append(std::string_view bytes);
+  // Leaves the place of the next append alone. Not for a device or a pipe.
+  void writeAt(int64_t offset, std::string_view bytes);
   void commit();
   // What a signal handler must remove. Most file systems need the name only during commit.
   const std::filesystem::path& temporaryPath() const { return temporary_; }
@@ -62,6 +64,7 @@ class AtomicFile {
   std::filesystem::path target_, temporary_;
   int descriptor_ = -1;
   bool isNamed_ = false;
+  int64_t appended_ = 0, sent_ = 0;  // The disk has been given the first `sent_` bytes.
 };
 
 // Afterwards the file is either as it was or complete.

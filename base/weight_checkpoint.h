@@ -68,6 +68,7 @@ struct SavedFile {
 struct CheckpointIndex {
   int64_t generation = 1;  // Counts the saves to this folder.
   int64_t devices = 1;
+  int64_t stages = 1;        // Of the pipeline, each with as many of the devices.
   std::string state = "{}";  // The trainer's JSON object.
   std::vector<SavedFile> shards, modelFiles;
   std::vector<SavedTensor> tensors;

@@ -81,6 +81,10 @@ class IndexParser {
       refuse(where_, ": is damaged or was edited: it does not match its checksum");
     }
     CheckpointIndex index{count(json.at("generation")), count(json.at("devices"))};
+    if (json.contains("stages")) index.stages = count(json.at("stages"));
+    if (index.stages == 0 || index.devices == 0 || index.devices % index.stages != 0) {
+      malformed("it has ", index.stages, " stages on ", index.devices, " devices");
+    }
     if (!json.at("state").is_object()) malformed("its state is not an object");
     index.state = json.at("state").dump();
     for (const Json& entry : list(json.at("shards"))) {
@@ -192,7 +196,8 @@ std::string toJson(const CheckpointIndex& index) {
       concat("{\n  \"format\": \"", kWeightCheckpointFormat,
              "\",\n  \"format_version\": ", kWeightCheckpointVersion,
              ",\n  \"generation\": ", index.generation, ",\n  \"devices\": ", index.devices,
-             ",\n  \"state\": ", state.dump(), ",\n  \"shards\": ", lines(index.shards, "    "),
+             ",\n  \"stages\": ", index.stages, ",\n  \"state\": ", state.dump(),
+             ",\n  \"shards\": ", lines(index.shards, "    "),
              ",\n  \"model_files\": ", lines(index.modelFiles, "    "),
              ",\n  \"tensors\": ", lines(index.tensors, "    "), ",\n  ");
   return concat(text, kChecksumKey, ": ", checksumOfText(text), "\n}\n");

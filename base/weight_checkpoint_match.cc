@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/weight_checkpoint_shares.h"
 
 namespace partita {
 namespace {
@@ -117,22 +118,6 @@ void matchOptimizer(const CheckpointReader& checkpoint, const Manifest& manifest
 }
 
 }  // namespace
-
-SavedRole savedRoleOf(WeightRole role) {
-  switch (role) {
-    case WeightRole::Parameter:
-    case WeightRole::Master:
-      return SavedRole::Parameter;
-    case WeightRole::FirstMoment:
-      return SavedRole::FirstMoment;
-    case WeightRole::SecondMoment:
-      return SavedRole::SecondMoment;
-    case WeightRole::Counter:
-      return SavedRole::Counter;
-    default:
-      return SavedRole::Frozen;
-  }
-}
 
 CheckpointMatch matchCheckpoint(const CheckpointReader& checkpoint, const Manifest& manifest,
                                 const std::filesystem::path& compiledFolder, bool resumes,

@@ -11,9 +11,6 @@
 
 namespace partita {
 
-// The role under which a checkpoint has the values of a weight that is no constant.
-SavedRole savedRoleOf(WeightRole role);
-
 struct CheckpointMatch {
   bool hasOptimizerState = false;  // All that the program's optimizer needs.
   std::vector<std::string> notes;

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "base/weight_checkpoint.h"
 #include "base/weight_checkpoint_overlap.h"
 
@@ -17,9 +19,35 @@ struct SliceToSave {
 };
 
 std::string shardName(int64_t rank);
+// Nothing for a name that shardName does not give.
+std::optional<int64_t> rankOfShard(const std::string& name);
 
-// Streams a rank's slices into its shard in `folder`, and returns its part of the index. The
-// slices' order has no effect, and a rank with nothing to save writes no file.
+// The order within every shard.
+bool isStoredBefore(const SavedTensor& a, const SavedTensor& b);
+
+// A rank's shard in `folder`, in the making. A rank with nothing to save writes no file.
+class ShardWriter {
+ public:
+  // `slices` are in their stored order. Their sources are not used.
+  ShardWriter(const std::filesystem::path& folder, int64_t rank,
+              const std::vector<SliceToSave>& slices);
+
+  // The next bytes of the slices, one slice after another.
+  void append(std::string_view bytes);
+  // Returns the rank's part of the index.
+  CheckpointIndex commit();
+
+ private:
+  void endSlice();
+
+  CheckpointIndex part_;
+  std::optional<AtomicFile> file_;
+  std::vector<size_t> pending_;      // The tensors whose slices are still to come, last first.
+  int64_t done_ = 0;                 // Bytes of the current slice.
+  std::vector<uint32_t> checksums_;  // Of its blocks so far.
+};
+
+// Streams a rank's slices, in any order, from their sources into its shard.
 CheckpointIndex writeShard(const std::filesystem::path& folder, int64_t rank,
                            std::vector<SliceToSave> slices);
 

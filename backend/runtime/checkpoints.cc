@@ -1,10 +1,10 @@
 #include "backend/runtime/checkpoints.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 
 #include "base/weight_checkpoint_match.h"
+#include "base/weight_checkpoint_shares.h"
 #include "base/weight_checkpoint_writer.h"
 
 namespace partita::runtime {
@@ -41,44 +41,7 @@ std::vector<std::string> toRoot(const Ranks& ranks, const std::string& text) {
   return texts;
 }
 
-// A parameter that the step does not change, and the slice of it that a rank saves.
-struct Untrained {
-  const ProgramWeight* weight;
-  SavedRole role;
-  Slice slice;
-};
-
-// One that the step holds is cut as the step cuts it, and any other is whole in the first shard.
-std::vector<Untrained> untrainedOn(const Manifest& manifest, int rank) {
-  std::vector<Untrained> own;
-  std::set<std::string> seen;
-  for (const ProgramWeight& weight : manifest.weights) {
-    if (weight.role != WeightRole::Frozen || !seen.insert(weight.tensor.name).second) continue;
-    if (!isFirstCopy(manifest.mesh, weight.tensor.layout, rank)) continue;
-    own.push_back({&weight, SavedRole::Frozen, localSlice(manifest.mesh, weight.tensor, rank)});
-  }
-  if (!manifest.training || rank != 0) return own;
-  for (const ProgramWeight& weight : manifest.training->untrained) {
-    if (!seen.insert(weight.tensor.name).second) continue;
-    own.push_back(
-        {&weight, SavedRole::Unused, {weight.tensor.shape, wholeBox(weight.tensor.shape)}});
-  }
-  return own;
-}
-
-// What the step changes, with a master in place of its parameter.
-std::vector<const ProgramWeight*> trainedState(const Manifest& manifest) {
-  std::map<std::pair<std::string, SavedRole>, const ProgramWeight*> chosen;
-  for (const ProgramWeight& weight : manifest.weights) {
-    if (weight.role == WeightRole::Constant || weight.role == WeightRole::Frozen) continue;
-    const ProgramWeight*& place = chosen[{weight.tensor.name, savedRoleOf(weight.role)}];
-    if (!place || weight.role == WeightRole::Master) place = &weight;
-  }
-  std::vector<const ProgramWeight*> state;
-  state.reserve(chosen.size());
-  for (const auto& [key, weight] : chosen) state.push_back(weight);
-  return state;
-}
+bool isUntrained(SavedRole role) { return role == SavedRole::Frozen || role == SavedRole::Unused; }
 
 // Damage is to be found before the first step, not at the next save.
 void readThrough(CheckpointReader& reader, const SavedTensor& tensor, const Slice& slice) {
@@ -136,8 +99,9 @@ void Checkpoints::load(const fs::path& path, bool resumes) {
     reader->checkFiles(ranks_.rank(), ranks_.count());
   });
   ranks_.together([&] {
-    for (const ProgramWeight& weight : manifest_.weights) {
-      const Slice slice = localSlice(manifest_.mesh, weight.tensor, ranks_.rank());
+    const auto place = static_cast<int>(manifest_.rankInStage(ranks_.rank()));
+    for (const ProgramWeight& weight : manifest_.ofRank(ranks_.rank()).weights) {
+      const Slice slice = localSlice(manifest_.mesh, weight.tensor, place);
       const SavedRole role = savedRoleOf(weight.role);
       const bool isLoaded =
           weight.role != WeightRole::Constant && (isOfModel(role) || match.hasOptimizerState);
@@ -147,7 +111,7 @@ void Checkpoints::load(const fs::path& path, bool resumes) {
       uploadSlice(weight.tensor, slice.count(), source, device_, arena_);
     }
     if (!manifest_.training) return;
-    for (const auto& [weight, role, slice] : untrainedOn(manifest_, ranks_.rank())) {
+    for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
       if (role != SavedRole::Unused) continue;
       readThrough(*reader, *reader->find(weight->tensor.name, role), slice);
     }
@@ -159,8 +123,8 @@ void Checkpoints::load(const fs::path& path, bool resumes) {
 // Open shards would keep their space when the checkpoint is replaced, so only the needed ones stay.
 void Checkpoints::setOrigin(std::unique_ptr<CheckpointReader> reader) {
   reader->closeShards();
-  for (const auto& [weight, role, slice] : untrainedOn(manifest_, ranks_.rank())) {
-    reader->keep(*reader->find(weight->tensor.name, role), slice);
+  for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
+    if (isUntrained(role)) reader->keep(*reader->find(weight->tensor.name, role), slice);
   }
   origin_ = std::move(reader);
 }
@@ -178,20 +142,19 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
          slice.box,
          source.read});
   };
-  for (const ProgramWeight* weight : trainedState(manifest_)) {
+  for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
     const PlacedTensor& tensor = weight->tensor;
-    if (!isFirstCopy(manifest_.mesh, tensor.layout, ranks_.rank())) continue;
     const auto download = [this, &tensor](int64_t first, int64_t count, std::byte* into) {
       const int64_t width = byteWidth(tensor.type);
       device_.download(into, arena_ + tensor.offset + first * width, count * width);
     };
-    add(tensor, savedRoleOf(weight->role), localSlice(manifest_.mesh, tensor, ranks_.rank()),
-        {tensor.type, download});
-  }
-  // The arena's copy of these may be rounded.
-  for (const auto& [weight, role, slice] : untrainedOn(manifest_, ranks_.rank())) {
-    const SavedTensor* saved = origin_ ? origin_->find(weight->tensor.name, role) : nullptr;
-    add(weight->tensor, role, slice,
+    if (!isUntrained(role)) {
+      add(tensor, role, slice, {tensor.type, download});
+      continue;
+    }
+    // The arena's copy of these may be rounded.
+    const SavedTensor* saved = origin_ ? origin_->find(tensor.name, role) : nullptr;
+    add(tensor, role, slice,
         saved ? TypedSource{saved->type, origin_->sourceOf(*saved, slice)}
               : folderWeights_.sourceOf(*weight, slice));
   }
@@ -224,7 +187,8 @@ void Checkpoints::save(const fs::path& path, const std::string& state) {
   });
   const std::vector<std::string> parts = toRoot(ranks_, part);
   const std::string indexText = fromRoot(ranks_, [&] {
-    CheckpointIndex index{.devices = ranks_.count(), .state = state};
+    CheckpointIndex index{
+        .devices = ranks_.count(), .stages = manifest_.stageCount(), .state = state};
     for (const std::string& text : parts) index.add(parseCheckpointIndex(text, "a rank's index"));
     const std::string text = update->commit(std::move(index));
     return origin_ ? text : "";

@@ -29,7 +29,8 @@ bool holdsCheckpoint(const Ranks& ranks, const std::filesystem::path& path);
 std::string readCheckpointState(const Ranks& ranks, const std::filesystem::path& path);
 
 // Moves a rank's weights arena to and from checkpoints. Keep one for as long as the arena: it
-// knows where the parameters that the step does not change came from. Its arguments outlive it.
+// knows where the parameters that the step does not change came from. Its arguments outlive it,
+// and its ranks and manifest are those of the whole job.
 class Checkpoints {
  public:
   Checkpoints(const Ranks& ranks, const Manifest& manifest, std::filesystem::path compiledFolder,

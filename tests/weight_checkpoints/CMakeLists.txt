@@ -10,4 +10,9 @@ target_compile_definitions(weight_checkpoints_test PRIVATE
   ROUNDS_PROGRAM="$<TARGET_FILE:checkpoint_rounds>")
 add_dependencies(weight_checkpoints_test checkpoint_rounds)
 
-partita_test(checkpoint_tool_test GLOB tool_test.cc LINK partita_checkpoint_tool)
+partita_test(checkpoint_tool_test GLOB convert_test.cc tool_test.cc LINK partita_checkpoint_tool)
+
+partita_test(checkpoint_programs_test GLOB programs_test.cc LINK partita_base)
+target_compile_definitions(checkpoint_programs_test PRIVATE
+  PARTITA_PROGRAM="$<TARGET_FILE:partita>")
+add_dependencies(checkpoint_programs_test partita)

@@ -29,12 +29,14 @@ class Job {
       : rank_(ranks.rank()),
         manifest_(placed(std::move(manifest))),
         device_(ranks, manifest_),
-        arena_(device_.allocate(manifest_.weightBytes)),
+        arena_(device_.allocate(own().weightBytes)),
         checkpoints(ranks, manifest_, folder, device_, arena_,
                     [this](const std::string& note) { notes.push_back(note); }) {
     // Whatever a load leaves out shows.
-    std::memset(arena_, 0x55, manifest_.weightBytes);
+    std::memset(arena_, 0x55, own().weightBytes);
   }
+
+  const Manifest& own() const { return manifest_.ofRank(rank_); }
 
   void set(const std::string& name, WeightRole role, const std::vector<float>& whole) {
     const PlacedTensor& tensor = find(name, role);
@@ -49,6 +51,7 @@ class Job {
 
  private:
   static Manifest placed(Manifest manifest) {
+    for (Manifest& stage : manifest.stages) stage = placed(std::move(stage));
     for (ProgramWeight& weight : manifest.weights) {
       weight.tensor.offset = manifest.weightBytes;
       manifest.weightBytes += roundUp(elementCount(weight.tensor.shape) * 8, 256);
@@ -57,7 +60,7 @@ class Job {
   }
 
   const PlacedTensor& find(const std::string& name, WeightRole role) const {
-    for (const ProgramWeight& weight : manifest_.weights) {
+    for (const ProgramWeight& weight : own().weights) {
       if (weight.tensor.name == name && weight.role == role) return weight.tensor;
     }
     fail("the job has no ", name);
@@ -65,7 +68,8 @@ class Job {
 
   std::vector<std::byte> sliceOf(const PlacedTensor& tensor,
                                  const std::vector<float>& whole) const {
-    const Box box = localBox(manifest_.mesh, tensor.layout, tensor.factors, rank_);
+    const Box box =
+        localBox(manifest_.mesh, tensor.layout, tensor.factors, manifest_.rankInStage(rank_));
     const int64_t width = byteWidth(tensor.type);
     std::vector<std::byte> slice(elementCount(shapeOf(box)) * width);
     extractBox(tensor.factors, box, width, bytesAs(tensor.type, whole).data(), slice.data());

@@ -1,7 +1,9 @@
 // Run on six ranks. Each round passes a checkpoint through several programs of one random model,
-// which differ in device count, layouts, factors and type, and checks every bit in each.
+// which differ in stages, device count, layouts, factors and type, and checks every bit in each.
 
 #include <iostream>
+#include <map>
+#include <set>
 
 #include "base/files.h"
 #include "base/weight_checkpoint_reader.h"
@@ -20,19 +22,13 @@ struct Model {
 };
 
 Manifest randomProgram(std::mt19937& random, const Model& model) {
-  const std::vector<Shape> meshes = {{}, {2}, {3}, {2, 2}, {5}, {2, 3}, {3, 2}};
+  const std::vector<Shape> meshes = {{}, {}, {2}, {2}, {3}, {3}, {2, 2}, {5}, {2, 3}, {3, 2}};
   Manifest manifest{.mesh = {meshes[below(random, std::ssize(meshes))]}};
   const DType type = std::vector{DType::F32, DType::BF16, DType::F16}[below(random, 3)];
   const auto add = [&](const std::string& name, WeightRole role, const Shape& shape, DType held) {
     ProgramWeight& weight = manifest.weights.emplace_back(weightOf(name, role, shape, held));
     weight.tensor.factors = randomFactors(random, elementCount(shape));
-    const int64_t rank = std::ssize(weight.tensor.factors);
-    weight.tensor.layout = Layout::whole(rank);
-    for (const int axis : manifest.mesh.allAxes()) {
-      if (rank == 0 || below(random, 4) == 0) continue;
-      Axes& axes = weight.tensor.layout.dims[below(random, rank)];
-      axes.insert(axes.begin() + below(random, std::ssize(axes) + 1), axis);
-    }
+    weight.tensor.layout = randomLayout(random, manifest.mesh, std::ssize(weight.tensor.factors));
   };
   for (size_t layer = 0; layer < model.trained.size(); ++layer) {
     const std::string name = concat("layer.", layer);
@@ -46,6 +42,22 @@ Manifest randomProgram(std::mt19937& random, const Model& model) {
   manifest.training.emplace().untrained = {weightOf("frozen", WeightRole::Frozen, model.frozen),
                                            weightOf("unused", WeightRole::Frozen, model.unused)};
   return manifest;
+}
+
+// Each weight lies on any stage, or is tied across two. All have the counter.
+Manifest inStages(std::mt19937& random, Manifest whole, int64_t count) {
+  if (count == 1) return whole;
+  whole.stages.resize(count, {.mesh = whole.mesh});
+  std::map<std::string, std::set<int64_t>> holders;
+  for (const ProgramWeight& weight : whole.weights) {
+    std::set<int64_t>& stages = holders[weight.tensor.name];
+    if (stages.empty()) stages = {below(random, count), below(random, count)};
+    for (int64_t stage = 0; stage < count; ++stage) {
+      if (weight.role != WeightRole::Counter && !stages.contains(stage)) continue;
+      whole.stages[stage].weights.push_back(weight);
+    }
+  }
+  return whole;
 }
 
 std::vector<float> valuesOf(const ProgramWeight& weight) {
@@ -66,13 +78,11 @@ void checkUntrained(const fs::path& checkpoint, const std::string& name, SavedRo
   if (values != ramp(count, 0)) fail(name, " was not saved exactly");
 }
 
-// Only the first program's folder has the untrained parameters' values.
-void runProgram(const runtime::Ranks& ranks, Manifest manifest, bool isFirst,
+void runProgram(const runtime::Ranks& ranks, const Manifest& manifest, bool isFirst,
                 const fs::path& checkpoint) {
-  if (isFirst) manifest.weights.back().file = manifest.training->untrained[1].file = "ramp";
   Job job(ranks, manifest, checkpoint.parent_path());
   if (!isFirst) job.checkpoints.resume(checkpoint);
-  for (const ProgramWeight& weight : manifest.weights) {
+  for (const ProgramWeight& weight : job.own().weights) {
     if (isFirst) job.set(weight.tensor.name, weight.role, valuesOf(weight));
     if (!job.holds(weight.tensor.name, weight.role, valuesOf(weight))) {
       fail(weight.tensor.name, " differs on rank ", ranks.rank());
@@ -90,8 +100,12 @@ void runRound(const runtime::Ranks& world, const fs::path& folder, int seed) {
   Model model{{{}, {0, 3}, {5}}, randomShape(), randomShape()};
   while (model.trained.size() < 13) model.trained.push_back(randomShape());
   for (int program = 0; program < kProgramsInRound; ++program) {
-    const Manifest manifest = randomProgram(random, model);
-    const bool takesPart = world.rank() < manifest.mesh.deviceCount();
+    Manifest manifest = randomProgram(random, model);
+    // Only the first program's folder has the untrained parameters' values.
+    if (program == 0) manifest.weights.back().file = manifest.training->untrained[1].file = "ramp";
+    const int64_t stages = 1 + below(random, world.count() / manifest.mesh.deviceCount());
+    manifest = inStages(random, std::move(manifest), stages);
+    const bool takesPart = world.rank() < manifest.rankCount();
     MPI_Comm members = MPI_COMM_NULL;
     MPI_Comm_split(MPI_COMM_WORLD, takesPart ? 0 : MPI_UNDEFINED, world.rank(), &members);
     if (!takesPart) continue;

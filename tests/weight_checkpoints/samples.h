@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <map>
 #include <random>
 #include <vector>
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/files.h"
+#include "base/layout.h"
 #include "base/shape.h"
 
 namespace partita {
@@ -37,6 +41,26 @@ inline Shape randomFactors(std::mt19937& random, int64_t count) {
     for (; count % prime == 0; count /= prime) factors[below(random, std::ssize(factors))] *= prime;
   }
   return factors;
+}
+
+// Gives most of the mesh's axes to some factor, in any order.
+inline Layout randomLayout(std::mt19937& random, const Mesh& mesh, int64_t rank) {
+  Layout layout = Layout::whole(rank);
+  for (const int axis : mesh.allAxes()) {
+    if (rank == 0 || below(random, 4) == 0) continue;
+    Axes& axes = layout.dims[below(random, rank)];
+    axes.insert(axes.begin() + below(random, std::ssize(axes) + 1), axis);
+  }
+  return layout;
+}
+
+// Every file's bytes, by its path within the folder.
+inline std::map<std::string, std::string> filesIn(const std::filesystem::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files[entry.path().lexically_relative(folder)] = readFile(entry);
+  }
+  return files;
 }
 
 }  // namespace partita

@@ -1,35 +1,13 @@
-#include <sys/ptrace.h>
-
 #include <csignal>
 #include <set>
 
-#include "tests/weight_checkpoints/support.h"
+#include "tests/weight_checkpoints/faults.h"
 
 namespace partita {
 namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-
-// Returns false if `work` ended before that system call.
-bool killAtSystemCall(int calls, const std::function<void()>& work) {
-  const pid_t child = startChild([&] {
-    if (ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) fail("cannot be traced");
-    raise(SIGSTOP);
-    work();
-  });
-  int status = 0;
-  waitpid(child, &status, 0);
-  // It stops on entering a call, and on leaving it.
-  for (int stop = 0; stop < 2 * calls && WIFSTOPPED(status); ++stop) {
-    ptrace(PTRACE_SYSCALL, child, nullptr, nullptr);
-    waitpid(child, &status, 0);
-  }
-  if (!WIFSTOPPED(status)) return false;
-  kill(child, SIGKILL);
-  waitpid(child, &status, 0);
-  return true;
-}
 
 class Saving : public testing::Test {
  protected:
@@ -88,6 +66,20 @@ TEST_F(Saving, OutOfSpaceFailsAndLeavesTheLastCheckpoint) {
     EXPECT_EQ(readWhole(folder, "w"), ramp(columns, 1));
     EXPECT_EQ(namesIn(folder), before);
   }
+}
+
+TEST_F(Saving, OnADiskThatFillsAtAnyPointLeavesTheOldCheckpointOrTheNew) {
+  if (!canFillDisk()) GTEST_SKIP() << "this needs ptrace on x86-64";
+  int calls = 0;
+  for (;; ++calls) {
+    save(1);
+    const std::optional<int> status = fillDiskAtCall(calls, [&] { save(2); });
+    if (!status) break;
+    ASSERT_GT(*status, 0) << "no error after call " << calls;
+    ASSERT_THAT(readWhole(folder, "w"), testing::AnyOf(ramp(400, 1), ramp(400, 2)));
+  }
+  EXPECT_GT(calls, 20);
+  EXPECT_EQ(readWhole(folder, "w"), ramp(400, 2));
 }
 
 TEST_F(Saving, WithASliceMissingIsNotCommitted) {

@@ -29,6 +29,18 @@ struct WholeTensor {
   SavedRole role = SavedRole::Parameter;
 };
 
+inline SliceToSave sliceToSave(const WholeTensor& tensor, const Slice& slice) {
+  const int64_t width = byteWidth(tensor.type);
+  std::vector<std::byte> bytes(slice.count() * width);
+  extractBox(slice.factors, slice.box, width, bytesAs(tensor.type, tensor.values).data(),
+             bytes.data());
+  return {{tensor.name, tensor.role, tensor.shape, tensor.type, tensor.type, slice.factors},
+          slice.box,
+          [=](int64_t first, int64_t count, std::byte* into) {
+            std::memcpy(into, &bytes[first * width], count * width);
+          }};
+}
+
 // As `ranks` ranks would, with the last dimension split.
 inline void saveTensors(const fs::path& folder, const std::vector<WholeTensor>& tensors,
                         int ranks = 2, const std::map<std::string, std::string>& modelFiles = {}) {
@@ -39,16 +51,7 @@ inline void saveTensors(const fs::path& folder, const std::vector<WholeTensor>& 
     for (const WholeTensor& tensor : tensors) {
       Box box = wholeBox(tensor.shape);
       box.back() = sliceOf(tensor.shape.back(), ranks, rank);
-      const int64_t width = byteWidth(tensor.type);
-      std::vector<std::byte> slice(elementCount(shapeOf(box)) * width);
-      extractBox(tensor.shape, box, width, bytesAs(tensor.type, tensor.values).data(),
-                 slice.data());
-      slices.push_back(
-          {{tensor.name, tensor.role, tensor.shape, tensor.type, tensor.type, tensor.shape},
-           box,
-           [=](int64_t first, int64_t count, std::byte* into) {
-             std::memcpy(into, &slice[first * width], count * width);
-           }});
+      slices.push_back(sliceToSave(tensor, {tensor.shape, box}));
     }
     index.add(writeShard(update.files(), rank, std::move(slices)));
   }

@@ -2,6 +2,7 @@
 
 #include "tests/weight_checkpoints/support.h"
 #include "tools/checkpoint/command.h"
+#include "tools/checkpoint/convert.h"
 #include "tools/checkpoint/export.h"
 
 namespace partita::checkpoint {
@@ -118,9 +119,10 @@ TEST_F(Tool, RefusesAForeignFolderAndADamagedCheckpoint) {
 }
 
 TEST_F(Tool, RefusesABadCommandLine) {
-  EXPECT_THAT(refusal({}), mentions("show or export"));
+  EXPECT_THAT(refusal({}), mentions("show, convert or export"));
   EXPECT_THAT(refusal({"list"}), mentions("unknown command", "list"));
-  EXPECT_THAT(refusal({"convert", "a"}), mentions("not available"));
+  EXPECT_THAT(refusal({"convert", "a"}), mentions("needs --to"));
+  EXPECT_THAT(refusal({"convert", "a", "--to", "b"}), mentions("needs -o"));
   EXPECT_THAT(refusal({"show"}), mentions("needs a checkpoint"));
   EXPECT_THAT(refusal({"show", "a", "b"}), mentions("unexpected argument b"));
   EXPECT_THAT(refusal({"show", "a", "--dtype", "f32"}), mentions("unknown option --dtype"));
@@ -132,7 +134,7 @@ TEST_F(Tool, RefusesABadCommandLine) {
   EXPECT_THAT(run({"export", "--help"}), mentions("--dtype"));
 }
 
-TEST_F(Tool, SavesAndExportsATensorOf1GiBWithin256MiB) {
+TEST_F(Tool, SavesConvertsAndExportsATensorOf1GiBWithin256MiB) {
   constexpr int64_t kSide = 16384;
   const pid_t child = startChild([&] {
     const Shape shape = {kSide, kSide};
@@ -148,7 +150,11 @@ TEST_F(Tool, SavesAndExportsATensorOf1GiBWithin256MiB) {
                              source}}));
     }
     update.commit(index);
-    run({"export", saved, "-o", folder});
+    const fs::path rows = scratch.path() / "rows";
+    convertCheckpoint(saved,
+                      {.mesh = {{3}}, .parameters = {{"w", shape, {3, 1}, shape, {{{0}, {}}}}}},
+                      "plan", rows);
+    run({"export", rows, "-o", folder});
   });
   rusage usage = {};
   ASSERT_EQ(exitStatusOf(child, &usage), 0);

@@ -1,2 +1,2 @@
 partita_library(partita_checkpoint_tool
-  LINK partita_cli partita_compiler nlohmann_json::nlohmann_json)
+  LINK partita_cli partita_compiler partita_formats nlohmann_json::nlohmann_json)

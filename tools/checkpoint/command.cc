@@ -5,8 +5,10 @@
 #include <set>
 
 #include "base/error.h"
-#include "strategy/plan.h"
+#include "strategy/formats/strategy_file.h"
+#include "tools/checkpoint/convert.h"
 #include "tools/checkpoint/export.h"
+#include "tools/checkpoint/planned_weights.h"
 #include "tools/checkpoint/show.h"
 #include "tools/partita/print.h"
 
@@ -18,17 +20,24 @@ constexpr const char* kHelp =
 
 Usage:
   partita checkpoint show CKPT [--json]
+  partita checkpoint convert CKPT --to STRATEGY_FILE -o NEW
   partita checkpoint export CKPT -o FOLDER [--dtype f32|bf16|f16]
 
-show lists which tensor's slice lies in which file.
+show lists which stage, layers and slices each rank's file holds.
   --json               Prints one JSON object
+
+convert writes the same state as a job with another plan would have saved it. --resume and --weights
+do not need this: they read any layout.
+  --to STRATEGY_FILE   What --save-strategy wrote
+  -o, --output NEW     A new folder, an empty one or an earlier checkpoint, but not CKPT
 
 export writes whole weights under their original names, with a Hugging Face model's configs and
 tokenizer files.
   -o, --output FOLDER  A new folder, an empty one or an earlier export
   --dtype TYPE         Converts the floating weights (default: as saved)
 
-Example:
+Examples:
+  partita checkpoint convert checkpoint --to wider.strategy -o wider-checkpoint
   partita checkpoint export checkpoint -o fine-tuned --dtype bf16
 )";
 constexpr const char* kSeeHelp = "; see `partita checkpoint --help`";
@@ -90,6 +99,23 @@ void runShow(const Arguments& arguments, std::ostream& out) {
   }
 }
 
+void runConvert(const Arguments& arguments, std::ostream& out) {
+  if (!arguments.flags.contains("--to")) refuse("convert needs --to STRATEGY_FILE", kSeeHelp);
+  if (!arguments.flags.contains("-o")) refuse("convert needs -o NEW", kSeeHelp);
+  const std::string &target = arguments.flags.at("-o"),
+                    name = printable(arguments.flags.at("--to"));
+  const StrategyFile file = readStrategyFile(arguments.flags.at("--to"));
+  // Loading takes only its counts, so its own layouts need not be the program's.
+  if (file.mindSpore) {
+    refuse(name, ": is MindSpore's, and leaves the ranks to the planner", adviseOnCompleting(name));
+  }
+  const CheckpointIndex index = convertCheckpoint(arguments.checkpoint, file.plan, name, target);
+  int64_t bytes = 0;
+  for (const SavedFile& shard : index.shards) bytes += shard.bytes;
+  out << "Wrote " << cli::counted(std::ssize(index.shards), "shard") << " (" << formatBytes(bytes)
+      << ") for " << describeDevices(index) << " to " << printable(target) << '\n';
+}
+
 void runExport(const Arguments& arguments, std::ostream& out) {
   if (!arguments.flags.contains("-o")) refuse("export needs -o FOLDER", kSeeHelp);
   const std::string& folder = arguments.flags.at("-o");
@@ -108,17 +134,16 @@ void runCommand(const std::vector<std::string>& words, std::ostream& out) {
   if (std::any_of(words.begin(), std::ranges::find(words, "--"), isHelp)) {
     out << kHelp;
   } else if (words.empty()) {
-    refuse("checkpoint needs a command: show or export", kSeeHelp);
+    refuse("checkpoint needs a command: show, convert or export", kSeeHelp);
   } else if (words[0] == "show") {
     runShow(parse(words, {"--json"}), out);
   } else if (words[0] == "export") {
     runExport(parse(words, {"-o", "--dtype"}), out);
   } else if (words[0] == "convert") {
-    refuse("`partita checkpoint convert` is not available in this version; --resume and --weights ",
-           "read a checkpoint of any layout");
+    runConvert(parse(words, {"--to", "-o"}), out);
   } else {
     refuse("unknown command checkpoint ", printable(words[0]),
-           "; the commands are show and export");
+           "; the commands are show, convert and export");
   }
 }
 

@@ -1,8 +1,12 @@
 #include "tools/checkpoint/show.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
+#include "base/weight_checkpoint_writer.h"
+#include "strategy/formats/names.h"
 #include "strategy/plan.h"
 #include "tools/partita/print.h"
 #include "tools/partita/table.h"
@@ -19,6 +23,30 @@ std::string pathOf(const CheckpointIndex& index, const std::string& file) {
 Json stepOf(const CheckpointIndex& index) {
   const Json step = Json::parse(index.state).value("step", Json());
   return step.is_number_integer() ? step : Json();
+}
+
+struct ShardContents {
+  std::optional<int64_t> stage;
+  std::set<int64_t> layers;  // As the tensors' names have them.
+  int64_t slices = 0;
+};
+
+std::map<std::string, ShardContents> contentsOf(const CheckpointIndex& index) {
+  std::map<std::string, ShardContents> shards;
+  for (const SavedFile& file : index.shards) {
+    ShardContents& shard = shards[file.name];
+    if (const auto rank = rankOfShard(file.name))
+      shard.stage = *rank / (index.devices / index.stages);
+  }
+  for (const SavedTensor& tensor : index.tensors) {
+    const std::optional<int64_t> layer = layerIn(tensor.name);
+    for (const SavedSlice& slice : tensor.slices) {
+      ShardContents& shard = shards[slice.file];
+      ++shard.slices;
+      if (layer) shard.layers.insert(*layer);
+    }
+  }
+  return shards;
 }
 
 // "[:, 0:4]", as NumPy would cut the factors.
@@ -55,6 +83,11 @@ std::vector<cli::Row> sliceRows(const CheckpointIndex& index) {
 
 }  // namespace
 
+std::string describeDevices(const CheckpointIndex& index) {
+  return cli::counted(index.devices, "device") +
+         (index.stages > 1 ? concat(" in ", index.stages, " stages") : "");
+}
+
 void printListing(std::ostream& out, const CheckpointIndex& index) {
   int64_t parameters = 0, trained = 0;
   for (const SavedTensor& tensor : index.tensors) {
@@ -63,25 +96,35 @@ void printListing(std::ostream& out, const CheckpointIndex& index) {
   }
   const Json step = stepOf(index);
   out << (step.is_null() ? "Saved" : "Step " + step.dump() + ", saved") << " by "
-      << cli::counted(index.devices, "device") << ": " << cli::counted(parameters, "parameter")
-      << ", " << trained << " of them trained\n\n";
+      << describeDevices(index) << ": " << cli::counted(parameters, "parameter") << ", " << trained
+      << " of them trained\n\n";
 
-  std::vector<cli::Row> files = {{"File", "Size"}};
+  std::vector<cli::Row> files = {{"File", "Size", "Stage", "Layers", "Slices"}};
+  const std::map<std::string, ShardContents> contents = contentsOf(index);
   for (const SavedFile& file : index.shards) {
-    files.push_back({pathOf(index, file.name), formatBytes(file.bytes)});
+    const auto& [stage, layers, slices] = contents.at(file.name);
+    files.push_back({pathOf(index, file.name), formatBytes(file.bytes),
+                     stage && index.stages > 1 ? std::to_string(*stage) : "",
+                     asRanges({layers.begin(), layers.end()}), std::to_string(slices)});
   }
   for (const SavedFile& file : index.modelFiles) {
-    files.push_back({pathOf(index, concat(kModelFolder, '/', file.name)), formatBytes(file.bytes)});
+    files.push_back(
+        {pathOf(index, concat(kModelFolder, '/', file.name)), formatBytes(file.bytes), "", "", ""});
   }
-  cli::printTable(out, "lr", files);
+  cli::printTable(out, "lrrlr", files);
   out << '\n';
   cli::printTable(out, "lllllll", sliceRows(index));
 }
 
 void printJson(std::ostream& out, const CheckpointIndex& index) {
   Json shards = Json::array(), modelFiles = Json::array(), tensors = Json::array();
+  const std::map<std::string, ShardContents> contents = contentsOf(index);
   for (const SavedFile& file : index.shards) {
-    shards.push_back({{"file", pathOf(index, file.name)}, {"bytes", file.bytes}});
+    const ShardContents& shard = contents.at(file.name);
+    shards.push_back({{"file", pathOf(index, file.name)},
+                      {"bytes", file.bytes},
+                      {"stage", shard.stage ? Json(*shard.stage) : Json()},
+                      {"layers", shard.layers}});
   }
   for (const SavedFile& file : index.modelFiles) {
     modelFiles.push_back(
@@ -105,6 +148,7 @@ void printJson(std::ostream& out, const CheckpointIndex& index) {
   const Json shown = {{"format_version", kWeightCheckpointVersion},
                       {"step", stepOf(index)},
                       {"devices", index.devices},
+                      {"stages", index.stages},
                       {"state", Json::parse(index.state)},
                       {"shards", std::move(shards)},
                       {"model_files", std::move(modelFiles)},
