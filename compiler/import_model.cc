@@ -10,6 +10,7 @@
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/onnx/import_onnx.h"
 #include "ir/annotations.h"
+#include "ir/generation.h"
 #include "ir/types.h"
 
 namespace partita {
@@ -54,6 +55,9 @@ void checkIsModel(mlir::ModuleOp graph, const std::string& name) {
                   ir::AssignOp, ir::AttentionGradientOp>(op)) {
       refuse(name, ": holds the op ", ir::kindOf(&op),
              " of a training step; give the model, with --train");
+    }
+    if (llvm::isa<ir::PagedAttentionOp>(op) || ir::generationOf(graph)) {
+      refuse(name, ": is a generation step; give the Hugging Face folder, with --generate");
     }
     if (llvm::isa<ir::InputOp, ir::ParameterOp, ir::OutputOp>(op) &&
         !labels.emplace(ir::kindOf(&op), ir::nameOf(&op)).second) {
@@ -102,6 +106,9 @@ ImportedModel importAsWritten(const fs::path& model, const ImportOptions& option
     const bool isInModelFolder = exists(model.parent_path() / "config.json");
     refuse(name, ": a model is an .onnx file, an .mlir file or a Hugging Face folder",
            isInModelFolder ? "; give the folder that this file is in" : "");
+  }
+  if (options.generation) {
+    refuse("--generate needs a Hugging Face folder of GPT-2, Llama, Mistral or Qwen, not ", name);
   }
   if (options.numLabels) refuse("--num-labels needs a Hugging Face folder, not ", name);
   if (extension == ".mlir") return {importMlir(model, options, context)};

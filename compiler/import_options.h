@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/generation.h"
 #include "base/training.h"
 
 namespace partita {
@@ -19,6 +20,8 @@ struct ImportOptions {
   std::optional<int64_t> numLabels;
   // If set, the model is imported as it is trained: with its dropout, and its weights tied.
   std::optional<TrainingJob> training;
+  // If set, a decoder is imported as a generation step.
+  std::optional<GenerationJob> generation;
 };
 
 }  // namespace partita

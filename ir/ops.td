@@ -94,6 +94,17 @@ def AttentionGradientOp
   let description = "Its operands are attention's, then attention's result and that one's gradient.";
 }
 
+def PagedAttentionOp
+    : PrimitiveOp<"paged_attention", (ins StrAttr:$axes, F64Attr:$scale,
+                                          DefaultValuedAttr<I64Attr, "0">:$window)> {
+  let summary = "Causal attention of a ragged batch's tokens, each to its own sequence";
+  let description = [{
+    Its operands are (query, key, value, key cache, value cache, sequences, pages), with the tables
+    of base/ragged.h. `axes` are the tokens, and one that is in no sequence has no defined result.
+    A generation step also stores the new keys and values in the caches, for the steps after it.
+  }];
+}
+
 def ReshapeOp : PrimitiveOp<"reshape", (ins)> {
   let summary = "Regroups the operand's own factors into the result's";
 }
@@ -209,3 +220,5 @@ def AllGatherOp : StepOp<"all_gather", "AllGather">;
 def ReduceScatterOp : StepOp<"reduce_scatter", "ReduceScatter">;
 def AllToAllOp : StepOp<"all_to_all", "AllToAll">;
 def PermuteOp : StepOp<"permute", "Permute">;
+
+include "ir/pipeline_ops.td"

@@ -31,7 +31,7 @@ void multiplyAndSum(LocalGraph& graph, Node& dot) {
 void prepareGather(LocalGraph& graph, Node& gather) {
   gather.faultSlot = graph.addScratch(DType::I64, 1);
   // A rank that holds none of the table still reads an element, and discards it.
-  const auto mayBeEmpty = [](const Dim& dim) { return dim.size < dim.parts; };
+  const auto mayBeEmpty = [](const Dim& dim) { return (dim.varies() ? 1 : dim.size) < dim.parts; };
   Operand& table = gather.operands[0];
   if (table.node->isGenerated() && llvm::any_of(table.node->shape(), mayBeEmpty)) {
     table = storedCopy(graph, gather, table, table.factors);
@@ -68,11 +68,13 @@ Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand
 }
 
 void prepareCalls(LocalGraph& graph, const Options& options) {
+  if (options.fusion && graph.generation) joinProducts(graph);
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
   AttentionCalls attention(graph, options.target);
   llvm::DenseSet<Node*> taken;
   llvm::DenseMap<Node*, Product> endingAt;
   for (Node* node : std::exchange(graph.order, {})) {
+    if (node->kind == NodeKind::Piece) graph.forgetShared();
     if (node->kind == NodeKind::Dot && isMatrixProduct(*node)) {
       Product product = findProduct(*node, readers, taken);
       taken.insert(product.absorbed.begin(), product.absorbed.end());
@@ -90,6 +92,8 @@ void prepareCalls(LocalGraph& graph, const Options& options) {
       attention.prepare(*node);
     } else if (node->kind == NodeKind::AttentionGradient) {
       attention.prepareGradient(*node);
+    } else if (node->kind == NodeKind::PagedAttention) {
+      preparePagedAttention(graph, *node, options.target);
     } else if (node->kind == NodeKind::Scatter) {
       prepareScatter(graph, *node);
     } else if (node->kind == NodeKind::Collective) {

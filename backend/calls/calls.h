@@ -11,6 +11,9 @@ namespace partita::backend {
 // Afterwards every output, and all that a call reads, is marked as stored.
 void prepareCalls(LocalGraph& graph, const Options& options);
 
+// For a generation step, and before its calls are prepared.
+void joinProducts(LocalGraph& graph);
+
 // A dot, with the ops after it that the library applies as it writes the result.
 struct Product {
   Node* dot = nullptr;
@@ -36,6 +39,7 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
 
 // These append what the node needs to the graph's order. The caller then appends the node.
 void prepareMatmul(LocalGraph& graph, const Product& product, Target target);
+void preparePagedAttention(LocalGraph& graph, Node& node, Target target);
 void prepareScatter(LocalGraph& graph, Node& node);
 void prepareCollective(LocalGraph& graph, Node& node);
 void splitReduction(LocalGraph& graph, Node& reduce);  // For CUDA, where it pays.

@@ -17,11 +17,11 @@ class Side {
         inner_(countOf({dims.begin() + dim + 1, dims.end()})) {}
 
   std::string text() const {
-    return concat("{", outer_.text(), ", ", cut_.size, ", ", inner_.text(), ", ",
+    return concat("{", outer_.text(), ", ", cut_.sizeText(), ", ", inner_.text(), ", ",
                   axesText(cut_.axes), "}");
   }
   bool isStrided() const { return outer_ != 1; }
-  bool isEven(int64_t members) const { return cut_.size % (cut_.parts * members) == 0; }
+  bool isEven(int64_t members) const { return cut_.splitsEvenly(cut_.parts * members); }
   int64_t stagedCount(int64_t members) const {
     return members * (outer_ * inner_).largest() * ceilDiv(cut_.size, cut_.parts * members);
   }

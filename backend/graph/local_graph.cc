@@ -7,10 +7,10 @@
 namespace partita::backend {
 namespace {
 
-Dims dimsOf(mlir::Value value, const Mesh& mesh) {
+Dims dimsOf(mlir::Value value, const Mesh& mesh, const StepCounts& counts) {
   Dims dims;
   for (auto [size, axes] : llvm::zip(ir::shapeOf(value), ir::layoutOf(value).dims)) {
-    dims.push_back({size, axes, mesh.size(axes)});
+    dims.push_back({size, axes, mesh.size(axes), counts.of(value, dims.size())});
   }
   return dims;
 }
@@ -62,7 +62,12 @@ void readKind(mlir::Operation* op, Node& node) {
       .Case([&](ir::LocalSliceOp) { node.kind = NodeKind::LocalSlice; })
       .Case([&](ir::DotOp) { node.kind = NodeKind::Dot; })
       .Case([&](ir::AttentionOp) { node.kind = NodeKind::Attention; })
+      .Case([&](ir::PagedAttentionOp) { node.kind = NodeKind::PagedAttention; })
       .Case([&](ir::CollectiveOp) { node.kind = NodeKind::Collective; })
+      .Case([&](ir::SendOp) { node.function = Function::Copy; })
+      .Case([&](ir::ReceiveOp) { node.kind = NodeKind::Received; })
+      .Case([&](ir::StackOp) { node.kind = NodeKind::Stack; })
+      .Case([&](ir::SumStagesOp) { node.kind = NodeKind::StageSum; })
       .Default([](mlir::Operation* other) {
         fail("internal error: ", ir::kindOf(other), " reached the back end");
       });
@@ -108,7 +113,8 @@ int64_t Node::largestStoredCount() const {
   return pitch == 0 ? count : count / dims[result.back()].largestExtent() * pitch;
 }
 
-LocalGraph::LocalGraph(mlir::ModuleOp graph) : mesh(ir::meshOf(graph)) {
+LocalGraph::LocalGraph(mlir::ModuleOp graph)
+    : mesh(ir::meshOf(graph)), generation(ir::generationOf(graph)), counts_(graph) {
   llvm::DenseMap<mlir::Value, Node*> nodeOf;
   for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
     if (auto loop = llvm::dyn_cast<ir::MicrobatchOp>(op)) microbatches = loop.getCount();
@@ -116,6 +122,9 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph) : mesh(ir::meshOf(graph)) {
       outputs.push_back({output, nodeOf.at(output.getValue())});
     } else if (llvm::isa<ir::EndMicrobatchesOp>(op)) {
       add({.kind = NodeKind::LoopEnd});
+    } else if (llvm::isa<ir::PieceOp>(op)) {
+      add({.kind = NodeKind::Piece, .op = &op});
+      forgetShared();
     } else if (Node* node = read(&op, nodeOf); op.getNumResults() > 0) {
       nodeOf[op.getResult(0)] = node;
     }
@@ -131,7 +140,7 @@ Node* LocalGraph::read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, No
                                 ? ir::factorMapOf(op)
                                 : ir::FactorMap{std::vector(op->getNumOperands(), plain), plain};
   const auto measure = [&](mlir::Value of, const Factors& factors) {
-    for (auto [factor, dim] : llvm::zip(factors, dimsOf(of, mesh))) {
+    for (auto [factor, dim] : llvm::zip(factors, dimsOf(of, mesh, counts_))) {
       node.dims.resize(std::max<size_t>(node.dims.size(), factor + 1));
       node.dims[factor] = dim;
     }
@@ -202,6 +211,11 @@ Node* LocalGraph::addScratch(DType type, int64_t count) {
               .dims = {{count}},
               .result = {0},
               .isStored = true});
+}
+
+void LocalGraph::forgetShared() {
+  maps_.clear();
+  splats_.clear();
 }
 
 Operand wholeOperand(Node* node) { return {node, ir::firstFactors(node->result.size())}; }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 
+#include "backend/graph/generation.h"
 #include "backend/graph/size.h"
 #include "ir/dialect.h"
 
@@ -41,8 +42,11 @@ struct Call {
 enum class NodeKind {
   // Memory that no op computes.
   Input,
-  Weight,
+  Weight,  // With operands, it is those weights end to end.
   Scratch,
+  Received,  // From another stage; its operand lies there.
+  // Where a piece of a pipeline starts.
+  Piece,
   // Where the loop over microbatches, which starts with the step, ends.
   LoopEnd,
   // What generated kernels compute.
@@ -63,8 +67,11 @@ enum class NodeKind {
   Dot,
   Attention,
   AttentionGradient,
+  PagedAttention,
   Scatter,
   Collective,
+  Stack,
+  StageSum,
 };
 
 struct Node {
@@ -128,8 +135,11 @@ class LocalGraph {
                  bool isStored = false);
   Operand addSplat(DType type, double value);
   Node* addScratch(DType type, int64_t count);
+  // Later nodes reuse no earlier map or splat, which may be another stage's.
+  void forgetShared();
 
   Mesh mesh;
+  std::optional<ProgramGeneration> generation;
   std::vector<Node*> order;
   std::vector<Output> outputs;
   std::vector<Axes> groups;  // Of the collectives.
@@ -141,6 +151,7 @@ class LocalGraph {
 
   using MapKey = std::tuple<Function, DType, std::vector<Operand>, Dims, bool>;
 
+  StepCounts counts_;
   std::deque<Node> nodes_;
   std::map<MapKey, Node*> maps_;
   std::map<std::pair<DType, double>, Node*> splats_;

@@ -6,13 +6,26 @@
 
 namespace partita::backend {
 
+namespace {
+
+const char* countName(const Dim& dim) {
+  return dim.count == ir::Count::Tokens ? "tokens" : "sequences";
+}
+
+}  // namespace
+
+std::string Dim::sizeText() const {
+  return varies() ? concat("step.extents().", countName(*this)) : std::to_string(size);
+}
+
 Size Dim::extent() const {
-  return size % parts == 0 ? Size(size / parts) : Size(Symbol{Symbol::Kind::Extent, *this});
+  if (!varies() && splitsEvenly(parts)) return size / parts;
+  return Size(Symbol{Symbol::Kind::Extent, *this});
 }
 
 Size Dim::begin() const {
   if (parts == 1) return 0;
-  if (size % parts != 0) return Size(Symbol{Symbol::Kind::Begin, *this});
+  if (!splitsEvenly(parts)) return Size(Symbol{Symbol::Kind::Begin, *this});
   // As a multiple of the slice's number, so that its alignment shows.
   return Size(Symbol{Symbol::Kind::Begin, {parts, axes, parts}}) * (size / parts);
 }
@@ -21,13 +34,15 @@ std::string Symbol::name() const {
   if (kind == Kind::Microbatch) return "microbatch";
   std::string text =
       dim.isUnit() ? "slice" : concat(kind == Kind::Extent ? "size" : "begin", dim.size);
-  text += "_on";
+  if (dim.varies()) text = concat(kind == Kind::Extent ? "" : "first_of_", countName(dim));
+  if (!dim.axes.empty()) text += "_on";
   for (int axis : dim.axes) text += concat("_", axis);
   return text;
 }
 
 std::string Symbol::definition() const {
-  return concat(kind == Kind::Extent ? "step.sliceSize(" : "step.sliceBegin(", dim.size, ", ",
+  if (dim.axes.empty()) return dim.sizeText();
+  return concat(kind == Kind::Extent ? "step.sliceSize(" : "step.sliceBegin(", dim.sizeText(), ", ",
                 axesText(dim.axes), ")");
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/layout.h"
+#include "ir/generation.h"
 
 namespace partita::backend {
 
@@ -17,19 +18,24 @@ struct Dim {
   int64_t size = 1;
   Axes axes;
   int64_t parts = 1;
+  ir::Count count = ir::Count::Fixed;  // If each step gives the size, `size` is its limit.
+
+  bool varies() const { return count != ir::Count::Fixed; }
+  bool splitsEvenly(int64_t ways) const { return ways == 1 || (!varies() && size % ways == 0); }
+  std::string sizeText() const;
 
   // Of this rank's slice.
   Size extent() const;
   Size begin() const;
   int64_t largestExtent() const { return ceilDiv(size, parts); }
-  bool isUnit() const { return size == parts; }
+  bool isUnit() const { return size == parts && !varies(); }
 
   auto operator<=>(const Dim&) const = default;
 };
 
 using Dims = std::vector<Dim>;
 
-// A variable of the generated step: a number that differs between ranks, or between microbatches.
+// A variable of the generated step: a number that differs between ranks, microbatches or steps.
 struct Symbol {
   enum class Kind { Extent, Begin, Microbatch };
   Kind kind = Kind::Extent;

@@ -23,7 +23,10 @@ int mostLanesOf(const Instruction& access) {
 // Lanes for a loop that they need not divide. Every contiguous access must then be a vector, as
 // with a padded pitch or a single row: the others would be worse off than with one lane.
 int lanesWithTail(const Kernel& kernel) {
-  if (kernel.innermost().size.largest() < kShortestRowWithTail) return 1;
+  // The loop is then padded to its largest size, which a generation step's count is far below.
+  const Size& size = kernel.innermost().size;
+  const auto varies = [](const Symbol& symbol) { return symbol.dim.varies(); };
+  if (size.largest() < kShortestRowWithTail || llvm::any_of(size.symbols, varies)) return 1;
   std::vector<Instruction> accesses = kernel.body;
   std::erase_if(accesses, [&](const Instruction& instruction) {
     const bool isPartialResult = kernel.parts.size != 1 && instruction.opcode == Opcode::Store;

@@ -129,6 +129,15 @@ std::vector<std::string> Config::texts(const std::string& key) const {
   return list.get<std::vector<std::string>>();
 }
 
+std::vector<int64_t> Config::integers(const std::string& key) const {
+  if (!isSet(key)) return {};
+  const Json list = find(key)->is_array() ? *find(key) : Json::array({*find(key)});
+  if (!std::ranges::all_of(list, &Json::is_number_integer)) {
+    refuseField(key, "; it must be a whole number, or a list of them");
+  }
+  return list.get<std::vector<int64_t>>();
+}
+
 std::vector<double> Config::positives(const std::string& key) const {
   if (!isSet(key)) return {};
   const Json& list = *find(key);

@@ -37,6 +37,7 @@ class Config {
   // These are empty if the field is not set.
   Config section(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
+  std::vector<int64_t> integers(const std::string& key) const;  // One alone is a list too.
   std::vector<double> positives(const std::string& key) const;
 
   // "FILE: KEY is VALUE" and then `why`.

@@ -116,7 +116,8 @@ void buildDecoder(Network& network, const DecoderSpec& spec) {
     x = network.rmsNorm(layer + ".post_attention_layernorm", hidden, epsilon);
     hidden = network.add(layer + ".mlp", hidden, gatedMlp(network, layer + ".mlp", x, spec));
   }
-  addDecoderHead(network, vocabulary, network.rmsNorm(base + "norm", hidden, epsilon), "score");
+  hidden = network.rmsNorm(base + "norm", network.wanted(base + "norm", hidden), epsilon);
+  addDecoderHead(network, vocabulary, hidden, "score");
 }
 
 }  // namespace partita::hugging_face

@@ -19,15 +19,16 @@ struct Family {
   void (*build)(Network&);
   // The module of an encoder's language-model head. Decoders have none here.
   const char* encoderHead = nullptr;
+  std::optional<int64_t> defaultEndToken;  // For a config without eos_token_id.
 };
 
 inline constexpr Family kFamilies[] = {
-    {"gpt2", "GPT2", "transformer", buildGpt2},
+    {"gpt2", "GPT2", "transformer", buildGpt2, nullptr, 50256},
     {"bert", "Bert", "bert", buildBert, "cls"},
     {"roberta", "Roberta", "roberta", buildRoberta, "lm_head"},
     {"xlm-roberta", "XLMRoberta", "roberta", buildRoberta, "lm_head"},
-    {"llama", "Llama", "model", buildLlama},
-    {"mistral", "Mistral", "model", buildMistral},
+    {"llama", "Llama", "model", buildLlama, nullptr, 2},
+    {"mistral", "Mistral", "model", buildMistral, nullptr, 2},
     {"qwen2", "Qwen2", "model", buildQwen2},
     {"qwen3", "Qwen3", "model", buildQwen3},
 };

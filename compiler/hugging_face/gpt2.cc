@@ -34,7 +34,7 @@ void buildGpt2(Network& network) {
   const Vocabulary vocabulary(network, {task.base + "wte", "lm_head", 50257}, width);
   const Value words = vocabulary.embed();
   const std::string wpe = task.base + "wpe";
-  const Value places = network.embedding(wpe, positions, width, network.in(wpe).iota(task.seq));
+  const Value places = network.embedding(wpe, positions, width, network.positions(wpe));
   Value hidden = network.add(wpe, words, places);
   hidden = network.dropout(task.base + "drop", hidden, network.dropoutRate({"embd_pdrop"}, 0.1));
 
@@ -60,7 +60,8 @@ void buildGpt2(Network& network) {
     x = network.linear(mlp + ".c_proj", x, width, residualConv);
     hidden = network.add(mlp, hidden, network.dropout(mlp + ".dropout", x, residualRate));
   }
-  hidden = network.layerNorm(task.base + "ln_f", hidden, epsilon);
+  const std::string norm = task.base + "ln_f";
+  hidden = network.layerNorm(norm, network.wanted(norm, hidden), epsilon);
   addDecoderHead(network, vocabulary, hidden, "classifier");
 }
 

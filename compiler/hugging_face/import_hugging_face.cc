@@ -113,6 +113,15 @@ void checkLoss(const TrainingJob& job, const Config& config, const Family& famil
     refuse(subject, " has no head that gives logits; add one with --num-labels");
 }
 
+void checkCanGenerate(const Config& config, const Family& family, Head head) {
+  if (family.encoderHead) {
+    config.refuseField("model_type", "; --generate needs gpt2, llama, mistral, qwen2 or qwen3");
+  }
+  if (head != Head::LanguageModel) {
+    config.refuseField("architectures", "; --generate needs a class with a language-model head");
+  }
+}
+
 std::map<std::string, int64_t> bindDims(const std::string& model, const ImportOptions& options) {
   for (const auto& [name, size] : options.dims) {
     if (name != "batch" && name != "seq") {
@@ -161,16 +170,22 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
   const Checkpoint checkpoint(folder, config, family.baseModule);
   const Head head = chooseHead(config, family, checkpoint, options.numLabels.has_value());
   if (options.training) checkLoss(*options.training, config, family, head);
-  std::map<std::string, int64_t> dims = bindDims(printable(folder.string()), options);
+  if (options.generation) checkCanGenerate(config, family, head);
+  std::map<std::string, int64_t> dims;
+  if (!options.generation) dims = bindDims(printable(folder.string()), options);
 
   Network network(graph, config, checkpoint,
                   {.head = head,
                    .freshLabels = options.numLabels,
-                   .batch = dims.at("batch"),
-                   .seq = dims.at("seq"),
+                   .batch = options.generation ? 1 : dims.at("batch"),
+                   .seq = options.generation ? RaggedStep::kOpenSize : dims.at("seq"),
                    .base = head == Head::None ? "" : concat(family.baseModule, "."),
-                   .training = options.training});
+                   .training = options.training,
+                   .generation = options.generation});
   family.build(network);
+  if (RaggedStep* step = network.ragged()) {
+    step->describe(graph, readStopIds(folder, config, family.defaultEndToken));
+  }
   numberRepeatedNames(graph);
   return dims;
 }

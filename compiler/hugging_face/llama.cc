@@ -27,7 +27,7 @@ DecoderSpec qwenSpec(const Config& config) {
 
 void buildLlama(Network& network) {
   const Config& config = network.config();
-  if (config.isSet("sliding_window") && slidingWindow(config) < network.task().seq) {
+  if (config.isSet("sliding_window") && !network.keepsWithin(slidingWindow(config))) {
     config.refuseField("sliding_window",
                        ", but Llama has no window\n  remove it, or make model_type \"mistral\"");
   }

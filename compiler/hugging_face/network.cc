@@ -23,6 +23,10 @@ Network::Network(mlir::ModuleOp graph, const Config& config, const Checkpoint& c
       task_(std::move(task)),
       builder_(graph),
       deviation_(config.real("initializer_range", 0.02)) {
+  if (task_.generation) {
+    tokens_ = ragged_.emplace(builder_, *task_.generation).tokens();
+    return;
+  }
   const Shape shape = {task_.batch, task_.seq};
   tokens_ = in("input_ids").input("input_ids", shape, DType::I64);
   const Value mask = in("attention_mask").input("attention_mask", shape, DType::I64, 1);
@@ -34,14 +38,28 @@ Builder& Network::in(const std::string& module) {
   return builder_;
 }
 
+Value Network::positions(const std::string& module) {
+  return ragged_ ? ragged_->positions() : in(module).iota(task_.seq);
+}
+
+Value Network::wanted(const std::string& module, Value hidden) {
+  in(module);
+  return ragged_ ? ragged_->lastTokensOf(hidden) : hidden;
+}
+
 void Network::output(const std::string& name, Value value) {
   builder_.output(name, value, DType::F32);
 }
 
-void Network::limitSequence(int64_t limit, const std::string& key) const {
-  if (task_.seq <= limit) return;
+bool Network::keepsWithin(int64_t limit) {
+  return ragged_ ? ragged_->limitContext(limit) : task_.seq <= limit;
+}
+
+void Network::limitSequence(int64_t limit, const std::string& key) {
+  if (keepsWithin(limit)) return;
   config_.refuseField(key, concat(", which gives the model positions for ", limit, " tokens, not ",
-                                  task_.seq, "\n  use --dim seq=", limit, " or less"));
+                                  longestSequence(), "\n  use ",
+                                  ragged_ ? "--max-context " : "--dim seq=", limit, " or less"));
 }
 
 int64_t Network::layerCount(const std::string& key, int64_t fallback) const {
@@ -199,6 +217,10 @@ Value Network::attention(const std::string& module, Value query, Value key, Valu
                             {task_.batch, task_.seq, keyHeads, heads / keyHeads, widthOf(query)});
   }
   const Shape joined = {task_.batch, task_.seq, heads * widthOf(value)};
+  if (ragged_) {
+    const Value mixed = ragged_->attend(query, key, value, spec.scale, spec.window);
+    return builder.reshape(Builder::name(mixed, module), joined);
+  }
   if (spec.dropout > 0) {
     return builder.reshape(attentionWithDropout(module, query, key, value, spec), joined);
   }

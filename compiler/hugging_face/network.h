@@ -2,6 +2,7 @@
 
 #include "compiler/hugging_face/checkpoint.h"
 #include "compiler/hugging_face/config.h"
+#include "compiler/hugging_face/ragged_step.h"
 #include "ir/builder.h"
 
 namespace partita::hugging_face {
@@ -27,6 +28,7 @@ struct Task {
   // What the base model's modules start with: "bert." under a head, and otherwise nothing.
   std::string base;
   std::optional<TrainingJob> training;
+  std::optional<GenerationJob> generation;  // The one row is then a RaggedStep's.
 };
 
 struct LinearSpec {
@@ -58,10 +60,19 @@ class Network {
   // Both [batch, seq]. The mask is boolean.
   Value tokens() const { return tokens_; }
   Value keyMask() const { return keyMask_; }
+  // [seq]: each token's place in its sequence.
+  Value positions(const std::string& module);
+  // The hidden states that need a head: in a generation step [sequences, width], and else all.
+  Value wanted(const std::string& module, Value hidden);
   void output(const std::string& name, Value value);
+  // Null unless the task generates.
+  RaggedStep* ragged() { return ragged_ ? &*ragged_ : nullptr; }
 
-  // Refuses a longer sequence. `key` is the config's field behind the limit.
-  void limitSequence(int64_t limit, const std::string& key) const;
+  int64_t longestSequence() const { return ragged_ ? ragged_->context() : task_.seq; }
+  // Whether sequences are no longer than `limit`. A context that is open is lowered to it.
+  bool keepsWithin(int64_t limit);
+  // Refuses if not. `key` is the config's field behind the limit.
+  void limitSequence(int64_t limit, const std::string& key);
   int64_t layerCount(const std::string& key, int64_t fallback) const;
   // Refuses heads that do not divide the width.
   int64_t headWidth(int64_t width, int64_t heads, const std::string& headsKey) const;
@@ -112,6 +123,7 @@ class Network {
   double deviation_;
   Value tokens_;
   Value keyMask_;
+  std::optional<RaggedStep> ragged_;
 };
 
 // The size of the last dimension.

@@ -26,6 +26,8 @@ struct Spectrum {
   std::vector<double> frequencies;  // Radians a position, for each pair of a head's features.
   double amplitude = 1;
   double reach = 0;  // The positions that scaling covers, which the config may not count.
+  // If not 0, a longer sequence has other frequencies, also for the tokens that it began with.
+  int64_t steadyPositions = 0;
 };
 
 // In f32 like transformers': far along a sequence the last bit of a frequency shows.
@@ -65,7 +67,9 @@ Spectrum dynamic(const Rope& rope) {
       static_cast<double>(std::max(rope.seq, rope.positions)) / static_cast<double>(rope.positions);
   const auto width = static_cast<double>(rope.width);
   const double base = rope.base * std::pow(factor * (excess - 1) + 1, width / (width - 2));
-  return {.frequencies = geometric(base, rope.width), .reach = HUGE_VAL};
+  return {.frequencies = geometric(base, rope.width),
+          .reach = HUGE_VAL,
+          .steadyPositions = rope.positions};
 }
 
 Spectrum llama3(const Rope& rope) {
@@ -127,6 +131,7 @@ Spectrum longRope(const Rope& rope) {
   }
   Spectrum spectrum = unscaled(rope);
   for (auto [frequency, factor] : llvm::zip(spectrum.frequencies, factors)) frequency /= factor;
+  spectrum.steadyPositions = rope.trainedPositions;
   if (rope.scaling.isSet("attention_factor")) {
     spectrum.amplitude = rope.scaling.real("attention_factor");
   } else if (const double stretch = stretchOf(rope); stretch > 1) {
@@ -135,8 +140,12 @@ Spectrum longRope(const Rope& rope) {
   return spectrum;
 }
 
+std::string typeKeyOf(const Rope& rope) {
+  return rope.scaling.has("rope_type") ? "rope_type" : "type";
+}
+
 Spectrum spectrumOf(const Rope& rope) {
-  const std::string key = rope.scaling.has("rope_type") ? "rope_type" : "type";
+  const std::string key = typeKeyOf(rope);
   const std::string type = rope.scaling.text(key, "default");
   if (type == "default") return unscaled(rope);
   if (type == "linear") return linear(rope);
@@ -203,9 +212,16 @@ Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, i
     refuse(network.config().file(), ": heads are ", headWidth,
            " wide (head_dim); rotary embedding needs an even width of at most ", kWidestHead);
   }
-  const int64_t seq = network.task().seq;
-  const Spectrum spectrum = spectrumOf(readRope(network.config(), headWidth, positions, seq));
-  if (static_cast<double>(seq) > spectrum.reach) {
+  const Rope rope = readRope(network.config(), headWidth, positions, network.task().seq);
+  const Spectrum spectrum = spectrumOf(rope);
+  if (network.ragged() && spectrum.steadyPositions > 0 &&
+      !network.keepsWithin(spectrum.steadyPositions)) {
+    rope.scaling.refuseField(
+        typeKeyOf(rope), concat(", which turns all keys anew once a sequence has more than ",
+                                spectrum.steadyPositions, " tokens, and a cache cannot follow that",
+                                "\n  use --max-context ", spectrum.steadyPositions, " or less"));
+  }
+  if (static_cast<double>(network.longestSequence()) > spectrum.reach) {
     network.limitSequence(std::max(positions, static_cast<int64_t>(spectrum.reach)),
                           "max_position_embeddings");
   }
@@ -215,7 +231,7 @@ Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, i
     for (const double frequency : spectrum.frequencies) frequencies.push_back(sign * frequency);
   }
   ir::Builder& builder = network.in(module);
-  const Value position = builder.cast(builder.iota(seq), DType::F32);
+  const Value position = builder.cast(network.positions(module), DType::F32);
   const Value rate = builder.constant(ir::Tensor::ofReals(DType::F32, {headWidth}, frequencies));
   const Value angles = builder.apply(Function::Mul, {{position, {0}}, {rate, {1}}}).value;
   const auto wave = [&](Function function) {

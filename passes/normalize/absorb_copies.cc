@@ -6,7 +6,8 @@ namespace {
 // Whether the op means the same if an operand, which is constant along `lost`, lacks them.
 bool mayLack(Operation* op, const Form& form, size_t operand, const Factors& lost) {
   if (lost.empty()) return true;
-  if (llvm::isa<ir::DropoutOp, ir::ScatterAddOp, ir::AttentionGradientOp>(op)) return false;
+  if (llvm::isa<ir::DropoutOp, ir::ScatterAddOp, ir::AttentionGradientOp, ir::PagedAttentionOp>(op))
+    return false;
   if (llvm::isa<ir::AttentionOp>(op)) {
     if (operand == 0 || operand == 3) return operand == 3;
     return ir::without(lost, ir::common(form.result, form.operands[0].factors)).empty();
@@ -54,7 +55,7 @@ Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
   Factors needed = ir::common(form.result, ir::joined(form.operandFactors(), made));
   if (llvm::isa<ir::DotOp, ir::GatherOp>(op)) return needed;
   const auto size = [&](const ir::Term& term) { return sizeOf(term.factors, form.sizes); };
-  const ir::Term& guide = llvm::isa<ir::AttentionOp>(op)
+  const ir::Term& guide = llvm::isa<ir::AttentionOp, ir::PagedAttentionOp>(op)
                               ? form.operands[0]
                               : *std::ranges::max_element(form.operands, {}, size);
   return orderedLike(needed, guide.factors);

@@ -4,7 +4,8 @@ namespace partita::passes::normalize {
 namespace {
 
 bool takesAxes(Operation* op) {
-  return llvm::isa<ir::CumSumOp, ir::SoftmaxOp, ir::NormOp, ir::AttentionOp>(op);
+  return llvm::isa<ir::CumSumOp, ir::SoftmaxOp, ir::NormOp, ir::AttentionOp, ir::PagedAttentionOp>(
+      op);
 }
 
 }  // namespace

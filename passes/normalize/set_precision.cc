@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ir/generation.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/steps.h"
 
@@ -16,7 +17,9 @@ enum class Need { None, SinceLastProduct, Everything };
 
 bool holdsFloats(Value value) { return isFloat(ir::dtypeOf(value)); }
 
-bool isProduct(Operation* op) { return llvm::isa<ir::DotOp, ir::AttentionOp>(op); }
+bool isProduct(Operation* op) {
+  return llvm::isa<ir::DotOp, ir::AttentionOp, ir::PagedAttentionOp>(op);
+}
 
 bool applies(Operation* op, std::initializer_list<Function> functions) {
   auto elementwise = llvm::dyn_cast<ir::ElementwiseOp>(op);
@@ -70,6 +73,10 @@ class PrecisionSetter {
     if (!isProduct(op)) return;
     for (mlir::OpOperand& operand : op->getOpOperands().take_front(3)) {
       operand.set(castTo(type, operand.get(), op));
+    }
+    if (!llvm::isa<ir::PagedAttentionOp>(op)) return;
+    for (Value cache : op->getOperands().slice(ir::kKeyCache, 2)) {
+      cache.setType(ir::tensorType(op->getContext(), type, ir::shapeOf(cache)));
     }
   }
 

@@ -36,7 +36,6 @@ std::unique_ptr<Compiled> compileLlama(const passes::PlanRequest& request, bool 
   importHuggingFace(casePath("llama") / "hf", {.dims = {{"batch", 8}, {"seq", 16}}}, graph.module);
   passes::attachLoss(graph.module, *request.training);
   passes::runPasses(graph.module, passes::normalizePasses({.dtype = request.dtype}));
-  passes::shrinkToMicrobatch(graph.module, request.training->microbatches);
   const Plan plan = passes::planGraph(graph.module, request);
   backend::Options options{.target = backend::Target::Cuda, .overlap = overlap};
   options.training = passes::buildTrainingStep(graph.module, *plan.training);

@@ -6,6 +6,7 @@
 namespace partita::testing {
 
 bool attachLossToAllOutputs(Graph& graph, ir::NamedTensors& inputs, std::mt19937& random) {
+  if (!ir::bodyOf(graph.module).getOps<ir::PagedAttentionOp>().empty()) return false;
   ir::Builder& builder = graph.builder;
   std::vector<mlir::Value> pieces;
   for (ir::OutputOp output : llvm::to_vector(ir::bodyOf(graph.module).getOps<ir::OutputOp>())) {

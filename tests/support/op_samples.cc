@@ -29,6 +29,7 @@ constexpr Domain kCoarse{.steps = 12};
 struct Operand {
   DType type = DType::F32;
   Domain domain;
+  std::vector<int64_t> entries;  // In place of a draw.
 };
 
 struct Recipe {
@@ -47,6 +48,7 @@ struct Recipe {
 
 ir::Tensor draw(const Operand& operand, const Shape& shape, std::mt19937& random) {
   if (operand.type == DType::Bool) return randomTensor(DType::Bool, shape, random);
+  if (!operand.entries.empty()) return ir::Tensor::ofIntegers(operand.type, shape, operand.entries);
   const Domain& domain = operand.domain;
   ir::Tensor tensor = ir::Tensor::zeros(operand.type, shape);
   for (int64_t at = 0; at < tensor.size(); ++at) {
@@ -277,6 +279,24 @@ void addAttention(Samples& samples, DType type) {
   add<ir::AttentionOp>(samples, "attention_window", type, recipe);
 }
 
+void addPagedAttention(Samples& samples, DType type) {
+  // a: tokens; b: heads; c: groups; d, e: widths; f: pages; g: a page's tokens; h, i: the tables.
+  Recipe recipe{"abcd,abd,abe,fbgd,fbge,h,i->abce",
+                {5, 2, 2, 8, 8, 3, 16, 8, 3},
+                {5, 3, 3, 3, 3, 3, 16, 8, 3},
+                std::vector<Operand>(5, {type}),
+                type,
+                "a"};
+  // A prompt that crosses into its second page, and a single token.
+  recipe.operands.push_back({.type = DType::I32, .entries = {0, 4, 15, 0, 4, 1, 3, 2}});
+  recipe.operands.push_back({.type = DType::I32, .entries = {2, 0, 1}});
+  recipe.reals = {{"scale", 0.25}};
+  add<ir::PagedAttentionOp>(samples, "paged", type, recipe);
+  recipe.equation = "cbad,dab,bae,fgbd,bfge,h,i->cabe";
+  recipe.integers = {{"window", 3}};
+  add<ir::PagedAttentionOp>(samples, "paged_window", type, recipe);
+}
+
 void addTrainingOps(Samples& samples, DType type) {
   add<ir::ScatterAddOp>(samples, "scatter_add", type,
                         {"cb,c->ab", {8, 4, 6}, {7, 3, 5}, {{type}, {DType::I64, {0, 3}}}, type});
@@ -307,6 +327,7 @@ std::vector<OpSample> opSamples() {
   for (DType type : kFloats) {
     addNormalizers(samples, type);
     addAttention(samples, type);
+    addPagedAttention(samples, type);
     addTrainingOps(samples, type);
   }
   return samples;

@@ -1,0 +1,2 @@
+partita_library(partita_generate LINK partita_pass_support)
+partita_uses_mlir(partita_generate)

@@ -1,0 +1,64 @@
+#include "ir/annotations.h"
+#include "ir/builder.h"
+#include "ir/types.h"
+#include "passes/generate/generate.h"
+
+namespace partita::passes {
+namespace {
+
+// A reshard would give the op a copy to write into, which the next step would not see.
+void holdCachesInPlace(mlir::ModuleOp graph) {
+  for (ir::PagedAttentionOp op : ir::bodyOf(graph).getOps<ir::PagedAttentionOp>()) {
+    const ir::FactorRule rule = op.factorRule();
+    const ir::Strategy strategy = ir::strategyOf(op).value_or(ir::Strategy(rule.sizes.size()));
+    for (const size_t cache : {ir::kKeyCache, ir::kValueCache}) {
+      ir::setHeldLayout(op->getOperand(cache).getDefiningOp(), rule.operandLayout(cache, strategy));
+    }
+  }
+}
+
+// Each section becomes a slice of the one input, which its readers see through.
+void packBatch(mlir::ModuleOp graph, const BatchLayout& layout) {
+  const std::map<llvm::StringRef, std::pair<int64_t, ir::Count>> sections = {
+      {ir::kTokenIdsInput, {layout.tokenIds, ir::Count::Tokens}},
+      {ir::kPositionsInput, {layout.positions, ir::Count::Tokens}},
+      {ir::kLastTokensInput, {layout.lastTokens, ir::Count::Sequences}},
+      {ir::kSequencesInput, {layout.sequences, ir::Count::Fixed}},
+      {ir::kPagesInput, {layout.pages, ir::Count::Fixed}}};
+  mlir::Block& body = ir::bodyOf(graph);
+  const mlir::Value batch =
+      ir::Builder(graph).input(ir::kBatchInput.str(), {layout.words}, DType::I32);
+  batch.getDefiningOp()->moveBefore(&body.front());
+  for (ir::InputOp input : llvm::make_early_inc_range(body.getOps<ir::InputOp>())) {
+    const auto section = sections.find(input.getLabel());
+    if (section == sections.end()) continue;
+    const auto [start, count] = section->second;
+    ir::TermBuilder builder(input.getOperation());
+    const ir::Term slice = builder.create<ir::SliceOp>(
+        {{batch, {0}}},
+        {.type = DType::I32,
+         .result = {1},
+         .newSizes = {{1, ir::shapeOf(input).front()}},
+         .attributes = {builder.attribute("start", start), builder.attribute("step", int64_t{1})}});
+    ir::setCount(slice.value.getDefiningOp(), count);
+    input.replaceAllUsesWith(slice.value);
+    input.erase();
+  }
+}
+
+}  // namespace
+
+void buildGenerationStep(mlir::ModuleOp graph, const ProgramGeneration& generation) {
+  resizeStep(graph, {.tokens = generation.maxBatchTokens,
+                     .sequences = generation.maxSequences,
+                     .listedPages = generation.maxSequences * pagesFor(generation.maxContext),
+                     .cachePages = generation.cachePages});
+  holdCachesInPlace(graph);
+  packBatch(graph, generation.batchLayout());
+  for (ir::OutputOp logits : ir::bodyOf(graph).getOps<ir::OutputOp>()) {
+    ir::setHeldLayout(logits, Layout::whole(ir::rankOf(logits.getValue())));
+  }
+  ir::setGeneration(graph, generation);
+}
+
+}  // namespace partita::passes
