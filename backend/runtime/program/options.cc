@@ -10,7 +10,25 @@
 namespace partita::runtime {
 namespace {
 
-enum Trait : unsigned { Run = 1, Train = 2, Saved = 4, Repeats = 8, Switch = 16, NoBenchmark = 32 };
+enum Trait : unsigned {
+  Run = 1,
+  Train = 2,
+  Generate = 4,
+  Saved = 8,
+  Repeats = 16,
+  Switch = 32,
+  NoBenchmark = 64
+};
+
+struct KnownCommand {
+  std::string_view name;
+  Command command;
+  Trait trait;
+};
+
+constexpr KnownCommand kCommands[] = {{"run", Command::Run, Run},
+                                      {"train", Command::Train, Train},
+                                      {"generate", Command::Generate, Generate}};
 
 struct Flag {
   std::string_view name;
@@ -19,9 +37,12 @@ struct Flag {
 
 constexpr Flag kFlags[] = {
     {"--inputs", Run},
-    {"--outputs", Run},
-    {"--weights", Run | Train},
-    {"--benchmark", Run | Train},
+    {"--requests", Generate},
+    {"--outputs", Run | Generate},
+    {"--weights", Run | Train | Generate},
+    {"--benchmark", Run | Train | Generate},
+    {"--sequences", Generate},
+    {"--context", Generate},
     {"--data", Train | Saved | Repeats},
     {"--steps", Train | Saved},
     {"--epochs", Train | Saved},
@@ -51,36 +72,34 @@ unsigned traitsOf(std::string_view flag) {
   return found == std::end(kFlags) ? 0 : found->traits;
 }
 
-void checkCommand(const std::vector<std::string>& arguments) {
-  if (arguments.empty()) refuse("no command was given; try `run`, `train` or --help");
-  const std::string& command = arguments[0];
-  if (command == "generate") refuse("`generate` is not available: try `run` or `train`");
-  if (command != "run" && command != "train") {
-    refuse("unknown command ", printable(command), "; try `run`, `train` or --help");
-  }
+const KnownCommand* commandIn(const std::vector<std::string>& arguments) {
+  if (arguments.empty()) return nullptr;
+  const auto* found = std::ranges::find(kCommands, arguments[0], &KnownCommand::name);
+  return found == std::end(kCommands) ? nullptr : found;
 }
 
 [[noreturn]] void refuseArgument(const std::string& argument, const std::string& flag,
-                                 bool trains) {
-  const char* command = trains ? "train" : "run";
-  if (traitsOf(flag) != 0) {
-    refuse(flag, " is an option of `", trains ? "run" : "train", "`, not of `", command, "`");
+                                 const KnownCommand& command) {
+  for (const KnownCommand& other : kCommands) {
+    if (!(traitsOf(flag) & other.trait)) continue;
+    refuse(flag, " is an option of `", other.name, "`, not of `", command.name, "`");
   }
   for (const Flag& known : kFlags) {
-    if (!(known.traits & (trains ? Train : Run)) || !flag.starts_with("--")) continue;
+    if (!(known.traits & command.trait) || !flag.starts_with("--")) continue;
     if (!looksLike(flag.substr(2), known.name.substr(2))) continue;
     refuse("unknown argument ", printable(argument), "; did you mean ", known.name, "?");
   }
-  refuse("unknown argument ", printable(argument), "; `", command, " --help` lists the options");
+  refuse("unknown argument ", printable(argument), "; `", command.name,
+         " --help` lists the options");
 }
 
-Flags readFlags(const std::vector<std::string>& arguments, bool trains) {
+Flags readFlags(const std::vector<std::string>& arguments, const KnownCommand& command) {
   Flags flags;
   for (size_t at = 1; at < arguments.size(); ++at) {
     const size_t equals = arguments[at].find('=');
     const std::string flag = arguments[at].substr(0, equals);
     const unsigned traits = traitsOf(flag);
-    if (!(traits & (trains ? Train : Run))) refuseArgument(arguments[at], flag, trains);
+    if (!(traits & command.trait)) refuseArgument(arguments[at], flag, command);
     if (flags.contains(flag) && !(traits & Repeats)) refuse(flag, " is given twice");
     std::vector<std::string>& values = flags[flag];
     if (traits & Switch) {
@@ -118,6 +137,23 @@ void checkConflicts(const Flags& flags) {
   }
 }
 
+void readGenerationOptions(Options& options) {
+  options.requests = valueOf(options.flags, "--requests");
+  if (!options.requests && (options.outputs || !options.benchmarkSteps)) {
+    refuse(
+        "--requests is missing; give a file with a request on each line, or - for standard input");
+  }
+  if (!options.outputs && !options.benchmarkSteps) options.outputs = "-";
+  const auto sizeOf = [&](const std::string& flag) -> std::optional<int64_t> {
+    const std::optional<std::string> text = valueOf(options.flags, flag);
+    if (!text) return std::nullopt;
+    if (options.requests) refuse(flag, " sizes a --benchmark of random tokens, without --requests");
+    return parseCount(flag, *text, 1, INT32_MAX);
+  };
+  options.sequences = sizeOf("--sequences");
+  options.context = sizeOf("--context");
+}
+
 }  // namespace
 
 std::optional<std::string> valueOf(const Flags& flags, const std::string& flag) {
@@ -140,13 +176,18 @@ bool isSavedFlag(std::string_view flag) { return (traitsOf(flag) & Saved) != 0; 
 Options parseOptions(const std::vector<std::string>& arguments) {
   constexpr int64_t kMostTimedSteps = 100'000'000;
   Options options;
-  options.trains = !arguments.empty() && arguments[0] == "train";
+  const KnownCommand* command = commandIn(arguments);
+  if (command) options.command = command->command;
   options.wantsHelp = std::ranges::any_of(
       arguments, [](const std::string& word) { return word == "--help" || word == "-h"; });
   if (options.wantsHelp) return options;
-  checkCommand(arguments);
+  if (!command) {
+    refuse(
+        arguments.empty() ? "no command was given" : "unknown command " + printable(arguments[0]),
+        "; try `run`, `train`, `generate` or --help");
+  }
 
-  options.flags = readFlags(arguments, options.trains);
+  options.flags = readFlags(arguments, *command);
   checkConflicts(options.flags);
   options.inputs = valueOf(options.flags, "--inputs");
   options.outputs = valueOf(options.flags, "--outputs");
@@ -154,16 +195,42 @@ Options parseOptions(const std::vector<std::string>& arguments) {
   if (const std::optional<std::string> steps = valueOf(options.flags, "--benchmark")) {
     options.benchmarkSteps = parseCount("--benchmark", *steps, 1, kMostTimedSteps);
   }
+  if (options.command == Command::Generate) readGenerationOptions(options);
   return options;
 }
 
-std::string_view usage(bool trains) {
-  if (!trains) {
+std::string_view usage(Command command) {
+  if (command == Command::Generate) {
+    return R"(Usage: program generate --requests FILE [--outputs FILE] [--weights CKPT]
+       program generate --benchmark N [--sequences N] [--context N]
+
+Answers requests as they come, with the model in this program's folder. Alone,
+it starts its ranks through mpirun; under mpirun or srun it is one rank.
+
+  --requests FILE  A line of JSON for each; - is standard input.
+                     {"id": "a", "prompt_ids": [1, 2], "max_new_tokens": 12}
+                   It may have temperature, top_k, top_p, seed, stop_ids, and
+                   "stream": true for a line a token.
+  --outputs FILE   A line for each, in any order; by default standard output.
+                     {"id": "a", "output_ids": [5, 3], "finish_reason": "stop"}
+                   A refused request gets "error", and stops no other.
+  --weights CKPT   A checkpoint of any layout, in place of the folder's weights.
+  --benchmark N    Times N steps that decode a token for each sequence, and
+                   prints one line of JSON. It takes the first requests' prompts,
+                   or else random tokens:
+  --sequences N    How many sequences (1).
+  --context N      How many tokens each has (up to 1024).
+
+Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
+)";
+  }
+  if (command == Command::Run) {
     return R"(Usage: program run [--inputs FILE] [--outputs FILE] [--weights CKPT] [--benchmark N]
 
 Runs the compiled model in this program's folder. Alone, it starts its ranks
 through mpirun; under mpirun or srun it is one rank. For a model that was
-compiled with --train, see `program train --help`.
+compiled with --train or --generate, see `program train --help` or
+`program generate --help`.
 
   --inputs FILE    Whole tensors under the model's names: .safetensors, .npz,
                    or .npy for a model with one required input.

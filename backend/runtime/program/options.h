@@ -13,11 +13,14 @@ namespace partita::runtime {
 // The values of each flag that was given, such as "--lr".
 using Flags = std::map<std::string, std::vector<std::string>>;
 
+enum class Command { Run, Train, Generate };
+
 struct Options {
-  bool trains = false;
+  Command command = Command::Run;
   bool wantsHelp = false;
-  std::optional<std::filesystem::path> inputs, outputs, weights;
+  std::optional<std::filesystem::path> inputs, requests, outputs, weights;
   std::optional<int64_t> benchmarkSteps;
+  std::optional<int64_t> sequences, context;  // What a benchmark of `generate` decodes.
   Flags flags;
 };
 
@@ -29,6 +32,6 @@ int64_t parseCount(const std::string& flag, const std::string& text, int64_t lea
 // Whether a resumed run takes the flag over. Those that name what is written never are.
 bool isSavedFlag(std::string_view flag);
 
-std::string_view usage(bool trains);
+std::string_view usage(Command command);
 
 }  // namespace partita::runtime

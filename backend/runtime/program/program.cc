@@ -5,6 +5,8 @@
 #include <csignal>
 #include <iostream>
 
+#include "backend/runtime/program/generate_command.h"
+#include "backend/runtime/program/generate_launch.h"
 #include "backend/runtime/program/launcher.h"
 #include "backend/runtime/program/options.h"
 #include "backend/runtime/program/run_command.h"
@@ -16,7 +18,7 @@ namespace {
 
 Options checkedOptions(const std::vector<std::string>& arguments) {
   Options options = parseOptions(arguments);
-  if (options.trains) settingsOf(options.flags);
+  if (options.command == Command::Train) settingsOf(options.flags);
   return options;
 }
 
@@ -25,12 +27,15 @@ int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& argu
   const Ranks ranks(communicator);
   std::unique_ptr<Session> session;
   std::unique_ptr<TrainingSession> trainingSession;
+  std::unique_ptr<Engine> engine;
   try {
     Options options;
     ranks.together([&] { options = checkedOptions(arguments); });
     if (options.wantsHelp) {
-      if (ranks.isRoot()) std::cout << usage(options.trains);
-    } else if (options.trains) {
+      if (ranks.isRoot()) std::cout << usage(options.command);
+    } else if (options.command == Command::Generate) {
+      generateCommand(folder, options, ranks, engine);
+    } else if (options.command == Command::Train) {
       const int status = trainCommand(folder, options, ranks, trainingSession);
       ranks.barrier();
       return status;
@@ -59,8 +64,13 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
   folder.path = program.parent_path();
   const std::optional<int64_t> started = externalRankCount();
-  if (!started && !checkedOptions(arguments).wantsHelp) {
-    const int64_t devices = folder.readManifest().mesh.deviceCount();
+  const std::optional<Options> options =
+      started ? std::nullopt : std::optional(checkedOptions(arguments));
+  if (options && !options->wantsHelp) {
+    const int64_t devices = folder.readManifest().rankCount();
+    if (devices > 1 && options->command == Command::Generate) {
+      return launchGeneration(program, *options, devices);
+    }
     if (devices > 1) return launchRanks(program, arguments, devices);
   }
   if (started.value_or(1) == 1) return runAsRank(folder, arguments, MPI_COMM_NULL);

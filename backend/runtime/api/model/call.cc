@@ -1,6 +1,7 @@
 #include "backend/runtime/api/model/call.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "backend/runtime/api/model/given_tensor.h"
@@ -104,8 +105,22 @@ void Call::give(std::string_view key, const HostTensor& tensor) const {
   reply_.tensor(reply_.context, textOf(key), &given);
 }
 
+std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ranks& ranks) {
+  std::optional<std::filesystem::path> checkpoint = call.setting("checkpoint");
+  const std::array<int64_t, 2> mine = {call.folder().manifestChecksum, checkpoint.has_value()};
+  std::array<int64_t, 2> roots = mine;
+  ranks.broadcast(roots.data(), sizeof(roots));
+  ranks.together([&] {
+    if (mine[0] != roots[0]) refuse("ranks 0 and ", ranks.rank(), " load different models");
+    if (mine[1] != roots[1]) refuse("of ranks 0 and ", ranks.rank(), " only one has a checkpoint");
+    call.allowSettings({"checkpoint"});
+    if (checkpoint && checkpoint->empty()) refuse("the checkpoint's path is empty");
+  });
+  return checkpoint;
+}
+
 void giveSignature(const Call& call, const Manifest& manifest) {
-  call.give("devices", std::to_string(manifest.mesh.deviceCount()));
+  call.give("devices", std::to_string(manifest.rankCount()));
   if (manifest.batchRows != 0) call.give("any_rows", "");
   for (const auto& [tensor, fill] : manifest.inputs) {
     if (isReserved(manifest, tensor.name)) continue;

@@ -75,6 +75,10 @@ class Call {
   std::unique_ptr<ApiObject> opened_;
 };
 
+// Collective. The one setting of a verb that only loads a model. It refuses ranks that load
+// different things, which would wait for each other in different collectives.
+std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ranks& ranks);
+
 // What the caller's signatureIn reads.
 void giveSignature(const Call& call, const Manifest& manifest);
 

@@ -1,8 +1,7 @@
 // What a caller may ask of a compiled folder. A released verb keeps its meaning for good.
 
-#include <array>
-
 #include "backend/runtime/api/model/call.h"
+#include "backend/runtime/api/model/generation_verbs.h"
 #include "backend/runtime/api/model/given_tensor.h"
 #include "backend/runtime/api/model/training_verbs.h"
 #include "backend/runtime/session.h"
@@ -16,17 +15,6 @@ struct LoadedModel : ApiObject {
   std::unique_ptr<Session> session;
 };
 
-// Ranks that load different things would wait for each other in different collectives.
-void checkRanksAgree(const Ranks& ranks, const CompiledFolder& folder, bool hasCheckpoint) {
-  const std::array<int64_t, 2> mine = {folder.manifestChecksum, hasCheckpoint};
-  std::array<int64_t, 2> roots = mine;
-  ranks.broadcast(roots.data(), sizeof(roots));
-  ranks.together([&] {
-    if (mine[0] != roots[0]) refuse("ranks 0 and ", ranks.rank(), " load different models");
-    if (mine[1] != roots[1]) refuse("of ranks 0 and ", ranks.rank(), " only one has a checkpoint");
-  });
-}
-
 void describe(Call& call) {
   call.allowSettings({});
   giveSignature(call, call.folder().readManifest());
@@ -36,13 +24,8 @@ void load(Call& call) {
   auto& model = call.open<LoadedModel>();
   const Ranks& ranks = model.ranks.emplace(call.communicator());
   const CompiledFolder folder = call.folder();
-  const std::optional<std::filesystem::path> checkpoint = call.setting("checkpoint");
-  checkRanksAgree(ranks, folder, checkpoint.has_value());
-  ranks.together([&] {
-    call.allowSettings({"checkpoint"});
-    if (checkpoint && checkpoint->empty()) refuse("the checkpoint's path is empty");
-    model.manifest = folder.readManifest();
-  });
+  const std::optional<std::filesystem::path> checkpoint = agreedCheckpoint(call, ranks);
+  ranks.together([&] { model.manifest = folder.readManifest(); });
   model.session = valueOf(Session::load(folder, ranks.communicator(), model.notes(), checkpoint));
   giveSignature(call, model.manifest);
   call.keep();
@@ -71,7 +54,7 @@ void dispatch(Call& call) {
   for (const auto& [name, verb] : kVerbs) {
     if (name == call.verb()) return verb(call);
   }
-  if (serveTrainingVerb(call)) return;
+  if (serveTrainingVerb(call) || serveGenerationVerb(call)) return;
   throw SharedError(
       Error(Error::Kind::Refused, concat("the release that compiled this folder has no call ",
                                          printable(call.verb()), "; compile the model again")));

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+namespace partita::runtime {
+
+// Which of the cache's pages hold which sequence. A sequence that it does not know has no tokens.
+class PageTable {
+ public:
+  explicit PageTable(int64_t pages) : pageCount_(pages) {}
+
+  int64_t freePages() const { return pageCount_ - touched_ + std::ssize(returned_); }
+  int64_t sequenceCount() const { return std::ssize(sequences_); }
+  int64_t tokensOf(int64_t id) const;
+  // How many more tokens the sequence's last page and the free ones would hold.
+  int64_t roomFor(int64_t id) const;
+  int64_t pagesToAdd(int64_t id, int64_t tokens) const;
+
+  // Returns all the sequence's pages, in order.
+  std::span<const int32_t> extend(int64_t id, int64_t tokens);
+  // Forgets all but the first `kept` tokens.
+  void truncate(int64_t id, int64_t kept);
+
+ private:
+  struct Sequence {
+    int64_t tokens = 0;
+    std::vector<int32_t> pages;
+  };
+
+  int32_t takePage();
+
+  int64_t pageCount_;
+  // Returned pages are used again before any other, so a CPU touches as little memory as it can.
+  int32_t touched_ = 0;
+  std::vector<int32_t> returned_;
+  std::unordered_map<int64_t, Sequence> sequences_;
+};
+
+}  // namespace partita::runtime

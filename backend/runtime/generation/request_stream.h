@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "backend/runtime/generation/lines.h"
+#include "backend/runtime/generation/request.h"
+#include "backend/runtime/ranks.h"
+
+namespace partita::runtime {
+
+// Rank 0 reads requests as they come, and gives every rank those that it does not refuse.
+class RequestStream {
+ public:
+  using OnRefusal = std::function<void(const RefusedRequest&, int64_t lineNumber)>;
+
+  // Only rank 0 has a file, and calls `onRefusal`.
+  RequestStream(const Ranks& ranks, const ProgramGeneration& limits, std::optional<OpenFile> file,
+                OnRefusal onRefusal);
+
+  // Collective. Reads up to `mostLines` of those that are there. If `waits`, it sleeps until
+  // there is one.
+  std::vector<Request> take(int64_t mostLines, bool waits);
+  bool hasEnded() const { return hasEnded_; }
+
+ private:
+  const Ranks& ranks_;
+  const ProgramGeneration& limits_;
+  std::optional<LineReader> reader_;
+  OnRefusal onRefusal_;
+  bool hasEnded_ = false;
+};
+
+}  // namespace partita::runtime

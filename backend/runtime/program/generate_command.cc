@@ -1,0 +1,108 @@
+#include "backend/runtime/program/generate_command.h"
+
+#include <csignal>
+#include <utility>
+
+#include "backend/runtime/generation/benchmark.h"
+#include "backend/runtime/generation/request_stream.h"
+#include "backend/runtime/generation/scheduler.h"
+#include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/run_command.h"
+#include "base/files.h"
+
+namespace partita::runtime {
+namespace {
+
+// The first requests' prompts, as many as can decode together.
+Contexts firstPrompts(const ProgramGeneration& limits, RequestStream& stream,
+                      std::vector<Request>& taken) {
+  const int64_t most = std::min(limits.maxSequences, limits.maxBatchTokens);
+  while (std::ssize(taken) < most && !stream.hasEnded()) {
+    std::ranges::move(stream.take(most - std::ssize(taken), true), std::back_inserter(taken));
+  }
+  Contexts contexts;
+  int64_t pages = 0;
+  for (const Request& request : taken) {
+    pages += pagesFor(request.promptTokens);
+    if (pages <= limits.cachePages) contexts.push_back(request.tokens);
+  }
+  if (contexts.empty()) {
+    throw SharedError(Error(Error::Kind::Refused, "--requests holds no request to time"));
+  }
+  return contexts;
+}
+
+void printBenchmark(Engine& engine, const Contexts& contexts, int64_t steps) {
+  const Benchmark benchmark = timeDecoding(engine, contexts, steps);
+  if (!engine.loaded().ranks().isRoot()) return;
+  size_t tokens = 0;
+  for (const std::vector<int32_t>& context : contexts) tokens += context.size();
+  std::string line = toJson(benchmark);
+  printResult(line.insert(line.size() - 1, concat(", \"sequences\": ", contexts.size(),
+                                                  ", \"context\": ", tokens / contexts.size())));
+}
+
+// Only rank 0 has a file. A step's lines leave in one write.
+void serve(Engine& engine, RequestStream& stream, std::vector<Request> requests,
+           const std::optional<OpenFile>& answers) {
+  std::string lines;
+  const auto onToken = [&](const Request& request) {
+    if (answers && request.streams) lines += tokenLine(request);
+  };
+  const auto onFinish = [&](const Request& request) {
+    if (answers) lines += answerLine(request);
+  };
+  Scheduler scheduler(engine, {onToken, onFinish});
+  for (;;) {
+    for (Request& request : requests) scheduler.add(std::move(request));
+    scheduler.step();
+    if (answers) answers->write(std::exchange(lines, {}));
+    if (scheduler.isIdle() && stream.hasEnded()) return;
+    // Reading no further ahead keeps memory flat, and makes a pipe's writer wait.
+    requests = stream.take(scheduler.vacancies(), scheduler.isIdle());
+  }
+}
+
+}  // namespace
+
+void generateCommand(const CompiledFolder& folder, const Options& options, const Ranks& ranks,
+                     std::unique_ptr<Engine>& engine) {
+  // A reader that has gone is then an error with a message.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::optional<OpenFile> requests, answers;
+  Contexts contexts;
+  // What can be refused is refused before the weights are loaded.
+  ranks.together([&] {
+    const Manifest manifest = folder.readManifest();
+    requireGeneration(manifest);
+    if (!options.requests) {
+      contexts = randomContexts(*manifest.generation, options.sequences, options.context);
+    } else if (ranks.isRoot()) {
+      checkPaths(options.requests, options.outputs);
+      requests.emplace(OpenFile::forReading(*options.requests));
+    }
+  });
+  engine = std::make_unique<Engine>(folder, ranks.communicator(), reportNote, options.weights);
+  if (!options.requests) return printBenchmark(*engine, contexts, *options.benchmarkSteps);
+  ranks.together([&] {
+    if (ranks.isRoot() && options.outputs) answers.emplace(OpenFile::forWriting(*options.outputs));
+  });
+
+  int64_t refusals = 0;
+  const auto onRefusal = [&](const RefusedRequest& refused, int64_t lineNumber) {
+    if (!answers) return reportNote(concat("line ", lineNumber, ": ", printable(refused.reason)));
+    answers->write(refusalLine(refused, lineNumber));
+    ++refusals;
+  };
+  RequestStream stream(ranks, engine->limits(), std::move(requests), onRefusal);
+  std::vector<Request> taken;
+  if (options.benchmarkSteps) {
+    printBenchmark(*engine, firstPrompts(engine->limits(), stream, taken), *options.benchmarkSteps);
+  }
+  if (options.outputs) serve(*engine, stream, std::move(taken), answers);
+  if (refusals == 0) return;
+  reportNote(concat(refusals, refusals == 1 ? " request was" : " requests were",
+                    " refused; the lines with \"error\" say why"));
+}
+
+}  // namespace partita::runtime

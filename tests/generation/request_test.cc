@@ -1,0 +1,115 @@
+#include "backend/runtime/generation/request.h"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tests/generation/toy_model.h"
+
+namespace partita::runtime {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::HasSubstr;
+
+std::string with(const std::string& more) {
+  return R"({"id": "a", "prompt_ids": [1, 2], "max_new_tokens": 3, )" + more + "}";
+}
+
+Request accepted(const std::string& line) {
+  return std::get<Request>(parseRequest(line, toy::limits(4, {9})));
+}
+
+void expectRefusal(const std::string& line, const nlohmann::json& id, const std::string& reason,
+                   int64_t cachePages = 4) {
+  SCOPED_TRACE(line.substr(0, 200));
+  const auto parsed = parseRequest(line, toy::limits(cachePages));
+  ASSERT_TRUE(std::holds_alternative<RefusedRequest>(parsed));
+  const auto answer = nlohmann::json::parse(refusalLine(std::get<RefusedRequest>(parsed), 12));
+  EXPECT_EQ(answer.at("id"), id);
+  EXPECT_EQ(answer.at("line"), 12);
+  EXPECT_THAT(answer.at("error").get<std::string>(), HasSubstr(reason));
+}
+
+TEST(Requests, AreGreedyUnlessTheySetHowToSample) {
+  const auto any = testing::_;
+  EXPECT_THAT(accepted(with(R"("seed": 4)")).sampling, FieldsAre(0, 0, 1, 4));
+  EXPECT_THAT(accepted(with(R"("top_k": 4)")).sampling, FieldsAre(1, 4, 1, any));
+  EXPECT_THAT(accepted(with(R"("top_p": 0.5)")).sampling, FieldsAre(1, 0, 0.5, any));
+  EXPECT_THAT(accepted(with(R"("top_p": 0.5, "temperature": 0)")).sampling,
+              FieldsAre(0, 0, 0.5, any));
+  EXPECT_EQ(accepted(with(R"("seed": 18446744073709551615)")).sampling.seed, UINT64_MAX);
+}
+
+TEST(Requests, WithoutASeedDrawFromTheirId) {
+  const auto seedOf = [](const std::string& id) {
+    return accepted(R"({"prompt_ids": [1], "max_new_tokens": 1, "id": )" + id + "}").sampling.seed;
+  };
+  EXPECT_EQ(seedOf("1"), seedOf("1"));
+  EXPECT_NE(seedOf("1"), seedOf("2"));
+}
+
+TEST(Requests, StopAtTheirOwnTokensAndTheModels) {
+  EXPECT_THAT(accepted(with(R"("stop_ids": [4])")).stopIds, ElementsAre(4, 9));
+}
+
+TEST(Requests, MayBeWrittenAsTablesAndEditorsWriteThem) {
+  const Request request = accepted(
+      "\xef\xbb\xbf{\"id\":7,\"prompt_ids\":[1.0,2],\"max_new_tokens\":3.0,\"top_k\":null}\r");
+  EXPECT_EQ(request.id, "7");
+  EXPECT_THAT(request.tokens, ElementsAre(1, 2));
+  EXPECT_EQ(request.maxNewTokens, 3);
+  EXPECT_EQ(request.sampling.temperature, 0);
+}
+
+TEST(Requests, AnIdComesBackAsItWent) {
+  const nlohmann::json id = "\"}\n\\ \x1b[2J é";
+  Request request =
+      accepted(nlohmann::json{{"id", id}, {"prompt_ids", {1}}, {"max_new_tokens", 1}}.dump());
+  request.tokens.push_back(6);
+  for (const std::string& line : {tokenLine(request), answerLine(request)}) {
+    EXPECT_EQ(line.find('\n'), line.size() - 1);
+    EXPECT_EQ(nlohmann::json::parse(line).at("id"), id);
+  }
+}
+
+TEST(Requests, AFaultyFieldIsNamedWithItsValue) {
+  expectRefusal(with(R"("temprature": 1)"), "a", "did you mean temperature?");
+  expectRefusal(with(R"("beams": 2)"), "a", "unknown key \"beams\"; the keys are id, ");
+  expectRefusal(with(R"("temperature": -1)"), "a", "temperature is -1");
+  expectRefusal(with(R"("temperature": "hot")"), "a", "temperature is \"hot\"");
+  expectRefusal(with(R"("top_p": 1.5)"), "a", "top_p is 1.5");
+  expectRefusal(with(R"("top_k": 2.5)"), "a", "top_k is 2.5");
+  expectRefusal(with(R"("stop_ids": [50])"), "a", "stop_ids[0] is 50");
+  expectRefusal(with(R"("stream": 1)"), "a", "stream is 1");
+  expectRefusal(R"({"id": 3, "prompt_ids": [], "max_new_tokens": 1})", 3, "is empty");
+  expectRefusal(R"({"id": 3, "prompt_ids": [1]})", 3, "max_new_tokens is missing");
+  expectRefusal(R"({"id": 3, "prompt_ids": [1], "max_new_tokens": -1})", 3, "is -1");
+  expectRefusal(R"({"id": 3, "prompt_ids": [1, 4294967297]})", 3, "[1] is 4294967297");
+  expectRefusal(R"({"prompt_ids": [[1]], "id": 3})", 3, "prompt_ids[0] is a list");
+}
+
+TEST(Requests, MustFitInTheContextAndInTheCache) {
+  const auto asking = [](int count) {
+    return R"({"id": 0, "prompt_ids": [1, 2], "max_new_tokens": )" + std::to_string(count) + "}";
+  };
+  EXPECT_EQ(accepted(asking(62)).maxNewTokens, 62);
+  expectRefusal(asking(63), 0, "the cache holds 64");
+  expectRefusal(asking(127), 0, "the context holds 128", 100);
+}
+
+TEST(Requests, AMalformedLineKeepsItsIdIfItHasOne) {
+  expectRefusal(R"({"id": "cut", "prompt_ids": [1,)", "cut", "not JSON");
+  expectRefusal(with(R"("top_p": 1e999)"), "a", "too large");
+  expectRefusal(with(R"("seed": 1)") + std::string(1, '\0') + "x", "a", "not UTF-8");
+  expectRefusal(with(std::string(kLongestRequestBytes, ' ')), "a", "longer than 16 MiB");
+  expectRefusal("{\"id\": \"\xff\"}", nullptr, "not UTF-8");
+  expectRefusal(R"({"inner": {"id": 1}, )", nullptr, "line 12: ");
+  expectRefusal(R"({"prompt_ids": [1], "max_new_tokens": 1})", nullptr, "id is missing");
+  expectRefusal(R"({"id": [1]})", nullptr, "id is a list");
+  expectRefusal(std::string(100000, '[') + std::string(100000, ']'), nullptr, "holds a list");
+}
+
+}  // namespace
+}  // namespace partita::runtime
