@@ -35,8 +35,8 @@ std::optional<ReshardStep> describePermute(const Mesh& mesh, const Layout& from,
 }  // namespace
 
 const char* nameOf(ReshardKind kind) {
-  constexpr const char* kNames[] = {"slice",          "all-reduce", "all-gather",
-                                    "reduce-scatter", "all-to-all", "permute"};
+  constexpr const char* kNames[] = {"slice",      "all-reduce", "all-gather", "reduce-scatter",
+                                    "all-to-all", "permute",    "send"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -79,8 +79,10 @@ std::optional<ReshardStep> describeStep(ReshardKind kind, const Mesh& mesh, cons
         return gainers == 0 && losers == 1 && reduced.empty();
       case ReshardKind::ReduceScatter:
         return gainers == 1 && losers == 0 && std::ranges::is_permutation(gained, reduced);
-      default:
+      case ReshardKind::AllToAll:
         return gainers == 1 && losers == 1 && gained == lost && reduced.empty();
+      default:
+        return false;
     }
   };
   return holds() ? std::optional(step) : std::nullopt;

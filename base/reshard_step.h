@@ -6,8 +6,9 @@
 
 namespace partita {
 
-// Slice is local; the rest are collectives.
-enum class ReshardKind { Slice, AllReduce, AllGather, ReduceScatter, AllToAll, Permute };
+// Slice is local; the rest are collectives. Send goes to another stage of a pipeline, so plans list
+// it but no reshard has it as a step.
+enum class ReshardKind { Slice, AllReduce, AllGather, ReduceScatter, AllToAll, Permute, Send };
 
 const char* nameOf(ReshardKind kind);  // "all-reduce"
 

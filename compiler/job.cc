@@ -1,11 +1,13 @@
 #include "compiler/job.h"
 
 #include "base/error.h"
+#include "compiler/generation_job.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/machine.h"
 #include "compiler/measured_plan.h"
 #include "compiler/training_job.h"
 #include "ir/annotations.h"
+#include "ir/generation.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
 #include "passes/train/train.h"
@@ -63,7 +65,10 @@ Job::Job(const fs::path& model, const Options& options, Purpose purpose)
   } else if (options.adaptStrategy) {
     refuse("--adapt-strategy needs a file to adapt; add --load-strategy FILE");
   }
-  training_ = chooseTrainingJob(options, checkpoint_ ? checkpoint_->training : std::nullopt);
+  import.generation =
+      chooseGenerationJob(options, checkpoint_ ? checkpoint_->generation : std::nullopt);
+  const bool loadsTraining = checkpoint_ && !import.generation;
+  training_ = chooseTrainingJob(options, loadsTraining ? checkpoint_->training : std::nullopt);
   import.training = training_;
   imported_ = importModel(model, import, *context_);
   for (const std::string& pin : options.modelShards) ir::addPin(*imported_.graph, pin);
@@ -96,12 +101,16 @@ PlannedGraph Job::plan() {
       .randomSeed = options_.randomStrategy,
       .training = training_,
       .overlaps = options_.overlap,
+      .pipeline = options_.pipeline,
+      .searchesPipeline = !ir::generationOf(*imported_.graph),
+      .timeLimitSeconds = options_.timeLimitSeconds,
+      .progress = options_.note,
       .checkpoint = checkpoint_,
       .checkpointName = printable(options_.loadStrategy.value_or("").string()),
       .adaptsCheckpoint = options_.adaptStrategy,
       .dims = imported_.dims,
       .dtype = options_.dtype.value_or(DType::F32)};
-  const mlir::OwningOpRef<mlir::ModuleOp> graph = normalized(request.dtype);
+  const mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(request.dtype);
   const auto planWithin = [&](std::optional<int64_t> limit) {
     request.memoryLimit = limit;
     PlannedGraph planned = {graph.get().clone()};
@@ -109,8 +118,9 @@ PlannedGraph Job::plan() {
     return planned;
   };
   if (training_) noteDoubts(*graph, *training_, options_);
-  PlannedGraph planned =
-      training_ ? planToFit(planWithin, *this) : planWithin(options_.memoryLimit);
+  PlannedGraph planned = ir::generationOf(*graph) ? planGeneration(*graph, request, *this)
+                         : training_              ? planToFit(planWithin, *this)
+                                                  : planWithin(options_.memoryLimit);
   // A loaded plan that still fits its limit keeps it, so that saving it again changes nothing.
   const bool keepsLimit = !options_.memoryLimit && checkpoint_ &&
                           planned.plan.peakBytes.total() <= checkpoint_->memoryLimit;
@@ -121,26 +131,22 @@ PlannedGraph Job::plan() {
 }
 
 Plan Job::replan(const Plan& plan, DType dtype) const {
-  PlannedGraph planned = {normalized(dtype)};
-  planned.plan = passes::planGraph(*planned.graph, {.devices = plan.devices(),
-                                                    .cluster = plan.cluster,
-                                                    .memoryLimit = options_.memoryLimit,
-                                                    .training = plan.training,
-                                                    .checkpoint = plan,
-                                                    .dims = plan.dims,
-                                                    .dtype = dtype});
+  PlannedGraph planned = {wholeBatch(dtype)};
+  const passes::PlanRequest request = {.devices = plan.devices(),
+                                       .cluster = plan.cluster,
+                                       .memoryLimit = options_.memoryLimit,
+                                       .training = plan.training,
+                                       .checkpoint = plan,
+                                       .dims = plan.dims,
+                                       .dtype = dtype};
+  if (ir::generationOf(*planned.graph)) return planGeneration(*planned.graph, request, *this).plan;
+  planned.plan = passes::planGraph(*planned.graph, request);
   if (training_) measure(planned, *this);
   return planned.plan;
 }
 
 void Job::commit() {
   if (strategyFile_) strategyFile_->commit();
-}
-
-mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(DType dtype) const {
-  mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(dtype);
-  if (training_) passes::shrinkToMicrobatch(*graph, training_->microbatches);
-  return graph;
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {

@@ -36,7 +36,6 @@ class Job {
   void commit();
 
  private:
-  mlir::OwningOpRef<mlir::ModuleOp> normalized(DType dtype) const;
   void requireWeights() const;
   void openStrategyFile(const std::filesystem::path& path);
 

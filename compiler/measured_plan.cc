@@ -18,7 +18,9 @@ std::vector<PlannedCollective> listCollectives(const backend::Summary& step, con
   const CostModel model(plan.cluster, plan.mesh);
   std::vector<PlannedCollective> list;
   std::map<std::tuple<ReshardKind, int64_t, int64_t>, size_t> places;
-  for (const auto& [kind, group, bytes, turns, name] : step.eachCollective) {
+  for (const backend::StepCollective& some : step.eachCollective) {
+    const auto [kind, group, bytes, turns, name] =
+        std::tie(some.kind, some.group, some.bytes, some.turns, some.name);
     const int64_t size = plan.mesh.size(group);
     const auto [place, isNew] = places.try_emplace({kind, size, bytes}, list.size());
     if (isNew) list.push_back({.kind = kind, .groupSize = size, .bytes = bytes, .first = name});
@@ -80,6 +82,7 @@ std::optional<PlannedGraph> tryToPlan(const PlanWithin& planWithin, int64_t limi
 
 void measure(PlannedGraph& planned, const Job& job) {
   Plan& plan = planned.plan;
+  if (plan.pipeline.stages > 1) return;
   const mlir::OwningOpRef<mlir::ModuleOp> copy = planned.graph->clone();
   const backend::Summary step =
       backend::measureProgram(*copy, lowerToStep(*copy, plan.training, job));

@@ -144,9 +144,18 @@ struct RecipeCost {
   bool operator==(const RecipeCost&) const = default;
 };
 
+// A usual way to spread the job by hand, with whatever its flags leave open searched.
+struct HandRecipe {
+  std::string name;                // "fully sharded"
+  std::string flags;               // "--tensor-parallel 1 --pipeline 1 --zero 3"
+  std::optional<RecipeCost> cost;  // None if it does not fit in memory.
+};
+
 struct SearchReport {
   double lowerBoundSeconds = 0;  // No plan in the searched space has a shorter step.
   double seconds = 0;
+  bool ranOutOfTime = false;  // The time limit ended it. The bound still holds.
+  std::vector<HandRecipe> recipes;
 };
 
 // One microbatch's time in a chunk of a pipeline.
@@ -177,8 +186,13 @@ struct Plan {
   double stepSeconds = 0;
   double communicationSeconds = 0;  // The part of the step spent in collectives.
   double updateSeconds = 0;         // The part spent in the optimizer's kernels.
+  double bubbleSeconds = 0;         // The part in which the busiest stage waits for others.
+  // Of the model's products over all devices, without what is computed again.
+  double modelFlops = 0;
+  int64_t tokens = 0;  // A step: the elements of the first input that indexes a table, or 0.
   MemoryUse peakBytes;
-  std::optional<int64_t> memoryLimit;  // The user's, in place of the cluster's memory.
+  std::vector<int64_t> stagePeakBytes;  // One a stage. Empty without a pipeline.
+  std::optional<int64_t> memoryLimit;   // The user's, in place of the cluster's memory.
 
   // Over all the devices; absent where the model does not allow it.
   std::optional<RecipeCost> dataParallel, tensorParallel;

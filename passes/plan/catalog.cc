@@ -53,7 +53,8 @@ Catalog::ListId Catalog::unionOf(std::vector<ListId> lists) {
 }
 
 Catalog::ListId Catalog::derive(const OpFacts& op, Role role, int operand, ListId strategies) {
-  const auto [known, isNew] = derived_.try_emplace({op.type, role, operand, strategies});
+  const auto [known, isNew] =
+      derived_.try_emplace({op.type, static_cast<int>(role), operand, strategies});
   if (!isNew) return known->second;
   std::vector<LayoutId> layouts;
   for (LayoutId id : lists_[strategies]) {
@@ -81,6 +82,12 @@ Catalog::ListId Catalog::reducedResultLayouts(const OpFacts& op, ListId strategi
 
 Catalog::ListId Catalog::gradientLayouts(const OpFacts& op, int operand, ListId strategies) {
   return derive(op, Role::Gradient, operand, strategies);
+}
+
+const std::vector<RouteStep>& Catalog::route(LayoutId from, LayoutId to) {
+  const auto [known, isNew] = routes_.try_emplace(static_cast<uint64_t>(from) << 32 | to);
+  if (isNew) known->second = routeOf(mesh_, layouts_[from], layouts_[to]);
+  return known->second;
 }
 
 }  // namespace partita::passes

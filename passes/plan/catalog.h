@@ -2,8 +2,10 @@
 
 #include <deque>
 #include <map>
+#include <unordered_map>
 
 #include "passes/plan/graph_facts.h"
+#include "strategy/cost_model.h"
 
 namespace partita::passes {
 
@@ -39,6 +41,8 @@ class Catalog {
   // Of what the op gives an operand's gradient: partial along the factors that the operand lacks.
   ListId gradientLayouts(const OpFacts& op, int operand, ListId strategies);
 
+  const std::vector<RouteStep>& route(LayoutId from, LayoutId to);
+
  private:
   enum class Role { Operand, Result, ReducedResult, Gradient };
 
@@ -51,7 +55,8 @@ class Catalog {
   std::map<Layout, LayoutId> layoutIds_;
   std::map<std::vector<LayoutId>, ListId> listIds_;
   std::map<std::vector<ListId>, ListId> unions_;
-  std::map<std::tuple<int, Role, int, ListId>, ListId> derived_;
+  llvm::DenseMap<std::tuple<int, int, int, ListId>, ListId> derived_;  // By type, role and operand.
+  std::unordered_map<uint64_t, std::vector<RouteStep>> routes_;
 };
 
 }  // namespace partita::passes

@@ -6,14 +6,17 @@ namespace partita::passes {
 
 Place readOf(const Use& use) { return {Place::Kind::Read, use.op, use.operand}; }
 
-Charge heldBuffer(const GraphFacts& graph, int index, int moments) {
+Charge heldBuffer(const GraphFacts& graph, int index, const Step& step) {
   const ValueFacts& value = graph.values[index];
   const bool isParameter = value.kind == ValueFacts::Kind::Parameter;
   Charge buffer{.place = {Place::Kind::Held, index},
                 .elementBytes = value.elementBytes,
-                .end = moments,
+                .end = step.moments,
                 .memory = isParameter ? &MemoryUse::weights : &MemoryUse::activations};
-  if (value.producer < 0) return buffer;
+  // All the step's rows, and the microbatch's copy.
+  const bool hasAllRows = value.kind == ValueFacts::Kind::Input || (value.isOutput && !step.job);
+  if (hasAllRows && step.loops()) buffer.elementBytes *= step.microbatches + 1;
+  if (value.producer < 0 || (hasAllRows && step.loops())) return buffer;
   buffer.begin = value.producer;
   if (!value.isOutput)
     buffer.end = (value.uses.empty() ? value.producer : value.uses.back().op) + 1;
@@ -57,17 +60,20 @@ void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value
   llvm::append_range(key, value.shape);
 }
 
-Step inferenceStep(const GraphFacts& graph) {
-  Step step{.moments = std::max<int>(graph.ops.size(), 1),
+Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline) {
+  Step step{.microbatches = pipeline.microbatches,
+            .isPipelined = pipeline.stages > 1,
+            .moments = std::max<int>(graph.ops.size(), 1),
             .isRecomputed = std::vector<bool>(graph.ops.size()),
             .isSaved = std::vector<bool>(graph.ops.size())};
   for (auto [index, value] : llvm::enumerate(graph.values)) {
     std::vector<Charge>& charges = step.charges.emplace_back();
     if (value.producer >= 0) charges.push_back(sendToHeld(graph, index));
-    charges.push_back(heldBuffer(graph, index, step.moments));
+    charges.push_back(heldBuffer(graph, index, step));
     for (size_t use = 0; use < value.uses.size(); ++use)
       charges.push_back(fetchFor(graph, index, use));
   }
+  spreadOverStages(graph, step);
   return step;
 }
 

@@ -29,11 +29,21 @@ struct Place {
 
 struct Charge {
   enum class Kind {
-    Buffer,  // Memory in the layout of `place`.
-    Pass,    // A kernel that runs over such memory.
-    Send,    // A reshard from `place` to `other`,
-    Fetch,   // and one the other way.
+    Buffer,    // Memory in the layout of `place`.
+    Pass,      // A kernel that runs over such memory.
+    Send,      // A reshard from `place` to `other`,
+    Fetch,     // and one the other way.
+    Message,   // To the next stage, or the one before.
+    StageSum,  // Of a tied weight's gradients.
   };
+  // How many of its kind a stage has at once.
+  enum class Holding {
+    Passing,   // One, whatever the number of blocks.
+    Kept,      // One for each block, to the end of the step.
+    Saved,     // One for each block and each microbatch between its two passes.
+    Returned,  // One for each microbatch whose gradient has arrived.
+  };
+  static constexpr int kHoldings = 4;
   // Gathered: a slice is larger in `place` than as the value is held.
   enum class When { Always, IfGathered, UnlessGathered };
   // Which layouts of a reshard take memory that no buffer counts.
@@ -54,10 +64,13 @@ struct Charge {
   // The twin is another reader's. A term joins only two choices, so the search then prices the way
   // to the twin in place of the way to `other`.
   bool hasSibling = false;
-  int64_t sharers = 1;    // How many readers are expected to take one local slice.
+  int64_t sharers = 1;    // How many readers are expected to take one copy.
   double cover = 0;       // The share of the time of `place`'s op that can hide a reshard.
   bool isRepeat = false;  // In the backward pass, of a result that is computed again.
+  int part = kNoPart;
+  Holding holding = Holding::Passing;
 
+  bool isBetweenStages() const { return kind == Kind::Message || kind == Kind::StageSum; }
   bool isMove() const { return kind == Kind::Send || kind == Kind::Fetch; }
   bool isLasting(int moments) const { return end - begin == moments && !isMove(); }
 };
@@ -65,23 +78,29 @@ struct Charge {
 // A moment is an op's turn, its gradient's turn, or a parameter's update, in the order of time.
 struct Step {
   std::optional<TrainingJob> job;
+  int64_t microbatches = 1;
+  bool isPipelined = false;
   int moments = 1;
   std::vector<std::vector<Charge>> charges;  // By value.
   std::vector<bool> isRecomputed, isSaved;   // By op.
 
+  // The first moment after the forward pass.
+  int turn() const { return std::max<int>(isSaved.size(), 1); }
   int backwardMomentOf(int op) const { return 2 * static_cast<int>(isSaved.size()) - 1 - op; }
-  int64_t timesOf(Phase phase) const {
-    return job && phase != Phase::Update ? job->microbatches : 1;
-  }
+  int64_t timesOf(Phase phase) const { return phase == Phase::Update ? 1 : microbatches; }
+  // Whether the passes are tasks in a loop, so that gradients are added up in f32.
+  bool loops() const { return microbatches > 1 || isPipelined; }
 };
 
-Step inferenceStep(const GraphFacts& graph);
+// Of the pipeline, only its microbatches and whether it has stages count.
+Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline);
 // The job's ZeRO stage and recomputation are settled.
-Step trainingStep(const GraphFacts& graph, const TrainingJob& job, bool overlaps);
+Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
+                  bool overlaps);
 
 // Of a trained parameter's master and moments, and of its gradient as it waits for the update.
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job);
-int64_t gradientBytesOf(const ValueFacts& parameter, const TrainingJob& job);
+int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step);
 
 // Appends all that the charge's amount depends on, but its layouts.
 void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value,
@@ -89,8 +108,10 @@ void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value
 
 // Parts of the two steps.
 Place readOf(const Use& use);
-Charge heldBuffer(const GraphFacts& graph, int value, int moments);
+Charge heldBuffer(const GraphFacts& graph, int value, const Step& step);
 Charge sendToHeld(const GraphFacts& graph, int value);
 Charge fetchFor(const GraphFacts& graph, int value, size_t use);
+// The last: gives each charge its part and holding, and adds those between stages.
+void spreadOverStages(const GraphFacts& graph, Step& step);
 
 }  // namespace partita::passes

@@ -39,19 +39,33 @@ struct Decisions {
   std::vector<std::string> notes;
 };
 
-// Refuses a checkpoint for another device count, unless it may be adapted.
-Mesh meshOf(const PlanRequest& request);
+// Of one of the stages. Refuses a checkpoint for another device count, unless it may be adapted.
+Mesh meshOf(const PlanRequest& request, int64_t stages);
 
-void applyShardFlags(const std::vector<std::string>& pins, Decisions& decisions);
-// --tensor-parallel and --context-parallel.
+void applyShardFlags(const std::vector<std::string>& pins, int64_t stages, Decisions& decisions);
+// --tensor-parallel and --context-parallel, whose counts divide the mesh.
 void applyRecipe(const PlanRequest& request, Decisions& decisions);
-// Whether --tensor-parallel can take all the devices.
-bool hasTensorParallelRecipe(const Decisions& decisions);
+std::string recipeFlagsOf(const PlanRequest& request);
+bool hasTensorParallelRecipe(const GraphFacts& graph, int64_t ways);
 void applyCheckpoint(const PlanRequest& request, Decisions& decisions);
-void applyModelPins(mlir::ModuleOp graph, Decisions& decisions);
+void applyModelPins(mlir::ModuleOp graph, int64_t stages, Decisions& decisions);
 void drawStrategies(uint64_t seed, Decisions& decisions);
 // Splits each op's batch over all devices.
 void applyDataParallel(Decisions& decisions);
+// The batch's tables arrive whole, and every rank samples from whole logits.
+void holdEndsOfGenerationWhole(Decisions& decisions);
+
+// Mesh axes by what they split.
+struct Roles {
+  Axes batch, sequence;
+  Axes tensor;  // Heads, the vocabulary and the columns of weights.
+};
+
+// One an op. A role that the model has no dimension for splits nothing.
+std::vector<ir::Strategy> strategiesFor(const Roles& roles, const GraphFacts& graph,
+                                        const Mesh& mesh);
+// The length of the shortest, or 1.
+int64_t sequenceLengthOf(const GraphFacts& graph);
 
 // "a, b and 3 more", safe to print.
 std::string listOfNames(const std::vector<std::string>& names, size_t most = 6);

@@ -25,15 +25,19 @@ Shape slicesOf(const Shape& shape, const Shape& factors, const Shape& counts) {
 
 class Describer {
  public:
-  Describer(const Decisions& decisions, const Step& step, const SearchSpace& settled,
-            Pricer& pricer)
+  Describer(const std::vector<Decision>& decisions, const Step& step, const SearchSpace& settled,
+            const StageLoads& loads, Pricer& pricer)
       : decisions_(decisions),
-        graph_(decisions.graph),
+        graph_(pricer.graph()),
         step_(step),
         settled_(settled),
+        loads_(loads),
         pricer_(pricer),
         model_(pricer.model()),
-        plan_{.mesh = model_.mesh(), .cluster = model_.cluster(), .training = step.job} {}
+        plan_{.mesh = model_.mesh(),
+              .pipeline = loads.pipeline(),
+              .cluster = model_.cluster(),
+              .training = step.job} {}
 
   Plan describe() {
     for (size_t index = 0; index < graph_.ops.size(); ++index) addOp(index);
@@ -43,7 +47,7 @@ class Describer {
         op.transfers = transfersWithin(pricer_, step_, settled_, value.producer);
         for (const Transfer& transfer : op.transfers) {
           addCollective(transfer, op.name);
-          plan_.communicationSeconds += transfer.seconds;
+          communication_.at(value.parts.home, transfer.phase) += transfer.seconds;
         }
         op.reshardSeconds = addCharges(index, op.transfers);
         continue;
@@ -57,7 +61,8 @@ class Describer {
     for (auto [output, value] : graph_.outputs) {
       plan_.outputs.push_back(tensorOf(output, output.getValue(), value));
     }
-    plan_.stepSeconds = cost_ / kCostsPerSecond;
+    addTimes();
+    if (step_.isPipelined) addChunks();
     addMemory();
     return std::move(plan_);
   }
@@ -70,9 +75,15 @@ class Describer {
     return pricer_.catalog().layout(idIn(list));
   }
 
+  const UnitSet& unitsOf(int part) const { return graph_.parts[part].members.front(); }
+  Shape stagesOf(int part) const {
+    return step_.isPipelined ? loads_.stagesOf(unitsOf(part)) : Shape();
+  }
+
   // Adds to the step, and returns the same in seconds.
-  double spend(const Amount& amount) {
-    cost_ += amount.cost;
+  double spend(const Amount& amount, int part, Phase phase) {
+    costs_.at(part, phase) += amount.cost;
+    if (phase == Phase::Backward) backwardCosts_.at(part, phase) += amount.cost;
     return amount.cost / kCostsPerSecond;
   }
 
@@ -83,8 +94,10 @@ class Describer {
     const ir::Strategy& strategy = layoutIn(settled_.ops[index]).dims;
     const Layout& held = layoutIn(settled_.values[op.result]);
     const ValueFacts& result = graph_.values[op.result];
+    const Shape chunks = loads_.chunksOf(unitsOf(op.part));
     const auto secondsOf = [&](Phase phase) {
-      return spend(pricer_.amountOf(step_, index, idIn(settled_.ops[index]), phase));
+      return spend(pricer_.amountOf(step_, index, idIn(settled_.ops[index]), phase), op.part,
+                   phase);
     };
     plan_.ops.push_back(
         {.name = op.name,
@@ -92,8 +105,8 @@ class Describer {
          .block = block,
          .parameters = op.parameters,
          .tuples = tuplesOf(op, countsOf(plan_.mesh, strategy)),
-         .source = decisions_.ops[index].source,
-         .chosenBy = decisions_.ops[index].chosenBy,
+         .source = decisions_[index].source,
+         .chosenBy = decisions_[index].chosenBy,
          .factors = op.rule.toString(),
          .sizes = op.rule.sizes,
          .axes = strategy,
@@ -102,22 +115,26 @@ class Describer {
          .backwardSeconds = secondsOf(Phase::Backward),
          .resultBytes = model_.localElements(held, result.shape) * result.elementBytes,
          .isSaved = step_.isSaved[index]});
+    if (step_.isPipelined && chunks.size() == 1) plan_.ops.back().chunk = chunks.front();
     for (int value : op.operands) {
       plan_.ops.back().reads.push_back(value == kMadeInPlace ? "" : graph_.values[value].name);
     }
   }
 
   PlannedTensor tensorOf(mlir::Operation* op, mlir::Value value, int index) const {
-    const Shape shape = op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef().vec();
-    const Shape factors = ir::shapeOf(value);
+    Shape shape = op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef().vec();
+    const Shape factors = index == kMadeInPlace ? ir::shapeOf(value) : graph_.values[index].shape;
     const Layout layout =
         index == kMadeInPlace ? Layout::whole(factors.size()) : layoutIn(settled_.values[index]);
-    return {ir::nameOf(op),
-            shape,
-            slicesOf(shape, factors, countsOf(plan_.mesh, layout.dims)),
-            factors,
-            layout,
-            model_.localElements(layout, factors) * byteWidth(ir::dtypeOf(value))};
+    // The graph still has the whole batch.
+    if (!llvm::isa<ir::ParameterOp>(op) && !shape.empty()) shape.front() /= step_.microbatches;
+    return {.name = ir::nameOf(op),
+            .shape = shape,
+            .slices = slicesOf(shape, factors, countsOf(plan_.mesh, layout.dims)),
+            .factors = factors,
+            .layout = layout,
+            .bytes = model_.localElements(layout, factors) * byteWidth(ir::dtypeOf(value)),
+            .stages = index == kMadeInPlace ? Shape() : stagesOf(graph_.values[index].parts.home)};
   }
 
   void addOptimizerState(int index, PlannedTensor& tensor) const {
@@ -139,7 +156,7 @@ class Describer {
     }
   }
 
-  void addCollective(const Transfer& transfer, const std::string& name) {
+  void addCollective(const Transfer& transfer, const std::string& name, int64_t copies = 1) {
     const auto [known, isNew] = collectives_.try_emplace(
         {transfer.kind, transfer.groupSize, transfer.bytes}, plan_.collectives.size());
     if (isNew) {
@@ -148,8 +165,25 @@ class Describer {
                                    .bytes = transfer.bytes,
                                    .first = name});
     }
-    plan_.collectives[known->second].count += step_.timesOf(transfer.phase);
-    plan_.collectives[known->second].seconds += transfer.seconds;
+    plan_.collectives[known->second].count += copies * step_.timesOf(transfer.phase);
+    plan_.collectives[known->second].seconds += static_cast<double>(copies) * transfer.seconds;
+  }
+
+  // Nothing moves unless the value's units lie on different stages.
+  void addBetweenStages(int index, const Entry& entry, std::vector<Transfer>& transfers) {
+    const Charge& charge = *entry.charge;
+    const ValueFacts& value = graph_.values[index];
+    const double seconds = spend(entry.amount, charge.part, charge.phase);
+    communication_.at(charge.part, charge.phase) += seconds;
+    const bool isMessage = charge.kind == Charge::Kind::Message;
+    const int64_t group = isMessage ? 2 : std::ssize(stagesOf(charge.part));
+    const int64_t copies = isMessage ? loads_.countOf(charge.part) : 1;
+    if (group == 1 || copies == 0) return;
+    const Layout& layout = layoutIn(pricer_.layoutsAt(charge.place, settled_));
+    transfers.push_back({isMessage ? ReshardKind::Send : ReshardKind::AllReduce, charge.phase,
+                         group, model_.localElements(layout, value.shape) * charge.elementBytes,
+                         seconds});
+    addCollective(transfers.back(), value.name, copies);
   }
 
   // Returns the time of the value's reshards.
@@ -157,54 +191,88 @@ class Describer {
     const ValueFacts& value = graph_.values[index];
     double moving = 0;
     for (const Entry& entry : entriesOf(pricer_, step_, settled_, index)) {
-      const double seconds = spend(entry.amount);
+      if (entry.charge->isBetweenStages()) {
+        addBetweenStages(index, entry, transfers);
+        continue;
+      }
+      const int part = entry.charge->part;
+      const double seconds = spend(entry.amount, part, entry.charge->phase);
       if (entry.charge->isMove()) {
         moving += seconds;
       } else if (entry.charge->phase == Phase::Update) {
-        plan_.updateSeconds += seconds;
+        updates_.at(part, Phase::Update) += seconds;
       } else if (value.mainUse) {
         plan_.ops[value.mainUse->op].backwardSeconds += seconds;
       }
-      plan_.communicationSeconds += entry.communicationSeconds;
+      communication_.at(part, entry.charge->phase) += entry.communicationSeconds;
       for (const Transfer& transfer : entry.transfers) addCollective(transfer, value.name);
       llvm::append_range(transfers, entry.transfers);
     }
     return moving;
   }
 
-  // From the solver's own terms, so that what is printed is what had to fit.
-  void addMemory() {
-    const PricedSpace priced = pricer_.price(step_, settled_);
-    const solver::Problem& problem = priced.problem;
-    const solver::Point point =
-        solver::evaluate(problem, solver::Choices(problem.choiceCounts.size()));
-    const auto fullest = std::ranges::max_element(point.bytes) - point.bytes.begin();
-    for (auto [term, memory] : llvm::zip(problem.terms, priced.memories)) {
-      if (term.begin <= fullest && fullest < term.end)
-        plan_.peakBytes.*memory += problem.bytesOf(term, point.choices);
-    }
-    for (auto [index, op] : llvm::enumerate(plan_.ops)) {
-      op.liveBytes = point.bytes[index];
-      if (step_.job) op.backwardLiveBytes = point.bytes[step_.backwardMomentOf(index)];
+  void addTimes() {
+    const ByPart busy = loads_.busyWeightsAt(costs_);
+    plan_.stepSeconds = loads_.stepCostOf(costs_) / kCostsPerSecond;
+    plan_.bubbleSeconds = plan_.stepSeconds - busy.dot(costs_) / kCostsPerSecond;
+    plan_.communicationSeconds = busy.dot(communication_);
+    plan_.updateSeconds = busy.dot(updates_);
+  }
+
+  void addChunks() {
+    for (int64_t index = 0; index < plan_.pipeline.chunks(); ++index) {
+      PlannedChunk& chunk = plan_.chunks.emplace_back();
+      for (auto [part, count] : loads_.workOf(index)) {
+        const double scale =
+            static_cast<double>(count) / static_cast<double>(step_.microbatches) / kCostsPerSecond;
+        const double both = scale * costs_.at(part, Phase::Forward);
+        const double backward = scale * backwardCosts_.at(part, Phase::Backward);
+        if (graph_.parts[part].kind == Part::Kind::Leaving) chunk.sendSeconds += both;
+        if (graph_.parts[part].kind != Part::Kind::Resident) continue;
+        chunk.forwardSeconds += both - backward;
+        chunk.backwardSeconds += backward;
+      }
     }
   }
 
-  const Decisions& decisions_;
+  // From the search's own terms, so that what is printed is what had to fit.
+  void addMemory() {
+    const PricedSpace priced = pricer_.price(step_, settled_);
+    const solver::Choices choices(priced.choiceCounts.size());
+    const StageMoment fullest = priced.peaksOf(choices, loads_).front().at;
+    plan_.peakBytes = priced.memoryOf(choices, loads_.stages()[fullest.stage], fullest.moment);
+    std::vector<int64_t> stageOfPart;
+    for (const Part& part : graph_.parts)
+      stageOfPart.push_back(loads_.stagesOf(part.members.front()).front());
+    for (auto [stage, memory] : llvm::enumerate(loads_.stages())) {
+      const Shape bytes = priced.bytesOf(choices, memory);
+      if (step_.isPipelined) plan_.stagePeakBytes.push_back(std::ranges::max(bytes));
+      for (auto [index, op] : llvm::enumerate(plan_.ops)) {
+        if (std::cmp_not_equal(stageOfPart[graph_.ops[index].part], stage)) continue;
+        op.liveBytes = bytes[index];
+        if (step_.job) op.backwardLiveBytes = bytes[step_.backwardMomentOf(index)];
+      }
+    }
+  }
+
+  const std::vector<Decision>& decisions_;
   const GraphFacts& graph_;
   const Step& step_;
   const SearchSpace& settled_;
+  const StageLoads& loads_;
   Pricer& pricer_;
   const CostModel& model_;
   Plan plan_;
-  solver::Cost cost_ = 0;
+  ByPart costs_{graph_.parts.size()}, backwardCosts_ = costs_;
+  ByPart communication_ = costs_, updates_ = costs_;  // In seconds.
   std::map<std::tuple<ReshardKind, int64_t, int64_t>, size_t> collectives_;
 };
 
 }  // namespace
 
-Plan describePlan(const Decisions& decisions, const Step& step, const SearchSpace& settled,
-                  Pricer& pricer) {
-  return Describer(decisions, step, settled, pricer).describe();
+Plan describePlan(const std::vector<Decision>& decisions, const Step& step,
+                  const SearchSpace& settled, const StageLoads& loads, Pricer& pricer) {
+  return Describer(decisions, step, settled, loads, pricer).describe();
 }
 
 }  // namespace partita::passes

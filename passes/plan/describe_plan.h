@@ -5,7 +5,8 @@
 namespace partita::passes {
 
 // All of a plan that follows from a space in which every list has one entry, but the runners-up.
-Plan describePlan(const Decisions& decisions, const Step& step, const SearchSpace& settled,
-                  Pricer& pricer);
+// The graph is not folded, and the decisions are those of its ops.
+Plan describePlan(const std::vector<Decision>& decisions, const Step& step,
+                  const SearchSpace& settled, const StageLoads& loads, Pricer& pricer);
 
 }  // namespace partita::passes

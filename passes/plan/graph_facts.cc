@@ -5,7 +5,9 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "ir/dimension_classes.h"
+#include "ir/generation.h"
 #include "ir/types.h"
+#include "passes/plan/kernel_traffic.h"
 
 namespace partita::passes {
 namespace {
@@ -32,18 +34,28 @@ class Gatherer {
 
   GraphFacts gather(const std::optional<TrainingJob>& job) {
     facts_.batch = classes_.batch();
+    facts_.rows = ir::independentBatchRows(graph_);
     for (int id = 0; id < classes_.count(); ++id) facts_.classes.push_back({classes_.sizeOf(id)});
     for (mlir::Operation& op : ir::bodyOf(graph_).without_terminator()) add(&op);
     for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
     for (OpFacts& op : facts_.ops) op.kernel = kernelOf(op);
     if (job) addGradientFacts(graph_, *job, facts_);
+    addKernelTraffic(facts_);
     using Type = std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts,
-                            GradientFacts>;
+                            GradientFacts, std::vector<bool>>;
     std::map<Type, int> types;
     for (OpFacts& op : facts_.ops) {
       const ir::FactorRule& rule = op.rule;
-      const Type type{op.kind + rule.toString(), rule.sizes, rule.kinds,
-                      rule.productShare,         op.kernel,  op.gradient};
+      // Microbatches change the sizes of the batch's factors alone.
+      std::vector<bool> isOfBatch;
+      for (int id : op.classes) isOfBatch.push_back(ir::has(facts_.batch, id));
+      const Type type{op.kind + rule.toString(),
+                      rule.sizes,
+                      rule.kinds,
+                      rule.productShare,
+                      op.kernel,
+                      op.gradient,
+                      isOfBatch};
       op.type = types.try_emplace(type, types.size()).first->second;
     }
     return std::move(facts_);
@@ -94,6 +106,7 @@ class Gatherer {
     OpFacts& added =
         facts_.ops.emplace_back(OpFacts{op, ir::nameOf(op), ir::kindOf(op), factorOp.factorRule(),
                                         ir::declaredDimsOf(op), classes_.ofFactors(op)});
+    added.block = static_cast<int>(ir::blockOf(op).value_or(kNoBlock));
     added.normalized = added.rule.ofKind(ir::FactorKind::Normalized);
     if (llvm::isa<ir::ArgMaxOp>(op)) {
       // Its last statistic is its result, which is resharded like any other partial value.
@@ -138,35 +151,19 @@ class Gatherer {
     if (value.uses.size() < 2 || value.dependsOnParameters) return false;
     return !value.dependsOnInputs || llvm::all_of(value.uses, [&](const Use& use) {
       const OpFacts& reader = facts_.ops[use.op];
-      const bool isMask = llvm::isa<ir::AttentionOp>(reader.op) && use.operand == 3;
+      const bool isMask =
+          (llvm::isa<ir::AttentionOp>(reader.op) && use.operand == 3) ||
+          (llvm::isa<ir::PagedAttentionOp>(reader.op) && use.operand >= ir::kSequences);
       return (isMask || llvm::isa<ir::ElementwiseOp>(reader.op)) &&
              elementCount(value.shape) <= elementCount(facts_.values[reader.result].shape) / 4;
     });
   }
 
-  // Whether the kernel that makes this operand can go on to compute the elementwise op.
-  bool fusesInto(const OpFacts& op, int operand) const {
-    if (operand == kMadeInPlace || !llvm::isa<ir::ElementwiseOp>(op.op)) return false;
-    const ValueFacts& value = facts_.values[operand];
-    return value.kind == ValueFacts::Kind::Result && value.uses.size() == 1 && !value.isOutput &&
-           !llvm::isa<ir::AttentionOp, ir::SliceOp, ir::ReshapeOp>(value.op) &&
-           elementCount(value.shape) == elementCount(facts_.values[op.result].shape);
-  }
-
   KernelFacts kernelOf(const OpFacts& op) const {
     const ValueFacts& result = facts_.values[op.result];
     const DType type = ir::dtypeOf(op.op->getOperand(0));
-    const bool isView = llvm::isa<ir::SliceOp, ir::ReshapeOp>(op.op);
     KernelFacts kernel{.kind = kernelKindOf(op.op),
-                       .launches = isView ? 0 : 1,
                        .isHalf = type == DType::F16 || type == DType::BF16};
-    for (int operand : op.operands) {
-      const bool isFused = fusesInto(op, operand);
-      if (isFused) kernel.launches = 0;
-      const bool isRead = !isFused && !isView && operand != kMadeInPlace;
-      kernel.readBytes.push_back(isRead ? facts_.values[operand].elementBytes : 0);
-    }
-    kernel.writtenBytes = kernel.launches == 0 ? 0 : result.elementBytes;
     kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
     kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
     return kernel;
@@ -186,6 +183,14 @@ bool OpFacts::repeats(size_t operand) const {
     return operands[earlier] == operands[operand] &&
            rule.operands[earlier] == rule.operands[operand];
   });
+}
+
+std::vector<PlannedOp> keysOf(const GraphFacts& graph) {
+  std::vector<PlannedOp> keys;
+  keys.reserve(graph.ops.size());
+  for (const OpFacts& op : graph.ops)
+    keys.push_back({.name = op.name, .kind = op.kind, .parameters = op.parameters});
+  return keys;
 }
 
 GraphFacts gatherFacts(mlir::ModuleOp graph, const std::optional<TrainingJob>& job) {

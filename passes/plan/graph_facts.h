@@ -3,6 +3,7 @@
 // What the planner needs to know about a graph, read once into plain data.
 
 #include "ir/annotations.h"
+#include "strategy/plan.h"
 
 namespace partita::passes {
 
@@ -11,6 +12,37 @@ constexpr int kMadeInPlace = -1;
 
 // Of every buffer that the back end places.
 constexpr int64_t kBufferAlignment = 256;
+
+constexpr int kNoBlock = -1;
+
+// Ascending. See units.h.
+using UnitSet = std::vector<int>;
+
+// Ops or values that every pipeline puts in the same chunks. In a folded graph each of them stands
+// for several of the model's: one for each member.
+struct Part {
+  enum class Kind {
+    Resident,  // In the chunks of its units.
+    // A result goes from its first unit to its last. These are the chunks that send it, those that
+    // receive it, and those that do both.
+    Leaving,
+    Arriving,
+    Relayed,
+    Tied,  // On the stages of its units, if they are several.
+  };
+
+  Kind kind = Kind::Resident;
+  std::vector<UnitSet> members;
+
+  auto operator<=>(const Part&) const = default;
+};
+
+constexpr int kEverywhere = 0;  // The part that all stages have.
+constexpr int kNoPart = -1;
+
+struct ValueParts {
+  int home = kNoPart, leaving = kNoPart, arriving = kNoPart, relayed = kNoPart, tied = kNoPart;
+};
 
 struct Use {
   int op = 0;
@@ -33,6 +65,8 @@ struct ValueFacts {
   bool dependsOnParameters = false;
   // A small value that many ops read beside larger ones: a mask, or rotary angles.
   bool isSideTable = false;
+  ValueParts parts;
+  int tiedTo = -1;  // In a folded graph, the earlier value whose choice it shares.
 
   // The rest are for training.
   bool hasGradient = false;
@@ -53,6 +87,11 @@ struct KernelFacts {
   bool isHalf = false;
   bool mayPadRows = false;  // Nothing but the runtime or the loss reads its result.
   Shape statisticBytes;     // Of each number a row that a split normalisation combines.
+
+  // Of its gradient's kernels.
+  bool readsUpstream = false;        // From memory.
+  int extraUpstreams = 0;            // Parts of the result's gradient to add to the first.
+  std::vector<bool> storesGradient;  // By operand.
 
   bool isLibraryCall() const { return kind == Kind::Product || kind == Kind::Attention; }
   auto operator<=>(const KernelFacts&) const = default;
@@ -87,6 +126,9 @@ struct OpFacts {
   KernelFacts kernel;
   GradientFacts gradient;
   int type = 0;  // Equal for ops that have the same strategies at the same costs.
+  int block = kNoBlock;
+  int part = kNoPart;
+  int tiedTo = -1;  // In a folded graph, the earlier op whose choice it shares.
 
   bool canSplit(int factor) const { return rule.kinds[factor] != ir::FactorKind::Whole; }
   // Whether an earlier operand is the same value, read in the same way.
@@ -107,10 +149,14 @@ struct GraphFacts {
   std::vector<int> batch;                             // Its classes, outermost first.
   std::vector<std::pair<ir::OutputOp, int>> outputs;  // With their values, or kMadeInPlace.
   int64_t constantBytes = 0;
+  int64_t rows = 0;  // Of the whole batch; 0 if it cannot be cut into microbatches.
+  std::vector<Part> parts;
 };
 
 GraphFacts gatherFacts(mlir::ModuleOp graph, const std::optional<TrainingJob>& job);
-// A part of that.
+// What matches the ops with those of a strategy file.
+std::vector<PlannedOp> keysOf(const GraphFacts& graph);
+// A part of gathering them.
 void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& facts);
 
 }  // namespace partita::passes

@@ -4,9 +4,10 @@ namespace partita::passes {
 namespace {
 
 Transfer transferOf(const CostModel& model, const Step& step, Phase phase, ReshardKind kind,
-                    const Axes& group, int64_t bytes) {
+                    const Axes& group, int64_t bytes, bool isInBucket = false) {
   return {kind, phase, model.mesh().size(group), bytes,
-          model.collectiveSeconds(kind, group, bytes) * static_cast<double>(step.timesOf(phase))};
+          model.collectiveSeconds(kind, group, bytes, isInBucket) *
+              static_cast<double>(step.timesOf(phase))};
 }
 
 // Reshards can share their steps only if they start from one buffer.
@@ -58,8 +59,8 @@ std::vector<Entry> entriesOf(Pricer& pricer, const Step& step, const SearchSpace
       seconds += cost.seconds * static_cast<double>(step.timesOf(charge.phase));
       if (route.step.kind == ReshardKind::Slice) return true;
       entry.transfers.push_back(transferOf(pricer.model(), step, charge.phase, route.step.kind,
-                                           route.step.group,
-                                           std::max(cost.fromBytes, cost.toBytes)));
+                                           route.step.group, std::max(cost.fromBytes, cost.toBytes),
+                                           charge.cover > 0));
       return true;
     };
     entry.amount = pricer.amountOf(step, value, charge, ends, isUnpaid);

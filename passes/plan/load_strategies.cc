@@ -71,12 +71,10 @@ class Loader {
   }
 
  private:
+  int64_t devices() const { return decisions_.mesh.deviceCount(); }  // Of a stage.
+
   void match() {
-    std::vector<PlannedOp> ops;
-    ops.reserve(graph_.ops.size());
-    for (const OpFacts& op : graph_.ops) {
-      ops.push_back({.name = op.name, .kind = op.kind, .parameters = op.parameters});
-    }
+    const std::vector<PlannedOp> ops = keysOf(graph_);
     std::vector<bool> isTaken(saved_.ops.size());
     for (auto [op, index] : llvm::zip(ops, matchOps(saved_.ops, ops))) {
       const PlannedOp* saved = matches_.emplace_back(index ? &saved_.ops[*index] : nullptr);
@@ -128,7 +126,7 @@ class Loader {
 
   std::optional<Shape> countsFor(const OpFacts& op, const PlannedOp& saved) {
     const Tuples tuples = tuplesFor(op, saved);
-    int64_t from = saved_.knowsDevices ? saved_.devices() : request_.devices;
+    int64_t from = saved_.knowsDevices ? saved_.mesh.deviceCount() : devices();
     FittedCounts fitted = suitsAxes(op, saved) ? FittedCounts{countsOf(saved_.mesh, saved.axes)}
                                                : fitCounts(graph_, op, tuples, from);
     if (!fitted.fault.empty()) {
@@ -141,8 +139,8 @@ class Loader {
       fitted = elsewhere;
       from = elementCount(fitted.counts);
     }
-    if (from == request_.devices) return fitted.counts;
-    Shape counts = adaptCounts(graph_, op, fitted.counts, from, request_.devices);
+    if (from == devices()) return fitted.counts;
+    Shape counts = adaptCounts(graph_, op, fitted.counts, from, devices());
     if (counts != fitted.counts) {
       adapted_[concat(toString(tuples), " to ", toString(tuplesOf(op, counts)))].push_back(op.name);
     }
@@ -157,7 +155,7 @@ class Loader {
         !isKeyedByParameter(saved) && (saved.name == op.name || saved.kind.empty());
     if (!hasAxes(saved) && (isWritten || needsOtherDevices)) {
       refuse(fileName_, ": ", misfit, "\n  try ",
-             suggestTuples(graph_, op, saved.tuples, request_.devices),
+             suggestTuples(graph_, op, saved.tuples, devices()),
              needsOtherDevices ? ", or add --adapt-strategy" : ", or delete the op from the file");
     }
     misfits_.push_back(misfit);
@@ -230,7 +228,7 @@ class Loader {
 
 }  // namespace
 
-Mesh meshOf(const PlanRequest& request) {
+Mesh meshOf(const PlanRequest& request, int64_t stages) {
   const std::optional<Plan>& saved = request.checkpoint;
   if (saved && saved->knowsDevices && saved->devices() != request.devices &&
       !request.adaptsCheckpoint) {
@@ -241,9 +239,10 @@ Mesh meshOf(const PlanRequest& request) {
            "; leave --devices out, or add --adapt-strategy for the nearest plan", notes);
   }
   // A checkpoint's axes mean something only on its own mesh.
-  const bool keepsMesh = saved && saved->devices() == request.devices &&
+  const int64_t devices = request.devices / stages;
+  const bool keepsMesh = saved && saved->mesh.deviceCount() == devices &&
                          llvm::any_of(saved->ops, [](const PlannedOp& op) { return hasAxes(op); });
-  return keepsMesh ? saved->mesh : meshFor(request.devices, request.cluster);
+  return keepsMesh ? saved->mesh : meshFor(devices, request.cluster);
 }
 
 void applyCheckpoint(const PlanRequest& request, Decisions& decisions) {

@@ -19,7 +19,8 @@ bool matchesGlob(const std::string& glob, const std::string& name) {
 // Pins of one strength. They may repeat each other, but not disagree.
 class Pinner {
  public:
-  explicit Pinner(Decisions& decisions) : decisions_(decisions), graph_(decisions.graph) {}
+  Pinner(int64_t stages, Decisions& decisions)
+      : stages_(stages), decisions_(decisions), graph_(decisions.graph) {}
 
   void pinByName(const std::string& text, const std::string& origin) {
     const Pin parsed = parsePin(text, origin);
@@ -35,7 +36,10 @@ class Pinner {
     const int64_t devices = decisions_.mesh.deviceCount();
     const FittedCounts fitted = fitCounts(graph_, op, tuples, devices);
     if (!fitted.fault.empty()) {
-      refuse(origin, ": ", which, fitted.fault, "\n  try ",
+      const std::string share =
+          stages_ == 1 ? ""
+                       : concat(" (that is, each stage's share under --pipeline ", stages_, ")");
+      refuse(origin, ": ", which, fitted.fault, fitted.lacksDevices ? share : "", "\n  try ",
              suggestTuples(graph_, op, tuples, devices));
     }
     const auto& [earlier, earlierOrigin] = pinned_.try_emplace(index, tuples, origin).first->second;
@@ -98,6 +102,7 @@ class Pinner {
     return names.empty() ? "" : "; the nearest name is " + printable(nearestName(wanted, names));
   }
 
+  int64_t stages_;
   Decisions& decisions_;
   const GraphFacts& graph_;
   std::map<int, std::pair<Tuples, std::string>> pinned_;
@@ -105,13 +110,13 @@ class Pinner {
 
 }  // namespace
 
-void applyShardFlags(const std::vector<std::string>& pins, Decisions& decisions) {
-  Pinner pinner(decisions);
+void applyShardFlags(const std::vector<std::string>& pins, int64_t stages, Decisions& decisions) {
+  Pinner pinner(stages, decisions);
   for (const std::string& pin : pins) pinner.pinByName(pin, "--shard " + printable(pin));
 }
 
-void applyModelPins(mlir::ModuleOp graph, Decisions& decisions) {
-  Pinner pinner(decisions);
+void applyModelPins(mlir::ModuleOp graph, int64_t stages, Decisions& decisions) {
+  Pinner pinner(stages, decisions);
   for (auto [index, op] : llvm::enumerate(decisions.graph.ops)) {
     if (!op.op->hasAttr(ir::kShardAttr)) continue;
     const auto attribute = op.op->getAttrOfType<mlir::StringAttr>(ir::kShardAttr);

@@ -1,17 +1,18 @@
 #include "passes/plan/plan_graph.h"
 
-#include <chrono>
-
 #include "base/error.h"
 #include "base/files.h"
-#include "passes/plan/planner.h"
+#include "passes/plan/hand_recipes.h"
+#include "passes/plan/model_work.h"
+#include "passes/plan/no_fit.h"
 #include "passes/plan/zero.h"
+#include "passes/train/train.h"
 #include "strategy/mesh.h"
 
 namespace partita::passes {
 namespace {
 
-constexpr int kLastZeroStage = 3;
+using Goal = Planner::Goal;
 
 void checkRequest(const PlanRequest& request) {
   if (request.devices < 1 || request.devices > kMaxDevices) {
@@ -19,6 +20,9 @@ void checkRequest(const PlanRequest& request) {
   }
   if (request.memoryLimit && *request.memoryLimit < 1) {
     refuse("--memory-limit ", *request.memoryLimit, ": use a size such as 40GiB");
+  }
+  if (request.timeLimitSeconds && !(*request.timeLimitSeconds >= 0)) {
+    refuse("--time-limit ", *request.timeLimitSeconds, ": use a number of seconds such as 10");
   }
   if (const std::string fault = findFault(request.cluster); !fault.empty()) {
     refuse("the cluster ", printable(request.cluster.name), " is unusable: ", fault);
@@ -38,60 +42,54 @@ void checkRequest(const PlanRequest& request) {
   }
 }
 
-// With what a training checkpoint says of the choices that it leaves open.
-std::optional<TrainingJob> jobOf(const PlanRequest& request) {
-  std::optional<TrainingJob> job = request.training;
-  if (!job || !request.checkpoint || !request.checkpoint->training) return job;
+// With what a training checkpoint says of the choices that the job leaves open.
+PlanRequest withSavedJob(PlanRequest request) {
+  std::optional<TrainingJob>& job = request.training;
+  if (!job || !request.checkpoint || !request.checkpoint->training) return request;
   if (!job->zero) job->zero = request.checkpoint->training->zero;
   if (!job->recompute) job->recompute = request.checkpoint->training->recompute;
+  return request;
+}
+
+// As far as the facts about gradients depend on it.
+std::optional<TrainingJob> jobForFacts(const PlanRequest& request) {
+  std::optional<TrainingJob> job = request.training;
+  if (job) job->microbatches = request.pipeline.microbatches.value_or(job->microbatches);
+  if (job && request.pipeline.stages > 1) job->microbatches = *request.pipeline.stages;
   return job;
 }
 
-// Each way to fill in the job, the simplest first.
-std::vector<TrainingJob> jobsFor(const PlanRequest& request) {
-  std::optional<TrainingJob> job = jobOf(request);
-  if (!job) return {};
-  std::vector<int> stages{0, 1, 2, kLastZeroStage};
-  // With one microbatch the second stage is the first, and with one device all are.
-  if (job->microbatches == 1) std::erase(stages, 2);
-  if (request.devices == 1) stages = {0};
-  if (request.randomSeed)
-    std::ranges::rotate(stages, stages.begin() + *request.randomSeed % stages.size());
-  if (job->zero) stages = {*job->zero};
-  std::vector<Recompute> kinds{Recompute::None, Recompute::Selective, Recompute::Full};
-  if (job->recompute) kinds = {*job->recompute};
-  std::vector<TrainingJob> jobs;
-  for (Recompute recompute : kinds) {
-    for (int zero : stages) {
-      job->recompute = recompute;
-      job->zero = zero;
-      jobs.push_back(*job);
-    }
-  }
-  return jobs;
+std::optional<Clock::time_point> deadlineOf(const PlanRequest& request, Clock::time_point start) {
+  constexpr double kForever = 1e8;
+  if (request.timeLimitSeconds.value_or(kForever) >= kForever) return std::nullopt;
+  return start + std::chrono::duration_cast<Clock::duration>(
+                     std::chrono::duration<double>(*request.timeLimitSeconds));
 }
 
-Decisions decide(mlir::ModuleOp graph, const GraphFacts& facts, const PlanRequest& request) {
-  Decisions decisions(facts, meshOf(request));
-  applyShardFlags(request.pins, decisions);
-  if (request.tensorParallel || request.contextParallel) applyRecipe(request, decisions);
-  if (request.checkpoint) applyCheckpoint(request, decisions);
-  if (request.checkpoint) takeOptimizerLayouts(*request.checkpoint, jobOf(request), decisions);
-  applyModelPins(graph, decisions);
-  if (request.randomSeed) {
-    if (!decisions.ops.empty() && llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
-      decisions.notes.emplace_back("--random-strategy draws nothing, as every op has a strategy.");
-    }
-    drawStrategies(*request.randomSeed, decisions);
+// The plan that the mode asks for, or else the one that needs least memory.
+Plan searchWithin(int64_t limit, const PlanRequest& request, const PipelineChoices& choices,
+                  Planner& planner) {
+  const Jobs jobs = jobsFor(request);
+  std::vector<Jobs> turns{jobs};
+  if (request.mode != PlanMode::Auto || request.randomSeed) {
+    turns.clear();
+    for (const std::optional<TrainingJob>& job : jobs) turns.push_back({job});
   }
-  if (request.mode != PlanMode::Auto) applyDataParallel(decisions);
-  return decisions;
+  for (const Shape& stages : {choices.stages, choices.spareStages}) {
+    for (const Jobs& some : turns) {
+      if (std::optional<Plan> plan = planner.search(Goal::Fastest, stages, some, limit))
+        return *std::move(plan);
+    }
+  }
+  Shape stages = choices.stages;
+  llvm::append_range(stages, choices.spareStages);
+  return *planner.search(Goal::Leanest, stages, jobs, limit);
 }
 
 // A draw may happen to need no collective. Holding a split result whole needs one, and so does
 // holding split what a reader wants whole.
-void forceCollective(Decisions& decisions, llvm::function_ref<Plan()> search, Plan& plan) {
-  const GraphFacts& graph = decisions.graph;
+void forceCollective(const GraphFacts& graph, Planner& planner, llvm::function_ref<Plan()> search,
+                     Plan& plan) {
   for (size_t index = graph.values.size(); index-- > 0;) {
     const ValueFacts& value = graph.values[index];
     if (value.shape.empty()) continue;
@@ -104,108 +102,27 @@ void forceCollective(Decisions& decisions, llvm::function_ref<Plan()> search, Pl
             .empty();
       });
       if (!isWantedWhole) continue;
-      held.dims.front() = decisions.mesh.allAxes();
+      held.dims.front() = plan.mesh.allAxes();
     }
-    const std::optional<Layout> before = std::exchange(decisions.held[index], held);
+    planner.hold(index, held);
     if (Plan forced = search(); !forced.collectives.empty()) {
       plan = std::move(forced);
       return;
     }
-    decisions.held[index] = before;
+    planner.hold(index, std::nullopt);
   }
   plan = search();
-  decisions.notes.emplace_back("The model has nothing that a collective could move.");
-}
-
-std::string remediesFor(const PlanRequest& request, const Decisions& decisions) {
-  std::string text = "more --devices, ";
-  if (request.dtype == DType::F32) text += "--dtype bf16, ";
-  if (const std::optional<TrainingJob> job = jobOf(request)) {
-    text += "more --microbatches, ";
-    if (job->zero.value_or(kLastZeroStage) < kLastZeroStage && request.devices > 1)
-      text += "--zero 3, ";
-    if (job->recompute.value_or(Recompute::Full) != Recompute::Full) text += "--recompute full, ";
-  }
-  if (request.devices > 1 && !llvm::all_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
-    text += "leaving more ops to the search, ";
-  }
-  return text + "smaller dimensions or a higher --memory-limit";
-}
-
-[[noreturn]] void refuseForMemory(const Plan& leanest, const PlanRequest& request,
-                                  const Decisions& decisions) {
-  std::vector<std::pair<int64_t, std::string>> tensors;
-  for (const PlannedTensor& tensor :
-       llvm::concat<const PlannedTensor>(leanest.parameters, leanest.inputs)) {
-    tensors.emplace_back(tensor.bytes, tensor.name);
-  }
-  for (const PlannedOp& op : leanest.ops)
-    tensors.emplace_back(op.resultBytes, "the result of " + op.name);
-  std::ranges::sort(tensors, std::greater());
-  std::vector<std::string> largest;
-  for (const auto& [bytes, name] : llvm::ArrayRef(tensors).take_front(3)) {
-    largest.push_back(concat(name, " (", formatBytes(bytes), ")"));
-  }
-  const MemoryUse& use = leanest.peakBytes;
-  const std::string training = leanest.training
-                                   ? concat(", gradients ", formatBytes(use.gradients),
-                                            ", optimizer state ", formatBytes(use.optimizerState))
-                                   : "";
-  refuse("no plan fits ",
-         request.memoryLimit ? "--memory-limit " + formatBytes(*request.memoryLimit)
-                             : concat("the ", formatBytes(request.cluster.memoryBytes), " of one ",
-                                      printable(request.cluster.name), " device"),
-         "; the least that would do is ", formatBytes(use.total()), " (", use.total(), " bytes)",
-         "\n  weights take ", formatBytes(use.weights), training, ", activations ",
-         formatBytes(use.activations), " and staging ", formatBytes(use.staging),
-         largest.empty() ? "" : "\n  the largest tensors are " + listOfNames(largest), "\n  try ",
-         remediesFor(request, decisions));
-}
-
-Plan planWithin(Decisions decisions, const PlanRequest& request, Pricer& pricer) {
-  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
-  Planner planner(std::move(decisions), request, pricer);
-  const auto search = [&] {
-    return planner.search(jobsFor(request), limit,
-                          request.mode != PlanMode::Auto || request.randomSeed);
-  };
-  Plan plan = search();
-  if (request.randomSeed && request.devices > 1 && plan.collectives.empty())
-    forceCollective(planner.decisions(), search, plan);
-  if (plan.peakBytes.total() > limit) refuseForMemory(plan, request, planner.decisions());
-  planner.addRunnersUp(plan);
-  plan.notes = planner.decisions().notes;
-  return plan;
-}
-
-// The plan's own job under the two recipes, whatever the user pinned.
-void addRecipeCosts(const PlanRequest& asked, Pricer& pricer, Plan& plan) {
-  const PlanRequest request{.devices = asked.devices,
-                            .cluster = asked.cluster,
-                            .tensorParallel = asked.devices,
-                            .training = plan.training,
-                            .overlaps = asked.overlaps};
-  const auto costOf = [&](Decisions decisions) {
-    const Plan made = Planner(std::move(decisions), request, pricer)
-                          .search(jobsFor(request), std::numeric_limits<int64_t>::max(), true);
-    return RecipeCost{made.stepSeconds, made.communicationSeconds, made.peakBytes};
-  };
-  const Decisions open(pricer.graph(), plan.mesh);
-  if (Decisions decisions = open; !open.graph.batch.empty()) {
-    applyDataParallel(decisions);
-    plan.dataParallel = costOf(std::move(decisions));
-  }
-  if (Decisions decisions = open; hasTensorParallelRecipe(decisions)) {
-    applyRecipe(request, decisions);
-    plan.tensorParallel = costOf(std::move(decisions));
-  }
+  plan.notes.emplace_back("The model has nothing that a collective could move.");
 }
 
 void annotate(mlir::ModuleOp graph, const GraphFacts& facts, const Plan& plan) {
+  shrinkToMicrobatch(graph, plan.pipeline.microbatches);
   ir::setMesh(graph, plan.mesh);
+  if (plan.pipeline != Pipeline()) ir::setPipeline(graph, plan.pipeline);
   for (auto [op, planned] : llvm::zip(facts.ops, plan.ops)) {
     ir::setStrategy(op.op, planned.axes);
     ir::setHeldLayout(op.op, planned.held);
+    if (planned.chunk) ir::setChunk(op.op, *planned.chunk);
   }
   const auto hold = [](const auto& ops, const std::vector<PlannedTensor>& tensors) {
     for (auto [op, tensor] : llvm::zip(ops, tensors)) ir::setHeldLayout(op, tensor.layout);
@@ -221,21 +138,37 @@ void annotate(mlir::ModuleOp graph, const GraphFacts& facts, const Plan& plan) {
 
 }  // namespace
 
-Plan planGraph(mlir::ModuleOp graph, const PlanRequest& request) {
-  const auto start = std::chrono::steady_clock::now();
-  checkRequest(request);
-  const GraphFacts facts = gatherFacts(graph, request.training);
-  Decisions decisions = decide(graph, facts, request);
-  Catalog catalog(decisions.mesh);
-  Pricer pricer(facts, CostModel(request.cluster, decisions.mesh), catalog);
-  Plan plan = planWithin(std::move(decisions), request, pricer);
-  addRecipeCosts(request, pricer, plan);
+Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
+  const Clock::time_point start = Clock::now();
+  checkRequest(asked);
+  const PlanRequest request = withSavedJob(asked);
+  const std::optional<Clock::time_point> deadline = deadlineOf(request, start);
+  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  ModelViews model(graph, jobForFacts(request));
+  const PipelineChoices choices = choosePipelines(request, model);
+  Planner planner(model, request, choices, deadline);
+  const auto search = [&] { return searchWithin(limit, request, choices, planner); };
+  Plan plan = search();
+  if (request.randomSeed && request.devices > 1 && plan.collectives.empty())
+    forceCollective(model.whole(), planner, search, plan);
+  if (plan.peakBytes.total() > limit)
+    refuseForMemory(plan, request, fewestDevicesFor(request, model, limit));
+
+  planner.addRunnersUp(plan);
+  addRecipeCosts(request, model, plan);
   plan.dims = request.dims;
   plan.dtype = request.dtype;
-  annotate(graph, facts, plan);
-  plan.search->seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (request.mode != PlanMode::Auto) plan.search.reset();
+  plan.modelFlops = modelFlopsOf(model.whole());
+  plan.tokens = tokensOf(model.whole());
+  if (request.mode == PlanMode::Auto) {
+    // The solver may have charged twice for a reshard that two readers share.
+    plan.search = {.lowerBoundSeconds = std::min(planner.lowerBoundSeconds(), plan.stepSeconds),
+                   .ranOutOfTime = planner.ranOutOfTime()};
+    if (request.searchesPipeline && request.devices > 1 && !request.randomSeed)
+      plan.search->recipes = handRecipesFor(request, model, deadline);
+    plan.search->seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+  annotate(graph, model.whole(), plan);
   return plan;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "mlir/IR/BuiltinOps.h"
 
 #include "strategy/plan.h"
@@ -18,9 +20,16 @@ struct PlanRequest {
   std::optional<int64_t> contextParallel;
   std::optional<uint64_t> randomSeed;
   std::optional<int64_t> memoryLimit;  // Bytes on one device; by default the cluster's.
-  // The graph is then one microbatch's forward pass and loss; see passes/train/train.h.
+  // The graph is then the forward pass and the loss; see passes/train/train.h.
   std::optional<TrainingJob> training;
   bool overlaps = true;  // Whether GPUs will run collectives beside kernels.
+
+  // Unless `searchesPipeline`, what these leave open is one stage, and the job's microbatches.
+  PipelinePins pipeline;
+  bool searchesPipeline = false;
+  std::optional<double> timeLimitSeconds;
+  // Takes a line every few seconds of a long search.
+  std::function<void(const std::string&)> progress = [](const std::string&) {};
 
   // The caller has already taken from it whatever the user left out of this request.
   std::optional<Plan> checkpoint;
@@ -32,8 +41,9 @@ struct PlanRequest {
   DType dtype = DType::F32;
 };
 
-// Gives a normalised graph its mesh, every op a strategy and every value a held layout. Throws an
-// Error if the request cannot be honoured.
+// Cuts a normalised graph down to one microbatch, and gives it its mesh and pipeline, every op a
+// strategy and a chunk, and every value a held layout. Throws an Error if the request cannot be
+// honoured.
 Plan planGraph(mlir::ModuleOp graph, const PlanRequest& request);
 
 }  // namespace partita::passes

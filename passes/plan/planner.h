@@ -1,31 +1,60 @@
 #pragma once
 
-#include "passes/plan/pricer.h"
+#include <chrono>
+
+#include "passes/plan/setting.h"
 
 namespace partita::passes {
 
-// Settles what the decisions leave open.
+using Clock = std::chrono::steady_clock;
+// Ways to fill in a training job, the simplest first. Inference has one, which is empty.
+using Jobs = std::vector<std::optional<TrainingJob>>;
+
+Jobs jobsFor(const PlanRequest& request);
+
+// Settles all that a request leaves open. Of equally fast plans it takes the one with fewest
+// stages, then fewest microbatches, then the earliest job.
 class Planner {
  public:
-  Planner(Decisions decisions, const PlanRequest& request, Pricer& pricer);
+  enum class Goal {
+    Fastest,  // Within the memory limit.
+    Any,      // Within it, as soon as can be.
+    Leanest,  // Whatever the limit.
+  };
 
-  // The fastest plan that fits, or else the one that needs least memory. The jobs are tried in
-  // order, and with `takesFirst` the search ends at the first that fits. There are none for
-  // inference.
-  Plan search(const std::vector<TrainingJob>& jobs, int64_t memoryLimit, bool takesFirst);
-  // Of the plan that was searched last.
+  Planner(ModelViews& model, const PlanRequest& request, PipelineChoices choices,
+          std::optional<Clock::time_point> deadline = {});
+
+  // Nothing if nothing fits.
+  std::optional<Plan> search(Goal goal, const Shape& stages, const Jobs& jobs, int64_t memoryLimit);
+  // On the step of every plan within the limit, in all the searches for the fastest so far.
+  double lowerBoundSeconds() const { return bound_ / kCostsPerSecond; }
+  bool ranOutOfTime() const { return ranOutOfTime_; }
+  // Of the plan that was found last.
   void addRunnersUp(Plan& plan);
 
-  Decisions& decisions() { return decisions_; }
+  // For the searches that follow; with no layout, the value is free again.
+  void hold(size_t value, const std::optional<Layout>& layout);
 
  private:
   class Search;
+  // The plan that was found last, for every op of the model.
+  struct Found {
+    std::unique_ptr<Pricer> pricer;
+    Step step;
+    SearchSpace settled;
+  };
 
-  Decisions decisions_;
-  bool overlaps_;
-  Pricer& pricer_;
-  Step step_;
-  SearchSpace settled_;
+  Setting& settingFor(int64_t stages, int64_t microbatches);
+  Plan describe(Setting& setting, size_t space, const std::optional<TrainingJob>& job,
+                const Pipeline& pipeline, const solver::Choices& choices);
+
+  SearchContext context_;
+  std::optional<Clock::time_point> deadline_;
+  std::map<std::pair<int64_t, int64_t>, Setting> settings_;
+  solver::Cost bound_ = solver::kInfinite;
+  bool ranOutOfTime_ = false;
+  Found found_;
 };
 
 }  // namespace partita::passes

@@ -1,4 +1,4 @@
-// Turns a step's charges into the solver's terms.
+// Turns a step's charges into terms over the choices of one or two nodes.
 
 #include "passes/plan/pricer.h"
 
@@ -16,6 +16,18 @@ void addEntry(solver::Table& table, const Amount& amount) {
   table.bytes.push_back(amount.bytes);
 }
 
+void summarize(PricedTable& table, size_t rows) {
+  const auto& [costs, bytes] = table.entries;
+  const size_t columns = costs.size() / rows;
+  for (size_t start = 0; start < costs.size(); start += columns) {
+    addEntry(table.rows, {std::ranges::min(llvm::ArrayRef(costs).slice(start, columns)),
+                          std::ranges::min(llvm::ArrayRef(bytes).slice(start, columns))});
+  }
+  table.leastCost = std::ranges::min(costs);
+  table.hasCosts = std::ranges::max(costs) > 0;
+  table.hasBytes = std::ranges::max(bytes) > 0;
+}
+
 }  // namespace
 
 class Pricer::Builder {
@@ -28,7 +40,9 @@ class Pricer::Builder {
         space_(space) {}
 
   PricedSpace build() {
-    problem_.moments = step_.moments;
+    priced_.parts = graph_.parts.size();
+    priced_.turn = step_.turn() - 1;
+    findPeakMoments();
     numberNodes();
     addFixed(&MemoryUse::weights, graph_.constantBytes);
     addFixed(&MemoryUse::staging, pricer_.model_.cluster().workspaceBytes);
@@ -48,21 +62,40 @@ class Pricer::Builder {
     ListId place = kNoList, other = kNoList, twin = kNoList, held = kNoList, strategy = kNoList;
   };
 
+  // In a single pass, saved values shrink and gradients grow steadily from block to block, so the
+  // peak is in the first or the last. One that stands for many would count all of both.
+  void findPeakMoments() {
+    priced_.mayPeak.assign(step_.moments, true);
+    if (!step_.job || step_.loops()) return;
+    for (auto [index, op] : llvm::enumerate(graph_.ops)) {
+      if (graph_.parts[op.part].members.size() > 1)
+        priced_.mayPeak[index] = priced_.mayPeak[step_.backwardMomentOf(index)] = false;
+    }
+  }
+
+  int addNode(size_t choices) {
+    priced_.choiceCounts.push_back(static_cast<int>(choices));
+    return static_cast<int>(priced_.choiceCounts.size() - 1);
+  }
+
+  int nodeFor(const std::vector<ListId>& lists, const std::vector<int>& nodes, size_t index,
+              int tiedTo) {
+    const bool isTied = tiedTo >= 0 && nodes[tiedTo] >= 0 && lists[tiedTo] == lists[index];
+    return isTied ? nodes[tiedTo] : addNode(catalog_.list(lists[index]).size());
+  }
+
   // In the order that the model runs, each parameter just before its first reader.
   void numberNodes() {
-    const auto addNode = [&](ListId choices) {
-      problem_.choiceCounts.push_back(catalog_.list(choices).size());
-      return static_cast<int>(problem_.choiceCounts.size() - 1);
-    };
     priced_.valueNodes.assign(graph_.values.size(), -1);
     const auto number = [&](int value) {
       if (value == kMadeInPlace || priced_.valueNodes[value] >= 0 || graph_.values[value].mainUse)
         return;
-      priced_.valueNodes[value] = addNode(space_.values[value]);
+      priced_.valueNodes[value] =
+          nodeFor(space_.values, priced_.valueNodes, value, graph_.values[value].tiedTo);
     };
-    for (auto [op, strategies] : llvm::zip(graph_.ops, space_.ops)) {
+    for (auto [index, op] : llvm::enumerate(graph_.ops)) {
       llvm::for_each(op.operands, number);
-      priced_.opNodes.push_back(addNode(strategies));
+      priced_.opNodes.push_back(nodeFor(space_.ops, priced_.opNodes, index, op.tiedTo));
       number(op.result);
     }
     llvm::for_each(llvm::seq<int>(graph_.values.size()), number);
@@ -76,34 +109,30 @@ class Pricer::Builder {
   }
 
   void addFixed(int64_t MemoryUse::* memory, int64_t bytes) {
-    priced_.memories.push_back(memory);
-    problem_.terms.push_back({static_cast<int>(problem_.tables.size()),
-                              static_cast<int>(problem_.choiceCounts.size()), -1, 0,
-                              problem_.moments});
-    problem_.tables.push_back({{0}, {bytes}});
-    problem_.choiceCounts.push_back(1);
+    key_ = {bytes};
+    add({.first = addNode(1), .end = step_.moments, .part = kEverywhere, .memory = memory},
+        [&](solver::Table& table) { addEntry(table, {0, bytes}); });
   }
 
   // The table is that of `key_`. One of zeros needs no term.
-  void add(solver::Term term, int64_t MemoryUse::* memory,
-           llvm::function_ref<void(solver::Table&)> fill) {
+  void add(PricedTerm term, llvm::function_ref<void(solver::Table&)> fill) {
     const auto [known, isNew] = pricer_.tables_.try_emplace(key_);
-    const solver::Table& table = known->second;
-    if (isNew) fill(known->second);
-    const auto [used, isFirstUse] = indices_.try_emplace(&table, -1);
-    if (isFirstUse && (std::ranges::max(table.costs) > 0 || std::ranges::max(table.bytes) > 0)) {
-      used->second = static_cast<int>(problem_.tables.size());
-      problem_.tables.push_back(table);
+    PricedTable& table = known->second;
+    if (isNew) {
+      fill(table.entries);
+      summarize(table, priced_.choiceCounts[term.first]);
     }
-    if (term.table = used->second; term.table < 0) return;
-    priced_.memories.push_back(memory);
-    problem_.terms.push_back(term);
+    term.table = &table;
+    if (table.hasCosts || table.hasBytes) priced_.terms.push_back(term);
   }
 
   void addKernels(int op, Phase phase, int moment) {
     key_ = {graph_.ops[op].type, space_.ops[op], static_cast<int64_t>(phase), step_.timesOf(phase),
             phase == Phase::Backward && step_.isRecomputed[op]};
-    add({0, priced_.opNodes[op], -1, moment, moment + 1}, &MemoryUse::activations,
+    add({.first = priced_.opNodes[op],
+         .begin = moment,
+         .end = moment + 1,
+         .part = graph_.ops[op].part},
         [&](solver::Table& table) {
           for (Catalog::LayoutId strategy : catalog_.list(space_.ops[op])) {
             addEntry(table, pricer_.amountOf(step_, op, strategy, phase));
@@ -134,9 +163,19 @@ class Pricer::Builder {
     key_ = {lists.place,    lists.other, lists.twin,  lists.held,
             lists.strategy, second < 0,  guardsLogits};
     describe(step_, graph_, value, charge, key_);
-    add({0, first, second, charge.begin, charge.end}, charge.memory, [&](solver::Table& table) {
-      for (int row = 0; row < problem_.choiceCounts[first]; ++row) {
-        for (int column = 0; column < (second < 0 ? 1 : problem_.choiceCounts[second]); ++column) {
+    // A pipeline's slots last the whole step.
+    const bool isInSlot = step_.isPipelined && charge.holding == Charge::Holding::Saved;
+    const PricedTerm term{.first = first,
+                          .second = second,
+                          .begin = isInSlot ? 0 : charge.begin,
+                          .end = isInSlot ? step_.moments : charge.end,
+                          .part = charge.part,
+                          .phase = charge.phase,
+                          .holding = charge.holding,
+                          .memory = charge.memory};
+    add(term, [&](solver::Table& table) {
+      for (int row = 0; row < priced_.choiceCounts[first]; ++row) {
+        for (int column = 0; column < (second < 0 ? 1 : priced_.choiceCounts[second]); ++column) {
           const Ends ends = endsOf(lists, row, second < 0 ? row : column);
           Amount amount = pricer_.amountOf(step_, value, charge, ends);
           if (guardsLogits && growsLogits(value, charge, ends))
@@ -169,9 +208,7 @@ class Pricer::Builder {
   const Step& step_;
   const SearchSpace& space_;
   PricedSpace priced_;
-  solver::Problem& problem_ = priced_.problem;
   Shape key_;
-  llvm::DenseMap<const solver::Table*, int> indices_;
 };
 
 PricedSpace Pricer::price(const Step& step, const SearchSpace& space) {

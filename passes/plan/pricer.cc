@@ -7,9 +7,6 @@ namespace {
 
 using LayoutId = Catalog::LayoutId;
 
-// A collective that runs beside kernels still takes some of their cores and memory traffic.
-constexpr double kUnhiddenShare = 0.1;
-
 // Buffers that come and go lose a little to padded rows and to the gaps between them.
 int64_t roomFor(int64_t bytes, bool isLasting = false) {
   constexpr int64_t kBytesPerLostByte = 64;
@@ -17,6 +14,10 @@ int64_t roomFor(int64_t bytes, bool isLasting = false) {
 }
 
 solver::Cost costFor(double seconds) { return std::round(seconds * kCostsPerSecond); }
+
+uint64_t keyOf(const OpFacts& op, int id, bool flag) {
+  return static_cast<uint64_t>(op.type) << 33 | static_cast<uint64_t>(id) << 1 | (flag ? 1 : 0);
+}
 
 }  // namespace
 
@@ -58,7 +59,9 @@ Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge&
     if (charge.kind == Charge::Kind::Buffer)
       return {0, roomFor(bytes, charge.isLasting(step.moments))};
     amount.cost =
-        costFor(model_.kernelSeconds({.launches = 1, .bytes = static_cast<double>(bytes)}));
+        costFor(charge.isBetweenStages()
+                    ? model_.slowestSendSeconds(bytes)
+                    : model_.kernelSeconds({.launches = 1, .bytes = static_cast<double>(bytes)}));
   }
   amount.cost *= static_cast<double>(step.timesOf(charge.phase));
   return amount;
@@ -67,11 +70,11 @@ Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge&
 Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                           StepFilter isUnpaid) {
   const std::vector<RouteStep>& steps = charge.kind == Charge::Kind::Send
-                                            ? route(ends.place, ends.other)
-                                            : route(ends.other, ends.place);
+                                            ? catalog_.route(ends.place, ends.other)
+                                            : catalog_.route(ends.other, ends.place);
   Amount amount;
   for (const RouteStep& step : steps) {
-    const StepCost cost = model_.stepCost(step, value.shape, charge.elementBytes);
+    const StepCost cost = model_.stepCost(step, value.shape, charge.elementBytes, charge.cover > 0);
     amount.bytes += roomFor(cost.stagingBytes);
     if (charge.keeps != Charge::Keeps::Between || &step != &steps.back()) {
       amount.bytes +=
@@ -80,14 +83,13 @@ Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const E
     if (isUnpaid) {
       amount.cost += isUnpaid(step, cost) ? costFor(cost.seconds) : 0;
     } else {
-      const int64_t sharers = step.step.kind == ReshardKind::Slice ? charge.sharers : 1;
-      amount.cost += std::ceil(costFor(cost.seconds) / static_cast<double>(sharers));
+      amount.cost += std::ceil(costFor(cost.seconds) / static_cast<double>(charge.sharers));
     }
   }
   if (charge.cover == 0 || amount.cost == 0) return amount;
   const double window =
       charge.cover * opCost(charge.place.index, ends.strategy, charge.phase).seconds;
-  amount.cost -= std::min(costFor(window), std::round(amount.cost * (1 - kUnhiddenShare)));
+  amount.cost = costFor(model_.exposedSeconds(amount.cost / kCostsPerSecond, window));
   return amount;
 }
 
@@ -99,19 +101,24 @@ Amount Pricer::amountOf(const Step& step, int op, LayoutId strategy, Phase phase
   return {costFor(seconds) * static_cast<double>(step.timesOf(phase)), roomFor(cost.scratchBytes)};
 }
 
+solver::Cost Pricer::leastKernelCost(const Step& step, int op, Catalog::ListId strategies) {
+  const auto [known, isNew] = leastKernelCosts_.try_emplace(
+      keyOf(graph_.ops[op], strategies, step.isRecomputed[op]), solver::kInfinite);
+  if (!isNew) return known->second;
+  for (LayoutId strategy : catalog_.list(strategies)) {
+    known->second = std::min(known->second, amountOf(step, op, strategy, Phase::Forward).cost +
+                                                amountOf(step, op, strategy, Phase::Backward).cost);
+  }
+  return known->second;
+}
+
 const OpCost& Pricer::opCost(int index, LayoutId strategy, Phase phase) {
   const OpFacts& op = graph_.ops[index];
-  const auto [known, isNew] = opCosts_.try_emplace({op.type, strategy, phase});
+  const auto [known, isNew] = opCosts_.try_emplace(keyOf(op, strategy, phase == Phase::Forward));
   const ir::Strategy& axes = catalog_.layout(strategy).dims;
   if (isNew)
     known->second =
         phase == Phase::Forward ? costOf(op, axes, model_) : gradientCostOf(op, axes, model_);
-  return known->second;
-}
-
-const std::vector<RouteStep>& Pricer::route(LayoutId from, LayoutId to) {
-  const auto [known, isNew] = routes_.try_emplace(static_cast<uint64_t>(from) << 32 | to);
-  if (isNew) known->second = routeOf(model_.mesh(), catalog_.layout(from), catalog_.layout(to));
   return known->second;
 }
 

@@ -6,13 +6,10 @@
 
 #include "passes/plan/charges.h"
 #include "passes/plan/op_cost.h"
+#include "passes/plan/priced_space.h"
 #include "passes/plan/search_space.h"
-#include "strategy/solver/problem.h"
 
 namespace partita::passes {
-
-// The solver counts picoseconds.
-constexpr double kCostsPerSecond = 1e12;
 
 // What something adds to a whole step, and to the memory of its moments.
 struct Amount {
@@ -27,13 +24,6 @@ struct Ends {
   Catalog::LayoutId place = kNone, other = kNone, twin = kNone;
   Catalog::LayoutId held = kNone;      // If there is a condition.
   Catalog::LayoutId strategy = kNone;  // Of the op that covers it.
-};
-
-// A search space as the solver sees it. A node is an op or a value.
-struct PricedSpace {
-  solver::Problem problem;
-  std::vector<int64_t MemoryUse::*> memories;  // One a term.
-  std::vector<int> opNodes, valueNodes;
 };
 
 class Pricer {
@@ -56,6 +46,8 @@ class Pricer {
                   StepFilter isUnpaid = {});
   // Of an op's kernels, forward or backward.
   Amount amountOf(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
+  // Of both, under the best of the strategies.
+  solver::Cost leastKernelCost(const Step& step, int op, Catalog::ListId strategies);
   // Of one run.
   const OpCost& opCost(int op, Catalog::LayoutId strategy, Phase phase);
   bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
@@ -68,15 +60,15 @@ class Pricer {
 
   Amount moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                     StepFilter isUnpaid);
-  const std::vector<RouteStep>& route(Catalog::LayoutId from, Catalog::LayoutId to);
 
   const GraphFacts& graph_;
   CostModel model_;
   Catalog& catalog_;
-  std::unordered_map<uint64_t, std::vector<RouteStep>> routes_;
-  std::map<std::tuple<int, Catalog::LayoutId, Phase>, OpCost> opCosts_;
-  // Kept from one space or step to the next.
-  std::unordered_map<Shape, solver::Table, KeyHash> tables_;
+  // By the op's type, then its strategy or list of them.
+  std::unordered_map<uint64_t, OpCost> opCosts_;
+  std::unordered_map<uint64_t, solver::Cost> leastKernelCosts_;
+  // Kept from one space or step to the next. The steps have the same microbatches.
+  std::unordered_map<Shape, PricedTable, KeyHash> tables_;
 };
 
 }  // namespace partita::passes

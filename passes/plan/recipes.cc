@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "ir/attention_factors.h"
+#include "ir/generation.h"
+#include "ir/types.h"
 #include "passes/plan/decisions.h"
 #include "passes/plan/slice_counts.h"
 #include "strategy/mesh.h"
@@ -18,8 +20,8 @@ using Classes = std::vector<int>;
 // Mesh axes for dimension classes.
 class ClassSplits {
  public:
-  explicit ClassSplits(const Decisions& decisions)
-      : graph_(decisions.graph), mesh_(decisions.mesh), axes_(graph_.classes.size()) {}
+  ClassSplits(const GraphFacts& graph, const Mesh& mesh)
+      : graph_(graph), mesh_(mesh), axes_(graph_.classes.size()) {}
 
   bool isSplit(int id) const { return !axes_[id].empty(); }
 
@@ -64,6 +66,10 @@ class TensorSplitter {
   bool run() {
     spareClasses();
     for (const OpFacts& op : graph_.ops) {
+      if (auto paged = llvm::dyn_cast<ir::PagedAttentionOp>(op.op)) {
+        const ir::PagedFactors factors = ir::pagedFactorsOf(paged);
+        split(ir::pick(op.classes, ir::joined(factors.heads, factors.groups)), 2);
+      }
       auto attention = llvm::dyn_cast<ir::AttentionOp>(op.op);
       if (!attention) continue;
       const ir::AttentionFactors factors = ir::factorsOf(attention);
@@ -88,7 +94,12 @@ class TensorSplitter {
   // The inputs' own dimensions, the residual stream, and the width of a head.
   void spareClasses() {
     for (const ValueFacts& value : graph_.values) {
-      if (value.kind == ValueFacts::Kind::Input)
+      // A cache is an input, and has the heads.
+      const bool isCache = llvm::any_of(value.uses, [&](const Use& use) {
+        return llvm::isa<ir::PagedAttentionOp>(graph_.ops[use.op].op) &&
+               (use.operand == ir::kKeyCache || use.operand == ir::kValueCache);
+      });
+      if (value.kind == ValueFacts::Kind::Input && !isCache)
         spared_.insert(value.classes.begin(), value.classes.end());
     }
     for (const OpFacts& op : graph_.ops) {
@@ -168,7 +179,7 @@ std::set<Classes> sequencesOf(const GraphFacts& graph) {
     if (shape.size() < (hasFeatures ? 3 : 2)) continue;
     Classes second;
     int64_t before = 1;
-    for (auto [id, size] : llvm::zip(value.classes, value.shape)) {
+    for (auto [id, size] : llvm::zip(value.classes, ir::shapeOf(input))) {
       if (size > 1 && before >= shape[0] && before < shape[0] * shape[1]) second.push_back(id);
       before *= size;
     }
@@ -239,59 +250,86 @@ Classes batchOf(const GraphFacts& graph, const OpFacts& op) {
 
 }  // namespace
 
+std::vector<ir::Strategy> strategiesFor(const Roles& roles, const GraphFacts& graph,
+                                        const Mesh& mesh) {
+  ClassSplits splits(graph, mesh);
+  splits.split(graph.batch, roles.batch);
+  if (!roles.sequence.empty()) {
+    for (const Classes& sequence : sequencesOf(graph)) splits.split(sequence, roles.sequence);
+  }
+  if (!roles.tensor.empty())
+    TensorSplitter(graph, splits, roles.tensor, mesh.size(roles.tensor)).run();
+  std::vector<ir::Strategy> strategies;
+  strategies.reserve(graph.ops.size());
+  for (const OpFacts& op : graph.ops) strategies.push_back(splits.strategyFor(op));
+  return strategies;
+}
+
+int64_t sequenceLengthOf(const GraphFacts& graph) {
+  std::optional<int64_t> shortest;
+  for (const Classes& sequence : sequencesOf(graph)) {
+    int64_t length = 1;
+    for (int id : sequence) length *= graph.classes[id].size;
+    shortest = std::min(shortest.value_or(length), length);
+  }
+  return shortest.value_or(1);
+}
+
+std::string recipeFlagsOf(const PlanRequest& request) {
+  std::string flags =
+      request.tensorParallel ? concat("--tensor-parallel ", *request.tensorParallel) : "";
+  if (request.contextParallel)
+    flags += concat(flags.empty() ? "" : " ", "--context-parallel ", *request.contextParallel);
+  return flags;
+}
+
 void applyRecipe(const PlanRequest& request, Decisions& decisions) {
   const GraphFacts& graph = decisions.graph;
   const Mesh& mesh = decisions.mesh;
   const int64_t tensor = request.tensorParallel.value_or(1);
   const int64_t context = request.contextParallel.value_or(1);
-  std::string flags = request.tensorParallel ? concat("--tensor-parallel ", tensor) : "";
-  if (request.contextParallel)
-    flags += concat(flags.empty() ? "" : " ", "--context-parallel ", context);
-  if (tensor < 1 || context < 1 || request.devices % tensor != 0 ||
-      request.devices / tensor % context != 0) {
-    refuse(flags, " does not divide --devices ", request.devices,
-           "; use counts whose product does");
-  }
+  const std::string flags = recipeFlagsOf(request);
 
   // Tensor parallelism communicates most, so it gets the nearest devices.
-  Axes free = mesh.allAxes();
-  const Axes tensorAxes = takeAxes(mesh, free, tensor);
-  const Axes contextAxes = takeAxes(mesh, free, context);
-  ClassSplits splits(decisions);
-  splits.split(graph.batch, free);
-  noteRepeatedWork(mesh.size(free), decisions);
-  if (context > 1) {
-    const std::set<Classes> sequences = sequencesOf(graph);
-    if (sequences.empty())
-      refuse(flags, ": the model has no sequence to split; drop --context-parallel");
-    for (const Classes& sequence : sequences) splits.split(sequence, contextAxes);
-  }
-  if (tensor > 1 && !TensorSplitter(graph, splits, tensorAxes, tensor).run()) {
+  Roles roles{.batch = mesh.allAxes()};
+  roles.tensor = takeAxes(mesh, roles.batch, tensor);
+  roles.sequence = takeAxes(mesh, roles.batch, context);
+  noteRepeatedWork(mesh.size(roles.batch), decisions);
+  if (context > 1 && sequencesOf(graph).empty())
+    refuse(flags, ": the model has no sequence to split; drop --context-parallel");
+  if (!hasTensorParallelRecipe(graph, tensor)) {
     refuse(flags, ": the model has no heads or weight columns to split ", tensor,
            " ways; drop --tensor-parallel, or pin ops with --shard");
   }
 
+  const std::vector<ir::Strategy> strategies = strategiesFor(roles, graph, mesh);
   std::vector<std::string> exceptions;
   std::vector<size_t> taken;
   for (auto [index, op, decision] : llvm::enumerate(graph.ops, decisions.ops)) {
     if (decision.isOpen()) {
       taken.push_back(index);
-      decision = Decision::byAxes(splits.strategyFor(op), Source::User);
+      decision = Decision::byAxes(strategies[index], Source::User);
     } else {
       exceptions.push_back(op.name);
     }
   }
-  if (request.training && tensor > 1) offerSequenceParallel(tensorAxes, taken, decisions);
+  if (request.training && tensor > 1) offerSequenceParallel(roles.tensor, taken, decisions);
   if (exceptions.empty()) return;
   decisions.notes.push_back(
       concat("--shard takes the place of ", flags, " for ", listOfNames(exceptions), "."));
 }
 
-bool hasTensorParallelRecipe(const Decisions& decisions) {
-  ClassSplits splits(decisions);
-  const Mesh& mesh = decisions.mesh;
-  return mesh.sizes.empty() ||
-         TensorSplitter(decisions.graph, splits, mesh.allAxes(), mesh.deviceCount()).run();
+bool hasTensorParallelRecipe(const GraphFacts& graph, int64_t ways) {
+  const Mesh mesh{primeFactorsOf(ways)};
+  ClassSplits splits(graph, mesh);
+  return ways == 1 || TensorSplitter(graph, splits, mesh.allAxes(), ways).run();
+}
+
+void holdEndsOfGenerationWhole(Decisions& decisions) {
+  for (auto [value, held] : llvm::zip(decisions.graph.values, decisions.held)) {
+    if (value.isOutput || (value.kind == ValueFacts::Kind::Input && value.shape.size() == 1))
+      held = Layout::whole(value.shape.size());
+  }
 }
 
 void applyDataParallel(Decisions& decisions) {
@@ -305,7 +343,8 @@ void applyDataParallel(Decisions& decisions) {
       decision.source = decision.chosenBy = Source::Default;
       continue;
     }
-    const auto [known, isNew] = splitsByBatch.try_emplace(batchOf(decisions.graph, op), decisions);
+    const auto [known, isNew] =
+        splitsByBatch.try_emplace(batchOf(decisions.graph, op), decisions.graph, decisions.mesh);
     if (isNew) known->second.split(known->first, decisions.mesh.allAxes());
     decision = Decision::byAxes(known->second.strategyFor(op), Source::Default);
   }

@@ -11,11 +11,13 @@ using ListId = Catalog::ListId;
 constexpr size_t kMostGroupings = 20;
 constexpr size_t kMostPlacements = 24;
 constexpr size_t kMostFollowed = 12;
+constexpr size_t kMostSideTableReaders = 12;
 
 std::vector<ir::Strategy> strategiesOver(const OpFacts& op, const Mesh& mesh,
-                                         const Grouping& grouping) {
-  std::vector<ir::Strategy> strategies{ir::Strategy(op.rule.sizes.size())};
-  for (const Axes& group : grouping) {
+                                         const std::vector<Axes>& groups, ir::Strategy base = {}) {
+  base.resize(op.rule.sizes.size());
+  std::vector<ir::Strategy> strategies{std::move(base)};
+  for (const Axes& group : groups) {
     for (size_t at : llvm::seq(strategies.size())) {
       for (size_t factor = 0; factor < op.rule.sizes.size(); ++factor) {
         // Slices of one element gain nothing from being cut again.
@@ -51,8 +53,11 @@ class SpaceBuilder {
       : decisions_(decisions), graph_(decisions.graph), grouping_(grouping), catalog_(catalog) {}
 
   SearchSpace build() {
-    for (auto [op, decision] : llvm::zip(graph_.ops, decisions_.ops)) {
-      space_.ops.push_back(strategiesFor(op, decision));
+    if (grouping_.hasRoles) {
+      addRoleStrategies();
+    } else {
+      for (auto [op, decision] : llvm::zip(graph_.ops, decisions_.ops))
+        space_.ops.push_back(strategiesFor(op, decision));
     }
     const auto isOpen = std::mem_fn(&Decision::isOpen);
     if (llvm::any_of(decisions_.ops, isOpen) && !llvm::all_of(decisions_.ops, isOpen)) followPins();
@@ -64,6 +69,44 @@ class SpaceBuilder {
   }
 
  private:
+  // All ops are open.
+  void addRoleStrategies() {
+    const Mesh& mesh = decisions_.mesh;
+    const auto splitBy = [&](const Roles& roles) {
+      return passes::strategiesFor(roles, graph_, mesh);
+    };
+    const std::vector<ir::Strategy> bases = splitBy({grouping_.batch, grouping_.sequence});
+    // One factor may be too small for the free group, as a few heads of keys are; this spreads it
+    // over those that make up one dimension.
+    const std::vector<ir::Strategy> spread =
+        grouping_.free.empty() ? bases
+                               : splitBy({grouping_.batch, grouping_.sequence, grouping_.free[0]});
+    std::map<std::tuple<int, ir::Strategy, ir::Strategy>, ListId> known;
+    for (auto [op, base, other] : llvm::zip(graph_.ops, bases, spread)) {
+      const auto [list, isNew] = known.try_emplace({op.type, base, other});
+      if (isNew) {
+        std::vector<LayoutId> ids{catalog_.idOf({other})};
+        for (const ir::Strategy& start : startsFor(op, base)) {
+          for (ir::Strategy& strategy : strategiesOver(op, mesh, grouping_.free, start))
+            ids.push_back(catalog_.idOf({std::move(strategy)}));
+        }
+        list->second = catalog_.setOf(std::move(ids));
+      }
+      space_.ops.push_back(list->second);
+    }
+  }
+
+  // Attention needs all the keys. It can gather them, or trade the sequence for another factor.
+  std::vector<ir::Strategy> startsFor(const OpFacts& op, ir::Strategy base) const {
+    std::vector<ir::Strategy> starts{base};
+    if (op.kernel.kind != KernelFacts::Kind::Attention || grouping_.sequence.empty()) return starts;
+    for (Axes& axes : base) axes = ir::without(axes, grouping_.sequence);
+    const std::vector<ir::Strategy> trades =
+        strategiesOver(op, decisions_.mesh, {grouping_.sequence}, base);
+    starts.insert(starts.end(), trades.begin() + 1, trades.end());
+    return starts;
+  }
+
   ListId strategiesFor(const OpFacts& op, const Decision& decision) {
     if (decision.axes) return catalog_.only({*decision.axes});
     const auto [known, isNew] = known_.try_emplace({op.type, decision.counts});
@@ -71,7 +114,7 @@ class SpaceBuilder {
     std::vector<LayoutId> ids;
     for (ir::Strategy& strategy : decision.counts
                                       ? placementsOf(*decision.counts, decisions_.mesh)
-                                      : strategiesOver(op, decisions_.mesh, grouping_)) {
+                                      : strategiesOver(op, decisions_.mesh, grouping_.free)) {
       ids.push_back(catalog_.idOf({std::move(strategy)}));
     }
     return known->second = catalog_.setOf(std::move(ids));
@@ -132,10 +175,11 @@ class SpaceBuilder {
   // Those that its producer makes or its readers want.
   ListId layoutsFor(const ValueFacts& value) {
     const ListId whole = catalog_.only(Layout::whole(value.shape.size()));
+    // A choice for a side table would tie all of the model's blocks together, for next to no gain.
+    const bool isCostlyHub = !grouping_.hasRoles || value.uses.size() > kMostSideTableReaders;
     std::vector<ListId> lists;
     for (const Use& use : value.uses) {
-      // A choice here would tie all of the model's blocks together, for next to no gain.
-      if (value.isSideTable && decisions_.ops[use.op].isOpen()) return whole;
+      if (value.isSideTable && isCostlyHub && decisions_.ops[use.op].isOpen()) return whole;
       lists.push_back(catalog_.operandLayouts(graph_.ops[use.op], use.operand, space_.ops[use.op]));
     }
     if (value.kind == ValueFacts::Kind::Result) {
@@ -155,23 +199,40 @@ class SpaceBuilder {
 
 }  // namespace
 
-std::vector<Grouping> groupingsOf(const Mesh& mesh) {
+std::vector<Grouping> freeGroupingsOf(const Mesh& mesh) {
   if (mesh.sizes.empty()) return {Grouping{}};
-  if (mesh.sizes.size() == 1) return {Grouping{mesh.allAxes()}};
+  if (mesh.sizes.size() == 1) return {{.free = {mesh.allAxes()}}};
   std::vector<Grouping> groupings;
   for (int64_t count : divisorsOf(mesh.deviceCount())) {
     if (count == 1 || count == mesh.deviceCount() || groupings.size() == kMostGroupings) continue;
     Axes far = mesh.allAxes();
     Axes near = takeAxes(mesh, far, count);
-    groupings.push_back({std::move(far), std::move(near)});
+    groupings.push_back({.free = {std::move(far), std::move(near)}});
+  }
+  return groupings;
+}
+
+std::vector<Grouping> roleGroupingsOf(const GraphFacts& graph, const Mesh& mesh) {
+  int64_t rows = 1;
+  for (int id : graph.batch) rows *= graph.classes[id].size;
+  const int64_t length = sequenceLengthOf(graph);
+  std::vector<Grouping> groupings;
+  for (int64_t tensor : divisorsOf(mesh.deviceCount())) {
+    for (int64_t context : divisorsOf(mesh.deviceCount() / tensor)) {
+      if (context > length || mesh.deviceCount() / tensor / context > rows) continue;
+      Grouping& grouping =
+          groupings.emplace_back(Grouping{.batch = mesh.allAxes(), .hasRoles = true});
+      if (tensor > 1) grouping.free = {takeAxes(mesh, grouping.batch, tensor)};
+      grouping.sequence = takeAxes(mesh, grouping.batch, context);
+    }
   }
   return groupings;
 }
 
 ListId searchedStrategiesOf(const OpFacts& op, const Mesh& mesh, Catalog& catalog) {
   std::vector<LayoutId> ids;
-  for (const Grouping& grouping : groupingsOf(mesh)) {
-    for (ir::Strategy& strategy : strategiesOver(op, mesh, grouping))
+  for (const Grouping& grouping : freeGroupingsOf(mesh)) {
+    for (ir::Strategy& strategy : strategiesOver(op, mesh, grouping.free))
       ids.push_back(catalog.idOf({std::move(strategy)}));
   }
   return catalog.setOf(std::move(ids));

@@ -12,14 +12,20 @@ struct SearchSpace {
   std::vector<Catalog::ListId> optimizers;  // One for each of a value's; see zero.h.
 };
 
-// The mesh's axes in a few groups, farthest first. An open op gives each group to one of its
-// factors or to none.
-using Grouping = std::vector<Axes>;
+// The mesh's axes in a few groups. An open op splits its batch and its sequence over the first two,
+// and gives each free group to one of its factors or to none.
+struct Grouping {
+  Axes batch, sequence;
+  std::vector<Axes> free;  // Farthest first.
+  bool hasRoles = false;
+};
 
-// The ways to see the mesh as a rectangle.
-std::vector<Grouping> groupingsOf(const Mesh& mesh);
+// The ways to see the mesh as a rectangle of two free groups.
+std::vector<Grouping> freeGroupingsOf(const Mesh& mesh);
+// The ways to see it as a box: the batch farthest, then the sequence, then one free group.
+std::vector<Grouping> roleGroupingsOf(const GraphFacts& graph, const Mesh& mesh);
 
-// Under any grouping.
+// Under any free grouping.
 Catalog::ListId searchedStrategiesOf(const OpFacts& op, const Mesh& mesh, Catalog& catalog);
 
 SearchSpace searchSpaceFor(const Decisions& decisions, const Grouping& grouping, Catalog& catalog);

@@ -188,10 +188,12 @@ FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples&
       covered = ir::joined(std::move(covered), dim);
     }
   }
-  if (std::string fault = findDeviceFault(apart, devices); !fault.empty()) return {.fault = fault};
+  if (std::string fault = findDeviceFault(apart, devices); !fault.empty())
+    return {.fault = fault, .lacksDevices = true};
   const std::optional<Shape> counts = Spreader(graph, op.classes, std::move(demands)).best();
   if (!counts) return {.fault = "it cuts dimensions that overlap in ways that do not agree"};
-  return {*counts, findDeviceFault(*counts, devices)};
+  const std::string fault = findDeviceFault(*counts, devices);
+  return {*counts, fault, !fault.empty()};
 }
 
 std::string suggestTuples(const GraphFacts& graph, const OpFacts& op, const Tuples& tuples,

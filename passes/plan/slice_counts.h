@@ -14,8 +14,9 @@ Tuples tuplesOf(const OpFacts& op, const Shape& counts);
 bool hasFormOf(const OpFacts& op, const Tuples& tuples);
 
 struct FittedCounts {
-  Shape counts;       // One a factor. They give the same tuples back.
-  std::string fault;  // Why there are none.
+  Shape counts;               // One a factor. They give the same tuples back.
+  std::string fault;          // Why there are none.
+  bool lacksDevices = false;  // Whether that is their number.
 };
 
 FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples& tuples,

@@ -16,11 +16,14 @@ constexpr int kBucketsInFlight = 2;
 
 class StepBuilder {
  public:
-  StepBuilder(const GraphFacts& graph, const TrainingJob& job, bool overlaps)
+  StepBuilder(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
+              bool overlaps)
       : graph_(graph),
         job_(job),
         overlaps_(overlaps),
         step_{.job = job,
+              .microbatches = pipeline.microbatches,
+              .isPipelined = pipeline.stages > 1,
               .isRecomputed = std::vector<bool>(graph.ops.size()),
               .isSaved = std::vector<bool>(graph.ops.size())},
         recalls_(findRecalls(graph, step_)),
@@ -42,6 +45,7 @@ class StepBuilder {
         addGradient();
       }
     }
+    spreadOverStages(graph_, step_);
     return std::move(step_);
   }
 
@@ -65,6 +69,10 @@ class StepBuilder {
     }
     for (Charge& charge : charges) {
       if (charge.place.kind == Place::Kind::Result || value().isSideTable) continue;
+      // Each chunk has its own copy of a tied weight and of its gradient.
+      if (step_.isPipelined && value().mainUse &&
+          graph_.ops[charge.place.index].part != graph_.ops[value().mainUse->op].part)
+        continue;
       const std::string& kind = graph_.ops[charge.place.index].kind;
       if (value().mainUse ? leaders.empty() : kind != "dot" && kind != "slice") continue;
       Charge* leader =
@@ -79,14 +87,11 @@ class StepBuilder {
   }
 
   void addForward() {
-    Charge buffer = heldBuffer(graph_, index_, step_.moments);
+    Charge buffer = heldBuffer(graph_, index_, step_);
     if (value().producer >= 0) {
       add(sendToHeld(graph_, index_));
       if (value().isOutput) buffer.end = static_cast<int>(graph_.ops.size());
       if (step_.isSaved[value().producer]) buffer.end = lastMomentOf(recalls()) + 1;
-    } else if (value().kind == ValueFacts::Kind::Input && job_.microbatches > 1) {
-      // All the step's rows, and the microbatch's copy.
-      buffer.elementBytes *= job_.microbatches + 1;
     }
     add(buffer);
     std::vector<Charge> fetches;
@@ -122,6 +127,7 @@ class StepBuilder {
                          .end = recall.last + 1,
                          .phase = Phase::Backward,
                          .when = isOperand && !isAgain() ? When::IfGathered : When::Always,
+                         .sharers = value().isSideTable ? std::ssize(recalls()) : 1,
                          .cover = backwardCover(),
                          .isRepeat = isAgain()});
       // What is not gathered is kept as the reader had it.
@@ -207,13 +213,13 @@ class StepBuilder {
   }
 
   // Whether parts are added up over the microbatches as they are made, and moved once a step.
-  bool partsMayWait() const { return job_.microbatches > 1 && job_.zero < 2; }
+  bool partsMayWait() const { return step_.loops() && job_.zero < 2; }
 
   void addParameterGradient() {
     const int moment = momentOfSum();
     const int end =
         step_.backwardMomentOf(buckets_.startBefore(value().uses.front().op, kBucketsInFlight)) + 1;
-    const bool loops = job_.microbatches > 1;
+    const bool loops = step_.loops();
     for (Charge part : forEachPart({.elementBytes = value().elementBytes, .end = end})) {
       part.begin = step_.backwardMomentOf(part.place.index);
       // A lone part that lies right is the gradient.
@@ -231,7 +237,7 @@ class StepBuilder {
                            .when = isSent,
                            .cover = backwardCover()}));
     Charge total{.place = optimizer(),
-                 .elementBytes = gradientBytesOf(value(), job_),
+                 .elementBytes = gradientBytesOf(value(), step_),
                  .begin = loops ? 0 : moment,
                  .end = step_.moments,
                  .memory = &MemoryUse::gradients};
@@ -267,7 +273,7 @@ class StepBuilder {
                 .phase = Phase::Update,
                 .when = When::UnlessGathered};
     if (partsMayWait()) addShared(forEachPart(move));
-    const int64_t gradient = gradientBytesOf(value(), job_);
+    const int64_t gradient = gradientBytesOf(value(), step_);
     const int64_t state = optimizerBytesOf(value(), job_);
     const int64_t own = value().elementBytes;
     addPass(optimizer(), gradient);  // For the norm.
@@ -308,8 +314,9 @@ class StepBuilder {
 
 }  // namespace
 
-Step trainingStep(const GraphFacts& graph, const TrainingJob& job, bool overlaps) {
-  return StepBuilder(graph, job, overlaps).build();
+Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
+                  bool overlaps) {
+  return StepBuilder(graph, job, pipeline, overlaps).build();
 }
 
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
@@ -318,8 +325,8 @@ int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
          (job.optimizer == Optimizer::AdamW ? 2 * kWide : 0);
 }
 
-int64_t gradientBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
-  return job.microbatches > 1 ? kWide : parameter.elementBytes;
+int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step) {
+  return step.loops() ? kWide : parameter.elementBytes;
 }
 
 }  // namespace partita::passes

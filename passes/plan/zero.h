@@ -6,6 +6,8 @@
 
 namespace partita::passes {
 
+constexpr int kLastZeroStage = 3;
+
 // Stored and optimizer layouts, one of each for every layout of `read`. With a seed, the dimensions
 // that are split further are drawn.
 std::pair<Catalog::ListId, Catalog::ListId> zeroLayoutsOf(const ValueFacts& parameter,

@@ -42,7 +42,6 @@ mlir::OwningOpRef<mlir::ModuleOp> prepared(const Graph& graph, const PlanRequest
   mlir::OwningOpRef<mlir::ModuleOp> copy = graph.owner.get().clone();
   if (request.training) passes::attachLoss(*copy, *request.training);
   passes::runPasses(*copy, passes::normalizePasses({.dtype = request.dtype}));
-  if (request.training) passes::shrinkToMicrobatch(*copy, request.training->microbatches);
   return copy;
 }
 

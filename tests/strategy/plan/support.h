@@ -9,7 +9,7 @@ namespace partita::testing {
 using passes::PlanMode;
 using passes::PlanRequest;
 
-// A copy as the planner gets it: normalised, and for training one microbatch with its loss.
+// A copy as the planner gets it: normalised, and for training with its loss.
 mlir::OwningOpRef<mlir::ModuleOp> prepared(const Graph& graph, const PlanRequest& request);
 // Plans such a copy, so that the graph can be planned again.
 Plan plan(const Graph& graph, const PlanRequest& request);

@@ -1,0 +1,118 @@
+#include "passes/plan/kernel_traffic.h"
+
+namespace partita::passes {
+namespace {
+
+using ir::Function;
+using Kernel = KernelFacts::Kind;
+
+bool isView(const OpFacts& op) { return llvm::isa<ir::SliceOp, ir::ReshapeOp>(op.op); }
+
+bool isGenerated(const OpFacts& op) {
+  return !op.kernel.isLibraryCall() && !isView(op) && !llvm::isa<ir::PagedAttentionOp>(op.op);
+}
+
+bool appliesOneOf(const OpFacts& op, std::initializer_list<Function> functions) {
+  auto map = llvm::dyn_cast<ir::ElementwiseOp>(op.op);
+  return map && llvm::is_contained(functions, map.getFunction());
+}
+
+class Traffic {
+ public:
+  explicit Traffic(const GraphFacts& graph) : graph_(graph), absorbed_(graph.ops.size(), kNoOperand) {
+    for (auto [index, op] : llvm::enumerate(graph.ops)) absorbed_[index] = productOperandOf(op);
+  }
+
+  void addForward(OpFacts& op) const {
+    KernelFacts& kernel = op.kernel;
+    const ValueFacts& result = graph_.values[op.result];
+    const int absorbed = absorbed_[result.producer];
+    const bool hasKernel = !isView(op) && absorbed == kNoOperand;
+    kernel.launches = hasKernel && !isInlined(result) ? 1 : 0;
+    const bool writes = hasKernel && (!isInlined(result) || isSaved(result));
+    kernel.writtenBytes = writes ? result.elementBytes : 0;
+    for (auto [position, operand] : llvm::enumerate(op.operands)) {
+      const bool isRead = !isView(op) && operand != kMadeInPlace && position != absorbed &&
+                          !isInlined(graph_.values[operand]);
+      kernel.readBytes.push_back(isRead ? graph_.values[operand].elementBytes : 0);
+    }
+  }
+
+  void addBackward(OpFacts& op) const {
+    const ValueFacts& result = graph_.values[op.result];
+    op.kernel.readsUpstream = !hasInlinedGradient(result);
+    // The gradients of slices lie side by side; those of other readers are added up.
+    const auto givesWholePart = [&](const Use& use) {
+      const OpFacts& reader = graph_.ops[use.op];
+      return reader.gradient.gives(use.operand) && !llvm::isa<ir::SliceOp>(reader.op);
+    };
+    op.kernel.extraUpstreams = std::max<int>(llvm::count_if(result.uses, givesWholePart) - 1, 0);
+    for (auto [position, operand] : llvm::enumerate(op.operands)) {
+      op.kernel.storesGradient.push_back(op.gradient.gives(position) &&
+                                         !hasInlinedGradient(graph_.values[operand]));
+    }
+  }
+
+ private:
+  static constexpr int kNoOperand = -1;
+
+  static bool hasOneReader(const ValueFacts& value) {
+    return value.producer >= 0 && value.uses.size() == 1 && !value.isOutput;
+  }
+
+  bool isSaved(const ValueFacts& value) const {
+    return graph_.ops[value.producer].gradient.readsResult ||
+           llvm::any_of(value.uses, [&](const Use& use) {
+             return graph_.ops[use.op].gradient.reads(use.operand);
+           });
+  }
+
+  // The operand whose product applies this op itself, as a bias, a residual or an activation.
+  int productOperandOf(const OpFacts& op) const {
+    if (!appliesOneOf(op, {Function::Add, Function::Relu, Function::GeluTanh})) return kNoOperand;
+    for (auto [position, operand] : llvm::enumerate(op.operands)) {
+      if (operand == kMadeInPlace) continue;
+      const ValueFacts& value = graph_.values[operand];
+      if (!hasOneReader(value) || isSaved(value) ||
+          elementCount(value.shape) != elementCount(graph_.values[op.result].shape)) {
+        continue;
+      }
+      const OpFacts& producer = graph_.ops[value.producer];
+      const bool isEpilogue =
+          absorbed_[value.producer] != kNoOperand && appliesOneOf(producer, {Function::Add});
+      if (producer.kernel.kind == Kernel::Product || isEpilogue) return static_cast<int>(position);
+    }
+    return kNoOperand;
+  }
+
+  bool joinsGeneratedOps(const ValueFacts& value) const {
+    return hasOneReader(value) && isGenerated(graph_.ops[value.producer]) &&
+           isGenerated(graph_.ops[value.uses.front().op]);
+  }
+
+  // Whether its reader's kernel computes it.
+  bool isInlined(const ValueFacts& value) const {
+    return joinsGeneratedOps(value) && absorbed_[value.producer] == kNoOperand &&
+           absorbed_[value.uses.front().op] == kNoOperand;
+  }
+
+  bool hasInlinedGradient(const ValueFacts& value) const {
+    return joinsGeneratedOps(value) && !graph_.ops[value.producer].gradient.passesOn &&
+           !graph_.ops[value.uses.front().op].gradient.passesOn;
+  }
+
+  const GraphFacts& graph_;
+  std::vector<int> absorbed_;  // By op.
+};
+
+}  // namespace
+
+void addKernelTraffic(GraphFacts& graph) {
+  const Traffic traffic(graph);
+  for (OpFacts& op : graph.ops) {
+    traffic.addForward(op);
+    if (op.gradient.exists()) traffic.addBackward(op);
+  }
+}
+
+}  // namespace partita::passes
