@@ -24,34 +24,55 @@ double leastSum(const double* a, const double* b, size_t count) {
 
 }  // namespace
 
+struct Elimination::Scratch {
+  std::vector<const double*> rows;  // One an input.
+  std::vector<size_t> place;        // In the message, but for its fastest node.
+  Values steady, sum;
+  std::vector<size_t> moving;
+};
+
 Elimination::Elimination(const Problem& problem, const Schedule& schedule, const Prices& prices)
     : problem_(problem),
       schedule_(schedule),
       valuesOf_(schedule.scopes.size()),
       priceOfLimit_(prices.ofLimit) {
+  // Values that rest on a table with a single term cannot come again, so they are not looked up.
+  std::vector<int> termsOfTable(problem.tables.size());
+  for (const Term& term : problem.terms) ++termsOfTable[term.table];
+  std::vector<bool> mayRecur(valuesOf_.size());
+  pool_.reserve(valuesOf_.size());
+
   std::map<std::tuple<int, int, double>, int> knownTerms;
   for (size_t index = 0; index < problem.terms.size(); ++index) {
     const Term& term = problem.terms[index];
     const Scope& scope = schedule.scopes[index];
     const bool isTransposed = scope.size() == 2 && scope.front() == term.second;
     const double price = prices.ofBytes[index];
-    const auto [known, isNew] = knownTerms.try_emplace(
-        {term.table, isTransposed ? problem.choiceCounts[term.first] : 0, price}, pool_.size());
-    if (isNew) pool_.push_back(priced(term, isTransposed, price));
-    valuesOf_[index] = known->second;
+    int& values = valuesOf_[index] = static_cast<int>(pool_.size());
+    mayRecur[index] = termsOfTable[term.table] > 1;
+    if (mayRecur[index]) {
+      const int rows = isTransposed ? problem.choiceCounts[term.first] : 0;
+      values = knownTerms.try_emplace({term.table, rows, price}, values).first->second;
+    }
+    if (values == pool_.size()) pool_.push_back(priced(term, isTransposed, price));
   }
+
   std::map<std::vector<int>, int> knownMerges;
+  std::vector<int> key;
+  Scratch scratch;
   for (const Schedule::Bucket& bucket : schedule.buckets) {
     for (const Schedule::Merge& merge : bucket.merges) {
-      std::vector<int> key{merge.pattern};
-      for (int input : merge.inputs) key.push_back(valuesOf_[input]);
-      const auto [known, isNew] = knownMerges.try_emplace(std::move(key), pool_.size());
-      if (isNew) {
-        pool_.push_back(merged(merge, bucket.node));
-        steps_ +=
-            static_cast<double>(pool_.back().size() * (problem.choiceCounts[bucket.node] + 16)) / 2;
+      int& values = valuesOf_[merge.message] = static_cast<int>(pool_.size());
+      if (std::ranges::all_of(merge.inputs, [&](int input) -> bool { return mayRecur[input]; })) {
+        mayRecur[merge.message] = true;
+        key.assign(1, merge.pattern);
+        for (int input : merge.inputs) key.push_back(valuesOf_[input]);
+        values = knownMerges.try_emplace(key, values).first->second;
       }
-      valuesOf_[merge.message] = known->second;
+      if (values < pool_.size()) continue;
+      pool_.push_back(merged(merge, scratch));
+      const size_t width = problem.choiceCounts[bucket.node];
+      steps_ += static_cast<double>(pool_.back().size() * (width + 16)) / 2;
     }
   }
   for (size_t function = 0; function < valuesOf_.size(); ++function) {
@@ -82,45 +103,53 @@ Elimination::Values Elimination::priced(const Term& term, bool isTransposed, dou
   return values;
 }
 
-Elimination::Values Elimination::merged(const Schedule::Merge& merge, int node) const {
-  const Scope& scope = schedule_.scopes[merge.message];
-  const size_t width = problem_.choiceCounts[node];
+Elimination::Values Elimination::merged(const Schedule::Merge& merge, Scratch& scratch) const {
+  const Schedule::Pattern& pattern = schedule_.patterns[merge.pattern];
+  const size_t width = pattern.width;
+  const size_t inputs = merge.inputs.size();
+  const size_t fastest = pattern.counts.size() - 1;
+  const size_t run = pattern.counts[fastest];
+  const size_t* runStrides = &pattern.strides[fastest * inputs];
   size_t size = 1;
-  for (int other : scope) size *= problem_.choiceCounts[other];
+  for (size_t count : pattern.counts) size *= count;
 
-  // Inputs without the message's fastest node are summed once for a whole run of entries.
-  const size_t run = scope.empty() ? 1 : problem_.choiceCounts[scope.back()];
+  auto& [rows, place, steady, sum, moving] = scratch;
+  rows.clear();
+  moving.clear();
+  for (size_t input = 0; input < inputs; ++input) {
+    rows.push_back(pool_[valuesOf_[merge.inputs[input]]].data());
+    if (runStrides[input] > 0 || (moving.empty() && input + 1 == inputs)) moving.push_back(input);
+  }
+  place.assign(fastest, 0);
+  steady.resize(width);
+  sum.resize(width);
   Values message(size);
-  Values steady(width);
-  Values sum(width);
-  const Values zeros(width);
-  std::vector<std::pair<const double*, size_t>> moving;
   for (size_t start = 0; start < size; start += run) {
+    // Inputs without the message's fastest node are summed once for a whole run of entries.
     std::ranges::fill(steady, 0);
-    moving.clear();
-    for (int input : merge.inputs) {
-      const Scope& own = schedule_.scopes[input];
-      const double* row = pool_[valuesOf_[input]].data();
-      size_t rest = start;
-      for (auto other = scope.rbegin(); other != scope.rend(); ++other) {
-        row += rest % problem_.choiceCounts[*other] * strideOf(problem_, own, *other);
-        rest /= problem_.choiceCounts[*other];
-      }
-      if (const size_t stride = scope.empty() ? 0 : strideOf(problem_, own, scope.back())) {
-        moving.emplace_back(row, stride);
-      } else {
-        for (size_t choice = 0; choice < width; ++choice) steady[choice] += row[choice];
-      }
+    for (size_t input = 0; input < inputs; ++input) {
+      if (runStrides[input] > 0 || input == moving[0]) continue;
+      for (size_t choice = 0; choice < width; ++choice) steady[choice] += rows[input][choice];
     }
-    if (moving.empty()) moving.emplace_back(zeros.data(), 0);
     for (size_t step = 0; step < run; ++step) {
       const double* others = steady.data();
       for (size_t at = 1; at < moving.size(); ++at) {
-        const double* row = moving[at].first + step * moving[at].second;
+        const double* row = rows[moving[at]] + step * runStrides[moving[at]];
         std::transform(others, others + width, row, sum.begin(), std::plus());
         others = sum.data();
       }
-      message[start + step] = leastSum(others, moving[0].first + step * moving[0].second, width);
+      message[start + step] =
+          leastSum(others, rows[moving[0]] + step * runStrides[moving[0]], width);
+    }
+    for (size_t digit = fastest; digit-- > 0;) {
+      const size_t* strides = &pattern.strides[digit * inputs];
+      if (++place[digit] < pattern.counts[digit]) {
+        for (size_t input = 0; input < inputs; ++input) rows[input] += strides[input];
+        break;
+      }
+      for (size_t input = 0; input < inputs; ++input)
+        rows[input] -= strides[input] * (place[digit] - 1);
+      place[digit] = 0;
     }
   }
   return message;

@@ -31,9 +31,10 @@ class Elimination {
 
  private:
   using Values = std::vector<double>;
+  struct Scratch;
 
   Values priced(const Term& term, bool isTransposed, double price) const;
-  Values merged(const Schedule::Merge& merge, int node) const;
+  Values merged(const Schedule::Merge& merge, Scratch& scratch) const;
   // A function's entry at `choices`, but with the first choice for `skipped`.
   const double* entryAt(int function, const Choices& choices, int skipped) const;
 

@@ -3,16 +3,20 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <set>
+#include <queue>
+#include <utility>
 
 namespace partita::solver {
 namespace {
 
-// Until the order is known, scopes are ascending.
-Scope united(const Scope& a, const Scope& b) {
-  Scope both;
-  std::ranges::set_union(a, b, std::back_inserter(both));
-  return both;
+// 0 if the node is not in the scope.
+size_t strideOf(const Problem& problem, const Scope& scope, int node) {
+  size_t stride = 1;
+  for (auto other = scope.rbegin(); other != scope.rend(); ++other) {
+    if (*other == node) return stride;
+    stride *= problem.choiceCounts[*other];
+  }
+  return 0;
 }
 
 // Always eliminates the node that leaves the smallest message.
@@ -25,8 +29,10 @@ class Scheduler {
         weights_(problem.choiceCounts.size()) {}
 
   Schedule run(const std::vector<int>& order) {
+    schedule_.scopes.reserve(problem_.terms.size() + functionsOf_.size());
     for (const Term& term : problem_.terms) {
       Scope scope;
+      scope.reserve(2);
       for (int node : {term.first, term.second}) {
         if (node >= 0 && problem_.choiceCounts[node] > 1) scope.push_back(node);
       }
@@ -39,9 +45,12 @@ class Scheduler {
     for (size_t node = 0; node < functionsOf_.size(); ++node) {
       if (!functionsOf_[node].empty()) reweigh(node);
     }
+    Scope touched;
     while (!queue_.empty()) {
-      const int node = queue_.extract(queue_.begin()).value().second;
-      const Scope touched = neighbourhoodOf(node);
+      const auto [weight, node] = queue_.top();
+      queue_.pop();
+      if (weight != weights_[node] || functionsOf_[node].empty()) continue;
+      touched = neighbourhoodOf(node);
       eliminate(node);
       for (int other : touched) {
         if (other != node) reweigh(other);
@@ -66,8 +75,10 @@ class Scheduler {
     return function;
   }
 
-  Scope neighbourhoodOf(int node) const {
-    Scope all;
+  // Valid until the next call.
+  const Scope& neighbourhoodOf(int node) {
+    Scope& all = neighbourhood_;
+    all.clear();
     for (int function : functionsOf_[node]) {
       const Scope& scope = schedule_.scopes[function];
       all.insert(all.end(), scope.begin(), scope.end());
@@ -78,9 +89,22 @@ class Scheduler {
   }
 
   void reweigh(int node) {
-    queue_.erase({weights_[node], node});
-    weights_[node] = sizeOf(neighbourhoodOf(node)) / problem_.choiceCounts[node];
-    queue_.insert({weights_[node], node});
+    const double weight = sizeOf(neighbourhoodOf(node)) / problem_.choiceCounts[node];
+    if (std::exchange(weights_[node], weight) != weight) queue_.emplace(weight, node);
+  }
+
+  // Adds the scope to the first that can take it, or else after the last. Until the order is known,
+  // scopes are ascending.
+  size_t placeAmong(std::vector<Scope>& visited, const Scope& scope) {
+    for (size_t at = 0; at < visited.size(); ++at) {
+      united_.clear();
+      std::ranges::set_union(visited[at], scope, std::back_inserter(united_));
+      if (united_.size() > visited[at].size() && sizeOf(united_) > mergeLimit_) continue;
+      visited[at] = united_;
+      return at;
+    }
+    visited.push_back(scope);
+    return visited.size() - 1;
   }
 
   void eliminate(int node) {
@@ -93,17 +117,8 @@ class Scheduler {
     for (int function : functions) {
       const Scope& scope = schedule_.scopes[function];
       for (int other : scope) std::erase(functionsOf_[other], function);
-      const size_t at = std::ranges::find_if(visited,
-                                             [&](const Scope& soFar) {
-                                               const Scope both = united(soFar, scope);
-                                               return both == soFar || sizeOf(both) <= mergeLimit_;
-                                             }) -
-                        visited.begin();
-      if (at == visited.size()) {
-        visited.emplace_back();
-        bucket.merges.emplace_back();
-      }
-      visited[at] = united(visited[at], scope);
+      const size_t at = placeAmong(visited, scope);
+      bucket.merges.resize(visited.size());
       bucket.merges[at].inputs.push_back(function);
     }
     for (size_t at = 0; at < visited.size(); ++at) {
@@ -127,19 +142,29 @@ class Scheduler {
   }
 
   void findPatterns() {
-    std::map<std::vector<size_t>, int> patterns;
+    std::map<Schedule::Pattern, int> known;
+    Schedule::Pattern pattern;
     for (Schedule::Bucket& bucket : schedule_.buckets) {
       for (Schedule::Merge& merge : bucket.merges) {
-        std::vector<size_t> key{merge.inputs.size(),
-                                static_cast<size_t>(problem_.choiceCounts[bucket.node])};
+        pattern.width = problem_.choiceCounts[bucket.node];
+        pattern.counts.clear();
+        pattern.strides.clear();
         for (int node : schedule_.scopes[merge.message]) {
-          key.push_back(problem_.choiceCounts[node]);
-          for (int input : merge.inputs) {
-            key.push_back(strideOf(problem_, schedule_.scopes[input], node));
-          }
+          pattern.counts.push_back(problem_.choiceCounts[node]);
+          for (int input : merge.inputs)
+            pattern.strides.push_back(strideOf(problem_, schedule_.scopes[input], node));
         }
-        merge.pattern = patterns.try_emplace(std::move(key), patterns.size()).first->second;
+        if (pattern.counts.empty()) {
+          pattern.counts.push_back(1);
+          pattern.strides.resize(merge.inputs.size());
+        }
+        merge.pattern = known.try_emplace(pattern, known.size()).first->second;
       }
+    }
+    schedule_.patterns.resize(known.size());
+    while (!known.empty()) {
+      auto entry = known.extract(known.begin());
+      schedule_.patterns[entry.mapped()] = std::move(entry.key());
     }
   }
 
@@ -147,7 +172,9 @@ class Scheduler {
   double mergeLimit_;
   std::vector<std::vector<int>> functionsOf_;
   std::vector<double> weights_;
-  std::set<std::pair<double, int>> queue_;
+  using Weighed = std::pair<double, int>;
+  std::priority_queue<Weighed, std::vector<Weighed>, std::greater<>> queue_;  // Some are stale.
+  Scope neighbourhood_, united_;
   Schedule schedule_;
 };
 
@@ -189,15 +216,6 @@ std::vector<const Schedule::Bucket*> choosingOrder(const Schedule& schedule) {
     std::sort(waiting.begin() + others, waiting.end(), std::greater());
   }
   return order;
-}
-
-size_t strideOf(const Problem& problem, const Scope& scope, int node) {
-  size_t stride = 1;
-  for (auto other = scope.rbegin(); other != scope.rend(); ++other) {
-    if (*other == node) return stride;
-    stride *= problem.choiceCounts[*other];
-  }
-  return 0;
 }
 
 }  // namespace partita::solver

@@ -15,7 +15,15 @@ struct Schedule {
   struct Merge {
     std::vector<int> inputs;
     int message = 0;
-    int pattern = 0;  // Equal for merges that do the same arithmetic on their inputs.
+    int pattern = 0;
+  };
+  // The arithmetic that a merge does on its inputs.
+  struct Pattern {
+    size_t width = 0;            // The choices of the node that goes.
+    std::vector<size_t> counts;  // Those of each node of the message; a single 1 if it has none.
+    // For each of these nodes and each input, how far its entry moves with one more of the node.
+    std::vector<size_t> strides;
+    auto operator<=>(const Pattern&) const = default;
   };
   // A node's functions go into one merge, or into several if one would be too large. Several
   // merges each pick their own best choice, so what comes out is a bound.
@@ -26,6 +34,7 @@ struct Schedule {
 
   std::vector<Scope> scopes;  // One a function.
   std::vector<Bucket> buckets;
+  std::vector<Pattern> patterns;
   bool isExact = true;
   double work = 0;
 };
@@ -36,8 +45,5 @@ Schedule scheduleFor(const Problem& problem, double mergeLimit, const std::vecto
 
 // Each bucket after those of the nodes that it depends on, with few chosen nodes waiting at a time.
 std::vector<const Schedule::Bucket*> choosingOrder(const Schedule& schedule);
-
-// How far an entry of a function over `scope` moves with one more of `node`; 0 if it is not there.
-size_t strideOf(const Problem& problem, const Scope& scope, int node);
 
 }  // namespace partita::solver

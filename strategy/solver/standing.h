@@ -60,7 +60,7 @@ class Standing {
   }
   void raiseBound(double bound) {
     bound = std::min(std::ceil(bound), best_.cost);
-    if (bound <= bound_) return;
+    if (!(bound > bound_)) return;
     bound_ = bound;
     report();
   }
