@@ -15,8 +15,8 @@ constexpr double kLongProtocolSeconds = 20e-6;
 constexpr double kMostRingMembers = 4;
 // What the back end gathers or sums in one launch.
 constexpr double kBucketBytes = 25 << 20;
-// A collective that runs beside kernels still takes some of their cores and memory traffic.
-constexpr double kUnhiddenShare = 0.1;
+// How much slower kernels run beside a collective, which takes multiprocessors, traffic and power.
+constexpr double kUnhiddenShare = 0.4;
 
 // The part of a group that one level of links joins.
 struct Level {

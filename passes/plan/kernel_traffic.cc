@@ -19,7 +19,8 @@ bool appliesOneOf(const OpFacts& op, std::initializer_list<Function> functions) 
 
 class Traffic {
  public:
-  explicit Traffic(const GraphFacts& graph) : graph_(graph), absorbed_(graph.ops.size(), kNoOperand) {
+  explicit Traffic(const GraphFacts& graph)
+      : graph_(graph), absorbed_(graph.ops.size(), kNoOperand) {
     for (auto [index, op] : llvm::enumerate(graph.ops)) absorbed_[index] = productOperandOf(op);
   }
 

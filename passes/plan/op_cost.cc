@@ -53,9 +53,13 @@ KernelWork workOf(const OpFacts& op, const Shape& local) {
   return work;
 }
 
+double upstreamBytesOf(const OpFacts& op, const Shape& local) {
+  return elementsOf(local, op.rule.result) * static_cast<double>(op.gradient.upstreamBytes);
+}
+
 KernelWork gradientWorkOf(const OpFacts& op, const Shape& local) {
   const GradientFacts& gradient = op.gradient;
-  const double upstream = elementsOf(local, op.rule.result) * gradient.upstreamBytes;
+  const double upstream = upstreamBytesOf(op, local);
   KernelWork work{.bytes = gradient.readsResult ? upstream : 0};
   for (auto [operand, factors] : llvm::enumerate(op.rule.operands)) {
     const double elements = elementsOf(local, factors);
@@ -63,10 +67,13 @@ KernelWork gradientWorkOf(const OpFacts& op, const Shape& local) {
     const bool isPassedOn =
         gradient.passesOn && op.rule.sizeOf(factors) == op.rule.sizeOf(op.rule.result);
     if (!gradient.gives(operand) || isPassedOn) continue;
+    work.operations += operationsOf(op, local);
+    if (op.kernel.readsUpstream) work.bytes += upstream;
+    if (!op.kernel.storesGradient[operand]) continue;
     ++work.launches;
-    work.bytes += upstream + elements * gradient.writtenBytes[operand];
+    work.bytes +=
+        llvm::isa<ir::SliceOp>(op.op) ? upstream : elements * gradient.writtenBytes[operand];
   }
-  work.operations = work.launches * operationsOf(op, local);
   return work;
 }
 
@@ -183,7 +190,9 @@ OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& 
 OpCost gradientCostOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
   if (!op.gradient.exists()) return {};
   const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  return costWithAllReduces(op, strategy, gradientSecondsOf(op, local, model),
+  const double adding =
+      model.kernelSeconds({.bytes = op.kernel.extraUpstreams * upstreamBytesOf(op, local)});
+  return costWithAllReduces(op, strategy, adding + gradientSecondsOf(op, local, model),
                             op.gradient.statisticBytes, model);
 }
 
