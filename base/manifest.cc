@@ -70,11 +70,37 @@ void forEachField(T& value, const Visitor& field) {
     field("may_pad", value.mayPad);
     field("scales_loss", value.scalesLoss);
     field("untrained", value.untrained);
+  } else if constexpr (std::is_same_v<Plain, ProgramGeneration>) {
+    field("max_batch_tokens", value.maxBatchTokens);
+    field("max_sequences", value.maxSequences);
+    field("max_context", value.maxContext);
+    field("cache_pages", value.cachePages);
+    field("window", value.window);
+    field("vocabulary", value.vocabulary);
+    field("stop_ids", value.stopIds);
+    field("batch_offset", value.batchOffset);
+    field("logits_offset", value.logitsOffset);
+    field("logits_pitch", value.logitsPitch);
+    field("logits_type", value.logitsType);
   } else if constexpr (std::is_same_v<Plain, IndexCheck>) {
     field("op", value.op);
     field("inputs", value.inputs);
     field("size", value.size);
     field("offset", value.offset);
+  } else if constexpr (std::is_same_v<Plain, Pipeline>) {
+    field("stages", value.stages);
+    field("virtual_stages", value.virtualStages);
+    field("microbatches", value.microbatches);
+  } else if constexpr (std::is_same_v<Plain, MessageBuffer>) {
+    field("offset", value.offset);
+    field("bytes", value.bytes);
+    field("slots", value.slots);
+    field("stride", value.stride);
+  } else if constexpr (std::is_same_v<Plain, ProgramChunk>) {
+    field("forward_in", value.forwardIn);
+    field("forward_out", value.forwardOut);
+    field("backward_in", value.backwardIn);
+    field("backward_out", value.backwardOut);
   } else {
     field("mesh", value.mesh.sizes);
     field("groups", value.groups);
@@ -88,6 +114,11 @@ void forEachField(T& value, const Visitor& field) {
     field("index_checks", value.indexChecks);
     field("weights", value.weights);
     field("training", value.training);
+    field("generation", value.generation);
+    field("pipeline", value.pipeline);
+    field("chunks", value.chunks);
+    field("stage_groups", value.stageGroups);
+    field("stages", value.stages);
   }
 }
 
@@ -138,23 +169,31 @@ void decode(const Json& json, T& value) {
   }
 }
 
-}  // namespace
-
 // One line a field, and one a tensor.
-std::string toJson(const Manifest& manifest) {
-  std::string text = concat("{\n  \"format_version\": ", kFormatVersion);
-  forEachField(manifest, [&](const char* key, const auto& field) {
-    const Json json = encode(field);
-    text += concat(",\n  \"", key, "\": ");
+std::string manifestText(const Json& manifest, const std::string& indent) {
+  std::string text;
+  for (const auto& [key, json] : manifest.items()) {
+    text += concat(text.empty() ? "{\n" : ",\n", indent, "  \"", key, "\": ");
     if (!json.is_array() || json.empty() || !json.front().is_object()) {
       text += json.dump();
-      return;
+      continue;
     }
-    for (const Json& item : json)
-      text += (&item == &json.front() ? "[\n    " : ",\n    ") + item.dump();
-    text += "\n  ]";
-  });
-  return text + "\n}\n";
+    const std::string deeper = indent + "    ";
+    for (const Json& item : json) {
+      text += concat(&item == &json.front() ? "[\n" : ",\n", deeper,
+                     key == "stages" ? manifestText(item, deeper) : item.dump());
+    }
+    text += concat('\n', indent, "  ]");
+  }
+  return concat(text, '\n', indent, '}');
+}
+
+}  // namespace
+
+std::string toJson(const Manifest& manifest) {
+  Json json = {{"format_version", kFormatVersion}};
+  json.update(encode(manifest));
+  return manifestText(json, "") + '\n';
 }
 
 Manifest parseManifest(std::string_view json) {

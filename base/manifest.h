@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,7 +8,9 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/generation.h"
 #include "base/layout.h"
+#include "base/pipeline_schedule.h"
 #include "base/shape.h"
 #include "base/training.h"
 
@@ -71,7 +74,35 @@ struct IndexCheck {
   int64_t offset = 0;
 };
 
-// What the runtime must know about a generated step: a compiled folder's `program.json`.
+// Part of what one chunk sends another, in the activations. A rank trades it with the rank that has
+// its place in the other's stage.
+struct MessageBuffer {
+  int64_t offset = 0;
+  int64_t bytes = 0;  // The same on all ranks, so those of the largest slice.
+  int64_t slots = 1, stride = 0;
+
+  int64_t offsetOf(int64_t microbatch) const { return offset + microbatch % slots * stride; }
+};
+
+// Each list matches the neighbour's in order. Messages move between tasks, so none of these is
+// scratch. One that arrives needs the chunk's slots (see slotsOf).
+struct ProgramChunk {
+  std::vector<MessageBuffer> forwardIn, forwardOut, backwardIn, backwardOut;
+
+  const std::vector<MessageBuffer>& received(TaskKind kind) const {
+    return kind == TaskKind::Forward ? forwardIn : backwardIn;
+  }
+  const std::vector<MessageBuffer>& sent(TaskKind kind) const {
+    return kind == TaskKind::Forward ? forwardOut : backwardOut;
+  }
+};
+
+// Stages that reduce among themselves. Ascending.
+using StageGroup = std::vector<int64_t>;
+
+// What the runtime must know about a generated step: a compiled folder's `program.json`. With
+// several stages it lists the whole model's tensors once each, at offset -1, and `stages` has a
+// manifest of what each stage's ranks hold.
 struct Manifest {
   Mesh mesh;
   std::vector<ProgramInput> inputs;    // In the activations; the step never overwrites them.
@@ -86,7 +117,38 @@ struct Manifest {
   uint64_t weightSeed = 0;
   bool cudaGraphs = true;
   std::optional<ProgramTraining> training;
+  std::optional<ProgramGeneration> generation;
+
+  Pipeline pipeline;                    // Only with several stages.
+  std::vector<Manifest> stages;         // Likewise.
+  std::vector<ProgramChunk> chunks;     // A stage's own, in order.
+  std::vector<StageGroup> stageGroups;  // Those that a stage reduces in.
+
+  int64_t stageCount() const { return stages.empty() ? 1 : std::ssize(stages); }
+  int64_t rankCount() const { return stageCount() * mesh.deviceCount(); }
+  int64_t stageOf(int64_t rank) const { return rank / mesh.deviceCount(); }
+  int64_t rankInStage(int64_t rank) const { return rank % mesh.deviceCount(); }
+  int64_t rankOf(int64_t stage, int64_t place) const { return stage * mesh.deviceCount() + place; }
+  const Manifest& ofStage(int64_t stage) const { return stages.empty() ? *this : stages[stage]; }
+  const Manifest& ofRank(int64_t rank) const { return ofStage(stageOf(rank)); }
+  const ProgramChunk& chunk(int64_t index) const {
+    return stages[pipeline.stageOf(index)].chunks[index / pipeline.stages];
+  }
 };
+
+// The manifest of several stages. The names are the model's, in its order. Fails unless the
+// schedule is sound and the stages' messages fit it and each other.
+Manifest joinStages(const Pipeline& pipeline, std::vector<Manifest> stages,
+                    const std::vector<std::string>& inputs,
+                    const std::vector<std::string>& outputs);
+
+// Among inputs or outputs. Null if there is none.
+template <class Entry>
+const Entry* findTensor(const std::vector<Entry>& entries, std::string_view name) {
+  const auto found =
+      std::ranges::find_if(entries, [&](const Entry& entry) { return entry.tensor.name == name; });
+  return found == entries.end() ? nullptr : &*found;
+}
 
 std::string toJson(const Manifest& manifest);
 Manifest parseManifest(std::string_view json);

@@ -24,6 +24,19 @@ void checkPlacement(const Mesh& mesh, const PlacedTensor& tensor, int64_t rowPit
   require(tensor.offset >= 0 && tensor.offset + bytes <= arenaBytes, "lies outside its arena");
 }
 
+void checkPlacements(const Manifest& manifest) {
+  const int64_t rows = manifest.batchRows;
+  for (const ProgramInput& input : manifest.inputs) {
+    checkPlacement(manifest.mesh, input.tensor, 0, rows, manifest.activationBytes);
+  }
+  for (const ProgramOutput& output : manifest.outputs) {
+    checkPlacement(manifest.mesh, output.tensor, output.rowPitch, rows, manifest.activationBytes);
+  }
+  for (const ProgramWeight& weight : manifest.weights) {
+    checkPlacement(manifest.mesh, weight.tensor, 0, 0, manifest.weightBytes);
+  }
+}
+
 }  // namespace
 
 int64_t pitchedCount(const Shape& extents, int64_t rowPitch) {
@@ -40,15 +53,8 @@ Manifest CompiledFolder::readManifest() const {
            ": is not the file that this program was built with; compile the model again");
   }
   Manifest manifest = parseManifest(json);
-  const int64_t rows = manifest.batchRows;
-  for (const ProgramInput& input : manifest.inputs) {
-    checkPlacement(manifest.mesh, input.tensor, 0, rows, manifest.activationBytes);
-  }
-  for (const ProgramOutput& output : manifest.outputs) {
-    checkPlacement(manifest.mesh, output.tensor, output.rowPitch, rows, manifest.activationBytes);
-  }
-  for (const ProgramWeight& weight : manifest.weights) {
-    checkPlacement(manifest.mesh, weight.tensor, 0, 0, manifest.weightBytes);
+  for (int64_t stage = 0; stage < manifest.stageCount(); ++stage) {
+    checkPlacements(manifest.ofStage(stage));
   }
   return manifest;
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "backend/runtime/generation/sampling.h"
 #include "backend/runtime/pieces.h"
 #include "backend/runtime/ranks.h"
 #include "backend/runtime/step.h"
@@ -53,7 +54,15 @@ class Device {
   virtual int64_t queueDownload(const std::byte* from, int64_t bytes) = 0;
   virtual void awaitDownload(int64_t ticket, void* to) = 0;
 
+  // Zeroed host memory, owned by the device, that the next function copies from where it lies.
+  virtual std::byte* allocatePinned(int64_t bytes) = 0;
+  // `from` must stay as it is until later work has been awaited.
+  virtual void queuePinnedUpload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  // Whether each new shape of a step costs plans or a graph, so that sizes are better rounded up.
+  virtual bool wantsFewShapes() const = 0;
+
   // The rest queue work within a step.
+  virtual void sample(const SamplingProblem& problem) = 0;
   // What `queueWork` queues follows all earlier work, but later work waits for it only from the
   // matching `rejoin` on. They match first to first.
   virtual void queueAside(std::function<void()> queueWork) = 0;

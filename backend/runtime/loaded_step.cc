@@ -33,7 +33,8 @@ LoadedStep::LoadedStep(const CompiledFolder& folder, MPI_Comm communicator,
   ranks_.together([&] {
     step_ = std::make_unique<RankStep>(*device_, manifest_, ranks_.rank());
     if (weights.checkpoint) return;
-    loadWeights(manifest_, folder.path, ranks_.rank(), *device_, step_->weights());
+    loadWeights(ownStage(), folder.path, static_cast<int>(manifest_.rankInStage(ranks_.rank())),
+                *device_, step_->weights());
   });
   checkpoints_ = std::make_unique<Checkpoints>(ranks_, manifest_, folder.path, *device_,
                                                step_->weights(), note);
@@ -55,10 +56,15 @@ void LoadedStep::start(bool isTraining) {
   device_->start(isTraining ? 0 : 1, [&] { folder_.runStep(*step_); });
 }
 
-Benchmark LoadedStep::benchmark(int64_t steps) {
+void LoadedStep::queue(const BatchExtents& extents) {
+  step_->setExtents(extents);
+  folder_.runStep(*step_);
+}
+
+Benchmark LoadedStep::benchmark(int64_t steps, const std::function<double()>& runOnce) {
   const auto timeStep = [&] {
     ranks_.barrier();
-    return ranks_.largest(run());
+    return ranks_.largest(runOnce());
   };
   // Short steps need several runs before clocks and caches settle.
   constexpr int kMostWarmUpSteps = 10;
@@ -77,7 +83,7 @@ Benchmark LoadedStep::benchmark(int64_t steps) {
 }
 
 void requireDevices(const Manifest& manifest, const Ranks& ranks) {
-  const int64_t devices = manifest.mesh.deviceCount();
+  const int64_t devices = manifest.rankCount();
   if (devices == ranks.count()) return;
   refuse("the model was compiled for ", devices, devices == 1 ? " device" : " devices",
          ", but the job has ", ranks.count(), "; start one rank for each");

@@ -36,6 +36,8 @@ class LoadedStep {
 
   const Ranks& ranks() const { return ranks_; }
   const Manifest& manifest() const { return manifest_; }
+  // What this rank holds, and where.
+  const Manifest& ownStage() const { return manifest_.ofRank(ranks_.rank()); }
   Device& device() { return *device_; }
   std::byte* activations() { return step_->activations(); }
   Checkpoints& checkpoints() { return *checkpoints_; }
@@ -44,8 +46,14 @@ class LoadedStep {
   double run();
   // Does not wait. A training step that is not training evaluates.
   void start(bool isTraining);
+  // Queues a generation step, within the caller's own Device::start.
+  void queue(const BatchExtents& extents);
   // On the inputs that the device holds.
-  Benchmark benchmark(int64_t steps);
+  Benchmark benchmark(int64_t steps) {
+    return benchmark(steps, [this] { return run(); });
+  }
+  // `runOnce` returns milliseconds.
+  Benchmark benchmark(int64_t steps, const std::function<double()>& runOnce);
 
  private:
   CompiledFolder folder_;

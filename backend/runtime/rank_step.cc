@@ -29,8 +29,22 @@ RankStep::RankStep(Device& device, const Manifest& manifest, int rank)
     : device_(device),
       mesh_(manifest.mesh),
       rank_(rank),
-      weights_(device.allocate(manifest.weightBytes)),
-      activations_(device.allocate(manifest.activationBytes)) {}
+      weights_(device.allocate(manifest.ofRank(rank).weightBytes)),
+      activations_(device.allocate(manifest.ofRank(rank).activationBytes)) {
+  if (manifest.stages.empty()) return;
+  forwardOnly_.emplace(scheduleOf(manifest.pipeline, false), manifest, rank, activations_);
+  if (!manifest.training) return;
+  training_.emplace(scheduleOf(manifest.pipeline, true), manifest, rank, activations_);
+}
+
+void RankStep::runSchedule(TaskFunction runTask) {
+  const std::optional<PipelineExecutor>& executor =
+      isTraining_ && training_ ? training_ : forwardOnly_;
+  if (!executor) fail("the step runs a pipeline, but program.json has no stages");
+  executor->run(device_.transport(), [&](const ChunkTask& task) {
+    runTask(*this, task.chunk, task.kind == TaskKind::Backward, task.microbatch);
+  });
+}
 
 int64_t RankStep::sliceBegin(int64_t size, AxisList axes) const {
   return sliceOf(size, mesh_.size(axes), mesh_.index(rank_, axes)).begin;
@@ -38,6 +52,10 @@ int64_t RankStep::sliceBegin(int64_t size, AxisList axes) const {
 
 int64_t RankStep::sliceSize(int64_t size, AxisList axes) const {
   return sliceOf(size, mesh_.size(axes), mesh_.index(rank_, axes)).size();
+}
+
+void RankStep::copy(void* to, const void* from, int64_t bytes) {
+  device_.copy(bytesAt(to), bytesAt(from), bytes);
 }
 
 void RankStep::matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
@@ -102,15 +120,25 @@ void RankStep::sendBucket() {
   });
 }
 
-// In the next three, a group's members see the same sizes, so all of them skip an empty collective.
 void RankStep::allReduce(AxisList group, DType type, Reduction reduction, int64_t count,
                          const void* in, void* out) {
+  reduceWithin(Axes(group), type, reduction, count, in, out);
+}
+
+void RankStep::allReduceStages(StageList stages, DType type, Reduction reduction, int64_t count,
+                               const void* in, void* out) {
+  reduceWithin(StageGroup(stages), type, reduction, count, in, out);
+}
+
+// In the next three, a group's members see the same sizes, so all of them skip an empty collective.
+void RankStep::reduceWithin(const Group& group, DType type, Reduction reduction, int64_t count,
+                            const void* in, void* out) {
   if (count == 0) return;
-  if (mesh_.size(group) == 1) {
+  if (sizeOf(mesh_, group) == 1) {
     queueCopy(bytesAt(out), bytesAt(in), count * byteWidth(type));
     return;
   }
-  queue(kSend, [=, this, group = Axes(group)] {
+  queue(kSend, [=, this] {
     device_.transport().allReduce(group, type, reductionOn(type, reduction), count, bytesAt(in),
                                   bytesAt(out));
   });

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "backend/runtime/device.h"
+#include "backend/runtime/pipeline_executor.h"
 #include "backend/runtime/step.h"
 #include "base/manifest.h"
 
@@ -12,6 +14,7 @@ namespace partita::runtime {
 // pieces into the device's copies and the transport's plain collectives.
 class RankStep final : public Step {
  public:
+  // The manifest and the rank are the whole job's.
   RankStep(Device& device, const Manifest& manifest, int rank);
 
   std::byte* weights() override { return weights_; }
@@ -19,10 +22,13 @@ class RankStep final : public Step {
   void* stream() override { return device_.stream(); }
   bool isTraining() const override { return isTraining_; }
   void setTraining(bool isTraining) { isTraining_ = isTraining; }
+  BatchExtents extents() const override { return extents_; }
+  void setExtents(const BatchExtents& extents) { extents_ = extents; }
 
   int64_t sliceBegin(int64_t size, AxisList axes) const override;
   int64_t sliceSize(int64_t size, AxisList axes) const override;
 
+  void copy(void* to, const void* from, int64_t bytes) override;
   void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override;
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
@@ -49,6 +55,11 @@ class RankStep final : public Step {
   void sendBucket() override;
   void awaitBucket() override { device_.rejoin(); }
 
+  int64_t stage() const override { return rank_ / mesh_.deviceCount(); }
+  void runSchedule(TaskFunction runTask) override;
+  void allReduceStages(StageList stages, DType type, Reduction reduction, int64_t count,
+                       const void* in, void* out) override;
+
  private:
   // A bucket's messages share a launch, so all its packing comes before and its unpacking after.
   enum Phase { kPack, kSend, kUnpack };
@@ -56,16 +67,20 @@ class RankStep final : public Step {
 
   void queue(Phase phase, std::function<void()> work);
   void queueCopy(std::byte* to, const std::byte* from, int64_t bytes);
+  void reduceWithin(const Group& group, DType type, Reduction reduction, int64_t count,
+                    const void* in, void* out);
   Pieces piecesOf(const Axes& group, DType type, const Cut& cut) const;
   void exchange(std::vector<Send> sends, std::vector<Receive> receives);
 
   Device& device_;
   Mesh mesh_;
-  int rank_;
+  int rank_;  // In the job. Stages repeat the mesh, so a mesh peer is in this rank's stage.
   std::byte* weights_;
   std::byte* activations_;
   bool isTraining_ = true;
+  BatchExtents extents_;
   std::optional<Bucket> bucket_;
+  std::optional<PipelineExecutor> forwardOnly_, training_;
 };
 
 }  // namespace partita::runtime

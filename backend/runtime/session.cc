@@ -54,6 +54,9 @@ std::vector<std::byte> downloadSlice(Device& device, const std::byte* activation
 }  // namespace
 
 void requireRunnable(const Manifest& manifest) {
+  if (manifest.generation) {
+    refuse("this model was compiled for `generate`; to `run` it, compile it without --generate");
+  }
   if (!manifest.training || manifest.training->optimizer == Optimizer::None) return;
   refuse("this model was compiled for `train`; to `run` it, compile it without --train, and give ",
          "--weights CKPT for trained weights");
@@ -85,7 +88,7 @@ int64_t Session::bind(std::vector<HostTensor>& inputs) {
 
 void Session::checkIndices() {
   std::string fault;
-  for (const IndexCheck& check : manifest_.indexChecks) {
+  for (const IndexCheck& check : loaded_.ownStage().indexChecks) {
     std::byte* slot = loaded_.activations() + check.offset;
     int64_t index = 0;
     loaded_.device().download(&index, slot, sizeof(index));
@@ -99,13 +102,17 @@ void Session::checkIndices() {
 
 void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) {
   for (size_t at = 0; at < manifest_.inputs.size(); ++at) {
-    const PlacedTensor& tensor = manifest_.inputs[at].tensor;
-    const int64_t width = byteWidth(tensor.type);
+    const PlacedTensor& input = manifest_.inputs[at].tensor;
+    const int64_t width = byteWidth(input.type);
     std::vector<std::byte> whole = ranks_.isRoot()
                                        ? batchOf(inputs[at], manifest_.batchRows, firstRow)
-                                       : std::vector<std::byte>(elementCount(tensor.shape) * width);
+                                       : std::vector<std::byte>(elementCount(input.shape) * width);
     ranks_.broadcast(whole.data(), std::ssize(whole));
-    const Box box = localBox(manifest_.mesh, tensor.layout, tensor.factors, ranks_.rank());
+    const ProgramInput* own = findTensor(loaded_.ownStage().inputs, input.name);
+    if (!own) continue;
+    const PlacedTensor& tensor = own->tensor;
+    const Box box = localBox(manifest_.mesh, tensor.layout, tensor.factors,
+                             manifest_.rankInStage(ranks_.rank()));
     std::vector<std::byte> slice(elementCount(shapeOf(box)) * width);
     extractBox(tensor.factors, box, width, whole.data(), slice.data());
     loaded_.device().upload(loaded_.activations() + tensor.offset, slice.data(), std::ssize(slice));
@@ -115,15 +122,22 @@ void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) 
 }
 
 // On rank 0, `whole` has room for a full batch from `firstRow`.
-void Session::collect(const ProgramOutput& output, int64_t firstRow, HostTensor& whole) {
+void Session::collect(const std::string& name, int64_t firstRow, HostTensor& whole) {
+  int64_t stage = 0;
+  while (!findTensor(manifest_.ofStage(stage).outputs, name)) ++stage;
+  const ProgramOutput& output = *findTensor(manifest_.ofStage(stage).outputs, name);
   const PlacedTensor& tensor = output.tensor;
   const int64_t width = byteWidth(tensor.fileType);
   const auto boxOf = [&](int rank) {
-    return localBox(manifest_.mesh, tensor.layout, tensor.factors, rank);
+    return localBox(manifest_.mesh, tensor.layout, tensor.factors, manifest_.rankInStage(rank));
+  };
+  const auto givesSlice = [&](int rank) {
+    return manifest_.stageOf(rank) == stage &&
+           isFirstCopy(manifest_.mesh, tensor.layout, manifest_.rankInStage(rank));
   };
   std::vector<std::byte> slice;
   ranks_.together([&] {
-    if (!isFirstCopy(manifest_.mesh, tensor.layout, ranks_.rank())) return;
+    if (!givesSlice(ranks_.rank())) return;
     slice = downloadSlice(loaded_.device(), loaded_.activations(), output,
                           shapeOf(boxOf(ranks_.rank())));
   });
@@ -134,7 +148,7 @@ void Session::collect(const ProgramOutput& output, int64_t firstRow, HostTensor&
   const int64_t batch = firstRow / std::max<int64_t>(manifest_.batchRows, 1);
   std::byte* target = whole.bytes.data() + batch * elementCount(tensor.shape) * width;
   for (int rank = 0; rank < ranks_.count(); ++rank) {
-    if (!isFirstCopy(manifest_.mesh, tensor.layout, rank)) continue;
+    if (!givesSlice(rank)) continue;
     const Box box = boxOf(rank);
     if (rank != 0) {
       slice.resize(elementCount(shapeOf(box)) * width);
@@ -159,7 +173,7 @@ Result<std::vector<HostTensor>> Session::run(std::vector<HostTensor> inputs) {
     for (int64_t firstRow = 0; firstRow < rows; firstRow += rowsPerStep) {
       runBatch(inputs, firstRow);
       for (size_t at = 0; at < outputs.size(); ++at) {
-        collect(manifest_.outputs[at], firstRow, outputs[at]);
+        collect(manifest_.outputs[at].tensor.name, firstRow, outputs[at]);
       }
     }
     if (!ranks_.isRoot()) outputs.clear();

@@ -58,7 +58,7 @@ class Session {
   int64_t bind(std::vector<HostTensor>& inputs);
   void runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow);
   void checkIndices();
-  void collect(const ProgramOutput& output, int64_t firstRow, HostTensor& whole);
+  void collect(const std::string& name, int64_t firstRow, HostTensor& whole);
   void runOnRandomInputs();
 
   NoteSink note_;

@@ -7,10 +7,12 @@
 #include <initializer_list>
 
 #include "base/dtype.h"
+#include "base/ragged.h"
 
 namespace partita::runtime {
 
 using AxisList = std::initializer_list<int>;
+using StageList = std::initializer_list<int64_t>;
 
 enum class Activation { None, Relu, GeluTanh };
 
@@ -78,6 +80,11 @@ struct Cut {
   AxisList kept;
 };
 
+class Step;
+
+// Queues one chunk's work on one microbatch. Chunks are numbered through the whole pipeline.
+using TaskFunction = void (*)(Step& step, int64_t chunk, bool isBackward, int64_t microbatch);
+
 // One rank's view of a step. Calls only queue work, in order, and throw partita::Error on failure.
 // A group is the ranks that differ only along its axes, numbered in the order of those axes.
 class Step {
@@ -90,11 +97,15 @@ class Step {
   virtual void* stream() = 0;  // The cudaStream_t that kernels are launched on.
   // False while a training step only evaluates.
   virtual bool isTraining() const = 0;
+  // Of a generation step.
+  virtual BatchExtents extents() const = 0;
 
   // This rank's slice of a dimension of `size` that is split along `axes`.
   virtual int64_t sliceBegin(int64_t size, AxisList axes) const = 0;
   virtual int64_t sliceSize(int64_t size, AxisList axes) const = 0;
 
+  // `bytes` may be 0.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                       const void* residual, void* out) = 0;
   // False, with nothing queued, if the library cannot do it. On the CPU it always can.
@@ -134,6 +145,14 @@ class Step {
   virtual void openBucket() = 0;
   virtual void sendBucket() = 0;
   virtual void awaitBucket() = 0;
+
+  virtual int64_t stage() const = 0;
+  // Runs this stage's tasks, and trades their messages with the other stages. A step that does not
+  // train has only forward tasks. No bucket is in flight between tasks.
+  virtual void runSchedule(TaskFunction runTask) = 0;
+  // Among the ranks that have this one's place in `stages`, which are ascending.
+  virtual void allReduceStages(StageList stages, DType type, Reduction reduction, int64_t count,
+                               const void* in, void* out) = 0;
 };
 
 // Both are defined by the generated source.

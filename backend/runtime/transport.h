@@ -5,9 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "backend/runtime/groups.h"
 #include "base/dtype.h"
-#include "base/error.h"
-#include "base/layout.h"
 
 namespace partita::runtime {
 
@@ -29,10 +28,11 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  virtual void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+  virtual void allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                          const std::byte* in, std::byte* out) = 0;
   // These two count one member's piece. In a gather, `in` may be this rank's place in `out`.
-  virtual void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) = 0;
+  virtual void allGather(const Group& group, int64_t bytes, const std::byte* in,
+                         std::byte* out) = 0;
   virtual void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                              const std::byte* in, std::byte* out) = 0;
   // Lets the sums and gathers that `queueCalls` makes share a launch.
@@ -40,16 +40,5 @@ class Transport {
   // All at once, with other ranks of the whole job.
   virtual void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) = 0;
 };
-
-// A transport's communicator for a group.
-template <class Map>
-auto communicatorOf(const Map& communicators, const Axes& group) {
-  const auto found = communicators.find(group);
-  if (found == communicators.end()) {
-    fail("a collective uses the mesh axes ", toString(Shape(group.begin(), group.end())),
-         ", which program.json does not list as a group");
-  }
-  return found->second;
-}
 
 }  // namespace partita::runtime

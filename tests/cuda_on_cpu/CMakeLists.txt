@@ -1,7 +1,7 @@
 # Runs CUDA kernels on the CPU. Whatever links partita_twin includes the twin of cuda.cuh.
 
 set(portable ${PROJECT_SOURCE_DIR}/backend/runtime/cuda/portable)
-set_source_files_properties(${portable}/own_kernels.cu ${portable}/scatter_add.cu
+set_source_files_properties(${portable}/own_kernels.cu ${portable}/sampling.cu ${portable}/scatter_add.cu
                             PROPERTIES LANGUAGE CXX)
 partita_library(partita_twin
   GLOB context.cc cudnn_stand_in.cc fibers.cc make_device.cc twin_device.cc

@@ -20,6 +20,10 @@ class TwinDevice final : public runtime::CpuDevice {
     aside_.front()();
     aside_.pop();
   }
+  bool wantsFewShapes() const override { return true; }
+  void sample(const runtime::SamplingProblem& problem) override {
+    runtime::launchSampling(problem, stream());
+  }
   void copyPieces(const runtime::Pieces& pieces, runtime::Direction direction, std::byte* to,
                   const std::byte* from) override;
   void matmul(const runtime::Matmul& problem, const void* a, const void* b, const void* bias,

@@ -38,7 +38,7 @@ int shareOfCores(const Ranks& ranks) {
 }  // namespace
 
 CpuDevice::CpuDevice(const Ranks& ranks, const Manifest& manifest, int64_t largestMessageBytes)
-    : transport_(ranks, manifest.mesh, manifest.groups, largestMessageBytes) {
+    : transport_(ranks, manifest, largestMessageBytes) {
   const int threads = shareOfCores(ranks);
   if (!std::getenv("OPENBLAS_NUM_THREADS") && !std::getenv("OMP_NUM_THREADS")) {
     openblas_set_num_threads(threads);

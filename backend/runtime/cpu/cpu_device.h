@@ -29,6 +29,13 @@ class CpuDevice : public Device {
   int64_t queueDownload(const std::byte* from, int64_t bytes) override;
   void awaitDownload(int64_t ticket, void* to) override;
 
+  std::byte* allocatePinned(int64_t bytes) override { return allocate(bytes); }
+  void queuePinnedUpload(std::byte* to, const std::byte* from, int64_t bytes) override {
+    upload(to, from, bytes);
+  }
+  bool wantsFewShapes() const override { return false; }
+
+  void sample(const SamplingProblem& problem) override { cpuSample(problem); }
   void queueAside(std::function<void()> queueWork) override { queueWork(); }
   void rejoin() override {}
   void* stream() override { return nullptr; }

@@ -61,22 +61,20 @@ MPI_Datatype wordOfWidth(int64_t width) {
 
 }  // namespace
 
-MpiTransport::MpiTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
+MpiTransport::MpiTransport(const Ranks& ranks, const Manifest& manifest,
                            int64_t largestMessageBytes)
     : world_(ranks.communicator()), largestMessageBytes_(largestMessageBytes) {
-  for (const Axes& axes : groups) {
-    if (mesh.size(axes) == 1 || groups_.contains(axes)) continue;
-    Group group{MPI_COMM_NULL, static_cast<int>(mesh.index(ranks.rank(), axes)),
-                static_cast<int>(mesh.size(axes))};
-    const auto firstMember = static_cast<int>(mesh.peer(ranks.rank(), axes, 0));
-    checkMpi(MPI_Comm_split(world_, firstMember, group.member, &group.communicator),
+  for (const Membership& own : membershipsOf(manifest, ranks.rank())) {
+    Members members{MPI_COMM_NULL, own.member, own.size};
+    checkMpi(MPI_Comm_split(world_, own.isMember ? own.firstRank : MPI_UNDEFINED, own.member,
+                            &members.communicator),
              "MPI_Comm_split");
-    groups_.emplace(axes, group);
+    if (own.isMember) groups_.emplace(own.group, members);
   }
 }
 
 MpiTransport::~MpiTransport() {
-  for (auto& [axes, group] : groups_) MPI_Comm_free(&group.communicator);
+  for (auto& [group, members] : groups_) MPI_Comm_free(&members.communicator);
   for (auto& [kind, operation] : operations_) MPI_Op_free(&operation);
 }
 
@@ -93,9 +91,9 @@ int64_t MpiTransport::largestReductionBytes() const {
   return std::min(largestMessageBytes_, int64_t{1} << 20);
 }
 
-void MpiTransport::allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+void MpiTransport::allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                              const std::byte* in, std::byte* out) {
-  const Group members = communicatorOf(groups_, group);
+  const Members members = communicatorOf(groups_, group);
   const int64_t width = byteWidth(type);
   forEachPart(count, largestReductionBytes() / width, [&](int64_t first, int size) {
     checkMpi(MPI_Allreduce(in + first * width, out + first * width, size, wordOfWidth(width),
@@ -104,9 +102,9 @@ void MpiTransport::allReduce(const Axes& group, DType type, Reduction reduction,
   });
 }
 
-void MpiTransport::allGather(const Axes& group, int64_t bytes, const std::byte* in,
+void MpiTransport::allGather(const Group& group, int64_t bytes, const std::byte* in,
                              std::byte* out) {
-  const Group members = communicatorOf(groups_, group);
+  const Members members = communicatorOf(groups_, group);
   if (std::byte* place = out + members.member * bytes; place != in) std::memcpy(place, in, bytes);
   if (bytes * members.size <= largestMessageBytes_) {
     checkMpi(MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, out, static_cast<int>(bytes), MPI_BYTE,
@@ -125,7 +123,7 @@ void MpiTransport::allGather(const Axes& group, int64_t bytes, const std::byte* 
 
 void MpiTransport::reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                                  const std::byte* in, std::byte* out) {
-  const Group members = communicatorOf(groups_, group);
+  const Members members = communicatorOf(groups_, group);
   const int64_t width = byteWidth(type);
   MPI_Op operation = operationFor(type, reduction);
   if (count * width * members.size <= largestReductionBytes()) {

@@ -13,21 +13,20 @@ namespace partita::runtime {
 class MpiTransport final : public Transport {
  public:
   // Collective. No single MPI call carries more than `largestMessageBytes`.
-  MpiTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
-               int64_t largestMessageBytes);
+  MpiTransport(const Ranks& ranks, const Manifest& manifest, int64_t largestMessageBytes);
   MpiTransport(const MpiTransport&) = delete;
   MpiTransport& operator=(const MpiTransport&) = delete;
   ~MpiTransport() override;
 
-  void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+  void allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                  const std::byte* in, std::byte* out) override;
-  void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) override;
+  void allGather(const Group& group, int64_t bytes, const std::byte* in, std::byte* out) override;
   void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                      const std::byte* in, std::byte* out) override;
   void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) override;
 
  private:
-  struct Group {
+  struct Members {
     MPI_Comm communicator;
     int member, size;
   };
@@ -37,7 +36,7 @@ class MpiTransport final : public Transport {
 
   MPI_Comm world_;
   int64_t largestMessageBytes_;
-  std::map<Axes, Group> groups_;
+  std::map<Group, Members> groups_;
   std::map<std::pair<DType, Reduction>, MPI_Op> operations_;
 };
 

@@ -52,7 +52,7 @@ function(partita_add_cuda_runtime root frontend)
   get_target_property(sources partita_runtime_cuda SOURCES)
   list(REMOVE_ITEM sources ${folder}/${unused})
 
-  foreach(name own_kernels scatter_add)
+  foreach(name own_kernels sampling scatter_add)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
     partita_compile_cuda(${folder}/portable/${name}.cu ${object} -I${root} ${ARGN})
     list(APPEND sources ${object})

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 #include <thread>
 #include <utility>
@@ -27,7 +28,7 @@ class CudaDevice final : public Device {
       : gpu_(chooseGpu(ranks, note)),
         note_(ranks.isRoot() ? note : NoteSink()),
         usesGraphs_(manifest.cudaGraphs),
-        nccl_(ranks, manifest.mesh, manifest.groups, streams_.current()),
+        nccl_(ranks, manifest, streams_.current()),
         transport_(nccl_, *this, manifest.mesh, ranks.rank()) {}
   ~CudaDevice() override { static_cast<void>(cudaSetDevice(gpu_.number)); }
 
@@ -78,6 +79,19 @@ class CudaDevice final : public Device {
     queued_.take(ticket, to);
   }
 
+  std::byte* allocatePinned(int64_t bytes) override {
+    std::byte* start = pinned_.emplace_back(runtime::allocatePinned(bytes)).get();
+    std::fill_n(start, bytes, std::byte{0});
+    return start;
+  }
+  void queuePinnedUpload(std::byte* to, const std::byte* from, int64_t bytes) override {
+    makeCurrent();
+    checkCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, streams_.main()),
+              "cudaMemcpyAsync");
+  }
+  bool wantsFewShapes() const override { return true; }
+
+  void sample(const SamplingProblem& problem) override { launchSampling(problem, stream()); }
   void queueAside(std::function<void()> queueWork) override { streams_.queueAside(queueWork); }
   void rejoin() override { streams_.rejoin(); }
 
@@ -184,6 +198,7 @@ class CudaDevice final : public Device {
   HostCopies copies_{streams_.main()};
   QueuedCopies queued_{streams_.main()};
   std::vector<DeviceMemory> allocations_;
+  std::vector<PinnedMemory> pinned_;
   NcclTransport nccl_;
   NanSafeTransport transport_;
   std::optional<CublasProducts> cublas_;

@@ -48,10 +48,6 @@ ncclRedOp_t ncclOperationOf(Reduction reduction) {
   }
 }
 
-bool isWholeJobInOrder(const Mesh& mesh, const Axes& axes) {
-  return mesh.size(axes) == mesh.deviceCount() && std::ranges::is_sorted(axes);
-}
-
 }  // namespace
 
 // After an error the other ranks may never join an orderly end.
@@ -63,9 +59,9 @@ void NcclTransport::Disconnect::operator()(ncclComm_t communicator) const {
   }
 }
 
-NcclTransport::NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
+NcclTransport::NcclTransport(const Ranks& ranks, const Manifest& manifest,
                              const cudaStream_t& stream)
-    : ranks_(ranks), mesh_(mesh), groupAxes_(groups), stream_(stream) {
+    : ranks_(ranks), memberships_(membershipsOf(manifest, ranks.rank())), stream_(stream) {
   connect();
 }
 
@@ -98,27 +94,25 @@ void NcclTransport::connect() {
   checkNccl(ncclCommInitRank(&world, ranks_.count(), id, ranks_.rank()), "ncclCommInitRank");
   world_.reset(world);
 
-  for (const Axes& axes : groupAxes_) {
-    if (mesh_.size(axes) == 1 || groups_.contains(axes)) continue;
+  for (const Membership& own : memberships_) {
     ncclComm_t group = world;
-    if (!isWholeJobInOrder(mesh_, axes)) {
-      const auto firstMember = static_cast<int>(mesh_.peer(ranks_.rank(), axes, 0));
-      const auto member = static_cast<int>(mesh_.index(ranks_.rank(), axes));
-      checkNccl(ncclCommSplit(world, firstMember, member, &group, nullptr), "ncclCommSplit");
-      parts_.emplace_back(group);
+    if (!own.isWholeJobInOrder) {
+      const int color = own.isMember ? own.firstRank : NCCL_SPLIT_NOCOLOR;
+      checkNccl(ncclCommSplit(world, color, own.member, &group, nullptr), "ncclCommSplit");
+      if (own.isMember) parts_.emplace_back(group);
     }
-    groups_.emplace(axes, group);
+    if (own.isMember) groups_.emplace(own.group, group);
   }
 }
 
-void NcclTransport::allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+void NcclTransport::allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                               const std::byte* in, std::byte* out) {
   checkNccl(ncclAllReduce(in, out, count, ncclTypeOf(type), ncclOperationOf(reduction),
                           communicatorOf(groups_, group), stream_),
             "ncclAllReduce");
 }
 
-void NcclTransport::allGather(const Axes& group, int64_t bytes, const std::byte* in,
+void NcclTransport::allGather(const Group& group, int64_t bytes, const std::byte* in,
                               std::byte* out) {
   checkNccl(ncclAllGather(in, out, bytes, ncclUint8, communicatorOf(groups_, group), stream_),
             "ncclAllGather");

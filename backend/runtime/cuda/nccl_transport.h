@@ -16,12 +16,11 @@ namespace partita::runtime {
 class NcclTransport final : public Transport {
  public:
   // Collective. A single rank does not start NCCL. Calls go to what `stream` is at the time.
-  NcclTransport(const Ranks& ranks, const Mesh& mesh, const std::vector<Axes>& groups,
-                const cudaStream_t& stream);
+  NcclTransport(const Ranks& ranks, const Manifest& manifest, const cudaStream_t& stream);
 
-  void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+  void allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                  const std::byte* in, std::byte* out) override;
-  void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) override;
+  void allGather(const Group& group, int64_t bytes, const std::byte* in, std::byte* out) override;
   void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,
                      const std::byte* in, std::byte* out) override;
   void together(const std::function<void()>& queueCalls) override;
@@ -44,12 +43,11 @@ class NcclTransport final : public Transport {
   void connect();
 
   const Ranks& ranks_;
-  Mesh mesh_;
-  std::vector<Axes> groupAxes_;
+  std::vector<Membership> memberships_;
   const cudaStream_t& stream_;
   Communicator world_;
   std::vector<Communicator> parts_;
-  std::map<Axes, ncclComm_t> groups_;
+  std::map<Group, ncclComm_t> groups_;
 };
 
 }  // namespace partita::runtime

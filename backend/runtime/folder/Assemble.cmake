@@ -20,9 +20,10 @@ partita_assemble(${CMAKE_CURRENT_LIST_DIR} ${share}/folder CMakeLists.txt)
 partita_assemble(${PROJECT_SOURCE_DIR}/base ${share}/folder/runtime/base *.h *.cc)
 partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder/runtime/backend/runtime
   *.h *.cc *.cmake cpu/*.h cpu/*.cc kernels/*.h kernels/*.cuh program/*.h program/*.cc folder/*.cc
-  training/*.h training/*.cc api/*.h api/*/*.h api/*/*.cc folder/*.map)
+  training/*.h training/*.cc api/*.h api/*/*.h api/*/*.cc folder/*.map
+  generation/*.h generation/*.cc)
 partita_assemble(${PROJECT_SOURCE_DIR}/include ${share}/folder/include
-  partita/runtime.h partita/tensor.h partita/training.h)
+  partita/generation.h partita/ragged_batch.h partita/runtime.h partita/tensor.h partita/training.h)
 set(libraries partita_base partita_runtime partita_runtime_cpu)
 if(PARTITA_HAS_CUDA)
   partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder-cuda/runtime/backend/runtime

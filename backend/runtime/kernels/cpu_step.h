@@ -5,6 +5,7 @@
 #include "backend/runtime/kernels/activations.h"
 #include "backend/runtime/kernels/arena.h"
 #include "backend/runtime/kernels/cpu.h"
+#include "backend/runtime/kernels/paged_attention_cpu.h"
 #include "backend/runtime/step.h"
 
 namespace partita::kernels {

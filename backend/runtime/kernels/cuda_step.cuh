@@ -7,6 +7,7 @@
 #include "backend/runtime/kernels/attention.cuh"
 #include "backend/runtime/kernels/attention_backward.cuh"
 #include "backend/runtime/kernels/lanes.cuh"
+#include "backend/runtime/kernels/paged_attention.cuh"
 
 namespace partita::kernels {
 

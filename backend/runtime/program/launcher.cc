@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <regex>
 #include <utility>
 
 #include "base/files.h"
@@ -31,6 +32,9 @@ constexpr std::string_view kDefersLine = "partita-defers-signals";
 constexpr int kCannotExecute = 127;
 // How long mpirun has to end a job that is over.
 constexpr std::chrono::seconds kGrace(5);
+// After SIGTERM mpirun gives its ranks only a second, which is too little to save. So it runs with
+// that signal blocked, and gets this one, which it treats alike, when the job is to end at once.
+constexpr int kEndJob = SIGHUP;
 
 volatile std::sig_atomic_t stopSignal = 0, interrupts = 0;
 
@@ -92,12 +96,25 @@ pid_t startMpirun(std::vector<std::string> words, int errorPipe) {
   // In a group of its own, mpirun gets each signal once. A second makes it abandon its ranks.
   setpgid(0, 0);
   std::signal(SIGTTOU, SIG_IGN);
-  std::signal(SIGTERM, SIG_DFL);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  std::signal(kEndJob, SIG_DFL);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGTERM);
+  sigprocmask(SIG_SETMASK, &blocked, nullptr);
+  prctl(PR_SET_PDEATHSIG, kEndJob);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(errorPipe, STDERR_FILENO);
   if (getppid() == launcher) execvp(argv[0], argv.data());
   _exit(kCannotExecute);
+}
+
+bool hasPendingSigterm(pid_t process) {
+  std::ifstream status(concat("/proc/", process, "/status"));
+  uint64_t pending = 0;
+  for (std::string word; status >> word;) {
+    if (word == "ShdPnd:") status >> std::hex >> pending;
+  }
+  return (pending >> (SIGTERM - 1) & 1) != 0;
 }
 
 // Sorts the job's standard error into notes, the first error, and the rest.
@@ -117,6 +134,8 @@ class JobOutput {
   }
   const std::optional<Error>& error() const { return error_; }
   bool defersSignals() const { return defersSignals_; }
+  // Such as "rank 3 on node7", if mpirun has said that a signal ended one.
+  const std::optional<std::string>& deadRank() const { return deadRank_; }
   const std::string& rest() const { return rest_; }
 
  private:
@@ -134,12 +153,17 @@ class JobOutput {
     } else if (report != std::string::npos && status + 2 <= line.size()) {
       const auto kind = line[status] == '2' ? Error::Kind::Refused : Error::Kind::Failed;
       if (!error_) error_.emplace(kind, line.substr(status + 2));
+    } else if (std::smatch parts; std::regex_search(line, parts, death_)) {
+      if (!deadRank_) deadRank_ = concat("rank ", parts[1], " on ", printable(parts.str(2)));
     } else if (line.find_first_not_of("- ") != std::string::npos && rest_.size() < kMostKept) {
       rest_ += " " + printable(line);
     }
   }
 
+  const std::regex death_{
+      "rank ([0-9]{1,9}) with PID [0-9]{1,9} on node ([^ ]{1,255}) exited on signal"};
   std::string pending_, rest_;
+  std::optional<std::string> deadRank_;
   std::optional<Error> error_;
   bool defersSignals_ = false;
 };
@@ -154,11 +178,12 @@ Ending superviseJob(pid_t mpirun, int errorPipe, JobOutput& output) {
   bool isSaving = false, isStopping = false;
   int status = 0;
   while (waitpid(mpirun, &status, WNOHANG) == 0) {
+    if (stopSignal == 0 && hasPendingSigterm(mpirun)) stopSignal = SIGTERM;
     if (stopSignal != 0 && !isStopping) {
-      // mpirun passes SIGUSR1 on, but after SIGTERM it gives its ranks only a second.
+      // mpirun passes SIGUSR1 on.
       isStopping = !output.defersSignals() || interrupts > 1;
       if (isStopping || !std::exchange(isSaving, true))
-        kill(mpirun, isStopping ? SIGTERM : SIGUSR1);
+        kill(mpirun, isStopping ? kEndJob : SIGUSR1);
     }
     if ((isStopping || output.error()) && !deadline) deadline = Clock::now() + kGrace;
     if (deadline && Clock::now() > *deadline) kill(mpirun, SIGKILL);
@@ -207,7 +232,8 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
   endProgress();
   // If the job was to save, a failure to do so matters more than the signal.
   if (stopSignal != 0 && !wasLeftToSave) return 128 + stopSignal;
-  if (output.error()) throw Error(*output.error());
+  // A rank's death makes those that talk to it fail too.
+  if (output.error() && !output.deadRank()) throw Error(*output.error());
   if (WIFSIGNALED(status)) fail("mpirun was ended by signal ", WTERMSIG(status));
   const int code = WEXITSTATUS(status);
   if (code == 0 || code == 128 + SIGTERM) return stopSignal != 0 ? 128 + stopSignal : code;
@@ -215,8 +241,8 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
     fail("cannot run mpirun to start ", ranks, " ranks; install Open MPI and put it on the PATH");
   }
   if (const int signal = code - 128; signal > 0 && signal < SIGRTMIN) {
-    fail("a rank was ended by signal ", signal, " (", strsignal(signal), ")",
-         signal == SIGKILL ? "; the machine may be out of memory" : "");
+    fail(output.deadRank().value_or("a rank"), " was ended by signal ", signal, " (",
+         strsignal(signal), ")", signal == SIGKILL ? "; the machine may be out of memory" : "");
   }
   fail("the job ended with status ", code, ":", output.rest());
 }

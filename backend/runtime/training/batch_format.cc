@@ -44,7 +44,8 @@ Shape Column::shapeFor(int64_t examples) const {
 
 const ProgramTraining& requireOptimizer(const Manifest& manifest) {
   if (!manifest.training) {
-    refuse("this model was compiled for `run`; to `train` it, compile it with --train");
+    refuse("this model was compiled for `", manifest.generation ? "generate" : "run",
+           "`; to `train` it, compile it with --train");
   }
   if (manifest.training->optimizer == Optimizer::None) {
     refuse("this step has no optimizer: `run` returns its gradients, and to `train` the model, ",

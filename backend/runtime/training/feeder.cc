@@ -8,11 +8,15 @@
 namespace partita::runtime {
 namespace {
 
-// The runs of `rank`'s slice, in bytes of the whole tensor.
-std::vector<Range> runsOf(const PlacedTensor& tensor, const Mesh& mesh, int rank) {
+// The runs of `rank`'s slice, in bytes of the whole input. None if its stage does not read it.
+std::vector<Range> runsOf(const std::string& name, const Manifest& manifest, int rank) {
+  const ProgramInput* input = findTensor(manifest.ofRank(rank).inputs, name);
+  if (!input) return {};
+  const PlacedTensor& tensor = input->tensor;
   const int64_t width = byteWidth(tensor.type);
   std::vector<Range> runs;
-  forEachRun(tensor.factors, localBox(mesh, tensor.layout, tensor.factors, rank),
+  forEachRun(tensor.factors,
+             localBox(manifest.mesh, tensor.layout, tensor.factors, manifest.rankInStage(rank)),
              [&](int64_t first, int64_t count) {
                runs.push_back({first * width, (first + count) * width});
              });
@@ -33,23 +37,26 @@ std::vector<Range> within(const std::vector<Range>& runs, const Range& share) {
 
 }  // namespace
 
-Feeder::Feeder(const Ranks& ranks, const BatchFormat& format, const Mesh& mesh)
-    : ranks_(ranks), format_(format) {
+Feeder::Feeder(const Ranks& ranks, const BatchFormat& format, const Manifest& manifest)
+    : ranks_(ranks) {
   for (const Column& column : format.columns()) {
-    routes_.push_back(column.isFed ? routesOf(column, mesh) : Routes());
+    routes_.push_back(column.isFed ? routesOf(column, format, manifest) : Routes());
   }
 }
 
-Feeder::Routes Feeder::routesOf(const Column& column, const Mesh& mesh) const {
+Feeder::Routes Feeder::routesOf(const Column& column, const BatchFormat& format,
+                                const Manifest& manifest) const {
   const auto shareOf = [&](int rank) {
-    const Range share = format_.shareOf(rank, ranks_.count());
+    const Range share = format.shareOf(rank, ranks_.count());
     return Range{share.begin * column.exampleBytes(), share.end * column.exampleBytes()};
   };
-  const std::vector<Range> mine = runsOf(column.input.tensor, mesh, ranks_.rank());
+  const std::vector<Range> mine = runsOf(column.name(), manifest, ranks_.rank());
   Routes routes;
+  if (const auto* own = findTensor(manifest.ofRank(ranks_.rank()).inputs, column.name())) {
+    routes.sliceOffset = own->tensor.offset;
+  }
   for (int rank = 0; rank < ranks_.count(); ++rank) {
-    std::vector<Range> sent =
-        within(runsOf(column.input.tensor, mesh, rank), shareOf(ranks_.rank()));
+    std::vector<Range> sent = within(runsOf(column.name(), manifest, rank), shareOf(ranks_.rank()));
     if (!sent.empty()) routes.sent.emplace_back(rank, std::move(sent));
     int64_t bytes = 0;
     for (const Range& part : within(mine, shareOf(rank))) bytes += part.size();
@@ -87,7 +94,7 @@ void Feeder::feed(const Examples& share, Device& device, std::byte* activations)
   ranks_.exchange(sends, receives);
   for (size_t at = 0; at < slices.size(); ++at) {
     if (slices[at].empty()) continue;
-    device.queueUpload(activations + format_.columns()[at].input.tensor.offset, slices[at].data(),
+    device.queueUpload(activations + routes_[at].sliceOffset, slices[at].data(),
                        std::ssize(slices[at]));
   }
 }

@@ -14,8 +14,8 @@ namespace partita::runtime {
 // another rank needs are sent, so plain data parallelism sends nothing.
 class Feeder {
  public:
-  // The first two outlive it.
-  Feeder(const Ranks& ranks, const BatchFormat& format, const Mesh& mesh);
+  // `ranks` outlives it.
+  Feeder(const Ranks& ranks, const BatchFormat& format, const Manifest& manifest);
 
   // Collective. The copies to the device are only queued.
   void feed(const Examples& share, Device& device, std::byte* activations) const;
@@ -25,13 +25,12 @@ class Feeder {
   struct Routes {
     std::vector<std::pair<int, std::vector<Range>>> sent;  // To a rank, of this rank's share.
     std::vector<std::pair<int, int64_t>> received;
-    int64_t sliceBytes = 0;
+    int64_t sliceBytes = 0, sliceOffset = 0;
   };
 
-  Routes routesOf(const Column& column, const Mesh& mesh) const;
+  Routes routesOf(const Column& column, const BatchFormat& format, const Manifest& manifest) const;
 
   const Ranks& ranks_;
-  const BatchFormat& format_;
   std::vector<Routes> routes_;
 };
 

@@ -76,13 +76,13 @@ TrainingSession::TrainingSession(const CompiledFolder& folder, MPI_Comm communic
                 checkNoDecay(manifest, options.noDecay);
               }),
       format_(loaded_.manifest()),
-      feeder_(loaded_.ranks(), format_, loaded_.manifest().mesh),
+      feeder_(loaded_.ranks(), format_, loaded_.manifest()),
       seed_(options.seed) {
   if (options.isDeterministic) loaded_.device().makeDeterministic();
   if (const auto& [checkpoint, resumes] = options.weights; checkpoint && resumes) {
     steps_ = stepOfCheckpoint(ranks(), *checkpoint);
   }
-  for (const ProgramInput& input : loaded_.manifest().inputs) {
+  for (const ProgramInput& input : loaded_.ownStage().inputs) {
     if (!isSetting(input)) continue;
     const auto exempts = [&](const std::string& glob) {
       const std::string_view prefix = training::kDecayPrefix;
@@ -157,7 +157,7 @@ void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
   feeder_.feed(batch.examples, device, loaded_.activations());
   loaded_.start(isTraining);
   const auto download = [&](const char* name, DType type) {
-    for (const ProgramOutput& output : loaded_.manifest().outputs) {
+    for (const ProgramOutput& output : loaded_.ownStage().outputs) {
       if (output.tensor.name != name || output.tensor.type != type) continue;
       return device.queueDownload(loaded_.activations() + output.tensor.offset, byteWidth(type));
     }
@@ -172,7 +172,7 @@ void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
   } else if (format_.training().loss != Loss::Mse) {
     started.correct = download(training::kCorrect, DType::I64);
   }
-  for (const IndexCheck& check : loaded_.manifest().indexChecks) {
+  for (const IndexCheck& check : loaded_.ownStage().indexChecks) {
     started.faults.push_back(
         device.queueDownload(loaded_.activations() + check.offset, sizeof(int64_t)));
   }
@@ -204,11 +204,11 @@ void TrainingSession::checkIndices(const Started& started) {
     loaded_.device().awaitDownload(started.faults[at], &index);
     if (index != 0 && fault.index == 0) fault = {static_cast<int64_t>(at), index};
   }
-  if (started.faults.empty()) return;
+  if (loaded_.manifest().indexChecks.empty()) return;
   const auto finder = static_cast<int>(ranks().largest(fault.index != 0 ? ranks().rank() : -1));
   if (finder < 0) return;
   ranks().broadcast(&fault, sizeof(fault), finder);
-  throw IndexFault(loaded_.manifest().indexChecks[fault.check], fault.index);
+  throw IndexFault(loaded_.manifest().ofRank(finder).indexChecks[fault.check], fault.index);
 }
 
 // Every rank has the same figures, and so throws the same error.

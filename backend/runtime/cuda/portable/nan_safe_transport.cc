@@ -24,13 +24,13 @@ std::byte* NanSafeTransport::scratch(int64_t bytes) {
   return scratch_;
 }
 
-void NanSafeTransport::allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+void NanSafeTransport::allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                                  const std::byte* in, std::byte* out) {
   if (!mayLoseNan(type, reduction)) {
     plain_.allReduce(group, type, reduction, count, in, out);
     return;
   }
-  const int64_t members = mesh_.size(group), bytes = count * byteWidth(type);
+  const int64_t members = sizeOf(mesh_, group), bytes = count * byteWidth(type);
   std::byte* parts = scratch(members * bytes);
   plain_.allGather(group, bytes, in, parts);
   launchExtremum(type, reduction, members, count, parts, out, device_.stream());

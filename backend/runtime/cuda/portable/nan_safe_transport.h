@@ -11,9 +11,9 @@ class NanSafeTransport final : public Transport {
  public:
   NanSafeTransport(Transport& plain, Device& device, Mesh mesh, int rank);
 
-  void allReduce(const Axes& group, DType type, Reduction reduction, int64_t count,
+  void allReduce(const Group& group, DType type, Reduction reduction, int64_t count,
                  const std::byte* in, std::byte* out) override;
-  void allGather(const Axes& group, int64_t bytes, const std::byte* in, std::byte* out) override {
+  void allGather(const Group& group, int64_t bytes, const std::byte* in, std::byte* out) override {
     plain_.allGather(group, bytes, in, out);
   }
   void reduceScatter(const Axes& group, DType type, Reduction reduction, int64_t count,

@@ -1,0 +1,1 @@
+partita_test(schedules_test LINK partita_base)
