@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,23 @@ class Process {
   TemporaryFolder logs_;
   pid_t id_;
 };
+
+// Those of its descendants that run the program `name`, oldest first.
+inline std::vector<pid_t> descendantsOf(pid_t process, const std::string& name) {
+  std::vector<pid_t> found;
+  std::error_code hasEnded;
+  const std::filesystem::path folder = "/proc/" + std::to_string(process);
+  for (const auto& thread : std::filesystem::directory_iterator(folder / "task", hasEnded)) {
+    std::ifstream children(thread.path() / "children");
+    for (pid_t child = 0; children >> child;) {
+      std::string program;
+      std::ifstream("/proc/" + std::to_string(child) + "/comm") >> program;
+      if (program == name) found.push_back(child);
+      for (const pid_t further : descendantsOf(child, name)) found.push_back(further);
+    }
+  }
+  return found;
+}
 
 // The start of a command line for ranks on this host. `scratch` keeps jobs that start at once
 // apart.

@@ -28,7 +28,7 @@ class Data : public TracingFolder, public testing::WithParamInterface<Shape> {
     writeTensors(at("nine"), {tokenRows(0, 9)});
   }
 };
-INSTANTIATE_TEST_SUITE_P(Meshes, Data, testing::Values(Shape{1, 1}, Shape{3, 2}));
+INSTANTIATE_TEST_SUITE_P(Meshes, Data, testing::Values(Shape{1, 1}, Shape{3, 2}, Shape{2, 1, 2}));
 
 class DataOnOneRank : public TracingFolder {
  protected:

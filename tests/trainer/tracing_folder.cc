@@ -42,25 +42,57 @@ Manifest withStep(Manifest manifest, const ProgramTraining& facts) {
   return manifest;
 }
 
+// The second stage alone has the first and third inputs and the index checks, so that rank 0 lacks
+// them. Both have the other inputs, at different places, and `w`.
+Manifest inStages(const Manifest& whole, const Shape& mesh) {
+  if (mesh.size() == 2) return whole;
+  std::vector<Manifest> stages(2, whole);
+  std::vector<ProgramInput>& first = stages[0].inputs;
+  std::swap(first[0].tensor.offset, first[1].tensor.offset);
+  first.erase(first.begin() + 2);
+  first.erase(first.begin());
+  stages[0].indexChecks.clear();
+  stages[0].weights.pop_back();
+  for (Manifest& stage : stages) {
+    const int64_t start = stage.activationBytes;
+    const MessageBuffer in{start, 8, 2, 8}, out{start + 16, 8};
+    stage.activationBytes += 256;
+    stage.chunks = {&stage == &stages[0] ? ProgramChunk{{}, {out}, {in}, {}}
+                                         : ProgramChunk{{in}, {}, {}, {out}}};
+    stage.stageGroups = {{0, 1}};
+  }
+  const auto namesOf = [](const auto& entries) {
+    Words names;
+    for (const auto& entry : entries) names.push_back(entry.tensor.name);
+    return names;
+  };
+  return joinStages({2, 1, 2}, stages, namesOf(whole.inputs), namesOf(whole.outputs));
+}
+
+Mesh stageMesh(const Shape& mesh) { return {{mesh.end() - 2, mesh.end()}}; }
+
 }  // namespace
 
 Manifest tokenModel(const Shape& mesh) {
-  Manifest manifest{.mesh = {mesh}};
+  Manifest manifest{.mesh = stageMesh(mesh)};
   // The labels lie as those of two microbatches do.
   manifest.inputs = {{place(manifest, "input_ids", DType::I32, {4, 2}, {{{0}, {}}})},
                      {place(manifest, "attention_mask", DType::I64, {4, 2}, {{{1}, {0}}}), 1},
                      {place(manifest, "labels", DType::I64, {4, 2}, {{{}, {0}, {1}}}, {2, 2, 2})}};
   manifest.indexChecks = {{"embedding", {"input_ids"}, 70, place(manifest, "", DType::I64).offset}};
-  return withStep(manifest, {.loss = Loss::CausalLm, .classes = 100, .mayPad = true});
+  return inStages(withStep(manifest, {.loss = Loss::CausalLm, .classes = 100, .mayPad = true}),
+                  mesh);
 }
 
 Manifest regressionModel(const Shape& mesh, int64_t yRows) {
-  Manifest manifest{.mesh = {mesh}};
+  Manifest manifest{.mesh = stageMesh(mesh)};
   manifest.inputs = {{place(manifest, "x", DType::F32, {4, 2}, {{{0, 1}, {}}})},
                      {place(manifest, "y", DType::F16, {yRows, 1}, {{{1, 0}, {}}})},
                      {place(manifest, "labels", DType::F32, {4}, Layout::whole(1))},
                      {place(manifest, training::kRealRows, DType::Bool, {4}, {{{0}}}), 1}};
-  return withStep(manifest, {.loss = Loss::Mse, .optimizer = Optimizer::Sgd, .mayPad = yRows == 4});
+  return inStages(
+      withStep(manifest, {.loss = Loss::Mse, .optimizer = Optimizer::Sgd, .mayPad = yRows == 4}),
+      mesh);
 }
 
 HostTensor tokenRows(int64_t first, int64_t end, const std::string& name) {

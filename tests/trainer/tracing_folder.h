@@ -20,6 +20,7 @@ using Words = std::vector<std::string>;
 // A line of JSON, with each value as a list. A null is NaN.
 using Record = std::map<std::string, Values>;
 
+// A mesh has two axes; {2, a, b} means two stages of {a, b}.
 // A causal LM of 100 classes on batches of [4, 2], whose three inputs each have another layout.
 Manifest tokenModel(const Shape& mesh);
 // MSE, with `x` of [4, 2], `y` of [yRows, 1], and labels of [4].

@@ -2,7 +2,8 @@
 // appends them to the file `trace`, so tests see exactly what a step was given. With `x` its first
 // input and `w` its first weight:
 //   loss = w + the mean of the labels that count; w -= learning rate * loss
-// An x of 66 makes the gradient overflow, and one from 70 is outside the table.
+// An x of 66 makes the gradient overflow, and one from 70 is outside the table. A pipeline has two
+// stages, which trade messages that mean nothing and then share their inputs.
 
 #include <dlfcn.h>
 
@@ -59,6 +60,23 @@ Values wholeOf(Step& step, const Mesh& mesh, int64_t rank, const PlacedTensor& t
   return whole;
 }
 
+// The mean over the stages that have it.
+Values inputOf(Step& step, const Manifest& job, int64_t rank, const PlacedTensor& input) {
+  Values values(elementCount(input.shape));
+  const ProgramInput* own = findTensor(job.ofStage(step.stage()).inputs, input.name);
+  if (own) {
+    values = input.shape.empty() ? ownSlice(step, own->tensor, {})
+                                 : wholeOf(step, job.mesh, rank, own->tensor);
+  }
+  if (job.stages.empty() || input.shape.empty()) return values;
+  std::vector<float> mine(values.begin(), values.end()), sum(mine.size() + 1);
+  mine.push_back(own ? 1 : 0);
+  step.allReduceStages({0, 1}, DType::F32, Reduction::Sum, std::ssize(mine), mine.data(),
+                       sum.data());
+  for (size_t at = 0; at < values.size(); ++at) values[at] = sum[at] / sum.back();
+  return values;
+}
+
 template <class T>
 void output(Step& step, const Manifest& manifest, const char* name, T value) {
   for (const ProgramOutput& output : manifest.outputs) {
@@ -72,20 +90,21 @@ void output(Step& step, const Manifest& manifest, const char* name, T value) {
 const uint32_t kManifestChecksum = findChecksum();
 
 void runStep(Step& step) {
-  static const Manifest manifest = parseManifest(readManifest());
+  static const Manifest job = parseManifest(readManifest());
+  const Manifest& manifest = job.ofStage(step.stage());
   const int64_t rank = step.sliceBegin(manifest.mesh.deviceCount(), {0, 1});
+  if (!job.stages.empty()) step.runSchedule([](Step&, int64_t, bool, int64_t) {});
   std::map<std::string, Values> inputs;
-  for (const auto& [tensor, fill] : manifest.inputs) {
-    inputs[tensor.name] = tensor.shape.empty() ? ownSlice(step, tensor, {})
-                                               : wholeOf(step, manifest.mesh, rank, tensor);
+  for (const auto& [tensor, fill] : job.inputs) {
+    inputs[tensor.name] = inputOf(step, job, rank, tensor);
   }
-  if (rank == 0) {
+  if (rank == 0 && step.stage() + 1 == job.stageCount()) {
     nlohmann::json line = inputs;
     line["trains"] = {step.isTraining() ? 1 : 0};
     std::ofstream("trace", std::ios::app) << line.dump() + "\n";
   }
 
-  const Values &x = inputs[manifest.inputs[0].tensor.name], &labels = inputs[training::kLabels];
+  const Values &x = inputs[job.inputs[0].tensor.name], &labels = inputs[training::kLabels];
   const Values& isReal = inputs[training::kRealRows];
   double sum = 0;
   int64_t count = 0, correct = 0;
