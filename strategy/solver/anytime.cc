@@ -21,6 +21,8 @@ constexpr size_t kFewestNodes = 32;
 constexpr int kNodeDoublings = 9;
 constexpr int kFewestMergeBits = 10;
 constexpr int kMergeDoublings = 8;
+constexpr size_t kLeastPatience = 48;
+constexpr size_t kMostStarts = 64;
 constexpr double kLocalGap = 1e-5;
 constexpr int kLocalPricingRounds = 12;
 constexpr double kLocalSweepSteps = 1e7;
@@ -60,7 +62,8 @@ class Anytime {
 
   void offer(const Point& point) {
     if (!standing_.fits(point) || point.cost >= best_.cost) return;
-    best_ = point;
+    walk_ = best_ = point;
+    fruitless_ = 0;
     standing_.offer(evaluate(whole_, core_.lifted(point.choices)));
     effort_.spend(20.0 * static_cast<double>(whole_.terms.size()));
   }
@@ -77,7 +80,8 @@ class Anytime {
     // The messages start afresh, so it must be worth it.
     if (messages_ && count > choicesOf(core()) * 9 / 10) return;
     Part part = partOf(core(), imagesWithin(std::move(promising)), standing_.limit());
-    best_ = evaluate(part.problem, part.lowered(best_.choices));
+    starts_.clear();
+    walk_ = best_ = evaluate(part.problem, part.lowered(best_.choices));
     prices_.carryInto(part);
     ChoiceBounds bounds(best_.choices.size(), {0});
     for (size_t node = 0; node < bounds_.size(); ++node) {
@@ -92,6 +96,14 @@ class Anytime {
     effort_.spend(8 * messages_->stepsOfPass());
   }
 
+  void keepStart(const Choices& choices) {
+    if (starts_.size() < kMostStarts) {
+      starts_.push_back(choices);
+    } else {
+      starts_[random_() % kMostStarts] = choices;
+    }
+  }
+
   void passMessages(int passes, Effort& effort) {
     double highest = -kInfinite;
     for (int pass = 1; !standing_.isSettled(); ++pass) {
@@ -99,6 +111,7 @@ class Anytime {
       const Point point = evaluate(core(), messages_->pass());
       effort.spend(messages_->stepsOfPass());
       offer(point);
+      if (standing_.fits(point)) keepStart(point.choices);
       const bool isLast = pass == passes || effort.isSpent();
       if (isLast || pass % kPassesOfBound == 0) {
         auto [bounds, bound] = messages_->boundsWithin(standing_.limit());
@@ -113,36 +126,55 @@ class Anytime {
     }
   }
 
+  // A walk that has long found nothing is at a local optimum, and a new one starts elsewhere.
   void explore(Effort& effort) {
     if (isOver()) return;
     Neighbourhoods neighbourhoods(core(), bounds_, random_);
+    const size_t patience = kLeastPatience + 2 * core().choiceCounts.size() / kFewestNodes;
     while (!effort.isSpent() && !standing_.isSettled()) {
+      if (++fruitless_ > patience && !starts_.empty()) {
+        std::swap(starts_[random_() % starts_.size()], starts_.back());
+        walk_ = evaluate(core(), std::move(starts_.back()));
+        starts_.pop_back();
+        fruitless_ = 0;
+      }
       const Neighbourhoods::Size size{
           kFewestNodes << (random_() % kNodeDoublings),
           kFewestMergeBits + static_cast<int>(random_() % kMergeDoublings)};
-      const auto [part, order] = neighbourhoods.draw(best_.choices, size, standing_.limit());
-      const Schedule schedule = scheduleFor(part.problem, kInfinite, order);
-      effort.spend(kStepsOfTerm *
-                   static_cast<double>(core().terms.size() + 10 * part.problem.terms.size()));
-      Standing local({.memoryLimit = standing_.limit(), .gap = kLocalGap});
-      local.offer(evaluate(part.problem, part.lowered(best_.choices)));
-      PricedSearch search(part.problem, schedule, local);
-      Effort pricing = effort.share(0);
-      search.findCheapest(pricing);
-      search.priceMemory(kLocalPricingRounds, pricing);
-      Effort sweeping = effort.share(kLocalSweepSteps);
-      search.closeGap(sweeping);
-      if (local.best().cost < best_.cost)
-        offer(evaluate(core(), part.lifted(local.best().choices)));
-      if (choicesOf(part.problem) == choicesOf(core())) raiseBound(local.bound());
+      step(neighbourhoods.draw(walk_.choices, size, standing_.limit()), effort);
     }
+  }
+
+  void step(const Neighbourhood& neighbourhood, Effort& effort) {
+    const auto& [part, order] = neighbourhood;
+    const Schedule schedule = scheduleFor(part.problem, kInfinite, order);
+    effort.spend(kStepsOfTerm *
+                 static_cast<double>(core().terms.size() + 10 * part.problem.terms.size()));
+    Standing local({.memoryLimit = standing_.limit(), .gap = kLocalGap});
+    local.offer(evaluate(part.problem, part.lowered(walk_.choices)));
+    PricedSearch search(part.problem, schedule, local);
+    Effort pricing = effort.share(0);
+    search.findCheapest(pricing);
+    search.priceMemory(kLocalPricingRounds, pricing);
+    Effort sweeping = effort.share(kLocalSweepSteps);
+    search.closeGap(sweeping);
+    if (local.best().cost < walk_.cost) {
+      fruitless_ = 0;
+      walk_ = evaluate(core(), part.lifted(local.best().choices));
+      offer(walk_);
+    }
+    if (choicesOf(part.problem) == choicesOf(core())) raiseBound(local.bound());
   }
 
   const Problem& whole_;
   Standing& standing_;
   Effort& effort_;
   Part core_;
-  Point best_;  // These three are in the core's terms.
+  // What follows is in the core's terms.
+  Point best_;
+  Point walk_;                   // The centre of the next neighbourhood.
+  size_t fruitless_ = 0;         // Neighbourhoods since the walk last moved.
+  std::vector<Choices> starts_;  // From message passing. They fit.
   ChoiceBounds bounds_;
   MomentPrices prices_;
   std::optional<Messages> messages_;
