@@ -232,6 +232,9 @@ class PageTest(unittest.TestCase):
         self.assertTrue(numbers and all(180 < number < 300 for number in numbers), numbers)
         page.drag(part, 0, 0)
         self.assertRegex(page.text("#tip"), r"Stage \d+, chunk \d+ \w+ward of microbatch 2\d\d")
+        end = page.find("#pipeline svg").size["width"] // 2 - 13
+        page.drag("#pipeline svg", end, end)
+        self.assertIn("511", page.texts(f"{part} .on-task"))
 
     def test_schedule_says_when_it_leaves_microbatches_out(self) -> None:
         caption = self.open("endless").text("#pipeline .caption")

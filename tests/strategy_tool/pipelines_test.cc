@@ -162,8 +162,8 @@ TEST_F(Pipelines, APlanLoadsToTheBytesThatItCameFrom) {
 
 TEST_F(Pipelines, MindSporesStagesLoadAsAPipeline) {
   const Words model = Words{inCases("gpt2/hf")} + textDims();
-  const Plan saved =
-      save("saved", model + Words{"--devices", "3", "--pipeline", "3", "--segment", "layer"});
+  const Plan saved = save("saved", model + Words{"--devices", "3", "--pipeline", "3",
+                                                 "--virtual-stages", "1", "--segment", "layer"});
   convert("saved", "mindspore", "m");
   const Plan loaded = load("m", model).plan;
   EXPECT_EQ(loaded.pipeline.stages, 3);

@@ -66,8 +66,9 @@ const pointAtEvent = (describe) => (time) => {
 };
 
 // A chart that is drawn again when its width changes. `pointAt(time, y)` gives the {title, text} to
-// show under the pointer, and the `item` that a click selects. A drag calls `onDrag(span)`.
-function timeChart({label, height, span, draw, pointAt, onDrag}) {
+// show under the pointer, and the `item` that a click selects. A drag calls `onDrag(span)`, and a
+// click on no item `onClick(time)`.
+function timeChart({label, height, span, draw, pointAt, onDrag, onClick}) {
   const picture = svg("svg.chart", {height, role: "img", "aria-label": label});
   const brush = svg("rect.brush", {height: height - CHART.axis});
   let [scale, anchor] = [null, null];
@@ -108,6 +109,8 @@ function timeChart({label, height, span, draw, pointAt, onDrag}) {
       if (chosen.end - chosen.start > wholeStep.end * 1e-9) onDrag(chosen);
     } else if (pointedAt(pointer).item) {
       selection.set(pointedAt(pointer).item, {keepZoom: true});
+    } else {
+      onClick?.(chosen.end);
     }
   });
   picture.addEventListener("pointercancel", endDrag);

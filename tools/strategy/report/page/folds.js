@@ -15,9 +15,9 @@ function layersAround(ops) {
   });
 }
 
-// What a layer's rows show, names and times aside.
+// What a layer's rows show, names, times and a pipeline's cuts aside.
 function lookOf(ops) {
-  const moves = (item) => item.transfers.map(formatTransfer);
+  const moves = (item) => item.transfers.filter(({kind}) => kind !== "send").map(formatTransfer);
   return JSON.stringify(ops.map((op) =>
     [op.kind, op.tuples, op.source, moves(op), ownParameters(op).map(moves)]));
 }

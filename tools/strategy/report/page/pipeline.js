@@ -86,7 +86,9 @@ function pointAtTask(time, y) {
 function scheduleCharts() {
   const whole = {start: 0, end: schedule.seconds};
   // A long step opens on its start, where the pipeline fills.
-  let zoom = stageTasks[0].length > 96 ? {start: 0, end: stageTasks[0][63].end} : null;
+  const lastTasks = stageTasks.at(-1);
+  const filled = Math.max(0, lastTasks.findIndex((task) => task.isBackward)) + 16;
+  let zoom = lastTasks.length > filled + 48 ? {start: 0, end: lastTasks[filled].end} : null;
   const bottom = stageTop(pipeline.stages);
   const setZoom = (span) => {
     zoom = span;
@@ -99,6 +101,12 @@ function scheduleCharts() {
     ...common,
     label: "Each stage's tasks over the whole schedule",
     span: () => whole,
+    onClick: (time) => {
+      if (!zoom) return;
+      const length = zoom.end - zoom.start;
+      const start = clamp(time - length / 2, 0, whole.end - length);
+      setZoom({start, end: start + length});
+    },
     draw: (scale) => [
       drawStages(scale),
       zoom && svg("rect.window", {...scale.box(zoom), y: 1, height: bottom - 1}),
@@ -119,7 +127,7 @@ function scheduleCharts() {
       `The schedule takes ${formatSeconds(schedule.seconds)}`,
       plan.training && " before the update",
       `, and the busiest stage waits for ${formatShare(schedule.bubble, 1)} of its working time. `,
-      "Numbers are microbatches. Drag across a part to enlarge it."),
+      "Numbers are microbatches. Drag across a part to enlarge it, and click to move the frame."),
     all.box, part.box,
     legend([
       [swatch("forward"), "Forward"],
