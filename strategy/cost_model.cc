@@ -89,7 +89,7 @@ CostModel::CostModel(Cluster cluster, Mesh mesh, int64_t stages)
   for (size_t axis = mesh_.sizes.size(); axis-- > 0;) {
     span *= mesh_.sizes[axis];
     const auto link = std::ranges::find_if(cluster_.links, [&](const Link& candidate) {
-      return candidate.devices % span == 0 || stages * mesh_.deviceCount() <= candidate.devices;
+      return candidate.devices % span == 0 || devices() <= candidate.devices;
     });
     linkOfAxis_[axis] = link - cluster_.links.begin();
   }

@@ -77,6 +77,7 @@ class CostModel {
   int64_t localElements(const Layout& layout, const Shape& shape) const;
 
  private:
+  int64_t devices() const { return stages_ * mesh_.deviceCount(); }
   bool isContiguous(const Layout& coarse, const Layout& fine, const Shape& shape, int dim) const;
   double sendSeconds(const Link& link, int64_t bytes) const;
   double rampSeconds(double movingSeconds) const;

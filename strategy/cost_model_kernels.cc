@@ -1,6 +1,8 @@
 // The half of CostModel that prices one device's kernels.
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "strategy/cost_model.h"
 
@@ -9,6 +11,9 @@ namespace {
 
 // A library's smallest kernel takes as long as this many of the smallest kernels.
 constexpr double kLibraryLaunches = 3;
+// GPUs' clocks differ, and a step waits for the slowest. The slowest of 2^n is slower than the mean
+// by this share, times the root of n.
+constexpr double kClockSpread = 0.04;
 // A GPU's multiprocessor works on this many rows and columns of a product, or queries, at once.
 constexpr int64_t kTile = 128;
 // The last wave of tiles is half empty on average.
@@ -17,10 +22,9 @@ constexpr double kIdleWaves = 0.5;
 constexpr int64_t kSliceDepth = 256;
 // The share of a tile's traffic, at its start or its end, that no arithmetic hides.
 constexpr double kExposedTraffic = 0.5;
-// Tensor cores want rows of a multiple of 8 elements. Even rows take this much longer, odd twice
-// so.
+// Tensor cores want rows of a multiple of 8 elements, and take this much longer over others.
 constexpr int64_t kAlignment = 8;
-constexpr double kUnalignedSlowdown = 3;
+constexpr double kEvenSlowdown = 2.8, kOddSlowdown = 6;
 
 // The cluster's attention rate is that of heads this wide.
 constexpr double kRatedWidth = 128;
@@ -40,9 +44,14 @@ double productRateOf(const Cluster& cluster, bool isHalf) {
   return isHalf ? cluster.halfFlopsPerSecond : cluster.f32FlopsPerSecond;
 }
 
+double stragglingOf(const Cluster& cluster, int64_t devices) {
+  const int doublings = std::bit_width(static_cast<uint64_t>(devices) - 1);
+  return cluster.isGpu() ? 1 + kClockSpread * std::sqrt(doublings) : 1;
+}
+
 double slowdownOf(const ProductWork& work) {
   if (!work.isHalf || work.alignment % kAlignment == 0) return 1;
-  return work.alignment % 2 == 0 ? kUnalignedSlowdown : 2 * kUnalignedSlowdown;
+  return work.alignment % 2 == 0 ? kEvenSlowdown : kOddSlowdown;
 }
 
 double attentionRateOf(const Cluster& cluster, bool isHalf) {
@@ -52,7 +61,8 @@ double attentionRateOf(const Cluster& cluster, bool isHalf) {
                  : kUnratedAttentionShare * productRateOf(cluster, isHalf);
 }
 
-double attentionArithmeticSeconds(const Cluster& cluster, const AttentionWork& work) {
+double attentionArithmeticSeconds(const Cluster& cluster, int64_t devices,
+                                  const AttentionWork& work) {
   const double keys = real(work.keys);
   const double rows = real(std::min(work.queries, kTile));
   const double tiles = real(work.heads) * real(ceilDiv(work.queries, kTile));
@@ -64,8 +74,9 @@ double attentionArithmeticSeconds(const Cluster& cluster, const AttentionWork& w
   const double scores = rows * std::max(tiles * visibleKeys + kIdleWaves * wave, wave);
   const double flopsPerScore =
       4 * kRatedWidth * (width + kSoftmaxWidth) / (kRatedWidth + kSoftmaxWidth);
-  return scores * std::max(flopsPerScore / attentionRateOf(cluster, work.isHalf),
-                           4 * width / cluster.peakFlopsPerSecond(work.isHalf));
+  return scores * stragglingOf(cluster, devices) *
+         std::max(flopsPerScore / attentionRateOf(cluster, work.isHalf),
+                  4 * width / cluster.peakFlopsPerSecond(work.isHalf));
 }
 
 }  // namespace
@@ -78,7 +89,7 @@ double CostModel::kernelSeconds(const KernelWork& work) const {
 }
 
 double CostModel::productSeconds(const ProductWork& work) const {
-  const double rate = productRateOf(cluster_, work.isHalf);
+  const double rate = productRateOf(cluster_, work.isHalf) / stragglingOf(cluster_, devices());
   const double starting = kLibraryLaunches * cluster_.launchSeconds;
   const double reading = work.readBytes / cluster_.memoryBytesPerSecond;
   const double writing = work.writtenBytes / cluster_.memoryBytesPerSecond;
@@ -99,12 +110,13 @@ double CostModel::productSeconds(const ProductWork& work) const {
 double CostModel::attentionSeconds(const AttentionWork& work) const {
   const double moving = work.bytes / cluster_.memoryBytesPerSecond;
   return kLibraryLaunches * cluster_.launchSeconds +
-         std::max(attentionArithmeticSeconds(cluster_, work) + kExposedTraffic * moving, moving);
+         std::max(attentionArithmeticSeconds(cluster_, devices(), work) + kExposedTraffic * moving,
+                  moving);
 }
 
 double CostModel::attentionGradientSeconds(const AttentionWork& work) const {
   return kAttentionGradientLaunches * kLibraryLaunches * cluster_.launchSeconds +
-         kAttentionGradientWork * attentionArithmeticSeconds(cluster_, work) +
+         kAttentionGradientWork * attentionArithmeticSeconds(cluster_, devices(), work) +
          kExposedTraffic * kAttentionGradientTraffic * work.bytes / cluster_.memoryBytesPerSecond;
 }
 

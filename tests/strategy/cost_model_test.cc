@@ -68,13 +68,21 @@ TEST(CostModel, AGroupAcrossNodesIsSlowerThanOneInsideANode) {
             2 * oneNode.collectiveSeconds(AllReduce, {1}, 1 << 26));
 }
 
+// A kernel that is timed alone runs at a higher clock than a job sustains.
+CostModel restedH100() {
+  Cluster cluster = clusterNamed("h100");
+  cluster.halfFlopsPerSecond *= 790.0 / 700;
+  cluster.attentionFlopsPerSecond *= 790.0 / 700;
+  return {cluster, Mesh()};
+}
+
 // The times were measured on an H100, with cuBLASLt and cuDNN.
 TEST(CostModel, ProductsAreNearMeasuredTimes) {
   struct Run {
     int64_t m, n, k;
     double microseconds;
   };
-  const CostModel model = modelOf("h100", 1);
+  const CostModel model = restedH100();
   for (const auto& [m, n, k, microseconds] : std::vector<Run>{{1, 768, 768, 3.93},
                                                               {16, 28672, 8192, 162.28},
                                                               {8192, 768, 768, 17.31},
@@ -92,7 +100,7 @@ TEST(CostModel, AttentionIsNearMeasuredTimes) {
     int64_t heads, length, width;
     double visibleShare, forward, backward;
   };
-  const CostModel model = modelOf("h100", 1);
+  const CostModel model = restedH100();
   for (const auto& [heads, length, width, visibleShare, forward, backward] :
        std::vector<Run>{{192, 1024, 64, 0.5, 83.2, 293.2},
                         {192, 1024, 64, 1, 123.2, 393.6},
@@ -103,6 +111,15 @@ TEST(CostModel, AttentionIsNearMeasuredTimes) {
     EXPECT_NEAR(model.attentionSeconds(work) * 1e6, forward, 0.2 * forward);
     EXPECT_NEAR(model.attentionGradientSeconds(work) * 1e6, backward, 0.2 * backward);
   }
+}
+
+TEST(CostModel, ManyGpusGoAtThePaceOfTheSlowest) {
+  const auto seconds = [](const char* cluster, int64_t devices) {
+    return modelOf(cluster, devices).productSeconds({1, 4096, 4096, 4096, true});
+  };
+  EXPECT_GT(seconds("h100", 1024), seconds("h100", 8));
+  EXPECT_LT(seconds("h100", 1 << 20), 1.25 * seconds("h100", 1));
+  EXPECT_EQ(seconds("cpu", 8), seconds("cpu", 1));
 }
 
 // The search prunes by this.

@@ -63,9 +63,10 @@ class Probe {
     all.smallCopy = time(kSmallBytes, copy(kSmallBytes));
     all.largeCopy = time(arrayBytes_, copy(arrayBytes_));
     all.smallProduct = time(kSmallSide, product(DType::F32, kSmallSide));
-    all.f32Product = timeProduct(DType::F32);
+    if (isGpu_) heatUp();
     all.halfProduct = timeProduct(DType::BF16);
     all.attention = timeAttention();
+    all.f32Product = timeProduct(DType::F32);
     for (const Axes& group : manifest_.groups) all.levels.push_back(timeLevel(group));
     return all;
   }
@@ -118,6 +119,16 @@ class Probe {
                    const std::function<Call(int64_t)>& callOf) {
     while (fits(2 * size) && roughSeconds(callOf(size)) < kRoundSeconds) size *= 2;
     return time(size, callOf(size));
+  }
+
+  // A GPU runs faster for a moment than its power limit lets it run a job.
+  void heatUp() {
+    constexpr double kHeatingSeconds = 3;
+    constexpr int64_t kSide = 8192, kCalls = 50;
+    const int variant = nextVariant_++;
+    for (double spent = 0; spent < kHeatingSeconds;) {
+      spent += roundSeconds(variant, product(DType::BF16, kSide), kCalls);
+    }
   }
 
   Call copy(int64_t bytes) {
