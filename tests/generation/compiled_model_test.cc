@@ -1,5 +1,6 @@
 // The engine on a compiled model, against transformers' tokens.
 
+#include "base/error.h"
 #include "tests/cli/command.h"
 #include "tests/generation/answers.h"
 

@@ -97,6 +97,11 @@ TEST(Requests, MustFitInTheContextAndInTheCache) {
   EXPECT_EQ(accepted(asking(62)).maxNewTokens, 62);
   expectRefusal(asking(63), 0, "the cache holds 64");
   expectRefusal(asking(127), 0, "the context holds 128", 100);
+  for (const int64_t window : {48, 49}) {
+    ProgramGeneration limits = toy::limits(4);
+    limits.window = window;
+    EXPECT_EQ(std::holds_alternative<Request>(parseRequest(asking(100), limits)), window == 48);
+  }
 }
 
 TEST(Requests, AMalformedLineKeepsItsIdIfItHasOne) {

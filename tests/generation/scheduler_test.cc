@@ -30,9 +30,9 @@ Tokens outputOf(const Request& request) {
 }
 
 struct Server {
-  explicit Server(int64_t cachePages)
-      : engine({folder.path(), runStep, toy::writeFolder(folder.path(), toy::limits(cachePages))},
-               MPI_COMM_NULL, {}) {}
+  explicit Server(int64_t cachePages) : Server(toy::limits(cachePages), runStep) {}
+  Server(const ProgramGeneration& limits, void (*step)(Step&))
+      : engine({folder.path(), step, toy::writeFolder(folder.path(), limits)}, MPI_COMM_NULL, {}) {}
 
   void finishAll(const std::vector<Request>& requests) {
     for (const Request& request : requests) scheduler.add(request);
@@ -118,6 +118,24 @@ TEST(Scheduler, LogitsThatAreNotFiniteEndOnlyTheirRequest) {
   EXPECT_EQ(server.finished.at("0").finish, Finish::NotFinite);
   EXPECT_EQ(outputOf(server.finished.at("1")), toy::greedyAfter({1}, 5));
   EXPECT_EQ(server.engine.cache().freePages(), 2);
+}
+
+TEST(Scheduler, WithAWindowASequenceMayBeLongerThanTheCache) {
+  constexpr int64_t kWindow = 32;
+  for (const int64_t pages : {3, 4, 7}) {
+    ProgramGeneration limits = toy::limits(pages);
+    limits.window = kWindow;
+    Server server(limits, [](Step& step) { toy::runWindowedStep(step, kWindow); });
+    std::mt19937 generator(4);
+    std::vector<Request> requests(200);
+    for (int id = 0; id < 200; ++id) requests[id] = randomRequest(id, toy::kContext, generator);
+    server.finishAll(requests);
+    for (const Request& request : requests) {
+      ASSERT_EQ(outputOf(server.finished.at(request.id)),
+                toy::greedyAfter(request.tokens, request.maxNewTokens, kWindow));
+    }
+    EXPECT_EQ(server.engine.cache().freePages(), pages);
+  }
 }
 
 TEST(Scheduler, TenThousandRequestsThroughASmallCacheLeakNothing) {

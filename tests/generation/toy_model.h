@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/runtime/kernels/math.h"
+#include "backend/runtime/step.h"
 #include "base/files.h"
 #include "base/manifest.h"
 
@@ -31,9 +32,10 @@ inline std::vector<float> logitsAfter(std::span<const int32_t> context) {
   return logits;
 }
 
-inline Tokens greedyAfter(Tokens context, int64_t count) {
+inline Tokens greedyAfter(Tokens context, int64_t count, size_t window = kContext) {
   for (int64_t made = 0; made < count; ++made) {
-    const std::vector<float> logits = logitsAfter(context);
+    const std::vector<float> logits =
+        logitsAfter(std::span(context).last(std::min(window, context.size())));
     context.push_back(static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin()));
   }
   return {context.end() - count, context.end()};
@@ -49,6 +51,9 @@ inline ProgramGeneration limits(int64_t cachePages = 8, std::vector<int64_t> sto
           .logitsOffset = kLogitsOffset,
           .logitsPitch = kLogitsPitch};
 }
+
+// runStep, for a model that sees only the last tokens of its context.
+void runWindowedStep(runtime::Step& step, int64_t window);
 
 // Returns the manifest's checksum.
 inline uint32_t writeFolder(const std::filesystem::path& folder, const ProgramGeneration& limits,

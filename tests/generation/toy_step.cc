@@ -1,13 +1,12 @@
-#include "backend/runtime/step.h"
 #include "tests/generation/toy_model.h"
 
-namespace partita::runtime {
+namespace partita {
 
-void runStep(Step& step) {
-  const BatchLayout layout = toy::limits().batchLayout();
+void toy::runWindowedStep(runtime::Step& step, int64_t window) {
+  const BatchLayout layout = limits().batchLayout();
   const auto* words = reinterpret_cast<const int32_t*>(step.activations());
-  auto* logits = reinterpret_cast<float*>(step.activations() + toy::kLogitsOffset);
-  auto* cache = reinterpret_cast<int32_t*>(step.activations() + toy::kCacheOffset);
+  auto* logits = reinterpret_cast<float*>(step.activations() + kLogitsOffset);
+  auto* cache = reinterpret_cast<int32_t*>(step.activations() + kCacheOffset);
   const std::span sequences(reinterpret_cast<const BatchSequence*>(words + layout.sequences),
                             step.extents().sequences);
   const auto slot = [&](const BatchSequence& sequence, int64_t position) -> int32_t& {
@@ -19,10 +18,15 @@ void runStep(Step& step) {
         words[layout.tokenIds + token];
   }
   for (int64_t row = 0; row < std::ssize(sequences); ++row) {
-    toy::Tokens context(words[layout.positions + words[layout.lastTokens + row]] + 1);
-    for (int64_t at = 0; at < std::ssize(context); ++at) context[at] = slot(sequences[row], at);
-    std::ranges::copy(toy::logitsAfter(context), logits + row * toy::kLogitsPitch);
+    const int64_t end = words[layout.positions + words[layout.lastTokens + row]] + 1;
+    Tokens context;
+    for (int64_t at = std::max<int64_t>(end - window, 0); at < end; ++at) {
+      context.push_back(slot(sequences[row], at));
+    }
+    std::ranges::copy(logitsAfter(context), logits + row * kLogitsPitch);
   }
 }
 
-}  // namespace partita::runtime
+void runtime::runStep(Step& step) { toy::runWindowedStep(step, toy::kContext); }
+
+}  // namespace partita

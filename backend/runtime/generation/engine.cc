@@ -111,6 +111,7 @@ std::span<const int32_t> Engine::run() {
   device.start(variant, [this] { queueStep(); });
   const auto bytes = static_cast<int64_t>(tokens_.size() * sizeof(int32_t));
   device.awaitDownload(device.queueDownload(tokensOnDevice_, bytes), tokens_.data());
+  for (const int64_t id : input_->batch().sequenceIds()) cache_.slideWindow(id);
   input_->clear();
   // Ranks' logits may differ in their last bits, and their sequences must not.
   loaded_.ranks().broadcast(tokens_.data(), bytes);

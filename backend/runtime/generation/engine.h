@@ -44,7 +44,7 @@ class Engine {
 
   LoadedStep loaded_;
   const ProgramGeneration& limits_ = *loaded_.manifest().generation;
-  PageTable cache_{limits_.cachePages};
+  PageTable cache_{limits_.cachePages, limits_.window};
   std::optional<StepInput> input_;
   BatchExtents extents_;
   std::map<std::tuple<int64_t, int64_t, bool>, int> variants_;

@@ -1,9 +1,16 @@
 #include "backend/runtime/generation/page_table.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/ragged.h"
 
 namespace partita::runtime {
+
+// The window and the next token may start at the end of a page.
+int64_t leastRoomFor(int64_t tokens, int64_t window) {
+  return window == 0 ? tokens : std::min(tokens, window + kPageTokens);
+}
 
 int64_t PageTable::tokensOf(int64_t id) const {
   const auto found = sequences_.find(id);
@@ -37,13 +44,21 @@ std::span<const int32_t> PageTable::extend(int64_t id, int64_t tokens) {
   return sequence.pages;
 }
 
+void PageTable::slideWindow(int64_t id) {
+  if (window_ == 0) return;
+  Sequence& sequence = sequences_.at(id);
+  while (sequence.freed < (sequence.tokens - window_) / kPageTokens) {
+    returned_.push_back(sequence.pages[sequence.freed++]);
+  }
+}
+
 void PageTable::truncate(int64_t id, int64_t kept) {
   const auto found = sequences_.find(id);
   if (found == sequences_.end() || found->second.tokens <= kept) return;
   Sequence& sequence = found->second;
   sequence.tokens = kept;
   for (; std::ssize(sequence.pages) > pagesFor(kept); sequence.pages.pop_back()) {
-    returned_.push_back(sequence.pages.back());
+    if (std::ssize(sequence.pages) > sequence.freed) returned_.push_back(sequence.pages.back());
   }
   if (kept == 0) sequences_.erase(found);
 }

@@ -160,7 +160,8 @@ void checkLength(const Request& request, const ProgramGeneration& limits) {
            "; shorten either, or compile with a larger ", flag);
   };
   check(limits.maxContext, "the context", "--max-context");
-  check(limits.cachePages * kPageTokens, "the cache", "--kv-cache-tokens");
+  const int64_t cached = limits.cachePages * kPageTokens;
+  if (leastRoomFor(total, limits.window) > cached) check(cached, "the cache", "--kv-cache-tokens");
 }
 
 Request requestIn(const Json& json, const ProgramGeneration& limits) {

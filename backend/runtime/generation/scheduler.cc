@@ -31,15 +31,16 @@ int64_t Scheduler::uncachedTokens(const Sequence& sequence) const {
 bool Scheduler::admitNext() {
   if (waiting_.empty() || std::ssize(running_) == mostRunning()) return false;
   const Sequence& next = waiting_.front();
-  if (uncachedTokens(next) > engine_.cache().roomFor(next.id)) return false;
+  const int64_t needed = leastRoomFor(uncachedTokens(next), engine_.limits().window);
+  if (needed > engine_.cache().roomFor(next.id)) return false;
   running_.push_back(std::move(waiting_.front()));
   waiting_.pop_front();
   return true;
 }
 
-// Takes the pages of the youngest, which have cost the least.
-bool Scheduler::makeRoom(size_t place, int64_t tokens) {
-  while (engine_.cache().roomFor(running_[place].id) < tokens) {
+// For one token. It takes the pages of the youngest, which have cost the least.
+bool Scheduler::makeRoom(size_t place) {
+  while (engine_.cache().roomFor(running_[place].id) == 0) {
     if (place + 1 == running_.size()) return false;
     engine_.flush(running_.back().id);
     waiting_.push_front(std::move(running_.back()));
@@ -54,11 +55,13 @@ bool Scheduler::makeRoom(size_t place, int64_t tokens) {
 void Scheduler::fillBatch() {
   int64_t budget = engine_.limits().maxBatchTokens;
   for (size_t place = 0; budget > 0 && (place < running_.size() || admitNext()); ++place) {
-    const int64_t length = std::min(budget, uncachedTokens(running_[place]));
-    if (!makeRoom(place, length)) return;
+    if (!makeRoom(place)) return;
     const auto& [id, request] = running_[place];
+    const int64_t uncached = uncachedTokens(running_[place]);
+    const int64_t length = std::min({uncached, budget, engine_.cache().roomFor(id)});
     engine_.insert(id, std::span(request.tokens).subspan(engine_.cache().tokensOf(id), length),
                    request.sampling);
+    if (length < uncached) return;
     budget -= length;
   }
 }

@@ -38,7 +38,7 @@ class Scheduler {
   int64_t mostRunning() const;
   int64_t uncachedTokens(const Sequence& sequence) const;
   bool admitNext();
-  bool makeRoom(size_t place, int64_t tokens);
+  bool makeRoom(size_t place);
   void fillBatch();
   void accept(Request& request, int32_t token);
 
