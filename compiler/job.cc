@@ -91,7 +91,7 @@ std::vector<fs::path> Job::sources() const {
 }
 
 PlannedGraph Job::plan() {
-  passes::PlanRequest request = {
+  const passes::PlanRequest request = {
       .devices = options_.devices.value_or(1),
       .cluster = hardware_.cluster,
       .mode = toPlanMode(options_.mode),
@@ -99,6 +99,7 @@ PlannedGraph Job::plan() {
       .tensorParallel = options_.tensorParallel,
       .contextParallel = options_.contextParallel,
       .randomSeed = options_.randomStrategy,
+      .memoryLimit = options_.memoryLimit,
       .training = training_,
       .overlaps = options_.overlap,
       .pipeline = options_.pipeline,
@@ -110,17 +111,17 @@ PlannedGraph Job::plan() {
       .adaptsCheckpoint = options_.adaptStrategy,
       .dims = imported_.dims,
       .dtype = options_.dtype.value_or(DType::F32)};
-  const mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(request.dtype);
-  const auto planWithin = [&](std::optional<int64_t> limit) {
-    request.memoryLimit = limit;
-    PlannedGraph planned = {graph.get().clone()};
-    planned.plan = passes::planGraph(*planned.graph, request);
-    return planned;
-  };
-  if (training_) noteDoubts(*graph, *training_, options_);
-  PlannedGraph planned = ir::generationOf(*graph) ? planGeneration(*graph, request, *this)
-                         : training_              ? planToFit(planWithin, *this)
-                                                  : planWithin(options_.memoryLimit);
+  mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(request.dtype);
+  PlannedGraph planned;
+  if (ir::generationOf(*graph)) {
+    planned = planGeneration(*graph, request, *this);
+  } else if (training_) {
+    noteDoubts(*graph, *training_, options_);
+    planned = planToFit(*graph, request, *this);
+  } else {
+    planned.plan = passes::planGraph(*graph, request);
+    planned.graph = std::move(graph);
+  }
   // A loaded plan that still fits its limit keeps it, so that saving it again changes nothing.
   const bool keepsLimit = !options_.memoryLimit && checkpoint_ &&
                           planned.plan.peakBytes.total() <= checkpoint_->memoryLimit;

@@ -1,32 +1,37 @@
 #include "compiler/measured_plan.h"
 
-#include <numeric>
-
 #include "backend/runtime/cpu/blas.h"
-#include "base/error.h"
+
 #include "compiler/program_folder.h"
 #include "strategy/cost_model.h"
 
 namespace partita {
 namespace {
 
-constexpr int kMostRetries = 8;
-// An estimate that is over the limit by more than one part in this many is believed.
-constexpr int64_t kDoubt = 4;
+constexpr int kMostRetries = 4;
 
 std::vector<PlannedCollective> listCollectives(const backend::Summary& step, const Plan& plan) {
-  const CostModel model(plan.cluster, plan.mesh);
+  const CostModel model(plan.cluster, plan.mesh, plan.pipeline.stages);
   std::vector<PlannedCollective> list;
   std::map<std::tuple<ReshardKind, int64_t, int64_t>, size_t> places;
-  for (const backend::StepCollective& some : step.eachCollective) {
-    const auto [kind, group, bytes, turns, name] =
-        std::tie(some.kind, some.group, some.bytes, some.turns, some.name);
-    const int64_t size = plan.mesh.size(group);
-    const auto [place, isNew] = places.try_emplace({kind, size, bytes}, list.size());
-    if (isNew) list.push_back({.kind = kind, .groupSize = size, .bytes = bytes, .first = name});
+  const auto add = [&](const PlannedCollective& some, int64_t turns, double seconds) {
+    const auto [place, isNew] =
+        places.try_emplace({some.kind, some.groupSize, some.bytes}, list.size());
+    if (isNew) list.push_back(some);
     list[place->second].count += turns;
-    list[place->second].seconds +=
-        static_cast<double>(turns) * model.collectiveSeconds(kind, group, bytes);
+    list[place->second].seconds += static_cast<double>(turns) * seconds;
+  };
+  for (const backend::StepCollective& some : step.eachCollective) {
+    add({some.kind, plan.mesh.size(some.group), some.bytes, 0, 0, some.name}, some.turns,
+        model.collectiveSeconds(some.kind, some.group, some.bytes));
+  }
+  for (const backend::StepSend& send : step.sends) {
+    add({ReshardKind::Send, 2, send.bytes, 0, 0, send.name}, send.turns,
+        model.slowestSendSeconds(send.bytes));
+  }
+  for (const backend::StageSum& sum : step.stageSums) {
+    add({ReshardKind::AllReduce, std::ssize(sum.stages), sum.bytes, 0, 0, sum.name}, 1,
+        model.slowestSendSeconds(sum.bytes));
   }
   return list;
 }
@@ -51,75 +56,51 @@ MemoryUse memoryOf(const backend::Summary& step, const Plan& plan) {
           .optimizerState = step.optimizerBytes};
 }
 
-std::optional<PlannedGraph> tryToPlan(const PlanWithin& planWithin, int64_t limit) {
-  try {
-    return planWithin(limit);
-  } catch (const Error& error) {
-    if (error.kind() != Error::Kind::Refused) throw;
-    return std::nullopt;
-  }
-}
-
-[[noreturn]] void refuseForMemory(const Plan& leanest, const Job& job) {
-  const MemoryUse& use = leanest.peakBytes;
-  const std::optional<int64_t> limit = job.options().memoryLimit;
-  refuse("no plan fits ",
-         limit ? "--memory-limit " + formatBytes(*limit)
-               : concat("the ", formatBytes(leanest.cluster.memoryBytes), " of one ",
-                        printable(leanest.cluster.name), " device"),
-         "; the least that would do is ", formatBytes(use.total()), " (", use.total(), " bytes)",
-         "\n  weights take ", formatBytes(use.weights), ", gradients ", formatBytes(use.gradients),
-         ", optimizer state ", formatBytes(use.optimizerState), ", activations ",
-         formatBytes(use.activations), " and staging ", formatBytes(use.staging),
-         "\n  try more --devices, more --microbatches, ",
-         leanest.training->zero < 3 && leanest.devices() > 1 ? "--zero 3, " : "",
-         leanest.training->recompute != Recompute::Full ? "--recompute full, " : "",
-         leanest.dtype == DType::F32 ? "--dtype bf16, " : "",
-         "smaller dimensions or a higher --memory-limit");
-}
-
 }  // namespace
 
 void measure(PlannedGraph& planned, const Job& job) {
   Plan& plan = planned.plan;
-  if (plan.pipeline.stages > 1) return;
   const mlir::OwningOpRef<mlir::ModuleOp> copy = planned.graph->clone();
   const backend::Summary step =
       backend::measureProgram(*copy, lowerToStep(*copy, plan.training, job));
   plan.peakBytes = memoryOf(step, plan);
+  const int64_t beside = plan.peakBytes.total() - step.weightBytes - step.activationBytes;
+  for (auto [peak, stage] : llvm::zip(plan.stagePeakBytes, step.stages))
+    peak = stage.weightBytes + stage.activationBytes + beside;
   plan.collectives = listCollectives(step, plan);
 }
 
-PlannedGraph planToFit(const PlanWithin& planWithin, const Job& job) {
-  const int64_t limit = job.options().memoryLimit.value_or(job.hardware().cluster.memoryBytes);
-  std::optional<PlannedGraph> planned;
-  try {
-    planned = planWithin(job.options().memoryLimit);
-  } catch (const Error& error) {
-    // The estimate may be too high as well as too low.
-    if (error.kind() == Error::Kind::Refused)
-      planned = tryToPlan(planWithin, limit + limit / kDoubt);
-    if (!planned) throw;
-  }
-
+// The estimate is meant to lie above the buffer plan. Where it does not, the search runs again
+// with that much less room.
+PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request, const Job& job) {
+  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  passes::PlanRequest tighter = request;
+  tighter.mayOverflow = true;
+  std::optional<SearchReport> report;
   std::optional<Plan> leanest;
-  int64_t refused = 0, estimate = 0, next = 0;
   for (int retries = 0;; ++retries) {
-    if (planned) {
-      estimate = planned->plan.peakBytes.total();
-      measure(*planned, job);
-      const int64_t exact = planned->plan.peakBytes.total();
-      if (exact <= limit) return *std::move(planned);
-      if (!leanest || exact < leanest->peakBytes.total()) leanest = planned->plan;
-      next = estimate - std::max(exact - limit, estimate / 100);
-    } else {
-      refused = next;
+    PlannedGraph planned = {graph.clone()};
+    Plan& plan = planned.plan = passes::planGraph(*planned.graph, tighter);
+    if (report) {
+      // The first search's bound and recipes are those of the real limit.
+      report->lowerBoundSeconds = std::min(report->lowerBoundSeconds, plan.stepSeconds);
+      report->seconds += plan.search->seconds;
+      report->ranOutOfTime |= plan.search->ranOutOfTime;
+      plan.search = report;
     }
-    if (next <= refused) next = std::midpoint(refused, estimate);
-    if (retries == kMostRetries || estimate - refused <= estimate / 100) break;
-    planned = tryToPlan(planWithin, next);
+    report = plan.search;
+    const int64_t estimate = plan.peakBytes.total();
+    measure(planned, job);
+    const int64_t exact = plan.peakBytes.total();
+    if (exact <= limit) return planned;
+    if (!leanest || exact < leanest->peakBytes.total()) leanest = plan;
+    if (estimate > tighter.memoryLimit.value_or(limit))
+      passes::refuseForMemory(graph, request, *leanest);
+    const int64_t less = estimate - std::max(exact - limit, estimate / 100 << retries);
+    tighter.memoryLimit = retries < kMostRetries ? std::max<int64_t>(less, 1) : 1;
+    if (request.timeLimitSeconds && report)
+      tighter.timeLimitSeconds = std::max(*request.timeLimitSeconds - report->seconds, 0.0);
   }
-  refuseForMemory(*leanest, job);
 }
 
 }  // namespace partita

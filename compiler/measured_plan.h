@@ -4,16 +4,14 @@
 // collectives of the real step into its plan.
 
 #include "compiler/job.h"
+#include "passes/plan/plan_graph.h"
 
 namespace partita {
 
 // Leaves the graph as it is.
 void measure(PlannedGraph& planned, const Job& job);
 
-// Plans within a limit on the estimate, or within the cluster's memory if there is none.
-using PlanWithin = std::function<PlannedGraph(std::optional<int64_t>)>;
-
-// A measured plan that fits the job's memory limit.
-PlannedGraph planToFit(const PlanWithin& planWithin, const Job& job);
+// A measured plan of the graph, which fits the request's memory limit.
+PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request, const Job& job);
 
 }  // namespace partita

@@ -16,7 +16,8 @@ constexpr auto kProgressInterval = std::chrono::seconds(5);
 constexpr int kMostLeanRounds = 200;
 constexpr int kOpen = -1;
 
-// It is split in the order: setting; space and job; loads.
+// It is split in the order: setting; space and ZeRO stage; recomputation and loads. Until the last,
+// `job` is the first that has its ZeRO stage.
 struct Candidate {
   int64_t stages = 1, microbatches = 1;
   int job = kOpen, space = kOpen, loads = kOpen;
@@ -25,7 +26,19 @@ struct Candidate {
   std::unique_ptr<Refinement> refinement;
 
   bool isPlan() const { return refinement && refinement->isDone(); }
-  int depth() const { return isPlan() ? 3 : loads != kOpen ? 2 : job != kOpen ? 1 : 0; }
+  int depth() const {
+    return (job != kOpen) + (loads != kOpen) + (refinement != nullptr) + isPlan();
+  }
+};
+
+struct IsLater {
+  bool deepestFirst = false;
+
+  auto turnOf(const Candidate& some) const {
+    return std::tuple(deepestFirst ? -some.depth() : 0, some.key, some.stages, some.microbatches,
+                      some.job, some.space, some.loads);
+  }
+  bool operator()(const Candidate& a, const Candidate& b) const { return turnOf(a) > turnOf(b); }
 };
 
 }  // namespace
@@ -47,29 +60,24 @@ class Planner::Search {
       std::ranges::pop_heap(queue_, isLater());
       Candidate next = std::move(queue_.back());
       queue_.pop_back();
+
       if (next.isPlan()) {
         if (std::optional<Plan> plan = accept(std::move(next))) return plan;
       } else if (next.refinement) {
         refine(std::move(next));
+      } else if (next.loads != kOpen) {
+        startRefining(std::move(next));
       } else if (next.job != kOpen) {
-        splitByLoads(next);
+        splitByJobAndLoads(next);
       } else {
-        splitBySpaceAndJob(next);
+        splitBySpaceAndZero(next);
       }
     }
     return std::nullopt;
   }
 
  private:
-  std::function<bool(const Candidate&, const Candidate&)> isLater() const {
-    return [isHurried = isHurried_](const Candidate& a, const Candidate& b) {
-      const auto turnOf = [&](const Candidate& some) {
-        return std::tuple(isHurried ? -some.depth() : 0, some.key, some.stages, some.microbatches,
-                          some.job, some.space, some.loads);
-      };
-      return turnOf(a) > turnOf(b);
-    };
-  }
+  IsLater isLater() const { return {isHurried_}; }
 
   void push(Candidate candidate) {
     if (candidate.key == solver::kInfinite) return;
@@ -146,14 +154,49 @@ class Planner::Search {
     return job->zero != 2 || candidate.microbatches > 1 || candidate.stages > 1;
   }
 
-  void splitBySpaceAndJob(const Candidate& parent) {
+  // Ascending, so by how much they recompute.
+  std::vector<int> jobsLike(int job) const {
+    std::vector<int> alike = ir::firstFactors(jobs_.size());
+    std::erase_if(alike,
+                  [&](int other) { return jobs_[job] && jobs_[job]->zero != jobs_[other]->zero; });
+    return alike;
+  }
+
+  // Infinite if it cannot fit.
+  double keyOf(solver::Cost cost, int64_t peak) const {
+    if (goal_ == Goal::Leanest) return static_cast<double>(peak);
+    return peak <= limit_ ? cost : solver::kInfinite;
+  }
+
+  void splitBySpaceAndZero(const Candidate& parent) {
     Setting& setting = settingOf(parent);
     for (int space = 0; space < static_cast<int>(setting.spaceCount()); ++space) {
-      for (int job = 0; job < std::ssize(jobs_); ++job) {
-        if (!isDistinct(parent, jobs_[job])) continue;
-        const Setting::Floor floor = setting.floorOf(space, jobs_[job], limit_);
-        const double key = goal_ == Goal::Leanest ? static_cast<double>(floor.peak) : floor.cost;
-        push({parent.stages, parent.microbatches, job, space, kOpen, std::max(parent.key, key)});
+      const std::vector<solver::Cost> costs = setting.leastProductCosts(space);
+      for (int first = 0; first < std::ssize(jobs_); ++first) {
+        const std::vector<int> alike = jobsLike(first);
+        if (alike.front() != first || !isDistinct(parent, jobs_[first])) continue;
+        double key = solver::kInfinite;
+        for (int job : alike) {
+          for (auto [cost, peak] : llvm::zip(costs, setting.leastPeaks(space, jobs_[job])))
+            key = std::min(key, keyOf(cost, peak));
+        }
+        push({parent.stages, parent.microbatches, first, space, kOpen, std::max(parent.key, key)});
+      }
+    }
+  }
+
+  void splitByJobAndLoads(const Candidate& parent) {
+    Setting& setting = settingOf(parent);
+    std::vector<ByPart> weights;
+    const std::vector<solver::Cost> costs =
+        setting.roughCosts(parent.space, jobs_[parent.job], weights);
+    const bool isPlain = !jobs_[parent.job] || jobs_[parent.job]->recompute == Recompute::None;
+    for (int job : jobsLike(parent.job)) {
+      const ByPart repeats = setting.leastRepeatCosts(parent.space, jobs_[job]);
+      for (auto [loads, peak] : llvm::enumerate(setting.leastPeaks(parent.space, jobs_[job]))) {
+        const double cost = costs[loads] + (isPlain ? std::floor(weights[loads].dot(repeats)) : 0);
+        push({parent.stages, parent.microbatches, job, parent.space, static_cast<int>(loads),
+              std::max(parent.key, keyOf(cost, peak)), limit_});
       }
     }
   }
@@ -166,19 +209,19 @@ class Planner::Search {
     return priced_;
   }
 
-  double boundOf(const Refinement& refinement) const {
-    return goal_ == Goal::Leanest ? static_cast<double>(refinement.leastPeak())
-                                  : refinement.leastCost();
-  }
-
-  void splitByLoads(const Candidate& parent) {
-    for (auto [index, loads] : llvm::enumerate(settingOf(parent).loads())) {
-      auto refinement = std::make_unique<Refinement>(pricedFor(parent), loads,
-                                                     context_.choices().grain != Grain::Folded);
-      if (refinement->leastPeak() > limit_) continue;
-      const double key = std::max(parent.key, boundOf(*refinement));
-      push({parent.stages, parent.microbatches, parent.job, parent.space, static_cast<int>(index),
-            key, limit_, std::move(refinement)});
+  void startRefining(Candidate candidate) {
+    candidate.refinement = std::make_unique<Refinement>(
+        pricedFor(candidate), settingOf(candidate).loads()[candidate.loads],
+        context_.choices().grain != Grain::Folded);
+    const Refinement& refinement = *candidate.refinement;
+    const double key = keyOf(refinement.leastCost(), refinement.leastPeak());
+    // Its cost is hardly above the rough one, so pushing it back would only price it twice.
+    const bool goesOn = goal_ != Goal::Leanest && key < cutoff_;
+    candidate.key = std::max(candidate.key, key);
+    if (goesOn) {
+      refine(std::move(candidate));
+    } else {
+      push(std::move(candidate));
     }
   }
 
@@ -237,6 +280,7 @@ class Planner::Search {
   std::vector<Candidate> queue_;  // A heap.
   solver::Cost cutoff_ = solver::kInfinite;
   int rounds_ = 0;
+
   Clock::time_point lastReport_ = Clock::now();
   std::tuple<int64_t, int64_t, int, int> pricedName_;
   PricedSpace priced_;

@@ -3,6 +3,21 @@
 #include <bit>
 
 namespace partita::passes {
+namespace {
+
+// Appends all that the charge's amount depends on, but its layouts.
+void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value,
+              const Charge& charge, Shape& key) {
+  const auto number = [](auto some) { return static_cast<int64_t>(some); };
+  key.insert(key.end(), {number(charge.kind), number(charge.phase), number(charge.keeps),
+                         number(charge.when), number(charge.holding), charge.elementBytes,
+                         charge.sharers, step.timesOf(charge.phase), charge.isRepeat,
+                         charge.isLasting(step.moments), std::bit_cast<int64_t>(charge.cover),
+                         charge.cover > 0 ? graph.ops[charge.place.index].type : 0});
+  llvm::append_range(key, value.shape);
+}
+
+}  // namespace
 
 Place readOf(const Use& use) { return {Place::Kind::Read, use.op, use.operand}; }
 
@@ -49,15 +64,15 @@ Charge fetchFor(const GraphFacts& graph, int index, size_t use) {
           .sharers = value.isSideTable ? std::ssize(value.uses) : 1};
 }
 
-void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value,
-              const Charge& charge, Shape& key) {
-  const auto number = [](auto some) { return static_cast<int64_t>(some); };
-  key.insert(key.end(),
-             {number(charge.kind), number(charge.phase), number(charge.keeps), number(charge.when),
-              charge.elementBytes, charge.sharers, step.timesOf(charge.phase), charge.isRepeat,
-              charge.isLasting(step.moments), std::bit_cast<int64_t>(charge.cover),
-              charge.cover > 0 ? graph.ops[charge.place.index].type : 0});
-  llvm::append_range(key, value.shape);
+void Forms::number(const GraphFacts& graph, Step& step) {
+  Shape key;
+  for (auto [value, charges] : llvm::zip(graph.values, step.charges)) {
+    for (Charge& charge : charges) {
+      key.clear();
+      describe(step, graph, value, charge, key);
+      charge.form = numbers_.try_emplace(key, numbers_.size()).first->second;
+    }
+  }
 }
 
 Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline) {

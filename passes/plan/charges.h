@@ -3,6 +3,10 @@
 // What a step does with each value, whatever the strategies: the buffers that hold it and its
 // gradient, and the moves between them. The search and the printed plan price the same charges.
 
+#include <unordered_map>
+
+#include "llvm/ADT/Hashing.h"
+
 #include "passes/plan/graph_facts.h"
 #include "strategy/plan.h"
 
@@ -69,6 +73,7 @@ struct Charge {
   bool isRepeat = false;  // In the backward pass, of a result that is computed again.
   int part = kNoPart;
   Holding holding = Holding::Passing;
+  int form = 0;  // Equal for charges that come to the same amounts in the same layouts.
 
   bool isBetweenStages() const { return kind == Kind::Message || kind == Kind::StageSum; }
   bool isMove() const { return kind == Kind::Send || kind == Kind::Fetch; }
@@ -102,9 +107,18 @@ Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipelin
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job);
 int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step);
 
-// Appends all that the charge's amount depends on, but its layouts.
-void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value,
-              const Charge& charge, Shape& key);
+// Numbers the forms of charges, alike for all the steps that it is given.
+class Forms {
+ public:
+  void number(const GraphFacts& graph, Step& step);
+
+ private:
+  struct Hash {
+    size_t operator()(const Shape& key) const { return llvm::hash_combine_range(key); }
+  };
+
+  std::unordered_map<Shape, int, Hash> numbers_;
+};
 
 // Parts of the two steps.
 Place readOf(const Use& use);

@@ -24,6 +24,7 @@ struct Recipe {
   int64_t tensor = 1;
   int zero = 1;
   bool hasStages = false;
+  std::optional<int64_t> context;
 };
 
 std::vector<Recipe> usualRecipes(const PlanRequest& request, ModelViews& model) {
@@ -42,6 +43,11 @@ std::vector<Recipe> usualRecipes(const PlanRequest& request, ModelViews& model) 
         {trains ? "tensor parallel, fully sharded" : "tensor parallel", node, kLastZeroStage});
     recipes.push_back({"tensor parallel, pipelined", node, 1, true});
   }
+  // Where there are more nodes than rows, the sequence takes the rest.
+  const int64_t nodes = request.devices / node, rows = model.whole().rows;
+  const int64_t context = nodes / std::gcd(nodes, rows);
+  if (rows > 0 && rows < nodes && context <= sequenceLengthOf(model.whole()))
+    recipes.push_back({"tensor and context parallel", node, kLastZeroStage, false, context});
   return recipes;
 }
 
@@ -73,10 +79,11 @@ void addRecipeCosts(const PlanRequest& asked, ModelViews& model, Plan& plan) {
 std::vector<HandRecipe> handRecipesFor(const PlanRequest& asked, ModelViews& model,
                                        std::optional<Clock::time_point> deadline) {
   std::vector<HandRecipe> found;
-  for (const auto& [name, tensor, zero, hasStages] : usualRecipes(asked, model)) {
+  for (const auto& [name, tensor, zero, hasStages, context] : usualRecipes(asked, model)) {
     if (deadline && Clock::now() >= *deadline) break;
     PlanRequest request = withoutPins(asked);
     request.tensorParallel = tensor;
+    request.contextParallel = context;
     request.searchesPipeline = true;
     if (request.training) {
       request.training->microbatches = 1;

@@ -52,10 +52,9 @@ const GraphFacts& ModelViews::microbatch(Grain grain, int64_t microbatches) {
 }
 
 const std::vector<ChunkSlots>& ModelViews::slots(Pipeline pipeline) {
-  // By then the schedule has reached its steady state.
-  constexpr int64_t kMostMicrobatchesPerStage = 4;
-  pipeline.microbatches =
-      std::min(pipeline.microbatches, kMostMicrobatchesPerStage * pipeline.stages);
+  // By then the first chunk holds all that it ever will.
+  const int64_t enough = pipeline.virtualStages == 1 ? pipeline.stages + 1 : 3 * pipeline.stages;
+  pipeline.microbatches = std::min(pipeline.microbatches, enough);
   const auto [known, isNew] =
       slots_.try_emplace({pipeline.stages, pipeline.virtualStages, pipeline.microbatches});
   if (isNew) {

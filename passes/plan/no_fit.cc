@@ -28,11 +28,12 @@ bool fits(const PlanRequest& request, ModelViews& model, int64_t limit) {
   }
 }
 
-std::string remediesFor(const Plan& leanest, const PlanRequest& request) {
+std::string remediesFor(const Plan& leanest, const PlanRequest& request, int64_t rows) {
   std::string text = "more --devices, ";
   if (request.dtype == DType::F32) text += "--dtype bf16, ";
   if (const std::optional<TrainingJob>& job = request.training) {
-    text += "more --microbatches, ";
+    if (leanest.pipeline.microbatches * leanest.mesh.deviceCount() < rows)
+      text += "more --microbatches, ";
     if (job->zero.value_or(kLastZeroStage) < kLastZeroStage && request.devices > 1)
       text += "--zero 3, ";
     if (job->recompute.value_or(Recompute::Full) != Recompute::Full) text += "--recompute full, ";
@@ -57,8 +58,8 @@ std::string largestTensorsOf(const Plan& plan) {
   return largest.empty() ? "" : "\n  the largest tensors are " + listOfNames(largest);
 }
 
-}  // namespace
-
+// In whole nodes, by bisection. Nothing if the strategies are written for the request's own count,
+// or if far more do not help.
 std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, int64_t limit) {
   if (choosePipelines(request, model).hasOpPins || limit <= request.cluster.workspaceBytes)
     return std::nullopt;
@@ -87,10 +88,12 @@ std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, 
   }
 }
 
-void refuseForMemory(const Plan& leanest, const PlanRequest& request,
-                     std::optional<int64_t> fewestDevices) {
+}  // namespace
+
+void refuseForMemory(const Plan& leanest, const PlanRequest& request, ModelViews& model) {
   const MemoryUse& use = leanest.peakBytes;
   const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  const std::optional<int64_t> fewestDevices = fewestDevicesFor(request, model, limit);
   const std::string training = leanest.training
                                    ? concat(", gradients ", formatBytes(use.gradients),
                                             ", optimizer state ", formatBytes(use.optimizerState))
@@ -104,7 +107,7 @@ void refuseForMemory(const Plan& leanest, const PlanRequest& request,
          formatBytes(use.weights), training, ", activations ", formatBytes(use.activations),
          " and staging ", formatBytes(use.staging), largestTensorsOf(leanest),
          fewestDevices ? concat("\n  the fewest devices found to do are ", *fewestDevices) : "",
-         "\n  try ", remediesFor(leanest, request));
+         "\n  try ", remediesFor(leanest, request, model.whole().rows));
 }
 
 }  // namespace partita::passes

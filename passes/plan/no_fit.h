@@ -7,11 +7,7 @@
 
 namespace partita::passes {
 
-// The fewest devices, in whole nodes, on which the request was found to fit. Nothing if its
-// strategies are written for its own count, or if far more do not help.
-std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, int64_t limit);
-
 [[noreturn]] void refuseForMemory(const Plan& leanest, const PlanRequest& request,
-                                  std::optional<int64_t> fewestDevices);
+                                  ModelViews& model);
 
 }  // namespace partita::passes

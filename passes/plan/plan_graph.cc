@@ -151,8 +151,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   Plan plan = search();
   if (request.randomSeed && request.devices > 1 && plan.collectives.empty())
     forceCollective(model.whole(), planner, search, plan);
-  if (plan.peakBytes.total() > limit)
-    refuseForMemory(plan, request, fewestDevicesFor(request, model, limit));
+  if (plan.peakBytes.total() > limit && !request.mayOverflow) refuseForMemory(plan, request, model);
 
   planner.addRunnersUp(plan);
   addRecipeCosts(request, model, plan);
@@ -170,6 +169,12 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   }
   annotate(graph, model.whole(), plan);
   return plan;
+}
+
+void refuseForMemory(mlir::ModuleOp graph, const PlanRequest& asked, const Plan& leanest) {
+  const PlanRequest request = withSavedJob(asked);
+  ModelViews model(graph, jobForFacts(request));
+  refuseForMemory(leanest, request, model);
 }
 
 }  // namespace partita::passes

@@ -28,6 +28,8 @@ struct PlanRequest {
   PipelinePins pipeline;
   bool searchesPipeline = false;
   std::optional<double> timeLimitSeconds;
+  // If nothing fits, the plan that needs least memory is returned and not refused.
+  bool mayOverflow = false;
   // Takes a line every few seconds of a long search.
   std::function<void(const std::string&)> progress = [](const std::string&) {};
 
@@ -45,5 +47,10 @@ struct PlanRequest {
 // strategy and a chunk, and every value a held layout. Throws an Error if the request cannot be
 // honoured.
 Plan planGraph(mlir::ModuleOp graph, const PlanRequest& request);
+
+// Says how much is missing, what fills the memory, and how many devices would do. The graph is as
+// it was before planning.
+[[noreturn]] void refuseForMemory(mlir::ModuleOp graph, const PlanRequest& request,
+                                  const Plan& leanest);
 
 }  // namespace partita::passes

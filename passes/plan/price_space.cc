@@ -8,6 +8,8 @@ namespace {
 using ListId = Catalog::ListId;
 
 constexpr ListId kNoList = -1;
+// In place of a form, in the key of a table that is no charge's.
+constexpr int kOfFixed = -1, kOfKernels = -2;
 // So much dearer that the search gathers the logits only if a pin leaves no other way.
 constexpr double kGatheredLogitsPenalty = 1000;
 
@@ -32,12 +34,13 @@ void summarize(PricedTable& table, size_t rows) {
 
 class Pricer::Builder {
  public:
-  Builder(Pricer& pricer, const Step& step, const SearchSpace& space)
+  Builder(Pricer& pricer, const Step& step, const SearchSpace& space, bool isRough)
       : pricer_(pricer),
         graph_(pricer.graph_),
         catalog_(pricer.catalog_),
         step_(step),
-        space_(space) {}
+        space_(space),
+        isRough_(isRough) {}
 
   PricedSpace build() {
     priced_.parts = graph_.parts.size();
@@ -109,7 +112,7 @@ class Pricer::Builder {
   }
 
   void addFixed(int64_t MemoryUse::* memory, int64_t bytes) {
-    key_ = {bytes};
+    key_ = {kOfFixed, memory == &MemoryUse::weights};
     add({.first = addNode(1), .end = step_.moments, .part = kEverywhere, .memory = memory},
         [&](solver::Table& table) { addEntry(table, {0, bytes}); });
   }
@@ -127,7 +130,7 @@ class Pricer::Builder {
   }
 
   void addKernels(int op, Phase phase, int moment) {
-    key_ = {graph_.ops[op].type, space_.ops[op], static_cast<int64_t>(phase), step_.timesOf(phase),
+    key_ = {kOfKernels, graph_.ops[op].type, space_.ops[op], static_cast<int>(phase),
             phase == Phase::Backward && step_.isRecomputed[op]};
     add({.first = priced_.opNodes[op],
          .begin = moment,
@@ -154,15 +157,20 @@ class Pricer::Builder {
   }
 
   void addCharge(int index, const Charge& charge) {
+    if (isRough_ && charge.kind == Charge::Kind::Buffer) return;
     const ValueFacts& value = graph_.values[index];
-    const Lists lists = listsOf(index, charge);
     const int first = nodeOf(charge.place);
     int second = charge.other ? nodeOf(charge.hasSibling ? *charge.twin : *charge.other) : -1;
     if (second == first) second = -1;
+    if (isRough_ && second >= 0) {
+      if (charge.kind == Charge::Kind::Send && !charge.twin && !charge.isRepeat)
+        addLeastSum(index, charge);
+      return;
+    }
+    const Lists lists = listsOf(index, charge);
     const bool guardsLogits = value.isLogits && charge.isMove() && charge.phase == Phase::Forward;
-    key_ = {lists.place,    lists.other, lists.twin,  lists.held,
-            lists.strategy, second < 0,  guardsLogits};
-    describe(step_, graph_, value, charge, key_);
+    key_ = {charge.form, lists.place,    lists.other, lists.twin,
+            lists.held,  lists.strategy, second < 0,  guardsLogits};
     // A pipeline's slots last the whole step.
     const bool isInSlot = step_.isPipelined && charge.holding == Charge::Holding::Saved;
     const PricedTerm term{.first = first,
@@ -182,6 +190,22 @@ class Pricer::Builder {
             amount.cost *= kGatheredLogitsPenalty;
           addEntry(table, amount);
         }
+      }
+    });
+  }
+
+  void addLeastSum(int index, const Charge& send) {
+    const Lists lists = listsOf(index, send);
+    key_ = {send.form, lists.place, lists.other, lists.twin, lists.held, lists.strategy, kNoList};
+    const PricedTerm term{.first = nodeOf(send.place), .part = send.part, .phase = send.phase};
+    add(term, [&](solver::Table& table) {
+      for (auto [row, layout] : llvm::enumerate(catalog_.list(lists.place))) {
+        solver::Cost least = catalog_.layout(layout).partial.empty() ? 0 : solver::kInfinite;
+        for (size_t column = 0; least > 0 && column < catalog_.list(lists.other).size(); ++column) {
+          const Ends ends = endsOf(lists, row, column);
+          least = std::min(least, pricer_.amountOf(step_, graph_.values[index], send, ends).cost);
+        }
+        addEntry(table, {least});
       }
     });
   }
@@ -208,11 +232,16 @@ class Pricer::Builder {
   const Step& step_;
   const SearchSpace& space_;
   PricedSpace priced_;
-  Shape key_;
+  bool isRough_;
+  Key key_{};
 };
 
 PricedSpace Pricer::price(const Step& step, const SearchSpace& space) {
-  return Builder(*this, step, space).build();
+  return Builder(*this, step, space, /*isRough=*/false).build();
+}
+
+PricedSpace Pricer::priceRoughly(const Step& step, const SearchSpace& space) {
+  return Builder(*this, step, space, /*isRough=*/true).build();
 }
 
 }  // namespace partita::passes

@@ -7,6 +7,10 @@ namespace {
 
 using LayoutId = Catalog::LayoutId;
 
+// In training, brief buffers lie among saved ones and leave wider gaps, and some kernels have
+// scratch. This keeps the estimate above the buffer plan.
+constexpr int64_t kBriefBytesPerGap = 4;
+
 // Buffers that come and go lose a little to padded rows and to the gaps between them.
 int64_t roomFor(int64_t bytes, bool isLasting = false) {
   constexpr int64_t kBytesPerLostByte = 64;
@@ -56,8 +60,11 @@ Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge&
   } else {
     const int64_t bytes =
         model_.localElements(catalog_.layout(ends.place), value.shape) * charge.elementBytes;
-    if (charge.kind == Charge::Kind::Buffer)
-      return {0, roomFor(bytes, charge.isLasting(step.moments))};
+    if (charge.kind == Charge::Kind::Buffer) {
+      const bool isBrief = step.job && charge.holding == Charge::Holding::Passing;
+      return {0, roomFor(bytes + (isBrief ? bytes / kBriefBytesPerGap : 0),
+                         charge.isLasting(step.moments))};
+    }
     amount.cost =
         costFor(charge.isBetweenStages()
                     ? model_.slowestSendSeconds(bytes)
@@ -101,13 +108,13 @@ Amount Pricer::amountOf(const Step& step, int op, LayoutId strategy, Phase phase
   return {costFor(seconds) * static_cast<double>(step.timesOf(phase)), roomFor(cost.scratchBytes)};
 }
 
-solver::Cost Pricer::leastKernelCost(const Step& step, int op, Catalog::ListId strategies) {
+solver::Cost Pricer::leastKernelCost(int op, Catalog::ListId strategies, Phase phase) {
   const auto [known, isNew] = leastKernelCosts_.try_emplace(
-      keyOf(graph_.ops[op], strategies, step.isRecomputed[op]), solver::kInfinite);
+      keyOf(graph_.ops[op], strategies, phase == Phase::Forward), solver::kInfinite);
   if (!isNew) return known->second;
   for (LayoutId strategy : catalog_.list(strategies)) {
-    known->second = std::min(known->second, amountOf(step, op, strategy, Phase::Forward).cost +
-                                                amountOf(step, op, strategy, Phase::Backward).cost);
+    known->second =
+        std::min(known->second, std::floor(opCost(op, strategy, phase).seconds * kCostsPerSecond));
   }
   return known->second;
 }

@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include "llvm/ADT/Hashing.h"
-
 #include "passes/plan/charges.h"
 #include "passes/plan/op_cost.h"
 #include "passes/plan/priced_space.h"
@@ -39,6 +37,9 @@ class Pricer {
   Catalog& catalog() const { return catalog_; }
 
   PricedSpace price(const Step& step, const SearchSpace& space);
+  // Only the time that an op's own choice settles: kernels, parameters, and the least that summing
+  // a partial result takes. It serves for bounds, at a fraction of the work.
+  PricedSpace priceRoughly(const Step& step, const SearchSpace& space);
 
   // One layout for each choice of the place's node.
   Catalog::ListId layoutsAt(const Place& place, const SearchSpace& space);
@@ -46,16 +47,21 @@ class Pricer {
                   StepFilter isUnpaid = {});
   // Of an op's kernels, forward or backward.
   Amount amountOf(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
-  // Of both, under the best of the strategies.
-  solver::Cost leastKernelCost(const Step& step, int op, Catalog::ListId strategies);
+  // Of one run, under the best of the strategies.
+  solver::Cost leastKernelCost(int op, Catalog::ListId strategies, Phase phase);
   // Of one run.
   const OpCost& opCost(int op, Catalog::LayoutId strategy, Phase phase);
   bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
 
  private:
   class Builder;
+  using Key = std::array<int, 8>;
   struct KeyHash {
-    size_t operator()(const Shape& key) const { return llvm::hash_combine_range(key); }
+    size_t operator()(const Key& key) const noexcept {
+      uint64_t hash = 0;
+      for (int some : key) hash = (hash + static_cast<uint32_t>(some)) * 0x9e3779b97f4a7c15;
+      return hash ^ hash >> 32;
+    }
   };
 
   Amount moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
@@ -68,7 +74,7 @@ class Pricer {
   std::unordered_map<uint64_t, OpCost> opCosts_;
   std::unordered_map<uint64_t, solver::Cost> leastKernelCosts_;
   // Kept from one space or step to the next. The steps have the same microbatches.
-  std::unordered_map<Shape, PricedTable, KeyHash> tables_;
+  std::unordered_map<Key, PricedTable, KeyHash> tables_;
 };
 
 }  // namespace partita::passes

@@ -30,8 +30,7 @@ class Finder {
       std::vector<Shape> forms;
       for (const Charge& charge : step.charges[value]) {
         const Ends ends = endsOf(pricer, space_, value, charge);
-        forms.push_back({ends.place, ends.other, ends.twin, ends.held, ends.strategy});
-        describe(step, graph_, graph_.values[value], charge, forms.back());
+        forms.push_back({ends.place, ends.other, ends.twin, ends.held, ends.strategy, charge.form});
       }
       valueForms_.push_back(known.try_emplace(std::move(forms), known.size()).first->second);
     }

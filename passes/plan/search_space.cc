@@ -103,7 +103,11 @@ class SpaceBuilder {
     for (Axes& axes : base) axes = ir::without(axes, grouping_.sequence);
     const std::vector<ir::Strategy> trades =
         strategiesOver(op, decisions_.mesh, {grouping_.sequence}, base);
-    starts.insert(starts.end(), trades.begin() + 1, trades.end());
+    for (const ir::Strategy& trade : llvm::drop_begin(trades)) {
+      // More slices of the batch are another grouping's.
+      const auto factor = std::ranges::mismatch(trade, base).in1 - trade.begin();
+      if (!ir::has(graph_.batch, op.classes[factor])) starts.push_back(trade);
+    }
     return starts;
   }
 

@@ -18,6 +18,8 @@ struct Grouping {
   Axes batch, sequence;
   std::vector<Axes> free;  // Farthest first.
   bool hasRoles = false;
+
+  auto operator<=>(const Grouping&) const = default;
 };
 
 // The ways to see the mesh as a rectangle of two free groups.

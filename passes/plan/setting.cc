@@ -45,10 +45,26 @@ CostModel SearchContext::costModelFor(int64_t stages) {
 }
 
 Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
-                            std::optional<TrainingJob> job) const {
-  if (!job) return inferenceStep(graph, pipeline);
-  job->microbatches = pipeline.microbatches;
-  return trainingStep(graph, *job, pipeline, request_.overlaps && request_.cluster.isGpu());
+                            std::optional<TrainingJob> job) {
+  if (job) job->microbatches = pipeline.microbatches;
+  const bool overlaps = request_.overlaps && request_.cluster.isGpu();
+  Step step = job ? trainingStep(graph, *job, pipeline, overlaps) : inferenceStep(graph, pipeline);
+  forms_.number(graph, step);
+  return step;
+}
+
+std::shared_ptr<Spaces> SearchContext::roleSpacesFor(const Decisions& decisions,
+                                                     const Grouping& grouping, Catalog& catalog) {
+  // All that matters of a plain batch is whether its slices can be cut again.
+  const GraphFacts& graph = decisions.graph;
+  Shape sizes = decisions.mesh.sizes;
+  for (int id : graph.batch) sizes.push_back(graph.classes[id].size);
+  if (graph.batch.size() == 1)
+    sizes.back() = std::min(sizes.back(), decisions.mesh.size(grouping.batch) + 1);
+  std::shared_ptr<Spaces>& spaces = roleSpaces_[{grouping, sizes}];
+  if (!spaces)
+    spaces = std::make_shared<Spaces>(Spaces{searchSpaceFor(decisions, grouping, catalog)});
+  return spaces;
 }
 
 const Step& SearchContext::searchedStepFor(const Pipeline& pipeline,
@@ -96,7 +112,8 @@ Setting::Setting(SearchContext& context, int64_t stages, int64_t microbatches)
 void Setting::addSpaces(const Decisions& decisions) {
   const PipelineChoices& choices = context_.choices();
   const auto add = [&](const Grouping& grouping) {
-    spaces_.push_back(searchSpaceFor(decisions, grouping, pricer_.catalog()));
+    spaces_.push_back(
+        std::make_shared<Spaces>(Spaces{searchSpaceFor(decisions, grouping, pricer_.catalog())}));
   };
   if (llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
     add({});
@@ -110,64 +127,64 @@ void Setting::addSpaces(const Decisions& decisions) {
   for (const Grouping& grouping : roleGroupingsOf(graph_, decisions.mesh)) {
     if (suitsBatch(choices, context_.model().whole(), pipeline_.stages, pipeline_.microbatches,
                    decisions.mesh.size(grouping.batch)))
-      add(grouping);
+      spaces_.push_back(context_.roleSpacesFor(decisions, grouping, pricer_.catalog()));
   }
 }
 
-int64_t Setting::leastElementsOf(const SearchSpace& space, const Step& step,
-                                 const ValueFacts& value, const Charge& buffer) {
-  using enum Place::Kind;
-  const Place& place = buffer.place;
-  const int zero = step.job ? *step.job->zero : 0;
-  const bool liesAsRead =
-      value.mainUse && (place.isOfOp() ? place.index == value.mainUse->op
-                                       : zero < (place.kind == Held ? kLastZeroStage : 1));
-  if (!liesAsRead) return elementCount(value.shape) / decisions_.mesh.deviceCount();
-  const Catalog& catalog = pricer_.catalog();
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (Catalog::LayoutId id : catalog.list(pricer_.layoutsAt(readOf(*value.mainUse), space)))
-    least = std::min(least, pricer_.model().localElements(catalog.layout(id), value.shape));
-  return least;
-}
-
-Setting::Floor Setting::floorOf(size_t index, const std::optional<TrainingJob>& job,
-                                int64_t memoryLimit) {
-  const Step& step = context_.searchedStepFor(pipeline_, job);
-  const SearchSpace& space = spaces_[index];
-  std::map<std::pair<int, Charge::Holding>, int64_t> bytes;
-  for (auto [value, charges] : llvm::zip(graph_.values, step.charges)) {
-    for (const Charge& charge : charges) {
-      const bool isCertain = charge.kind == Charge::Kind::Buffer && !charge.twin &&
-                             charge.when == Charge::When::Always;
-      if (isCertain && charge.begin < step.turn() && charge.end >= step.turn()) {
-        bytes[{charge.part, charge.holding}] +=
-            leastElementsOf(space, step, value, charge) * charge.elementBytes;
-      }
-    }
-  }
+std::vector<solver::Cost> Setting::leastProductCosts(size_t space) {
   ByPart costs(graph_.parts.size());
-  for (auto [op, facts] : llvm::enumerate(graph_.ops))
-    costs.at(facts.part, Phase::Forward) += pricer_.leastKernelCost(step, op, space.ops[op]);
-
-  Floor floor;
-  for (const StageLoads& some : loads_) {
-    int64_t peak = 0;
-    for (int stage : some.fullStages()) {
-      int64_t held = 0;
-      for (const auto& [kind, each] : bytes)
-        held += some.stages()[stage].countOf(kind.first, kind.second) * each;
-      peak = std::max(peak, held);
+  for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
+    if (!op.kernel.isLibraryCall()) continue;
+    for (Phase phase : {Phase::Forward, Phase::Backward}) {
+      costs.at(op.part, phase) += static_cast<double>(pipeline_.microbatches) *
+                                  pricer_.leastKernelCost(index, strategies, phase);
     }
-    floor.peak = std::min(floor.peak, peak);
-    if (peak <= memoryLimit) floor.cost = std::min(floor.cost, std::floor(some.stepCostOf(costs)));
   }
-  return floor;
+  std::vector<solver::Cost> bounds;
+  bounds.reserve(loads_.size());
+  for (const StageLoads& some : loads_) bounds.push_back(std::floor(some.stepCostOf(costs)));
+  return bounds;
 }
 
-SearchSpace Setting::spaceFor(size_t index, const std::optional<TrainingJob>& job) {
-  SearchSpace space = spaces_[index];
-  if (job) tieParameters(decisions_, *job->zero, space, pricer_.catalog());
-  return space;
+std::vector<solver::Cost> Setting::roughCosts(size_t space, const std::optional<TrainingJob>& job,
+                                              std::vector<ByPart>& weights) {
+  const PricedSpace priced =
+      pricer_.priceRoughly(context_.searchedStepFor(pipeline_, job), spaceFor(space, job));
+  const ByPart least = priced.leastCosts();
+  std::vector<solver::Cost> bounds;
+  for (const StageLoads& some : loads_) {
+    weights.push_back(some.weightsAt(least));
+    bounds.push_back(priced.leastCostWith(weights.back()));
+  }
+  return bounds;
+}
+
+ByPart Setting::leastRepeatCosts(size_t space, const std::optional<TrainingJob>& job) {
+  const Step& step = context_.searchedStepFor(pipeline_, job);
+  ByPart costs(graph_.parts.size());
+  for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
+    if (!step.isRecomputed[index]) continue;
+    costs.at(op.part, Phase::Backward) +=
+        static_cast<double>(pipeline_.microbatches) *
+        pricer_.leastKernelCost(index, strategies, Phase::Forward);
+  }
+  return costs;
+}
+
+Shape Setting::leastPeaks(size_t space, const std::optional<TrainingJob>& job) {
+  const Step& step = context_.searchedStepFor(pipeline_, job);
+  const auto [read, isNew] = readElements_.try_emplace(space);
+  if (isNew) read->second = MemoryFloor::leastReadElements(pricer_, spaces_[space]->open);
+  return floors_.try_emplace(&step, graph_, step, decisions_.mesh.deviceCount())
+      .first->second.peaksWith(read->second, loads_);
+}
+
+const SearchSpace& Setting::spaceFor(size_t space, const std::optional<TrainingJob>& job) {
+  auto& [open, byZero] = *spaces_[space];
+  if (!job) return open;
+  const auto [tied, isNew] = byZero.try_emplace(*job->zero, open);
+  if (isNew) tieParameters(decisions_, *job->zero, tied->second, pricer_.catalog());
+  return tied->second;
 }
 
 PricedSpace Setting::price(size_t space, const std::optional<TrainingJob>& job) {

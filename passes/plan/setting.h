@@ -2,10 +2,16 @@
 
 // A count of stages and of microbatches, with all that can be searched under them.
 
+#include "passes/plan/memory_floor.h"
 #include "passes/plan/pipeline_choices.h"
-#include "passes/plan/pricer.h"
 
 namespace partita::passes {
+
+// A search space, and the same with its parameters laid out for each ZeRO stage.
+struct Spaces {
+  SearchSpace open;
+  std::map<int, SearchSpace> byZero;
+};
 
 // What the settings of one request share.
 class SearchContext {
@@ -19,11 +25,14 @@ class SearchContext {
 
   Catalog& catalogFor(int64_t stages);
   CostModel costModelFor(int64_t stages);
-  Step stepFor(const GraphFacts& graph, const Pipeline& pipeline,
-               std::optional<TrainingJob> job) const;
+  Step stepFor(const GraphFacts& graph, const Pipeline& pipeline, std::optional<TrainingJob> job);
   // The same for the searched graph, made once.
   const Step& searchedStepFor(const Pipeline& pipeline, const std::optional<TrainingJob>& job);
   StageLoads loadsFor(const GraphFacts& graph, const Pipeline& pipeline);
+
+  // Microbatches of different sizes mostly have the same ones.
+  std::shared_ptr<Spaces> roleSpacesFor(const Decisions& decisions, const Grouping& grouping,
+                                        Catalog& catalog);
 
   // Layouts that values must be held in, whatever else is decided.
   std::map<size_t, Layout>& forcedLayouts() { return forcedLayouts_; }
@@ -34,6 +43,8 @@ class SearchContext {
   PipelineChoices choices_;
   std::map<int64_t, Catalog> catalogs_;
   std::map<std::tuple<int64_t, bool, int, Recompute>, Step> steps_;
+  Forms forms_;
+  std::map<std::pair<Grouping, Shape>, std::shared_ptr<Spaces>> roleSpaces_;
   Shape unitWeights_;
   std::map<std::pair<int64_t, int64_t>, Cut> cuts_;
   std::map<size_t, Layout> forcedLayouts_;
@@ -41,12 +52,6 @@ class SearchContext {
 
 class Setting {
  public:
-  // No plan of a space and a job beats these, under any of the loads.
-  struct Floor {
-    solver::Cost cost = solver::kInfinite;  // Among the loads that may fit the limit.
-    int64_t peak = std::numeric_limits<int64_t>::max();
-  };
-
   Setting(SearchContext& context, int64_t stages, int64_t microbatches);
 
   const Decisions& decisions() const { return decisions_; }
@@ -54,22 +59,29 @@ class Setting {
   // One for each count of virtual stages.
   const std::vector<StageLoads>& loads() const { return loads_; }
 
-  // Far quicker than pricing: it counts only kernels, and buffers that are split as far as can be.
-  Floor floorOf(size_t space, const std::optional<TrainingJob>& job, int64_t memoryLimit);
-  SearchSpace spaceFor(size_t space, const std::optional<TrainingJob>& job);
+  // Bounds, with one number for each of the loads. The first is far quicker than the second, and
+  // that than pricing. The costs of a job bound those of any that recomputes more.
+  std::vector<solver::Cost> leastProductCosts(size_t space);
+  std::vector<solver::Cost> roughCosts(size_t space, const std::optional<TrainingJob>& job,
+                                       std::vector<ByPart>& weights);
+  // What computing ops again adds at the least.
+  ByPart leastRepeatCosts(size_t space, const std::optional<TrainingJob>& job);
+  Shape leastPeaks(size_t space, const std::optional<TrainingJob>& job);
+
+  const SearchSpace& spaceFor(size_t space, const std::optional<TrainingJob>& job);
   PricedSpace price(size_t space, const std::optional<TrainingJob>& job);
 
  private:
   void addSpaces(const Decisions& decisions);
-  int64_t leastElementsOf(const SearchSpace& space, const Step& step, const ValueFacts& value,
-                          const Charge& buffer);
 
   SearchContext& context_;
   Pipeline pipeline_;  // Without virtual stages.
   const GraphFacts& graph_;
   Decisions decisions_;
   Pricer pricer_;
-  std::vector<SearchSpace> spaces_;
+  std::vector<std::shared_ptr<Spaces>> spaces_;
+  std::map<size_t, Shape> readElements_;  // By space.
+  std::map<const Step*, MemoryFloor> floors_;
   std::vector<StageLoads> loads_;
 };
 

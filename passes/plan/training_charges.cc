@@ -222,6 +222,12 @@ class StepBuilder {
     const bool loops = step_.loops();
     for (Charge part : forEachPart({.elementBytes = value().elementBytes, .end = end})) {
       part.begin = step_.backwardMomentOf(part.place.index);
+      // A table's rows are summed in f32, and then rounded.
+      if (graph_.ops[part.place.index].kernel.kind == Kernel::Lookup && part.elementBytes < kWide)
+        add({.place = part.place,
+             .elementBytes = kWide,
+             .begin = part.begin,
+             .end = part.begin + 1});
       // A lone part that lies right is the gradient.
       if (!loops && value().uses.size() == 1) part.other = part.twin = optimizer();
       add(part);

@@ -1,0 +1,106 @@
+"""Times `partita plan` on large training jobs, and prints the tables of docs/search.md.
+
+    python3 benchmarks/search/plan_times.py MODELS
+
+MODELS holds llama-3.1-8b, llama-3.1-70b, llama-3.1-405b and qwen2.5-7b, each with a config.json.
+The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+GIB = 2**30
+# Model, devices, batch, sequence, and the most seconds that it may take.
+JOBS = [
+    ("llama-3.1-8b", 64, 128, 8192, 3.0),
+    ("qwen2.5-7b", 6, 48, 4096, None),
+    ("llama-3.1-70b", 256, 512, 8192, None),
+    ("llama-3.1-405b", 16384, 2048, 8192, 30.0),
+    ("llama-3.1-405b", 16384, 128, 131072, None),
+]
+MOST_BYTES = 2 * GIB
+MOST_GAP = 0.01
+
+
+@dataclass
+class Run:
+    plan: dict[str, Any]
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+
+    @property
+    def gap(self) -> float:
+        return float(self.plan["step_seconds"] / self.plan["search"]["lower_bound_seconds"] - 1)
+
+
+def run(partita: Path, model: Path, devices: int, batch: int, seq: int, *more: str) -> Run:
+    command = [str(partita), "plan", str(model), "--json", "--cluster", "h100", "--dtype", "bf16"]
+    command += ["--devices", str(devices), "--dim", f"batch={batch}", "--dim", f"seq={seq}"]
+    command += ["--train", "--loss", "causal-lm", *more]
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+        began = time.perf_counter()
+        process = subprocess.Popen(command, stdout=out, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        out.seek(0)
+        errors.seek(0)
+        if status != 0:
+            raise SystemExit(errors.read().decode())
+        return Run(json.load(out), seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+
+
+def time_jobs(partita: Path, models: Path) -> bool:
+    print("| Model | GPUs | Batch x sequence | Seconds | CPU seconds | Memory | Gap |", end="")
+    print(" Stages, virtual, microbatches | Predicted step |")
+    print("|---" * 9 + "|")
+    meets = True
+    for name, devices, batch, seq, most_seconds in JOBS:
+        done = run(partita, models / name, devices, batch, seq)
+        pipeline = done.plan["pipeline"]
+        print(
+            f"| {name} | {devices:,} | {batch} x {seq} | {done.seconds:.1f} "
+            f"| {done.cpu_seconds:.1f} | {done.peak_bytes / GIB:.2f} GiB | {done.gap:.2%} "
+            f"| {pipeline['stages']}, {pipeline['virtual_stages']}, {pipeline['microbatches']} "
+            f"| {done.plan['step_seconds']:.2f} s |",
+            flush=True,
+        )
+        meets &= done.gap <= MOST_GAP and done.peak_bytes <= MOST_BYTES
+        meets &= most_seconds is None or done.seconds <= most_seconds
+    return meets
+
+
+def time_depth(partita: Path, models: Path) -> bool:
+    """Llama 8B's block, 32 times and 320 times. The memory limit grows with the depth."""
+    config = json.loads((models / "llama-3.1-8b/config.json").read_text())
+    seconds = []
+    for scale in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            deeper = {**config, "num_hidden_layers": config["num_hidden_layers"] * scale}
+            (Path(folder) / "config.json").write_text(json.dumps(deeper))
+            limit = ("--memory-limit", f"{78 * scale}GiB")
+            seconds.append(run(partita, Path(folder), 64, 128, 8192, *limit).cpu_seconds)
+    ratio = seconds[1] / seconds[0]
+    print(f"\nTen times the layers: {seconds[0]:.1f} to {seconds[1]:.1f} CPU seconds, {ratio:.1f}x")
+    return ratio <= 10
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--partita", type=Path, default=Path("build/bin/partita"))
+    given = parser.parse_args()
+    meets = time_jobs(given.partita, given.models)
+    meets &= time_depth(given.partita, given.models)
+    return 0 if meets else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
