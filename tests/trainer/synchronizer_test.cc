@@ -11,8 +11,8 @@ using testing::ElementsAre;
 class Streams : public TracingFolder {
  protected:
   // The lines that streaming_host writes, which must be the same on every rank.
-  Words runJobs(int ranks, const Words& jobs) const {
-    makeFolder(tokenModel({ranks, 1}));
+  Words runJobs(int ranks, const Words& jobs, bool isPipeline = false) const {
+    makeFolder(tokenModel(isPipeline ? Shape{2, ranks / 2, 1} : Shape{ranks, 1}));
     Words words = mpirun(ranks, at(""));
     words.insert(words.end(), {STREAMING_HOST, "model"});
     words.insert(words.end(), jobs.begin(), jobs.end());
@@ -32,6 +32,13 @@ TEST_F(Streams, PaddingLosesNoRowAndCountsNoneTwice) {
   EXPECT_THAT(allOf(read("trace"), "labels", 2),
               ElementsAre(0, -100, 40, 41, 1, -100, 42, -100, 2, -100, 43, 44));
   EXPECT_THAT(rowsSeen(), ElementsAre(0, 0, 40, 41, 1, 1, 42, 1, 2, 2, 43, 44));
+}
+
+TEST_F(Streams, EveryStageOfAPipelineGivesItsShare) {
+  EXPECT_THAT(runJobs(2, {"pad:21/22"}, true), ElementsAre("8 6 end", "saved step 2"));
+  const Values pipelined = rowsSeen();
+  runJobs(2, {"pad:21/22"});
+  EXPECT_EQ(pipelined, rowsSeen());
 }
 
 TEST_F(Streams, RanksStayInStepAcrossAgreementsAndAfterEachEnding) {
