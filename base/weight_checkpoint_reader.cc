@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/manifest.h"
+#include "base/weight_checkpoint_crc.h"
 
 namespace partita {
 namespace {
@@ -115,7 +116,7 @@ void CheckpointReader::readBlocks(const SavedTensor& tensor, const SavedSlice& s
   shard(slice.file).read(slice.offset + begin, size, blocks_.data());
   const std::string_view bytes(blocks_.data(), size);
   for (int64_t block = 0; block < blocks.size(); ++block) {
-    if (checksumOf(bytes.substr(block * kChecksumBlockBytes, kChecksumBlockBytes)) !=
+    if (blockChecksumOf(bytes.substr(block * kChecksumBlockBytes, kChecksumBlockBytes)) !=
         checksums[blocks.begin + block]) {
       refuseDamage(tensor, slice);
     }

@@ -1,5 +1,3 @@
-#include <zlib.h>
-
 #include <algorithm>
 #include <charconv>
 #include <iomanip>
@@ -7,6 +5,7 @@
 #include "base/error.h"
 #include "base/manifest.h"
 #include "base/tensor_formats.h"
+#include "base/weight_checkpoint_crc.h"
 #include "base/weight_checkpoint_writer.h"
 
 namespace partita {
@@ -76,8 +75,7 @@ void ShardWriter::append(std::string_view bytes) {
       const int64_t count =
           std::min({kChecksumBlockBytes - inBlock, total - done_, std::ssize(rest)});
       if (inBlock == 0) checksums_.push_back(0);
-      checksums_.back() =
-          crc32_z(checksums_.back(), reinterpret_cast<const Bytef*>(rest.data()), count);
+      checksums_.back() = blockChecksumOf(rest.substr(0, count), checksums_.back());
       rest.remove_prefix(count);
       done_ += count;
     }

@@ -84,7 +84,7 @@ Plan planOf(const Recipe& recipe) {
 
 // As one device would. Returns its size.
 int64_t saveWhole(const fs::path& folder) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto noise = [&](int64_t, int64_t count, std::byte* into) {
     std::generate_n(reinterpret_cast<uint32_t*>(into), count, std::ref(random));
   };
@@ -114,6 +114,7 @@ Cost measure(std::vector<std::string> words) {
   arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
+  std::cout.flush();
   const auto start = std::chrono::steady_clock::now();
   const pid_t child = fork();
   if (child == 0) {
@@ -157,8 +158,7 @@ bool compare(const fs::path& source, const Recipe& recipe, int runs) {
   const double seconds = median(conversions), ratio = seconds / median(syncedCopies);
   std::cout << "to " << recipe.name << ": " << seconds << " s in " << formatBytes(residentBytes)
             << "; cp " << median(copies) << " s (" << seconds / median(copies) << "x); cp and sync "
-            << median(syncedCopies) << " s (" << ratio << "x)\n"
-            << std::flush;
+            << median(syncedCopies) << " s (" << ratio << "x)\n";
   return residentBytes < kMostBytes && ratio <= kMostRatio;
 }
 

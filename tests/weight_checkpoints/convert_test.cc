@@ -173,10 +173,10 @@ TEST_F(Converting, ThereAndBackGivesEachLayoutsOwnFilesBitForBit) {
 }
 
 TEST_F(Converting, ToMoreShardsThanMayBeOpenAndPartsLongerThanItsBuffer) {
-  const Model wide = {{"w", {600, 1001}, ramp(600600, 0)}};
+  const Model wide = {{"w", {1100, 1001}, ramp(1101100, 0)}};
   Plan plan = randomPlan(random, wide, {1}, 300);
   plan.dtype = DType::F32;
-  plan.parameters[0].factors = {600, 1001};
+  plan.parameters[0].factors = {1100, 1001};
   plan.parameters[0].layout = plan.parameters[0].optimizerLayout = {{{0}, {1, 2, 3, 4}}};
   saveTensors(source, wide, 3);
   convertTo(plan, source, target);

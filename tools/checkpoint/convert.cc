@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kPartBytes = 1 << 20;
+constexpr int64_t kPartBytes = 4 << 20;
 constexpr size_t kMostOpenShards = 256;  // With the reader's, well below the usual limit.
 
 // Writes several shards side by side. Each tensor is then read once and in order, however finely
