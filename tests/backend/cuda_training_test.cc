@@ -17,6 +17,7 @@ struct TrainingCase {
   std::string name;
   passes::PlanRequest request;
   double tolerance = 1e-4;
+  std::string model = "llama";
 };
 
 TrainingJob causalLm(int zero, int64_t microbatches = 1, Recompute recompute = Recompute::None) {
@@ -31,9 +32,16 @@ passes::PlanRequest dataParallel(int64_t devices, const TrainingJob& job, DType 
   return request;
 }
 
-std::unique_ptr<Compiled> compileLlama(const passes::PlanRequest& request, bool overlap = true) {
+passes::PlanRequest interleaved(const TrainingJob& job) {
+  passes::PlanRequest request = dataParallel(4, job);
+  request.pipeline = {.stages = 2, .virtualStages = 2, .microbatches = job.microbatches};
+  return request;
+}
+
+std::unique_ptr<Compiled> compileCase(const passes::PlanRequest& request, bool overlap = true,
+                                      const std::string& model = "llama") {
   Graph graph;
-  importHuggingFace(casePath("llama") / "hf", {.dims = {{"batch", 8}, {"seq", 16}}}, graph.module);
+  importHuggingFace(casePath(model) / "hf", {.dims = {{"batch", 8}, {"seq", 16}}}, graph.module);
   passes::attachLoss(graph.module, *request.training);
   passes::runPasses(graph.module, passes::normalizePasses({.dtype = request.dtype}));
   const Plan plan = passes::planGraph(graph.module, request);
@@ -46,7 +54,7 @@ class CudaTraining : public ::testing::TestWithParam<TrainingCase> {};
 
 TEST_P(CudaTraining, FollowsPyTorch) {
   const llvm::json::Value facts =
-      llvm::cantFail(llvm::json::parse(readFile(casePath("llama") / "case.json")));
+      llvm::cantFail(llvm::json::parse(readFile(casePath(GetParam().model) / "case.json")));
   const llvm::json::Object& run =
       *facts.getAsObject()->getObject("train")->getObject("runs")->getObject("adamw");
   std::vector<std::string> words = {"train",
@@ -55,10 +63,11 @@ TEST_P(CudaTraining, FollowsPyTorch) {
                                     "--log",
                                     "log.jsonl",
                                     "--data",
-                                    casePath("llama") / "train.safetensors"};
+                                    casePath(GetParam().model) / "train.safetensors"};
   for (const llvm::json::Value& flag : *run.getArray("flags"))
     words.push_back(flag.getAsString()->str());
-  const std::unique_ptr<Compiled> compiled = compileLlama(GetParam().request);
+  const std::unique_ptr<Compiled> compiled =
+      compileCase(GetParam().request, true, GetParam().model);
   compiled->callProgram(words, "PARTITA_TWIN_ORDER=reverse");
 
   std::istringstream log(readFile(compiled->folder() / "log.jsonl"));
@@ -75,10 +84,11 @@ TEST_P(CudaTraining, FollowsPyTorch) {
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    Llama, CudaTraining,
+    Models, CudaTraining,
     ::testing::Values(
         TrainingCase{"zero1_bf16", dataParallel(2, causalLm(1), DType::BF16), 0.05},
         TrainingCase{"zero3_recomputed", dataParallel(3, causalLm(3, 2, Recompute::Full))},
+        TrainingCase{"tied_across_stages", interleaved(causalLm(3, 4)), 1e-4, "gpt2"},
         TrainingCase{"tensor_parallel",
                      {.devices = 4, .tensorParallel = 2, .training = causalLm(0, 2)}}),
     [](const auto& info) { return info.param.name; });
@@ -101,15 +111,15 @@ std::string outline(const std::string& source) {
 
 TEST(Overlap, GradientsAreSummedInBucketsWhileTheBackwardPassGoesOn) {
   const passes::PlanRequest request = dataParallel(2, causalLm(0));
-  const auto compiled = compileLlama(request);
+  const auto compiled = compileCase(request);
   const std::string letters = outline(compiled->source());
   EXPECT_THAT(letters, ::testing::ContainsRegex("SP+WSP+WSP+W"));
   EXPECT_LT(std::ranges::count(letters, 'S'), compiled->summary().collectives / 2);
-  EXPECT_THAT(outline(compileLlama(request, false)->source()), ::testing::MatchesRegex("P+"));
+  EXPECT_THAT(outline(compileCase(request, false)->source()), ::testing::MatchesRegex("P+"));
 }
 
 TEST(Overlap, WeightsAreGatheredWhileEarlierOnesAreUsed) {
-  EXPECT_THAT(outline(compileLlama(dataParallel(2, causalLm(3)))->source()),
+  EXPECT_THAT(outline(compileCase(dataParallel(2, causalLm(3)))->source()),
               ::testing::ContainsRegex("WGP+WGP+W"));
 }
 
