@@ -17,7 +17,7 @@ constexpr int64_t kPlannedSequences = 32;
 // A cache that nobody sized leaves one part in this many of a device to its driver and libraries.
 constexpr int64_t kSparedShare = 10;
 constexpr int64_t kNoLimit = int64_t{1} << 60;
-constexpr int kMostRetries = 8;
+constexpr int kBisections = 6;
 
 struct Limit {
   const char* flag;
@@ -69,8 +69,12 @@ class GenerationPlanner {
         limit_(job.options().memoryLimit.value_or(request_.cluster.memoryBytes)) {}
 
   PlannedGraph plan() {
+    // A plan that is costed again, in another type, keeps its cache.
+    if (generation_.cachePages == 0 && request_.checkpoint && request_.checkpoint->generation) {
+      generation_.cachePages = pagesFor(request_.checkpoint->generation->cacheTokens.value_or(0));
+    }
     PlannedGraph planned = generation_.cachePages > 0 ? planWithin(kNoLimit) : fillWithCache();
-    if (planned.plan.peakBytes.total() > limit_) planned = planLeaner(planned.plan);
+    if (planned.plan.peakBytes.total() > limit_) planned = planLeaner();
     const int64_t tokens = generation_.cachePages * kPageTokens;
     planned.plan.notes.push_back(
         concat("The cache holds ", tokens, " tokens, in ", formatBytes(cacheBytesOf(planned.plan)),
@@ -95,23 +99,24 @@ class GenerationPlanner {
     }
   }
 
-  // The search sees the memory of a small step, so its limit is lowered until the real one fits.
-  PlannedGraph planLeaner(Plan leanest) {
-    int64_t refused = 0, excess = leanest.peakBytes.total() - limit_;
-    for (int retries = 0; retries < kMostRetries && estimate_ - refused > 1; ++retries) {
-      int64_t next = estimate_ - std::max(excess, estimate_ / 100);
-      if (next <= refused) next = std::midpoint(refused, estimate_);
-      try {
-        PlannedGraph planned = planWithin(next);
-        excess = planned.plan.peakBytes.total() - limit_;
-        if (excess <= 0) return planned;
-        if (planned.plan.peakBytes.total() < leanest.peakBytes.total()) leanest = planned.plan;
-      } catch (const Error& error) {
-        if (error.kind() != Error::Kind::Refused) throw;
-        refused = next;
+  // The search sees the memory of a small step, so its limit is bisected, between the leanest plan
+  // and the latest, for the fastest whose real step fits.
+  PlannedGraph planLeaner() {
+    int64_t high = estimate_;
+    PlannedGraph fitting = planWithin(1);
+    if (fitting.plan.peakBytes.total() > limit_) refuseForMemory(fitting.plan);
+    int64_t low = estimate_;
+    for (int tries = 0; tries < kBisections && high - low > 1; ++tries) {
+      const int64_t middle = std::midpoint(low, high);
+      PlannedGraph planned = planWithin(middle);
+      if (planned.plan.peakBytes.total() > limit_) {
+        high = std::min(middle, estimate_);
+      } else {
+        fitting = std::move(planned);
+        low = middle;
       }
     }
-    refuseForMemory(leanest);
+    return fitting;
   }
 
   [[noreturn]] void refuseForMemory(const Plan& leanest) const {
@@ -194,6 +199,7 @@ std::optional<GenerationJob> chooseGenerationJob(const Options& options,
 }
 
 PlannedGraph planGeneration(mlir::ModuleOp graph, passes::PlanRequest request, const Job& job) {
+  request.mayOverflow = true;
   return GenerationPlanner(graph, std::move(request), job).plan();
 }
 

@@ -11,7 +11,7 @@ namespace partita::backend {
 namespace {
 
 // Appends a pointer to the operand, which lies along `outer` with any strides, and returns those.
-std::string addRows(LocalGraph& graph, const Node& node, Operand operand,
+std::string addRows(LocalGraph& graph, const Node& node, const Operand& operand,
                     const std::vector<Factors>& outer, const Factors& width, Call& call) {
   const int64_t alignment =
       node.countOf(width).isMultipleOf(kernels::kPagedVector) ? kernels::kPagedVector : 1;

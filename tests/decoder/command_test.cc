@@ -1,6 +1,7 @@
 // `partita plan` and `partita compile` with --generate.
 
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "base/error.h"
 #include "base/manifest.h"
@@ -74,6 +75,16 @@ TEST_F(Generate, ACacheThatIsAskedForIsHeldOrRefused) {
   const Words huge = largeModel() + Words{"--kv-cache-tokens", "4000000"};
   expectRefusal(Words{"plan"} + huge, {"no plan fits", "4000000 tokens", "--kv-cache-tokens"});
   EXPECT_EQ(cacheBytesOf(plan(huge + Words{"--devices", "2"})), 4000000 * kLargeTokenBytes / 2);
+}
+
+TEST_F(Generate, TheLeastMemoryThatARefusalNamesIsEnough) {
+  const Words words = llama() + Words{"--devices", "4", "--cluster", "h100", "--dtype", "bf16"};
+  const std::string error = call(Words{"plan", "--memory-limit", "1MiB"} + words).err;
+  std::smatch least;
+  ASSERT_TRUE(std::regex_search(error, least, std::regex(R"(\((\d+) bytes\))"))) << error;
+  const Plan lean = plan(words + Words{"--memory-limit", least[1].str()});
+  EXPECT_LE(lean.peakBytes.total(), std::stoll(least[1]));
+  EXPECT_LT(lean.peakBytes.weights, plan(words).peakBytes.weights);
 }
 
 TEST_F(Generate, TheCacheIsSplitWithTheHeadsEvenIfThereAreMoreRanks) {

@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAtt
   if (blockIdx.x % groups == 0 && pagedWarp() == 0) cachePositions(head, position, position + 1);
 
   const auto rowAt = [&](const TokenRows<T>& fresh, const T* cache, int key) {
-    return pagedRow(head, fresh, cache + head.pageOffset(key / head.kPage), key);
+    return PageRows<T, kWidth>(head, fresh, cache, key / head.kPage).at(key);
   };
   const T* query = head.query(row);
   float sums[kColumns] = {}, largest = kNoScore, total = 0;

@@ -21,14 +21,31 @@ constexpr float kNoScore = -1e30F;
 __device__ __forceinline__ int pagedLane() { return static_cast<int>(threadIdx.x) % kWarpSize; }
 __device__ __forceinline__ int pagedWarp() { return static_cast<int>(threadIdx.x) / kWarpSize; }
 
-// Kernels read a step's new keys and values where they lie, so the same launch may cache them.
+// A page's keys or values. Those that the step brings are read where they lie, so that the same
+// launch may cache them.
 template <class T, int kWidth>
-__device__ __forceinline__ const T* pagedRow(const PagedHead<T, kWidth>& head,
-                                             const TokenRows<T>& fresh, const T* cachedPage,
-                                             int position) {
-  const T* cached = cachedPage + position % head.kPage * kWidth;
-  return position < head.sequence.seen ? cached : head.fresh(fresh, position);
-}
+class PageRows {
+ public:
+  __device__ __forceinline__ PageRows(const PagedHead<T, kWidth>& head, const TokenRows<T>& fresh,
+                                      const T* cache, int page)
+      : firstCached_(page * head.kPage),
+        firstFresh_(maximum(firstCached_, head.sequence.seen)),
+        freshStride_(static_cast<int>(fresh.token)),
+        cached_(cache + head.pageOffset(page)),
+        fresh_(head.fresh(fresh, firstFresh_)) {}
+
+  // It only selects, since a branch would keep a warp's loads apart.
+  __device__ __forceinline__ const T* at(int position) const {
+    const bool isFresh = position >= firstFresh_;
+    const int row = position - (isFresh ? firstFresh_ : firstCached_);
+    const int offset = row * (isFresh ? freshStride_ : kWidth);
+    return (isFresh ? fresh_ : cached_) + offset;
+  }
+
+ private:
+  int firstCached_, firstFresh_, freshStride_;
+  const T *cached_, *fresh_;
+};
 
 // Caches positions [begin, end), by one warp.
 template <class T, int kWidth>
@@ -138,19 +155,19 @@ class PagedTiles {
   __device__ __forceinline__ void loadPage(int page, Words (*keys)[kScoreChunks],
                                            Words (&values)[4][kSumChunks]) const {
     const PagedAttention<T>& problem = head_.problem;
-    const int64_t offset = head_.pageOffset(minimum(page, endPage() - 1));
+    const int held = minimum(page, endPage() - 1);
+    const PageRows<T, kWidth> keyRows(head_, problem.key, problem.keyCache, held);
+    const PageRows<T, kWidth> valueRows(head_, problem.value, problem.valueCache, held);
     const auto nearest = [&](int key) {
       return minimum(maximum(page * kPage + key, firstKey_), lastKey_);
     };
 #pragma unroll
     for (int eight = 0; eight < 2; ++eight) {
-      loadForScores(pagedRow(head_, problem.key, problem.keyCache + offset, nearest(rowOf(eight))),
-                    keys[eight]);
+      loadForScores(keyRows.at(nearest(rowOf(eight))), keys[eight]);
     }
 #pragma unroll
     for (int at = 0; at < 4; ++at) {
-      loadShare(pagedRow(head_, problem.value, problem.valueCache + offset, nearest(keyOf(at))),
-                pagedLane() / 4, 8, values[at]);
+      loadShare(valueRows.at(nearest(keyOf(at))), pagedLane() / 4, 8, values[at]);
     }
   }
 
