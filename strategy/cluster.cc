@@ -62,11 +62,12 @@ Cluster a100() {
 Cluster cpu() {
   return {.name = "cpu",
           .memoryBytes = 64 * kGiB,
-          .f32FlopsPerSecond = 50e9,
-          .halfFlopsPerSecond = 40e9,
-          .memoryBytesPerSecond = 10e9,
-          .launchSeconds = 0.2e-6,
-          .links = {{"shared memory", 0, 2e-6, 2e-6, 3e9}}};
+          .f32FlopsPerSecond = 87e9,
+          .halfFlopsPerSecond = 80e9,
+          .memoryBytesPerSecond = 13e9,
+          .launchSeconds = 0.05e-6,
+          .links = {{"shared memory", 0, 1e-6, 1e-6, 2.5e9, 2.1e9}},
+          .attentionFlopsPerSecond = 60e9};
 }
 
 }  // namespace

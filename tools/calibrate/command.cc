@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cmath>
+#include <cstdlib>
 #include <fstream>
 
 #include "CLI/CLI.hpp"
@@ -125,6 +127,10 @@ std::string calibrate(const Arguments& arguments, std::ostream& notes) {
   const int64_t devices = arguments.devices.value_or(isCuda ? gpus : kDefaultCpuRanks);
   notes << concat("note: measuring ", devices, " ", nameOf(hardware.target),
                   devices == 1 ? " rank\n" : " ranks\n");
+  if (double load = 0; !isCuda && getloadavg(&load, 1) == 1 && load >= 1) {
+    notes << concat("note: the machine's load is ", std::lround(load),
+                    "; if other work is running, the figures will be too slow\n");
+  }
   const calibration::Measurements measured = runProbe(hardware.target, devices, notes);
 
   Cluster cluster = fitCluster(hardware.cluster, measured);

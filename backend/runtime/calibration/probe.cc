@@ -10,15 +10,15 @@ namespace {
 using runtime::Device;
 using Call = std::function<void()>;
 
-// A round lasts about this long, so that waiting for it adds little.
-constexpr double kRoundSeconds = 0.01;
-constexpr int kRounds = 15;
+// A round is long beside the wait for its end, and short beside a process's turn on a core.
+constexpr double kRoundSeconds = 0.002;
+constexpr int kRounds = 31;
 constexpr int64_t kMostCallsInRound = 1000;
 
 // Each rank has two arrays, which on a CPU must not fill the host. Together they exceed any cache.
 constexpr int64_t kGpuArrayBytes = int64_t{512} << 20;
 constexpr int64_t kHostArrayBytes = int64_t{256} << 20, kLeastArrayBytes = int64_t{32} << 20;
-constexpr int64_t kRowBytes = 4096;
+constexpr int64_t kRowBytes = 4096, kCpuCopyBytes = int64_t{8} << 20;
 constexpr int64_t kSmallBytes = 64, kSmallSide = 8, kFirstSize = 128;
 // What the back end's collectives mostly carry on a CPU; larger ones would leave the cache.
 constexpr int64_t kLargestCpuMessage = int64_t{4} << 20;
@@ -55,13 +55,15 @@ class Probe {
       in_ = device_->allocate(arrayBytes_);
       out_ = device_->allocate(arrayBytes_);
       fill(in_);
+      fill(out_);
     });
   }
 
   Measurements measure() {
     Measurements all{.ranksOnHost = ranks_.countOnHost()};
     all.smallCopy = time(kSmallBytes, copy(kSmallBytes));
-    all.largeCopy = time(arrayBytes_, copy(arrayBytes_));
+    const int64_t large = isGpu_ ? arrayBytes_ : kCpuCopyBytes;
+    all.largeCopy = time(large, copy(large));
     all.smallProduct = time(kSmallSide, product(DType::F32, kSmallSide));
     if (isGpu_) heatUp();
     all.halfProduct = timeProduct(DType::BF16);
@@ -97,21 +99,22 @@ class Probe {
   }
 
   // A GPU starts its libraries in a variant's first round, and captures a graph in the second.
-  double medianSeconds(const Call& call, int64_t calls, int rounds) {
+  double secondsOfCall(const Call& call, int64_t calls, int rounds) {
     const int variant = nextVariant_++;
     for (int round = 0; round < 2; ++round) roundSeconds(variant, call, calls);
     std::vector<double> seconds(rounds);
     for (double& taken : seconds) taken = roundSeconds(variant, call, calls);
     std::ranges::sort(seconds);
-    return seconds[rounds / 2] / static_cast<double>(calls);
+    // Other processes only ever add to a CPU's time, but a GPU's fastest round is a lucky clock.
+    return seconds[isGpu_ ? rounds / 2 : 0] / static_cast<double>(calls);
   }
 
-  double roughSeconds(const Call& call) { return medianSeconds(call, 1, 3); }
+  double roughSeconds(const Call& call) { return secondsOfCall(call, 1, 3); }
 
   Timing time(int64_t size, const Call& call) {
     const double calls =
         std::clamp<double>(kRoundSeconds / roughSeconds(call), 1, kMostCallsInRound);
-    return {size, medianSeconds(call, static_cast<int64_t>(calls), kRounds)};
+    return {size, secondsOfCall(call, static_cast<int64_t>(calls), kRounds)};
   }
 
   // Doubles the size until one call fills a round, or the next would not fit.
@@ -131,11 +134,15 @@ class Probe {
     }
   }
 
+  // Each call takes the next stretch of the arrays, which no cache holds any more.
   Call copy(int64_t bytes) {
     const int64_t row = std::min(bytes, kRowBytes) / 2;
     const runtime::Pieces halves{
         .outer = bytes / row / 2, .rowBytes = row, .size = 2, .parts = 2, .count = 2};
-    return [=, this] { device_->copyPieces(halves, runtime::Direction::Pack, out_, in_); };
+    return [=, this] {
+      copied_ = copied_ + 2 * bytes <= arrayBytes_ ? copied_ + bytes : 0;
+      device_->copyPieces(halves, runtime::Direction::Pack, out_ + copied_, in_ + copied_);
+    };
   }
 
   Call product(DType type, int64_t side) {
@@ -209,6 +216,7 @@ class Probe {
   bool isGpu_;
   int64_t arrayBytes_;
   std::byte *in_ = nullptr, *out_ = nullptr;
+  int64_t copied_ = 0;  // Where the last copy started.
   int nextVariant_ = 0;
 };
 
