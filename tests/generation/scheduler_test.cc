@@ -146,6 +146,7 @@ TEST(Scheduler, TenThousandRequestsThroughASmallCacheLeakNothing) {
   heapBytes.reserve(10);
   for (int round = 0; round < 10; ++round) {
     std::vector<Request> requests;
+    requests.reserve(1000);
     for (int id = 0; id < 1000; ++id) {
       requests.push_back(randomRequest(id, kPages * kPageTokens, generator));
     }

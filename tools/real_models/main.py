@@ -1,4 +1,4 @@
-"""Runs and trains full-size models on 1, 2 and 4 ranks, and compares them with their frameworks."""
+"""Runs, trains and generates with full-size models on 1, 2 and 4 ranks, beside their frameworks."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from generation import GENERATION_CHECKS
 from product import Failure, Layout, Product, Result
 from references import read_tensors, reference_for, write_tensors
 from subjects import SUBJECTS, Reference, Tensors
@@ -77,6 +78,8 @@ def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]
     yield "gpt2 memory", layout, partial(check_memory, product, layout)
     for name, layout, check in TRAINING_CHECKS:
         yield f"train {name}", layout, partial(check, product, layout)
+    for name, layout, check in GENERATION_CHECKS:
+        yield f"generate {name}", layout, partial(check, product, layout)
 
 
 def print_row(model: str, ranks: str, share: str, verdict: str, finding: str) -> None:
