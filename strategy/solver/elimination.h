@@ -7,7 +7,7 @@ namespace partita::solver {
 // Turns the limit on memory into prices: a term counts its cost, and its bytes at their price.
 struct Prices {
   std::vector<double> ofBytes;  // One a term.
-  double ofLimit = 0;           // No moment's terms may pay more than their share of it.
+  double ofLimit = 0;  // The moments' prices together; a term's is that of its moments, or less.
 };
 
 // Variable elimination over the priced terms. Equal merges of equal tables, as in a model's

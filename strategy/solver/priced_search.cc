@@ -86,12 +86,12 @@ Point PricedSearch::findLeanest(Point lean, Effort& effort) {
   double leastPeak = 0;
   for (int round = 0; round < kLeanRounds; ++round) {
     const Point point = relax(prices, effort);
+    leastPeak = std::max(leastPeak, guides_.back()->boundWithin(0) / most);
+    if (round == 0) guides_.pop_back();  // It prices moments that are not watched.
     if (isLeaner(point, lean)) lean = point;
     if (standing_.bound() >= most) standing_.raiseBound(kInfinite);
     if (standing_.hasFit() || (standing_.isSettled() && !standing_.options().needsLeanest))
       return lean;
-    leastPeak = std::max(leastPeak, guides_.back()->boundWithin(0) / most);
-    if (round == 0) guides_.pop_back();  // It prices moments that are not watched.
     if (market_.points().empty()) break;
     Quote quote = market_.quoteLeanest(effort);
     if (quote.promise <= leastPeak + 1) break;

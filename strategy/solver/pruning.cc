@@ -65,10 +65,11 @@ std::vector<Choices> promisingChoices(const Problem& problem, int64_t memoryLimi
   for (const Term& term : problem.terms) {
     if (term.second < 0 && term.begin < term.end) held[term.first].push_back(&term);
   }
+  const double mostToWin = costToBeat - 1 + roundingOf(costToBeat, problem.terms.size());
   std::vector<Choices> promising(kept.size());
   for (size_t node = 0; node < kept.size(); ++node) {
     for (int choice = 0; choice < problem.choiceCounts[node]; ++choice) {
-      const bool canWin = bounds.empty() || bounds[node][choice] <= costToBeat - 1;
+      const bool canWin = bounds.empty() || bounds[node][choice] <= mostToWin;
       if (choice == kept[node] ||
           (canWin && !overflows(problem, held[node], choice, floor, memoryLimit)))
         promising[node].push_back(choice);

@@ -27,6 +27,7 @@ struct Options {
   // Called when the cost or the bound gets better.
   std::function<void(const Progress&)> progress;
   // Limits on work. They count steps, not time, so that any machine gives the same answer.
+  // Without a deadline the steps must be finite.
   double mergeLimit = 1 << 23;  // Combinations of choices that one elimination may visit.
   double steps = 3e7;           // For closing the gap on a narrow graph. Each takes a few ns.
   double wideSteps = 1e9;       // And on one that is too wide for `mergeLimit`.
@@ -34,7 +35,8 @@ struct Options {
 
 struct Solution {
   // The cheapest found within the limit. If none was, the one that needs least memory: with its
-  // peak as the limit, solving succeeds.
+  // peak as the limit, solving succeeds. A search that stops at the cutoff, or that does not need
+  // the leanest, may leave any point. Its cost is infinite if nothing allowed was found.
   Point point;
   // No choices within the limit cost less. Infinite if it is proved that there are none.
   Cost lowerBound = 0;

@@ -89,8 +89,9 @@ class Sweep {
       if (size > 0x1p51) limits_[at] += roundingOf(size, problem_.terms.size());
       if (now_.measures[at] > limits_[at]) now_.partials.clear();
     }
+    const double rounding = roundingOf(goal_.costToBeat, schedule_.scopes.size());
     for (const Elimination* guide : guides_)
-      now_.measures.push_back(guide->boundWithin(goal_.memoryLimit));
+      now_.measures.push_back(guide->boundWithin(goal_.memoryLimit) - rounding);
     effort_.spend(static_cast<double>(problem_.terms.size() * (20 + 2 * watches_.size())));
   }
 

@@ -7,7 +7,7 @@ namespace partita::solver {
 
 struct SweepGoal {
   int64_t memoryLimit = 0;  // Enforced at the watched moments only.
-  Cost costToBeat = kInfinite;
+  Cost costToBeat = 0;      // Finite.
   // How much cost, in all, thinning the fronts may lose.
   double tolerance = 0;
   size_t width = 1;  // The most partial points kept at a time.

@@ -10,6 +10,7 @@ class Ties {
  public:
   explicit Ties(const Problem& problem) : problem_(problem) {
     std::vector<bool> forbids;
+    forbids.reserve(problem.tables.size());
     for (const Table& table : problem.tables)
       forbids.push_back(std::ranges::max(table.costs) == kInfinite);
     for (const Term& term : problem.terms) {

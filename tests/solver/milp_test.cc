@@ -21,7 +21,7 @@ Problem mediumProblem(int nodes, int longEdges, std::mt19937& random) {
     const int size = 20 + random() % 200;
     Table table;
     for (int choice = 0; choice < count; ++choice) {
-      table.costs.push_back(random() % 300 + 120 * choice);
+      table.costs.push_back(random() % 300 + 120.0 * choice);
       table.bytes.push_back(size * 12 / (choice + 1));
     }
     const std::pair<int, int> lives[] = {

@@ -90,6 +90,22 @@ TEST(Solver, TheBoundHoldsWhenTheSearchIsCutShort) {
   EXPECT_GT(gaps, 200);
 }
 
+// When the first lean point fits, the sweep starts out blind to most moments.
+TEST(Solver, TheBoundHoldsWhileFewMomentsAreWatched) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 4000; ++round) {
+    const Problem problem = randomProblem(5, 6, 5, random);
+    const std::vector<Outcome> outcomes = allOutcomes(problem);
+    const int64_t least = std::ranges::min(outcomes, {}, &Outcome::peak).peak;
+    const int64_t most = std::ranges::min(outcomes, {}, &Outcome::cost).peak;
+    for (int64_t limit = least; limit < most; limit += 1 + (most - least) / 6) {
+      const Solution solution =
+          solve(problem, {.memoryLimit = limit, .mergeLimit = kTinyMergeLimit});
+      ASSERT_EQ(solution.lowerBound, cheapestWithin(outcomes, limit)) << round;
+    }
+  }
+}
+
 TEST(Solver, StopsWithinTheGapOrAtTheCutoffWithATrueBound) {
   std::mt19937 random(4);
   int inexact = 0;
