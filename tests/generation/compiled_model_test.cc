@@ -13,7 +13,7 @@ class CompiledGeneration : public CommandTest {
  protected:
   void compile(const std::string& folder, const Words& options) const {
     succeed(Words{"compile", inCases("llama/hf"), "-o", folder, "--target", "cpu", "--generate",
-                  "--max-context", "256"} +
+                  "--max-context", "128"} +
             options);
   }
   void compileTight() const {
@@ -31,7 +31,7 @@ TEST_F(CompiledGeneration, NeitherAFullCacheNorTheBatchNorTheLayoutChangesAToken
   compile("alone", {"--max-sequences", "1"});
   const json cases = json::parse(readFile(inCases("llama/case.json"))).at("generate");
   // Within the context, but not within the tight cache.
-  std::string requests = requestLine("too long", std::vector<int32_t>(200, 5), 4);
+  std::string requests = requestLine("too long", std::vector<int32_t>(120, 5), 4);
   for (size_t at = 0; at < cases.size(); ++at) {
     requests += requestLine(at, cases[at]["prompt_ids"], std::ssize(cases[at]["output_ids"]));
     // Any two of these outgrow the cache together.

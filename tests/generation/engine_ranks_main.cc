@@ -103,7 +103,7 @@ int main(int argc, char** argv) try {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   {
     auto engine = valueOf(GenerationEngine::load(argv[1], {.communicator = MPI_COMM_WORLD}));
-    EXPECT_THAT(engine.info(), testing::FieldsAre(16, 3, 256, 112, 16, 211, testing::IsEmpty()));
+    EXPECT_THAT(engine.info(), testing::FieldsAre(16, 3, 128, 112, 16, 211, testing::IsEmpty()));
     checkRefusals(engine, rank);
     checkFullCache(engine);
     const nlohmann::json cases = nlohmann::json::parse(std::ifstream(argv[2])).at("generate");
