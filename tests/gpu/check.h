@@ -61,8 +61,13 @@ struct Check {
 std::vector<Check> productChecks(runtime::Device& device);
 std::vector<Check> attentionChecks(runtime::Device& device);
 std::vector<Check> attentionGradientChecks(runtime::Device& device);
+std::vector<Check> samplingChecks(runtime::Device& device);
+std::vector<Check> pagedChecks(runtime::Device& device);
 std::vector<Check> scatterChecks(runtime::Device& device);
 // The mesh has two axes.
 std::vector<Check> collectiveChecks(runtime::Device& device, const Mesh& mesh, int rank);
+Manifest pipelineManifest(int64_t stageCount, int64_t virtualStages, int64_t ranksPerStage);
+// The device and the step are made for that manifest.
+Check pipelineCheck(runtime::Device& device, const Manifest& manifest, int rank);
 
 }  // namespace partita::selftest

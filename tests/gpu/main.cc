@@ -14,9 +14,17 @@ namespace {
 
 void say(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
-Manifest manifestFor(int ranks) {
+// Each gets a device of its own: one stage, and then pipelines. Two interleaved stages send
+// activations and gradients over one link.
+std::vector<Manifest> manifestsFor(int ranks) {
   const int second = ranks > 2 && ranks % 2 == 0 ? 2 : 1;
-  return {.mesh = {{ranks / second, second}}, .groups = {{0}, {1}, {0, 1}, {1, 0}}};
+  std::vector<Manifest> all = {
+      {.mesh = {{ranks / second, second}}, .groups = {{0}, {1}, {0, 1}, {1, 0}}}};
+  if (ranks == 1) return all;
+  const int stages = ranks % 2 == 0 ? 2 : ranks;
+  all.push_back(pipelineManifest(ranks, 1, 1));
+  all.push_back(pipelineManifest(stages, 2, ranks / stages));
+  return all;
 }
 
 struct Job {
@@ -25,11 +33,12 @@ struct Job {
 };
 
 // Collectives come first, and all ranks have them; the other checks are dealt out.
-Job jobOf(runtime::Device& device, const Mesh& mesh, const runtime::Ranks& ranks) {
-  Job job{collectiveChecks(device, mesh, ranks.rank())};
+Job jobOf(runtime::Device& device, const Manifest& manifest, const runtime::Ranks& ranks) {
+  if (!manifest.stages.empty()) return {{pipelineCheck(device, manifest, ranks.rank())}, 1};
+  Job job{collectiveChecks(device, manifest.mesh, ranks.rank())};
   job.total = job.checks.size();
-  for (const auto& make :
-       {productChecks, attentionChecks, attentionGradientChecks, scatterChecks}) {
+  for (const auto& make : {productChecks, attentionChecks, attentionGradientChecks, pagedChecks,
+                           samplingChecks, scatterChecks}) {
     for (Check& check : make(device)) {
       if (job.total++ % ranks.count() == ranks.rank()) job.checks.push_back(std::move(check));
     }
@@ -43,15 +52,9 @@ std::optional<std::string> faultOf(const Check& check, bool wasTaken, const Want
 }
 
 // Returns whether all ranks' checks passed.
-bool runChecks(const runtime::Ranks& ranks, int rounds, std::unique_ptr<runtime::Device>& device) {
-  const Manifest manifest = manifestFor(ranks.count());
-  device =
-      runtime::makeDevice(ranks, manifest, [](const std::string& note) { say("note: " + note); });
-  if (std::getenv("PARTITA_SELFTEST_DETERMINISTIC")) device->makeDeterministic();
-  runtime::RankStep step(*device, manifest, ranks.rank());
-  const Job job = jobOf(*device, manifest.mesh, ranks);
-  const std::vector<Check>& checks = job.checks;
-
+bool runChecks(const runtime::Ranks& ranks, int rounds, runtime::Device& device,
+               const Manifest& manifest, const std::vector<Check>& checks) {
+  runtime::RankStep step(device, manifest, ranks.rank());
   std::vector<bool> wasTaken(checks.size());
   std::vector<Wanted> wanted(checks.size());
   bool hasFailed = false;
@@ -60,7 +63,7 @@ bool runChecks(const runtime::Ranks& ranks, int rounds, std::unique_ptr<runtime:
       wanted[at] = checks[at].prepare((at * rounds + round) << 32);
       checks[at].out.mark();
     }
-    device->run([&] {
+    device.run([&] {
       for (size_t at = 0; at < checks.size(); ++at) {
         try {
           wasTaken[at] = checks[at].queue(step);
@@ -77,16 +80,33 @@ bool runChecks(const runtime::Ranks& ranks, int rounds, std::unique_ptr<runtime:
       }
     }
   }
-  if (ranks.largest(hasFailed) != 0) return false;
-  if (ranks.isRoot()) std::printf("%zu checks passed on %d ranks\n", job.total, ranks.count());
-  return true;
+  return ranks.largest(hasFailed) == 0;
+}
+
+bool runAllChecks(const runtime::Ranks& ranks, int rounds,
+                  std::unique_ptr<runtime::Device>& device) {
+  size_t total = 0;
+  bool hasPassed = true;
+  for (const Manifest& manifest : manifestsFor(ranks.count())) {
+    device.reset();
+    device =
+        runtime::makeDevice(ranks, manifest, [](const std::string& note) { say("note: " + note); });
+    if (std::getenv("PARTITA_SELFTEST_DETERMINISTIC")) device->makeDeterministic();
+    const Job job = jobOf(*device, manifest, ranks);
+    hasPassed &= runChecks(ranks, rounds, *device, manifest, job.checks);
+    total += job.total;
+  }
+  if (hasPassed && ranks.isRoot()) {
+    std::printf("%zu checks passed on %d ranks\n", total, ranks.count());
+  }
+  return hasPassed;
 }
 
 int runAsRank(int rounds) {
   const runtime::Ranks ranks(MPI_COMM_WORLD);
   std::unique_ptr<runtime::Device> device;
   try {
-    return runChecks(ranks, rounds, device) ? 0 : 1;
+    return runAllChecks(ranks, rounds, device) ? 0 : 1;
   } catch (const runtime::SharedError& error) {
     if (ranks.isRoot()) say(concat("error: ", error.what()));
     ranks.barrier();

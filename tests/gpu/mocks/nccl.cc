@@ -1,5 +1,5 @@
-// Stands in for NCCL, over MPI. Like NCCL, its Max and Min pass over NaN, and it refuses ranks that
-// share a GPU unless each names a host.
+// Stands in for NCCL, over MPI. Like NCCL, its Max and Min pass over NaN, a send waits for its
+// receive, and it refuses ranks that share a GPU unless each names a host.
 
 #include <mpi.h>
 #include <nccl.h>
@@ -68,8 +68,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t* made, int, ncclUniqueId id, int rank) 
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t whole, int color, int key, ncclComm_t* made, ncclConfig_t*) {
-  *made = new ncclComm;
-  MPI_Comm_split(whole->members, color, key, &(*made)->members);
+  ncclComm part;
+  MPI_Comm_split(whole->members, color == NCCL_SPLIT_NOCOLOR ? MPI_UNDEFINED : color, key,
+                 &part.members);
+  *made = color == NCCL_SPLIT_NOCOLOR ? nullptr : new ncclComm(part);
   return ncclSuccess;
 }
 
@@ -103,8 +105,8 @@ ncclResult_t ncclGroupStart() { return ncclSuccess; }
 
 ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t) {
-  MPI_Isend(data, bytesIn(count, type), MPI_BYTE, peer, 0, communicator->members,
-            &pending.emplace_back());
+  MPI_Issend(data, bytesIn(count, type), MPI_BYTE, peer, 0, communicator->members,
+             &pending.emplace_back());
   return ncclSuccess;
 }
 
