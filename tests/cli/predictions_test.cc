@@ -8,7 +8,6 @@ namespace partita::testing {
 namespace {
 
 using ::testing::AllOf;
-using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using Json = nlohmann::json;
 
@@ -29,7 +28,7 @@ TEST_F(Predictions, ChunksAreListedInTheModelsOrder) {
       "stages": 2, "virtual_stages": 2, "microbatches": 4,
       "chunks": [{"stage": 0, "layers": [0, 1]}, {"stage": 1, "layers": [2, 3]},
                  {"stage": 0, "layers": [4, 5]}, {"stage": 1, "layers": [6, 7]}]})"));
-  EXPECT_THAT(table(pins), AllOf(HasSubstr("2 stages of 2 devices"), ContainsRegex("1 +6-7 "),
+  EXPECT_THAT(table(pins), AllOf(HasSubstr("2 stages of 2 devices"), HasSubstr("[2-3] [6-7]"),
                                  HasSubstr("in the bubble")));
 }
 
@@ -62,7 +61,8 @@ TEST_F(Predictions, ARecipesFlagsGiveItsTime) {
 TEST_F(Predictions, ATimeLimitTakesUnits) {
   EXPECT_EQ(json({"--devices", "2", "--time-limit", "10min"})["search"]["ran_out_of_time"], false);
   for (const char* limit : {"0", "-1", "soon", "nan", "5 days"}) {
-    expectRefusal({"plan", sixMatmul(), concat("--time-limit=", limit)}, {"--time-limit", "30s"});
+    expectRefusal({"plan", sixMatmul(), std::string("--time-limit=") + limit},
+                  {"--time-limit", "30s"});
   }
 }
 

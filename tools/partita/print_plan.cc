@@ -74,14 +74,32 @@ std::string optimizerSlices(const PlannedTensor& parameter) {
   return parameter.isTrained ? asTuple(parameter.optimizerSlices) : "frozen";
 }
 
-void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
-  std::map<std::string, std::optional<int64_t>> layerOf;
+// By name: the layer of all the ops whose `names` list it, if they have the same.
+std::map<std::string, std::optional<int64_t>> layersOfReaders(
+    const Plan& plan, std::vector<std::string> PlannedOp::* names) {
+  std::map<std::string, std::optional<int64_t>> layers;
   for (const PlannedOp& op : plan.ops) {
-    for (const std::string& name : op.parameters) {
-      std::optional<int64_t>& layer = layerOf.try_emplace(name, op.block).first->second;
+    for (const std::string& name : op.*names) {
+      std::optional<int64_t>& layer = layers.try_emplace(name, op.block).first->second;
       if (layer != op.block) layer.reset();
     }
   }
+  return layers;
+}
+
+// On the device that holds most of them.
+int64_t bytesOfParameters(const Plan& plan, const std::vector<size_t>& indices) {
+  std::vector<int64_t> byStage(plan.pipeline.stages);
+  for (size_t index : indices) {
+    const PlannedTensor& parameter = plan.parameters[index];
+    if (parameter.stages.empty()) byStage[0] += parameter.bytes;
+    for (int64_t stage : parameter.stages) byStage[stage] += parameter.bytes;
+  }
+  return std::ranges::max(byStage);
+}
+
+void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
+  auto layerOf = layersOfReaders(plan, &PlannedOp::parameters);
   std::vector<LayerItem> items;
   items.reserve(plan.parameters.size());
   for (const PlannedTensor& tensor : plan.parameters) {
@@ -91,8 +109,7 @@ void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
   std::vector<Row> rows = {{"layers", "shape", "slices", "on a device", "name"}};
   if (plan.training) rows[0].insert(rows[0].end() - 1, "optimizer");
   for (const FoldedRow& row : fold(items)) {
-    int64_t bytes = 0;
-    for (size_t member : row.members) bytes += plan.parameters[member].bytes;
+    const int64_t bytes = bytesOfParameters(plan, row.members);
     const PlannedTensor& tensor = plan.parameters[row.members[0]];
     rows.push_back(
         {row.layers, toString(tensor.shape), asTuple(tensor.slices), formatBytes(bytes), row.name});
@@ -103,13 +120,21 @@ void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
   printTable(out, plan.training ? "lllrll" : "lllrl", rows);
 }
 
-void printEnds(std::ostream& out, const Plan& plan) {
+void printEnds(std::ostream& out, const Plan& plan, Fold fold) {
   std::vector<Row> rows = {{"", "shape", "slices", "name"}};
-  const auto add = [&](const char* role, const PlannedTensor& tensor) {
-    rows.push_back({role, toString(tensor.shape), asTuple(tensor.slices), tensor.name});
+  const auto add = [&](const char* role, const PlannedTensor& tensor, const std::string& name) {
+    rows.push_back({role, toString(tensor.shape), asTuple(tensor.slices), name});
   };
-  for (const PlannedTensor& tensor : plan.inputs) add("input", tensor);
-  for (const PlannedTensor& tensor : plan.outputs) add("output", tensor);
+  // Generation has caches in every layer.
+  auto layerOf = layersOfReaders(plan, &PlannedOp::reads);
+  std::vector<LayerItem> inputs;
+  inputs.reserve(plan.inputs.size());
+  for (const PlannedTensor& tensor : plan.inputs) {
+    inputs.push_back({tensor.name, plan.generation ? layerOf[tensor.name] : std::nullopt,
+                      toString({tensor.shape, tensor.slices})});
+  }
+  for (const FoldedRow& row : fold(inputs)) add("input", plan.inputs[row.members[0]], row.name);
+  for (const PlannedTensor& tensor : plan.outputs) add("output", tensor, tensor.name);
   out << "\nInputs and outputs"
       << (plan.training                    ? " of one microbatch's forward pass"
           : plan.pipeline.microbatches > 1 ? " of one microbatch"
@@ -133,18 +158,25 @@ void printCollectives(std::ostream& out, const Plan& plan) {
   printTable(out, "lrrrrl", rows);
 }
 
-void printChunks(std::ostream& out, const Plan& plan) {
+void printStages(std::ostream& out, const Plan& plan) {
   if (plan.chunks.empty()) return;
   const std::vector<std::set<int64_t>> layers = layersOfChunks(plan);
-  std::vector<Row> rows = {{"stage", "layers", "forward", "backward", "send"}};
-  for (size_t chunk = 0; chunk < plan.chunks.size(); ++chunk) {
-    const auto [forward, backward, send] = plan.chunks[chunk];
-    rows.push_back({std::to_string(plan.pipeline.stageOf(static_cast<int64_t>(chunk))),
-                    asRanges({layers[chunk].begin(), layers[chunk].end()}), unlessZero(forward),
-                    unlessZero(backward), unlessZero(send)});
+  std::vector<Row> rows = {{"stage", "forward", "backward", "memory", "layers of each chunk"}};
+  for (int64_t stage = 0; stage < plan.pipeline.stages; ++stage) {
+    double forward = 0, backward = 0;
+    std::string chunks;
+    for (size_t chunk = stage; chunk < plan.chunks.size(); chunk += plan.pipeline.stages) {
+      forward += plan.chunks[chunk].forwardSeconds;
+      backward += plan.chunks[chunk].backwardSeconds;
+      chunks += concat(chunks.empty() ? "[" : " [",
+                       asRanges({layers[chunk].begin(), layers[chunk].end()}), "]");
+    }
+    rows.push_back({std::to_string(stage), unlessZero(forward), unlessZero(backward),
+                    plan.stagePeakBytes.empty() ? "" : formatBytes(plan.stagePeakBytes[stage]),
+                    chunks});
   }
-  out << "\nChunks of the pipeline, with one microbatch's predicted times\n";
-  printTable(out, "rlrrr", rows);
+  out << "\nStages, with one microbatch's predicted times\n";
+  printTable(out, "rrrrl", rows);
 }
 
 }  // namespace
@@ -169,8 +201,8 @@ void printPlan(std::ostream& out, const PlanReport& report, bool allLayers) {
   const Fold fold = allLayers ? oneRowEach : foldLayers;
   printOps(out, plan, fold);
   printParameters(out, plan, fold);
-  printEnds(out, plan);
-  printChunks(out, plan);
+  printEnds(out, plan, fold);
+  printStages(out, plan);
   printCollectives(out, plan);
   printPredictions(out, report);
 }
