@@ -9,14 +9,13 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::MatchesRegex;
-using ::testing::Not;
 
 class CommandLine : public CommandTest {};
 
 TEST_F(CommandLine, HelpAndVersionAreResults) {
   EXPECT_THAT(succeed({"--help"}).out, AllOf(HasSubstr("verify"), HasSubstr("Examples:")));
   EXPECT_THAT(succeed({"compile", "--help"}).out,
-              AllOf(HasSubstr("--no-build"), HasSubstr("--shard"), Not(HasSubstr("--pipeline"))));
+              AllOf(HasSubstr("--no-build"), HasSubstr("--shard"), HasSubstr("--pipeline")));
   EXPECT_THAT(succeed({"--version"}).out, MatchesRegex("partita [0-9]+\\.[0-9]+\\.[0-9]+\n"));
 }
 
