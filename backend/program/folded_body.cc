@@ -47,6 +47,7 @@ class Folder {
   std::string text() {
     std::map<std::string_view, int> kindOf;
     std::vector<int> kinds;
+    kinds.reserve(first_.patterns.size());
     for (const std::string& pattern : first_.patterns) {
       kinds.push_back(kindOf.try_emplace(pattern, kindOf.size()).first->second);
     }

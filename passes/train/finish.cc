@@ -17,54 +17,58 @@ using ir::Term;
 using StageParts = std::map<int64_t, std::vector<mlir::Value>>;
 
 struct SharedGradient {
+  mlir::Operation* source = nullptr;
   Layout layout;
   StageParts parts;
+  ByStage sums;
 };
 
-llvm::MapVector<mlir::Operation*, SharedGradient> bySource(mlir::ModuleOp graph,
-                                                           const std::vector<Gradient>& gradients) {
+// In the order that the backward pass completes them.
+std::vector<SharedGradient> bySource(mlir::ModuleOp graph, const std::vector<Gradient>& gradients) {
   const Pipeline pipeline = ir::pipelineOf(graph);
   const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
   const auto stageOf = [&](mlir::Operation* op) { return pieces.lookup(op).stageIn(pipeline); };
   llvm::MapVector<mlir::Operation*, SharedGradient> all;
-  for (const Gradient& gradient : gradients) {
+  for (const Gradient& gradient : llvm::reverse(gradients)) {
     SharedGradient& shared = all[gradient.source];
+    shared.source = gradient.source;
     shared.layout = gradient.layout;
     for (mlir::Operation* reader : gradient.source->getUsers()) shared.parts[stageOf(reader)];
     for (mlir::Value part : gradient.parts) {
       shared.parts[stageOf(part.getDefiningOp())].push_back(part);
     }
   }
-  return all;
+  const auto inOrder = llvm::make_second_range(llvm::reverse(all));
+  return {inOrder.begin(), inOrder.end()};
 }
 
-mlir::Value zerosLike(StepBuilder& builder, mlir::Value value, const Layout& layout) {
-  return builder.filled(builder.real(0).value, value, layout);
-}
-
-// Each stage's whole gradients, in the order of the backward pass.
-std::vector<std::vector<Gradient>> sumGradients(mlir::ModuleOp graph, Finishes& finishes,
-                                                const std::vector<Gradient>& gradients) {
-  std::vector<std::vector<Gradient>> byStage(finishes.stages());
-  const auto all = bySource(graph, gradients);
-  // Tied ones wait until each stage has done all that it can do alone.
-  std::vector<ByStage> own;
-  for (const auto& [source, shared] : all) {
-    StepBuilder builder(graph, ir::nameOf(source) + "/gradient");
-    ByStage& sums = own.emplace_back();
+void sumGradients(mlir::ModuleOp graph, Finishes& finishes, std::vector<SharedGradient>& all) {
+  for (SharedGradient& shared : all) {
+    StepBuilder builder(graph, ir::nameOf(shared.source) + "/gradient");
     for (const auto& [stage, parts] : shared.parts) {
       finishes.enter(stage);
-      sums[stage] = parts.empty() ? zerosLike(builder, source->getResult(0), shared.layout)
-                                  : sumOf(builder, parts, shared.layout);
+      shared.sums[stage] =
+          parts.empty()
+              ? builder.filled(builder.real(0).value, shared.source->getResult(0), shared.layout)
+              : sumOf(builder, parts, shared.layout);
     }
   }
-  for (const auto& [entry, sums] : llvm::zip(all, own)) {
-    const auto& [source, shared] = entry;
-    for (auto [stage, sum] : finishes.sum(sums, shared.layout, ir::nameOf(source) + "/gradient")) {
-      byStage[stage].push_back({source, {sum}, shared.layout, stage != sums.begin()->first});
-    }
+  // Tied ones wait until each stage has done all that it can do alone.
+  for (SharedGradient& shared : all) {
+    shared.sums = finishes.sum(shared.sums, shared.layout, ir::nameOf(shared.source) + "/gradient");
   }
-  return byStage;
+}
+
+void outputGradient(mlir::ModuleOp graph, Finishes& finishes, const SharedGradient& shared,
+                    const ByStage& factors) {
+  for (const auto& [stage, sum] : shared.sums) {
+    finishes.enter(stage);
+    StepBuilder builder(graph, "optimizer");
+    const Real factor(builder, {factors.at(stage), {}});
+    const Term g = Real(builder, builder.over(sum, shared.layout)) * factor;
+    builder.output(training::kGradientPrefix + ir::nameOf(shared.source), g.value, DType::F32);
+    g.value.getUsers().begin()->setAttr("shape", shared.source->getAttr("shape"));
+  }
 }
 
 // Gives every stage the total of one of the last stage's sums.
@@ -103,7 +107,14 @@ ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& su
 
 void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Gradient>& gradients,
                 const std::function<ByStage()>& factors, const ProgramTraining& facts) {
-  const std::vector<std::vector<Gradient>> byStage = sumGradients(graph, finishes, gradients);
+  std::vector<SharedGradient> all = bySource(graph, gradients);
+  sumGradients(graph, finishes, all);
+  std::vector<std::vector<Gradient>> byStage(finishes.stages());
+  for (const auto& [source, layout, parts, sums] : all) {
+    for (const auto& [stage, sum] : sums) {
+      byStage[stage].push_back({source, {sum}, layout, stage != sums.begin()->first});
+    }
+  }
   const ByStage toTrue = factors();
   ByStage squares;
   for (const auto& [stage, own] : llvm::enumerate(byStage)) {
@@ -114,6 +125,8 @@ void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Grad
     finishes.enter(stage);
     buildUpdate(graph, byStage[stage], total, toTrue.at(stage), facts);
   }
+  if (facts.optimizer != Optimizer::None) return;
+  for (const SharedGradient& shared : all) outputGradient(graph, finishes, shared, toTrue);
 }
 
 }  // namespace partita::passes::train

@@ -67,13 +67,13 @@ struct LossSums {
 
 // Outputs the mean loss on every stage, and returns what it is over.
 ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums);
-// Sums the gradients, and updates every stage. The true gradients are what `factors` builds times
-// the given ones.
+// Sums the gradients, and updates every stage or outputs them. The true gradients are what
+// `factors` builds times the given ones.
 void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Gradient>& gradients,
                 const std::function<ByStage()>& factors, const ProgramTraining& facts);
 
 // These two take one stage's gradients, each of which is one part by now. The second takes all
-// stages' `squares`, and outputs the norm, and either the gradients or nothing but the assignments.
+// stages' `squares`, and outputs the norm and makes any optimizer's assignments.
 mlir::Value sumSquares(mlir::ModuleOp graph, const std::vector<Gradient>& gradients);
 void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, mlir::Value squares,
                  mlir::Value factor, const ProgramTraining& facts);

@@ -17,12 +17,6 @@ constexpr int64_t kStepsBeforeScaleGrows = 2000;
 // Without an optimizer there is no second try, so the scale leaves more room.
 constexpr double kFixedScale = 1024;
 
-void outputGradient(StepBuilder& builder, const Gradient& gradient, const Real& factor) {
-  const Term g = Real(builder, builder.over(gradient.parts[0], gradient.layout)) * factor;
-  builder.output(training::kGradientPrefix + ir::nameOf(gradient.source), g.value, DType::F32);
-  g.value.getUsers().begin()->setAttr("shape", gradient.source->getAttr("shape"));
-}
-
 class Updater {
  public:
   Updater(StepBuilder& builder, Optimizer optimizer, const Real& factor, const Real& norm)
@@ -168,11 +162,8 @@ void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, m
   const Real toTrue(builder, {factor, {}});
   const Real norm = Real(builder, {squares, {}}).apply(Function::Sqrt) * toTrue;
   builder.output(training::kGradientNorm, Term(norm).value, DType::F32);
+  if (facts.optimizer == Optimizer::None) return;
   builder.setScope("optimizer");
-  if (facts.optimizer == Optimizer::None) {
-    for (const Gradient& gradient : gradients) outputGradient(builder, gradient, toTrue);
-    return;
-  }
   Updater updater(builder, facts.optimizer, toTrue, norm);
   for (const Gradient& gradient : llvm::reverse(gradients)) updater.update(gradient);
   updater.count(facts.scalesLoss);

@@ -93,6 +93,24 @@ TEST_F(Stages, ATiedWeightHasOneSummedGradientAndCountsOnceInTheNorm) {
   EXPECT_THAT(updatersOf(*partitionedStep(), "w"), ElementsAre(0, 2));
 }
 
+// `verify` blames the first that differs.
+TEST_F(Stages, GradientsAreOutputInTheOrderOfTheBackwardPass) {
+  job.optimizer = Optimizer::None;
+  mlir::Value h = input({1, -1});
+  const mlir::Value tied = weight("tied", 1);
+  for (int chunk = 0; chunk < 4; ++chunk) {
+    h = in(chunk, Function::Mul, {h, chunk % 3 == 0 ? tied : weight(concat("w", chunk), 1)});
+  }
+  attach(h, {2, 2, 2});
+  const OwnedGraph step = partitionedStep();
+  std::vector<std::string> names;
+  for (ir::OutputOp output : ir::bodyOf(*step).getOps<ir::OutputOp>()) {
+    llvm::StringRef label = output.getLabel();
+    if (label.consume_front(training::kGradientPrefix)) names.push_back(label.str());
+  }
+  EXPECT_THAT(names, ElementsAre("w2", "w1", "tied", "tied"));
+}
+
 TEST_F(Stages, CopiesOfATiedWeightThatPartAreNoticed) {
   attachTiedEnds();
   const OwnedGraph step = partitionedStep();
