@@ -76,10 +76,10 @@ class GenerationPlanner {
     PlannedGraph planned = generation_.cachePages > 0 ? planWithin(kNoLimit) : fillWithCache();
     if (planned.plan.peakBytes.total() > limit_) planned = planLeaner();
     const int64_t tokens = generation_.cachePages * kPageTokens;
-    planned.plan.notes.push_back(
-        concat("The cache holds ", tokens, " tokens, in ", formatBytes(cacheBytesOf(planned.plan)),
-               " of the fullest device's activations",
-               tokens < generation_.maxContext ? "; a longer request will be refused." : "."));
+    planned.plan.notes.push_back(concat(
+        "The cache holds ", tokens, " tokens, in ", formatBytes(cacheBytesOf(planned.plan)),
+        " of the fullest device's activations",
+        tokens < generation_.maxContext ? "; a request that needs more will be refused." : "."));
     return planned;
   }
 
