@@ -46,8 +46,9 @@ struct Charge {
     Kept,      // One for each block, to the end of the step.
     Saved,     // One for each block and each microbatch between its two passes.
     Returned,  // One for each microbatch whose gradient has arrived.
+    Earlier,   // Without stages, one for each block before the last that its part stands for.
   };
-  static constexpr int kHoldings = 4;
+  static constexpr int kHoldings = 5;
   // Gathered: a slice is larger in `place` than as the value is held.
   enum class When { Always, IfGathered, UnlessGathered };
   // Which layouts of a reshard take memory that no buffer counts.

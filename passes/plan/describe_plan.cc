@@ -242,6 +242,7 @@ class Describer {
     const StageMoment fullest = priced.peaksOf(choices, loads_).front().at;
     plan_.peakBytes = priced.memoryOf(choices, loads_.stages()[fullest.stage], fullest.moment);
     std::vector<int64_t> stageOfPart;
+    stageOfPart.reserve(graph_.parts.size());
     for (const Part& part : graph_.parts)
       stageOfPart.push_back(loads_.stagesOf(part.members.front()).front());
     for (auto [stage, memory] : llvm::enumerate(loads_.stages())) {

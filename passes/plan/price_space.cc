@@ -119,14 +119,28 @@ class Pricer::Builder {
 
   // The table is that of `key_`. One of zeros needs no term.
   void add(PricedTerm term, llvm::function_ref<void(solver::Table&)> fill) {
-    const auto [known, isNew] = pricer_.tables_.try_emplace(key_);
+    const auto [known, isNew] =
+        (isRough_ ? pricer_.roughTables_ : pricer_.tables_).try_emplace(key_);
     PricedTable& table = known->second;
     if (isNew) {
       fill(table.entries);
       summarize(table, priced_.choiceCounts[term.first]);
     }
     term.table = &table;
-    if (table.hasCosts || table.hasBytes) priced_.terms.push_back(term);
+    if (!table.hasCosts && !table.hasBytes) return;
+    priced_.terms.push_back(term);
+    const bool isRepeated = graph_.parts[term.part].members.size() > 1;
+    if (step_.isPipelined || term.holding != Charge::Holding::Saved || !isRepeated ||
+        table.hasCosts)
+      return;
+    // The block stands for the last of its kind, and what the others saved outlasts its turns.
+    const auto first = static_cast<int>(std::ranges::find(graph_.ops, term.part, &OpFacts::part) -
+                                        graph_.ops.begin());
+    priced_.terms.back().holding = Charge::Holding::Passing;
+    term.holding = Charge::Holding::Earlier;
+    term.begin = std::min(term.begin, first);
+    term.end = std::max(term.end, step_.backwardMomentOf(first) + 1);
+    priced_.terms.push_back(term);
   }
 
   void addKernels(int op, Phase phase, int moment) {
@@ -241,6 +255,7 @@ PricedSpace Pricer::price(const Step& step, const SearchSpace& space) {
 }
 
 PricedSpace Pricer::priceRoughly(const Step& step, const SearchSpace& space) {
+  if (std::exchange(roughOps_, space.ops) != space.ops) roughTables_.clear();
   return Builder(*this, step, space, /*isRough=*/true).build();
 }
 

@@ -38,7 +38,8 @@ class Pricer {
 
   PricedSpace price(const Step& step, const SearchSpace& space);
   // Only the time that an op's own choice settles: kernels, parameters, and the least that summing
-  // a partial result takes. It serves for bounds, at a fraction of the work.
+  // a partial result takes. It serves for bounds, at a fraction of the work, and lasts until the
+  // next.
   PricedSpace priceRoughly(const Step& step, const SearchSpace& space);
 
   // One layout for each choice of the place's node.
@@ -75,6 +76,9 @@ class Pricer {
   std::unordered_map<uint64_t, solver::Cost> leastKernelCosts_;
   // Kept from one space or step to the next. The steps have the same microbatches.
   std::unordered_map<Key, PricedTable, KeyHash> tables_;
+  // Most spaces are only ever priced roughly, so those tables are kept for one at a time.
+  std::unordered_map<Key, PricedTable, KeyHash> roughTables_;
+  std::vector<Catalog::ListId> roughOps_;
 };
 
 }  // namespace partita::passes

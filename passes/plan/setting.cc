@@ -79,16 +79,18 @@ const Step& SearchContext::searchedStepFor(const Pipeline& pipeline,
 }
 
 StageLoads SearchContext::loadsFor(const GraphFacts& graph, const Pipeline& pipeline) {
+  if (pipeline.stages > 1 && unitWeights_.empty())
+    unitWeights_ = weightsOf(model_.whole(), units(), request_.cluster);
   const auto [known, isNew] = cuts_.try_emplace({pipeline.stages, pipeline.virtualStages});
   if (isNew && pipeline.stages == 1) {
     known->second = Cut(units().count());
   } else if (isNew && !choices_.savedCut.empty()) {
     known->second = choices_.savedCut;
   } else if (isNew) {
-    if (unitWeights_.empty()) unitWeights_ = weightsOf(model_.whole(), units(), request_.cluster);
     known->second = cutOf(units(), unitWeights_, pipeline, choices_.segment);
   }
-  return {graph.parts, known->second, pipeline, model_.slots(pipeline)};
+  return {graph.parts, known->second, pipeline, model_.slots(pipeline),
+          unevennessOf(known->second, unitWeights_, pipeline)};
 }
 
 Setting::Setting(SearchContext& context, int64_t stages, int64_t microbatches)

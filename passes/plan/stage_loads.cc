@@ -53,9 +53,10 @@ void ByPart::moveHalfwayTo(const ByPart& other) {
 }
 
 StageLoads::StageLoads(const std::vector<Part>& parts, Cut cut, const Pipeline& pipeline,
-                       const std::vector<ChunkSlots>& slots)
+                       const std::vector<ChunkSlots>& slots, double unevenness)
     : cut_(std::move(cut)),
       pipeline_(pipeline),
+      unevenness_(unevenness),
       totals_(parts.size()),
       rounds_(pipeline.virtualStages),
       memories_(pipeline.stages) {
@@ -71,6 +72,7 @@ StageLoads::StageLoads(const std::vector<Part>& parts, Cut cut, const Pipeline& 
     for (auto [part, count] : chunks_.back()) {
       totals_[part] += count;
       countsOf(memory, Holding::Passing)[part] = 1;
+      if (pipeline.stages == 1) countsOf(memory, Holding::Earlier)[part] = count - 1;
       countsOf(memory, Holding::Saved)[part] += count * slots[chunk].activations;
       countsOf(memory, Holding::Returned)[part] += count * slots[chunk].gradients;
     }
@@ -150,7 +152,7 @@ ByPart StageLoads::weightsAt(const ByPart& costs) const {
   }
   for (auto [part, total] : llvm::enumerate(totals_)) {
     double& weight = weights.at(part, Phase::Forward);
-    weight += (static_cast<double>(total) - weight) / turns;
+    weight = unevenness_ * (weight + (static_cast<double>(total) - weight) / turns);
   }
   return weights;
 }

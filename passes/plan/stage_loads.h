@@ -39,7 +39,7 @@ class StageLoads {
   using Work = std::vector<std::pair<int, int64_t>>;
 
   StageLoads(const std::vector<Part>& parts, Cut cut, const Pipeline& pipeline,
-             const std::vector<ChunkSlots>& slots);
+             const std::vector<ChunkSlots>& slots, double unevenness);
 
   const Pipeline& pipeline() const { return pipeline_; }
   const Work& workOf(int64_t chunk) const { return chunks_[chunk]; }
@@ -66,6 +66,7 @@ class StageLoads {
 
   Cut cut_;
   Pipeline pipeline_;
+  double unevenness_;  // See cut.h.
   std::vector<Work> chunks_;
   Shape totals_;
   // Without repeats: the chunks of each round, and the stages' work once a step.

@@ -112,6 +112,14 @@ Graph gpt2(int64_t batch, int64_t seq) {
                     batch, seq);
 }
 
+Graph deepGpt2(int64_t layers, int64_t batch, int64_t seq) {
+  return fromConfig(concat(R"({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"],
+                               "n_embd": 256, "n_head": 4, "n_positions": 512, "vocab_size": 1001,
+                               "n_layer": )",
+                           layers, "}"),
+                    batch, seq);
+}
+
 Graph smallLlama(int heads, int keyHeads, int64_t batch, int64_t seq) {
   return fromConfig(concat(R"({"model_type": "llama", "architectures": ["LlamaForCausalLM"],
                                "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 88,

@@ -33,7 +33,8 @@ Graph matmulChain(const std::vector<int>& numbers, const std::string& stem = "ma
 
 // A Hugging Face model without weights.
 Graph fromConfig(const std::string& config, int64_t batch, int64_t seq);
-Graph gpt2(int64_t batch, int64_t seq);  // At its full size.
+Graph gpt2(int64_t batch, int64_t seq);                      // At its full size.
+Graph deepGpt2(int64_t layers, int64_t batch, int64_t seq);  // Of width 256.
 // Two layers of width 64, with heads of 8.
 Graph smallLlama(int heads, int keyHeads, int64_t batch = 8, int64_t seq = 16);
 

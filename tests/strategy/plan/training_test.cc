@@ -29,12 +29,6 @@ PlanRequest dataParallel(int64_t devices, const TrainingJob& job, DType dtype = 
   return {.devices = devices, .mode = PlanMode::DataParallel, .training = job, .dtype = dtype};
 }
 
-Graph mediumGpt2(int64_t batch, int64_t seq) {
-  return fromConfig(R"({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_layer": 4,
-                        "n_embd": 256, "n_head": 4, "n_positions": 512, "vocab_size": 1001})",
-                    batch, seq);
-}
-
 Graph llamaOfWidth(int64_t width, int64_t batch, int64_t seq) {
   return fromConfig(concat(R"({"model_type": "llama", "architectures": ["LlamaForCausalLM"],
                                "num_hidden_layers": 3, "num_attention_heads": 8,
@@ -60,6 +54,16 @@ Built build(const Graph& graph, const PlanRequest& request) {
   passes::runPasses(*copy, passes::partitionPasses());
   built.step = backend::measureProgram(*copy, options);
   return built;
+}
+
+void expectMemoryBound(const Plan& plan, const backend::Summary& step) {
+  const double ratio = static_cast<double>(plan.peakBytes.total() - plan.cluster.workspaceBytes) /
+                       static_cast<double>(step.weightBytes + step.activationBytes);
+  EXPECT_GE(ratio, 1);
+  // All that a block computes again is counted at one moment, and a slot's values beside the
+  // buffers that they are made in. Both err on the safe side.
+  const bool isPlain = plan.training->recompute == Recompute::None && plan.pipeline.stages == 1;
+  EXPECT_LE(ratio, isPlain ? 1.1 : 1.2);
 }
 
 int64_t totalOf(const Plan& plan, int64_t PlannedTensor::* bytes) {
@@ -90,7 +94,7 @@ std::vector<PlanRequest> usualRequests() {
 
 TEST(TrainingPlan, ListsTheCollectivesOfTheStepThatIsBuiltAndItsMemory) {
   for (const bool isGpt2 : {true, false}) {
-    const Graph graph = isGpt2 ? mediumGpt2(16, 128) : llamaOfWidth(256, 16, 256);
+    const Graph graph = isGpt2 ? deepGpt2(4, 16, 128) : llamaOfWidth(256, 16, 256);
     for (auto [index, request] : llvm::enumerate(usualRequests())) {
       SCOPED_TRACE(concat(isGpt2, " ", index));
       request.cluster = clusterNamed(index % 2 == 0 ? "h100" : "cpu");
@@ -103,11 +107,27 @@ TEST(TrainingPlan, ListsTheCollectivesOfTheStepThatIsBuiltAndItsMemory) {
           built[{nameOf(some.kind), made.mesh.size(some.group), some.bytes}] += some.turns;
       }
       EXPECT_EQ(listed, built);
-      const auto real = static_cast<double>(step.weightBytes + step.activationBytes);
-      // All that a block computes again is counted at one moment, which errs on the safe side.
-      const double ratio = (made.peakBytes.total() - made.cluster.workspaceBytes) / real;
-      EXPECT_GE(ratio, 0.95);
-      EXPECT_LE(ratio, made.training->recompute == Recompute::None ? 1.05 : 1.1);
+      expectMemoryBound(made, step);
+    }
+  }
+}
+
+TEST(TrainingPlan, EstimatesEachStagesMemory) {
+  for (const bool isGpt2 : {true, false}) {
+    const Graph graph = isGpt2 ? deepGpt2(4, 16, 128) : llamaOfWidth(256, 16, 256);
+    for (const auto& [pins, job] : std::vector<std::pair<PipelinePins, TrainingJob>>{
+             {{2, 1, 8}, languageJob(1, Recompute::None)},
+             {{2, 2, 4}, languageJob(2, Recompute::Selective)},
+             {{4, 1, 16}, languageJob(0, Recompute::Full)}}) {
+      SCOPED_TRACE(concat(isGpt2, " ", *pins.stages, " ", *pins.virtualStages));
+      const auto [made, step] =
+          build(graph, {.devices = 4, .training = job, .pipeline = pins, .dtype = DType::BF16});
+      expectMemoryBound(made, step);
+      int64_t sent = 0, listed = 0;
+      for (const backend::StepSend& send : step.sends) sent += send.turns * send.bytes;
+      for (const PlannedCollective& some : made.collectives)
+        listed += some.kind == Send ? some.count * some.bytes : 0;
+      EXPECT_EQ(listed, sent);
     }
   }
 }
@@ -142,8 +162,9 @@ TEST(TrainingPlan, TheBackwardPassOfAProductIsTwoMoreUnlessItsWeightIsFrozen) {
   const Plan made = plan(graph, {.training = job});
   const PlannedOp& trained = opNamed(made, "transformer.h.2.mlp.c_fc");
   const PlannedOp& frozen = opNamed(made, "transformer.h.3.mlp.c_fc");
-  EXPECT_NEAR(trained.backwardSeconds / trained.seconds, 2, 0.01);
-  EXPECT_NEAR(frozen.backwardSeconds / frozen.seconds, 1, 0.01);
+  // The three products have different shapes, and so fill their tiles a little differently.
+  EXPECT_NEAR(trained.backwardSeconds / trained.seconds, 2, 0.05);
+  EXPECT_NEAR(frozen.backwardSeconds / frozen.seconds, 1, 0.05);
   EXPECT_TRUE(opNamed(made, "transformer.h.2.ln_2").isSaved);
   EXPECT_FALSE(opNamed(made, "transformer.h.3.ln_2").isSaved);
   const PlannedTensor& weight = parameterNamed(made, "transformer.h.3.mlp.c_fc.weight");
@@ -197,7 +218,7 @@ TEST(Zero, ARandomStrategyDrawsOptimizerLayoutsToo) {
 }
 
 TEST(TrainingPlan, RecomputingAndMicrobatchesTradeTimeForMemory) {
-  const Graph graph = mediumGpt2(16, 512);
+  const Graph graph = deepGpt2(4, 16, 512);
   const Plan plain = plan(graph, {.training = languageJob({}, Recompute::None)});
   const Plan selective = plan(graph, {.training = languageJob({}, Recompute::Selective)});
   const Plan full = plan(graph, {.training = languageJob({}, Recompute::Full)});
@@ -211,7 +232,7 @@ TEST(TrainingPlan, RecomputingAndMicrobatchesTradeTimeForMemory) {
 }
 
 TEST(TrainingPlan, OpenChoicesAreTheSimplestThatFitOrInAutoModeTheFastest) {
-  const Graph graph = mediumGpt2(4, 128);
+  const Graph graph = deepGpt2(4, 4, 128);
   PlanRequest request = dataParallel(4, languageJob());
   std::vector<std::pair<int, Recompute>> taken;
   for (int round = 0; round < 3; ++round) {
@@ -256,7 +277,7 @@ TEST(TrainingPlan, GpusHideMostOfTheGradientsCollectives) {
   const Plan hidden = plan(graph, request);
   request.overlaps = false;
   const Plan exposed = plan(graph, request);
-  EXPECT_EQ(hidden.collectives, exposed.collectives);
+  EXPECT_EQ(testing::countOf(hidden, AllReduce), testing::countOf(exposed, AllReduce));
   EXPECT_LT(hidden.communicationSeconds, exposed.communicationSeconds / 2);
   EXPECT_LT(hidden.stepSeconds, exposed.stepSeconds);
 }

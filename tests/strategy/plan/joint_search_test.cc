@@ -1,0 +1,167 @@
+#include "tests/strategy/plan/support.h"
+
+namespace partita::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+// Two nodes of two devices, so that where a group lies matters.
+PlanRequest joint(int64_t devices = 4, std::optional<int64_t> memoryLimit = {}) {
+  PlanRequest request{.devices = devices,
+                      .memoryLimit = memoryLimit,
+                      .training = TrainingJob{.loss = Loss::CausalLm},
+                      .searchesPipeline = true,
+                      .dtype = DType::BF16};
+  request.cluster.links.front().devices = 2;
+  return request;
+}
+
+Graph llama(int64_t layers, int64_t batch, int64_t seq) {
+  return fromConfig(concat(R"({"model_type": "llama", "architectures": ["LlamaForCausalLM"],
+                               "hidden_size": 2048, "intermediate_size": 8192, "vocab_size": 8000,
+                               "num_attention_heads": 16, "num_key_value_heads": 2,
+                               "max_position_embeddings": 65536, "num_hidden_layers": )",
+                           layers, "}"),
+                    batch, seq);
+}
+
+std::string refusalOf(const Graph& graph, const PlanRequest& request) {
+  try {
+    plan(graph, request);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+int64_t numberAfter(const std::string& text, const std::string& words) {
+  return std::stoll(text.substr(text.find(words) + words.size()));
+}
+
+TEST(JointSearch, NoHandRecipeThatFitsBeatsItsBound) {
+  const Graph graph = llama(6, 8, 1024);
+  std::vector<RecipeCost> recipes;
+  for (const auto& [stages, tensor, context] :
+       {std::tuple(1, 1, 1), {1, 2, 1}, {1, 4, 1}, {1, 2, 2}, {2, 1, 1}, {2, 2, 1}, {4, 1, 1}}) {
+    for (const auto& [zero, recompute, microbatches] : {std::tuple(1, Recompute::None, 1),
+                                                        {3, Recompute::Selective, 1},
+                                                        {2, Recompute::None, 2},
+                                                        {1, Recompute::Full, 8}}) {
+      PlanRequest request = joint();
+      request.searchesPipeline = false;
+      request.tensorParallel = tensor;
+      request.contextParallel = context;
+      request.pipeline = {stages, 1, microbatches};
+      request.training->zero = zero;
+      request.training->recompute = recompute;
+      const Plan made = plan(graph, request);
+      recipes.push_back({made.stepSeconds, 0, made.peakBytes});
+    }
+  }
+  std::ranges::sort(recipes, {}, [](const RecipeCost& some) { return some.peakBytes.total(); });
+  for (const size_t last : {size_t{0}, recipes.size() / 3, recipes.size() - 1}) {
+    const int64_t limit = recipes[last].peakBytes.total();
+    const Plan made = plan(graph, joint(4, limit));
+    EXPECT_LE(made.peakBytes.total(), limit);
+    EXPECT_LE(made.stepSeconds, 1.01 * made.search->lowerBoundSeconds);
+    for (const RecipeCost& recipe : llvm::ArrayRef(recipes).take_front(last + 1))
+      EXPECT_LE(made.search->lowerBoundSeconds, recipe.stepSeconds * (1 + 1e-9));
+  }
+}
+
+TEST(JointSearch, TheKnownRecipesComeOutOfTheCosts) {
+  // Slow links between nodes, and much to sum over them for little work: stages.
+  PlanRequest slow = joint();
+  slow.cluster.links.back().bytesPerSecond /= 50;
+  slow.cluster.links.back().allReduceBytesPerSecond /= 50;
+  const Plan pipelined = plan(llama(8, 32, 512), slow);
+  EXPECT_GE(pipelined.pipeline.stages, 2);
+  EXPECT_GT(pipelined.pipeline.microbatches, pipelined.pipeline.stages);
+
+  // A large batch: only the batch is split.
+  const Plan wide = plan(llama(4, 32, 2048), joint());
+  EXPECT_EQ(toString(opNamed(wide, "model.layers.2.mlp.up_proj").tuples), "((4,1,1),(1,1))");
+
+  // Two long rows: the sequence is split too.
+  const Plan longer = plan(llama(4, 2, 65536), joint(8));
+  EXPECT_EQ(toString(opNamed(longer, "model.layers.2.mlp.up_proj").tuples), "((2,4,1),(1,1))");
+}
+
+TEST(JointSearch, BlocksThatDifferAreCostedEachAsTheyAre) {
+  const Graph graph = llama(8, 8, 1024);
+  PlanRequest request = joint();
+  request.training->frozen = {"*.layers.[0-24].*", "*.embed_tokens.*"};
+  for (const int64_t stages : {1, 2}) {
+    request.pipeline.stages = stages;
+    const Plan made = plan(graph, request);
+    // The bound comes from the folded graph, and the step from the whole one.
+    EXPECT_NEAR(made.search->lowerBoundSeconds / made.stepSeconds, 1, 0.003);
+    EXPECT_EQ(opNamed(made, "model.layers.2.mlp.up_proj").backwardSeconds, 0);
+  }
+}
+
+TEST(JointSearch, OutOfTimeItGivesAPlanThatFitsAndABoundThatHolds) {
+  const Graph graph = llama(6, 8, 1024);
+  PlanRequest request = joint(4, int64_t{5} << 29);
+  const Plan best = plan(graph, request);
+  EXPECT_FALSE(best.search->ranOutOfTime);
+  request.timeLimitSeconds = 0;
+  const Plan hurried = plan(graph, request);
+  EXPECT_TRUE(hurried.search->ranOutOfTime);
+  EXPECT_LE(hurried.peakBytes.total(), request.memoryLimit);
+  EXPECT_GT(hurried.search->lowerBoundSeconds, 0);
+  EXPECT_LT(hurried.search->lowerBoundSeconds, best.search->lowerBoundSeconds);
+}
+
+TEST(JointSearch, WhenNothingFitsItNamesTheMemoryAndTheDevicesThatWould) {
+  const Graph graph = llama(4, 8, 256);
+  const int64_t limit = int64_t{1} << 30;
+  const std::string message = refusalOf(graph, joint(2, limit));
+  ASSERT_THAT(message, AllOf(HasSubstr("is missing"), HasSubstr("optimizer state"),
+                             HasSubstr("fewest devices")));
+  EXPECT_EQ(refusalOf(graph, joint(2, numberAfter(message, "("))), "");
+  const int64_t devices = numberAfter(message, "found to do are ");
+  EXPECT_EQ(refusalOf(graph, joint(devices, limit)), "");
+  EXPECT_NE(refusalOf(graph, joint(devices - 2, limit)), "");
+}
+
+TEST(JointSearch, OnlyAnOpenSearchOrARecipeThatCannotFitTakesStages) {
+  const Graph graph = llama(8, 32, 512);
+  PlanRequest slow = joint();
+  slow.cluster.links.back().bytesPerSecond /= 50;
+  std::vector<PlanRequest> requests(4, slow);
+  requests[0].mode = PlanMode::SemiAuto;
+  requests[1].randomSeed = 1;
+  requests[2].pins = {"lm_head=((4,1,1),(1,1))"};
+  requests[3].tensorParallel = 2;
+  for (PlanRequest& request : requests) {
+    request.training->zero = 0;
+    request.training->recompute = Recompute::None;
+    EXPECT_EQ(plan(graph, request).pipeline.stages, 1);
+  }
+  requests[3].memoryLimit = int64_t{7} << 29;
+  EXPECT_EQ(plan(graph, requests[3]).pipeline.stages, 2);
+}
+
+TEST(JointSearch, TheRecipesBesideThePlanCostWhatTheirFlagsWould) {
+  const Graph graph = llama(4, 8, 1024);
+  const Plan made = plan(graph, joint());
+  ASSERT_EQ(made.search->recipes.size(), 4);
+  const HandRecipe& recipe = made.search->recipes.back();
+  EXPECT_EQ(recipe.flags, "--tensor-parallel 2 --pipeline 2 --zero 1");
+  PlanRequest request = joint();
+  request.tensorParallel = request.pipeline.stages = 2;
+  request.training->zero = 1;
+  EXPECT_EQ(recipe.cost->stepSeconds, plan(graph, request).stepSeconds);
+}
+
+TEST(JointSearch, CountsTheModelsTokensAndFlops) {
+  const Plan made = plan(llama(4, 8, 1024), joint());
+  EXPECT_EQ(made.tokens, 8 * 1024);
+  // Six for each weight of a product, and for causal attention six for each width and position.
+  const double weights = 4 * 2048 * (2 * 2048 + 2 * 256 + 3 * 8192.0) + 8000 * 2048;
+  EXPECT_NEAR(made.modelFlops / made.tokens / (6 * (weights + 4 * 2048 * 1024)), 1, 0.001);
+}
+
+}  // namespace
+}  // namespace partita::testing
