@@ -75,14 +75,21 @@ void findInputs(const Stages& stages, const Schedule& schedule, std::vector<Buff
 void share(std::vector<Buffer> buffers, BufferPlan& plan) {
   std::ranges::sort(buffers, {},
                     [](const Buffer& buffer) { return std::pair(-buffer.bytes, buffer.number); });
-  std::multimap<int64_t, const Buffer*> placed;
+  // By offset. A deep model scans this for each of very many buffers, so it is one plain array.
+  struct Placed {
+    int64_t offset, end, first, last;
+  };
+  std::vector<Placed> placed;
   for (Buffer& buffer : buffers) {
-    for (const auto& [offset, other] : placed) {
-      if (offset >= buffer.offset + buffer.bytes) break;
-      if (other->last < buffer.first || buffer.last < other->first) continue;
-      buffer.offset = std::max(buffer.offset, offset + other->bytes);
+    int64_t offset = 0;
+    for (const Placed& other : placed) {
+      if (other.offset >= offset + buffer.bytes) break;
+      if (other.last < buffer.first || buffer.last < other.first) continue;
+      offset = std::max(offset, other.end);
     }
-    placed.emplace(buffer.offset, &buffer);
+    buffer.offset = offset;
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::offset),
+                  {offset, offset + buffer.bytes, buffer.first, buffer.last});
     plan.places[buffer.node] = {Region::Activations, buffer.offset};
     plan.activationBytes = std::max(plan.activationBytes, buffer.offset + buffer.bytes);
   }
