@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <ostream>
 
 #include "compiler/compiler.h"
@@ -18,5 +19,11 @@ void printRequirements(std::ostream& out, const std::vector<Requirement>& requir
 std::string counted(int64_t count, const std::string& noun);
 // "name=((2,1),(1,1))", as --shard takes it.
 std::string asPin(const std::string& name, const Tuples& tuples);
+// "(2,1)".
+std::string asCounts(const Shape& counts);
+
+// By name: the layer of all the ops whose `names` list it, if they have the same.
+std::map<std::string, std::optional<int64_t>> layersOfReaders(
+    const Plan& plan, std::vector<std::string> PlannedOp::* names);
 
 }  // namespace partita::cli

@@ -17,11 +17,6 @@ using Fold = std::vector<FoldedRow> (*)(const std::vector<LayerItem>&);
 // What would print as 0.00 us is left blank.
 std::string unlessZero(double seconds) { return seconds >= 5e-9 ? formatSeconds(seconds) : ""; }
 
-std::string asTuple(const Shape& counts) {
-  const std::string nested = toString(Tuples{counts});
-  return nested.substr(1, nested.find(')'));
-}
-
 // In the form of the flags that ask for it.
 void printJob(std::ostream& out, const TrainingJob& job) {
   out << "Training with --loss " << nameOf(job.loss);
@@ -71,20 +66,7 @@ void printOps(std::ostream& out, const Plan& plan, Fold fold) {
 }
 
 std::string optimizerSlices(const PlannedTensor& parameter) {
-  return parameter.isTrained ? asTuple(parameter.optimizerSlices) : "frozen";
-}
-
-// By name: the layer of all the ops whose `names` list it, if they have the same.
-std::map<std::string, std::optional<int64_t>> layersOfReaders(
-    const Plan& plan, std::vector<std::string> PlannedOp::* names) {
-  std::map<std::string, std::optional<int64_t>> layers;
-  for (const PlannedOp& op : plan.ops) {
-    for (const std::string& name : op.*names) {
-      std::optional<int64_t>& layer = layers.try_emplace(name, op.block).first->second;
-      if (layer != op.block) layer.reset();
-    }
-  }
-  return layers;
+  return parameter.isTrained ? asCounts(parameter.optimizerSlices) : "frozen";
 }
 
 // On the device that holds most of them.
@@ -111,8 +93,8 @@ void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
   for (const FoldedRow& row : fold(items)) {
     const int64_t bytes = bytesOfParameters(plan, row.members);
     const PlannedTensor& tensor = plan.parameters[row.members[0]];
-    rows.push_back(
-        {row.layers, toString(tensor.shape), asTuple(tensor.slices), formatBytes(bytes), row.name});
+    rows.push_back({row.layers, toString(tensor.shape), asCounts(tensor.slices), formatBytes(bytes),
+                    row.name});
     if (plan.training) rows.back().insert(rows.back().end() - 1, optimizerSlices(tensor));
   }
   if (rows.size() == 1) return;
@@ -123,7 +105,7 @@ void printParameters(std::ostream& out, const Plan& plan, Fold fold) {
 void printEnds(std::ostream& out, const Plan& plan, Fold fold) {
   std::vector<Row> rows = {{"", "shape", "slices", "name"}};
   const auto add = [&](const char* role, const PlannedTensor& tensor, const std::string& name) {
-    rows.push_back({role, toString(tensor.shape), asTuple(tensor.slices), name});
+    rows.push_back({role, toString(tensor.shape), asCounts(tensor.slices), name});
   };
   // Generation has caches in every layer.
   auto layerOf = layersOfReaders(plan, &PlannedOp::reads);
@@ -187,6 +169,23 @@ std::string counted(int64_t count, const std::string& noun) {
 
 std::string asPin(const std::string& name, const Tuples& tuples) {
   return name + "=" + toString(tuples);
+}
+
+std::string asCounts(const Shape& counts) {
+  const std::string nested = toString(Tuples{counts});
+  return nested.substr(1, nested.find(')'));
+}
+
+std::map<std::string, std::optional<int64_t>> layersOfReaders(
+    const Plan& plan, std::vector<std::string> PlannedOp::* names) {
+  std::map<std::string, std::optional<int64_t>> layers;
+  for (const PlannedOp& op : plan.ops) {
+    for (const std::string& name : op.*names) {
+      std::optional<int64_t>& layer = layers.try_emplace(name, op.block).first->second;
+      if (layer != op.block) layer.reset();
+    }
+  }
+  return layers;
 }
 
 void printPlan(std::ostream& out, const PlanReport& report, bool allLayers) {

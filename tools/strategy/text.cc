@@ -78,11 +78,6 @@ std::string withoutCosts(const NamedFile& file) {
                 " --save-strategy costed.strategy\n");
 }
 
-std::string asCounts(const Shape& counts) {
-  const std::string nested = toString(Tuples{counts});
-  return nested.substr(1, nested.find(')'));
-}
-
 std::string asAxes(const std::vector<Axes>& axes) { return toJsonText(axes).text; }
 
 std::string asPercent(double part, double whole) {
@@ -102,13 +97,7 @@ std::string signedBytes(int64_t bytes) {
 }
 
 std::map<std::string, std::optional<int64_t>> layersOfParameters(const Plan& plan) {
-  std::map<std::string, std::optional<int64_t>> layers;
-  for (const PlannedOp& op : plan.ops) {
-    for (const std::string& name : op.parameters) {
-      std::optional<int64_t>& layer = layers.try_emplace(name, op.block).first->second;
-      if (layer != op.block) layer.reset();
-    }
-  }
+  auto layers = layersOfReaders(plan, &PlannedOp::parameters);
   for (const PlannedTensor& tensor : plan.parameters) {
     layers.try_emplace(tensor.name, layerIn(tensor.name));
   }

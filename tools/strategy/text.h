@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "tools/partita/fold_layers.h"
+#include "tools/partita/print.h"
 #include "tools/partita/table.h"
 #include "tools/strategy/views.h"
 
@@ -32,7 +33,6 @@ std::string placeOf(const Plan& plan, const PlannedOp& op);
 // Says that the file has none, and how to get them.
 std::string withoutCosts(const NamedFile& file);
 
-std::string asCounts(const Shape& counts);          // "(2,1)"
 std::string asAxes(const std::vector<Axes>& axes);  // "[[0,1],[]]"
 std::string asPercent(double part, double whole);   // "12%"
 // "+1.20 ms", "-4.00 KiB", or "0".
