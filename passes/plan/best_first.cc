@@ -31,6 +31,11 @@ struct Candidate {
   }
 };
 
+// A cutoff under which a tie with `cost` is still found. Above 2^53, adding one changes nothing.
+solver::Cost justAbove(solver::Cost cost) {
+  return std::max(cost + 1, std::nextafter(cost, solver::kInfinite));
+}
+
 struct IsLater {
   bool deepestFirst = false;
 
@@ -125,13 +130,10 @@ class Planner::Search {
     const PlanRequest& request = context_.request();
     const GraphFacts& whole = context_.model().whole();
     const bool hasRecipe = request.tensorParallel || request.contextParallel;
-    const int64_t slices = !hasRecipe && request.mode == PlanMode::Auto
-                               ? 1
-                               : request.devices / stages / request.tensorParallel.value_or(1) /
-                                     request.contextParallel.value_or(1);
-    // Where ops are open, the groupings split the batch in all ways that there are rows for.
-    const bool isDecided =
-        hasRecipe || request.mode != PlanMode::Auto || context_.choices().hasOpPins;
+    // Otherwise each grouping, or each op, splits the batch in its own way.
+    const bool isDecided = hasRecipe || request.mode != PlanMode::Auto;
+    const int64_t slices = request.devices / stages / request.tensorParallel.value_or(1) /
+                           request.contextParallel.value_or(1);
     const double busy = modelFlopsOf(whole) / static_cast<double>(request.devices) /
                         std::max(request.cluster.peakFlopsPerSecond(true),
                                  request.cluster.peakFlopsPerSecond(false));
@@ -248,8 +250,7 @@ class Planner::Search {
       if (cost == solver::kInfinite) refinement.reopen();
       candidate.key = cost == solver::kInfinite ? std::max(candidate.key, cutoff_) : cost;
     }
-    // One more, so that a tie is still found.
-    cutoff_ = std::min(cutoff_, cost + 1);
+    cutoff_ = std::min(cutoff_, justAbove(cost));
     push(std::move(candidate));
   }
 
@@ -266,7 +267,7 @@ class Planner::Search {
     push(std::move(candidate));
     cutoff_ = solver::kInfinite;
     for (const Candidate& other : queue_) {
-      if (other.refinement) cutoff_ = std::min(cutoff_, other.refinement->answer().cost + 1);
+      if (other.refinement) cutoff_ = std::min(cutoff_, justAbove(other.refinement->answer().cost));
     }
     return std::nullopt;
   }

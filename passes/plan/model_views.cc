@@ -52,9 +52,12 @@ const GraphFacts& ModelViews::microbatch(Grain grain, int64_t microbatches) {
 }
 
 const std::vector<ChunkSlots>& ModelViews::slots(Pipeline pipeline) {
-  // By then the first chunk holds all that it ever will.
-  const int64_t enough = pipeline.virtualStages == 1 ? pipeline.stages + 1 : 3 * pipeline.stages;
-  pipeline.microbatches = std::min(pipeline.microbatches, enough);
+  // By then the first chunk holds all that it ever will. A remainder enlarges interleaved groups.
+  if (pipeline.virtualStages == 1) {
+    pipeline.microbatches = std::min(pipeline.microbatches, pipeline.stages + 1);
+  } else if (pipeline.microbatches % pipeline.stages == 0) {
+    pipeline.microbatches = std::min(pipeline.microbatches, 3 * pipeline.stages);
+  }
   const auto [known, isNew] =
       slots_.try_emplace({pipeline.stages, pipeline.virtualStages, pipeline.microbatches});
   if (isNew) {

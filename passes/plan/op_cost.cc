@@ -14,7 +14,7 @@ using Kernel = KernelFacts::Kind;
 constexpr double kSimpleOperations = 1;
 constexpr double kTranscendentalOperations = 12;  // A range reduction and a polynomial.
 constexpr double kRowOperations = 6;              // Two statistics, and their use.
-constexpr double kHashOperations = 60;            // Some 30 on wide integers, at half the rate.
+constexpr double kHashOperations = 60;            // Fitted to published runs.
 // A kernel that reads several arrays, or walks rows, reaches this share of a copy's bandwidth.
 constexpr double kBandwidthShare = 0.8;
 

@@ -165,8 +165,7 @@ class Chooser {
     const int64_t each = pins_.virtualStages.value_or(1);
     const int64_t most = mostChunksOf(model_.units(choices_.grain), choices_.segment) / each;
     for (int64_t stages : divisorsOf(request_.devices)) {
-      const bool isFilled = each > 1 || stages <= pins_.microbatches.value_or(stages);
-      if (stages == 1 ? each > 1 : stages > most || !isFilled || !suitsRecipe(stages)) continue;
+      if (stages == 1 ? each > 1 : stages > most || !suitsRecipe(stages)) continue;
       // A recipe gives the batch the rest of the devices, if that can be made to fit.
       (hasRecipe() && stages > 1 && each == 1 ? choices_.spareStages : choices_.stages)
           .push_back(stages);

@@ -161,7 +161,9 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   plan.tokens = tokensOf(model.whole());
   if (request.mode == PlanMode::Auto) {
     // The solver may have charged twice for a reshard that two readers share.
-    plan.search = {.lowerBoundSeconds = std::min(planner.lowerBoundSeconds(), plan.stepSeconds),
+    const double bound = std::min(planner.lowerBoundSeconds(), plan.stepSeconds);
+    // The leanest plan was chosen whatever its time.
+    plan.search = {.lowerBoundSeconds = plan.peakBytes.total() > limit ? 0 : bound,
                    .ranOutOfTime = planner.ranOutOfTime()};
     if (request.searchesPipeline && request.devices > 1 && !request.randomSeed)
       plan.search->recipes = handRecipesFor(request, model, deadline);

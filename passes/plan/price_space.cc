@@ -10,7 +10,7 @@ using ListId = Catalog::ListId;
 constexpr ListId kNoList = -1;
 // In place of a form, in the key of a table that is no charge's.
 constexpr int kOfFixed = -1, kOfKernels = -2;
-// So much dearer that the search gathers the logits only if a pin leaves no other way.
+// So much dearer that the search never gathers the logits for a loss that has a choice.
 constexpr double kGatheredLogitsPenalty = 1000;
 
 void addEntry(solver::Table& table, const Amount& amount) {
@@ -182,7 +182,10 @@ class Pricer::Builder {
       return;
     }
     const Lists lists = listsOf(index, charge);
-    const bool guardsLogits = value.isLogits && charge.isMove() && charge.phase == Phase::Forward;
+    const bool guardsLogits = value.isLogits && charge.isMove() && charge.phase == Phase::Forward &&
+                              llvm::all_of(value.uses, [&](const Use& use) {
+                                return catalog_.list(space_.ops[use.op]).size() > 1;
+                              });
     key_ = {charge.form, lists.place,    lists.other, lists.twin,
             lists.held,  lists.strategy, second < 0,  guardsLogits};
     // A pipeline's slots last the whole step.

@@ -125,6 +125,55 @@ TEST(JointSearch, WhenNothingFitsItNamesTheMemoryAndTheDevicesThatWould) {
   EXPECT_NE(refusalOf(graph, joint(devices - 2, limit)), "");
 }
 
+TEST(JointSearch, EndsWhereAPicosecondIsLostInRoundingTheStep) {
+  PlanRequest request = joint(4, int64_t{3000} << 20);
+  request.cluster = clusterNamed("cpu");
+  request.dtype = DType::F32;
+  const Plan made = plan(llama(4, 2048, 4096), request);
+  EXPECT_GT(made.stepSeconds, 0x1p54 * 1e-12);
+  EXPECT_LE(made.stepSeconds, 1.01 * made.search->lowerBoundSeconds);
+}
+
+TEST(JointSearch, ThePlanThatIsOnlyTheLeanestHasNoBound) {
+  PlanRequest request = joint(2, int64_t{1} << 30);
+  request.mayOverflow = true;
+  EXPECT_EQ(plan(llama(4, 8, 256), request).search->lowerBoundSeconds, 0);
+}
+
+TEST(JointSearch, PinnedOpsMayTakeFewerMicrobatchesThanStages) {
+  const Graph graph = llama(4, 8, 2048);
+  PlanRequest request = joint(16);
+  request.pins = {"*_proj=((4,1,1),(1,1))"};
+  request.pipeline.stages = 4;
+  request.training->zero = 1;
+  request.training->recompute = Recompute::None;
+  const double bound = plan(graph, request).search->lowerBoundSeconds;
+  request.pipeline.microbatches = 2;
+  EXPECT_LE(bound, plan(graph, request).stepSeconds * (1 + 1e-9));
+}
+
+TEST(JointSearch, OnePinnedMicrobatchMayStillTakeStages) {
+  const Graph graph = llama(4, 1, 512);
+  PlanRequest request = joint(4);
+  request.cluster.links.back().bytesPerSecond /= 500;
+  request.cluster.links.back().allReduceBytesPerSecond /= 500;
+  request.pipeline = {.stages = 2, .microbatches = 1};
+  const Plan staged = plan(graph, request);
+  request.pipeline.stages.reset();
+  request.memoryLimit = staged.peakBytes.total();
+  EXPECT_LE(plan(graph, request).search->lowerBoundSeconds, staged.stepSeconds * (1 + 1e-9));
+}
+
+TEST(JointSearch, APinnedLossIsChargedWhatGatheringItsLogitsTakes) {
+  const Graph graph = llama(4, 1, 64);
+  PlanRequest request = joint(2);
+  request.dtype = DType::F32;
+  request.pins = {"loss=((1,1,1),(1,1))"};
+  const double bound = plan(graph, request).search->lowerBoundSeconds;
+  request.pins.emplace_back("lm_head=((1,1,1),(2,1))");
+  EXPECT_LE(bound, plan(graph, request).stepSeconds * (1 + 1e-9));
+}
+
 TEST(JointSearch, OnlyAnOpenSearchOrARecipeThatCannotFitTakesStages) {
   const Graph graph = llama(8, 32, 512);
   PlanRequest slow = joint();

@@ -3,6 +3,7 @@
 #include "base/pipeline_schedule.h"
 #include "ir/annotations.h"
 #include "passes/plan/cut.h"
+#include "passes/plan/model_views.h"
 #include "strategy/checkpoint.h"
 #include "tests/strategy/plan/support.h"
 
@@ -142,6 +143,22 @@ TEST(PipelinePlan, ActivationsGrowWithDepthAndNotWithMicrobatches) {
   EXPECT_GT(few[0], few[1]);
   EXPECT_GT(few[1], few[2]);
   EXPECT_NEAR(many[1], few[1], few[1] / 100);
+}
+
+TEST(PipelinePlan, CountsTheSlotsOfTheWholeSchedule) {
+  const PlanRequest request = pipelined(1, {});
+  const Graph graph = deepGpt2(1, 1, 8);
+  const auto copy = prepared(graph, request);
+  passes::ModelViews model(*copy, request.training);
+  for (const int64_t stages : {2, 5, 8}) {
+    for (const int64_t rounds : {1, 2, 3}) {
+      for (int64_t microbatches = 1; microbatches <= 6 * stages; ++microbatches) {
+        const Pipeline pipeline{stages, rounds, microbatches};
+        EXPECT_EQ(model.slots(pipeline), slotsOf(pipeline, true))
+            << stages << " " << rounds << " " << microbatches;
+      }
+    }
+  }
 }
 
 TEST(PipelinePlan, LoadsToTheSameBytesAndKeepsAnEditedCut) {
