@@ -3,6 +3,7 @@
 #include "backend/runtime/cpu/blas.h"
 
 #include "compiler/program_folder.h"
+#include "passes/partition/partition.h"
 #include "strategy/cost_model.h"
 
 namespace partita {
@@ -56,13 +57,19 @@ MemoryUse memoryOf(const backend::Summary& step, const Plan& plan) {
           .optimizerState = step.optimizerBytes};
 }
 
+// As one pass, so that the graph is verified once: no code is made from it.
+void partitionAtOnce(mlir::ModuleOp graph) {
+  for (const passes::GraphPass& pass : passes::partitionPasses()) pass.run(graph);
+}
+
 }  // namespace
 
 void measure(PlannedGraph& planned, const Job& job) {
   Plan& plan = planned.plan;
   const mlir::OwningOpRef<mlir::ModuleOp> copy = planned.graph->clone();
-  const backend::Summary step =
-      backend::measureProgram(*copy, lowerToStep(*copy, plan.training, job));
+  const backend::Options options = buildStep(*copy, plan.training, job);
+  passes::runPasses(*copy, {{"partitioning", "", partitionAtOnce}});
+  const backend::Summary step = backend::measureProgram(*copy, options);
   plan.peakBytes = memoryOf(step, plan);
   const int64_t beside = plan.peakBytes.total() - step.weightBytes - step.activationBytes;
   for (auto [peak, stage] : llvm::zip(plan.stagePeakBytes, step.stages))

@@ -41,8 +41,8 @@ void runTogether(const std::vector<Command>& commands) {
 
 }  // namespace
 
-backend::Options lowerToStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
-                             const Job& job) {
+backend::Options buildStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                           const Job& job) {
   const bool isCuda = job.hardware().target == Target::Cuda;
   backend::Options options = {.target = isCuda ? backend::Target::Cuda : backend::Target::Cpu,
                               .fusion = job.options().fusion,
@@ -55,7 +55,6 @@ backend::Options lowerToStep(mlir::ModuleOp graph, const std::optional<TrainingJ
   } else if (ir::pipelineOf(graph) != Pipeline()) {
     options.batchRows = passes::buildInferenceStep(graph);
   }
-  passes::runPasses(graph, passes::partitionPasses());
   return options;
 }
 
@@ -63,8 +62,9 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
                              const Job& job, const fs::path& folder) {
   const Hardware& hardware = job.hardware();
   const bool isCuda = hardware.target == Target::Cuda;
-  const backend::Summary summary =
-      backend::writeProgram(graph, lowerToStep(graph, training, job), folder);
+  const backend::Options options = buildStep(graph, training, job);
+  passes::runPasses(graph, passes::partitionPasses());
+  const backend::Summary summary = backend::writeProgram(graph, options, folder);
 
   std::string settings = concat("set(PARTITA_TARGET ", nameOf(hardware.target), ")\n");
   if (isCuda) settings += concat("set(PARTITA_CUDA_ARCH ", hardware.cudaArch, ")\n");

@@ -43,6 +43,7 @@ Factors axesOf(mlir::Operation* op) { return sorted(*parseLetters(textOf(op, "ax
 
 std::vector<Term> termsOf(mlir::Operation* op) {
   std::vector<Term> terms;
+  terms.reserve(op->getNumOperands());
   for (Factors& factors : factorMapOf(op).operands) {
     terms.push_back({op->getOperand(terms.size()), std::move(factors)});
   }
@@ -51,6 +52,7 @@ std::vector<Term> termsOf(mlir::Operation* op) {
 
 FactorRule plainRule(mlir::Operation* op) {
   FactorRule rule{factorMapOf(op)};
+  rule.sizes.reserve(rule.result.size());
   const auto measure = [&](mlir::Value value, const Factors& factors) {
     for (auto [factor, size] : llvm::zip(factors, shapeOf(value))) {
       rule.sizes.resize(std::max<size_t>(rule.sizes.size(), factor + 1), 1);

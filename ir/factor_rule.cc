@@ -23,6 +23,7 @@ std::string toLetters(const Factors& factors) {
 
 std::optional<Factors> parseLetters(std::string_view letters) {
   Factors factors;
+  factors.reserve(letters.size());
   for (char letter : letters) {
     const size_t factor = kLetters.find(letter);
     if (factor == std::string_view::npos || has(factors, factor)) return std::nullopt;
@@ -42,6 +43,7 @@ Factors firstFactors(size_t count, int from) {
 }
 
 Factors joined(Factors factors, const Factors& more) {
+  factors.reserve(factors.size() + more.size());
   for (int factor : more) {
     if (!has(factors, factor)) factors.push_back(factor);
   }
@@ -66,14 +68,15 @@ Factors sorted(Factors factors) {
 std::optional<FactorMap> FactorMap::parse(std::string_view text) {
   const size_t arrow = text.find("->");
   if (arrow == std::string_view::npos) return std::nullopt;
-  const std::optional<Factors> result = parseLetters(text.substr(arrow + 2));
+  std::optional<Factors> result = parseLetters(text.substr(arrow + 2));
   if (!result) return std::nullopt;
-  FactorMap map{{}, *result};
+  FactorMap map{{}, *std::move(result)};
+  map.operands.reserve(std::ranges::count(text, ',') + 1);
   for (size_t begin = 0; begin <= arrow;) {
     const size_t end = std::min(text.find(',', begin), arrow);
-    const std::optional<Factors> operand = parseLetters(text.substr(begin, end - begin));
+    std::optional<Factors> operand = parseLetters(text.substr(begin, end - begin));
     if (!operand) return std::nullopt;
-    map.operands.push_back(*operand);
+    map.operands.push_back(*std::move(operand));
     begin = end + 1;
   }
   return map;

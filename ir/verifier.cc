@@ -27,15 +27,15 @@ std::string findMapFault(mlir::Operation* op) {
     return concat("\"", text.str(), "\" does not name the dimensions of ", op->getNumOperands(),
                   " operands and a result, each letter once in a tensor");
   }
-  std::vector<Term> terms = termsOf(op);
-  terms.push_back({op->getResult(0), map->result});
-  Shape sizes(kMaxFactors, 0);
-  for (const Term& term : terms) {
-    const Shape shape = shapeOf(term.value);
-    if (shape.size() != term.factors.size()) {
-      return concat("\"", toLetters(term.factors), "\" does not fit the shape ", toString(shape));
+  std::array<int64_t, kMaxFactors> sizes{};
+  for (size_t at = 0; at <= map->operands.size(); ++at) {
+    const bool isResult = at == map->operands.size();
+    const Factors& factors = isResult ? map->result : map->operands[at];
+    const Shape shape = shapeOf(isResult ? op->getResult(0) : op->getOperand(at));
+    if (shape.size() != factors.size()) {
+      return concat("\"", toLetters(factors), "\" does not fit the shape ", toString(shape));
     }
-    for (auto [factor, size] : llvm::zip(term.factors, shape)) {
+    for (auto [factor, size] : llvm::zip(factors, shape)) {
       if (sizes[factor] != 0 && sizes[factor] != size) {
         return concat("dimension ", toLetters({factor}), " of \"", text.str(), "\" is both ",
                       sizes[factor], " and ", size);

@@ -9,4 +9,8 @@ target_link_libraries(partita PRIVATE partita_cli partita_checkpoint_tool partit
                       partita_calibrate_tool partita_compiler)
 # Of the runtime it uses only the handling of inputs, so it need not load MPI.
 target_link_options(partita PRIVATE LINKER:--as-needed)
+# Planning makes many small vectors, and glibc's allocator would take a third of its time.
+if(mimalloc_FOUND)
+  target_link_libraries(partita PRIVATE mimalloc)
+endif()
 add_dependencies(partita partita_folder)
