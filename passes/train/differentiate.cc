@@ -30,10 +30,10 @@ std::map<Layout, std::vector<mlir::Value>> byLayout(const std::vector<mlir::Valu
 // A sum is then one kernel with its last part, and its collective starts before the gradients of
 // that op's weights are worked out.
 void moveUpToOperands(mlir::Operation* op) {
-  mlir::Operation* latest = op->getOperand(0).getDefiningOp();
-  for (mlir::Value operand : op->getOperands()) {
-    if (latest->isBeforeInBlock(operand.getDefiningOp())) latest = operand.getDefiningOp();
-  }
+  // isBeforeInBlock would number the whole block again after each move.
+  mlir::Operation* latest = op->getPrevNode();
+  const auto isFromLatest = [&](mlir::Value operand) { return operand.getDefiningOp() == latest; };
+  while (llvm::none_of(op->getOperands(), isFromLatest)) latest = latest->getPrevNode();
   op->moveAfter(latest);
 }
 
