@@ -90,9 +90,7 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
   };
   std::vector<std::string> extras;
   for (const HostTensor& tensor : given) {
-    if (isInput(tensor)) continue;
-    checkExtra(manifest, tensor.name);
-    extras.push_back(tensor.name);
+    if (!isInput(tensor)) extras.push_back(tensor.name);
   }
 
   std::vector<std::optional<HostTensor>> found;
@@ -110,6 +108,7 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
     }
     refuseMisspelling(name, extras);
   }
+  for (const std::string& extra : extras) checkExtra(manifest, extra);
 
   const int64_t rows = checkShapes(manifest, found);
   std::vector<HostTensor> bound;

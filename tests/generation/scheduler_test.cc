@@ -157,10 +157,12 @@ TEST(Scheduler, TenThousandRequestsThroughASmallCacheLeakNothing) {
     }
     ASSERT_EQ(server.engine.cache().freePages(), kPages);
     ASSERT_EQ(server.engine.cache().sequenceCount(), 0);
-    requests = {};
     server.finished.clear();
     server.streamed.clear();
-    heapBytes.push_back(static_cast<int64_t>(mallinfo2().uordblks));
+    requests.clear();
+    // A large block is mapped apart from the heap, or not, as the allocator sees fit.
+    const struct mallinfo2 used = mallinfo2();
+    heapBytes.push_back(static_cast<int64_t>(used.uordblks + used.hblkhd));
   }
   EXPECT_GT(server.scheduler.evictions(), 1000);
   // Less than the smallest block for each request. The allocator's caches count as used.
