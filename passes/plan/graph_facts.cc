@@ -48,6 +48,7 @@ class Gatherer {
       const ir::FactorRule& rule = op.rule;
       // Microbatches change the sizes of the batch's factors alone.
       std::vector<bool> isOfBatch;
+      isOfBatch.reserve(op.classes.size());
       for (int id : op.classes) isOfBatch.push_back(ir::has(facts_.batch, id));
       const Type type{op.kind + rule.toString(),
                       rule.sizes,

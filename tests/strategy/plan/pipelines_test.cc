@@ -124,6 +124,7 @@ TEST(PipelinePlan, ItsStepIsCloseToThatOfTheSimulatedSchedule) {
       request.cluster = clusterNamed("cpu");
       const Plan made = plan(graph, request);
       std::vector<ChunkSeconds> chunks;
+      chunks.reserve(made.chunks.size());
       for (const PlannedChunk& chunk : made.chunks)
         chunks.push_back({chunk.forwardSeconds, chunk.backwardSeconds, chunk.sendSeconds});
       const double simulated = simulate(scheduleOf(made.pipeline, trains), chunks).seconds;
@@ -142,7 +143,7 @@ TEST(PipelinePlan, ActivationsGrowWithDepthAndNotWithMicrobatches) {
   const Shape few = planFor(8).stagePeakBytes, many = planFor(64).stagePeakBytes;
   EXPECT_GT(few[0], few[1]);
   EXPECT_GT(few[1], few[2]);
-  EXPECT_NEAR(many[1], few[1], few[1] / 100);
+  EXPECT_NEAR(many[1], few[1], 0.01 * few[1]);
 }
 
 TEST(PipelinePlan, CountsTheSlotsOfTheWholeSchedule) {
