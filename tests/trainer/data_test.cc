@@ -133,6 +133,7 @@ TEST_F(DataOnOneRank, RefusesColumnsThatDoNotSuitTheModel) {
   EXPECT_THAT(refusalOfFile({ids, tokenRows(0, 4, "label")}), mentions("rename it to labels"));
   EXPECT_THAT(refusalOfFile({ids, tokenRows(-2, 2, "labels")}), mentions("row 0", "-2"));
   EXPECT_THAT(refusalOfFile({ids, tokenRows(0, 4, "position_ids")}), mentions("position_ids"));
+  EXPECT_THAT(refusalOfFile({tokenRows(0, 4, "position_ids")}), mentions("input_ids", "missing"));
   EXPECT_THAT(refusalOfFile({tokenRows(0, 0)}), mentions("bad: ", "no rows"));
   EXPECT_THAT(refusalOfFile({}), mentions("bad: ", "no columns"));
   EXPECT_THAT(errorOf("train --data absent --steps 1"), mentions("absent"));

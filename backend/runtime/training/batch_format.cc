@@ -118,7 +118,6 @@ BatchFormat::Match BatchFormat::match(const std::vector<StoredTensor>& tensors) 
       if (match.sources[*column]) refuse("column ", printable(tensor.name), " is given twice");
       match.sources[*column] = names.size();
     } else {
-      checkExtra(manifest_, tensor.name);
       match.extras.push_back(tensor.name);
     }
     names.push_back(tensor.name);
@@ -151,6 +150,7 @@ BatchFormat::Match BatchFormat::match(const std::vector<StoredTensor>& tensors) 
            std::min(rows, match.examples * column.rowsPerExample), " of ",
            printable(column.name()));
   }
+  for (const std::string& extra : match.extras) checkExtra(manifest_, extra);
   return match;
 }
 
