@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "backend/graph/work.h"
 #include "base/manifest.h"
 #include "base/reshard_step.h"
 #include "ir/dialect.h"
@@ -49,11 +50,20 @@ struct StageSum {
   std::string name;
 };
 
+// A statement of the step.
+struct Launch {
+  std::string name;
+  Work work;
+  int64_t turns = 1;  // Times a step; 0 if only an evaluation runs it.
+  std::vector<StepCollective> collectives;
+};
+
 struct StageSummary {
   int64_t weightBytes = 0;
   int64_t activationBytes = 0;
   int64_t optimizerBytes = 0;  // The part of the weights that is masters, moments and counters.
   int64_t slotBytes = 0;       // The part of the activations that microbatches under way hold.
+  std::vector<Launch> launches;
 };
 
 // What one step of a written program does. The counts and the bytes are those of a rank of the

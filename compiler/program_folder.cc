@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/error.h"
+#include "compiler/launch_prices.h"
 #include "compiler/machine.h"
 #include "compiler/process.h"
 #include "ir/annotations.h"
@@ -65,6 +66,8 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
   const backend::Options options = buildStep(graph, training, job);
   passes::runPasses(graph, passes::partitionPasses());
   const backend::Summary summary = backend::writeProgram(graph, options, folder);
+  const CostModel model(hardware.cluster, ir::meshOf(graph), ir::pipelineOf(graph).stages);
+  writeFileAtomically(folder / kLaunchListName, toJson(priceLaunches(summary, model)));
 
   std::string settings = concat("set(PARTITA_TARGET ", nameOf(hardware.target), ")\n");
   if (isCuda) settings += concat("set(PARTITA_CUDA_ARCH ", hardware.cudaArch, ")\n");

@@ -56,6 +56,8 @@ class CostModel {
   const Cluster& cluster() const { return cluster_; }
 
   double kernelSeconds(const KernelWork& work) const;
+  // With what a generated kernel loses against a copy.
+  double generatedSeconds(KernelWork work) const;
   double productSeconds(const ProductWork& work) const;
   double attentionSeconds(const AttentionWork& work) const;
   double attentionGradientSeconds(const AttentionWork& work) const;

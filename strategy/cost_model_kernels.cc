@@ -9,6 +9,8 @@
 namespace partita {
 namespace {
 
+// A kernel that reads several arrays, or walks rows, reaches this share of a copy's bandwidth.
+constexpr double kBandwidthShare = 0.8;
 // A library's smallest kernel takes as long as this many of the smallest kernels.
 constexpr double kLibraryLaunches = 3;
 // GPUs' clocks differ, and a step waits for the slowest. The slowest of 2^n is slower than the mean
@@ -86,6 +88,11 @@ double CostModel::kernelSeconds(const KernelWork& work) const {
   return work.launches * cluster_.launchSeconds +
          std::max(2 * work.operations / cluster_.f32FlopsPerSecond,
                   work.bytes / cluster_.memoryBytesPerSecond);
+}
+
+double CostModel::generatedSeconds(KernelWork work) const {
+  work.bytes /= kBandwidthShare;
+  return kernelSeconds(work);
 }
 
 double CostModel::productSeconds(const ProductWork& work) const {

@@ -98,6 +98,22 @@ std::string maskText(const Node& node) {
                 ", .firstQuery = ", affineText(firstQuery));
 }
 
+Work workOf(const Node& node, const Arrangement& key, const Arrangement& result) {
+  const auto count = [&](const Factors& factors) { return node.countOf(factors).usual(); };
+  const bool isForward = node.kind == NodeKind::Attention;
+  Work work{.kind = isForward ? Work::Kind::Attention : Work::Kind::AttentionGradient,
+            .batch = count(result.batch) * count(result.heads) * count(result.groups),
+            .m = count(result.positions),
+            .n = count(key.positions),
+            .k = count(key.width),
+            .valueWidth = count(result.width)};
+  // The rank with the last queries sees the most.
+  if (ir::traitsOf(node.op).isCausal && work.n > 0) {
+    work.visibleShare = 1 - std::min(static_cast<double>(work.m) / static_cast<double>(work.n), 1.0) / 2;
+  }
+  return work;
+}
+
 }  // namespace
 
 Factors Arrangement::order() const {
@@ -140,7 +156,9 @@ Call AttentionCalls::startCall(const char* function, const Node& node, const For
   const Arrangement& result = forward.arrangements.back();
   const auto count = [&](const Factors& factors) { return node.countOf(factors).text(); };
 
-  Call call{function};
+  Call call{.text = function, .work = workOf(node, key, result)};
+  call.work.isHalf = forward.type != DType::F32;
+  for (const Operand& operand : operands) call.work.readBytes += operand.node->usualBytes();
   // On CUDA the template's arguments build the kernel that runs if cuDNN refuses.
   if (target_ == Target::Cuda) {
     call.text +=
@@ -189,6 +207,7 @@ void AttentionCalls::prepare(Node& node) {
   out->call = startCall("attend", node, forward, operands, {out, out->result});
   out->call.text += ", @);";
   out->call.pointers.push_back(written(out));
+  out->call.work.writtenBytes = out->usualBytes();
   becomeView(node, {out, out->result}, out->dims, Factors(node.result));
 }
 
@@ -208,6 +227,7 @@ void AttentionCalls::addBackwardCall(const Node& node, Forward& forward) {
   for (const Arrangement& arrangement : llvm::ArrayRef(forward.arrangements).take_front(3)) {
     Node* gradient = forward.gradients.emplace_back(addResult(node, forward.type, arrangement));
     call.pointers.push_back(written(gradient));
+    call.work.writtenBytes += gradient->usualBytes();
     call.text += ", " + stridesText(View(node, {gradient, gradient->result}), arrangement);
   }
   call.text += "},\n    @, @, @, @);";

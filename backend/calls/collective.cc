@@ -50,6 +50,7 @@ void prepareCollective(LocalGraph& graph, Node& node) {
   call.pointers = {
       densePointer(graph, {.dims = in, .name = node.name}, node.operands[0], node.result),
       written(&node)};
+  call.work.kind = Work::Kind::Collective;
   const auto staging = [&](const Side& side, bool needsEqualPieces) {
     if (!side.isStrided() && (!needsEqualPieces || side.isEven(members))) return ", nullptr";
     call.pointers.push_back(written(graph.addScratch(node.type, side.stagedCount(members))));

@@ -143,6 +143,14 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   }
   call.text += concat("},\n            @, @, ", bias, ", ", residual, ", @);");
   call.pointers.push_back(written(out));
+  call.work = {.kind = Work::Kind::Product,
+               .writtenBytes = out->usualBytes(),
+               .batch = dot.countOf(batch).usual(),
+               .m = dot.countOf(rows).usual(),
+               .n = dot.countOf(columns).usual(),
+               .k = dot.countOf(inner).usual(),
+               .isHalf = type != DType::F32};
+  for (const Operand& operand : out->operands) call.work.readBytes += operand.node->usualBytes();
   out->call = std::move(call);
   becomeView(*product.last, {out, order}, dot.dims, product.result);
 }

@@ -38,7 +38,8 @@ void prepareScatter(LocalGraph& graph, Node& node) {
                       node.countOf(batch).text(), ", .lookups = ", node.countOf(lookups).text(),
                       ", .rows = ", node.countOf(indexed).text(),
                       ", .width = ", node.countOf(width).text(), "},\n                @, @, @);"),
-               {first, {rows}, written(out)}};
+               {first, {rows}, written(out)},
+               {Work::Kind::Scatter, updates.node->usualBytes(), out->usualBytes()}};
   becomeView(node, {out, out->result}, out->dims, Factors(node.result));
 }
 

@@ -113,6 +113,10 @@ int64_t Node::largestStoredCount() const {
   return pitch == 0 ? count : count / dims[result.back()].largestExtent() * pitch;
 }
 
+double Node::usualBytes() const {
+  return static_cast<double>(countOf(result).usual() * byteWidth(type));
+}
+
 LocalGraph::LocalGraph(mlir::ModuleOp graph)
     : mesh(ir::meshOf(graph)), generation(ir::generationOf(graph)), counts_(graph) {
   llvm::DenseMap<mlir::Value, Node*> nodeOf;

@@ -8,6 +8,7 @@
 
 #include "backend/graph/generation.h"
 #include "backend/graph/size.h"
+#include "backend/graph/work.h"
 #include "ir/dialect.h"
 
 namespace partita::backend {
@@ -37,6 +38,7 @@ inline Pointer written(Node* node) { return {node, {}, true}; }
 struct Call {
   std::string text;
   std::vector<Pointer> pointers;
+  Work work;
 };
 
 enum class NodeKind {
@@ -114,6 +116,7 @@ struct Node {
 
   Affine offsetOf(const Index& index) const;
   int64_t largestStoredCount() const;
+  double usualBytes() const;
 };
 
 struct Output {

@@ -54,6 +54,12 @@ int64_t Size::largest() const {
   return product;
 }
 
+int64_t Size::usual() const {
+  Size fixed = *this;
+  std::erase_if(fixed.symbols, [](const Symbol& symbol) { return symbol.dim.varies(); });
+  return fixed.largest();
+}
+
 std::string Size::text() const {
   std::string product;
   for (const Symbol& symbol : symbols) product += (product.empty() ? "" : " * ") + symbol.name();

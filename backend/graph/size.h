@@ -59,6 +59,8 @@ struct Size {
   bool isMultipleOf(int64_t count) const { return factor % count == 0; }
   // No rank's value is larger.
   int64_t largest() const;
+  // The same, but in a generation step of one token.
+  int64_t usual() const;
   std::string text() const;
 
   auto operator<=>(const Size&) const = default;

@@ -68,6 +68,7 @@ Size countOf(const std::vector<Loop>& loops);
 Kernel buildKernel(const Fusion& fusion);
 // Merges the loops that are only ever used as one, and finds the levels.
 void finishLoops(Kernel& kernel);
+Work workOf(const Kernel& kernel);
 
 // One walk over a row's columns. There is one for each round of reductions, and one to store what
 // needs the last.

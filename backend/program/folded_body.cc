@@ -128,8 +128,9 @@ class Folder {
 Body::Body(llvm::ArrayRef<Statement> statements, const BufferPlan& buffers)
     : statements(statements) {
   for (const Statement& statement : statements) {
-    std::vector<int64_t>& own = offsets.emplace_back();
-    std::string pattern = substituted(statement.call.text, [&](size_t index) {
+    std::vector<int64_t>& own = offsets.emplace_back(1, statement.number);
+    std::string pattern = "step.announce(@);\n";
+    pattern += substituted(statement.call.text, [&](size_t index) {
       const auto& [node, offset, isWritten] = statement.call.pointers[index];
       const Place& place = buffers.places.at(node);
       own.push_back(place.offset);
@@ -137,7 +138,8 @@ Body::Body(llvm::ArrayRef<Statement> statements, const BufferPlan& buffers)
                     ">(@)", offset.terms.empty() ? "" : " + (" + affineText(offset) + ")");
     });
     if (statement.mode != Mode::Always) {
-      pattern.insert(0, statement.mode == Mode::Training ? "if (trains) " : "if (!trains) ");
+      pattern = concat(statement.mode == Mode::Training ? "if (trains) {\n" : "if (!trains) {\n",
+                       indented(pattern), "}");
     }
     patterns.push_back(std::move(pattern));
   }

@@ -138,7 +138,7 @@ class Overlapper {
   // It names all of the bucket's buffers, which keeps them alive.
   Statement statementFor(const Bucket& bucket, std::string text) const {
     const Statement& first = in_[bucket.collectives[0]];
-    Statement statement{.call = {std::move(text)},
+    Statement statement{.call = {.text = std::move(text), .work = first.call.work},
                         .name = first.name,
                         .isInLoop = first.isInLoop,
                         .mode = first.mode,

@@ -42,14 +42,19 @@ bool runsInTraining(const Statement& statement) {
   return statement.mode != Mode::Evaluation && !statement.isWait;
 }
 
-void listCollectives(const Program& program, int64_t stage, Summary& summary) {
+void listStatements(const Program& program, int64_t stage, Summary& summary) {
   for (const Statement& statement : program.schedule.stages[stage]) {
+    const int64_t turns = statement.isInLoop ? program.graph.microbatches : 1;
+    Launch& launch = summary.stages[stage].launches.emplace_back(
+        Launch{statement.isWait ? "waiting for " + statement.name : statement.name,
+               statement.call.work, statement.mode == Mode::Evaluation ? 0 : turns});
     if (!runsInTraining(statement)) continue;
     for (const auto& [node, offset, isWritten] : statement.call.pointers) {
       if (isWritten && node->kind == NodeKind::Collective) {
         summary.eachCollective.push_back(
             describeCollective(program.graph, *node, statement.isInLoop));
         summary.eachCollective.back().stage = stage;
+        launch.collectives.push_back(summary.eachCollective.back());
       } else if (isWritten && node->kind == NodeKind::StageSum) {
         const StageGroup group = program.stages.groupOf(*node);
         if (group.front() != stage) continue;
@@ -73,7 +78,7 @@ Summary summarize(const Program& program) {
   Summary summary{.kernels = std::ssize(program.schedule.kernels)};
   for (auto [stage, buffers] : llvm::enumerate(program.buffers)) {
     summary.stages.push_back(summarizeMemory(buffers));
-    listCollectives(program, stage, summary);
+    listStatements(program, stage, summary);
   }
   const Pipeline& pipeline = program.stages.pipeline;
   for (const auto& [piece, message] : program.stages.messages) {

@@ -30,7 +30,7 @@ class Scheduler {
     const std::string& name = known->second;
     if (isNew) schedule.kernels.push_back(source.qualifiers + " " + name + source.text);
 
-    Call call;
+    Call call{.work = workOf(kernel)};
     std::vector<std::string> arguments(kernel.buffers.size(), "@");
     for (const KernelBuffer& buffer : kernel.buffers)
       call.pointers.push_back({buffer.node, {}, buffer.isWritten});
@@ -82,6 +82,7 @@ Schedule scheduleStep(LocalGraph& graph, const Stages& stages, const Options& op
     if (options.training) assignModes(graph, stages, statements);
     // The CPU's ranks would only wait somewhere else.
     if (options.overlap && options.target == Target::Cuda) overlapCollectives(statements);
+    for (auto [number, statement] : llvm::enumerate(statements)) statement.number = number;
   }
   return std::move(scheduler.schedule);
 }

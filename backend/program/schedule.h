@@ -18,6 +18,7 @@ struct Statement {
   bool isInLoop = false;    // Over microbatches. Those that are come first.
   Mode mode = Mode::Always;
   std::optional<ir::Piece> piece;  // Each one's statements are neighbours.
+  int64_t number = 0;  // In its stage.
 };
 
 using Statements = std::vector<Statement>;

@@ -61,7 +61,15 @@ class Device {
   // Whether each new shape of a step costs plans or a graph, so that sizes are better rounded up.
   virtual bool wantsFewShapes() const = 0;
 
+  // Whatever `run` and `start` are given next is queued afresh.
+  virtual void forgetSteps() {}
+  // Whether a tool such as Nsight listens. It then gets the name of the work that is queued next;
+  // null ends the last range.
+  virtual bool wantsNames() const { return false; }
+  virtual void nameWork(const char* /*name*/) {}
+
   // The rest queue work within a step.
+  virtual void readClock(int64_t* nanoseconds) = 0;
   virtual void sample(const SamplingProblem& problem) = 0;
   // What `queueWork` queues follows all earlier work, but later work waits for it only from the
   // matching `rejoin` on. They match first to first.

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "backend/runtime/weights.h"
+#include "base/files.h"
 
 namespace partita::runtime {
 namespace {
@@ -16,6 +17,11 @@ int64_t peakResidentBytes() {
     if (word == "VmHWM:") status >> kibibytes;
   }
   return kibibytes * 1024;
+}
+
+[[noreturn]] void refuseLaunches(const CompiledFolder& folder) {
+  refuse(printable((folder.path / kLaunchListName).string()),
+         ": is not this program's; compile the model again");
 }
 
 }  // namespace
@@ -32,6 +38,8 @@ LoadedStep::LoadedStep(const CompiledFolder& folder, MPI_Comm communicator,
   device_ = makeDevice(ranks_, manifest_, note);
   ranks_.together([&] {
     step_ = std::make_unique<RankStep>(*device_, manifest_, ranks_.rank());
+    namesWork_ = device_->wantsNames();
+    if (namesWork_) readLaunches();
     if (weights.checkpoint) return;
     loadWeights(ownStage(), folder.path, static_cast<int>(manifest_.rankInStage(ranks_.rank())),
                 *device_, step_->weights());
@@ -46,19 +54,65 @@ LoadedStep::LoadedStep(const CompiledFolder& folder, MPI_Comm communicator,
   }
 }
 
+void LoadedStep::readLaunches() {
+  const std::filesystem::path file = folder_.path / kLaunchListName;
+  launches_ = parseLaunchList(readFile(file), file.string());
+  if (std::ssize(launches_) != manifest_.stageCount()) refuseLaunches(folder_);
+  step_->setListener([this](int64_t statement) { announce(statement); });
+}
+
+void LoadedStep::addProfiles() {
+  ranks_.together([&] { readLaunches(); });
+  profiles_ = true;
+}
+
+void LoadedStep::announce(int64_t statement) {
+  const std::vector<ListedLaunch>& own = launches_[step_->stage()];
+  if (statement >= std::ssize(own)) refuseLaunches(folder_);
+  if (namesWork_) {
+    device_->nameWork(statement == kBetweenTasks ? nullptr : own[statement].name.c_str());
+  }
+  if (profiler_) profiler_->mark(statement);
+}
+
+void LoadedStep::queueStep() {
+  if (profiler_) profiler_->open();
+  folder_.runStep(*step_);
+  if (profiler_) profiler_->close();
+  if (namesWork_) device_->nameWork(nullptr);
+}
+
+Profile LoadedStep::profile(int64_t steps, const std::function<void()>& runOnce) {
+  // More would only take memory.
+  constexpr int64_t kMostSteps = 101;
+  const std::vector<TimedLaunch> own =
+      profiler_.emplace(*device_).measure(std::min(steps, kMostSteps), runOnce);
+  profiler_.reset();
+  const std::vector<int64_t> counts = ranks_.gatherAll({std::ssize(own)});
+  const auto bytesOf = [&](int rank) {
+    return counts[rank] * static_cast<int64_t>(sizeof(TimedLaunch));
+  };
+  Profile all{launches_, {own}};
+  if (!ranks_.isRoot()) ranks_.send(own.data(), bytesOf(ranks_.rank()), 0);
+  for (int rank = 1; ranks_.isRoot() && rank < ranks_.count(); ++rank) {
+    ranks_.receive(all.ranks.emplace_back(counts[rank]).data(), bytesOf(rank), rank);
+  }
+  return all;
+}
+
 double LoadedStep::run() {
   step_->setTraining(true);
-  return device_->run([&] { folder_.runStep(*step_); });
+  return device_->run([&] { queueStep(); });
 }
 
 void LoadedStep::start(bool isTraining) {
   step_->setTraining(isTraining);
-  device_->start(isTraining ? 0 : 1, [&] { folder_.runStep(*step_); });
+  device_->start(isTraining ? 0 : 1, [&] { queueStep(); });
 }
 
 void LoadedStep::queue(const BatchExtents& extents) {
   step_->setExtents(extents);
-  folder_.runStep(*step_);
+  queueStep();
 }
 
 Benchmark LoadedStep::benchmark(int64_t steps, const std::function<double()>& runOnce) {
@@ -78,8 +132,10 @@ Benchmark LoadedStep::benchmark(int64_t steps, const std::function<double()>& ru
   const auto largest = [&](int64_t bytes) {
     return static_cast<int64_t>(ranks_.largest(static_cast<double>(bytes)));
   };
-  return {(times[(steps - 1) / 2] + times[steps / 2]) / 2, largest(device_->heldBytes()),
-          largest(peakResidentBytes())};
+  Benchmark figures{(times[(steps - 1) / 2] + times[steps / 2]) / 2, largest(device_->heldBytes()),
+                    largest(peakResidentBytes())};
+  if (profiles_) figures.profile = profile(steps, timeStep);
+  return figures;
 }
 
 void requireDevices(const Manifest& manifest, const Ranks& ranks) {

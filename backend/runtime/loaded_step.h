@@ -11,15 +11,25 @@
 #include "backend/runtime/checkpoints.h"
 #include "backend/runtime/compiled_folder.h"
 #include "backend/runtime/device.h"
+#include "backend/runtime/profiler.h"
 #include "backend/runtime/rank_step.h"
 #include "backend/runtime/ranks.h"
+#include "base/launch_list.h"
 
 namespace partita::runtime {
+
+struct Profile {
+  LaunchList launches;
+  std::vector<std::vector<TimedLaunch>> ranks;
+
+  size_t ranksInStage() const { return ranks.size() / launches.size(); }
+};
 
 struct Benchmark {
   double medianMs = 0;        // Of the slowest rank.
   int64_t peakBytes = 0;      // Arenas and workspaces, on the fullest rank.
   int64_t residentBytes = 0;  // The most host memory that any rank has held.
+  std::optional<Profile> profile;  // On rank 0, if it was asked for.
 };
 
 struct WeightSource {
@@ -48,6 +58,8 @@ class LoadedStep {
   void start(bool isTraining);
   // Queues a generation step, within the caller's own Device::start.
   void queue(const BatchExtents& extents);
+  // Collective. Benchmarks then go on to time each statement.
+  void addProfiles();
   // On the inputs that the device holds.
   Benchmark benchmark(int64_t steps) {
     return benchmark(steps, [this] { return run(); });
@@ -56,12 +68,20 @@ class LoadedStep {
   Benchmark benchmark(int64_t steps, const std::function<double()>& runOnce);
 
  private:
+  void readLaunches();
+  void announce(int64_t statement);
+  void queueStep();
+  Profile profile(int64_t steps, const std::function<void()>& runOnce);
+
   CompiledFolder folder_;
   Ranks ranks_;
   Manifest manifest_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<RankStep> step_;
   std::unique_ptr<Checkpoints> checkpoints_;
+  LaunchList launches_;
+  bool profiles_ = false, namesWork_ = false;
+  std::optional<Profiler> profiler_;
 };
 
 // Refuses a job that has not one rank for each device.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/runtime/profiler.h"
 #include "base/error.h"
 
 namespace partita::runtime {
@@ -41,8 +42,10 @@ void RankStep::runSchedule(TaskFunction runTask) {
   const std::optional<PipelineExecutor>& executor =
       isTraining_ && training_ ? training_ : forwardOnly_;
   if (!executor) fail("the step runs a pipeline, but program.json has no stages");
+  announce(kBetweenTasks);
   executor->run(device_.transport(), [&](const ChunkTask& task) {
     runTask(*this, task.chunk, task.kind == TaskKind::Backward, task.microbatch);
+    announce(kBetweenTasks);
   });
 }
 

@@ -25,6 +25,11 @@ class RankStep final : public Step {
   BatchExtents extents() const override { return extents_; }
   void setExtents(const BatchExtents& extents) { extents_ = extents; }
 
+  void announce(int64_t statement) override {
+    if (listener_) listener_(statement);
+  }
+  void setListener(std::function<void(int64_t)> listener) { listener_ = std::move(listener); }
+
   int64_t sliceBegin(int64_t size, AxisList axes) const override;
   int64_t sliceSize(int64_t size, AxisList axes) const override;
 
@@ -79,6 +84,7 @@ class RankStep final : public Step {
   std::byte* activations_;
   bool isTraining_ = true;
   BatchExtents extents_;
+  std::function<void(int64_t)> listener_;
   std::optional<Bucket> bucket_;
   std::optional<PipelineExecutor> forwardOnly_, training_;
 };

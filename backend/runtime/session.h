@@ -46,6 +46,7 @@ class Session {
       const CompiledFolder& folder, MPI_Comm communicator, const NoteSink& note,
       const std::optional<std::filesystem::path>& checkpoint = {});
 
+  LoadedStep& loaded() { return loaded_; }
   Result<std::vector<HostTensor>> run(std::vector<HostTensor> inputs);
   // Times the first batch of rank 0's inputs, or random ones if it gives none.
   Result<Benchmark> benchmark(std::optional<std::vector<HostTensor>> inputs, int64_t steps);

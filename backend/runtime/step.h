@@ -100,6 +100,9 @@ class Step {
   // Of a generation step.
   virtual BatchExtents extents() const = 0;
 
+  // Comes before each statement, with its place in the stage's list in launches.json.
+  virtual void announce(int64_t statement) = 0;
+
   // This rank's slice of a dimension of `size` that is split along `axes`.
   virtual int64_t sliceBegin(int64_t size, AxisList axes) const = 0;
   virtual int64_t sliceSize(int64_t size, AxisList axes) const = 0;

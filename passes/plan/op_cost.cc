@@ -15,13 +15,6 @@ constexpr double kSimpleOperations = 1;
 constexpr double kTranscendentalOperations = 12;  // A range reduction and a polynomial.
 constexpr double kRowOperations = 6;              // Two statistics, and their use.
 constexpr double kHashOperations = 60;            // Fitted to published runs.
-// A kernel that reads several arrays, or walks rows, reaches this share of a copy's bandwidth.
-constexpr double kBandwidthShare = 0.8;
-
-double generatedSeconds(KernelWork work, const CostModel& model) {
-  work.bytes /= kBandwidthShare;
-  return model.kernelSeconds(work);
-}
 
 double elementsOf(const Shape& local, const ir::Factors& factors) {
   double count = 1;
@@ -142,9 +135,9 @@ KernelWork pagedWorkOf(const OpFacts& op, const Shape& local) {
 double secondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
   const ir::FactorRule& rule = op.rule;
   if (llvm::isa<ir::PagedAttentionOp>(op.op))
-    return generatedSeconds(pagedWorkOf(op, local), model);
+    return model.generatedSeconds(pagedWorkOf(op, local));
   if (op.kernel.kind == Kernel::Attention) return model.attentionSeconds(attentionOf(op, local));
-  if (op.kernel.kind != Kernel::Product) return generatedSeconds(workOf(op, local), model);
+  if (op.kernel.kind != Kernel::Product) return model.generatedSeconds(workOf(op, local));
   return model.productSeconds(
       productOf(op, local, rule.operands[0], rule.operands[1], rule.result));
 }
@@ -154,7 +147,7 @@ double gradientSecondsOf(const OpFacts& op, const Shape& local, const CostModel&
   if (op.kernel.kind == Kernel::Attention) {
     return model.attentionGradientSeconds(attentionOf(op, local));
   }
-  if (op.kernel.kind != Kernel::Product) return generatedSeconds(gradientWorkOf(op, local), model);
+  if (op.kernel.kind != Kernel::Product) return model.generatedSeconds(gradientWorkOf(op, local));
   double seconds = 0;
   for (const size_t operand : {0, 1}) {
     if (!op.gradient.gives(operand)) continue;

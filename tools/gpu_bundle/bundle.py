@@ -20,6 +20,9 @@ from tensors import Tensor, write_tensors
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 CASES = HERE.parents[1] / "tests/cases"
+BENCHMARKS = HERE.parents[1] / "benchmarks/gpu"
+# Only the Python of `tools/dev real-models` can export them.
+EXPORTS, EXPORTER = BUILD / "benchmark-models", BUILD / "real-models/venv/bin/python"
 MOST_BYTES = 50 << 20
 RANKS = [1, 2, 4]
 TOLERANCES = {"f32": 2e-4, "bf16": 0.06}
@@ -51,7 +54,7 @@ GENERATION_LIMITS = [
 DECODE_SEQUENCES, DECODE_CONTEXT = [1, 64], 1024
 INFERENCE_FILES = ["inputs.safetensors", "expected.safetensors"]
 SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}
-BENCHMARK_BATCHES, BENCHMARK_LENGTH = [64, 1], 128
+BENCHMARK_TRAINING = ["--train", "--loss=cross-entropy", "--optimizer=adamw", "--dropout=0"]
 
 
 class Program(NamedTuple):
@@ -62,6 +65,7 @@ class Program(NamedTuple):
     options: list[str]
     case: str | None  # None for a benchmark.
     optimizer: str | None = None  # Of a training step.
+    workload: dict[str, Any] | None = None  # Of benchmarks/gpu/workloads.json.
 
     @property
     def generates(self) -> bool:
@@ -99,6 +103,20 @@ def generating_programs(folder: Path) -> Iterator[Program]:
         yield Program(name, folder / "hf", "f32", {}, options, folder.name)
 
 
+def workload_programs() -> Iterator[Program]:
+    for workload in json.loads((BENCHMARKS / "workloads.json").read_text()):
+        model = BENCHMARKS / "models" / workload["model"]
+        if workload["onnx"]:
+            model = EXPORTS / workload["model"] / "model.onnx"
+            if not model.exists() and not EXPORTER.exists():
+                print(f"Left out: {workload['name']}; see gpu-benchmark", file=sys.stderr)
+                continue
+        dims = {"batch": workload["batch"], "seq": workload["seq"]}
+        options = ["--random-weights=1", *(BENCHMARK_TRAINING if workload["trains"] else [])]
+        name = f"benchmark-{workload['name']}"
+        yield Program(name, model, "bf16", dims, options, None, workload=workload)
+
+
 def all_programs() -> Iterator[Program]:
     for path in sorted(CASES.glob("*/case.json")):
         case, facts = path.parent.name, json.loads(path.read_text())
@@ -116,17 +134,16 @@ def all_programs() -> Iterator[Program]:
             yield from pipelined_programs(path.parent, facts)
     limits = [f"--max-sequences={max(DECODE_SEQUENCES)}", f"--max-context={DECODE_CONTEXT}"]
     options = ["--generate", *limits, "--random-weights", "1"]
-    yield Program("benchmark-decode-llama-1b", HERE / "llama_1b", "bf16", {}, options, None)
-    for batch in BENCHMARK_BATCHES:
-        name = f"benchmark-bert-base-{batch}x{BENCHMARK_LENGTH}"
-        dims = {"batch": batch, "seq": BENCHMARK_LENGTH}
-        yield Program(name, HERE / "bert_base", "bf16", dims, ["--random-weights", "1"], None)
+    model = BENCHMARKS / "models/llama_1b"
+    yield Program("benchmark-decode-llama-1b", model, "bf16", {}, options, None)
+    yield from workload_programs()
 
 
-def call(*words: str | Path) -> None:
-    result = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+def call(*words: str | Path) -> str:
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode != 0:
-        sys.exit(f"{' '.join(map(str, words))}\n{result.stdout.decode(errors='replace')}")
+        sys.exit(f"{' '.join(map(str, words))}\n{result.stdout}{result.stderr}")
+    return result.stdout
 
 
 def share_weights(compiled: Path, folder: Path, bundle: Path) -> None:
@@ -140,12 +157,23 @@ def share_weights(compiled: Path, folder: Path, bundle: Path) -> None:
         link.symlink_to(os.path.relpath(shared, link.parent))
 
 
-def write_benchmark_inputs(path: Path, batch: int, seq: int) -> None:
-    """Every row ends in five positions of padding."""
-    tokens = random.Random(0).choices(range(30522), k=batch * seq)
-    mask = ([1] * (seq - 5) + [0] * 5) * batch
-    tensors = {"input_ids": tokens, "attention_mask": mask}
-    write_tensors(path, {name: Tensor("I32", [batch, seq], tensors[name]) for name in tensors})
+def add_workload(workload: dict[str, Any], model: Path, folder: Path) -> None:
+    """Adds what PyTorch needs to compute the same. Inference has five positions of padding a row."""
+    config = BENCHMARKS / "models" / workload["model"] / "config.json"
+    shutil.copy(config, folder)
+    if workload["onnx"]:
+        if not model.exists():
+            call(EXPORTER, BENCHMARKS / "export_onnx.py", config.parent, model.parent)
+        shutil.copy(model.with_name("names.json"), folder)
+    batch, seq = workload["batch"], workload["seq"]
+    tokens, draws = range(json.loads(config.read_text())["vocab_size"]), random.Random(0)
+    tensors = {"input_ids": draws.choices(tokens, k=batch * seq)}
+    if workload["trains"]:
+        tensors["labels"] = draws.choices(tokens, k=batch * seq)
+    else:
+        tensors["attention_mask"] = ([1] * (seq - 5) + [0] * 5) * batch
+    typed = {name: Tensor("I32", [batch, seq], values) for name, values in tensors.items()}
+    write_tensors(folder / "inputs.safetensors", typed)
 
 
 def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path) -> None:
@@ -153,20 +181,25 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
     folder = bundle / "programs" / program.name
     folder.mkdir(parents=True)
     dims = [f"--dim={name}={size}" for name, size in program.dims.items()]
-    options = [*hardware, *dims, *program.options, "--dtype", program.dtype, "--no-build"]
+    options = [*hardware, *dims, *program.options, "--dtype", program.dtype]
+    if program.workload:
+        add_workload(program.workload, program.model, folder)
+        plan = json.loads(call(BUILD / "bin/partita", "plan", program.model, *options, "--json"))
+        program.workload["predicted_ms"] = 1000 * plan["step_seconds"]
+    options.append("--no-build")
     with tempfile.TemporaryDirectory(dir=steps) as scratch:
         compiled = Path(scratch) / "out"
         call(BUILD / "bin/partita", "compile", program.model, "-o", compiled, *options)
         (step,) = compiled.glob("step.*")
         shutil.copy(compiled / "program.json", folder)
+        if program.case is None:
+            shutil.copy(compiled / "launches.json", folder)
         share_weights(compiled, folder, bundle)
         # An untouched file is not built again.
         kept = steps / (program.name + step.suffix)
         if not kept.exists() or kept.read_bytes() != step.read_bytes():
             shutil.copy(step, kept)
     if program.case is None:
-        if not program.generates:
-            write_benchmark_inputs(folder / "inputs.safetensors", **program.dims)
         return
     (bundle / "cases" / program.case).mkdir(parents=True, exist_ok=True)
     files = ["train.safetensors", "case.json"] if program.optimizer else INFERENCE_FILES
@@ -187,9 +220,6 @@ def add_executables(names: list[str], settings: list[str], steps: Path, bundle: 
 def runs_of(benchmark: Program) -> Iterator[dict[str, Any]]:
     """The commands that time it, each run in the program's folder."""
     name = benchmark.name
-    if not benchmark.generates:
-        yield {"title": name, "name": name, "words": ["run", "--inputs", "inputs.safetensors"]}
-        return
     for count in DECODE_SEQUENCES:
         words = ["generate", "--sequences", str(count), "--context", str(DECODE_CONTEXT)]
         yield {"title": f"{name}-{count}x{DECODE_CONTEXT}", "name": name, "words": words}
@@ -199,6 +229,8 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
     call("strip", BUILD / "tests" / SELFTESTS[target], "-o", bundle / "selftest")
     for name in ("run.py", "tensors.py"):
         shutil.copy(HERE / name, bundle)
+    for name in ("compare.py", "check.py", "weight_checkpoint.py"):
+        shutil.copy(BENCHMARKS / name, bundle)
     contents = {
         "selftest_ranks": RANKS,
         "cases": [
@@ -222,8 +254,12 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
             if program.case and program.generates
         ],
         "benchmarks": [
-            benchmark for program in programs if not program.case for benchmark in runs_of(program)
+            benchmark
+            for program in programs
+            if program.generates and not program.case
+            for benchmark in runs_of(program)
         ],
+        "workloads": [program.workload for program in programs if program.workload],
     }
     (bundle / "bundle.json").write_text(json.dumps(contents, indent=1))
 

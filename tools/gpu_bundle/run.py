@@ -1,22 +1,27 @@
 #!/usr/bin/env python3
-"""Runs this bundle's self-test, cases and benchmarks, and prints a table."""
+"""Runs this bundle's self-test, cases and decoding benchmarks, and prints a table."""
 
 import argparse
 import functools
 import json
 import math
+import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tensors import Tensor, read_tensors
 
 BUNDLE = Path(__file__).resolve().parent
 LIMIT_SECONDS = 180
+# Such as "compute-sanitizer --error-exitcode 9 --log-file /dev/stderr".
+WRAPPER = shlex.split(os.environ.get("PARTITA_BUNDLE_WRAPPER", ""))
 # For one host, and no network.
 MPI_SETTINGS = {
     "plm": "isolated",
@@ -35,7 +40,7 @@ class CheckFailed(Exception):
 
 
 def call(*words: str | Path, folder: Path | None = None) -> str:
-    command = ["timeout", "--kill-after=10", str(LIMIT_SECONDS), *words]
+    command = ["timeout", "--kill-after=10", str(LIMIT_SECONDS), *WRAPPER, *words]
     result = subprocess.run(
         command, capture_output=True, text=True, errors="replace", check=False, cwd=folder
     )
@@ -154,22 +159,27 @@ def checks(steps: int) -> Iterator[tuple[str, Callable[[], str]]]:
         yield run["title"], functools.partial(check_benchmark, run["name"], run["words"], steps)
 
 
+def verdict_of(name: str, check: Callable[[], str]) -> str:
+    start = time.monotonic()
+    try:
+        verdict, report = "ok", check()
+    except CheckFailed as failure:
+        verdict, report = "FAIL", str(failure)
+    print(f"{verdict:4}  {name:46} {time.monotonic() - start:5.1f} s  {report}", flush=True)
+    return verdict
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", metavar="REGEX", help="only the checks that match")
+    parser.add_argument("-j", type=int, default=1, metavar="N", help="checks that run at once")
     parser.add_argument("--steps", type=int, default=200, help="how many a benchmark times")
     arguments = parser.parse_args()
-    verdicts = []
-    for name, check in checks(arguments.steps):
-        if not re.search(arguments.k, name):
-            continue
-        start = time.monotonic()
-        try:
-            verdict, report = "ok", check()
-        except CheckFailed as failure:
-            verdict, report = "FAIL", str(failure)
-        verdicts.append(verdict)
-        print(f"{verdict:4}  {name:46} {time.monotonic() - start:5.1f} s  {report}", flush=True)
+    chosen = {name: check for name, check in checks(arguments.steps) if re.search(arguments.k, name)}
+    timed = {name: chosen.pop(name) for name in list(chosen) if name.startswith("benchmark")}
+    with ThreadPoolExecutor(arguments.j) as pool:
+        verdicts = list(pool.map(verdict_of, chosen, chosen.values()))
+    verdicts += map(verdict_of, timed, timed.values())
     print(f"{verdicts.count('ok')} passed, {verdicts.count('FAIL')} failed")
     return 0 if verdicts and "FAIL" not in verdicts else 1
 

@@ -79,6 +79,11 @@ double CpuDevice::run(const std::function<void()>& queueStep) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+void CpuDevice::readClock(int64_t* nanoseconds) {
+  *nanoseconds =
+      std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 int64_t CpuDevice::queueDownload(const std::byte* from, int64_t bytes) {
   downloads_[nextTicket_].assign(from, from + bytes);
   return nextTicket_++;

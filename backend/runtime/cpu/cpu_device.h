@@ -35,6 +35,7 @@ class CpuDevice : public Device {
   }
   bool wantsFewShapes() const override { return false; }
 
+  void readClock(int64_t* nanoseconds) override;
   void sample(const SamplingProblem& problem) override { cpuSample(problem); }
   void queueAside(std::function<void()> queueWork) override { queueWork(); }
   void rejoin() override {}

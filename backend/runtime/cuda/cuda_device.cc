@@ -1,4 +1,7 @@
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <thread>
 #include <utility>
@@ -91,6 +94,15 @@ class CudaDevice final : public Device {
   }
   bool wantsFewShapes() const override { return true; }
 
+  void forgetSteps() override { replays_.clear(); }
+  // NVTX's tools attach through this variable.
+  bool wantsNames() const override { return std::getenv("NVTX_INJECTION64_PATH") != nullptr; }
+  void nameWork(const char* name) override {
+    if (std::exchange(isInRange_, name != nullptr)) nvtxRangePop();
+    if (name) nvtxRangePushA(name);
+  }
+
+  void readClock(int64_t* nanoseconds) override { launchReadClock(nanoseconds, stream()); }
   void sample(const SamplingProblem& problem) override { launchSampling(problem, stream()); }
   void queueAside(std::function<void()> queueWork) override { streams_.queueAside(queueWork); }
   void rejoin() override { streams_.rejoin(); }
@@ -191,7 +203,7 @@ class CudaDevice final : public Device {
   GpuChoice gpu_;
   NoteSink note_;
   std::set<std::string> noted_;
-  bool usesGraphs_, isDeterministic_ = false;
+  bool usesGraphs_, isDeterministic_ = false, isInRange_ = false;
   int64_t heldBytes_ = 0;
   Streams streams_;
   Stopwatch stopwatch_;

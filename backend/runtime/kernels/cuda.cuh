@@ -100,6 +100,12 @@ __device__ __forceinline__ T shuffleUp(T value, int distance) {
 
 __device__ __forceinline__ void blockBarrier() { __syncthreads(); }
 
+__device__ __forceinline__ int64_t clockNanoseconds() {
+  int64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
 // Defined by the runtime. Throws partita::Error.
 void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments);
 

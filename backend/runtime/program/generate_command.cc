@@ -32,14 +32,14 @@ Contexts firstPrompts(const ProgramGeneration& limits, RequestStream& stream,
   return contexts;
 }
 
-void printBenchmark(Engine& engine, const Contexts& contexts, int64_t steps) {
-  const Benchmark benchmark = timeDecoding(engine, contexts, steps);
+void benchmark(Engine& engine, const Contexts& contexts, const Options& options) {
+  if (options.profile) engine.loaded().addProfiles();
+  const Benchmark figures = timeDecoding(engine, contexts, options.benchmarkSteps.value_or(1));
   if (!engine.loaded().ranks().isRoot()) return;
   size_t tokens = 0;
   for (const std::vector<int32_t>& context : contexts) tokens += context.size();
-  std::string line = toJson(benchmark);
-  printResult(line.insert(line.size() - 1, concat(", \"sequences\": ", contexts.size(),
-                                                  ", \"context\": ", tokens / contexts.size())));
+  printBenchmark(figures, options, concat(", \"sequences\": ", contexts.size(),
+                                                  ", \"context\": ", tokens / contexts.size()));
 }
 
 // Only rank 0 has a file. A step's lines leave in one write.
@@ -75,6 +75,7 @@ void generateCommand(const CompiledFolder& folder, const Options& options, const
   ranks.together([&] {
     const Manifest manifest = folder.readManifest();
     requireGeneration(manifest);
+    if (ranks.isRoot()) checkProfilePath(options);
     if (!options.requests) {
       contexts = randomContexts(*manifest.generation, options.sequences, options.context);
     } else if (ranks.isRoot()) {
@@ -83,7 +84,7 @@ void generateCommand(const CompiledFolder& folder, const Options& options, const
     }
   });
   engine = std::make_unique<Engine>(folder, ranks.communicator(), reportNote, options.weights);
-  if (!options.requests) return printBenchmark(*engine, contexts, *options.benchmarkSteps);
+  if (!options.requests) return benchmark(*engine, contexts, options);
   ranks.together([&] {
     if (ranks.isRoot() && options.outputs) answers.emplace(OpenFile::forWriting(*options.outputs));
   });
@@ -97,7 +98,7 @@ void generateCommand(const CompiledFolder& folder, const Options& options, const
   RequestStream stream(ranks, engine->limits(), std::move(requests), onRefusal);
   std::vector<Request> taken;
   if (options.benchmarkSteps) {
-    printBenchmark(*engine, firstPrompts(engine->limits(), stream, taken), *options.benchmarkSteps);
+    benchmark(*engine, firstPrompts(engine->limits(), stream, taken), options);
   }
   if (options.outputs) serve(*engine, stream, std::move(taken), answers);
   if (refusals == 0) return;

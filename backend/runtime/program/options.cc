@@ -41,6 +41,7 @@ constexpr Flag kFlags[] = {
     {"--outputs", Run | Generate},
     {"--weights", Run | Train | Generate},
     {"--benchmark", Run | Train | Generate},
+    {"--profile", Run | Train | Generate},
     {"--sequences", Generate},
     {"--context", Generate},
     {"--data", Train | Saved | Repeats},
@@ -132,8 +133,10 @@ void checkConflicts(const Flags& flags) {
     refuse("--resume and ", other, " both name where to start; give one of them");
   }
   for (const auto& [flag, values] : flags) {
-    if (!flags.contains("--benchmark") || !(traitsOf(flag) & NoBenchmark)) continue;
-    refuse("--benchmark only times steps on one batch, so it does not take ", flag);
+    for (const char* timing : {"--benchmark", "--profile"}) {
+      if (!flags.contains(timing) || !(traitsOf(flag) & NoBenchmark)) continue;
+      refuse(timing, " only times steps on one batch, so it does not take ", flag);
+    }
   }
 }
 
@@ -175,6 +178,7 @@ bool isSavedFlag(std::string_view flag) { return (traitsOf(flag) & Saved) != 0; 
 
 Options parseOptions(const std::vector<std::string>& arguments) {
   constexpr int64_t kMostTimedSteps = 100'000'000;
+  constexpr const char* kUsualProfiledSteps = "10";
   Options options;
   const KnownCommand* command = commandIn(arguments);
   if (command) options.command = command->command;
@@ -192,6 +196,8 @@ Options parseOptions(const std::vector<std::string>& arguments) {
   options.inputs = valueOf(options.flags, "--inputs");
   options.outputs = valueOf(options.flags, "--outputs");
   options.weights = valueOf(options.flags, "--weights");
+  options.profile = valueOf(options.flags, "--profile");
+  if (options.profile) options.flags.insert({"--benchmark", {kUsualProfiledSteps}});
   if (const std::optional<std::string> steps = valueOf(options.flags, "--benchmark")) {
     options.benchmarkSteps = parseCount("--benchmark", *steps, 1, kMostTimedSteps);
   }
@@ -220,6 +226,8 @@ it starts its ranks through mpirun; under mpirun or srun it is one rank.
                    or else random tokens:
   --sequences N    How many sequences (1).
   --context N      How many tokens each has (up to 1024).
+  --profile FILE   As --benchmark, then times each kernel: a table, and in FILE
+                   a trace for Perfetto or chrome://tracing.
 
 Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
 )";
@@ -238,6 +246,8 @@ compiled with --train or --generate, see `program train --help` or
   --weights CKPT   A checkpoint of any layout, in place of the folder's weights.
   --benchmark N    Times N steps after a warm-up, on random inputs if none are
                    given, and prints one line of JSON.
+  --profile FILE   As --benchmark, then times each kernel: a table, and in FILE
+                   a trace for Perfetto or chrome://tracing.
 
 Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
 )";
@@ -270,6 +280,7 @@ Results
   --eval-data FILE...  Prints loss and accuracy at the end; --steps 0 does only that.
   --eval-every N       And every N steps.
   --benchmark N        Only times N steps, on the first batch or a random one.
+  --profile FILE       And each kernel: a table, and in FILE a Chrome trace.
 Checkpoints
   --save CKPT          At the end, and on SIGTERM.
   --save-every N       And every N steps.

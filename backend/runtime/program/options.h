@@ -18,7 +18,7 @@ enum class Command { Run, Train, Generate };
 struct Options {
   Command command = Command::Run;
   bool wantsHelp = false;
-  std::optional<std::filesystem::path> inputs, requests, outputs, weights;
+  std::optional<std::filesystem::path> inputs, requests, outputs, weights, profile;
   std::optional<int64_t> benchmarkSteps;
   std::optional<int64_t> sequences, context;  // What a benchmark of `generate` decodes.
   Flags flags;

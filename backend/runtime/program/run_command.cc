@@ -12,6 +12,7 @@
 
 #include "backend/runtime/inputs.h"
 #include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/profile_report.h"
 #include "base/convert.h"
 #include "base/files.h"
 
@@ -73,9 +74,19 @@ void printSummary(const HostTensor& tensor) {
 
 }  // namespace
 
-std::string toJson(const Benchmark& benchmark) {
-  return concat("{\"median_ms\": ", benchmark.medianMs, ", \"peak_bytes\": ", benchmark.peakBytes,
-                ", \"resident_bytes\": ", benchmark.residentBytes, "}");
+void checkProfilePath(const Options& options) {
+  if (options.profile) const AtomicFile trial(*options.profile);
+}
+
+void printBenchmark(const Benchmark& benchmark, const Options& options,
+                    const std::string& moreFields) {
+  if (benchmark.profile && options.profile) {
+    writeFileAtomically(*options.profile, profileTrace(*benchmark.profile));
+    printResult(profileTable(*benchmark.profile));
+  }
+  printResult(concat("{\"median_ms\": ", benchmark.medianMs, ", \"peak_bytes\": ",
+                     benchmark.peakBytes, ", \"resident_bytes\": ", benchmark.residentBytes,
+                     moreFields, "}"));
 }
 
 void printResult(const std::string& line) {
@@ -103,6 +114,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
     if (!ranks.isRoot()) return;
     const Manifest manifest = folder.readManifest();
     requireRunnable(manifest);
+    checkProfilePath(options);
     if (wantsOutputs || options.inputs) inputs = readInputs(manifest, options);
     if (!options.outputs) return;
     std::set<std::string> names;
@@ -113,6 +125,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
   });
 
   session = valueOf(Session::load(folder, ranks.communicator(), reportNote, options.weights));
+  if (options.profile) session->loaded().addProfiles();
   std::optional<Benchmark> benchmark;
   if (options.benchmarkSteps)
     benchmark = valueOf(session->benchmark(inputs, *options.benchmarkSteps));
@@ -130,7 +143,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
     } else {
       std::ranges::for_each(outputs, printSummary);
     }
-    if (benchmark) printResult(toJson(*benchmark));
+    if (benchmark) printBenchmark(*benchmark, options);
     if (!std::cout.flush()) fail("standard output cannot be written");
   });
 }

@@ -14,7 +14,11 @@ namespace partita::runtime {
 void runCommand(const CompiledFolder& folder, const Options& options, const Ranks& ranks,
                 std::unique_ptr<Session>& session);
 
-std::string toJson(const Benchmark& benchmark);
+// On rank 0. The first refuses a --profile that cannot be written; the second writes it, and prints
+// its table and the line of JSON.
+void checkProfilePath(const Options& options);
+void printBenchmark(const Benchmark& benchmark, const Options& options,
+                    const std::string& moreFields = "");
 // A line of standard output, at once.
 void printResult(const std::string& line);
 

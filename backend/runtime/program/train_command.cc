@@ -128,7 +128,8 @@ AgreedBatch randomBatch(const TrainingRun& run) {
                           run.format.shareOf(run.ranks.rank(), run.ranks.count()))};
 }
 
-void benchmark(TrainingRun& run, TrainingSession& session, int64_t steps) {
+void benchmark(TrainingRun& run, TrainingSession& session, const Options& options) {
+  if (options.profile) session.loaded().addProfiles();
   std::optional<AgreedBatch> batch;
   if (!run.data) {
     run.ranks.together([&] { batch = randomBatch(run); });
@@ -136,9 +137,9 @@ void benchmark(TrainingRun& run, TrainingSession& session, int64_t steps) {
     batch = run.data->batchesOf({{}, 1}).next();
   }
   const Benchmark figures =
-      session.benchmark(batch.value_or(AgreedBatch()), run.settings.hyperparameters, steps);
+      session.benchmark(batch.value_or(AgreedBatch()), run.settings.hyperparameters, options.benchmarkSteps.value_or(1));
   run.ranks.together([&] {
-    if (run.ranks.isRoot()) printResult(toJson(figures));
+    if (run.ranks.isRoot()) printBenchmark(figures, options);
   });
 }
 
@@ -154,6 +155,7 @@ int trainCommand(const CompiledFolder& folder, const Options& options, const Ran
     manifest = folder.readManifest();
     requireOptimizer(manifest);
     requireDevices(manifest, ranks);
+    if (ranks.isRoot()) checkProfilePath(options);
   });
   const WeightSource weights = findWeights(options, ranks);
   const SavedRun saved =
@@ -187,7 +189,7 @@ int trainCommand(const CompiledFolder& folder, const Options& options, const Ran
   if (run.evalData) run.evalData->tryExtremes(*session);
   if (!options.benchmarkSteps) return train(run, *session);
   if (run.settings.steps) note("--benchmark sets the number of steps, not --steps");
-  benchmark(run, *session, *options.benchmarkSteps);
+  benchmark(run, *session, options);
   return 0;
 }
 

@@ -54,6 +54,7 @@ class TrainingSession {
   TrainingSession(const CompiledFolder& folder, MPI_Comm communicator, const Options& options,
                   const NoteSink& note);
 
+  LoadedStep& loaded() { return loaded_; }
   const Ranks& ranks() const { return loaded_.ranks(); }
   const BatchFormat& format() const { return format_; }
   // Steps that were started, also before the checkpoint that this resumed.

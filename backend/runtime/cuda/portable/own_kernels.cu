@@ -104,7 +104,13 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+__global__ void readClockKernel(int64_t* nanoseconds) { *nanoseconds = kernels::clockNanoseconds(); }
+
 }  // namespace
+
+void launchReadClock(int64_t* nanoseconds, void* stream) {
+  launch(readClockKernel, 1, kernels::kWarpSize, stream, nanoseconds);
+}
 
 void launchCopyPieces(const Pieces& pieces, Direction direction, std::byte* to,
                       const std::byte* from, void* stream) {

@@ -28,6 +28,8 @@ void launchExtremum(DType type, Reduction reduction, int64_t members, int64_t co
 void launchClearKeyRows(const Attention& problem, const AttentionStrides& strides, int64_t width,
                         void* out, void* stream);
 
+void launchReadClock(int64_t* nanoseconds, void* stream);
+
 constexpr int64_t kFingerprintWords = 16384;
 // Hashes the bits of a product's result into kFingerprintWords words.
 void launchFingerprint(const Matmul& problem, const std::byte* out, uint64_t* words, void* stream);

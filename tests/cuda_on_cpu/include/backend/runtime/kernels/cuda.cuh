@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <ctime>
 
 #include "backend/runtime/kernels/cpu.h"
 #include "backend/runtime/kernels/vector.h"
@@ -67,6 +68,12 @@ T shuffleUp(T value, int distance, int line = __builtin_LINE()) {
 }
 
 inline void blockBarrier(int line = __builtin_LINE()) { twin::waitForBlock(line); }
+
+inline int64_t clockNanoseconds() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
 
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, void* /*stream*/,

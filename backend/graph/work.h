@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+namespace partita::backend {
+
+// What a statement does on its busiest rank. A generation step's is that of decoding one token.
+struct Work {
+  enum class Kind { Other, Kernel, Product, Attention, AttentionGradient, Scatter, Collective };
+
+  Kind kind = Kind::Other;
+  double readBytes = 0, writtenBytes = 0;
+  double instructions = 0;  // Of a kernel, counted for each element.
+
+  // A product is `batch` times [m,k] . [k,n]. Attention has `batch` heads of m queries, n keys of
+  // width k, and values of `valueWidth`.
+  int64_t batch = 0, m = 0, n = 0, k = 0, valueWidth = 0;
+  double visibleShare = 1;  // Of the scores.
+  bool isHalf = false;
+
+  double bytes() const { return readBytes + writtenBytes; }
+  // Of its products.
+  double flops() const {
+    const double sums = visibleShare * static_cast<double>(batch) * static_cast<double>(m * n);
+    const auto depth = static_cast<double>(kind == Kind::AttentionGradient ? 3 * k + 2 * valueWidth
+                                                                           : k + valueWidth);
+    return 2 * sums * depth;
+  }
+};
+
+}  // namespace partita::backend

@@ -1,0 +1,38 @@
+// Counts what a kernel moves and computes. What it reads again is taken to be in a cache.
+
+#include "backend/kernels/kernel.h"
+
+namespace partita::backend {
+
+Work workOf(const Kernel& kernel) {
+  std::vector<Loop> loops = kernel.rows;
+  llvm::append_range(loops, kernel.columns);
+  loops.push_back(kernel.parts);
+  Work work{.kind = Work::Kind::Kernel};
+  std::vector<uint64_t> changesWith;  // For each instruction, a bit for each loop.
+  std::map<std::pair<int, Opcode>, double> touched;
+  const uint64_t ofColumns = ((uint64_t{1} << kernel.columns.size()) - 1) << kernel.rows.size();
+  for (const Instruction& instruction : kernel.body) {
+    uint64_t bits = 0;
+    for (int input : instruction.inputs()) bits |= changesWith[input];
+    double count = 1;
+    for (auto [at, loop] : llvm::enumerate(loops)) {
+      if (!instruction.index.strideOf(loop.id).terms.empty()) bits |= uint64_t{1} << at;
+      if ((bits >> at & 1) != 0) count *= static_cast<double>(loop.size.usual());
+    }
+    changesWith.push_back(instruction.opcode == Opcode::Reduce ? bits & ~ofColumns : bits);
+    work.instructions += count;
+    if (instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store) {
+      touched[{instruction.buffer, instruction.opcode}] += count;
+    }
+  }
+  for (const auto& [access, count] : touched) {
+    const Node& node = *kernel.buffers[access.first].node;
+    const auto whole = static_cast<double>(node.countOf(node.result).usual());
+    (access.second == Opcode::Load ? work.readBytes : work.writtenBytes) +=
+        std::min(count, whole) * static_cast<double>(byteWidth(node.type));
+  }
+  return work;
+}
+
+}  // namespace partita::backend

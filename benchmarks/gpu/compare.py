@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""Times this bundle's workloads and PyTorch's on one GPU, checks the results, and prints a table.
+
+PEER is a script that takes a workload and a mode, and prints a line of JSON with `median_ms`,
+`peak_gib` and `warmup_s`. Without one, only Partita is timed.
+"""
+
+import argparse
+import functools
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+BUNDLE = Path(__file__).resolve().parent
+TIMED_STEPS = 45
+
+
+def last_line(*words: str | Path, cache: str | None = None) -> str:
+    environment = os.environ | ({"XDG_CACHE_HOME": cache} if cache else {})
+    result = subprocess.run(words, capture_output=True, text=True, check=False, env=environment)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(map(str, words))} failed:\n{result.stdout}{result.stderr[-2000:]}")
+    return (result.stdout.splitlines() or [""])[-1]
+
+
+def command_of(workload: dict[str, Any]) -> list[str | Path]:
+    folder = BUNDLE / "programs" / f"benchmark-{workload['name']}"
+    data = folder / "inputs.safetensors"
+    if workload["trains"]:
+        return [folder / "program", "train", "--data", data, "--lr=1e-4", "--weight-decay=0.01"]
+    return [folder / "program", "run", "--inputs", data]
+
+
+def seconds_to_first_step(workload: dict[str, Any]) -> float:
+    """The whole process, with no products' timings in its cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.monotonic()
+        last_line(*command_of(workload), *(["--steps=1"] if workload["trains"] else []), cache=cache)
+        return time.monotonic() - start
+
+
+@functools.cache
+def time_peer(peer: Path, workload: str, mode: str) -> dict[str, Any]:
+    figures: dict[str, Any] = json.loads(last_line(sys.executable, peer, workload, mode))
+    print(figures, file=sys.stderr, flush=True)
+    return figures
+
+
+def measure(workload: dict[str, Any], peer: Path | None) -> list[str]:
+    start = seconds_to_first_step(workload)
+    ours = json.loads(last_line(*command_of(workload), f"--benchmark={TIMED_STEPS}"))
+    print(workload["name"], ours, file=sys.stderr, flush=True)
+    times = [f"{ours['median_ms']:.4g}", "-", "-"]
+    memory, starts = [f"{ours['peak_bytes'] / 2**30:.2f}", "-"], [f"{start:.1f}", "-"]
+    if peer:
+        theirs = time_peer(peer, *workload["peer"])
+        times[1:] = f"{theirs['median_ms']:.4g}", f"{ours['median_ms'] / theirs['median_ms']:.3f}"
+        memory[1], starts[1] = f"{theirs['peak_gib']:.2f}", f"{theirs['warmup_s']:.1f}"
+    targets = [f"{workload['target']:.2f}", f"{workload['predicted_ms']:.4g}"]
+    return [workload["title"], *times, *targets, " / ".join(memory), " / ".join(starts)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", nargs="?", type=Path, metavar="PEER")
+    parser.add_argument("-k", default="", metavar="REGEX", help="only the workloads that match")
+    parser.add_argument("--no-check", action="store_true", help="do not compare the results")
+    arguments = parser.parse_args()
+    workloads = json.loads((BUNDLE / "bundle.json").read_text())["workloads"]
+    workloads = [workload for workload in workloads if re.search(arguments.k, workload["name"])]
+    if not workloads:
+        parser.error(f"-k {arguments.k} matches none of this bundle's workloads")
+
+    heads = ["Workload", "Partita ms", "PyTorch ms", "Ratio", "Target", "Predicted ms"]
+    heads += ["Peak GiB, Partita / PyTorch", "Start s, Partita / PyTorch"]
+    rows = [measure(workload, arguments.peer) for workload in workloads]
+    for row in [heads, ["---"] * len(heads), *rows]:
+        print("|", " | ".join(row), "|", flush=True)
+    for workload in [] if arguments.no_check else workloads:
+        folder = Path(command_of(workload)[0]).parent
+        report = last_line(sys.executable, BUNDLE / "check.py", folder)
+        print(f"{workload['name']} matches PyTorch: {report}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
