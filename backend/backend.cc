@@ -59,6 +59,8 @@ Manifest describeStage(const Program& program, int64_t stage, WeightFiles& files
   for (const Node* node : buffers.inputs) {
     auto input = llvm::cast<ir::InputOp>(node->op);
     manifest.inputs.push_back({placed(input, input, buffers.offsetOf(node)), input.getFill()});
+    const std::map<const Node*, int64_t>& neutral = program.graph.neutralInputs;
+    if (neutral.contains(node)) manifest.inputs.back().neutral = neutral.at(node);
   }
   for (const Node* node : program.stages.each[stage].nodes) {
     if (node->faultSlot != nullptr) {
@@ -75,6 +77,10 @@ Manifest describeStage(const Program& program, int64_t stage, WeightFiles& files
   }
   for (const Node* node : buffers.weights) {
     manifest.weights.push_back({placed(node->op, node->op->getResult(0), buffers.offsetOf(node))});
+    if (const Node* joint = buffers.jointOf.lookup(node)) {
+      manifest.weights.back().rows = joint->interleavedRows;
+      manifest.weights.back().rowPitch = joint->largestStoredCount() / joint->interleavedRows;
+    }
     files.add(*node, manifest.weights.back());
   }
   for (const ChunkBuffers& chunk : buffers.chunks) {

@@ -52,12 +52,15 @@ void forEachField(T& value, const Visitor& field) {
   } else if constexpr (std::is_same_v<Plain, ProgramInput>) {
     forEachField(value.tensor, field);
     field("fill", value.fill);
+    field("neutral", value.neutral);
   } else if constexpr (std::is_same_v<Plain, ProgramOutput>) {
     forEachField(value.tensor, field);
     field("row_pitch", value.rowPitch);
   } else if constexpr (std::is_same_v<Plain, ProgramWeight>) {
     forEachField(value.tensor, field);
     field("file", value.file);
+    field("rows", value.rows);
+    field("row_pitch", value.rowPitch);
     field("file_offset", value.fileOffset);
     field("initializer", value.initializer);
     field("deviation", value.deviation);

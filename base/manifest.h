@@ -31,6 +31,8 @@ struct ProgramInput {
   PlacedTensor tensor;
   // If set, the input may be left out and then has this value throughout.
   std::optional<int64_t> fill;
+  // Of a mask. While all masks have this value throughout, attention runs without them.
+  std::optional<int64_t> neutral;
 };
 
 struct ProgramOutput {
@@ -50,6 +52,9 @@ struct ProgramWeight {
   Initializer initializer = Initializer::Normal;
   double deviation = 0.02;
   WeightRole role = WeightRole::Frozen;
+  // With a pitch, the slice lies in this many equal runs that start so many elements apart, between
+  // those of other weights. No training step has such a weight.
+  int64_t rows = 1, rowPitch = 0;
 };
 
 // See base/training.h for a training step's inputs and outputs.

@@ -2,6 +2,7 @@
 
 #include "backend/calls/attention.h"
 
+#include "backend/calls/idle_masks.h"
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
 #include "backend/kernels/expression.h"
@@ -98,6 +99,11 @@ std::string maskText(const Node& node) {
                 ", .firstQuery = ", affineText(firstQuery));
 }
 
+const char* biasText(LocalGraph& graph, const Node* bias) {
+  if (bias == nullptr) return "nullptr";
+  return mayBeIdle(graph, *bias) ? "step.masksNothing() ? nullptr : @" : "@";
+}
+
 Work workOf(const Node& node, const Arrangement& key, const Arrangement& result) {
   const auto count = [&](const Factors& factors) { return node.countOf(factors).usual(); };
   const bool isForward = node.kind == NodeKind::Attention;
@@ -109,7 +115,8 @@ Work workOf(const Node& node, const Arrangement& key, const Arrangement& result)
             .valueWidth = count(result.width)};
   // The rank with the last queries sees the most.
   if (ir::traitsOf(node.op).isCausal && work.n > 0) {
-    work.visibleShare = 1 - std::min(static_cast<double>(work.m) / static_cast<double>(work.n), 1.0) / 2;
+    work.visibleShare =
+        1 - std::min(static_cast<double>(work.m) / static_cast<double>(work.n), 1.0) / 2;
   }
   return work;
 }
@@ -184,7 +191,7 @@ Call AttentionCalls::startCall(const char* function, const Node& node, const For
       concat("\n     .out = ", stridesText(View(node, out), result),
              ", .scale = ", literalText(DType::F32, {.real = traits.scale}), maskText(node),
              forward.statistics != nullptr ? ",\n     .statistics = @" : "", "},\n    @, @, @, ",
-             traits.hasMask ? "@" : "nullptr");
+             biasText(graph_, traits.hasMask ? operands[3].node : nullptr));
   return call;
 }
 

@@ -6,19 +6,6 @@
 namespace partita::backend {
 namespace {
 
-Readers findReaders(const LocalGraph& graph) {
-  Readers readers;
-  llvm::DenseMap<Node*, int64_t> positionOf;
-  for (auto [position, node] : llvm::enumerate(graph.order)) {
-    positionOf[node] = position;
-    for (const Operand& operand : node->operands) {
-      readers[operand.node].push_back({node, positionOf[node] - positionOf[operand.node]});
-    }
-  }
-  for (const Output& output : graph.outputs) readers[output.node].emplace_back();
-  return readers;
-}
-
 void multiplyAndSum(LocalGraph& graph, Node& dot) {
   const Factors all =
       ir::joined(ir::joined(dot.result, dot.operands[0].factors), dot.operands[1].factors);
@@ -60,6 +47,19 @@ Node* storedOutput(LocalGraph& graph, Node* node) {
 
 }  // namespace
 
+Readers findReaders(const LocalGraph& graph) {
+  Readers readers;
+  llvm::DenseMap<Node*, int64_t> positionOf;
+  for (auto [position, node] : llvm::enumerate(graph.order)) {
+    positionOf[node] = position;
+    for (const Operand& operand : node->operands) {
+      readers[operand.node].push_back({node, positionOf[node] - positionOf[operand.node]});
+    }
+  }
+  for (const Output& output : graph.outputs) readers[output.node].emplace_back();
+  return readers;
+}
+
 Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand,
                      const Factors& order) {
   const View view(user, operand);
@@ -68,7 +68,7 @@ Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand
 }
 
 void prepareCalls(LocalGraph& graph, const Options& options) {
-  if (options.fusion && graph.generation) joinProducts(graph);
+  if (options.fusion && !options.training) joinProducts(graph);
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
   AttentionCalls attention(graph, options.target);
   llvm::DenseSet<Node*> taken;

@@ -11,7 +11,7 @@ namespace partita::backend {
 // Afterwards every output, and all that a call reads, is marked as stored.
 void prepareCalls(LocalGraph& graph, const Options& options);
 
-// For a generation step, and before its calls are prepared.
+// For a step that changes no weight, and before its calls are prepared.
 void joinProducts(LocalGraph& graph);
 
 // A dot, with the ops after it that the library applies as it writes the result.
@@ -31,6 +31,7 @@ struct Reader {
   int64_t distance = 0;  // In the graph's order.
 };
 using Readers = llvm::DenseMap<Node*, std::vector<Reader>>;
+Readers findReaders(const LocalGraph& graph);
 
 // Whether a matrix library suits it; other dots are multiplied and summed by generated kernels.
 bool isMatrixProduct(const Node& dot);

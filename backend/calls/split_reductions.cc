@@ -24,9 +24,10 @@ int64_t partsFor(const Node& reduce) {
   const int64_t columns = reduce.countOf(reduce.walkedFactors()).largest();
   if (rows == 0) return 1;
   if (walksWithStride(reduce)) {
-    constexpr int64_t kRowsInBlock = 256, kFewestColumns = 128, kFewestElements = 1 << 15;
-    return std::min({kBlocksThatFillGpu / ceilDiv(rows, kRowsInBlock), columns / kFewestColumns,
-                     rows * columns / kFewestElements});
+    // The sum may come to share a kernel that has just one block for each part.
+    constexpr int64_t kRowsInBlock = 256, kFewestColumns = 32, kFewestElements = 1 << 13;
+    const int64_t wanted = rows > kRowsInBlock ? kBlocksThatFillGpu / 4 : kBlocksThatFillGpu;
+    return std::min({wanted, columns / kFewestColumns, rows * columns / kFewestElements});
   }
   // Short of these, it is better that the reduction can share a kernel with its readers.
   constexpr int64_t kFewRows = 128, kLongRow = 1 << 17, kFewestColumns = 1 << 13;

@@ -44,7 +44,7 @@ struct Call {
 enum class NodeKind {
   // Memory that no op computes.
   Input,
-  Weight,  // With operands, it is those weights end to end.
+  Weight,  // With operands, it is those weights side by side.
   Scratch,
   Received,  // From another stage; its operand lies there.
   // Where a piece of a pipeline starts.
@@ -98,6 +98,7 @@ struct Node {
   // A stored node lies row-major, dense at this rank's extents unless the last one has a pitch.
   bool isStored = false;
   int64_t pitch = 0;
+  int64_t interleavedRows = 1;   // Of a joint weight: each has a share of every part.
   bool isOnlyEvaluated = false;  // A step that trains does not need it.
   Call call;
   bool mayOverlap = false;    // A gather or a sum, which can go into a bucket.
@@ -147,6 +148,7 @@ class LocalGraph {
   std::vector<Output> outputs;
   std::vector<Axes> groups;  // Of the collectives.
   int64_t microbatches = 1;
+  std::map<const Node*, int64_t> neutralInputs;  // See ProgramInput::neutral.
 
  private:
   Node* read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, Node*>& nodeOf);

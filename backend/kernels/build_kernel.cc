@@ -30,7 +30,6 @@ class KernelBuilder {
       kernel_.columns.push_back({loop, fusion_.loops[loop].extent()});
     for (const Fusion::Root& root : llvm::reverse(fusion_.roots)) storeRoot(root);
     dropUnused();
-    finishLoops(kernel_);
     return std::move(kernel_);
   }
 
@@ -43,15 +42,7 @@ class KernelBuilder {
 
   DType typeOf(int id) const { return kernel_.body[id].type; }
 
-  int bufferOf(Node* node, bool isWritten) {
-    const auto known = std::ranges::find(kernel_.buffers, node, &KernelBuffer::node);
-    if (known != kernel_.buffers.end()) {
-      known->isWritten |= isWritten;
-      return known - kernel_.buffers.begin();
-    }
-    kernel_.buffers.push_back({node, isWritten});
-    return kernel_.buffers.size() - 1;
-  }
+  int bufferOf(Node* node, bool isWritten) { return kernel_.add({node, isWritten}); }
 
   int literal(DType type, ir::Scalar value) {
     return add({.type = type, .bits = std::bit_cast<int64_t>(value)});

@@ -23,7 +23,9 @@ class LoopPrinter : public KernelPrinter {
   }
 
   // Out of line, its pointers keep their promise not to overlap.
-  KernelSource finishFunction() { return finish("__attribute__((noinline)) void"); }
+  KernelSource finishFunction() {
+    return finish("__attribute__((noinline)) void", "__restrict__ ");
+  }
 };
 
 // A row at a time.

@@ -11,7 +11,7 @@
 namespace partita::backend {
 namespace {
 
-constexpr int kBlockThreads = 256, kWarpSize = 32;
+constexpr int kBlockThreads = 256;
 
 // The kernel as if its only loop were the one along which a thread has several lanes.
 Kernel withOnlyLoop(Kernel kernel, const Loop& loop) {
@@ -32,15 +32,15 @@ class PartsPrinter : CudaThreadPrinter {
         isAcross_(isAcross),
         rowLanes_(isAcross ? shape.lanes : 1) {
     const uint64_t vectors = ceilDiv(countOf(rows_).largest(), rowLanes_);
-    if (isAcross) threadsAcross_ = std::min<uint64_t>(kWarpSize, std::bit_ceil(vectors));
+    if (isAcross) threadsAcross_ = std::min<uint64_t>(kWarpThreads, std::bit_ceil(vectors));
     totalSlot = isAcross && shape.lanes > 1 ? "lane" : "0";
   }
 
   KernelSource source() {
     const int reduce = plan().passes[0].reductions[0];
     const std::string parts = text(parts_.size), rows = text(countOf(rows_));
-    defineIndex(loopName(parts_.id), "int(blockIdx.x) % " + parts);
-    defineIndex("row", concat("(", offsetType(), "(blockIdx.x) / ", parts, " * ", threadsAcross_,
+    defineIndex(loopName(parts_.id), blockIndex() + " % " + parts);
+    defineIndex("row", concat("(", blockIndex(), " / ", parts, " * ", threadsAcross_,
                               " + int(threadIdx.x) % ", threadsAcross_, ") * ", rowLanes_));
     defineLoops(rows_, "row");
     printWalk(reduce);

@@ -20,7 +20,7 @@ class CudaPrinter : CudaThreadPrinter {
   std::string printPointwise() {
     std::vector<Loop> loops = kernel().rows;
     loops.push_back(paddedLoops(kernel().columns, shape()).back());
-    defineIndex("first", concat("(", offsetType(), "(blockIdx.x) * ", shape().blockThreads,
+    defineIndex("first", concat("(", blockIndex(), " * ", shape().blockThreads,
                                 " + int(threadIdx.x)) * ", shape().lanes));
     line(concat("if (first >= ", text(countOf(loops)), ") return;"));
     defineLoops(loops, "first");
@@ -32,7 +32,7 @@ class CudaPrinter : CudaThreadPrinter {
   std::string printRows() {
     const int rowsInBlock = shape().blockThreads / shape().rowThreads;
     line(concat("const int thread = int(threadIdx.x) % ", shape().rowThreads, ";"));
-    const std::string block = concat(offsetType(), "(blockIdx.x)");
+    const std::string block = blockIndex();
     if (rowsInBlock == 1) {
       defineIndex("row", block);
     } else {
@@ -42,46 +42,13 @@ class CudaPrinter : CudaThreadPrinter {
                                 text(countOf(kernel().rows)), " - 1)"));
     }
     defineLoops(kernel().rows, "row");
-    for (int id : plan().kept) {
-      line(concat(registerType(kernel().body[id].type), " ", kept(id), "[", shape().steps, "][",
-                  shape().lanes, "];"));
-    }
-    for (const Pass& pass : plan().passes) {
-      for (int id : pass.before) printIf("thread == 0", id);
-      if (kernel().has(Opcode::Scan)) {
-        printScan(pass);
-      } else if (!pass.inside.empty() || !pass.reductions.empty()) {
-        printPass(pass);
-      }
+    if (kernel().has(Opcode::Scan)) {
+      for (int id : plan().passes[0].before) printIf("thread == 0", id);
+      printScan(plan().passes[0]);
+    } else {
+      printRow();
     }
     return blocksText(countOf(kernel().rows), rowsInBlock);
-  }
-
-  // Only a store is made conditional.
-  void printIf(const std::string& condition, int id) {
-    const bool isStore = kernel().body[id].opcode == Opcode::Store;
-    if (isStore) open("if (" + condition + ")");
-    print(id);
-    if (isStore) close();
-  }
-
-  void printPass(const Pass& pass) {
-    for (int id : pass.reductions) startTotal(id, shape().steps * shape().lanes);
-    const std::vector<Loop> columns = paddedLoops(kernel().columns, shape());
-    const Size width = countOf(columns);
-    line(shape().keeps ? "#pragma unroll" : "#pragma unroll 4");
-    open(concat("for (", offsetType(), " step = 0; step < ", shape().steps, "; ++step)"));
-    defineIndex("column", concat("(step * ", shape().rowThreads, " + thread) * ", shape().lanes));
-    const bool isFull = width == shape().steps * shape().rowThreads * shape().lanes;
-    if (!isFull) open(concat("if (column < ", text(width), ")"));
-    defineLoops(columns, "column");
-    printVector(pass);
-    if (!isFull) close();
-    close();
-    for (int id : pass.reductions) {
-      define(id, concat("rowReduce<", shape().rowThreads, ">(", total(id), ", ",
-                        nameOf(kernel().body[id].reduction), "{})"));
-    }
   }
 
   // A warp walks a row. Threads past its end read its last column, and come after all that counts.
@@ -110,6 +77,7 @@ class CudaPrinter : CudaThreadPrinter {
 }  // namespace
 
 KernelSource printForCuda(const Kernel& kernel) {
+  if (kernel.has(Opcode::ColumnSum)) return printStripsForCuda(kernel);
   const Kernel ordered = withLoopsInMemoryOrder(kernel);
   if (ordered.parts.size != 1) return printPartsForCuda(ordered);
   return CudaPrinter(ordered, chooseCudaShape(ordered)).source();

@@ -7,7 +7,6 @@
 namespace partita::backend {
 namespace {
 
-constexpr int kWarpSize = 32;
 constexpr int kAccessBytes = 16;
 constexpr int kMostLanes = 8;
 constexpr int kMostKeptElements = 32;  // For each thread.
@@ -100,21 +99,48 @@ CudaShape chooseCudaShape(const Kernel& kernel) {
   shape.hasWideOffsets = needsWideOffsets(kernel);
   const int64_t width = countOf(paddedLoops(kernel.columns, shape)).largest();
   if (scans) {
-    shape.rowThreads = kWarpSize;
+    shape.rowThreads = kWarpThreads;
   } else if (!reduces) {
     return shape;
   } else if (hasThreadForEachRow) {
     shape.rowThreads = 1;
   } else {
-    const uint64_t toCoverRow = std::min<int64_t>(kWarpSize, width / shape.lanes);
+    const uint64_t toCoverRow = std::min<int64_t>(kWarpThreads, width / shape.lanes);
     const uint64_t toKeepRow = ceilDiv(width, kMostKeptElements);
     const uint64_t wanted = std::bit_ceil(std::max(toCoverRow, toKeepRow));
     shape.rowThreads = wanted > kMostKeepingThreads ? kMostThreads : wanted;
   }
-  shape.blockThreads = shape.rowThreads <= kWarpSize ? kSmallRowsBlock : shape.rowThreads;
+  shape.blockThreads = shape.rowThreads <= kWarpThreads ? kSmallRowsBlock : shape.rowThreads;
   shape.steps = ceilDiv(width, int64_t{shape.rowThreads} * shape.lanes);
   shape.keeps = shape.steps * shape.lanes <= kMostKeptElements && shape.rowThreads < kMostThreads;
   return shape;
+}
+
+std::optional<CudaShape> chooseStripShape(const Kernel& kernel) {
+  constexpr int64_t kMostTotals = 72, kMostRowsInFloat = 1 << 14;
+  constexpr int kWideBlock = 256;
+  CudaShape shape = chooseLanes(kernel);
+  shape.hasWideOffsets = needsWideOffsets(kernel);
+  shape.keeps = true;
+  shape.rowThreads = kWarpThreads;
+  const int64_t vectors = countOf(paddedLoops(kernel.columns, shape)).largest() / shape.lanes;
+  const int64_t sums = std::ranges::count(kernel.body, Opcode::ColumnSum, &Instruction::opcode);
+  const auto fits = [&](int64_t totals) {
+    return shape.steps * shape.lanes <= kMostKeptElements &&
+           sums * shape.steps * shape.lanes <= totals;
+  };
+  if (countOf(kernel.rows).largest() / kernel.parts.size.factor > kMostRowsInFloat) return {};
+  // Without reductions along a row, its columns are shared out among blocks.
+  if (!kernel.has(Opcode::Reduce))
+    return fits(kMostTotals / 2) ? std::optional(shape) : std::nullopt;
+
+  shape.blockThreads = kSmallRowsBlock;
+  shape.steps = ceilDiv(vectors, kWarpThreads);
+  if (fits(kMostTotals)) return shape;
+  shape.blockThreads = shape.rowThreads =
+      std::clamp<int64_t>(roundUp(vectors, kWarpThreads), 2 * kWarpThreads, kWideBlock);
+  shape.steps = ceilDiv(vectors, shape.rowThreads);
+  return fits(kMostTotals) ? std::optional(shape) : std::nullopt;
 }
 
 }  // namespace partita::backend

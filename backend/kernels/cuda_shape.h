@@ -4,6 +4,8 @@
 
 namespace partita::backend {
 
+constexpr int kWarpThreads = 32;
+
 // How a kernel's rows and columns are spread over threads.
 struct CudaShape {
   // Neighbouring columns that a thread handles, and loads or stores, at once.
@@ -19,6 +21,8 @@ struct CudaShape {
 };
 
 CudaShape chooseCudaShape(const Kernel& kernel);
+// For a kernel with column sums, unless its threads have too few registers for them.
+std::optional<CudaShape> chooseStripShape(const Kernel& kernel);
 // Sets only the lanes and the tail.
 CudaShape chooseLanes(const Kernel& kernel);
 bool needsWideOffsets(const Kernel& kernel);
@@ -27,5 +31,8 @@ std::vector<Loop> paddedLoops(std::vector<Loop> loops, const CudaShape& shape);
 
 // Whether a load or a store can move `lanes` elements in one aligned access.
 bool isVectorAccess(const Kernel& kernel, const Instruction& instruction, int lanes);
+
+// Each pair is a result, and an operand whose memory it may take.
+std::vector<std::pair<Node*, Node*>> findOverwrites(const Kernel& kernel, const CudaShape& shape);
 
 }  // namespace partita::backend

@@ -9,7 +9,9 @@ CudaThreadPrinter::CudaThreadPrinter(const Kernel& kernel, const CudaShape& shap
     : KernelPrinter(kernel, shape.hasWideOffsets),
       kernel_(kernel),
       shape_(shape),
-      plan_(planPasses(kernel, shape.keeps)) {}
+      plan_(planPasses(kernel, shape.keeps)) {
+  line("awaitEarlierKernels();");
+}
 
 std::string CudaThreadPrinter::blocksText(const Size& count, int64_t itemsInBlock) {
   if (count.isConstant()) return std::to_string(ceilDiv(count.factor, itemsInBlock));
@@ -17,8 +19,19 @@ std::string CudaThreadPrinter::blocksText(const Size& count, int64_t itemsInBloc
 }
 
 KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
-  return finish(concat("__global__ void __launch_bounds__(", shape_.blockThreads, ")"),
-                concat(blocks, ", ", shape_.blockThreads));
+  // A pointer that promised not to overlap could be read before the earlier kernels have ended.
+  KernelSource source =
+      finish(concat("__global__ void __launch_bounds__(", shape_.blockThreads, ")"), "");
+  source.blocks = blocks;
+  source.threads = shape_.blockThreads;
+  if (kernel_.parts.size == 1 || kernel_.has(Opcode::ColumnSum)) {
+    source.overwrites = findOverwrites(kernel_, shape_);
+  }
+  return source;
+}
+
+std::string CudaThreadPrinter::blockIndex() const {
+  return concat(offsetType(), kernel_.isBatched ? "(blockIdx.x % blocksEach)" : "(blockIdx.x)");
 }
 
 void CudaThreadPrinter::defineIndex(const std::string& name, const std::string& expression) {
@@ -34,6 +47,110 @@ void CudaThreadPrinter::defineLoops(const std::vector<Loop>& loops, const std::s
   }
 }
 
+void CudaThreadPrinter::printRow() {
+  for (int id : plan_.kept) {
+    line(concat(registerType(kernel_.body[id].type), " ", kept(id), "[", shape_.steps, "][",
+                shape_.lanes, "];"));
+  }
+  if (shape_.keeps) printEarlyLoads();
+  for (const Pass& pass : plan_.passes) {
+    for (int id : pass.before) printIf("thread == 0", id);
+    if (!pass.inside.empty() || !pass.reductions.empty()) printPass(pass);
+  }
+}
+
+// A row's loads set off together, rather than one after each store and each reduction.
+void CudaThreadPrinter::printEarlyLoads() {
+  constexpr int64_t kMostBytes = 256;
+  const auto bytesOf = [&](int id) {
+    return shape_.steps * shape_.lanes * byteWidth(kernel_.body[id].type);
+  };
+  const auto isOwnToRow = [&](int id) {
+    return llvm::any_of(kernel_.rows, [&](const Loop& loop) {
+      return !kernel_.body[id].index.strideOf(loop.id).terms.empty();
+    });
+  };
+  // What all rows share is likely to be cached, and comes last.
+  int64_t bytes = 0;
+  for (const bool wantsOwn : {true, false}) {
+    for (int id : plainVectorLoads()) {
+      if (isOwnToRow(id) != wantsOwn || bytes + bytesOf(id) > kMostBytes) continue;
+      if (!wantsOwn && kernel_.has(Opcode::ColumnSum)) continue;
+      bytes += bytesOf(id);
+      loadedEarly_.push_back(id);
+      line(concat("Vector<", storageType(kernel_.body[id].type), ", ", shape_.lanes, "> loaded", id,
+                  "[", shape_.steps, "] = {};"));
+    }
+  }
+  if (loadedEarly_.empty()) return;
+  forEachStep([&] {
+    for (int id : loadedEarly_) {
+      line(concat("loaded", id, "[step] = loadVector<", shape_.lanes, ">(", address(id), ");"));
+    }
+  });
+}
+
+void CudaThreadPrinter::printPass(const Pass& pass) {
+  for (int id : pass.reductions) startTotal(id, shape_.steps * shape_.lanes);
+  forEachStep([&] { printVector(pass); });
+  for (int id : pass.reductions) {
+    define(id, concat("rowReduce<", shape_.rowThreads, ">(", total(id), ", ",
+                      nameOf(kernel_.body[id].reduction), "{})"));
+  }
+}
+
+void CudaThreadPrinter::printIf(const std::string& condition, int id) {
+  const bool isStore = kernel_.body[id].opcode == Opcode::Store;
+  if (isStore) open("if (" + condition + ")");
+  print(id);
+  if (isStore) close();
+}
+
+void CudaThreadPrinter::forEachStep(const std::function<void()>& printStep) {
+  const std::vector<Loop> columns = paddedLoops(kernel_.columns, shape_);
+  const Size width = countOf(columns);
+  line(shape_.keeps ? "#pragma unroll" : "#pragma unroll 4");
+  open(concat("for (", offsetType(), " step = 0; step < ", shape_.steps, "; ++step)"));
+  defineIndex("column",
+              concat(firstColumn, "(step * ", shape_.rowThreads, " + thread) * ", shape_.lanes));
+  const bool isFull =
+      width.isConstant() && width.isMultipleOf(shape_.steps * shape_.rowThreads * shape_.lanes);
+  if (!isFull) open(concat("if (column < ", text(width), ")"));
+  defineLoops(columns, "column");
+  // A rank with a shorter row may have vectors that lie wholly past its end.
+  const bool mayBeEmpty = shape_.hasTail && !kernel_.innermost().size.isConstant();
+  if (mayBeEmpty) open("if (" + lanesLeft() + " > 0)");
+  printStep();
+  if (mayBeEmpty) close();
+  if (!isFull) close();
+  close();
+}
+
+std::vector<int> CudaThreadPrinter::plainVectorLoads() const {
+  std::vector<int> loads;
+  for (auto [id, instruction] : llvm::enumerate(kernel_.body)) {
+    if (instruction.opcode == Opcode::Load && instruction.inputs().empty() &&
+        isVectorAccess(kernel_, instruction, shape_.lanes)) {
+      loads.push_back(id);
+    }
+  }
+  return loads;
+}
+
+std::vector<int> CudaThreadPrinter::columnSums() const {
+  std::vector<int> sums;
+  for (auto [id, instruction] : llvm::enumerate(kernel_.body)) {
+    if (instruction.opcode == Opcode::ColumnSum) sums.push_back(id);
+  }
+  return sums;
+}
+
+std::string CudaThreadPrinter::columnTotal(int id) const {
+  const std::vector<int> sums = columnSums();
+  return concat("sums[(", (llvm::find(sums, id) - sums.begin()) * shape_.steps, " + step) * ",
+                shape_.lanes, shape_.lanes > 1 ? " + lane]" : "]");
+}
+
 void CudaThreadPrinter::printVector(const Pass& pass) {
   // A rank with a shorter row may have vectors that lie wholly past its end.
   const bool mayBeEmpty = shape_.hasTail && !kernel_.innermost().size.isConstant();
@@ -46,9 +163,13 @@ void CudaThreadPrinter::printVector(const Pass& pass) {
     accesses.push_back(id);
     const std::string name =
         concat("Vector<", storageType(instruction.type), ", ", shape_.lanes, "> vector", id);
-    line(instruction.opcode == Opcode::Store
-             ? name + (shape_.hasTail ? " = {};" : ";")
-             : concat("const ", name, " = loadVector<", shape_.lanes, ">(", address(id), ");"));
+    if (instruction.opcode == Opcode::Store) {
+      line(name + (shape_.hasTail ? " = {};" : ";"));
+    } else if (ir::has(loadedEarly_, id)) {
+      line(concat("const ", name, " = loaded", id, "[step];"));
+    } else {
+      line(concat("const ", name, " = loadVector<", shape_.lanes, ">(", address(id), ");"));
+    }
   }
   openLanes();
   printLane(pass, accesses);
@@ -85,7 +206,9 @@ void CudaThreadPrinter::printLane(const Pass& pass, const std::vector<int>& acce
   for (int id : pass.inside) {
     if (kernel_.levels[id] != Level::InnerColumn) continue;
     const std::string element = concat("vector", id, "[lane]");
-    if (!ir::has(accesses, id)) {
+    if (kernel_.body[id].opcode == Opcode::ColumnSum) {
+      line(concat(columnTotal(id), " += ", value(kernel_.body[id].arguments[0]), ";"));
+    } else if (!ir::has(accesses, id)) {
       print(id);
     } else if (kernel_.body[id].opcode == Opcode::Load) {
       defineLoaded(id, element);

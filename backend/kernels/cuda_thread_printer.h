@@ -5,8 +5,9 @@
 
 namespace partita::backend {
 
-// For a kernel whose `parts` is more than 1.
+// For the first stage of a split reduction, and for a kernel with column sums.
 KernelSource printPartsForCuda(const Kernel& kernel);
+KernelSource printStripsForCuda(const Kernel& kernel);
 
 // What all CUDA kernels have in common: a thread's indices, and its work on one vector.
 class CudaThreadPrinter : public KernelPrinter {
@@ -21,9 +22,21 @@ class CudaThreadPrinter : public KernelPrinter {
   static std::string blocksText(const Size& count, int64_t itemsInBlock);
   KernelSource finishKernel(const std::string& blocks);
 
+  std::string blockIndex() const;
   void defineIndex(const std::string& name, const std::string& expression);
   // Takes a row-major position apart.
   void defineLoops(const std::vector<Loop>& loops, const std::string& position);
+
+  // All passes over the row whose loops are defined, by its threads.
+  void printRow();
+  // Only a store is made conditional.
+  void printIf(const std::string& condition, int id);
+  // Defines the column loops for each of this thread's vectors.
+  void forEachStep(const std::function<void()>& printStep);
+  // Those whose place follows from the loops alone.
+  std::vector<int> plainVectorLoads() const;
+  std::vector<int> columnSums() const;
+  std::string columnTotal(int id) const;
 
   // The lanes from the innermost loop's index on.
   void printVector(const Pass& pass);
@@ -33,14 +46,19 @@ class CudaThreadPrinter : public KernelPrinter {
 
   // If set, a reduction's total is this element of `totals`.
   std::string totalSlot;
+  // Added to each column, if a block has only some.
+  std::string firstColumn;
 
  private:
   std::string lanesLeft();
+  void printEarlyLoads();
+  void printPass(const Pass& pass);
   void printLane(const Pass& pass, const std::vector<int>& accesses);
 
   const Kernel& kernel_;
   CudaShape shape_;
   Passes plan_;
+  std::vector<int> loadedEarly_;
 };
 
 }  // namespace partita::backend

@@ -11,6 +11,7 @@ constexpr int kMostNodesInKernel = 128;
 constexpr size_t kMostRecomputations = 4;
 // A row is the work of one block, so a few long rows would leave most of a GPU idle.
 constexpr int64_t kFewRows = 32, kLongRow = 1 << 16;
+constexpr int64_t kMostWrittenByBlock = 256;
 
 struct Group {
   Fusion fusion;
@@ -126,6 +127,11 @@ class Fuser {
     if (!mustStore) return !isCostly(node) || !wouldRepeat(fusion, node, uses[0].at);
     for (const Use& use : uses) {
       const std::optional<std::vector<int>> rest = otherLoops(fusion, use.at);
+      // One block would write it all.
+      if (rest && rest->empty() && fusion.columns.size() == fusion.loops.size() &&
+          countOf(fusion.loops).largest() > kMostWrittenByBlock) {
+        return false;
+      }
       // A sum down its columns is a poor place to write a tensor.
       const bool walksRows = fusion.columns.empty() || use.at.empty() ||
                              use.at.back() == fusion.columns.back() ||

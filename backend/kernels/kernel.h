@@ -17,6 +17,7 @@ enum class Opcode {
   Reduce,  // Over the columns.
   Scan,    // The sum over the columns so far.
   Store,
+  ColumnSum,  // Stores the sum over its part of the rows.
 };
 
 // What changes a value.
@@ -37,6 +38,7 @@ struct Instruction {
 
   // The arguments, and the values in the index.
   std::vector<int> inputs() const;
+  bool isAccess() const { return opcode == Opcode::Load || opcode == Opcode::Store; }
 
   auto operator<=>(const Instruction&) const = default;
 };
@@ -54,17 +56,22 @@ struct KernelBuffer {
 struct Kernel {
   // Outermost first. There is always a column; without a reduction, just the innermost loop.
   std::vector<Loop> rows, columns;
-  Loop parts;  // Of a reduction in parts, where it is neither a row nor a column. Else of size 1.
+  // Of a reduction in parts, or of column sums. It is neither a row nor a column. Else of size 1.
+  Loop parts{-1, 1};
   std::vector<Instruction> body;  // Each after its inputs.
   std::vector<Level> levels;
   std::vector<KernelBuffer> buffers;
+  bool isBatched = false;  // Whether it takes several sets of buffers.
 
+  // Returns its number.
+  int add(const KernelBuffer& buffer);
   bool has(Opcode opcode) const;
   const Loop& innermost() const { return columns.back(); }
 };
 
 Size countOf(const std::vector<Loop>& loops);
 
+// Its loops are not yet finished.
 Kernel buildKernel(const Fusion& fusion);
 // Merges the loops that are only ever used as one, and finds the levels.
 void finishLoops(Kernel& kernel);

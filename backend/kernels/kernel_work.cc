@@ -22,7 +22,7 @@ Work workOf(const Kernel& kernel) {
     }
     changesWith.push_back(instruction.opcode == Opcode::Reduce ? bits & ~ofColumns : bits);
     work.instructions += count;
-    if (instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store) {
+    if (instruction.isAccess() || instruction.opcode == Opcode::ColumnSum) {
       touched[{instruction.buffer, instruction.opcode}] += count;
     }
   }

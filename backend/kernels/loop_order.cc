@@ -3,10 +3,12 @@
 namespace partita::backend {
 namespace {
 
-int votesFor(const Kernel& kernel, const Loop& loop) {
-  int votes = 0;
+// An access counts for as much as its buffer holds.
+double votesFor(const Kernel& kernel, const Loop& loop) {
+  double votes = 0;
   for (auto [instruction, level] : llvm::zip(kernel.body, kernel.levels)) {
-    votes += level != Level::Row && isContiguousAlong(instruction, loop) ? 1 : 0;
+    if (level == Level::Row || !isContiguousAlong(instruction, loop)) continue;
+    votes += static_cast<double>(kernel.buffers[instruction.buffer].node->largestStoredCount());
   }
   return votes;
 }
@@ -21,8 +23,7 @@ void moveFavouriteLast(const Kernel& kernel, std::vector<Loop>& loops) {
 }  // namespace
 
 bool isContiguousAlong(const Instruction& instruction, const Loop& loop) {
-  const bool isAccess = instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store;
-  return isAccess && instruction.index.strideOf(loop.id) == Affine::of(1);
+  return instruction.isAccess() && instruction.index.strideOf(loop.id) == Affine::of(1);
 }
 
 Kernel withLoopsInMemoryOrder(Kernel kernel) {

@@ -21,7 +21,8 @@ void mergeLoops(std::vector<Loop>& loops, std::vector<Instruction>& body) {
 
 Level levelOf(const Kernel& kernel, const Instruction& instruction) {
   if (instruction.opcode == Opcode::Reduce) return Level::Row;
-  if (instruction.opcode == Opcode::Scan) return Level::InnerColumn;
+  if (instruction.opcode == Opcode::Scan || instruction.opcode == Opcode::ColumnSum)
+    return Level::InnerColumn;
   Level level = Level::Row;
   for (int input : instruction.inputs()) level = std::max(level, kernel.levels[input]);
   for (const Loop& column : kernel.columns) {
@@ -51,6 +52,16 @@ std::vector<int> Instruction::inputs() const {
     if (term.atom.kind == Atom::Kind::Value) all.push_back(term.atom.id);
   }
   return all;
+}
+
+int Kernel::add(const KernelBuffer& buffer) {
+  const auto known = std::ranges::find(buffers, buffer.node, &KernelBuffer::node);
+  if (known != buffers.end()) {
+    known->isWritten |= buffer.isWritten;
+    return known - buffers.begin();
+  }
+  buffers.push_back(buffer);
+  return buffers.size() - 1;
 }
 
 bool Kernel::has(Opcode opcode) const {
@@ -92,7 +103,7 @@ Passes planPasses(const Kernel& kernel, bool keeps) {
       } else if (kernel.levels[id] == Level::Row) {
         if (isNow) pass.before.push_back(id);
         continue;
-      } else if (!isNeeded[id] && !(isNow && instruction.opcode == Opcode::Store)) {
+      } else if (!isNeeded[id] && !(isNow && instruction.opcode >= Opcode::Store)) {
         continue;
       } else if (keeps && wasComputed[id] && kernel.levels[id] == Level::InnerColumn) {
         pass.restored.push_back(id);

@@ -29,9 +29,9 @@ void KernelPrinter::close() {
   line("}");
 }
 
-KernelSource KernelPrinter::finish(std::string qualifiers, std::string grid) {
-  std::string text = "(";
-  const size_t count = kernel_.buffers.size() + symbols_.size();
+KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) {
+  std::string text = "(", picks;
+  const size_t count = kernel_.buffers.size() + symbols_.size() + (kernel_.isBatched ? 1 : 0);
   size_t written = 0;
   const auto separator = [&] { return ++written < count ? "," : ""; };
   for (auto [index, buffer] : llvm::enumerate(kernel_.buffers)) {
@@ -39,16 +39,20 @@ KernelSource KernelPrinter::finish(std::string qualifiers, std::string grid) {
     for (const Dim& dim : buffer.node->shape()) {
       shape += (shape.empty() ? "" : ", ") + dim.extent().text();
     }
-    text += concat("\n    ", buffer.isWritten ? "" : "const ", storageType(buffer.node->type),
-                   "* __restrict__ ", bufferName(index), separator(), "  // [", shape, "]");
+    const std::string type =
+        concat(buffer.isWritten ? "" : "const ", storageType(buffer.node->type));
+    const std::string name = bufferName(index);
+    text += kernel_.isBatched ? concat("\n    const Each<", type, "> all_", name)
+                              : concat("\n    ", type, "* ", promise, name);
+    text += concat(separator(), "  // [", shape, "]");
+    picks +=
+        concat("  ", type, "* const ", name, " = all_", name, ".at[blockIdx.x / blocksEach];\n");
   }
   for (const Symbol& symbol : symbols_) {
     text += concat("\n    ", offsetType(), " ", symbol.name(), separator());
   }
-  return {std::move(qualifiers),
-          text + "\n) {\n" + body_ + "}\n",
-          {symbols_.begin(), symbols_.end()},
-          std::move(grid)};
+  text += kernel_.isBatched ? "\n    unsigned blocksEach\n) {\n" + picks : "\n) {\n";
+  return {std::move(qualifiers), text + body_ + "}\n", {symbols_.begin(), symbols_.end()}};
 }
 
 std::string KernelPrinter::text(const Size& size) {

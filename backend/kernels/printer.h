@@ -9,7 +9,13 @@ struct KernelSource {
   std::string qualifiers;
   std::string text;             // From the opening of the parameters on.
   std::vector<Symbol> symbols;  // Its parameters after the buffers.
-  std::string grid;             // For CUDA: the counts of blocks and threads.
+
+  // For CUDA. Each pair is a result, and an operand whose memory it may take.
+  std::string blocks;
+  int threads = 0;
+  std::vector<std::pair<Node*, Node*>> overwrites;
+
+  std::string grid() const { return blocks + ", " + std::to_string(threads); }
 };
 
 KernelSource printForCpu(const Kernel& kernel);
@@ -23,7 +29,8 @@ class KernelPrinter {
   void line(const std::string& text);
   void open(const std::string& head);
   void close();
-  KernelSource finish(std::string qualifiers, std::string grid = "");
+  // `promise` qualifies each pointer.
+  KernelSource finish(std::string qualifiers, const char* promise);
 
   const char* offsetType() const { return hasWideOffsets_ ? "int64_t" : "int"; }
   static std::string loopName(int loop) { return "i" + std::to_string(loop); }

@@ -95,6 +95,31 @@ void share(std::vector<Buffer> buffers, BufferPlan& plan) {
   }
 }
 
+// A result takes the memory of an operand that nothing reads afterwards, if its kernel allows.
+void shareWithOperands(std::vector<Buffer> buffers, const Statements& statements,
+                       BufferPlan& plan) {
+  llvm::DenseMap<const Node*, Buffer*> bufferOf;
+  for (Buffer& buffer : buffers) {
+    if (!buffer.outlivesMicrobatch) bufferOf[buffer.node] = &buffer;
+  }
+  llvm::MapVector<const Node*, const Node*> hosts;
+  for (auto [when, statement] : llvm::enumerate(statements)) {
+    for (const auto& [result, operand] : statement.overwrites) {
+      Buffer *guest = bufferOf.lookup(result), *host = bufferOf.lookup(operand);
+      if (guest == nullptr || host == nullptr || hosts.contains(result) || guest->first != when ||
+          host->last != when)
+        continue;
+      host->last = guest->last;
+      hosts[result] = host->node;
+      bufferOf[result] = host;
+      bufferOf.erase(operand);
+    }
+  }
+  std::erase_if(buffers, [&](const Buffer& buffer) { return hosts.contains(buffer.node); });
+  share(std::move(buffers), plan);
+  for (const auto& [guest, host] : hosts) plan.places[guest] = Place(plan.places.at(host));
+}
+
 // Appends the chunk's messages and slots to the arena.
 void placeChunk(const Stages& stages, int64_t chunk, const ChunkSlots& slots,
                 const std::vector<const Node*>& saved, BufferPlan& plan) {
@@ -123,13 +148,14 @@ void placeChunk(const Stages& stages, int64_t chunk, const ChunkSlots& slots,
   }
 }
 
-// A weight with operands is those, end to end.
+// A weight with operands is those, side by side.
 void placeWeight(const Node& weight, int64_t offset, BufferPlan& plan) {
   plan.places[&weight] = {Region::Weights, offset};
   if (weight.operands.empty()) plan.weights.push_back(&weight);
   for (const Operand& part : weight.operands) {
     placeWeight(*part.node, offset, plan);
-    offset += part.node->largestStoredCount() * byteWidth(weight.type);
+    if (weight.interleavedRows > 1) plan.jointOf[part.node] = &weight;
+    offset += part.node->largestStoredCount() / weight.interleavedRows * byteWidth(weight.type);
   }
 }
 
@@ -154,7 +180,7 @@ void planStage(const Stages& stages, int64_t stage, const Statements& statements
       shared.push_back(buffer);
     }
   }
-  share(std::move(shared), plan);
+  shareWithOperands(std::move(shared), statements, plan);
   for (int64_t chunk = stage; chunk < std::ssize(slots); chunk += stages.pipeline.stages) {
     placeChunk(stages, chunk, slots[chunk], saved[chunk], plan);
   }

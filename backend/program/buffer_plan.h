@@ -30,6 +30,7 @@ struct ChunkBuffers {
 struct BufferPlan {
   llvm::DenseMap<const Node*, Place> places;
   std::vector<const Node*> inputs, weights;
+  llvm::DenseMap<const Node*, const Node*> jointOf;  // Of weights whose rows are interleaved.
   std::vector<ChunkBuffers> chunks;  // The stage's own, in order; none without a pipeline.
   int64_t weightBytes = 0;
   int64_t activationBytes = 0;

@@ -3,7 +3,7 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include "backend/graph/spelling.h"
-#include "backend/kernels/printer.h"
+#include "backend/program/launch_groups.h"
 #include "backend/program/modes.h"
 #include "backend/program/overlap.h"
 #include "base/error.h"
@@ -11,35 +11,46 @@
 namespace partita::backend {
 namespace {
 
-// A view that is stored for a library bears the name of its reader, or of nothing.
-std::string nameOf(const Fusion& fusion) {
-  const std::string& name = fusion.roots.front().node->name;
-  return name.empty() ? "copy" : name;
-}
-
 class Scheduler {
  public:
   explicit Scheduler(Target target) : target_(target) {}
 
-  Statement launchOf(const Fusion& fusion) {
-    const Kernel kernel = buildKernel(fusion);
-    const KernelSource source = target_ == Target::Cpu ? printForCpu(kernel) : printForCuda(kernel);
-    const auto [known, isNew] = names_.try_emplace(
-        source.qualifiers + source.text,
-        concat("k", schedule.kernels.size(), "_", identifierText(nameOf(fusion))));
+  Statement launchOf(const LaunchGroup& group) {
+    const auto& [kernels, source, op] = group;
+    const auto [known, isNew] =
+        names_.try_emplace(source.qualifiers + source.text,
+                           concat("k", schedule.kernels.size(), "_", identifierText(op)));
     const std::string& name = known->second;
     if (isNew) schedule.kernels.push_back(source.qualifiers + " " + name + source.text);
 
-    Call call{.work = workOf(kernel)};
-    std::vector<std::string> arguments(kernel.buffers.size(), "@");
-    for (const KernelBuffer& buffer : kernel.buffers)
-      call.pointers.push_back({buffer.node, {}, buffer.isWritten});
+    const size_t copies = kernels.size();
+    Call call{.work = workOf(kernels[0])};
+    for (double* sum : {&call.work.readBytes, &call.work.writtenBytes, &call.work.instructions}) {
+      *sum *= static_cast<double>(copies);
+    }
+    std::vector<std::string> arguments;
+    for (auto [at, buffer] : llvm::enumerate(kernels[0].buffers)) {
+      for (const Kernel& kernel : kernels) {
+        call.pointers.push_back({kernel.buffers[at].node, {}, buffer.isWritten});
+      }
+      arguments.push_back(
+          copies == 1
+              ? "@"
+              : concat("Each<", buffer.isWritten ? "" : "const ", storageType(buffer.node->type),
+                       ">{{", llvm::join(std::vector<std::string>(copies, "@"), ", "), "}}"));
+    }
     for (const Symbol& symbol : source.symbols) arguments.push_back(symbol.name());
-    call.text = target_ == Target::Cpu
-                    ? name + "("
-                    : concat("launch(", name, ", ", source.grid, ", stream,\n       ");
-    call.text += llvm::join(arguments, ", ") + ");";
-    return {std::move(call), nameOf(fusion)};
+    if (copies > 1) arguments.push_back(source.blocks);
+    const std::string blocks =
+        copies > 1 ? concat(copies, " * (", source.blocks, ")") : source.blocks;
+    call.text = target_ == Target::Cpu ? name + "("
+                                       : concat("launchEarly(", name, ", ", blocks, ", ",
+                                                source.threads, ", stream,\n            ");
+    call.text += llvm::join(arguments, copies > 1 ? ",\n            " : ", ") + ");";
+    Statement statement{std::move(call),
+                        copies > 1 ? concat(op, " and ", copies - 1, " more") : op};
+    if (copies == 1) statement.overwrites = source.overwrites;
+    return statement;
   }
 
   Schedule schedule;
@@ -56,7 +67,7 @@ Schedule scheduleStep(LocalGraph& graph, const Stages& stages, const Options& op
   std::vector<Statements>& byStage = scheduler.schedule.stages;
   byStage.resize(stages.each.size());
   if (options.training) markOnlyEvaluated(graph, stages);
-  std::deque<Fusion> fusions = fuse(graph, options.fusion);
+  const std::map<int64_t, LaunchGroup> groups = groupLaunches(graph, options);
   std::optional<ir::Piece> piece;
   const auto add = [&](Statement statement) {
     statement.piece = piece;
@@ -73,9 +84,8 @@ Schedule scheduleStep(LocalGraph& graph, const Stages& stages, const Options& op
       const bool isCollective =
           node->kind == NodeKind::Collective || node->kind == NodeKind::StageSum;
       add({node->call, node->name, isCollective ? 1 : 0, node->mayOverlap});
-    } else if (!fusions.empty() && fusions.front().position == position) {
-      add(scheduler.launchOf(fusions.front()));
-      fusions.pop_front();
+    } else if (const auto group = groups.find(position); group != groups.end()) {
+      add(scheduler.launchOf(group->second));
     }
   }
   for (Statements& statements : byStage) {

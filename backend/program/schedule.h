@@ -18,6 +18,8 @@ struct Statement {
   bool isInLoop = false;    // Over microbatches. Those that are come first.
   Mode mode = Mode::Always;
   std::optional<ir::Piece> piece;  // Each one's statements are neighbours.
+  // Each pair is a result, and an operand whose memory it may take.
+  std::vector<std::pair<Node*, Node*>> overwrites;
   int64_t number = 0;  // In its stage.
 };
 

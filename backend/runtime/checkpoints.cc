@@ -108,7 +108,7 @@ void Checkpoints::load(const fs::path& path, bool resumes) {
       const SavedTensor* saved = isLoaded ? reader->find(weight.tensor.name, role) : nullptr;
       const TypedSource source = saved ? TypedSource{saved->type, reader->sourceOf(*saved, slice)}
                                        : folderWeights_.sourceOf(weight, slice);
-      uploadSlice(weight.tensor, slice.count(), source, device_, arena_);
+      uploadSlice(weight, slice.count(), source, device_, arena_);
     }
     if (!manifest_.training) return;
     for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {

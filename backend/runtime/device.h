@@ -37,16 +37,22 @@ class Device {
   // These two are ordered with steps, and have finished with host memory when they return.
   virtual void upload(std::byte* to, const void* from, int64_t bytes) = 0;
   virtual void download(void* to, const std::byte* from, int64_t bytes) = 0;
-  // Runs a step to its end, and returns the milliseconds that it took. `queueStep` must always
-  // queue the same work, which may be replayed.
-  virtual double run(const std::function<void()>& queueStep) = 0;
+  // As `upload`, to rows that start `pitch` bytes apart.
+  virtual void uploadRows(std::byte* to, int64_t pitch, const std::byte* from, int64_t rowBytes,
+                          int64_t rows) {
+    for (int64_t row = 0; row < rows; ++row)
+      upload(to + row * pitch, from + row * rowBytes, rowBytes);
+  }
+  // Runs a step to its end, and returns the milliseconds that it took. For each variant,
+  // `queueStep` must always queue the same work, which may be replayed.
+  virtual double run(int variant, const std::function<void()>& queueStep) = 0;
 
   // For --deterministic. Collective, and before the first step. From then on, runs on the same
   // machines give the same bits, at some cost in time. On the CPU they always do.
   virtual void makeDeterministic() {}
 
   // These four let the host work ahead of the device; all are ordered with each other. `start` is
-  // `run` without the wait, and each variant may queue other work (`run`'s is variant 0).
+  // `run` without the wait.
   virtual void start(int variant, const std::function<void()>& queueStep) = 0;
   // Has finished with `from` when it returns.
   virtual void queueUpload(std::byte* to, const void* from, int64_t bytes) = 0;

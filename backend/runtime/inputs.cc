@@ -6,6 +6,7 @@
 
 #include "backend/runtime/input_checks.h"
 #include "backend/runtime/random.h"
+#include "base/convert.h"
 #include "base/error.h"
 
 namespace partita::runtime {
@@ -162,6 +163,17 @@ std::vector<HostTensor> randomInputs(const Manifest& manifest, int64_t indexLimi
     inputs.push_back(tensorOf(tensor.name, DType::I64, tensor.shape, values));
   }
   return inputs;
+}
+
+bool mayHide(const ProgramInput& input, std::span<const std::byte> elements) {
+  if (!input.neutral) return false;
+  std::vector<std::byte> neutral(byteWidth(input.tensor.type));
+  if (convertElements(DType::I64, &*input.neutral, input.tensor.type, neutral.data(), 1))
+    return true;
+  for (size_t at = 0; at < elements.size(); at += neutral.size()) {
+    if (!std::ranges::equal(elements.subspan(at, neutral.size()), neutral)) return true;
+  }
+  return false;
 }
 
 }  // namespace partita::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "backend/runtime/device.h"
@@ -21,5 +22,8 @@ std::vector<std::byte> batchOf(const HostTensor& bound, int64_t batchRows, int64
 // For benchmarks. An integer that feeds lookups is drawn below the smallest table's size and below
 // `indexLimit`.
 std::vector<HostTensor> randomInputs(const Manifest& manifest, int64_t indexLimit);
+
+// Whether it is a mask, and these of its elements may hide something.
+bool mayHide(const ProgramInput& input, std::span<const std::byte> elements);
 
 }  // namespace partita::runtime

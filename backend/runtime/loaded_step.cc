@@ -100,14 +100,18 @@ Profile LoadedStep::profile(int64_t steps, const std::function<void()>& runOnce)
   return all;
 }
 
+int LoadedStep::variant() const {
+  return (step_->isTraining() ? 0 : 1) + (step_->masksNothing() ? 2 : 0);
+}
+
 double LoadedStep::run() {
   step_->setTraining(true);
-  return device_->run([&] { queueStep(); });
+  return device_->run(variant(), [&] { queueStep(); });
 }
 
 void LoadedStep::start(bool isTraining) {
   step_->setTraining(isTraining);
-  device_->start(isTraining ? 0 : 1, [&] { queueStep(); });
+  device_->start(variant(), [&] { queueStep(); });
 }
 
 void LoadedStep::queue(const BatchExtents& extents) {

@@ -26,9 +26,9 @@ struct Profile {
 };
 
 struct Benchmark {
-  double medianMs = 0;        // Of the slowest rank.
-  int64_t peakBytes = 0;      // Arenas and workspaces, on the fullest rank.
-  int64_t residentBytes = 0;  // The most host memory that any rank has held.
+  double medianMs = 0;             // Of the slowest rank.
+  int64_t peakBytes = 0;           // Arenas and workspaces, on the fullest rank.
+  int64_t residentBytes = 0;       // The most host memory that any rank has held.
   std::optional<Profile> profile;  // On rank 0, if it was asked for.
 };
 
@@ -52,6 +52,8 @@ class LoadedStep {
   std::byte* activations() { return step_->activations(); }
   Checkpoints& checkpoints() { return *checkpoints_; }
 
+  // For the steps from now on, and alike on all ranks. See ProgramInput::neutral.
+  void setMasksNothing(bool masksNothing) { step_->setMasksNothing(masksNothing); }
   // Returns milliseconds.
   double run();
   // Does not wait. A training step that is not training evaluates.
@@ -71,6 +73,7 @@ class LoadedStep {
   void readLaunches();
   void announce(int64_t statement);
   void queueStep();
+  int variant() const;
   Profile profile(int64_t steps, const std::function<void()>& runOnce);
 
   CompiledFolder folder_;

@@ -22,6 +22,8 @@ class RankStep final : public Step {
   void* stream() override { return device_.stream(); }
   bool isTraining() const override { return isTraining_; }
   void setTraining(bool isTraining) { isTraining_ = isTraining; }
+  bool masksNothing() const override { return masksNothing_; }
+  void setMasksNothing(bool masksNothing) { masksNothing_ = masksNothing; }
   BatchExtents extents() const override { return extents_; }
   void setExtents(const BatchExtents& extents) { extents_ = extents; }
 
@@ -82,7 +84,7 @@ class RankStep final : public Step {
   int rank_;  // In the job. Stages repeat the mesh, so a mesh peer is in this rank's stage.
   std::byte* weights_;
   std::byte* activations_;
-  bool isTraining_ = true;
+  bool isTraining_ = true, masksNothing_ = false;
   BatchExtents extents_;
   std::function<void(int64_t)> listener_;
   std::optional<Bucket> bucket_;

@@ -101,6 +101,7 @@ void Session::checkIndices() {
 }
 
 void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) {
+  bool hides = false;
   for (size_t at = 0; at < manifest_.inputs.size(); ++at) {
     const PlacedTensor& input = manifest_.inputs[at].tensor;
     const int64_t width = byteWidth(input.type);
@@ -108,6 +109,7 @@ void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) 
                                        ? batchOf(inputs[at], manifest_.batchRows, firstRow)
                                        : std::vector<std::byte>(elementCount(input.shape) * width);
     ranks_.broadcast(whole.data(), std::ssize(whole));
+    hides = hides || mayHide(manifest_.inputs[at], whole);
     const ProgramInput* own = findTensor(loaded_.ownStage().inputs, input.name);
     if (!own) continue;
     const PlacedTensor& tensor = own->tensor;
@@ -117,6 +119,7 @@ void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) 
     extractBox(tensor.factors, box, width, whole.data(), slice.data());
     loaded_.device().upload(loaded_.activations() + tensor.offset, slice.data(), std::ssize(slice));
   }
+  loaded_.setMasksNothing(!hides);
   loaded_.run();
   ranks_.together([&] { checkIndices(); });
 }

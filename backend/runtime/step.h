@@ -97,6 +97,8 @@ class Step {
   virtual void* stream() = 0;  // The cudaStream_t that kernels are launched on.
   // False while a training step only evaluates.
   virtual bool isTraining() const = 0;
+  // See ProgramInput::neutral.
+  virtual bool masksNothing() const = 0;
   // Of a generation step.
   virtual BatchExtents extents() const = 0;
 

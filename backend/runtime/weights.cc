@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
+#include <thread>
 #include <vector>
 
 #include "backend/runtime/random.h"
@@ -51,10 +53,26 @@ void draw(const ProgramWeight& weight, uint64_t seed, const Slice& slice, Range 
     return;
   }
   const RandomStream stream(seed, weight.tensor.name);
-  forEachRunOf(slice, part, [&](const Overlap& run) {
-    stream.drawNormal(run.inHeld, run.count, static_cast<float>(weight.deviation),
-                      values + (run.inWanted - part.begin));
-  });
+  const auto drawShare = [&](Range share) {
+    forEachRunOf(slice, share, [&](const Overlap& run) {
+      stream.drawNormal(run.inHeld, run.count, static_cast<float>(weight.deviation),
+                        values + (run.inWanted - part.begin));
+    });
+  };
+  constexpr int64_t kFewestForThread = 1 << 15;
+  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const int64_t threads = std::clamp<int64_t>(part.size() / kFewestForThread, 1, cores);
+  std::vector<std::future<void>> drawing;
+  for (int64_t thread = threads - 1; thread >= 0; --thread) {
+    const Range share = sliceOf(part.size(), threads, thread);
+    // A thread that cannot be had only defers its share.
+    const std::launch when =
+        thread == 0 ? std::launch::deferred : std::launch::async | std::launch::deferred;
+    drawing.insert(
+        drawing.begin(),
+        std::async(when, drawShare, Range{part.begin + share.begin, part.begin + share.end}));
+  }
+  for (std::future<void>& share : drawing) share.get();
 }
 
 }  // namespace
@@ -94,9 +112,12 @@ Slice localSlice(const Mesh& mesh, const PlacedTensor& tensor, int rank) {
   return {tensor.factors, localBox(mesh, tensor.layout, tensor.factors, rank)};
 }
 
-void uploadSlice(const PlacedTensor& tensor, int64_t count, const TypedSource& source,
+void uploadSlice(const ProgramWeight& weight, int64_t count, const TypedSource& source,
                  Device& device, std::byte* arena) {
-  const int64_t capacity = std::min(kBufferElements, count), width = byteWidth(tensor.type);
+  const PlacedTensor& tensor = weight.tensor;
+  const int64_t row = weight.rowPitch == 0 || count == 0 ? 1 : count / weight.rows;
+  const int64_t capacity = std::min(roundUp(kBufferElements, row), count),
+                width = byteWidth(tensor.type);
   std::vector<std::byte> raw(capacity * byteWidth(source.type)), converted(capacity * width);
   for (int64_t first = 0; first < count; first += capacity) {
     const int64_t held = std::min(capacity, count - first);
@@ -108,7 +129,12 @@ void uploadSlice(const PlacedTensor& tensor, int64_t count, const TypedSource& s
              nameOf(tensor.type),
              tensor.type == DType::F16 ? "; compile with --dtype bf16 or f32" : "");
     }
-    device.upload(arena + tensor.offset + first * width, converted.data(), held * width);
+    if (weight.rowPitch == 0) {
+      device.upload(arena + tensor.offset + first * width, converted.data(), held * width);
+    } else {
+      device.uploadRows(arena + tensor.offset + first / row * weight.rowPitch * width,
+                        weight.rowPitch * width, converted.data(), row * width, held / row);
+    }
   }
 }
 
@@ -116,8 +142,9 @@ void loadWeights(const Manifest& manifest, const std::filesystem::path& folder, 
                  Device& device, std::byte* arena) {
   FolderWeights values(folder, manifest.weightSeed);
   for (const ProgramWeight& weight : manifest.weights) {
+    if (weight.file.empty() && weight.initializer == Initializer::Zeros) continue;
     const Slice slice = localSlice(manifest.mesh, weight.tensor, rank);
-    uploadSlice(weight.tensor, slice.count(), values.sourceOf(weight, slice), device, arena);
+    uploadSlice(weight, slice.count(), values.sourceOf(weight, slice), device, arena);
   }
 }
 

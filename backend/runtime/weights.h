@@ -38,11 +38,11 @@ class FolderWeights {
 
 Slice localSlice(const Mesh& mesh, const PlacedTensor& tensor, int rank);
 
-// Fills the `count` elements that a rank holds of `tensor`, through small buffers.
-void uploadSlice(const PlacedTensor& tensor, int64_t count, const TypedSource& source,
+// Fills the `count` elements that a rank holds of `weight`, through small buffers.
+void uploadSlice(const ProgramWeight& weight, int64_t count, const TypedSource& source,
                  Device& device, std::byte* arena);
 
-// Reads or draws this rank's slices.
+// Reads or draws this rank's slices, into an arena of zeros.
 void loadWeights(const Manifest& manifest, const std::filesystem::path& folder, int rank,
                  Device& device, std::byte* arena);
 

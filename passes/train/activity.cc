@@ -4,6 +4,20 @@
 #include "ir/types.h"
 
 namespace partita::passes {
+namespace {
+
+// An activation that only multiplies something. Its own gradient needs its operand, and shares a
+// kernel with the product's, so saving it as well would only add traffic.
+bool isGate(mlir::Operation* op) {
+  const auto applies = [](mlir::Operation* of, std::initializer_list<ir::Function> functions) {
+    auto map = llvm::dyn_cast<ir::ElementwiseOp>(of);
+    return map && llvm::is_contained(functions, map.getFunction());
+  };
+  return applies(op, {ir::Function::Silu, ir::Function::Gelu, ir::Function::GeluTanh}) &&
+         op->hasOneUse() && applies(*op->user_begin(), {ir::Function::Mul});
+}
+
+}  // namespace
 
 llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs) {
   llvm::DenseSet<mlir::Value> active;
@@ -28,7 +42,7 @@ std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir:
 }
 
 bool isRecomputed(mlir::Operation* op, Recompute recompute) {
-  if (recompute == Recompute::None || !llvm::isa<ir::FactorOp>(op)) return false;
+  if (!llvm::isa<ir::FactorOp>(op) || (recompute == Recompute::None && !isGate(op))) return false;
   const std::optional<int64_t> block = ir::blockOf(op);
   const auto isElsewhere = [&](mlir::Operation* user) { return ir::blockOf(user) != block; };
   if (llvm::any_of(op->getUsers(), isElsewhere)) return false;

@@ -13,7 +13,8 @@ llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs
 std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir::Value>& active);
 
 // Whether the backward pass computes the op's result again, from its operands, if it needs it.
-// `selective` does so for cheap ops, and `full` for everything within a repeated block too.
+// `none` does so for gates, `selective` for all cheap ops, and `full` for everything within a
+// repeated block too.
 bool isRecomputed(mlir::Operation* op, Recompute recompute);
 
 // A value is saved as it is held. If a reader gathers it, the backward pass gathers it again.

@@ -44,6 +44,8 @@ void countLabels(StepBuilder& builder, ir::CrossEntropyOp op, LossSums& sums, in
   sums.count = countOf(builder, builder.apply(Function::LessEqual, {builder.integer(0), labels}));
   const Term best = builder.create<ir::ArgMaxOp>(
       {terms[0]}, {.type = DType::I64, .result = ir::common(rule.result, terms[0].factors)});
+  // The loss's gradient may then take the logits' place.
+  best.value.getDefiningOp()->moveBefore(op);
   sums.correct = countOf(builder, builder.apply(Function::Equal, {best, labels}));
 }
 

@@ -32,10 +32,11 @@ std::unique_ptr<Compiled> compileBertBase(int layers, int64_t batch, int64_t seq
       graph.module, backend::Options{.target = backend::Target::Cuda, .randomWeights = 1});
 }
 
-TEST(BertBase, TakesAtMostTwelveLaunchesALayer) {
+// Four products, attention, two norms and GELU.
+TEST(BertBase, TakesEightLaunchesALayer) {
   const int64_t twelve = compileBertBase(12, 64, 128)->summary().launches;
-  EXPECT_LE(twelve - compileBertBase(11, 64, 128)->summary().launches, 12);
-  EXPECT_LE(twelve, 12 * 12);
+  EXPECT_LE(twelve - compileBertBase(11, 64, 128)->summary().launches, 8);
+  EXPECT_LE(twelve, 8 * 13);
 }
 
 TEST(BertBase, NeverStoresItsScores) {
@@ -69,6 +70,39 @@ TEST(Exports, TakeAsFewLaunchesAsTheFolder) {
           << name << "/" << file;
     }
   }
+}
+
+// Rows do not affect each other, so an unpadded row must give the same alone as among padded ones.
+TEST(Masks, AreDroppedOnlyFromBatchesThatTheyLeaveAlone) {
+  const ir::NamedTensors inputs = readNamedTensors(casePath("bert") / "inputs.safetensors");
+  const ir::Tensor& mask = inputs.at("attention_mask");
+  const std::vector<int64_t> flags = mask.integers();
+  const auto isPadded = [&](int64_t row) {
+    return llvm::is_contained(llvm::ArrayRef(flags).slice(row * mask.shape[1], mask.shape[1]), 0);
+  };
+  ASSERT_TRUE(llvm::any_of(llvm::seq(mask.shape[0]), isPadded));
+  ASSERT_FALSE(llvm::all_of(llvm::seq(mask.shape[0]), isPadded));
+  Graph graph;
+  importHuggingFace(casePath("bert") / "hf", {.dims = {{"batch", 1}, {"seq", mask.shape[1]}}},
+                    graph.module);
+  plan(graph, DType::F32, {.devices = 2, .contextParallel = 2});
+  Compiled compiled(graph.module, onCuda());
+  EXPECT_THAT(compiled.source(), ::testing::HasSubstr("step.masksNothing() ? nullptr"));
+  EXPECT_TRUE(matchesCase(compiled.run(inputs), "bert"));
+}
+
+TEST(Masks, StayIfOnesHideSomething) {
+  Graph graph;
+  ir::Builder& b = graph.builder;
+  const mlir::Value x = b.input("x", {2, 8, 16}, DType::F32);
+  const mlir::Value hides = b.cast(b.input("hides", {2, 1, 8}, DType::I64), DType::F32);
+  const mlir::Value bias = b.elementwise(ir::Function::Mul, {hides, b.scalar(-1e4)});
+  const mlir::Value scores = b.elementwise(ir::Function::Add, {b.dot("bik,bjk->bij", x, x), bias});
+  b.output("y", b.dot("bij,bjk->bik", b.softmax(scores, {2}), x), DType::F32);
+  plan(graph, DType::F32);
+  const std::string source = Compiled(graph.module, onCuda()).source();
+  EXPECT_THAT(source, ::testing::HasSubstr(".bias = "));
+  EXPECT_THAT(source, ::testing::Not(::testing::HasSubstr("masksNothing")));
 }
 
 struct TwinCase {

@@ -2,10 +2,8 @@
 
 #include "gmock/gmock.h"
 
-#include "base/error.h"
 #include "ir/annotations.h"
-#include "ir/types.h"
-#include "tests/backend/compiled.h"
+#include "tests/backend/random_model.h"
 #include "tests/runtime/process.h"
 
 namespace partita::testing {
@@ -17,24 +15,7 @@ using ir::Function;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-struct Model {
-  mlir::Value input(const Shape& shape, DType type = DType::F32) {
-    const std::string name = concat("in", inputs.size());
-    inputs[name] = randomTensor(type, shape, random, 1000);
-    return b.cast(b.input(name, shape, type), type);
-  }
-  void output(mlir::Value value) { b.output(concat("out", outputs++), value, ir::dtypeOf(value)); }
-  // An input would lie in memory as f32.
-  mlir::Value widened(const Shape& shape) {
-    return b.cast(b.constant(randomTensor(DType::BF16, shape, random)), DType::F32);
-  }
-  mlir::Value times(mlir::Value x, mlir::Value y) { return b.elementwise(Function::Mul, {x, y}); }
-  // On CUDA a product's rows have a padded pitch.
-  mlir::Value padded(int64_t rows, int64_t columns, DType type = DType::F32) {
-    return b.matmul(input({rows, 2}, type), input({2, columns}, type));
-  }
-  std::string source(Target target) { return Compiled(graph.module, {.target = target}).source(); }
-
+struct Model : RandomModel {
   void addColumnSums() {
     output(b.reduce(Combiner::Sum, times(widened({520, 264}), widened({520, 1})), {0}));
     output(b.reduce(Combiner::Sum, b.elementwise(Function::Exp, {input({700, 101})}), {0}));
@@ -63,12 +44,6 @@ struct Model {
     }
     output(times(input({7, 43}), widened({7, 43})));
   }
-
-  Graph graph;
-  ir::Builder& b = graph.builder;
-  ir::NamedTensors inputs;
-  std::mt19937 random{11};
-  int outputs = 0;
 };
 
 class Reductions : public OnTarget, public Model {};

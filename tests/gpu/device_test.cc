@@ -14,8 +14,8 @@ std::string expectPass(const char* program, int ranks, int rounds = 1,
                        const std::string& setting = "PARTITA_TWIN_ORDER=forward") {
   const TemporaryFolder scratch;
   std::vector<std::string> words = mpirun(ranks, scratch.path());
-  words.insert(words.end(),
-               {"env", setting, concat(PARTITA_BINARY_DIR "/tests/bin/", program), concat(rounds)});
+  words.insert(words.end(), {"env", "XDG_CACHE_HOME=" + scratch.path().string(), setting,
+                             concat(PARTITA_BINARY_DIR "/tests/bin/", program), concat(rounds)});
   const Outcome outcome = Process(scratch.path(), words).wait();
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, testing::EndsWith(concat(" checks passed on ", ranks, " ranks\n")));

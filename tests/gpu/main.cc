@@ -63,7 +63,7 @@ bool runChecks(const runtime::Ranks& ranks, int rounds, runtime::Device& device,
       wanted[at] = checks[at].prepare((at * rounds + round) << 32);
       checks[at].out.mark();
     }
-    device.run([&] {
+    device.run(0, [&] {
       for (size_t at = 0; at < checks.size(); ++at) {
         try {
           wasTaken[at] = checks[at].queue(step);

@@ -72,7 +72,7 @@ void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
   copy(static_cast<std::byte*>(to), from, bytes);
 }
 
-double CpuDevice::run(const std::function<void()>& queueStep) {
+double CpuDevice::run(int /*variant*/, const std::function<void()>& queueStep) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   queueStep();

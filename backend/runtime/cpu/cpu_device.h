@@ -20,7 +20,7 @@ class CpuDevice : public Device {
   int64_t heldBytes() const override { return heldBytes_; }
   void upload(std::byte* to, const void* from, int64_t bytes) override;
   void download(void* to, const std::byte* from, int64_t bytes) override;
-  double run(const std::function<void()>& queueStep) override;
+  double run(int variant, const std::function<void()>& queueStep) override;
 
   void start(int /*variant*/, const std::function<void()>& queueStep) override { queueStep(); }
   void queueUpload(std::byte* to, const void* from, int64_t bytes) override {

@@ -71,6 +71,10 @@ Alignments alignmentsOf(const Product& product) {
           of(product.out, p.pitchOut, p.strideOut)};
 }
 
+uint32_t checksumOfAlgorithm(const cublasLtMatmulAlgo_t& algorithm) {
+  return checksumOf({reinterpret_cast<const char*>(algorithm.data), sizeof(algorithm.data)});
+}
+
 // All that a plan depends on.
 std::vector<int64_t> kindOf(const Product& product) {
   // Naming every field makes a new one a compile error here.
@@ -91,11 +95,16 @@ std::vector<int64_t> kindOf(const Product& product) {
 CublasProducts::CublasProducts(Device& device, bool tunes)
     : device_(device),
       stream_(static_cast<cudaStream_t>(device.stream())),
-      tunes_(tunes),
       workspace_(device.allocate(kWorkspaceBytes)) {
   cublasLtHandle_t library = nullptr;
   checkCublas(cublasLtCreate(&library), "cublasLtCreate");
   library_.reset(library);
+  if (!tunes) return;
+  int gpu = 0;
+  cudaDeviceProp properties = {};
+  checkCuda(cudaGetDevice(&gpu), "cudaGetDevice");
+  checkCuda(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
+  timings_.emplace(concat("products ", properties.name, " ", cublasLtGetVersion()));
 }
 
 bool CublasProducts::queue(const Product& product) {
@@ -143,7 +152,7 @@ std::optional<CublasProducts::Plan> CublasProducts::makePlan(const Product& prod
     const cublasStatus_t status = call(plan, plan.algorithm, product);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) continue;
     checkCublas(status, "cublasLtMatmul");
-    if (tunes_ && !algorithms.empty()) tune(plan, algorithms, product);
+    if (timings_ && !algorithms.empty()) tune(plan, algorithms, product);
     return plan;
   }
   return std::nullopt;
@@ -195,6 +204,18 @@ cublasStatus_t CublasProducts::call(const Plan& plan, const cublasLtMatmulAlgo_t
 void CublasProducts::tune(Plan& plan, const std::vector<cublasLtMatmulAlgo_t>& rivals,
                           const Product& product) {
   constexpr double kBeyondNoise = 0.98;
+  const std::vector<int64_t> kind = kindOf(product);
+  // The file only picks among the library's own suggestions, so it cannot make a result wrong.
+  if (const std::optional<uint32_t> winner = timings_->find(kind)) {
+    if (*winner == checksumOfAlgorithm(plan.algorithm)) return;
+    for (const cublasLtMatmulAlgo_t& rival : rivals) {
+      if (*winner != checksumOfAlgorithm(rival) ||
+          call(plan, rival, product) != CUBLAS_STATUS_SUCCESS)
+        continue;
+      plan.algorithm = rival;
+      return;
+    }
+  }
   const std::vector<uint64_t> wanted = fingerprint(product);
   double best = time(plan, plan.algorithm, product);
   for (const cublasLtMatmulAlgo_t& rival : rivals) {
@@ -205,6 +226,20 @@ void CublasProducts::tune(Plan& plan, const std::vector<cublasLtMatmulAlgo_t>& r
       plan.algorithm = rival;
     }
   }
+  timings_->add(kind, checksumOfAlgorithm(plan.algorithm));
+  if (getenv("TUNE_DEBUG")) {           // TEMP
+    const Matmul& p = product.problem;  // TEMP
+    const double r =
+        static_cast<int>(std::clamp(1e11 / (1.0 * p.m * p.n * p.k), 1.0, 16.0));  // TEMP
+    fprintf(stderr, "%ld %ld %ld t%d%d b%d r%d best %.1f:", p.m, p.n, p.k, p.transposeA,
+            p.transposeB, !!product.bias, !!product.residual, best * 1000 / r);  // TEMP
+    for (const auto& rival : rivals)
+      if (call(plan, rival, product) == 0) {
+        const bool same = fingerprint(product) == wanted;
+        fprintf(stderr, " %.1f%s", time(plan, rival, product) * 1000 / r, same ? "" : "*");
+      }                     // TEMP
+    fprintf(stderr, "\n");  // TEMP
+  }  // TEMP
 }
 
 // In a graph, as the step will run: launching takes longer than a small product does.

@@ -8,6 +8,7 @@
 
 #include "backend/runtime/cuda/handles.h"
 #include "backend/runtime/cuda/portable/product.h"
+#include "backend/runtime/cuda/portable/timing_cache.h"
 #include "backend/runtime/device.h"
 
 namespace partita::runtime {
@@ -16,7 +17,7 @@ namespace partita::runtime {
 // the GPU; later ones only queue work, and so can be captured.
 class CublasProducts {
  public:
-  // With `tunes`, a plan times the heuristic's leading algorithms.
+  // With `tunes`, a plan times the heuristic's leading algorithms, unless an earlier run has.
   CublasProducts(Device& device, bool tunes);
 
   // A ProductLibrary.
@@ -40,7 +41,7 @@ class CublasProducts {
 
   Device& device_;
   cudaStream_t stream_;
-  bool tunes_;
+  std::optional<TimingCache> timings_;  // If it tunes.
   Owned<cublasLtHandle_t, cublasLtDestroy> library_;
   std::byte* workspace_;
   std::map<std::vector<int64_t>, std::optional<Plan>> plans_;

@@ -46,14 +46,22 @@ class CudaDevice final : public Device {
     makeCurrent();
     copies_.upload(to, static_cast<const std::byte*>(from), bytes);
   }
+  // The driver has copied pageable memory by the time that it returns.
+  void uploadRows(std::byte* to, int64_t pitch, const std::byte* from, int64_t rowBytes,
+                  int64_t rows) override {
+    makeCurrent();
+    checkCuda(cudaMemcpy2DAsync(to, pitch, from, rowBytes, rowBytes, rows, cudaMemcpyHostToDevice,
+                                streams_.main()),
+              "cudaMemcpy2DAsync");
+  }
   void download(void* to, const std::byte* from, int64_t bytes) override {
     makeCurrent();
     copies_.download(static_cast<std::byte*>(to), from, bytes);
   }
 
-  double run(const std::function<void()>& queueStep) override {
+  double run(int variant, const std::function<void()>& queueStep) override {
     makeCurrent();
-    const std::function<void()> launch = prepare(0, queueStep);
+    const std::function<void()> launch = prepare(variant, queueStep);
     stopwatch_.time(streams_.main(), launch);
     watchLinksUntil([&] { return stopwatch_.hasStopped(); });
     return stopwatch_.milliseconds();

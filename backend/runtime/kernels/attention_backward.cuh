@@ -33,7 +33,7 @@ struct AttentionBackward {
 // A copy of the statistics with which coarse and empty rows add nothing to any gradient. It is a
 // template only so that programs without gradients do not build it.
 template <class Unused>
-__global__ void __launch_bounds__(kAttentionThreads)
+__global__ void __launch_bounds__(kAttentionThreads, 1)
     hideCoarseRowsKernel(const runtime::Attention problem, int64_t count, float* copy) {
   const int64_t row = int64_t{blockIdx.x} * kAttentionThreads + threadIdx.x;
   if (row >= count) return;
@@ -46,7 +46,7 @@ __device__ __forceinline__ bool isTrueInAnyLane(bool condition) {
 }
 
 template <class T, class Bias, int kKeyWidth, int kValueWidth, int kRows>
-__global__ void __launch_bounds__(kAttentionThreads)
+__global__ void __launch_bounds__(kAttentionThreads, 1)
     queryGradientKernel(const AttentionBackward<T, Bias> a) {
   __shared__ OwnRows<kRows, kKeyWidth> queries;
   __shared__ OwnRows<kRows, kValueWidth> upstream;
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kAttentionThreads)
 }
 
 template <class T, class Bias, int kKeyWidth, int kValueWidth, int kRows>
-__global__ void __launch_bounds__(kAttentionThreads)
+__global__ void __launch_bounds__(kAttentionThreads, 1)
     keyGradientKernel(const AttentionBackward<T, Bias> a) {
   __shared__ OwnRows<kRows, kKeyWidth> keys;
   __shared__ OwnRows<kRows, kValueWidth> values;

@@ -106,18 +106,60 @@ __device__ __forceinline__ int64_t clockNanoseconds() {
   return time;
 }
 
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// Starts to copy 16 aligned bytes into shared memory. They are there for the block after
+// `awaitCopies` and a barrier.
+__device__ __forceinline__ void copyToShared(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(target), "l"(from) : "memory");
+#else
+  *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
+#endif
+}
+
+__device__ __forceinline__ void awaitCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" : : : "memory");
+#endif
+}
+
+// The oldest GPU that this is built for. The list is ascending.
+constexpr int kBuiltArchitectures[] = {__CUDA_ARCH_LIST__};
+constexpr int kOldestArchitecture = kBuiltArchitectures[0];
+
+// Each thread of a kernel that `launchEarly` starts must call this before it touches memory. It
+// also lets the next kernel start.
+__device__ __forceinline__ void awaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" : : : "memory");
+#endif
+}
+
 // Defined by the runtime. Throws partita::Error.
-void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments);
+void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments,
+                  bool isEarly);
 
 // Casts the arguments to the kernel's parameter types. An empty grid launches nothing.
-template <class... Parameters, class... Arguments>
+template <bool kIsEarly = false, class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, void* stream,
             const Arguments&... arguments) {
   if (blocks == 0) return;
   [&](Parameters... converted) {
     void* addresses[] = {&converted..., nullptr};
-    launchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, stream, addresses);
+    launchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, stream, addresses,
+                 kIsEarly);
   }(static_cast<Parameters>(arguments)...);
+}
+
+// From Hopper on, its blocks may start while the kernel before it ends, which hides the launch.
+template <class Kernel, class... Arguments>
+void launchEarly(Kernel kernel, int64_t blocks, int threads, void* stream,
+                 const Arguments&... arguments) {
+  launch<kOldestArchitecture >= 900>(kernel, blocks, threads, stream, arguments...);
 }
 
 }  // namespace partita::kernels

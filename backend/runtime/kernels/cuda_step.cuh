@@ -6,16 +6,23 @@
 #include "backend/runtime/kernels/arena.h"
 #include "backend/runtime/kernels/attention.cuh"
 #include "backend/runtime/kernels/attention_backward.cuh"
+#include "backend/runtime/kernels/batch.h"
 #include "backend/runtime/kernels/lanes.cuh"
 #include "backend/runtime/kernels/paged_attention.cuh"
+#include "backend/runtime/kernels/short_attention.cuh"
 
 namespace partita::kernels {
 
-// Through cuDNN if it can, and otherwise through a kernel built for these widths.
+// Unless it is short, through cuDNN if it can, and otherwise through a kernel built for these
+// widths.
 template <class T, class Bias, int kKeyWidth, int kValueWidth>
 void attend(runtime::Step& step, const runtime::Attention& problem, const T* query, const T* key,
             const T* value, const Bias* bias, T* out) {
-  if (step.attention(problem, query, key, value, bias, out)) return;
+  if (launchShortAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
+                                                            step.stream()) ||
+      step.attention(problem, query, key, value, bias, out)) {
+    return;
+  }
   launchAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
                                                    step.stream());
 }

@@ -22,6 +22,12 @@ PARTITA_INLINE bool isNan(float x) {
 // If either is NaN, so is the result.
 template <class T>
 PARTITA_INLINE T maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
   if constexpr (std::is_floating_point_v<T>) {
     return a > b || isNan(a) ? a : b;
   } else {
@@ -132,9 +138,14 @@ PARTITA_INLINE int64_t checkedIndex(int64_t index, int64_t size, bool wrap, int6
   return 0;
 }
 
-// Within 2 ulp of expf. On the CPU it has no branch and no call, so that loops vectorise.
+// On the CPU it is within 2 ulp of expf, and has no branch and no call, so that loops vectorise. On
+// a GPU it is within 2 + 1.2 |x| ulp, and 0 below the smallest normal float.
 PARTITA_INLINE float fastExp(float x) {
-#ifdef __CUDACC__
+#ifdef __CUDA_ARCH__
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504F));
+  return power;
+#elif defined(__CUDACC__)
   return expf(x);
 #else
   // Underflowing in the multiplier is slow on some CPUs, and masked scores would all do so.

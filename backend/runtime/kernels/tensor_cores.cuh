@@ -6,9 +6,8 @@
 
 namespace partita::kernels {
 
-// Whether every GPU that this is built for has it. The list is ascending.
-constexpr int kBuiltArchitectures[] = {__CUDA_ARCH_LIST__};
-constexpr bool kHasTensorCores = kBuiltArchitectures[0] >= 800;
+// Whether every GPU that this is built for has it.
+constexpr bool kHasTensorCores = kOldestArchitecture >= 800;
 
 // Two rounded numbers in a word, `low` in its lower half.
 template <class T>
@@ -22,6 +21,25 @@ __device__ __forceinline__ uint32_t packPair(float low, float high) {
   }
 #endif
   return pair;
+}
+
+// Four 8 x 8 matrices of 16-bit elements from shared memory, by a whole warp. Lane 8 i + r gives
+// the address of row r of matrix i. Word i gets the pair from (lane / 4, lane % 4 * 2) of that
+// matrix, or of its transpose.
+template <bool kTransposes>
+__device__ __forceinline__ void loadMatrices(uint32_t (&words)[4], const void* row) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
+  if constexpr (kTransposes) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  }
 }
 
 // c[16, 8] += a[16, 16] . b[16, 8], by a whole warp. Each word is a pair along the inner dimension.

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "backend/runtime/input_checks.h"
+#include "backend/runtime/inputs.h"
 #include "backend/runtime/random.h"
 #include "base/convert.h"
 #include "base/files.h"
@@ -152,9 +153,20 @@ void TrainingSession::uploadSettings(const Hyperparameters& values) {
   }
 }
 
+void TrainingSession::feed(const AgreedBatch& batch) {
+  feeder_.feed(batch.examples, loaded_.device(), loaded_.activations());
+  bool hasMasks = false, hides = false;
+  for (size_t at = 0; at < format_.columns().size(); ++at) {
+    const ProgramInput& input = format_.columns()[at].input;
+    hasMasks = hasMasks || input.neutral.has_value();
+    hides = hides || (at < batch.examples.size() && mayHide(input, batch.examples[at].bytes));
+  }
+  if (hasMasks) loaded_.setMasksNothing(ranks().largest(hides ? 1 : 0) == 0);
+}
+
 void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
   Device& device = loaded_.device();
-  feeder_.feed(batch.examples, device, loaded_.activations());
+  feed(batch);
   loaded_.start(isTraining);
   const auto download = [&](const char* name, DType type) {
     for (const ProgramOutput& output : loaded_.ownStage().outputs) {
@@ -258,7 +270,7 @@ StepReport TrainingSession::finish() {
 Benchmark TrainingSession::benchmark(const AgreedBatch& batch,
                                      const Hyperparameters& hyperparameters, int64_t steps) {
   uploadSettings(hyperparameters);
-  feeder_.feed(batch.examples, loaded_.device(), loaded_.activations());
+  feed(batch);
   loaded_.run();
   return loaded_.benchmark(steps);
 }

@@ -94,6 +94,7 @@ class TrainingSession {
   void requireHealth() const;
   void uploadSettings(const Hyperparameters& hyperparameters);
   void upload(Setting& setting, DType type, const void* value);
+  void feed(const AgreedBatch& batch);
   void start(const AgreedBatch& batch, bool isTraining);
   void checkIndices(const Started& started);
   void checkFinite(const StepReport& report);

@@ -122,7 +122,7 @@ std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ra
 void giveSignature(const Call& call, const Manifest& manifest) {
   call.give("devices", std::to_string(manifest.rankCount()));
   if (manifest.batchRows != 0) call.give("any_rows", "");
-  for (const auto& [tensor, fill] : manifest.inputs) {
+  for (const auto& [tensor, fill, neutral] : manifest.inputs) {
     if (isReserved(manifest, tensor.name)) continue;
     call.give("input", HostTensor{tensor.name, tensor.fileType, tensor.shape});
     if (fill) call.give("input.optional." + tensor.name, "");

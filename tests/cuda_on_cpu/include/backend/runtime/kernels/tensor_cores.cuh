@@ -14,6 +14,21 @@ uint32_t packPair(float low, float high) {
   return T(low).bits | uint32_t{T(high).bits} << 16;
 }
 
+template <bool kTransposes>
+void loadMatrices(uint32_t (&words)[4], const void* row, int line = __builtin_LINE()) {
+  static Vector<uint16_t, 8> matrices[4][8];
+  const int lane = static_cast<int>(threadIdx.x) % kWarpSize, g = lane / 4, t = lane % 4 * 2;
+  matrices[lane / 8][lane % 8] = loadVector<8>(static_cast<const uint16_t*>(row));
+  shuffle(0, 0, line);
+  for (int i = 0; i < 4; ++i) {
+    const auto at = [&](int column) -> uint32_t {
+      return kTransposes ? matrices[i][column][g] : matrices[i][g][column];
+    };
+    words[i] = at(t) | at(t + 1) << 16;
+  }
+  shuffle(0, 0, line);
+}
+
 template <class T>
 void multiplyAdd(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
                  int line = __builtin_LINE()) {
