@@ -132,8 +132,13 @@ std::map<int64_t, LaunchGroup> groupLaunches(LocalGraph& graph, const Options& o
     if (at == position) groups[at] = {{}, std::move(source), name};
     groups[at].kernels.push_back(std::move(kernel));
   }
+  // A kernel has one form, so that the source does not depend on how its launches fall into groups.
+  std::set<std::string> batched;
+  for (const auto& [position, group] : groups) {
+    if (group.kernels.size() > 1) batched.insert(group.source.text);
+  }
   for (auto& [position, group] : groups) {
-    if (group.kernels.size() == 1) continue;
+    if (!batched.contains(group.source.text)) continue;
     group.kernels[0].isBatched = true;
     group.source = printForCuda(group.kernels[0]);
   }

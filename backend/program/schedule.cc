@@ -24,6 +24,7 @@ class Scheduler {
     if (isNew) schedule.kernels.push_back(source.qualifiers + " " + name + source.text);
 
     const size_t copies = kernels.size();
+    const bool isBatched = kernels[0].isBatched;
     Call call{.work = workOf(kernels[0])};
     for (double* sum : {&call.work.readBytes, &call.work.writtenBytes, &call.work.instructions}) {
       *sum *= static_cast<double>(copies);
@@ -34,13 +35,13 @@ class Scheduler {
         call.pointers.push_back({kernel.buffers[at].node, {}, buffer.isWritten});
       }
       arguments.push_back(
-          copies == 1
+          !isBatched
               ? "@"
               : concat("Each<", buffer.isWritten ? "" : "const ", storageType(buffer.node->type),
                        ">{{", llvm::join(std::vector<std::string>(copies, "@"), ", "), "}}"));
     }
     for (const Symbol& symbol : source.symbols) arguments.push_back(symbol.name());
-    if (copies > 1) arguments.push_back(source.blocks);
+    if (isBatched) arguments.push_back(source.blocks);
     const std::string blocks =
         copies > 1 ? concat(copies, " * (", source.blocks, ")") : source.blocks;
     call.text = target_ == Target::Cpu ? name + "("

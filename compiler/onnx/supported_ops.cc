@@ -5,6 +5,18 @@
 namespace partita::onnx_import {
 namespace {
 
+constexpr std::pair<const char*, Translations (*)()> kFamilies[] = {
+    {"Elementwise", elementwiseOps},
+    {"Reductions and norms", reducingOps},
+    {"Norms of channels", channelNormOps},
+    {"Products", productOps},
+    {"Attention", attentionOps},
+    {"Convolutions and pools", convolvingOps},
+    {"Rearranging", rearrangingOps},
+    {"Splitting, and sequences", splittingOps},
+    {"Indexing", indexingOps},
+    {"Shapes and constants", sourceOps}};
+
 // The names of the nodes that use each unknown op.
 std::map<OpKey, std::vector<std::string>> findUnknownOps(const Model& model) {
   std::map<OpKey, std::vector<std::string>> unknown;
@@ -33,14 +45,36 @@ std::map<OpKey, std::vector<std::string>> findUnknownOps(const Model& model) {
 Translation findTranslation(const OpKey& op) {
   static const Translations kAll = [] {
     Translations all;
-    for (auto family : {attentionOps, elementwiseOps, indexingOps, productOps, rearrangingOps,
-                        reducingOps, sourceOps, splittingOps}) {
-      all.merge(family());
-    }
+    for (const auto& [name, family] : kFamilies) all.merge(family());
     return all;
   }();
   const auto found = kAll.find(op.type);
   return op.domain.empty() && found != kAll.end() ? found->second : nullptr;
+}
+
+int64_t firstOpsetOf(const OpKey& op) {
+  // Others changed only by attributes and operands, which are refused where they are unknown.
+  static const std::map<std::string, int64_t> kChanged = {{"BatchNormalization", 7},
+                                                          {"Dropout", 7},
+                                                          {"OneHot", 11},
+                                                          {"PRelu", 7},
+                                                          {"Selu", 6},
+                                                          {"Tile", 6}};
+  const auto found = kChanged.find(op.type);
+  return found == kChanged.end() ? 1 : found->second;
+}
+
+std::string supportedOpsTable() {
+  std::string table = "| Family | Ops |\n|---|---|\n";
+  for (const auto& [name, family] : kFamilies) {
+    std::vector<std::string> ops;
+    for (const auto& [type, translation] : family()) {
+      const int64_t first = firstOpsetOf({"", type});
+      ops.push_back(first == 1 ? type : concat(type, " (from opset ", first, ")"));
+    }
+    table += concat("| ", name, " | ", llvm::join(ops, ", "), " |\n");
+  }
+  return table + "| Others | If, and the model's own functions |\n";
 }
 
 bool isIf(const OpKey& op) { return op.domain.empty() && op.type == "If"; }

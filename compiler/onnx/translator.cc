@@ -173,9 +173,8 @@ class Translator {
 
   Operands translateOp(Translation translation, const Node& node, const Frame& frame,
                        const Operands& operands) {
-    constexpr int64_t kFirstOpset = 11;
-    if (frame.opset < kFirstOpset) {
-      refuse("the opset is ", frame.opset, "; export the model with ", kFirstOpset, " or later");
+    if (const int64_t first = firstOpsetOf(node.op); frame.opset < first) {
+      refuse("the opset is ", frame.opset, "; export the model with ", first, " or later");
     }
     mlir::Operation* const end = ir::bodyOf(graph_).getTerminator();
     mlir::Operation* const previous = end->getPrevNode();

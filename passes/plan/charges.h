@@ -100,9 +100,10 @@ struct Step {
 
 // Of the pipeline, only its microbatches and whether it has stages count.
 Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline);
-// The job's ZeRO stage and recomputation are settled.
+// The job's ZeRO stage and recomputation are settled. If it `overwrites`, as CUDA kernels do, the
+// gradient of the logits takes their place.
 Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
-                  bool overlaps);
+                  bool overlaps, bool overwrites);
 
 // Of a trained parameter's master and moments, and of its gradient as it waits for the update.
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job);

@@ -48,7 +48,8 @@ Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
                             std::optional<TrainingJob> job) {
   if (job) job->microbatches = pipeline.microbatches;
   const bool overlaps = request_.overlaps && request_.cluster.isGpu();
-  Step step = job ? trainingStep(graph, *job, pipeline, overlaps) : inferenceStep(graph, pipeline);
+  Step step = job ? trainingStep(graph, *job, pipeline, overlaps, request_.cluster.isGpu())
+                  : inferenceStep(graph, pipeline);
   forms_.number(graph, step);
   return step;
 }

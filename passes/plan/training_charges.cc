@@ -17,10 +17,11 @@ constexpr int kBucketsInFlight = 2;
 class StepBuilder {
  public:
   StepBuilder(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
-              bool overlaps)
+              bool overlaps, bool overwrites)
       : graph_(graph),
         job_(job),
         overlaps_(overlaps),
+        overwrites_(overwrites),
         step_{.job = job,
               .microbatches = pipeline.microbatches,
               .isPipelined = pipeline.stages > 1,
@@ -195,7 +196,11 @@ class StepBuilder {
       const bool isFused = producer >= 0 && value().uses.size() == 1 && !isLibraryCall(reader) &&
                            graph_.ops[producer].kernel.kind == Kernel::Pointwise &&
                            !graph_.ops[producer].gradient.passesOn;
-      part.begin = step_.backwardMomentOf(reader) + (graph_.ops[reader].gradient.passesOn ? 1 : 0);
+      const bool takesPlace = overwrites_ && !step_.isPipelined && value().uses.size() == 1 &&
+                              llvm::isa<ir::CrossEntropyOp>(graph_.ops[reader].op) &&
+                              recalls().size() == 1;
+      part.begin = step_.backwardMomentOf(reader) +
+                   (graph_.ops[reader].gradient.passesOn || takesPlace ? 1 : 0);
       if (!isFused && part.begin < part.end) add(part);
     }
     addShared(forEachPart({.kind = Send,
@@ -310,7 +315,7 @@ class StepBuilder {
 
   const GraphFacts& graph_;
   const TrainingJob& job_;
-  bool overlaps_;
+  bool overlaps_, overwrites_;
   Step step_;
   std::vector<std::vector<Recall>> recalls_;
   Buckets buckets_;
@@ -321,8 +326,8 @@ class StepBuilder {
 }  // namespace
 
 Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
-                  bool overlaps) {
-  return StepBuilder(graph, job, pipeline, overlaps).build();
+                  bool overlaps, bool overwrites) {
+  return StepBuilder(graph, job, pipeline, overlaps, overwrites).build();
 }
 
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {

@@ -72,23 +72,23 @@ TEST(Exports, TakeAsFewLaunchesAsTheFolder) {
   }
 }
 
-// Rows do not affect each other, so an unpadded row must give the same alone as among padded ones.
+// The middle batch has no padding. The interpreter always applies the mask.
 TEST(Masks, AreDroppedOnlyFromBatchesThatTheyLeaveAlone) {
-  const ir::NamedTensors inputs = readNamedTensors(casePath("bert") / "inputs.safetensors");
-  const ir::Tensor& mask = inputs.at("attention_mask");
-  const std::vector<int64_t> flags = mask.integers();
-  const auto isPadded = [&](int64_t row) {
-    return llvm::is_contained(llvm::ArrayRef(flags).slice(row * mask.shape[1], mask.shape[1]), 0);
-  };
-  ASSERT_TRUE(llvm::any_of(llvm::seq(mask.shape[0]), isPadded));
-  ASSERT_FALSE(llvm::all_of(llvm::seq(mask.shape[0]), isPadded));
-  Graph graph;
-  importHuggingFace(casePath("bert") / "hf", {.dims = {{"batch", 1}, {"seq", mask.shape[1]}}},
-                    graph.module);
+  ir::NamedTensors inputs = readNamedTensors(casePath("bert") / "inputs.safetensors");
+  ir::Tensor& mask = inputs.at("attention_mask");
+  const int64_t rows = mask.shape[0], seq = mask.shape[1];
+  ASSERT_GE(rows, 3);
+  for (int64_t at = 0; at < mask.size(); ++at) {
+    mask.setInteger(at, at / seq == 1 || at % seq < seq - 3 ? 1 : 0);
+  }
+  Graph whole, graph;
+  importHuggingFace(casePath("bert") / "hf", {.dims = {{"batch", rows}, {"seq", seq}}},
+                    whole.module);
+  importHuggingFace(casePath("bert") / "hf", {.dims = {{"batch", 1}, {"seq", seq}}}, graph.module);
   plan(graph, DType::F32, {.devices = 2, .contextParallel = 2});
   Compiled compiled(graph.module, onCuda());
   EXPECT_THAT(compiled.source(), ::testing::HasSubstr("step.masksNothing() ? nullptr"));
-  EXPECT_TRUE(matchesCase(compiled.run(inputs), "bert"));
+  EXPECT_TRUE(areClose(compiled.run(inputs), ir::interpret(whole.module, inputs)));
 }
 
 TEST(Masks, StayIfOnesHideSomething) {

@@ -30,19 +30,20 @@ class Profiles : public CommandTest {
 };
 
 TEST_F(Profiles, ListEachLaunchWithItsWork) {
-  succeed({"compile", inSource("examples/mlp.mlir"), "--random-weights", "1", "-o", "out"});
+  succeed({"compile", inSource("examples/mlp.mlir"), "--random-weights", "1", "--devices", "2",
+           "-o", "out"});
   const std::string out = succeed({"run", "out", "--profile", "trace.json"}).out;
   EXPECT_THAT(out, AllOf(ContainsRegex("Roofline +Predicted us"), HasSubstr(" product "),
                          ContainsRegex("\n\\{\"median_ms\": [^\n]*\n$")));
   double flops = 0, end = 0;
   for (const Json& launch : launchesOf(0)) {
     flops += launch["args"]["flops"].get<double>();
-    EXPECT_GT(launch["args"]["bytes"], 0);
+    EXPECT_GT(launch["args"]["bytes"], 0) << launch;
     EXPECT_GT(launch["args"]["predicted_us"], launch["args"]["roofline_us"]);
     EXPECT_NEAR(launch["ts"].get<double>(), end, 1e-6);
     end += launch["dur"].get<double>();
   }
-  EXPECT_EQ(flops, 2 * (2 * 8 * 16 * 64));  // Two products of 8 x 16 x 64.
+  EXPECT_EQ(flops, 2 * (2 * 8 * 16 * 32));  // A rank has half of two products of 8 x 16 x 64.
   EXPECT_GT(end, 0);
 
   expectRefusal({"run", "out", "--profile", "nowhere/trace.json"}, {"nowhere/trace.json"});

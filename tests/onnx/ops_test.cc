@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "compiler/onnx/supported_ops.h"
 #include "tests/onnx/models.h"
 
 namespace partita::testing {
@@ -149,6 +150,10 @@ std::vector<Example> movingExamples() {
     {"PadReflect", "p = Constant<value_ints = [2, 1]>() y = Pad<mode = \"reflect\">(v, p)", {6}, {3, 0, -2, 0, 3, 0}},
     {"PadEdge", "p = Constant<value_ints = [2, 1]>() y = Pad<mode = \"edge\">(v, p)", {6}, {-2, -2, -2, 0, 3, 3}},
     {"PadWrap", "p = Constant<value_ints = [2, 1]>() y = Pad<mode = \"wrap\">(v, p)", {6}, {0, 3, -2, 0, 3, -2}, 19},
+    {"PadOfOpset2", "y = Pad<pads = [1, 0], value = 9.0>(v)", {4}, {9, -2, 0, 3}, 2},
+    {"SliceOfOpset9", "y = Slice<starts = [1], ends = [9], axes = [1]>(m)", {2, 2}, {2, 3, 5, 6}, 9},
+    {"ClipOfOpset6", "y = Clip<min = -1.0>(v)", {3}, {-1, 0, 3}, 6},
+    {"DepthToSpace", "k = Constant<value_ints = [1, 4, 1, 1]>() x = Reshape(s, k) y = DepthToSpace<blocksize = 2>(x)", {1, 1, 2, 2}, {1, 2, 3, 4}},
     {"GatherFromTheEnd", "y = Gather<axis = 1>(m, back)", {2, 1}, {3, 6}},
     {"GatherElementsOfPartOfATable", "y = GatherElements(m, cells)", {2, 2}, {4, 5, 1, 5}},
     {"GatherNd", "y = GatherND(m, cells)", {2}, {6, 2}},
@@ -181,6 +186,12 @@ TEST_P(OnnxOp, FollowsItsDefinition) {
   import({concat("() => () <", kOperands, "> {", example.nodes, "}"), example.opset,
           "graph { output { name: 'y' } }"});
   EXPECT_TRUE(gives(example.shape, example.values));
+}
+
+TEST(OnnxOps, AreListedInTheManual) {
+  EXPECT_THAT(readFile(PARTITA_SOURCE_DIR "/docs/onnx.md"),
+              ::testing::HasSubstr(onnx_import::supportedOpsTable()))
+      << "`tools/dev onnx-conformance --list-ops` prints the table";
 }
 
 std::string nameOfExample(const ::testing::TestParamInfo<Example>& info) { return info.param.name; }

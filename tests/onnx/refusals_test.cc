@@ -116,7 +116,8 @@ TEST_F(OnnxRefusal, AFunctionThatCallsItself) {
 
 TEST_F(OnnxRefusal, AnOldOpsetAMisspeltPinAndANewHead) {
   const std::string relu = "(float[2] x) => (float[2] y) { y = Relu(x) }";
-  EXPECT_THAT(refusalOf({relu, 10}), mentions("opset is 10", "11"));
+  EXPECT_THAT(refusalOf({"(float[2] x) => (float[2] y) { y = Dropout(x) }", 6}),
+              mentions("opset is 6", "7"));
   EXPECT_THAT(refusalOf({relu, 18, "metadata_props { key: 'partita.shrad.x' }"}),
               mentions("partita.shrad.x"));
   options.numLabels = 2;

@@ -95,7 +95,7 @@ void runStep(Step& step) {
   const int64_t rank = step.sliceBegin(manifest.mesh.deviceCount(), {0, 1});
   if (!job.stages.empty()) step.runSchedule([](Step&, int64_t, bool, int64_t) {});
   std::map<std::string, Values> inputs;
-  for (const auto& [tensor, fill] : job.inputs) {
+  for (const auto& [tensor, fill, neutral] : job.inputs) {
     inputs[tensor.name] = inputOf(step, job, rank, tensor);
   }
   if (rank == 0 && step.stage() + 1 == job.stageCount()) {

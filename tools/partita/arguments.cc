@@ -126,6 +126,7 @@ class Parser {
     forward("Options", "--inputs", "FILE", "Whole tensors: .safetensors, .npz or .npy");
     forward("Options", "--outputs", "FILE", "The same formats (default: print a summary)");
     forward("Options", "--benchmark", "N", "Times N steps, and prints one line of JSON");
+    forward("Options", "--profile", "FILE", "Also times each kernel, and writes a Chrome trace");
     forward("Options", "--weights", "CKPT", "A training checkpoint, in place of DIR's weights");
   }
 

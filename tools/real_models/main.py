@@ -11,12 +11,9 @@ from pathlib import Path
 import numpy as np
 from generation import GENERATION_CHECKS
 from product import Failure, Layout, Product, Result
-from references import read_tensors, reference_for, write_tensors
+from references import BUILD, CACHE, read_tensors, reference_for, write_tensors
 from subjects import SUBJECTS, Reference, Tensors
 from training import TRAINING_CHECKS
-
-BUILD = Path(__file__).resolve().parents[2] / "build"
-CACHE = BUILD / "real-models" / "references"
 
 TOLERANCE = 1e-3
 MOST_GPT2_SHARE = 0.30

@@ -11,6 +11,9 @@ from pathlib import Path
 import numpy as np
 from subjects import SUBJECTS, Reference, Tensors
 
+BUILD = Path(__file__).resolve().parents[2] / "build"
+CACHE = BUILD / "real-models" / "references"
+
 
 def recipe_digest() -> str:
     here = Path(__file__).parent

@@ -6,6 +6,7 @@ The frameworks take seconds to import, so only the functions that need them impo
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +123,21 @@ def roberta_classifier(folder: Path) -> Reference:
     return run_transformers(folder / "model", "RobertaForSequenceClassification")
 
 
+def export_image_classifier(name: str, folder: Path) -> Reference:
+    """The graph is left as PyTorch has it, so that a batch norm stays one."""
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForImageClassification.from_pretrained(download(name)).eval()
+    images = np.random.default_rng(0).standard_normal((BATCH, 3, 224, 224), dtype=np.float32)
+    path, example = folder / "model.onnx", (torch.from_numpy(images),)
+    names = {"input_names": ["pixel_values"], "output_names": ["logits"]}
+    torch.onnx.export(model, example, path, **names, optimize=False, verbose=False)
+    with torch.no_grad():
+        logits = model(*example).logits.numpy()
+    return Reference(path, {}, {"pixel_values": images}, {"logits": logits})
+
+
 def import_keras() -> Any:
     os.environ["KERAS_BACKEND"] = "torch"
     import keras  # type: ignore
@@ -177,6 +193,8 @@ SUBJECTS: dict[str, Callable[[Path], Reference]] = {
     "all-MiniLM-L6-v2": minilm,
     "bert-tiny": bert_tiny,
     "roberta-classifier": roberta_classifier,
+    "vit-base": partial(export_image_classifier, "google/vit-base-patch16-224"),
+    "resnet-50": partial(export_image_classifier, "microsoft/resnet-50"),
     "keras-einsum-mlp": keras_einsum_mlp,
     "keras-mixed-layers": keras_mixed_layers,
 }

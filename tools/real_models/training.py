@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 from product import Failure, Layout, Product, Result
-from references import write_tensors
-from subjects import Tensors, make_bert_tiny
+from references import CACHE, reference_for, write_tensors
+from subjects import Tensors, download, make_bert_tiny
 
 TOKENIZE = Path(__file__).resolve().parents[2] / "examples/fine_tuning/tokenize_text.py"
 TEXT = Path("/usr/share/common-licenses/GPL-3")
@@ -71,12 +71,12 @@ def load_export(auto_class: Any, folder: Path) -> Any:
 
 
 def train_in_pytorch(
-    model: Any, loss_at: Callable[[int], Any], steps: int, rate: float
+    model: Any, loss_at: Callable[[int], Any], steps: int, rate: float, kind: str = "Adam"
 ) -> list[float]:
     import torch
 
     model.eval()  # Only to turn dropout off.
-    optimizer = torch.optim.Adam(model.parameters(), lr=rate)
+    optimizer = getattr(torch.optim, kind)(model.parameters(), lr=rate)
     losses = []
     for step in range(steps):
         optimizer.zero_grad()
@@ -152,6 +152,29 @@ def train_bert_tiny(product: Product, layout: Layout) -> Result:
     return Result(follows, held / whole, finding)
 
 
+def train_resnet(product: Product, layout: Layout) -> Result:
+    """Plain SGD, which shows a wrong scale. Batch norms keep their statistics on both sides."""
+    import torch
+    import transformers
+
+    steps, rate, data = 3, 1e-4, product.scratch / "data.npz"
+    exported = reference_for("resnet-50", CACHE)
+    images, labels = exported.inputs["pixel_values"], np.array([3, 500])
+    write_tensors(data, {"pixel_values": images, "labels": labels})
+    job = ["--train", "--loss", "cross-entropy", "--optimizer", "sgd"]
+    whole, held = product.compile(exported.model, {}, layout, *job)
+    have = train(product, data, steps, "--lr", rate, "--epochs", steps)
+
+    folder = download("microsoft/resnet-50")
+    model = transformers.AutoModelForImageClassification.from_pretrained(folder)
+
+    def loss_at(_: int) -> Any:
+        return model(torch.from_numpy(images), labels=torch.from_numpy(labels)).loss
+
+    follows, finding = compare_losses(have, train_in_pytorch(model, loss_at, steps, rate, "SGD"))
+    return Result(follows, held / whole, finding)
+
+
 def opinions(folder: Path, words: list[list[str]], seq: int) -> Tensors:
     import transformers
 
@@ -194,5 +217,6 @@ def teach_roberta(product: Product, layout: Layout) -> Result:
 TRAINING_CHECKS: list[tuple[str, Layout, Callable[[Product, Layout], Result]]] = [
     ("distilgpt2", Layout(2, is_forced=True), fine_tune_distilgpt2),
     ("bert-tiny", Layout(2), train_bert_tiny),
+    ("resnet-50", Layout(2), train_resnet),
     ("roberta-base", Layout(1), teach_roberta),
 ]

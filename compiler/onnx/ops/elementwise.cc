@@ -94,6 +94,11 @@ Array isInf(Call& call) {
 
 Array clip(Call& call) {
   Array x = call.operand(0);
+  if (call.opset() < 11) {
+    constexpr double kLargest = std::numeric_limits<float>::max();
+    x = apply(Function::Max, {x, x.scalar(call.real("min", -kLargest))});
+    return apply(Function::Min, {x, x.scalar(call.real("max", kLargest))});
+  }
   if (call.has(1)) x = apply(Function::Max, {x, reshape(call.operand(1), {})});
   if (call.has(2)) x = apply(Function::Min, {x, reshape(call.operand(2), {})});
   return x;

@@ -1,6 +1,7 @@
 // Ops that move or repeat elements.
 
 #include "compiler/onnx/ops/ops.h"
+#include "compiler/onnx/ops/windows.h"
 
 namespace partita::onnx_import {
 namespace {
@@ -95,6 +96,30 @@ Array tile(Call& call) {
   return reshape(copies, shape);
 }
 
+// Moves squares of pixels between [batch, channels, height, width]'s space and its channels.
+template <bool isToSpace>
+Array shufflePixels(Call& call) {
+  const Array x = call.operand(0);
+  const int64_t side = call.required<int64_t>("blocksize");
+  const bool hasChannelsFirst = isToSpace && call.choice("mode", {"DCR", "CRD"}) == "CRD";
+  if (x.rank() != 4 || side < 1 || side > x.size() ||
+      (isToSpace ? x.shape[1] % side != 0 || x.shape[1] / side % side != 0
+                 : x.shape[2] % side != 0 || x.shape[3] % side != 0)) {
+    refuse("blocksize ", side, " does not fit the shape ", toString(x.shape));
+  }
+  const int64_t n = x.shape[0], c = x.shape[1], h = x.shape[2], w = x.shape[3];
+  if (!isToSpace) {
+    const Array squares = reshape(x, {n, c, h / side, side, w / side, side});
+    return reshape(call.main(transpose(squares, {0, 3, 5, 1, 2, 4})),
+                   {n, c * side * side, h / side, w / side});
+  }
+  const int64_t kept = c / side / side;
+  const Array squares =
+      hasChannelsFirst ? transpose(reshape(x, {n, kept, side, side, h, w}), {0, 1, 4, 2, 5, 3})
+                       : transpose(reshape(x, {n, side, side, kept, h, w}), {0, 3, 4, 1, 5, 2});
+  return reshape(call.main(squares), {n, kept, h * side, w * side});
+}
+
 Array join(Call& call) { return concatenate(call.operands(), call.required<int64_t>("axis")); }
 
 Array sliceAlong(const Array& x, int64_t dim, int64_t start, int64_t end, int64_t step) {
@@ -110,10 +135,10 @@ Array sliceAlong(const Array& x, int64_t dim, int64_t start, int64_t end, int64_
 
 Array sliceOut(Call& call) {
   Array x = call.operand(0);
-  const Dims starts = call.integersOf(1);
-  const Dims ends = call.integersOf(2);
+  const Dims starts = call.opset() < 10 ? call.required<Dims>("starts") : call.integersOf(1);
+  const Dims ends = call.opset() < 10 ? call.required<Dims>("ends") : call.integersOf(2);
   const Dims steps = call.has(4) ? call.integersOf(4) : Dims(starts.size(), 1);
-  const Dims dims = x.dims(call.has(3) ? call.integersOf(3) : Array{.shape = starts}.dimsFrom(0));
+  const Dims dims = x.dims(call.integersOf("axes", 3).value_or(Array{.shape = starts}.dimsFrom(0)));
   if (!llvm::all_equal({starts.size(), ends.size(), steps.size(), dims.size()})) {
     refuse("the starts ", toString(starts), ", ends ", toString(ends), ", axes ", toString(dims),
            " and steps ", toString(steps), " differ in number");
@@ -122,15 +147,6 @@ Array sliceOut(Call& call) {
     x = sliceAlong(x, dim, start, end, step);
   }
   return x;
-}
-
-Array padWithValue(const Array& x, int64_t dim, int64_t before, int64_t after, const Array& value) {
-  const auto border = [&](int64_t width) {
-    Shape shape = x.shape;
-    shape[dim] = width;
-    return broadcast(value, shape);
-  };
-  return concatenate({border(before), x, border(after)}, dim);
 }
 
 Array padWithCopies(const Array& x, int64_t dim, int64_t before, int64_t after,
@@ -152,9 +168,10 @@ Array padWithCopies(const Array& x, int64_t dim, int64_t before, int64_t after,
 
 Array pad(Call& call) {
   Array x = call.operand(0);
-  const Dims pads = call.integersOf(1);
+  const Dims pads = call.opset() < 11 ? call.required<Dims>("pads") : call.integersOf(1);
   const bool hasValue = call.has(2) && !call.operand(2).isEmpty();
-  const Array value = hasValue ? reshape(call.operand(2), {}) : x.scalar(0);
+  const Array value = hasValue ? reshape(call.operand(2), {})
+                               : x.scalar(call.opset() < 11 ? call.real("value", 0) : 0);
   const Dims dims = call.has(3) ? x.dims(call.integersOf(3)) : x.dimsFrom(0);
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const auto cannot = [&, shape = x.shape] {
@@ -172,7 +189,7 @@ Array pad(Call& call) {
     before = checkedShape({std::max<int64_t>(before, 0)}).front();
     after = checkedShape({std::max<int64_t>(after, 0)}).front();
     if (before + after == 0) continue;
-    x = mode == "constant" ? padWithValue(x, dim, before, after, value)
+    x = mode == "constant" ? padded(x, dim, before, after, value)
                            : padWithCopies(x, dim, before, after, mode);
   }
   return x;
@@ -181,11 +198,18 @@ Array pad(Call& call) {
 }  // namespace
 
 Translations rearrangingOps() {
-  return {{"Reshape", reshapeTo}, {"Flatten", flatten},
-          {"Squeeze", squeeze},   {"Unsqueeze", unsqueezeAt},
-          {"Transpose", permute}, {"Expand", expand},
-          {"Tile", tile},         {"Concat", join},
-          {"Slice", sliceOut},    {"Pad", pad}};
+  return {{"Reshape", reshapeTo},
+          {"Flatten", flatten},
+          {"Squeeze", squeeze},
+          {"Unsqueeze", unsqueezeAt},
+          {"Transpose", permute},
+          {"Expand", expand},
+          {"Tile", tile},
+          {"Concat", join},
+          {"Slice", sliceOut},
+          {"Pad", pad},
+          {"DepthToSpace", shufflePixels<true>},
+          {"SpaceToDepth", shufflePixels<false>}};
 }
 
 }  // namespace partita::onnx_import

@@ -1,0 +1,10 @@
+partita_library(partita_node_test GLOB node_test.cc LINK partita_onnx_format)
+target_compile_definitions(partita_node_test PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+
+add_executable(onnx-conformance main.cc)
+partita_options(onnx-conformance)
+partita_uses_mlir(onnx-conformance)
+set_target_properties(onnx-conformance PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_compile_options(onnx-conformance PRIVATE -fPIC)
+target_link_libraries(onnx-conformance PRIVATE partita_node_test partita_compiler CLI11::CLI11)
+add_dependencies(onnx-conformance partita_folder)
