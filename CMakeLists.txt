@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(Partita VERSION 0.1.0 LANGUAGES C CXX)
 
-option(PARTITA_TESTS "Build the tests" ON)
+option(PARTITA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -11,6 +11,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(cmake/Sanitize.cmake)
 include(cmake/Targets.cmake)
 include(third_party/Dependencies.cmake)
 
@@ -18,6 +19,9 @@ foreach(folder base backend/runtime ir strategy passes backend compiler compiler
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Package.cmake)
+endif()
 
 if(PARTITA_TESTS)
   enable_testing()

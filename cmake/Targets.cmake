@@ -8,10 +8,17 @@ if(PARTITA_CCACHE)
       ${PARTITA_CCACHE})
 endif()
 
+# Another project's compiler may warn of more, which is not its user's concern.
+if(PROJECT_IS_TOP_LEVEL)
+  set(PARTITA_WARNINGS -Wall -Wextra -Werror -Wno-sign-compare -Wno-missing-field-initializers)
+else()
+  set(PARTITA_WARNINGS -w)
+endif()
+
 function(partita_options target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror;-Wno-sign-compare;-Wno-missing-field-initializers>"
+    "$<$<COMPILE_LANGUAGE:CXX>:${PARTITA_WARNINGS}>"
     # Debian's abseil was built with the older name mangling.
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17;SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()

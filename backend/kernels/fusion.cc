@@ -11,7 +11,7 @@ constexpr int kMostNodesInKernel = 128;
 constexpr size_t kMostRecomputations = 4;
 // A row is the work of one block, so a few long rows would leave most of a GPU idle.
 constexpr int64_t kFewRows = 32, kLongRow = 1 << 16;
-constexpr int64_t kMostWrittenByBlock = 256;
+constexpr int64_t kMostWrittenByBlock = 64;
 
 struct Group {
   Fusion fusion;

@@ -39,7 +39,7 @@ void markTrained(mlir::ModuleOp graph, const std::vector<std::string>& frozen) {
   std::set<std::string> unmatched(frozen.begin(), frozen.end());
   for (ir::ParameterOp parameter : ir::bodyOf(graph).getOps<ir::ParameterOp>()) {
     const std::string name = parameter.getLabel().str();
-    bool isTrained = isFloat(ir::dtypeOf(parameter));
+    bool isTrained = isFloat(ir::dtypeOf(parameter)) && !parameter->hasAttr(ir::kDetachedAttr);
     for (const std::string& glob : frozen) {
       if (glob != name && fnmatch(glob.c_str(), name.c_str(), 0) != 0) continue;
       isTrained = false;

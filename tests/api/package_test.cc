@@ -70,6 +70,22 @@ TEST_F(Package, ExamplesBuildAndRunAgainstAMovedInstallation) {
   EXPECT_THAT(call({prefix / "bin/partita-opt", mlp}), HasSubstr("partita.dot"));
 }
 
+TEST_F(Package, TheTarballAndTheDebCompileAndRunAModel) {
+  const fs::path cpack = fs::path(CMAKE_PROGRAM).replace_filename("cpack");
+  call({cpack, "--config", PARTITA_BINARY_DIR "/CPackConfig.cmake", "-B", "packages"});
+  call({"sh", "-c", "mkdir tar && tar xf packages/*.tar.gz -C tar --strip-components 1"});
+  call({"sh", "-c", "dpkg-deb -x packages/*.deb deb"});
+  EXPECT_THAT(call({"sh", "-c", "dpkg-deb -f packages/*.deb Depends"}),
+              testing::AllOf(HasSubstr("libprotobuf"), HasSubstr("libopenmpi-dev")));
+  for (const std::string prefix : {"tar", "deb/usr"}) {
+    EXPECT_THAT(
+        call({prefix + "/bin/partita", "verify", prefix + "/share/doc/partita/examples/mlp.mlir",
+              "--devices", "2", "--random-weights", "1", "--target", "cpu"}),
+        HasSubstr("agree"));
+    EXPECT_TRUE(exists(scratch.path() / prefix / "share/bash-completion/completions/partita"));
+  }
+}
+
 TEST_F(Package, ACompiledFolderIsAllThatAServiceNeeds) {
   partita::Model model;
   model.output("y", model.add("add", model.input("x", {2, 3}), model.scalar(6)));

@@ -118,8 +118,7 @@ TEST_P(Sharing, ALossWritesItsGradientOverTheLogits) {
   constexpr int64_t kRows = 130, kClasses = 2051;
   const backend::Options compiling = trainClassifier(kRows, kClasses);
   Compiled compiled(graph.module, compiling);
-  if (isCuda())
-    EXPECT_LT(compiled.summary().activationBytes, 1.2 * kRows * kClasses * 4) << compiled.source();
+  if (isCuda()) EXPECT_LT(compiled.summary().activationBytes, 1.2 * kRows * kClasses * 4);
   const ir::NamedTensors expected = ir::interpret(graph.module, inputs);
   for (const char* order : {"", "PARTITA_TWIN_ORDER=reverse"}) {
     EXPECT_TRUE(areCloseGradients(compiled.run(inputs, order), expected));

@@ -19,6 +19,23 @@ TEST_F(CommandLine, HelpAndVersionAreResults) {
   EXPECT_THAT(succeed({"--version"}).out, MatchesRegex("partita [0-9]+\\.[0-9]+\\.[0-9]+\n"));
 }
 
+TEST_F(CommandLine, BashCompletesCommandsOptionsAndChoices) {
+  const auto completionsOf = [&](const Words& typed) {
+    const char* script = R"(. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+                            _partita "$1" "${@: -1}" "${@: -2:1}"; printf %s "${COMPREPLY[*]}")";
+    const Words start = {"bash", "-c", script, inSource("tools/partita/completion.bash"),
+                         PARTITA_PROGRAM};
+    return Process(at(""), start + typed).wait().out;
+  };
+  EXPECT_EQ(completionsOf({"c"}), "compile checkpoint calibrate");
+  EXPECT_EQ(completionsOf({"plan", "model", "--ten"}), "--tensor-parallel");
+  EXPECT_EQ(completionsOf({"plan", "--dtype", "f"}), "f32 f16");
+  EXPECT_EQ(completionsOf({"train", "out", "--warm"}), "--warmup-steps");
+  EXPECT_EQ(completionsOf({"checkpoint", "e"}), "export");
+  EXPECT_EQ(completionsOf({"strategy", "d"}), "diff");
+  EXPECT_EQ(completionsOf({"run", ""}), "");
+}
+
 TEST_F(CommandLine, AnIncompleteOrUnknownCallIsRefused) {
   expectRefusal({}, {"no command", "plan"});
   expectRefusal({"plna", sixMatmul()}, {"plna", "plan"});

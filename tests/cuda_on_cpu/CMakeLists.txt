@@ -19,6 +19,7 @@ get_directory_property(mpi_libraries DIRECTORY ${PROJECT_SOURCE_DIR}/backend/run
                        DEFINITION PARTITA_MPI_LIBRARIES)
 set(system_libraries ${mpi_libraries} ${PARTITA_OPENBLAS} ${ZLIB_LIBRARIES})
 list(TRANSFORM system_libraries REPLACE "/[^/]*$" "" OUTPUT_VARIABLE system_folders)
+list(JOIN PARTITA_SANITIZER_FLAGS " " sanitizer_flags)
 configure_file(build_program.in build_program.configured @ONLY)
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/build_program
      INPUT ${CMAKE_CURRENT_BINARY_DIR}/build_program.configured

@@ -1,6 +1,7 @@
 // Nodes that become several ops have PyTorch's gradients, even where a branch that is not chosen
 // is infinite or NaN.
 
+#include "passes/normalize/normalize.h"
 #include "passes/train/train.h"
 #include "tests/onnx/models.h"
 
@@ -19,6 +20,7 @@ class OnnxGradient : public OnnxTest {
     options.training = job;
     import(text);
     passes::attachLoss(graph->module, job);
+    passes::runPasses(graph->module, passes::normalizePasses({}));
     passes::buildTrainingStep(graph->module, job);
     const ir::NamedTensors inputs = {
         {"x", ir::Tensor::ofReals(DType::F32, {std::ssize(x)}, x)},

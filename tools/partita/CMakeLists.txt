@@ -1,6 +1,6 @@
 partita_library(partita_cli GLOB arguments.cc plan_options.cc values.cc fold_layers.cc table.cc
   plan_figures.cc print_*.cc
-  LINK partita_formats absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
+  LINK partita_formats partita_runtime absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(partita_cli PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
 
 add_executable(partita main.cc)
@@ -10,7 +10,7 @@ target_link_libraries(partita PRIVATE partita_cli partita_checkpoint_tool partit
 # Of the runtime it uses only the handling of inputs, so it need not load MPI.
 target_link_options(partita PRIVATE LINKER:--as-needed)
 # Planning makes many small vectors, and glibc's allocator would take a third of its time.
-if(mimalloc_FOUND)
+if(mimalloc_FOUND AND NOT PARTITA_SANITIZE)
   target_link_libraries(partita PRIVATE mimalloc)
 endif()
 add_dependencies(partita partita_folder)

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
+
+#include "backend/runtime/program/options.h"
 #include "base/files.h"
 #include "tools/partita/flags.h"
 #include "tools/partita/plan_options.h"
@@ -160,30 +163,31 @@ class Parser {
   Arguments result_;
 };
 
-constexpr const char* kTrainHelp = R"(Trains a folder that was compiled with --train.
-
-Usage: partita train DIR --data FILE --steps N [OPTIONS]
-
-The options are those of DIR's own program: `partita train DIR --help` lists them.
-
+constexpr const char* kTrainExample = R"(
 Example:
   partita train out --data tokens.safetensors --steps 100 --lr 1e-4 --save checkpoint
 )";
 
-constexpr const char* kGenerateHelp = R"(Serves a folder that was compiled with --generate.
-
-Usage: partita generate DIR --requests FILE --outputs FILE [OPTIONS]
-
-The options are those of DIR's own program: `partita generate DIR --help` lists them.
-
+constexpr const char* kGenerateExample = R"(
 Example:
   echo '{"id": "a", "prompt_ids": [1, 2], "max_new_tokens": 12}' |
     partita generate out --requests - --outputs -
 )";
 
+// The program's own help, as `partita` is called.
+std::string helpOfProgram(Text command, const char* example) {
+  const std::string_view usage =
+      runtime::usage(command == "train" ? runtime::Command::Train : runtime::Command::Generate);
+  return absl::StrReplaceAll(std::string(usage),
+                             {{"program " + command, concat("partita ", command, " DIR")},
+                              {"this program's folder", "the folder DIR"}}) +
+         example;
+}
+
 // The compiled program reads all but the folder.
-Arguments forwardToProgram(std::vector<std::string> words, const char* help) {
-  if (words.size() > 1 && (words[1] == "--help" || words[1] == "-h")) return {.text = help};
+Arguments forwardToProgram(std::vector<std::string> words, const char* example) {
+  if (words.size() > 1 && (words[1] == "--help" || words[1] == "-h"))
+    return {.text = helpOfProgram(words[0], example)};
   if (words.size() == 1 || words[1].empty() || words[1].starts_with('-')) {
     refuse(words[0], " needs a compiled folder, before its options; see `partita ", words[0],
            " --help`");
@@ -196,8 +200,8 @@ Arguments forwardToProgram(std::vector<std::string> words, const char* help) {
 }  // namespace
 
 Arguments parseArguments(const std::vector<std::string>& words) {
-  if (!words.empty() && words[0] == "train") return forwardToProgram(words, kTrainHelp);
-  if (!words.empty() && words[0] == "generate") return forwardToProgram(words, kGenerateHelp);
+  if (!words.empty() && words[0] == "train") return forwardToProgram(words, kTrainExample);
+  if (!words.empty() && words[0] == "generate") return forwardToProgram(words, kGenerateExample);
   // CLI11 would take the next word for the value.
   for (Text word : words) {
     if (word.starts_with("--") && word.find('=') == word.size() - 1)

@@ -12,9 +12,11 @@ Array affine(Call& call, const Array& x) {
 
 // Stored statistics are initializers, but no optimizer may change them.
 Array statistic(Call& call, size_t operand, const Array& x) {
-  const Array copy = apply(Function::Copy, {alongChannels(call.operand(operand), x)});
-  ir::detach(copy.value.getDefiningOp());
-  return copy;
+  const Array values = call.operand(operand);
+  mlir::Operation* source = values.held().getDefiningOp();
+  while (source->getNumOperands() == 1) source = source->getOperand(0).getDefiningOp();
+  if (llvm::isa<ir::ParameterOp>(source)) ir::detach(source);
+  return alongChannels(values, x);
 }
 
 Array byOwnStatistics(Call& call, const Array& x, double epsilon, double momentum) {

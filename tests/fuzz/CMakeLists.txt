@@ -1,0 +1,20 @@
+partita_library(partita_readers GLOB readers.cc
+  LINK partita_onnx partita_hugging_face partita_formats partita_runtime)
+partita_uses_mlir(partita_readers)
+target_compile_definitions(partita_readers PRIVATE PARTITA_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
+
+partita_test(readers_test LINK partita_readers)
+
+partita_library(partita_fuzzer GLOB fuzzer.cc LINK partita_readers)
+if(PARTITA_SANITIZE)
+  add_executable(fuzzer $<TARGET_OBJECTS:partita_fuzzer>)
+  target_link_libraries(fuzzer PRIVATE partita_readers)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  foreach(library partita_base partita_formats partita_onnx partita_onnx_format partita_hugging_face)
+    target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  file(GLOB readers ${PROJECT_SOURCE_DIR}/strategy/checkpoint*.cc ${PROJECT_SOURCE_DIR}/strategy/pin.cc
+       ${PROJECT_SOURCE_DIR}/backend/runtime/generation/request.cc)
+  set_source_files_properties(${readers} TARGET_DIRECTORY partita_strategy partita_runtime
+                              PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endif()

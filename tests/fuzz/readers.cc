@@ -1,0 +1,143 @@
+#include "tests/fuzz/readers.h"
+
+#include <fstream>
+
+#include "mlir/IR/Verifier.h"
+
+#include "backend/runtime/generation/request.h"
+#include "base/launch_list.h"
+#include "base/manifest.h"
+#include "base/tensor_file.h"
+#include "base/weight_checkpoint.h"
+#include "compiler/hugging_face/import_hugging_face.h"
+#include "compiler/onnx/import_onnx.h"
+#include "ir/builder.h"
+#include "strategy/formats/cluster_file.h"
+#include "strategy/formats/strategy_file.h"
+#include "strategy/pin.h"
+
+namespace partita::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+using Texts = std::vector<std::string>;
+
+// The file is alone in its folder.
+fs::path asFile(std::string_view bytes, const char* name) {
+  static const TemporaryFolder kScratch;
+  const fs::path folder = kScratch.path() / name;
+  create_directories(folder);
+  std::ofstream(folder / name, std::ios::binary) << bytes;
+  return folder / name;
+}
+
+std::function<Texts()> files(const Texts& paths) {
+  return [paths] {
+    Texts contents;
+    for (const std::string& path : paths)
+      contents.push_back(readFile(PARTITA_TESTS_DIR "/" + path));
+    return contents;
+  };
+}
+
+void readTensorFile(std::string_view bytes) {
+  for (const HostTensor& tensor : readTensors(asFile(bytes, "tensors"))) toDoubles(tensor);
+}
+
+Texts safetensorsSamples() {
+  const fs::path file = asFile("", "sample.safetensors");
+  writeTensors(file, {{"a", DType::BF16, {2, 1}, std::vector<std::byte>(4)},
+                      {"b", DType::I64, {}, std::vector<std::byte>(8)}});
+  return {readFile(file)};
+}
+
+// What is accepted can be written again, or is refused.
+void readStrategy(std::string_view bytes) {
+  const StrategyFile file = decodeStrategyFile(bytes, "file");
+  Texts notes;
+  for (const StrategyFormat format : {StrategyFormat::Json, StrategyFormat::Partita,
+                                      StrategyFormat::MindSpore, StrategyFormat::MindSporeJson}) {
+    encodeStrategyFile(file, format, notes);
+  }
+}
+
+Texts strategySamples() {
+  Texts samples = files({"strategy/version_1.strategy", "strategy/version_2.strategy",
+                         "strategy_tool/version_1.json"})(),
+        notes;
+  const StrategyFile first = decodeStrategyFile(samples[0], "file");
+  for (const StrategyFormat format : {StrategyFormat::MindSpore, StrategyFormat::MindSporeJson}) {
+    samples.push_back(encodeStrategyFile(first, format, notes));
+  }
+  return samples;
+}
+
+Texts manifestSamples() {
+  const PlacedTensor tensor{.name = "x", .shape = {2}, .factors = {2}, .layout = Layout::whole(1)};
+  return {toJson(Manifest{.mesh = {{2}},
+                          .inputs = {{tensor}},
+                          .outputs = {{tensor}},
+                          .weights = {{tensor}},
+                          .training = ProgramTraining()})};
+}
+
+void readRequest(std::string_view bytes) {
+  const auto parsed = runtime::parseRequest(bytes, {.maxBatchTokens = 16,
+                                                    .maxSequences = 2,
+                                                    .maxContext = 64,
+                                                    .cachePages = 8,
+                                                    .vocabulary = 100});
+  if (const auto* refused = std::get_if<runtime::RefusedRequest>(&parsed)) {
+    refuse(runtime::refusalLine(*refused, 1));
+  }
+}
+
+template <class Import>
+void import(const Import& importer, const fs::path& model, std::map<std::string, int64_t> dims) {
+  const std::unique_ptr<mlir::MLIRContext> context = ir::createContext();
+  const mlir::OwningOpRef<mlir::ModuleOp> graph = ir::createGraph(*context);
+  importer(model, {.fallbackDims = std::move(dims)}, *graph);
+  if (mlir::failed(mlir::verify(*graph))) std::abort();
+}
+
+void readOnnx(std::string_view bytes) {
+  import(importOnnx, asFile(bytes, "model.onnx"), {{"batch", 2}, {"seq", 4}});
+}
+
+void readConfig(std::string_view bytes) {
+  import(importHuggingFace, asFile(bytes, "config.json").parent_path(), {{"batch", 1}, {"seq", 2}});
+}
+
+}  // namespace
+
+const std::vector<Reader>& readers() {
+  static const std::vector<Reader> kAll = {
+      {"safetensors", readTensorFile, safetensorsSamples},
+      {"numpy", readTensorFile,
+       files({"base/data/matrix.npy", "base/data/column_major_big_endian.npy",
+              "base/data/stored.npz", "base/data/deflated.npz"})},
+      {"pin", [](std::string_view bytes) { parsePin(bytes, "--shard"); },
+       [] { return Texts{"mlp.*=((2,2),[2, 1],)"}; }},
+      {"strategy", readStrategy, strategySamples},
+      {"cluster", [](std::string_view bytes) { readClusterFile(asFile(bytes, "cluster.json")); },
+       files({"clusters/version_1.json"})},
+      {"manifest", [](std::string_view bytes) { parseManifest(bytes); }, manifestSamples},
+      {"launches", [](std::string_view bytes) { parseLaunchList(bytes, "file"); },
+       [] { return Texts{toJson(LaunchList{{{"op", "kernel"}}})}; }},
+      {"checkpoint", [](std::string_view bytes) { parseCheckpointIndex(bytes, "file"); },
+       files({"weight_checkpoints/version_1/checkpoint.json"})},
+      {"request", readRequest,
+       [] {
+         return Texts{
+             R"({"id": "a", "prompt_ids": [1, 2], "max_new_tokens": 3, "temperature": 0.5,)"
+             R"( "top_k": 4, "top_p": 0.9, "seed": 1, "stop_ids": [7], "stream": true})"};
+       }},
+      {"onnx", readOnnx, files({"cases/awkward_ops/model.onnx"})},
+      {"config", readConfig,
+       files({"hugging_face/fixtures/bert/config.json", "hugging_face/fixtures/gpt2/config.json",
+              "hugging_face/fixtures/llama/config.json",
+              "hugging_face/fixtures/qwen3/config.json"})}};
+  return kAll;
+}
+
+}  // namespace partita::fuzz
