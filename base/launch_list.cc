@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_depth.h"
 
 namespace partita {
 
@@ -30,6 +31,7 @@ std::string toJson(const LaunchList& launches) {
 }
 
 LaunchList parseLaunchList(std::string_view json, const std::string& file) {
+  checkJsonDepth(json, file);
   LaunchList launches;
   try {
     const Json all = Json::parse(json);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_depth.h"
 
 namespace partita {
 namespace {
@@ -200,6 +201,7 @@ std::string toJson(const Manifest& manifest) {
 }
 
 Manifest parseManifest(std::string_view json) {
+  checkJsonDepth(json, "program.json");
   try {
     const Json parsed = Json::parse(json);
     const int version = parsed.at("format_version").get<int>();

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "base/tensor_formats.h"
 
 namespace partita {
@@ -61,6 +62,7 @@ std::vector<StoredTensor> parseSafetensorsHeader(std::string_view file, const st
   const uint64_t headerSize = fromLittleEndian(file.substr(0, 8));
   if (headerSize > kLargestHeader) refuse(where, ": is not a safetensors file");
   if (headerSize > file.size() - 8) refuse(where, ": is cut off within its safetensors header");
+  checkJsonDepth(file.substr(8, headerSize), where);
   const Json header = Json::parse(file.substr(8, headerSize), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) refuse(where, ": its safetensors header is not a JSON object");
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_depth.h"
 #include "base/manifest.h"
 #include "base/tensor_formats.h"
 #include "base/weight_checkpoint.h"
@@ -15,7 +16,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kChecksumKey = "\"checksum\"";
-constexpr int kDeepestNesting = 64;
 
 // White space is left out, so that changed line ends are no damage.
 uint32_t checksumOfText(std::string_view text) {
@@ -65,10 +65,8 @@ class IndexParser {
   explicit IndexParser(std::string where) : where_(std::move(where)) {}
 
   CheckpointIndex parse(std::string_view text) {
-    const Json json = Json::parse(text, [&](int depth, Json::parse_event_t, Json&) {
-      if (depth > kDeepestNesting) malformed("it is nested too deeply");
-      return true;
-    });
+    checkJsonDepth(text, where_);
+    const Json json = Json::parse(text);
     if (!json.is_object() || json.value("format", Json()) != kWeightCheckpointFormat) {
       refuse(where_, ": is not the index of a Partita weight checkpoint");
     }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "base/weight_checkpoint_shares.h"
 
 namespace partita {
@@ -62,8 +63,11 @@ void compareConfigs(const CheckpointReader& checkpoint, const std::filesystem::p
   const auto file = std::ranges::find(files, "config.json", &SavedFile::name);
   const std::filesystem::path ownPath = compiledFolder / kModelFolder / "config.json";
   if (file == files.end() || !exists(ownPath)) return;
-  const Json saved = Json::parse(checkpoint.readModelFile(*file), nullptr, false);
-  const Json own = Json::parse(readFile(ownPath), nullptr, false);
+  const std::string savedText = checkpoint.readModelFile(*file), ownText = readFile(ownPath);
+  checkJsonDepth(savedText, "the checkpoint's config.json");
+  checkJsonDepth(ownText, printable(ownPath.string()));
+  const Json saved = Json::parse(savedText, nullptr, false);
+  const Json own = Json::parse(ownText, nullptr, false);
   if (!saved.is_object() || !own.is_object()) return;
   std::string changed;
   for (const auto& [key, value] : own.items()) {

@@ -102,27 +102,6 @@ void setDeclaredDims(mlir::Operation* op, const DeclaredDims& dims) {
   setText(op, kDeclaredAttr, llvm::join(operands, ","));
 }
 
-void substituteFactors(mlir::Operation* op, const std::vector<Factors>& replacements) {
-  const auto substitute = [&](Factors& factors) {
-    Factors replaced;
-    for (int factor : factors) replaced = joined(std::move(replaced), replacements[factor]);
-    factors = std::move(replaced);
-  };
-  DeclaredDims declared = declaredDimsOf(op);
-  for (std::vector<Factors>& operand : declared) llvm::for_each(operand, substitute);
-  setDeclaredDims(op, declared);
-
-  FactorMap map = factorMapOf(op);
-  llvm::for_each(map.operands, substitute);
-  substitute(map.result);
-  setFactorMap(op, map);
-
-  if (!op->hasAttr("axes")) return;
-  Factors axes = axesOf(op);
-  substitute(axes);
-  setText(op, "axes", toLetters(axes));
-}
-
 std::optional<Strategy> strategyOf(mlir::Operation* op) {
   const auto strategy = op->getAttrOfType<LayoutAttr>(kStrategyAttr);
   return strategy ? std::optional(toLayout(strategy).dims) : std::nullopt;

@@ -74,8 +74,4 @@ void saveCheckpoint(const Plan& plan, const std::filesystem::path& path) {
   writeFileAtomically(path, encodeCheckpoint(plan));
 }
 
-Plan loadCheckpoint(const std::filesystem::path& path) {
-  return decodeCheckpoint(MappedFile(path).bytes(), path.string());
-}
-
 }  // namespace partita

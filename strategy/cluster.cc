@@ -23,13 +23,13 @@ Cluster h100() {
       .cudaArch = 90,
       .memoryBytes = 78 * kGiB,
       .f32FlopsPerSecond = 51e12,
-      .halfFlopsPerSecond = 640e12,
+      .halfFlopsPerSecond = 720e12,
       .memoryBytesPerSecond = 3.0e12,
       .launchSeconds = 1.2e-6,
       .links = {{"nvlink", 8, 4.4e-6, 0.85e-6, 335e9, 445e9}, {"infiniband", 0, 11e-6, 5e-6, 46e9}},
       .workspaceBytes = kCublasWorkspace,
       .multiprocessors = 132,
-      .attentionFlopsPerSecond = 620e12,
+      .attentionFlopsPerSecond = 700e12,
       .peakF32FlopsPerSecond = 67e12,
       .peakHalfFlopsPerSecond = 989e12};
 }

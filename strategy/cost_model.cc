@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/buckets.h"
 #include "base/error.h"
 #include "strategy/reshard_planner.h"
 
@@ -13,8 +14,7 @@ namespace {
 constexpr double kLongProtocolSeconds = 20e-6;
 // A node's switches take over the adding only for a group of more devices than this.
 constexpr double kMostRingMembers = 4;
-// What the back end gathers or sums in one launch.
-constexpr double kBucketBytes = 25 << 20;
+constexpr double kBucketBytes = kLargestBucketBytes;
 // How much slower kernels run beside a collective, which takes multiprocessors, traffic and power.
 constexpr double kUnhiddenShare = 0.4;
 

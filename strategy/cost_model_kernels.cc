@@ -9,8 +9,9 @@
 namespace partita {
 namespace {
 
-// A kernel that reads several arrays, or walks rows, reaches this share of a copy's bandwidth.
-constexpr double kBandwidthShare = 0.8;
+// A CPU kernel that reads several arrays, or walks rows, reaches this share of a copy's bandwidth.
+// A GPU's reaches all of it.
+constexpr double kCpuBandwidthShare = 0.8;
 // A library's smallest kernel takes as long as this many of the smallest kernels.
 constexpr double kLibraryLaunches = 3;
 // GPUs' clocks differ, and a step waits for the slowest. The slowest of 2^n is slower than the mean
@@ -91,7 +92,7 @@ double CostModel::kernelSeconds(const KernelWork& work) const {
 }
 
 double CostModel::generatedSeconds(KernelWork work) const {
-  work.bytes /= kBandwidthShare;
+  if (!cluster_.isGpu()) work.bytes /= kCpuBandwidthShare;
   return kernelSeconds(work);
 }
 

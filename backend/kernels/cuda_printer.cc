@@ -20,7 +20,7 @@ class CudaPrinter : CudaThreadPrinter {
   std::string printPointwise() {
     std::vector<Loop> loops = kernel().rows;
     loops.push_back(paddedLoops(kernel().columns, shape()).back());
-    defineIndex("first", concat("(", blockIndex(), " * ", shape().blockThreads,
+    defineIndex("first", concat("(", blockIndexFromEnd(), " * ", shape().blockThreads,
                                 " + int(threadIdx.x)) * ", shape().lanes));
     line(concat("if (first >= ", text(countOf(loops)), ") return;"));
     defineLoops(loops, "first");
@@ -32,7 +32,7 @@ class CudaPrinter : CudaThreadPrinter {
   std::string printRows() {
     const int rowsInBlock = shape().blockThreads / shape().rowThreads;
     line(concat("const int thread = int(threadIdx.x) % ", shape().rowThreads, ";"));
-    const std::string block = blockIndex();
+    const std::string block = blockIndexFromEnd();
     if (rowsInBlock == 1) {
       defineIndex("row", block);
     } else {

@@ -9,9 +9,7 @@ CudaThreadPrinter::CudaThreadPrinter(const Kernel& kernel, const CudaShape& shap
     : KernelPrinter(kernel, shape.hasWideOffsets),
       kernel_(kernel),
       shape_(shape),
-      plan_(planPasses(kernel, shape.keeps)) {
-  line("awaitEarlierKernels();");
-}
+      plan_(planPasses(kernel, shape.keeps)) {}
 
 std::string CudaThreadPrinter::blocksText(const Size& count, int64_t itemsInBlock) {
   if (count.isConstant()) return std::to_string(ceilDiv(count.factor, itemsInBlock));
@@ -19,7 +17,7 @@ std::string CudaThreadPrinter::blocksText(const Size& count, int64_t itemsInBloc
 }
 
 KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
-  // A pointer that promised not to overlap could be read before the earlier kernels have ended.
+  // No pointer is restricted, since a result may take the memory of an operand.
   KernelSource source =
       finish(concat("__global__ void __launch_bounds__(", shape_.blockThreads, ")"), "");
   source.blocks = blocks;
@@ -32,6 +30,11 @@ KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
 
 std::string CudaThreadPrinter::blockIndex() const {
   return concat(offsetType(), kernel_.isBatched ? "(blockIdx.x % blocksEach)" : "(blockIdx.x)");
+}
+
+std::string CudaThreadPrinter::blockIndexFromEnd() const {
+  return concat("(", offsetType(), kernel_.isBatched ? "(blocksEach)" : "(gridDim.x)", " - 1 - ",
+                blockIndex(), ")");
 }
 
 void CudaThreadPrinter::defineIndex(const std::string& name, const std::string& expression) {
@@ -55,8 +58,12 @@ void CudaThreadPrinter::printRow() {
   if (shape_.keeps) printEarlyLoads();
   for (const Pass& pass : plan_.passes) {
     for (int id : pass.before) printIf("thread == 0", id);
-    if (!pass.inside.empty() || !pass.reductions.empty()) printPass(pass);
+    if (pass.inside.empty() && pass.reductions.empty()) continue;
+    printPass(pass);
+    // A row that is read again starts with the part that is still cached.
+    walksBack_ = !shape_.keeps && !walksBack_;
   }
+  walksBack_ = false;
 }
 
 // A row's loads set off together, rather than one after each store and each reduction.
@@ -110,15 +117,16 @@ void CudaThreadPrinter::forEachStep(const std::function<void()>& printStep) {
   const std::vector<Loop> columns = paddedLoops(kernel_.columns, shape_);
   const Size width = countOf(columns);
   line(shape_.keeps ? "#pragma unroll" : "#pragma unroll 4");
-  open(concat("for (", offsetType(), " step = 0; step < ", shape_.steps, "; ++step)"));
+  open(concat("for (", offsetType(),
+              walksBack_ ? concat(" step = ", shape_.steps - 1, "; step >= 0; --step)")
+                         : concat(" step = 0; step < ", shape_.steps, "; ++step)")));
   defineIndex("column",
               concat(firstColumn, "(step * ", shape_.rowThreads, " + thread) * ", shape_.lanes));
   const bool isFull =
       width.isConstant() && width.isMultipleOf(shape_.steps * shape_.rowThreads * shape_.lanes);
   if (!isFull) open(concat("if (column < ", text(width), ")"));
   defineLoops(columns, "column");
-  // A rank with a shorter row may have vectors that lie wholly past its end.
-  const bool mayBeEmpty = shape_.hasTail && !kernel_.innermost().size.isConstant();
+  const bool mayBeEmpty = hasEmptyVectors();
   if (mayBeEmpty) open("if (" + lanesLeft() + " > 0)");
   printStep();
   if (mayBeEmpty) close();
@@ -152,8 +160,7 @@ std::string CudaThreadPrinter::columnTotal(int id) const {
 }
 
 void CudaThreadPrinter::printVector(const Pass& pass) {
-  // A rank with a shorter row may have vectors that lie wholly past its end.
-  const bool mayBeEmpty = shape_.hasTail && !kernel_.innermost().size.isConstant();
+  const bool mayBeEmpty = hasEmptyVectors();
   if (mayBeEmpty) open("if (" + lanesLeft() + " > 0)");
   std::vector<int> accesses;
   for (int id : pass.inside) {
@@ -181,6 +188,11 @@ void CudaThreadPrinter::printVector(const Pass& pass) {
              : concat("storeVector(", address(id), ", vector", id, ");"));
   }
   if (mayBeEmpty) close();
+}
+
+// A rank with a shorter row may have vectors that lie wholly past its end.
+bool CudaThreadPrinter::hasEmptyVectors() const {
+  return shape_.hasTail && !kernel_.innermost().size.isConstant();
 }
 
 std::string CudaThreadPrinter::lanesLeft() {

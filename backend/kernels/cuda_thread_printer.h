@@ -23,6 +23,8 @@ class CudaThreadPrinter : public KernelPrinter {
   KernelSource finishKernel(const std::string& blocks);
 
   std::string blockIndex() const;
+  // What a product wrote last is still in the cache, and the next one starts at the front.
+  std::string blockIndexFromEnd() const;
   void defineIndex(const std::string& name, const std::string& expression);
   // Takes a row-major position apart.
   void defineLoops(const std::vector<Loop>& loops, const std::string& position);
@@ -50,6 +52,7 @@ class CudaThreadPrinter : public KernelPrinter {
   std::string firstColumn;
 
  private:
+  bool hasEmptyVectors() const;
   std::string lanesLeft();
   void printEarlyLoads();
   void printPass(const Pass& pass);
@@ -59,6 +62,7 @@ class CudaThreadPrinter : public KernelPrinter {
   CudaShape shape_;
   Passes plan_;
   std::vector<int> loadedEarly_;
+  bool walksBack_ = false;
 };
 
 }  // namespace partita::backend

@@ -21,8 +21,11 @@ Work workOf(const Kernel& kernel) {
       if ((bits >> at & 1) != 0) count *= static_cast<double>(loop.size.usual());
     }
     changesWith.push_back(instruction.opcode == Opcode::Reduce ? bits & ~ofColumns : bits);
-    work.instructions += count;
-    if (instruction.isAccess() || instruction.opcode == Opcode::ColumnSum) {
+    // A column sum's part follows from its row.
+    const bool isColumnSum = instruction.opcode == Opcode::ColumnSum;
+    work.instructions +=
+        isColumnSum ? count / static_cast<double>(kernel.parts.size.usual()) : count;
+    if (instruction.isAccess() || isColumnSum) {
       touched[{instruction.buffer, instruction.opcode}] += count;
     }
   }

@@ -1,15 +1,11 @@
 #include "backend/program/overlap.h"
+#include "base/buckets.h"
 
 #include <deque>
 
 namespace partita::backend {
 namespace {
 
-// Large enough to fill a link, and small enough that most of a step has something to overlap.
-constexpr int64_t kLargestBucketBytes = int64_t{25} << 20;
-constexpr int64_t kFewestBuckets = 8;
-// Every bucket in flight keeps its buffers alive.
-constexpr size_t kMostInFlight = 2;
 // A result that is needed sooner than this is waited for where it is.
 constexpr size_t kShortestWait = 4;
 
@@ -48,7 +44,7 @@ class Overlapper {
       totals[roles_[at]] += bytesOf(in_[at]);
     }
     for (auto [role, bytes] : totals) {
-      limits_[role] = std::min(kLargestBucketBytes, bytes / kFewestBuckets);
+      limits_[role] = bucketBytesFor(bytes);
     }
     for (size_t at = 0; at < in_.size(); ++at) {
       if (roles_[at] != Role::Prefetched) continue;
@@ -150,7 +146,7 @@ class Overlapper {
 
   void start(const Bucket& bucket) {
     if (bucket.collectives.empty()) return;
-    if (inFlight_.size() == kMostInFlight) awaitOldest();
+    if (std::ssize(inFlight_) == kBucketsInFlight) awaitOldest();
     std::string text = "{\n  step.openBucket();\n";
     for (size_t at : bucket.collectives) text += "  " + in_[at].call.text + "\n";
     out_.push_back(statementFor(bucket, text + "  step.sendBucket();\n}"));

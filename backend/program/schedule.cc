@@ -45,8 +45,8 @@ class Scheduler {
     const std::string blocks =
         copies > 1 ? concat(copies, " * (", source.blocks, ")") : source.blocks;
     call.text = target_ == Target::Cpu ? name + "("
-                                       : concat("launchEarly(", name, ", ", blocks, ", ",
-                                                source.threads, ", stream,\n            ");
+                                       : concat("launch(", name, ", ", blocks, ", ", source.threads,
+                                                ", stream,\n            ");
     call.text += llvm::join(arguments, copies > 1 ? ",\n            " : ", ") + ");";
     Statement statement{std::move(call),
                         copies > 1 ? concat(op, " and ", copies - 1, " more") : op};

@@ -66,6 +66,15 @@ def measure(workload: dict[str, Any], peer: Path | None) -> list[str]:
     return [workload["title"], *times, *targets, " / ".join(memory), " / ".join(starts)]
 
 
+def matches(workload: dict[str, Any]) -> bool:
+    words = [sys.executable, str(BUNDLE / "check.py"), str(Path(command_of(workload)[0]).parent)]
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    passes = result.returncode == 0
+    report = result.stdout.splitlines()[-1] if passes else result.stdout + result.stderr[-2000:]
+    print(workload["name"], "matches" if passes else "differs from", f"PyTorch: {report}", flush=True)
+    return passes
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", nargs="?", type=Path, metavar="PEER")
@@ -82,10 +91,8 @@ def main() -> None:
     rows = [measure(workload, arguments.peer) for workload in workloads]
     for row in [heads, ["---"] * len(heads), *rows]:
         print("|", " | ".join(row), "|", flush=True)
-    for workload in [] if arguments.no_check else workloads:
-        folder = Path(command_of(workload)[0]).parent
-        report = last_line(sys.executable, BUNDLE / "check.py", folder)
-        print(f"{workload['name']} matches PyTorch: {report}", flush=True)
+    if not arguments.no_check and (wrong := [w["name"] for w in workloads if not matches(w)]):
+        sys.exit(f"Unlike PyTorch's: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_depth.h"
 
 namespace partita::hugging_face {
 namespace {
@@ -18,7 +19,6 @@ std::string shortened(const std::string& text) {
   return printable(text.substr(0, kLongestQuote)) + (text.size() > kLongestQuote ? "..." : "");
 }
 
-// Nested values are not printed: dump() recurses as deep as the file likes.
 std::string describe(const Json& value) {
   if (std::ranges::any_of(value, [](const Json& item) { return item.is_structured(); })) {
     return value.is_array() ? "a list" : "an object";
@@ -35,9 +35,11 @@ Config::Config(std::string file, std::string path, std::shared_ptr<const Json> o
 
 Config Config::read(const std::filesystem::path& file) {
   const std::string name = printable(file.string());
+  const std::string text = readFile(file);
+  checkJsonDepth(text, name);
   std::shared_ptr<const Json> object;
   try {
-    object = std::make_shared<const Json>(Json::parse(readFile(file)));
+    object = std::make_shared<const Json>(Json::parse(text));
   } catch (const Json::exception& error) {
     const std::string what = error.what();
     refuse(name, ": is not JSON in UTF-8: ", shortened(what.substr(what.find("] ") + 2)));

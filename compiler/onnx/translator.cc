@@ -1,8 +1,9 @@
 #include "compiler/onnx/translator.h"
 
 #include "compiler/onnx/supported_ops.h"
-#include "compiler/onnx/tidying.h"
+#include "compiler/onnx/unique_names.h"
 #include "ir/annotations.h"
+#include "passes/graph_pass.h"
 
 namespace partita::onnx_import {
 namespace {
@@ -49,7 +50,7 @@ class Translator {
       if (!array) refuse("the output ", printable(port.name), " is an operand that was left out");
       about("output " + printable(port.name), [&] { output(port, *array); });
     }
-    eraseUnusedOps(graph_);
+    passes::eraseUnusedOps(graph_);
     for (mlir::Operation& op : ir::bodyOf(graph_)) {
       if (const auto why = op.getAttrOfType<mlir::StringAttr>(kRefusalAttr)) refuse(why.str());
     }

@@ -1,5 +1,6 @@
 // What the backward pass will read and write, as the gradient rules say.
 
+#include "ir/elementwise.h"
 #include "ir/gradient_builder.h"
 #include "ir/types.h"
 #include "passes/plan/graph_facts.h"
@@ -12,11 +13,6 @@ using ir::Function;
 using Kernel = KernelFacts::Kind;
 
 constexpr size_t kMaskOperand = 3;
-
-bool appliesOneOf(const OpFacts& op, std::initializer_list<Function> functions) {
-  auto map = llvm::dyn_cast<ir::ElementwiseOp>(op.op);
-  return map && llvm::is_contained(functions, map.getFunction());
-}
 
 Shape statisticBytesOf(const OpFacts& op, const GradientFacts& gradient) {
   const int64_t wide = byteWidth(DType::F32);
@@ -34,11 +30,11 @@ GradientFacts gradientOf(const OpFacts& op, std::vector<bool> wanted) {
   const llvm::SmallVector<mlir::Value> saved =
       ir::savedForGradient(llvm::cast<ir::FactorOp>(op.op), wanted);
   const mlir::Value result = op.op->getResult(0);
-  GradientFacts gradient{
-      .upstreamBytes = byteWidth(ir::dtypeOf(result)),
-      .readsResult = llvm::is_contained(saved, result),
-      .passesOn = appliesOneOf(op, {Function::Add, Function::Sub, Function::Neg, Function::Copy}) ||
-                  llvm::isa<ir::ReshapeOp, ir::ConcatOp>(op.op)};
+  GradientFacts gradient{.upstreamBytes = byteWidth(ir::dtypeOf(result)),
+                         .readsResult = llvm::is_contained(saved, result),
+                         .passesOn = ir::appliesOneOf(op.op, {Function::Add, Function::Sub,
+                                                              Function::Neg, Function::Copy}) ||
+                                     llvm::isa<ir::ReshapeOp, ir::ConcatOp>(op.op)};
   for (auto [index, operand] : llvm::enumerate(op.op->getOperands())) {
     const int64_t bytes = byteWidth(ir::dtypeOf(operand));
     gradient.readBytes.push_back(llvm::is_contained(saved, operand) ? bytes : 0);
@@ -76,7 +72,7 @@ void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& 
   for (OpFacts& op : llvm::reverse(facts.ops)) {
     if (llvm::isa<ir::CrossEntropyOp>(op.op)) markLogits(op, facts);
     const bool isFlat =
-        appliesOneOf(op, {Function::Sign, Function::Floor, Function::Ceil, Function::Round});
+        ir::appliesOneOf(op.op, {Function::Sign, Function::Floor, Function::Ceil, Function::Round});
     if (!facts.values[op.result].hasGradient || isFlat) continue;
     op.gradient = gradientOf(op, activeOperands(op.op, active));
     for (auto [operand, value] : llvm::enumerate(op.operands)) {

@@ -1,4 +1,5 @@
 #include "passes/plan/kernel_traffic.h"
+#include "ir/elementwise.h"
 
 namespace partita::passes {
 namespace {
@@ -10,11 +11,6 @@ bool isView(const OpFacts& op) { return llvm::isa<ir::SliceOp, ir::ReshapeOp>(op
 
 bool isGenerated(const OpFacts& op) {
   return !op.kernel.isLibraryCall() && !isView(op) && !llvm::isa<ir::PagedAttentionOp>(op.op);
-}
-
-bool appliesOneOf(const OpFacts& op, std::initializer_list<Function> functions) {
-  auto map = llvm::dyn_cast<ir::ElementwiseOp>(op.op);
-  return map && llvm::is_contained(functions, map.getFunction());
 }
 
 class Traffic {
@@ -70,7 +66,8 @@ class Traffic {
 
   // The operand whose product applies this op itself, as a bias, a residual or an activation.
   int productOperandOf(const OpFacts& op) const {
-    if (!appliesOneOf(op, {Function::Add, Function::Relu, Function::GeluTanh})) return kNoOperand;
+    if (!ir::appliesOneOf(op.op, {Function::Add, Function::Relu, Function::GeluTanh}))
+      return kNoOperand;
     for (auto [position, operand] : llvm::enumerate(op.operands)) {
       if (operand == kMadeInPlace) continue;
       const ValueFacts& value = graph_.values[operand];
@@ -80,7 +77,7 @@ class Traffic {
       }
       const OpFacts& producer = graph_.ops[value.producer];
       const bool isEpilogue =
-          absorbed_[value.producer] != kNoOperand && appliesOneOf(producer, {Function::Add});
+          absorbed_[value.producer] != kNoOperand && ir::appliesOneOf(producer.op, {Function::Add});
       if (producer.kernel.kind == Kernel::Product || isEpilogue) return static_cast<int>(position);
     }
     return kNoOperand;

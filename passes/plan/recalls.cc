@@ -1,5 +1,6 @@
 #include "passes/plan/recalls.h"
 
+#include "base/buckets.h"
 #include "passes/train/activity.h"
 
 namespace partita::passes {
@@ -39,8 +40,6 @@ std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, Step& step
 Buckets::Buckets(const GraphFacts& graph, bool overlaps)
     : ops_(static_cast<int>(graph.ops.size())) {
   if (!overlaps) return;
-  constexpr int64_t kLargestBucketBytes = int64_t{25} << 20;
-  constexpr int64_t kFewestBuckets = 8;
   Shape bytes(graph.ops.size());
   int64_t total = 0;
   for (const ValueFacts& value : graph.values) {
@@ -48,7 +47,7 @@ Buckets::Buckets(const GraphFacts& graph, bool overlaps)
     bytes[value.mainUse->op] += elementCount(value.shape) * value.elementBytes;
     total += elementCount(value.shape) * value.elementBytes;
   }
-  const int64_t limit = std::min(kLargestBucketBytes, total / kFewestBuckets);
+  const int64_t limit = bucketBytesFor(total);
   int64_t filled = limit;
   for (int op = 0; op < ops_; ++op) {
     if (bytes[op] > 0 && filled >= limit) {

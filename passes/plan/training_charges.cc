@@ -1,5 +1,6 @@
 // The charges of the step that passes/train builds.
 
+#include "base/buckets.h"
 #include "passes/plan/recalls.h"
 
 namespace partita::passes {
@@ -11,8 +12,6 @@ using Keeps = Charge::Keeps;
 using enum Charge::Kind;
 
 constexpr int64_t kWide = 4;  // The bytes of an f32.
-// A gradient is waited for when this many later buckets have set off.
-constexpr int kBucketsInFlight = 2;
 
 class StepBuilder {
  public:

@@ -1,6 +1,7 @@
 #include "passes/train/activity.h"
 
 #include "ir/annotations.h"
+#include "ir/elementwise.h"
 #include "ir/types.h"
 
 namespace partita::passes {
@@ -9,12 +10,8 @@ namespace {
 // An activation that only multiplies something. Its own gradient needs its operand, and shares a
 // kernel with the product's, so saving it as well would only add traffic.
 bool isGate(mlir::Operation* op) {
-  const auto applies = [](mlir::Operation* of, std::initializer_list<ir::Function> functions) {
-    auto map = llvm::dyn_cast<ir::ElementwiseOp>(of);
-    return map && llvm::is_contained(functions, map.getFunction());
-  };
-  return applies(op, {ir::Function::Silu, ir::Function::Gelu, ir::Function::GeluTanh}) &&
-         op->hasOneUse() && applies(*op->user_begin(), {ir::Function::Mul});
+  return ir::appliesOneOf(op, {ir::Function::Silu, ir::Function::Gelu, ir::Function::GeluTanh}) &&
+         op->hasOneUse() && ir::appliesOneOf(*op->user_begin(), {ir::Function::Mul});
 }
 
 }  // namespace

@@ -22,14 +22,6 @@ Point evaluate(const Problem& problem, Choices choices) {
   return {std::move(choices), cost, std::move(bytes), peak};
 }
 
-int64_t leastConceivablePeak(const Problem& problem) {
-  Problem least{
-      std::vector<int>(problem.choiceCounts.size(), 1), {}, problem.terms, problem.moments};
-  for (const Table& table : problem.tables)
-    least.tables.push_back({{0}, {std::ranges::min(table.bytes)}});
-  return evaluate(least, Choices(least.choiceCounts.size())).peak;
-}
-
 Cost mostConceivableCost(const Problem& problem) {
   std::vector<Cost> most;
   for (const Table& table : problem.tables) {

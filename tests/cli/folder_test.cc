@@ -74,6 +74,13 @@ TEST_F(OutputFolder, AModelWithoutWeightsNeedsRandomOnes) {
   succeed(compile + Words{"--random-weights", "0"});
 }
 
+TEST_F(OutputFolder, APickleIsRefusedWithTheWayToConvertIt) {
+  write("model/config.json", readFile(inSource("examples/tiny_llama/config.json")));
+  write("model/pytorch_model.bin", "PK");
+  expectRefusal(Words{"compile", "model", "-o", "out", "--no-build"} + textDims(),
+                {"pytorch_model.bin", "pickle", "save_pretrained"});
+}
+
 TEST_F(OutputFolder, AFailedBuildChangesNothingAndShowsItsLog) {
   succeed(writeTo("out"));
   write("saved", "kept");

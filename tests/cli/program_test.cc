@@ -69,11 +69,11 @@ INSTANTIATE_TEST_SUITE_P(OnCpu, Case, ::testing::ValuesIn(trials()),
                          [](const auto& each) { return each.param.title; });
 
 TEST_F(Program, StandsAloneUnderAnyName) {
-  write("model.onnx", readFile(sixMatmul()));
-  const std::string odd = "a b;#$(c)'\"/out";
-  succeed({"compile", "model.onnx", "-o", odd, "--devices", "2", "--save-strategy", "saved"});
+  const std::string model = "mes modèles/n° 1.onnx", odd = "à b;#$(c)'\"/out";
+  write(model, readFile(sixMatmul()));
+  succeed({"compile", model, "-o", odd, "--devices", "2", "--save-strategy", "saved"});
   EXPECT_EQ(readFile(at("saved")), readFile(at(odd) / "plan.strategy"));
-  remove(at("model.onnx"));
+  remove(at(model));
   rename(at(odd), at("moved here"));
 
   const Outcome alone =

@@ -41,6 +41,14 @@ TEST(ClusterFile, OfVersion1IsReadInItsUnits) {
   EXPECT_EQ(findFault(cluster), "");
 }
 
+TEST(ClusterFile, MayHaveABomAndWindowsLineEnds) {
+  std::string text = "\xef\xbb\xbf\r\n";
+  for (const char character : readFile(kVersion1)) {
+    text += character == '\n' ? "\r\n" : std::string(1, character);
+  }
+  EXPECT_EQ(clusterIn(text), readClusterFile(kVersion1));
+}
+
 TEST(ClusterFile, LikeAPresetChangesOnlyWhatItGives) {
   Cluster expected = clusterNamed("a100");
   expected.name = "lab";

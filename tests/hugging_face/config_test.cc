@@ -26,7 +26,8 @@ TEST(HuggingFaceConfig, FileThatIsNoConfigIsRefused) {
       {"{\"hidden_size\": 1e999}", "1e999"},
       {"[1]", "not a JSON object"},
       {"{}", "model_type is missing"},
-      {"{\"model_type\": " + nested + "}", "a list"},
+      {"{\"model_type\": [[]]}", "a list"},
+      {"{\"model_type\": " + nested + "}", "nested too deeply"},
       {"version https://git-lfs.github.com/spec/v1\n", "LFS"}};
   for (const auto& [text, part] : files) {
     model.write("config.json", text);

@@ -77,12 +77,7 @@ TEST_F(Graphs, AFactorRuleGivesLayoutsAndLocalSizes) {
   EXPECT_THAT(rule.localSizes({{2, 2, 3}}, strategy), ElementsAre(3, 2, 2));
 }
 
-TEST_F(Graphs, SubstitutedFactorsKeepTheDeclaredDimensions) {
-  mlir::Operation* op = builder.softmax(counting({2, 6}), {1}).getDefiningOp();
-  ir::substituteFactors(op, {{0}, {1, 2}});
-  EXPECT_EQ(ir::factorMapOf(op).toString(), "abc->abc");
-  EXPECT_THAT(ir::axesOf(op), ElementsAre(1, 2));
-  EXPECT_EQ(ir::declaredDimsOf(op), (ir::DeclaredDims{{{0}, {1, 2}}}));
+TEST_F(Graphs, DeclaredDimensionsWithAnOpenBracketAreRefused) {
   EXPECT_FALSE(ir::parseDeclaredDims("a(bc"));
 }
 

@@ -1,5 +1,7 @@
 // Where weights are found, and where they may not be.
 
+#include <fstream>
+
 #include "base/error.h"
 #include "ir/types.h"
 #include "tests/onnx/models.h"
@@ -13,12 +15,13 @@ std::string bytesOf(const std::vector<float>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
 }
 
-// Its weight `w` is two floats from byte 4 of `location`.
-ModelText externalModel(const std::string& location, const std::string& nodes = "y = Neg(w)") {
+// Its weight `w` is two floats from byte `offset` of `location`.
+ModelText externalModel(const std::string& location, const std::string& nodes = "y = Neg(w)",
+                        int64_t offset = 4) {
   return {"() => (float y) {" + nodes + "}", 18,
           concat("graph { initializer { name: 'w' data_type: 1 dims: 2 data_location: EXTERNAL ",
                  "external_data { key: 'location' value: '", location, "' } ",
-                 "external_data { key: 'offset' value: '4' } } }")};
+                 "external_data { key: 'offset' value: '", offset, "' } } }")};
 }
 
 class OnnxStorage : public OnnxTest {
@@ -30,6 +33,15 @@ class OnnxStorage : public OnnxTest {
 TEST_F(OnnxStorage, ExternalDataIsReadAtItsOffset) {
   write("data/w.bin", data);
   import(externalModel("./data/w.bin"));
+  EXPECT_TRUE(gives({2}, {-1, -2}));
+}
+
+TEST_F(OnnxStorage, ExternalDataMayLieBeyondFourGigabytes) {
+  constexpr int64_t kHole = int64_t{5} << 30;
+  const fs::path file = write("w.bin", "");
+  fs::resize_file(file, kHole);
+  std::ofstream(file, std::ios::app | std::ios::binary) << data;
+  import(externalModel("w.bin", "y = Neg(w)", kHole + 4));
   EXPECT_TRUE(gives({2}, {-1, -2}));
 }
 

@@ -119,7 +119,7 @@ TEST(Summary, ListsEachCutsSends) {
 TEST(Source, GrowsWithNeitherLayersNorStages) {
   const auto few = compileEqualLayers(24, {3, 1, 8}), many = compileEqualLayers(256, {8, 2, 8});
   const auto launchesIn = [](const Compiled& compiled) {
-    return llvm::StringRef(compiled.source()).count("launchEarly(");
+    return llvm::StringRef(compiled.source()).count("launch(");
   };
   EXPECT_EQ(many->summary().kernels, few->summary().kernels);
   EXPECT_LE(launchesIn(*many), launchesIn(*few));

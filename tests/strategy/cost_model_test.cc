@@ -68,21 +68,13 @@ TEST(CostModel, AGroupAcrossNodesIsSlowerThanOneInsideANode) {
             2 * oneNode.collectiveSeconds(AllReduce, {1}, 1 << 26));
 }
 
-// A kernel that is timed alone runs at a higher clock than a job sustains.
-CostModel restedH100() {
-  Cluster cluster = clusterNamed("h100");
-  cluster.halfFlopsPerSecond *= 790.0 / 700;
-  cluster.attentionFlopsPerSecond *= 790.0 / 700;
-  return {cluster, Mesh()};
-}
-
 // The times were measured on an H100, with cuBLASLt and cuDNN.
 TEST(CostModel, ProductsAreNearMeasuredTimes) {
   struct Run {
     int64_t m, n, k;
     double microseconds;
   };
-  const CostModel model = restedH100();
+  const CostModel model = modelOf("h100", 1);
   for (const auto& [m, n, k, microseconds] : std::vector<Run>{{1, 768, 768, 3.93},
                                                               {16, 28672, 8192, 162.28},
                                                               {8192, 768, 768, 17.31},
@@ -100,7 +92,7 @@ TEST(CostModel, AttentionIsNearMeasuredTimes) {
     int64_t heads, length, width;
     double visibleShare, forward, backward;
   };
-  const CostModel model = restedH100();
+  const CostModel model = modelOf("h100", 1);
   for (const auto& [heads, length, width, visibleShare, forward, backward] :
        std::vector<Run>{{192, 1024, 64, 0.5, 83.2, 293.2},
                         {192, 1024, 64, 1, 123.2, 393.6},

@@ -120,6 +120,18 @@ TEST_F(Step, MeansAreOverRealTokensNotOverRanks) {
   EXPECT_EQ(scalar(results, training::kCount), 4);
 }
 
+TEST_F(Step, AWeightThatTwoOpsSplitInTwoWaysGetsOneSummedGradient) {
+  const mlir::Value w = weight("w", {2, 2}, {1, 2, 3, 4});
+  const mlir::Value first = b.matmul(input({2, 2}, {1, 0, 0, 1}), w), second = b.matmul(first, w);
+  // Only the first element of w w is off, by 2. With G for its slope, the gradient is G w' + w' G.
+  setLabels({5, 10, 15, 22});
+  attach(second);
+  splitSize(2);
+  ir::setStrategy(first.getDefiningOp(), {{}, {0}, {}});
+  ir::setStrategy(second.getDefiningOp(), {{}, {}, {0}});
+  EXPECT_THAT(run().at("w").reals(), ElementsAre(0, 0.5, 2, 4));
+}
+
 TEST_F(Step, MeansAreOverRealTokensNotOverMicrobatches) {
   job.microbatches = 2;
   attachUnequalRows();
@@ -246,6 +258,8 @@ TEST_F(Dropout, DrawsOneMaskInAnyLayoutAndAnotherForEachKey) {
   const std::vector<bool> alone = dropped();
   EXPECT_NEAR(std::ranges::count(alone, true), 100, 30);
   EXPECT_FALSE(std::equal(alone.begin(), alone.begin() + 100, alone.begin() + 100));
+  // The first and the third of four shards start at these columns.
+  EXPECT_FALSE(std::equal(alone.begin(), alone.begin() + 25, alone.begin() + 25));
   job.recompute = Recompute::Selective;
   splitSize(kWidth, 4);
   EXPECT_EQ(dropped(), alone);

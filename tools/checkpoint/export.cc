@@ -7,6 +7,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "base/tensor_formats.h"
 #include "compiler/output_folder.h"
 #include "compiler/process.h"
@@ -66,6 +67,7 @@ const char* torchTypeOf(const Weights& weights) {
 }
 
 std::string configFor(const Weights& weights, const std::string& saved) {
+  checkJsonDepth(saved, concat("the checkpoint's ", kConfigFile));
   Json config = Json::parse(saved, nullptr, /*allow_exceptions=*/false);
   if (!config.is_object()) refuse("the checkpoint's ", kConfigFile, " is not a JSON object");
   // transformers 4 wrote the first name and 5 writes the second.

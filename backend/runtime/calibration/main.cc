@@ -5,6 +5,7 @@
 
 #include "backend/runtime/calibration/probe.h"
 #include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/reports.h"
 
 namespace partita::calibration {
 namespace {

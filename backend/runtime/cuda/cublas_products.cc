@@ -205,41 +205,27 @@ void CublasProducts::tune(Plan& plan, const std::vector<cublasLtMatmulAlgo_t>& r
                           const Product& product) {
   constexpr double kBeyondNoise = 0.98;
   const std::vector<int64_t> kind = kindOf(product);
-  // The file only picks among the library's own suggestions, so it cannot make a result wrong.
-  if (const std::optional<uint32_t> winner = timings_->find(kind)) {
-    if (*winner == checksumOfAlgorithm(plan.algorithm)) return;
-    for (const cublasLtMatmulAlgo_t& rival : rivals) {
-      if (*winner != checksumOfAlgorithm(rival) ||
-          call(plan, rival, product) != CUBLAS_STATUS_SUCCESS)
-        continue;
-      plan.algorithm = rival;
-      return;
-    }
-  }
+  const std::optional<uint32_t> winner = timings_->find(kind);
+  if (winner == checksumOfAlgorithm(plan.algorithm)) return;
   const std::vector<uint64_t> wanted = fingerprint(product);
+  const auto agrees = [&](const cublasLtMatmulAlgo_t& rival) {
+    return call(plan, rival, product) == CUBLAS_STATUS_SUCCESS && fingerprint(product) == wanted;
+  };
+  // The file saves only the timing, so it cannot change a result.
+  for (const cublasLtMatmulAlgo_t& rival : rivals) {
+    if (winner != checksumOfAlgorithm(rival) || !agrees(rival)) continue;
+    plan.algorithm = rival;
+    return;
+  }
   double best = time(plan, plan.algorithm, product);
   for (const cublasLtMatmulAlgo_t& rival : rivals) {
-    if (call(plan, rival, product) != CUBLAS_STATUS_SUCCESS) continue;
-    if (fingerprint(product) != wanted) continue;
+    if (!agrees(rival)) continue;
     if (const double taken = time(plan, rival, product); taken < kBeyondNoise * best) {
       best = taken;
       plan.algorithm = rival;
     }
   }
   timings_->add(kind, checksumOfAlgorithm(plan.algorithm));
-  if (getenv("TUNE_DEBUG")) {           // TEMP
-    const Matmul& p = product.problem;  // TEMP
-    const double r =
-        static_cast<int>(std::clamp(1e11 / (1.0 * p.m * p.n * p.k), 1.0, 16.0));  // TEMP
-    fprintf(stderr, "%ld %ld %ld t%d%d b%d r%d best %.1f:", p.m, p.n, p.k, p.transposeA,
-            p.transposeB, !!product.bias, !!product.residual, best * 1000 / r);  // TEMP
-    for (const auto& rival : rivals)
-      if (call(plan, rival, product) == 0) {
-        const bool same = fingerprint(product) == wanted;
-        fprintf(stderr, " %.1f%s", time(plan, rival, product) * 1000 / r, same ? "" : "*");
-      }                     // TEMP
-    fprintf(stderr, "\n");  // TEMP
-  }  // TEMP
 }
 
 // In a graph, as the step will run: launching takes longer than a small product does.

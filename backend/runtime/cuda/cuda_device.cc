@@ -46,13 +46,14 @@ class CudaDevice final : public Device {
     makeCurrent();
     copies_.upload(to, static_cast<const std::byte*>(from), bytes);
   }
-  // The driver has copied pageable memory by the time that it returns.
   void uploadRows(std::byte* to, int64_t pitch, const std::byte* from, int64_t rowBytes,
                   int64_t rows) override {
     makeCurrent();
     checkCuda(cudaMemcpy2DAsync(to, pitch, from, rowBytes, rowBytes, rows, cudaMemcpyHostToDevice,
                                 streams_.main()),
               "cudaMemcpy2DAsync");
+    // The caller may reuse its memory at once.
+    checkCuda(cudaStreamSynchronize(streams_.main()), "cudaStreamSynchronize");
   }
   void download(void* to, const std::byte* from, int64_t bytes) override {
     makeCurrent();

@@ -88,20 +88,13 @@ double Stopwatch::milliseconds() const {
 namespace partita::kernels {
 
 // Declared in kernels/cuda.cuh, which only nvcc can read.
-void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments,
-                  bool isEarly) {
+void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments) {
   if (blocks > std::numeric_limits<int32_t>::max()) {
     fail("a kernel cannot be launched with ", blocks, " blocks");
   }
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t shape = {.gridDim = dim3(blocks),
-                                    .blockDim = dim3(threads),
-                                    .stream = static_cast<cudaStream_t>(stream),
-                                    .attrs = &early,
-                                    .numAttrs = isEarly && !getenv("NO_PDL") ? 1U : 0U};
-  runtime::checkCuda(cudaLaunchKernelExC(&shape, kernel, arguments), "launching a kernel");
+  runtime::checkCuda(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0,
+                                      static_cast<cudaStream_t>(stream)),
+                     "launching a kernel");
 }
 
 }  // namespace partita::kernels

@@ -131,35 +131,18 @@ __device__ __forceinline__ void awaitCopies() {
 constexpr int kBuiltArchitectures[] = {__CUDA_ARCH_LIST__};
 constexpr int kOldestArchitecture = kBuiltArchitectures[0];
 
-// Each thread of a kernel that `launchEarly` starts must call this before it touches memory. It
-// also lets the next kernel start.
-__device__ __forceinline__ void awaitEarlierKernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" : : : "memory");
-#endif
-}
-
 // Defined by the runtime. Throws partita::Error.
-void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments,
-                  bool isEarly);
+void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments);
 
 // Casts the arguments to the kernel's parameter types. An empty grid launches nothing.
-template <bool kIsEarly = false, class... Parameters, class... Arguments>
+template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, void* stream,
             const Arguments&... arguments) {
   if (blocks == 0) return;
   [&](Parameters... converted) {
     void* addresses[] = {&converted..., nullptr};
-    launchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, stream, addresses,
-                 kIsEarly);
+    launchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, stream, addresses);
   }(static_cast<Parameters>(arguments)...);
-}
-
-// From Hopper on, its blocks may start while the kernel before it ends, which hides the launch.
-template <class Kernel, class... Arguments>
-void launchEarly(Kernel kernel, int64_t blocks, int threads, void* stream,
-                 const Arguments&... arguments) {
-  launch<kOldestArchitecture >= 900>(kernel, blocks, threads, stream, arguments...);
 }
 
 }  // namespace partita::kernels

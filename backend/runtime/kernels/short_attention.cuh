@@ -1,8 +1,8 @@
 #pragma once
 
 // Attention both ways over a few keys, with at most a padding mask: what an encoder does. cuDNN's
-// long pipelines have no time to fill there. A block copies its queries and a run of keys and
-// values to shared memory at once, and each warp takes 16 of the queries on the tensor cores.
+// long pipelines have no time to fill there. A block copies its queries and all keys and values
+// to shared memory at once, and each warp takes 16 of the queries on the tensor cores.
 
 #include "backend/runtime/kernels/activations.h"
 #include "backend/runtime/kernels/attention_tiles.cuh"
@@ -169,24 +169,20 @@ __global__ void __launch_bounds__(kAttentionThreads, 4)
   key += offsetOf(p.key, 0);
   value += offsetOf(p.value, 0);
   if (bias) bias += offsetOf(p.bias, 0);
-  awaitEarlierKernels();
   queries.startLoading(query, p.query.position, count);
+  const int keyCount = static_cast<int>(p.keys);
+  keys.startLoading(key, p.key.position, keyCount);
+  values.startLoading(value, p.value.position, keyCount);
+  float addend = thread < keyCount ? 0.0F : -INFINITY;
+  if (bias && thread < keyCount) addend = static_cast<float>(bias[thread]);
+  addends[thread] = addend;
+  awaitCopies();
+  blockBarrier();
 
   Tile tile;
-  for (int first = 0; first < p.keys; first += kShortKeys) {
-    const int left = static_cast<int>(p.keys) - first;
-    if (first > 0) blockBarrier();
-    keys.startLoading(key + first * p.key.position, p.key.position, left);
-    values.startLoading(value + first * p.value.position, p.value.position, left);
-    float addend = thread < left ? 0.0F : -INFINITY;
-    if (bias && thread < left) addend = static_cast<float>(bias[first + thread]);
-    addends[thread] = addend;
-    awaitCopies();
-    blockBarrier();
 #pragma unroll 1
-    for (int run = 0; run < minimum(left, kShortKeys); run += kKeysAtOnce) {
-      tile.absorb(queries, keys, values, &addends[0], run, p.scale);
-    }
+  for (int run = 0; run < keyCount; run += kKeysAtOnce) {
+    tile.absorb(queries, keys, values, &addends[0], run, p.scale);
   }
   tile.finish(queries, p.statistics ? p.statistics + head * p.queries + begin : nullptr, count);
   blockBarrier();
@@ -200,20 +196,19 @@ bool launchShortAttention(const runtime::Attention& p, const T* query, const T* 
   if constexpr (kHasTensorCores && sizeof(T) == 2 && kKeyWidth == kValueWidth &&
                 (kKeyWidth == 16 || kKeyWidth == 32 || kKeyWidth == 64)) {
     constexpr int64_t kLargestPitch = 1 << 23;
-    const int64_t kMostKeys = getenv("SHORT_KEYS") ? atoi(getenv("SHORT_KEYS")) : 512;
     const auto isAligned = [](const T* start, const runtime::AttentionStrides& at) {
       return reinterpret_cast<uintptr_t>(start) % 16 == 0 &&
              (at.batch | at.head | at.group | at.position) % 8 == 0 && at.position <= kLargestPitch;
     };
-    if (p.causal || p.keys == 0 || p.keys > kMostKeys || p.queries > INT32_MAX ||
+    if (p.causal || p.keys == 0 || p.keys > kShortKeys || p.queries > INT32_MAX ||
         p.keyWidth != kKeyWidth || p.valueWidth != kKeyWidth || (bias && p.bias.position != 0) ||
         !isAligned(query, p.query) || !isAligned(key, p.key) || !isAligned(value, p.value) ||
         !isAligned(out, p.out)) {
       return false;
     }
-    launchEarly(shortAttentionKernel<T, Bias, kKeyWidth>,
-                p.batch * p.heads * p.groups * ((p.queries + kShortQueries - 1) / kShortQueries),
-                kAttentionThreads, stream, p, query, key, value, bias, out);
+    launch(shortAttentionKernel<T, Bias, kKeyWidth>,
+           p.batch * p.heads * p.groups * ((p.queries + kShortQueries - 1) / kShortQueries),
+           kAttentionThreads, stream, p, query, key, value, bias, out);
     return true;
   }
   return false;

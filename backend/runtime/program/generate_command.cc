@@ -6,7 +6,7 @@
 #include "backend/runtime/generation/benchmark.h"
 #include "backend/runtime/generation/request_stream.h"
 #include "backend/runtime/generation/scheduler.h"
-#include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
 #include "base/files.h"
 
@@ -38,8 +38,9 @@ void benchmark(Engine& engine, const Contexts& contexts, const Options& options)
   if (!engine.loaded().ranks().isRoot()) return;
   size_t tokens = 0;
   for (const std::vector<int32_t>& context : contexts) tokens += context.size();
-  printBenchmark(figures, options, concat(", \"sequences\": ", contexts.size(),
-                                                  ", \"context\": ", tokens / contexts.size()));
+  printBenchmark(
+      figures, options,
+      concat(", \"sequences\": ", contexts.size(), ", \"context\": ", tokens / contexts.size()));
 }
 
 // Only rank 0 has a file. A step's lines leave in one write.

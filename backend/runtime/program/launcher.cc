@@ -9,13 +9,12 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <regex>
 #include <utility>
 
+#include "backend/runtime/program/reports.h"
 #include "base/files.h"
 
 namespace partita::runtime {
@@ -23,12 +22,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* kLaunchedVariable = "PARTITA_LAUNCHED";
-constexpr std::string_view kNotePrefix = "note: ";
-constexpr std::string_view kReportPrefix = "partita-error ";  // Then the status and the message.
-constexpr std::string_view kProgressPrefix = "partita-progress ";  // Then 1 if last, and the line.
-constexpr std::string_view kEndProgressLine = "partita-end-progress";
-constexpr std::string_view kDefersLine = "partita-defers-signals";
 constexpr int kCannotExecute = 127;
 // How long mpirun has to end a job that is over.
 constexpr std::chrono::seconds kGrace(5);
@@ -43,17 +36,6 @@ void recordStop(int signal) {
   if (signal == SIGINT) interrupts = interrupts + 1;
 }
 
-bool isLaunchedRank() { return std::getenv(kLaunchedVariable) && externalRankCount(); }
-
-// Each line is one write, so that ranks' lines do not mix.
-void writeLine(std::string_view line) { std::fputs(concat(line, '\n').c_str(), stderr); }
-
-// What this process has shown of its progress.
-struct {
-  bool lineIsOpen = false;
-  std::optional<Clock::time_point> printed;
-} progress;
-
 int64_t numberIn(const char* variable) {
   const char* text = std::getenv(variable);
   return text ? std::strtoll(text, nullptr, 10) : 0;
@@ -63,7 +45,7 @@ void setMpiDefaults(const std::filesystem::path& sessionFolder) {
   const auto prefer = [](const char* parameter, const char* value) {
     setenv(concat("OMPI_MCA_", parameter).c_str(), value, /*overwrite=*/0);
   };
-  setenv(kLaunchedVariable, "1", 1);
+  redirectChildrensReports();
   setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 1);
   setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 1);
   // A rank bound to one core would run all its BLAS threads there.
@@ -116,57 +98,6 @@ bool hasPendingSigterm(pid_t process) {
   }
   return (pending >> (SIGTERM - 1) & 1) != 0;
 }
-
-// Sorts the job's standard error into notes, the first error, and the rest.
-class JobOutput {
- public:
-  // False once nothing more is waiting.
-  bool readFrom(int pipe) {
-    char buffer[4096];
-    const ssize_t got = read(pipe, buffer, sizeof(buffer));
-    if (got <= 0) return false;
-    pending_.append(buffer, got);
-    for (size_t end = 0; (end = pending_.find('\n')) != std::string::npos;) {
-      takeLine(pending_.substr(0, end));
-      pending_.erase(0, end + 1);
-    }
-    return true;
-  }
-  const std::optional<Error>& error() const { return error_; }
-  bool defersSignals() const { return defersSignals_; }
-  // Such as "rank 3 on node7", if mpirun has said that a signal ended one.
-  const std::optional<std::string>& deadRank() const { return deadRank_; }
-  const std::string& rest() const { return rest_; }
-
- private:
-  void takeLine(const std::string& line) {
-    constexpr size_t kMostKept = 600;
-    const size_t report = line.find(kReportPrefix), status = report + kReportPrefix.size();
-    if (line.starts_with(kNotePrefix)) {
-      reportNote(line.substr(kNotePrefix.size()));
-    } else if (line.starts_with(kProgressPrefix) && line.size() > kProgressPrefix.size()) {
-      reportProgress(line.substr(kProgressPrefix.size() + 1), line[kProgressPrefix.size()] == '1');
-    } else if (line == kEndProgressLine) {
-      endProgress();
-    } else if (line == kDefersLine) {
-      defersSignals_ = true;
-    } else if (report != std::string::npos && status + 2 <= line.size()) {
-      const auto kind = line[status] == '2' ? Error::Kind::Refused : Error::Kind::Failed;
-      if (!error_) error_.emplace(kind, line.substr(status + 2));
-    } else if (std::smatch parts; std::regex_search(line, parts, death_)) {
-      if (!deadRank_) deadRank_ = concat("rank ", parts[1], " on ", printable(parts.str(2)));
-    } else if (line.find_first_not_of("- ") != std::string::npos && rest_.size() < kMostKept) {
-      rest_ += " " + printable(line);
-    }
-  }
-
-  const std::regex death_{
-      "rank ([0-9]{1,9}) with PID [0-9]{1,9} on node ([^ ]{1,255}) exited on signal"};
-  std::string pending_, rest_;
-  std::optional<std::string> deadRank_;
-  std::optional<Error> error_;
-  bool defersSignals_ = false;
-};
 
 struct Ending {
   int status = 0;  // mpirun's wait status.
@@ -256,44 +187,9 @@ void deferStopSignals(const Ranks& ranks) {
     if (std::signal(signal, defer) == SIG_IGN && signal != SIGUSR1) std::signal(signal, SIG_IGN);
   }
   ranks.barrier();
-  if (ranks.isRoot() && isLaunchedRank()) writeLine(kDefersLine);
+  if (ranks.isRoot()) reportDeferredSignals();
 }
 
 int deferredStopSignal() { return stopSignal; }
-
-void reportNote(const std::string& note) {
-  endProgress();
-  writeLine(concat(kNotePrefix, note));
-}
-
-void reportProgress(const std::string& line, bool isLast) {
-  constexpr std::chrono::seconds kBetweenLines(30);
-  if (isLaunchedRank()) {
-    writeLine(concat(kProgressPrefix, isLast, line));
-    progress.lineIsOpen = !isLast;
-  } else if (isatty(STDERR_FILENO)) {
-    std::fputs(concat('\r', line, "\033[K", isLast ? "\n" : "").c_str(), stderr);
-    progress.lineIsOpen = !isLast;
-  } else if (isLast || !progress.printed || Clock::now() - *progress.printed >= kBetweenLines) {
-    writeLine(line);
-    progress.printed = Clock::now();
-  }
-}
-
-void endProgress() {
-  if (std::exchange(progress.lineIsOpen, false))
-    writeLine(isLaunchedRank() ? kEndProgressLine : "");
-}
-
-void reportError(const Error& error) {
-  endProgress();
-  writeLine(
-      (isLaunchedRank() ? concat(kReportPrefix, static_cast<int>(error.kind()), ' ') : "error: ") +
-      printable(error.what()));
-}
-
-int exitStatusAfter(const Error& error) {
-  return std::getenv(kLaunchedVariable) ? 0 : static_cast<int>(error.kind());
-}
 
 }  // namespace partita::runtime

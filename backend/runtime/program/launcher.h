@@ -1,6 +1,6 @@
 #pragma once
 
-// Both ends of a job that the program starts for itself.
+// A job that the program starts for itself, and how it is stopped.
 
 #include <cstdint>
 #include <filesystem>
@@ -24,16 +24,5 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
 void deferStopSignals(const Ranks& ranks);
 // SIGTERM, SIGINT or 0.
 int deferredStopSignal();
-
-void reportNote(const std::string& note);
-// On a terminal each line replaces the one before. Elsewhere only a few are printed.
-void reportProgress(const std::string& line, bool isLast);
-// Before other output: leaves the line that a terminal shows as it is.
-void endProgress();
-// Prints the error, for launchRanks if that is listening and else for the user.
-void reportError(const Error& error);
-// The status with which a rank that has reported `error` leaves. launchRanks has the real one from
-// the report, and mpirun takes a second or two longer over any but 0.
-int exitStatusAfter(const Error& error);
 
 }  // namespace partita::runtime

@@ -9,6 +9,7 @@
 #include "backend/runtime/program/generate_launch.h"
 #include "backend/runtime/program/launcher.h"
 #include "backend/runtime/program/options.h"
+#include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
 #include "backend/runtime/program/train_command.h"
 #include "backend/runtime/training/run_settings.h"

@@ -11,8 +11,8 @@
 #include <set>
 
 #include "backend/runtime/inputs.h"
-#include "backend/runtime/program/launcher.h"
 #include "backend/runtime/program/profile_report.h"
+#include "backend/runtime/program/reports.h"
 #include "base/convert.h"
 #include "base/files.h"
 
@@ -84,9 +84,9 @@ void printBenchmark(const Benchmark& benchmark, const Options& options,
     writeFileAtomically(*options.profile, profileTrace(*benchmark.profile));
     printResult(profileTable(*benchmark.profile));
   }
-  printResult(concat("{\"median_ms\": ", benchmark.medianMs, ", \"peak_bytes\": ",
-                     benchmark.peakBytes, ", \"resident_bytes\": ", benchmark.residentBytes,
-                     moreFields, "}"));
+  printResult(concat("{\"median_ms\": ", benchmark.medianMs,
+                     ", \"peak_bytes\": ", benchmark.peakBytes,
+                     ", \"resident_bytes\": ", benchmark.residentBytes, moreFields, "}"));
 }
 
 void printResult(const std::string& line) {

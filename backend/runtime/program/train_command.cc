@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "backend/runtime/inputs.h"
-#include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
 #include "backend/runtime/program/training_loop.h"
 #include "base/files.h"
@@ -137,7 +137,8 @@ void benchmark(TrainingRun& run, TrainingSession& session, const Options& option
     batch = run.data->batchesOf({{}, 1}).next();
   }
   const Benchmark figures =
-      session.benchmark(batch.value_or(AgreedBatch()), run.settings.hyperparameters, options.benchmarkSteps.value_or(1));
+      session.benchmark(batch.value_or(AgreedBatch()), run.settings.hyperparameters,
+                        options.benchmarkSteps.value_or(1));
   run.ranks.together([&] {
     if (run.ranks.isRoot()) printBenchmark(figures, options);
   });

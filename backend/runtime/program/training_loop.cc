@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/runtime/program/launcher.h"
+#include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
 #include "backend/runtime/training/run_log.h"
 #include "base/files.h"

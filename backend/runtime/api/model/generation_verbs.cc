@@ -1,8 +1,8 @@
-#include "backend/runtime/api/model/generation_verbs.h"
-
 #include <algorithm>
 #include <set>
 
+#include "backend/runtime/api/model/call.h"
+#include "backend/runtime/api/model/verb.h"
 #include "backend/runtime/generation/engine.h"
 
 namespace partita::runtime {
@@ -184,21 +184,14 @@ void flush(Call& call) {
   call.object<LoadedEngine>().engine->flush(std::stoll(call.setting("id").value_or("")));
 }
 
-constexpr std::pair<std::string_view, void (*)(Call&)> kVerbs[] = {{"engine.load", load},
-                                                                   {"engine.query", query},
-                                                                   {"engine.put", put},
-                                                                   {"engine.logits", logits},
-                                                                   {"engine.flush", flush}};
+constexpr Verb kVerbs[] = {{"engine.load", load},
+                           {"engine.query", query},
+                           {"engine.put", put},
+                           {"engine.logits", logits},
+                           {"engine.flush", flush}};
 
 }  // namespace
 
-bool serveGenerationVerb(Call& call) {
-  for (const auto& [name, verb] : kVerbs) {
-    if (name != call.verb()) continue;
-    verb(call);
-    return true;
-  }
-  return false;
-}
+std::span<const Verb> generationVerbs() { return kVerbs; }
 
 }  // namespace partita::runtime

@@ -1,12 +1,12 @@
 // A released verb keeps its meaning for good.
 
-#include "backend/runtime/api/model/training_verbs.h"
-
 #include <algorithm>
 #include <charconv>
 #include <map>
 #include <set>
 
+#include "backend/runtime/api/model/call.h"
+#include "backend/runtime/api/model/verb.h"
 #include "backend/runtime/training/training_session.h"
 
 namespace partita::runtime {
@@ -246,21 +246,14 @@ void closeBatches(Call& call) {
   call.object<LoadedTrainer>().synchronizers.erase(numberOf<int64_t>(call, "id").value_or(0));
 }
 
-constexpr std::pair<std::string_view, void (*)(Call&)> kVerbs[] = {
-    {"train.load", load},           {"train.step", step},          {"train.start", start},
-    {"train.finish", finish},       {"train.evaluate", evaluate},  {"train.save", save},
-    {"batches.open", openBatches},  {"batches.offer", offerBatch}, {"batches.next", nextBatch},
-    {"batches.close", closeBatches}};
+constexpr Verb kVerbs[] = {{"train.load", load},          {"train.step", step},
+                           {"train.start", start},        {"train.finish", finish},
+                           {"train.evaluate", evaluate},  {"train.save", save},
+                           {"batches.open", openBatches}, {"batches.offer", offerBatch},
+                           {"batches.next", nextBatch},   {"batches.close", closeBatches}};
 
 }  // namespace
 
-bool serveTrainingVerb(Call& call) {
-  for (const auto& [name, verb] : kVerbs) {
-    if (name != call.verb()) continue;
-    verb(call);
-    return true;
-  }
-  return false;
-}
+std::span<const Verb> trainingVerbs() { return kVerbs; }
 
 }  // namespace partita::runtime

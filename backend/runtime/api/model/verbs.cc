@@ -1,9 +1,8 @@
 // What a caller may ask of a compiled folder. A released verb keeps its meaning for good.
 
 #include "backend/runtime/api/model/call.h"
-#include "backend/runtime/api/model/generation_verbs.h"
 #include "backend/runtime/api/model/given_tensor.h"
-#include "backend/runtime/api/model/training_verbs.h"
+#include "backend/runtime/api/model/verb.h"
 #include "backend/runtime/session.h"
 
 namespace partita::runtime {
@@ -47,14 +46,14 @@ void run(Call& call) {
 
 void close(Call& call) { call.close(); }
 
-constexpr std::pair<std::string_view, void (*)(Call&)> kVerbs[] = {
-    {"describe", describe}, {"load", load}, {"run", run}, {"close", close}};
+constexpr Verb kVerbs[] = {{"describe", describe}, {"load", load}, {"run", run}, {"close", close}};
 
 void dispatch(Call& call) {
-  for (const auto& [name, verb] : kVerbs) {
-    if (name == call.verb()) return verb(call);
+  for (const auto verbs : {std::span<const Verb>(kVerbs), trainingVerbs(), generationVerbs()}) {
+    for (const Verb& verb : verbs) {
+      if (verb.name == call.verb()) return verb.serve(call);
+    }
   }
-  if (serveTrainingVerb(call) || serveGenerationVerb(call)) return;
   throw SharedError(
       Error(Error::Kind::Refused, concat("the release that compiled this folder has no call ",
                                          printable(call.verb()), "; compile the model again")));

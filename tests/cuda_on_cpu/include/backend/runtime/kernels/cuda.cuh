@@ -75,7 +75,6 @@ inline void copyToShared(void* to, const void* from) {
   storeVector(static_cast<uint32_t*>(to), loadVector<4>(static_cast<const uint32_t*>(from)));
 }
 inline void awaitCopies() {}
-inline void awaitEarlierKernels() {}
 
 inline int64_t clockNanoseconds() {
   timespec now = {};
@@ -90,12 +89,6 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, void* /*
   auto body = [&] { kernel(static_cast<Parameters>(arguments)...); };
   twin::runGrid(
       blocks, threads, [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);
-}
-
-template <class Kernel, class... Arguments>
-void launchEarly(Kernel kernel, int64_t blocks, int threads, void* stream,
-                 const Arguments&... arguments) {
-  launch(kernel, blocks, threads, stream, arguments...);
 }
 
 }  // namespace partita::kernels

@@ -1,4 +1,4 @@
-#include "compiler/onnx/tidying.h"
+#include "compiler/onnx/unique_names.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -27,13 +27,6 @@ void numberRepeats(mlir::ModuleOp graph, const llvm::DenseSet<mlir::Operation*>&
 }
 
 }  // namespace
-
-void eraseUnusedOps(mlir::ModuleOp graph) {
-  for (mlir::Operation& op :
-       llvm::make_early_inc_range(llvm::reverse(ir::bodyOf(graph).getOperations()))) {
-    if (op.getNumResults() > 0 && op.use_empty() && !llvm::isa<ir::InputOp>(op)) op.erase();
-  }
-}
 
 void makeNamesUnique(mlir::ModuleOp graph, const llvm::DenseSet<mlir::Operation*>& favoured) {
   numberRepeats<ir::FactorOp>(graph, favoured, ir::setName);
