@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json_depth.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

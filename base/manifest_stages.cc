@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/manifest.h"
 #include "base/pipeline_schedule.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

@@ -12,6 +12,7 @@
 #include "base/manifest.h"
 #include "base/numpy_formats.h"
 #include "base/tensor_formats.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json_depth.h"
 #include "base/tensor_formats.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

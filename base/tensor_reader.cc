@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/numpy_formats.h"
 #include "base/tensor_formats.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

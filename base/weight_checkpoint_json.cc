@@ -8,6 +8,7 @@
 #include "base/json_depth.h"
 #include "base/manifest.h"
 #include "base/tensor_formats.h"
+#include "base/text.h"
 #include "base/weight_checkpoint.h"
 
 namespace partita {

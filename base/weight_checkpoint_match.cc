@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json_depth.h"
+#include "base/text.h"
 #include "base/weight_checkpoint_shares.h"
 
 namespace partita {

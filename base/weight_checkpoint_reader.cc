@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/manifest.h"
+#include "base/text.h"
 #include "base/weight_checkpoint_crc.h"
 
 namespace partita {

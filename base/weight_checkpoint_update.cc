@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/manifest.h"
+#include "base/text.h"
 #include "base/weight_checkpoint_writer.h"
 
 namespace partita {

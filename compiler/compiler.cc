@@ -1,5 +1,6 @@
 #include "compiler/compiler.h"
 
+#include "base/text.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/job.h"
 #include "compiler/output_folder.h"

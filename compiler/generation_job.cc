@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/measured_plan.h"
 #include "passes/generate/generate.h"
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "compiler/machine.h"
 #include "strategy/formats/cluster_file.h"
 

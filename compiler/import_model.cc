@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/onnx/import_onnx.h"
 #include "ir/annotations.h"

@@ -1,6 +1,7 @@
 #include "compiler/job.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/generation_job.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/machine.h"

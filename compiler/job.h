@@ -22,7 +22,6 @@ class Job {
   const Hardware& hardware() const { return hardware_; }
   // As it was imported.
   mlir::ModuleOp model() const { return *imported_.graph; }
-  const std::filesystem::path& modelPath() const { return model_; }
   // The model, and the files that its weights are in.
   std::vector<std::filesystem::path> sources() const;
 

@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 
 #include "base/files.h"
+#include "base/text.h"
 #include "compiler/compiler.h"
 #include "compiler/process.h"
 #include "strategy/status.h"

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/launch_prices.h"
 #include "compiler/machine.h"
 #include "compiler/process.h"

@@ -3,6 +3,7 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include "backend/runtime/inputs.h"
+#include "base/text.h"
 #include "compiler/comparison.h"
 #include "compiler/job.h"
 #include "compiler/machine.h"

@@ -8,6 +8,7 @@
 #include "backend/runtime/random.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

@@ -41,9 +41,6 @@ std::optional<DeclaredDims> parseDeclaredDims(llvm::StringRef text);
 DeclaredDims declaredDimsOf(mlir::Operation* op);
 void setDeclaredDims(mlir::Operation* op, const DeclaredDims& dims);
 
-// Replaces each factor by none or several, in the op's factors, axes and declared dimensions.
-void substituteFactors(mlir::Operation* op, const std::vector<Factors>& replacements);
-
 std::optional<Strategy> strategyOf(mlir::Operation* op);
 void setStrategy(mlir::Operation* op, const Strategy& strategy);
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/manifest.h"
+#include "base/text.h"
 #include "strategy/checkpoint_message.h"
 
 namespace partita {

@@ -22,6 +22,5 @@ Plan decodeCheckpoint(std::string_view bytes, std::string_view fileName);
 
 // Afterwards the file is either as it was or complete.
 void saveCheckpoint(const Plan& plan, const std::filesystem::path& path);
-Plan loadCheckpoint(const std::filesystem::path& path);
 
 }  // namespace partita

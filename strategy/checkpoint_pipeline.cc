@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/checkpoint_jobs.h"
 #include "strategy/checkpoint_message.h"
 #include "strategy/mesh.h"

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/checkpoint_message.h"
 #include "strategy/mesh.h"
 

@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

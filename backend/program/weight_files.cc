@@ -3,6 +3,7 @@
 #include "backend/graph/spelling.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "ir/annotations.h"
 #include "ir/types.h"
 

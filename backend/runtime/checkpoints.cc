@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/text.h"
 #include "base/weight_checkpoint_match.h"
 #include "base/weight_checkpoint_shares.h"
 #include "base/weight_checkpoint_writer.h"

@@ -7,6 +7,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 

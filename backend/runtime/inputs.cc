@@ -8,6 +8,7 @@
 #include "backend/runtime/random.h"
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "backend/runtime/weights.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -4,7 +4,7 @@
 #include <new>
 #include <optional>
 
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 

@@ -8,6 +8,7 @@
 #include "backend/runtime/inputs.h"
 #include "base/box_copy.h"
 #include "base/convert.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

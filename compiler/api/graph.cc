@@ -1,6 +1,7 @@
 #include "compiler/api/graph.h"
 
 #include "backend/runtime/api/model/given_tensor.h"
+#include "base/text.h"
 #include "compiler/import_model.h"
 #include "ir/annotations.h"
 #include "ir/types.h"

@@ -1,5 +1,6 @@
 #include "partita/model.h"
 
+#include "base/text.h"
 #include "compiler/api/graph.h"
 #include "ir/types.h"
 #include "strategy/status.h"

@@ -6,6 +6,7 @@
 #include "backend/runtime/api/model/given_tensor.h"
 #include "backend/runtime/program/external_ranks.h"
 #include "base/manifest.h"
+#include "base/text.h"
 #include "compiler/compiler.h"
 #include "compiler/process.h"
 #include "partita/partita.h"

@@ -6,6 +6,7 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita::hugging_face {
 namespace {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json_depth.h"
+#include "base/text.h"
 
 namespace partita::hugging_face {
 namespace {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/hugging_face/heads.h"
 #include "compiler/hugging_face/rotary.h"
 

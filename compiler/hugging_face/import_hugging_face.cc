@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "compiler/hugging_face/families.h"
 #include "compiler/hugging_face/model_files.h"
 #include "ir/annotations.h"

@@ -1,6 +1,7 @@
 #include "compiler/hugging_face/network.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "ir/types.h"
 
 namespace partita::hugging_face {

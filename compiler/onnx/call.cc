@@ -1,4 +1,5 @@
 #include "compiler/onnx/call.h"
+#include "base/text.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -3,7 +3,7 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::onnx_import {
 namespace {

@@ -1,5 +1,6 @@
 #include "compiler/onnx/import_onnx.h"
 
+#include "base/text.h"
 #include "compiler/onnx/supported_ops.h"
 #include "compiler/onnx/translator.h"
 #include "ir/annotations.h"

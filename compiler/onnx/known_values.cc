@@ -3,6 +3,7 @@
 #include "llvm/ADT/SetVector.h"
 #include "mlir/IR/IRMapping.h"
 
+#include "base/text.h"
 #include "ir/annotations.h"
 #include "ir/types.h"
 

@@ -2,6 +2,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "ir/interpreter.h"
 
 namespace partita::onnx_import {

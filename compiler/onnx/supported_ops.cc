@@ -1,4 +1,5 @@
 #include "compiler/onnx/supported_ops.h"
+#include "base/text.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,5 +1,6 @@
 #include "compiler/onnx/translator.h"
 
+#include "base/text.h"
 #include "compiler/onnx/supported_ops.h"
 #include "compiler/onnx/unique_names.h"
 #include "ir/annotations.h"

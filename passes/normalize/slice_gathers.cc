@@ -1,7 +1,7 @@
 // A gather whose indices are known and evenly spaced is a slice. Exporters spell position tables
 // and the broadcast of a mask this way.
 
-#include "base/files.h"
+#include "base/text.h"
 #include "passes/normalize/constants.h"
 #include "passes/normalize/steps.h"
 

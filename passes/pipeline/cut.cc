@@ -3,7 +3,7 @@
 #include "mlir/IR/IRMapping.h"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "ir/annotations.h"
 #include "ir/pieces.h"
 #include "passes/partition/layouts.h"

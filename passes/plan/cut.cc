@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "passes/plan/op_cost.h"
 #include "strategy/formats/match_ops.h"
 

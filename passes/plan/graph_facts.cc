@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "ir/dimension_classes.h"
 #include "ir/generation.h"
 #include "ir/types.h"

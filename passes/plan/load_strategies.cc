@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "passes/plan/adapt_counts.h"
 #include "passes/plan/decisions.h"
 #include "passes/plan/slice_counts.h"

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "passes/plan/planner.h"
 #include "passes/plan/zero.h"
 #include "strategy/mesh.h"

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "passes/plan/decisions.h"
 #include "passes/plan/slice_counts.h"
 #include "strategy/formats/names.h"

@@ -1,7 +1,7 @@
 #include "passes/plan/plan_graph.h"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "passes/plan/hand_recipes.h"
 #include "passes/plan/model_work.h"
 #include "passes/plan/no_fit.h"

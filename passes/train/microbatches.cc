@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "ir/annotations.h"
 #include "ir/dimension_classes.h"
 #include "ir/pieces.h"

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/json_value.h"
 #include "strategy/formats/quantities.h"

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/checkpoint_jobs.h"
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_form_job.h"

@@ -3,7 +3,7 @@
 #include "nlohmann/json.hpp"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita {
 namespace {

@@ -6,7 +6,7 @@
 #include "nlohmann/json.hpp"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/formats/names.h"
 
 namespace partita {

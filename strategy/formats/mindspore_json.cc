@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/json_value.h"
 #include "strategy/formats/mindspore.h"

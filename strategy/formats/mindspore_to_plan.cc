@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/formats/mindspore.h"
 #include "strategy/formats/names.h"
 #include "strategy/mesh.h"

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "strategy/checkpoint.h"
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_value.h"

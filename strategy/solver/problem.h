@@ -60,8 +60,6 @@ struct Point {
 
 Point evaluate(const Problem& problem, Choices choices);
 
-// A quick bound: no choices have a lower peak.
-int64_t leastConceivablePeak(const Problem& problem);
 // No choices that are allowed cost more.
 Cost mostConceivableCost(const Problem& problem);
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "tests/base/tensors.h"
 
 namespace partita {

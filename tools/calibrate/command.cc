@@ -11,6 +11,7 @@
 
 #include "backend/runtime/program/external_ranks.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "compiler/hardware.h"
 #include "compiler/machine.h"
 #include "compiler/process.h"

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "strategy/formats/strategy_file.h"
 #include "tools/checkpoint/convert.h"
 #include "tools/checkpoint/export.h"

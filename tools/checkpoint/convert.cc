@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/weight_checkpoint_shares.h"
 #include "base/weight_checkpoint_writer.h"
 #include "compiler/process.h"

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/json_depth.h"
 #include "base/tensor_formats.h"
+#include "base/text.h"
 #include "compiler/output_folder.h"
 #include "compiler/process.h"
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "strategy/formats/placement.h"
 
 namespace partita::checkpoint {

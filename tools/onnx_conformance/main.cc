@@ -6,6 +6,7 @@
 
 #include "CLI/CLI.hpp"
 
+#include "base/text.h"
 #include "compiler/compiler.h"
 #include "compiler/job.h"
 #include "compiler/onnx/import_onnx.h"

@@ -5,6 +5,7 @@
 #include "onnx/onnx_pb.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/onnx/format/model.h"
 
 namespace partita::conformance {

@@ -6,6 +6,7 @@
 
 #include "backend/runtime/program/options.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "tools/partita/flags.h"
 #include "tools/partita/plan_options.h"
 

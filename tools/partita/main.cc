@@ -5,7 +5,7 @@
 #include <cstring>
 #include <iostream>
 
-#include "base/files.h"
+#include "base/text.h"
 #include "compiler/compiler.h"
 #include "strategy/status.h"
 #include "tools/calibrate/command.h"

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/formats/names.h"
 #include "tools/partita/fold_layers.h"
 #include "tools/partita/plan_figures.h"

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "tools/partita/print.h"
 #include "tools/partita/table.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "CLI/CLI.hpp"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::cli {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "tools/partita/values.h"
 #include "tools/strategy/arguments.h"
 #include "tools/strategy/report/report.h"

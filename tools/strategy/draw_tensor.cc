@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/formats/names.h"
 #include "strategy/formats/placement.h"
 #include "strategy/mesh.h"

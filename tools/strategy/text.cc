@@ -5,7 +5,7 @@
 #include <iomanip>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "strategy/checkpoint_jobs.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/names.h"

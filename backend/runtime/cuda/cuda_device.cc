@@ -17,7 +17,7 @@
 #include "backend/runtime/cuda/queued_copies.h"
 #include "backend/runtime/cuda/streams.h"
 #include "backend/runtime/device.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -5,7 +5,7 @@
 #include <exception>
 #include <optional>
 
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

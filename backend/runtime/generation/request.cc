@@ -7,7 +7,7 @@
 #include "backend/runtime/generation/engine.h"
 #include "backend/runtime/input_checks.h"
 #include "backend/runtime/random.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -8,7 +8,7 @@
 #include "backend/runtime/generation/scheduler.h"
 #include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

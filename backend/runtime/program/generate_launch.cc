@@ -12,6 +12,7 @@
 #include "backend/runtime/program/launcher.h"
 #include "backend/runtime/program/run_command.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {
@@ -71,7 +71,9 @@ void printRank(std::ostream& out, const Profile& profile, size_t rank) {
   for (const TimedLaunch& timed : profile.ranks[rank]) {
     const ListedLaunch& listed = listedOf(profile, rank, timed);
     const std::string name = withoutLayer(listed.name);
-    Row& row = alike.try_emplace({name, listed.kind, listed.bytes, listed.flops}, Row{listed.name, listed.kind})
+    Row& row = alike
+                   .try_emplace({name, listed.kind, listed.bytes, listed.flops},
+                                Row{listed.name, listed.kind})
                    .first->second;
     if (row.name != listed.name) row.name = name;
     row.add(listed, timed);

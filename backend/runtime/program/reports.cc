@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "backend/runtime/program/external_ranks.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -15,6 +15,7 @@
 #include "backend/runtime/program/reports.h"
 #include "base/convert.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -11,6 +11,7 @@
 #include "backend/runtime/program/run_command.h"
 #include "backend/runtime/program/training_loop.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

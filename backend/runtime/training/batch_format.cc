@@ -7,6 +7,7 @@
 #include "backend/runtime/input_checks.h"
 #include "base/error.h"
 #include "base/tensor_formats.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/runtime/input_checks.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

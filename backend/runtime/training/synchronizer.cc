@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/convert.h"
-#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 

@@ -5,6 +5,7 @@
 
 #include "backend/runtime/input_checks.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -12,6 +12,7 @@
 #include "backend/runtime/random.h"
 #include "base/convert.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -6,7 +6,7 @@
 #include "onnx/onnx_pb.h"
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text.h"
 #include "compiler/onnx/format/wire.h"
 
 namespace partita::onnx_import {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "compiler/onnx/ops/ops.h"
 #include "ir/annotations.h"
 

@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include "base/text.h"
 #include "compiler/onnx/ops/ops.h"
 #include "ir/types.h"
 

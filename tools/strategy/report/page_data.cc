@@ -6,7 +6,7 @@
 
 #include "nlohmann/json.hpp"
 
-#include "base/files.h"
+#include "base/text.h"
 #include "tools/strategy/report/stages.h"
 
 namespace partita::report {

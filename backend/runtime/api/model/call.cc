@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/runtime/api/model/given_tensor.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

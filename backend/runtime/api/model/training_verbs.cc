@@ -8,6 +8,7 @@
 #include "backend/runtime/api/model/call.h"
 #include "backend/runtime/api/model/verb.h"
 #include "backend/runtime/training/training_session.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {

@@ -4,6 +4,7 @@
 #include "backend/runtime/api/model/given_tensor.h"
 #include "backend/runtime/api/model/verb.h"
 #include "backend/runtime/session.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {
