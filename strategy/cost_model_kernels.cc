@@ -14,9 +14,9 @@ namespace {
 constexpr double kCpuBandwidthShare = 0.8;
 // A library's smallest kernel takes as long as this many of the smallest kernels.
 constexpr double kLibraryLaunches = 3;
-// GPUs' clocks differ, and a step waits for the slowest. The slowest of 2^n is slower than the mean
-// by this share, times the root of n.
-constexpr double kClockSpread = 0.04;
+// GPUs' clocks differ, and a step waits for the slowest. The slowest of 2^n is slower than a GPU
+// alone by this share, times the fourth root of n.
+constexpr double kClockSpread = 0.16;
 // A GPU's multiprocessor works on this many rows and columns of a product, or queries, at once.
 constexpr int64_t kTile = 128;
 // The last wave of tiles is half empty on average.
@@ -49,7 +49,7 @@ double productRateOf(const Cluster& cluster, bool isHalf) {
 
 double stragglingOf(const Cluster& cluster, int64_t devices) {
   const int doublings = std::bit_width(static_cast<uint64_t>(devices) - 1);
-  return cluster.isGpu() ? 1 + kClockSpread * std::sqrt(doublings) : 1;
+  return cluster.isGpu() ? 1 + kClockSpread * std::pow(doublings, 0.25) : 1;
 }
 
 double slowdownOf(const ProductWork& work) {

@@ -1,7 +1,8 @@
 #include "backend/program/overlap.h"
-#include "base/buckets.h"
 
 #include <deque>
+
+#include "base/buckets.h"
 
 namespace partita::backend {
 namespace {

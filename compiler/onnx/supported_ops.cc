@@ -1,7 +1,8 @@
 #include "compiler/onnx/supported_ops.h"
-#include "base/text.h"
 
 #include "llvm/ADT/StringExtras.h"
+
+#include "base/text.h"
 
 namespace partita::onnx_import {
 namespace {

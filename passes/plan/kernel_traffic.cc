@@ -1,4 +1,5 @@
 #include "passes/plan/kernel_traffic.h"
+
 #include "ir/elementwise.h"
 
 namespace partita::passes {
@@ -16,7 +17,9 @@ bool isGenerated(const OpFacts& op) {
 class Traffic {
  public:
   explicit Traffic(const GraphFacts& graph)
-      : graph_(graph), absorbed_(graph.ops.size(), kNoOperand) {
+      : graph_(graph),
+        trains_(llvm::any_of(graph.ops, [](const OpFacts& op) { return op.gradient.exists(); })),
+        absorbed_(graph.ops.size(), kNoOperand) {
     for (auto [index, op] : llvm::enumerate(graph.ops)) absorbed_[index] = productOperandOf(op);
   }
 
@@ -25,13 +28,15 @@ class Traffic {
     const ValueFacts& result = graph_.values[op.result];
     const int absorbed = absorbed_[result.producer];
     const bool hasKernel = !isView(op) && absorbed == kNoOperand;
-    kernel.launches = hasKernel && !isInlined(result) ? 1 : 0;
+    kernel.launches = hasKernel && !isInlined(result) && !joinsEarlierProduct(op) ? 1 : 0;
     const bool writes = hasKernel && (!isInlined(result) || isSaved(result));
     kernel.writtenBytes = writes ? result.elementBytes : 0;
     for (auto [position, operand] : llvm::enumerate(op.operands)) {
       const bool isRead = !isView(op) && operand != kMadeInPlace && position != absorbed &&
                           !isInlined(graph_.values[operand]);
-      kernel.readBytes.push_back(isRead ? graph_.values[operand].elementBytes : 0);
+      // A product's arithmetic hides half of what its epilogue reads.
+      const int64_t hiding = absorbed == kNoOperand ? 1 : 2;
+      kernel.readBytes.push_back(isRead ? graph_.values[operand].elementBytes / hiding : 0);
     }
   }
 
@@ -83,6 +88,21 @@ class Traffic {
     return kNoOperand;
   }
 
+  bool isProjection(const OpFacts& op) const {
+    if (op.kernel.kind != Kernel::Product || ir::has(op.operands, kMadeInPlace)) return false;
+    const ValueFacts& weight = graph_.values[op.operands[1]];
+    return weight.kind == ValueFacts::Kind::Parameter && weight.uses.size() == 1;
+  }
+
+  // Outside training, the back end makes one product of all projections of a value.
+  bool joinsEarlierProduct(const OpFacts& op) const {
+    if (trains_ || !isProjection(op)) return false;
+    const std::vector<Use>& uses = graph_.values[op.operands[0]].uses;
+    const auto first = llvm::find_if(
+        uses, [&](const Use& use) { return use.operand == 0 && isProjection(graph_.ops[use.op]); });
+    return graph_.ops[first->op].result != op.result;
+  }
+
   bool joinsGeneratedOps(const ValueFacts& value) const {
     return hasOneReader(value) && isGenerated(graph_.ops[value.producer]) &&
            isGenerated(graph_.ops[value.uses.front().op]);
@@ -100,6 +120,7 @@ class Traffic {
   }
 
   const GraphFacts& graph_;
+  bool trains_;
   std::vector<int> absorbed_;  // By op.
 };
 

@@ -134,12 +134,13 @@ KernelWork pagedWorkOf(const OpFacts& op, const Shape& local) {
 
 double secondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
   const ir::FactorRule& rule = op.rule;
-  if (llvm::isa<ir::PagedAttentionOp>(op.op))
-    return model.generatedSeconds(pagedWorkOf(op, local));
+  if (llvm::isa<ir::PagedAttentionOp>(op.op)) return model.generatedSeconds(pagedWorkOf(op, local));
   if (op.kernel.kind == Kernel::Attention) return model.attentionSeconds(attentionOf(op, local));
   if (op.kernel.kind != Kernel::Product) return model.generatedSeconds(workOf(op, local));
+  const double savedLaunch = op.kernel.launches == 0 ? model.productSeconds({.k = 0}) : 0;
   return model.productSeconds(
-      productOf(op, local, rule.operands[0], rule.operands[1], rule.result));
+             productOf(op, local, rule.operands[0], rule.operands[1], rule.result)) -
+         savedLaunch;
 }
 
 double gradientSecondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
