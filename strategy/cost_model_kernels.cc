@@ -14,8 +14,8 @@ namespace {
 constexpr double kCpuBandwidthShare = 0.8;
 // A library's smallest kernel takes as long as this many of the smallest kernels.
 constexpr double kLibraryLaunches = 3;
-// GPUs' clocks differ, and a step waits for the slowest. The slowest of 2^n is slower than a GPU
-// alone by this share, times the fourth root of n.
+// A job's GPUs run hot, their clocks differ, and a step waits for the slowest. That of 2^n is
+// slower than a GPU alone by this share, times the fourth root of n.
 constexpr double kClockSpread = 0.16;
 // A GPU's multiprocessor works on this many rows and columns of a product, or queries, at once.
 constexpr int64_t kTile = 128;

@@ -71,7 +71,7 @@ void CrossEntropyOp::gradient(GradientBuilder& builder) {
   const Real loss(builder, builder.result());
   const Real softmax = (Real(builder, logits) - picked - loss).apply(Function::Exp);
   const Term isLabel = builder.apply(
-      Function::Equal, {builder.positions(rule.onlyInOperand(0), rule.sizes), labels});
+      Function::Equal, {labels, builder.positions(rule.onlyInOperand(0), rule.sizes)});
   const Real g = (softmax + -1).where(isLabel, softmax) * Real(builder, builder.upstream());
   builder.give(0, g.constant(0).where(isIgnored(builder, labels), g));
 }

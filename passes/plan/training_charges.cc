@@ -13,6 +13,12 @@ using enum Charge::Kind;
 
 constexpr int64_t kWide = 4;  // The bytes of an f32.
 
+// A narrower row has one warp, whose threads wait at no barrier before they write.
+bool isLossOfWideRows(const OpFacts& op) {
+  constexpr int64_t kWidestForOneWarp = 1024;
+  return llvm::isa<ir::CrossEntropyOp>(op.op) && op.rule.sizeOf(op.normalized) > kWidestForOneWarp;
+}
+
 class StepBuilder {
  public:
   StepBuilder(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
@@ -196,8 +202,7 @@ class StepBuilder {
                            graph_.ops[producer].kernel.kind == Kernel::Pointwise &&
                            !graph_.ops[producer].gradient.passesOn;
       const bool takesPlace = overwrites_ && !step_.isPipelined && value().uses.size() == 1 &&
-                              llvm::isa<ir::CrossEntropyOp>(graph_.ops[reader].op) &&
-                              recalls().size() == 1;
+                              isLossOfWideRows(graph_.ops[reader]) && recalls().size() == 1;
       part.begin = step_.backwardMomentOf(reader) +
                    (graph_.ops[reader].gradient.passesOn || takesPlace ? 1 : 0);
       if (!isFused && part.begin < part.end) add(part);
@@ -237,10 +242,11 @@ class StepBuilder {
       add(part);
     }
     const When isSent = partsMayWait() ? When::IfGathered : When::Always;
+    // A sum that runs beside later kernels sets off once its op has freed what it read.
     addShared(forEachPart({.kind = Send,
                            .other = optimizer(),
                            .elementBytes = value().elementBytes,
-                           .begin = moment,
+                           .begin = std::min(moment + 1, end - 1),
                            .end = end,
                            .phase = Phase::Backward,
                            .keeps = loops ? Keeps::Targets : Keeps::Between,

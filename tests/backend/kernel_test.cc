@@ -163,7 +163,10 @@ TEST(KnownFault, CudaKernelsOfSuchATensorCountIn64Bits) {
   for (std::string line; std::getline(source, line);) {
     if (line.find("blockIdx.x") == std::string::npos) continue;
     types.emplace_back(
-        line.find("int64_t first = (int64_t(blockIdx.x)") == std::string::npos ? "int" : "int64_t");
+        line.find("int64_t first = ((int64_t(gridDim.x) - 1 - int64_t(blockIdx.x))") ==
+                std::string::npos
+            ? "int"
+            : "int64_t");
   }
   EXPECT_THAT(types, ::testing::ElementsAre("int", "int64_t", "int64_t"));
 }

@@ -29,10 +29,9 @@ TEST(Fit, FindsTheRatesOfKnownHardware) {
   };
   expectNear(cluster.launchSeconds, 1.15e-6);
   expectNear(cluster.memoryBytesPerSecond, 3e12);
-  // The times are taken for the slowest of 16 GPUs, and the rates are those of a mean one.
-  expectNear(cluster.f32FlopsPerSecond, 1.08 * 51e12);
-  expectNear(cluster.halfFlopsPerSecond, 1.08 * 800e12);
-  expectNear(cluster.attentionFlopsPerSecond, 1.08 * 700e12);
+  expectNear(cluster.f32FlopsPerSecond, 51e12);
+  expectNear(cluster.halfFlopsPerSecond, 800e12);
+  expectNear(cluster.attentionFlopsPerSecond, 700e12);
   EXPECT_EQ(cluster.peakHalfFlopsPerSecond, 0);
   ASSERT_EQ(cluster.links.size(), 2);
   EXPECT_EQ(cluster.links[0].devices, 8);

@@ -5,6 +5,7 @@
 #include "mlir/IR/Verifier.h"
 
 #include "backend/runtime/generation/request.h"
+#include "base/error.h"
 #include "base/launch_list.h"
 #include "base/manifest.h"
 #include "base/tensor_file.h"
@@ -57,7 +58,11 @@ void readStrategy(std::string_view bytes) {
   Texts notes;
   for (const StrategyFormat format : {StrategyFormat::Json, StrategyFormat::Partita,
                                       StrategyFormat::MindSpore, StrategyFormat::MindSporeJson}) {
-    encodeStrategyFile(file, format, notes);
+    try {
+      encodeStrategyFile(file, format, notes);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::Refused) throw;
+    }
   }
 }
 

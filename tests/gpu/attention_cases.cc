@@ -28,7 +28,7 @@ std::vector<AttentionCase> attentionCases() {
        .batch = 1,
        .groups = 2,
        .queries = 70,
-       .keys = 100,
+       .keys = 104,
        .bias = Bias::OfKeys},
       {.name = "too many keys for the short kernel", .batch = 1, .keys = 136, .bias = Bias::OfKeys},
       {.name = "f32 bias of keys", .bias = Bias::OfKeys, .hasWideBias = true},

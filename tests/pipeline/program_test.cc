@@ -117,7 +117,8 @@ TEST(Summary, ListsEachCutsSends) {
 }
 
 TEST(Source, GrowsWithNeitherLayersNorStages) {
-  const auto few = compileEqualLayers(24, {3, 1, 8}), many = compileEqualLayers(256, {8, 2, 8});
+  // In shallower chunks, kernels from both ends are near enough to merge.
+  const auto few = compileEqualLayers(192, {3, 1, 8}), many = compileEqualLayers(1536, {8, 2, 8});
   const auto launchesIn = [](const Compiled& compiled) {
     return llvm::StringRef(compiled.source()).count("launch(");
   };

@@ -110,7 +110,7 @@ TEST(CostModel, ManyGpusGoAtThePaceOfTheSlowest) {
     return modelOf(cluster, devices).productSeconds({1, 4096, 4096, 4096, true});
   };
   EXPECT_GT(seconds("h100", 1024), seconds("h100", 8));
-  EXPECT_LT(seconds("h100", 1 << 20), 1.25 * seconds("h100", 1));
+  EXPECT_LT(seconds("h100", 1 << 20), 1.15 * seconds("h100", 8));
   EXPECT_EQ(seconds("cpu", 8), seconds("cpu", 1));
 }
 

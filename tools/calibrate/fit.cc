@@ -33,8 +33,9 @@ void settleRate(double& rate, double work, const Timing& measured,
   settle(rate, kMostAbovePlainRate * plain, plain / kMostAbovePlainRate, measured, predict);
 }
 
-void fitDevice(Cluster& cluster, const Mesh& mesh, const calibration::Measurements& measured) {
-  const auto model = [&] { return CostModel(cluster, mesh); };
+// Kernels are timed for a moment each, so they do not show what slows a job on many GPUs.
+void fitDevice(Cluster& cluster, const calibration::Measurements& measured) {
+  const auto model = [&] { return CostModel(cluster, Mesh()); };
   const auto productSeconds = [&](int64_t side, bool isHalf) {
     const auto bytes = static_cast<double>(side * side * (isHalf ? 2 : 4));
     return model().productSeconds({1, side, side, side, isHalf, 2 * bytes, bytes});
@@ -105,7 +106,7 @@ Cluster fitCluster(Cluster cluster, const calibration::Measurements& measured) {
     mesh.sizes.insert(mesh.sizes.begin(), level.members);
   }
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
-    fitDevice(cluster, mesh, measured);
+    fitDevice(cluster, measured);
     for (size_t level = 0; level < measured.levels.size(); ++level) {
       fitLink(cluster, mesh, level, measured.levels[level]);
     }
