@@ -6,15 +6,16 @@ namespace {
 using Kind = backend::Work::Kind;
 
 // In the order of Kind.
-constexpr std::array kKindNames = {"other",   "kernel",    "product", "attention", "attention gradient",
-                                   "scatter", "collective"};
+constexpr std::array kKindNames = {
+    "other", "kernel", "product", "attention", "attention gradient", "scatter", "collective"};
 
 double predictedSeconds(const backend::Work& work, const CostModel& model) {
   // The model takes the forward pass's traffic, which is about half of the gradient's.
   const AttentionWork attention{
-      work.batch,        work.m,      work.n,
-      work.k,            work.valueWidth,
-      work.visibleShare, work.isHalf, work.bytes() / (work.kind == Kind::Attention ? 1 : 2)};
+      work.batch,      work.m,
+      work.n,          work.k,
+      work.valueWidth, work.visibleShare,
+      work.isHalf,     work.bytes() / (work.kind == Kind::Attention ? 1 : 2)};
   switch (work.kind) {
     case Kind::Kernel:
     case Kind::Scatter:

@@ -138,7 +138,7 @@ std::optional<CudaShape> chooseStripShape(const Kernel& kernel) {
   shape.steps = ceilDiv(vectors, kWarpThreads);
   if (fits(kMostTotals)) return shape;
   shape.blockThreads = shape.rowThreads =
-      std::clamp<int64_t>(roundUp(vectors, kWarpThreads), 2 * kWarpThreads, kWideBlock);
+      std::clamp<int64_t>(roundUp(vectors, kWarpThreads), int64_t{2} * kWarpThreads, kWideBlock);
   shape.steps = ceilDiv(vectors, shape.rowThreads);
   return fits(kMostTotals) ? std::optional(shape) : std::nullopt;
 }

@@ -10,7 +10,8 @@ namespace partita::backend {
 namespace {
 
 constexpr size_t kLongestPeriod = 512;
-constexpr size_t kFewestFoldedStatements = 8;
+// A shorter run reads better as it is. A batched launch is one statement with many offsets.
+constexpr size_t kFewestFoldedStatements = 8, kFewestFoldedOffsets = 128;
 
 // In the order of Region.
 constexpr std::array kArenaNames = {"weights", "buffers", "task.slot", "task.returned"};
@@ -37,7 +38,7 @@ Run findRun(llvm::ArrayRef<int> kinds, size_t first) {
     const size_t repeats = (end - first) / period;
     if (repeats > 1 && repeats * period > best.repeats * best.period) best = {period, repeats};
   }
-  return best.repeats * best.period >= kFewestFoldedStatements ? best : Run();
+  return best;
 }
 
 class Folder {
@@ -53,7 +54,8 @@ class Folder {
     }
     std::string body;
     for (size_t first = 0; first < kinds.size();) {
-      const Run run = findRun(kinds, first);
+      Run run = findRun(kinds, first);
+      if (!isWorthFolding(first, run)) run = {};
       body += runText(first, run);
       first += run.period * run.repeats;
     }
@@ -61,6 +63,13 @@ class Folder {
   }
 
  private:
+  bool isWorthFolding(size_t first, const Run& run) const {
+    const size_t statements = run.period * run.repeats;
+    size_t offsets = 0;
+    for (size_t at = first; at < first + statements; ++at) offsets += first_.offsets[at].size();
+    return statements >= kFewestFoldedStatements || offsets >= kFewestFoldedOffsets;
+  }
+
   std::string runText(size_t first, const Run& run) {
     std::string body;
     for (size_t at = first; at < first + run.period; ++at) {

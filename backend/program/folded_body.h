@@ -11,7 +11,7 @@ struct Body {
   Body(llvm::ArrayRef<Statement> statements, const BufferPlan& buffers);
 
   llvm::ArrayRef<Statement> statements;
-  std::vector<std::string> patterns;          // Each statement, with '@' for its number and offsets.
+  std::vector<std::string> patterns;  // Each statement, with '@' for its number and offsets.
   std::vector<std::vector<int64_t>> offsets;  // Those.
 };
 

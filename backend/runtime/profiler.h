@@ -27,7 +27,8 @@ class Profiler {
   void mark(int64_t statement);
   void close() { stamp(); }
 
-  // In the order in which they ran, each with its median over `steps`. `runStep` waits for its step.
+  // In the order in which they ran, each with its median over `steps`. `runStep` waits for its
+  // step.
   std::vector<TimedLaunch> measure(int64_t steps, const std::function<void()>& runStep);
 
  private:

@@ -21,7 +21,9 @@ BATCH, SEQ, STEPS, ROUNDS, TOLERANCE = 8, 128, 3, 5, 2e-4
 
 def call(*words: str | Path) -> str:
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    return subprocess.run(words, stdout=subprocess.PIPE, env=environment, check=True).stdout.decode()
+    return subprocess.run(
+        words, stdout=subprocess.PIPE, env=environment, check=True
+    ).stdout.decode()
 
 
 def main() -> None:
@@ -44,7 +46,7 @@ def main() -> None:
 
     times: dict[int, list[float]] = {0: [], 1: [], 2: []}
     with tempfile.TemporaryDirectory() as scratch:
-        numpy.savez(f"{scratch}/in.npz", **inputs)
+        numpy.savez(f"{scratch}/in.npz", input_ids=tokens, attention_mask=mask)
         files = [f"--inputs={scratch}/in.npz", f"--outputs={scratch}/out.npz"]
         for ranks in (1, 2):
             layout = [f"--devices={ranks}", f"--dim=batch={BATCH}", f"--dim=seq={SEQ}"]

@@ -77,7 +77,9 @@ def check_inference(model: torch.nn.Module, folder: Path, scratch: Path) -> tupl
     passes, reports = True, []
     for name, ours in load_file(outputs, device=DEVICE).items():
         size = exact[name].norm()
-        error, peer = (((side - exact[name]).norm() / size).item() for side in (ours, rounded[name]))
+        error, peer = (
+            ((side - exact[name]).norm() / size).item() for side in (ours, rounded[name])
+        )
         passes &= error <= 1.5 * peer
         reports.append(f"{name} {error:.1e} (PyTorch {peer:.1e})")
     return passes, ", ".join(reports)

@@ -41,7 +41,9 @@ def seconds_to_first_step(workload: dict[str, Any]) -> float:
     """The whole process, with no products' timings in its cache."""
     with tempfile.TemporaryDirectory() as cache:
         start = time.monotonic()
-        last_line(*command_of(workload), *(["--steps=1"] if workload["trains"] else []), cache=cache)
+        last_line(
+            *command_of(workload), *(["--steps=1"] if workload["trains"] else []), cache=cache
+        )
         return time.monotonic() - start
 
 
@@ -71,7 +73,9 @@ def matches(workload: dict[str, Any]) -> bool:
     result = subprocess.run(words, capture_output=True, text=True, check=False)
     passes = result.returncode == 0
     report = result.stdout.splitlines()[-1] if passes else result.stdout + result.stderr[-2000:]
-    print(workload["name"], "matches" if passes else "differs from", f"PyTorch: {report}", flush=True)
+    print(
+        workload["name"], "matches" if passes else "differs from", f"PyTorch: {report}", flush=True
+    )
     return passes
 
 

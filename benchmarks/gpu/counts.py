@@ -33,7 +33,7 @@ def count(workload: dict[str, Any], partita: Path, nvcc: str) -> dict[str, Any]:
     words += TRAINING if workload["trains"] else []
     with tempfile.TemporaryDirectory() as scratch:
         model, folder = HERE / "models" / workload["model"], Path(scratch) / "out"
-        command = [partita, "compile", model, "-o", folder, *words]
+        command = [str(partita), "compile", str(model), "-o", str(folder), *words]
         subprocess.run(command, capture_output=True, check=True)
         (listed,) = json.loads((folder / "launches.json").read_text())["stages"]
         manifest = json.loads((folder / "program.json").read_text())

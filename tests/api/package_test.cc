@@ -72,7 +72,7 @@ TEST_F(Package, ExamplesBuildAndRunAgainstAMovedInstallation) {
 
 TEST_F(Package, TheTarballAndTheDebCompileAndRunAModel) {
   const fs::path cpack = fs::path(CMAKE_PROGRAM).replace_filename("cpack");
-  call({cpack, "--config", PARTITA_BINARY_DIR "/CPackConfig.cmake", "-B", "packages"});
+  call({cpack, "--config", fs::path(PARTITA_BINARY_DIR) / "CPackConfig.cmake", "-B", "packages"});
   call({"sh", "-c", "mkdir tar && tar xf packages/*.tar.gz -C tar --strip-components 1"});
   call({"sh", "-c", "dpkg-deb -x packages/*.deb deb"});
   EXPECT_THAT(call({"sh", "-c", "dpkg-deb -f packages/*.deb Depends"}),

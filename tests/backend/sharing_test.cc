@@ -57,7 +57,7 @@ INSTANTIATE_TEST_SUITE_P(Both, Sharing, OnTarget::both(), OnTarget::name);
 
 TEST_P(Sharing, SumsDownColumnsJoinAKernelAlongRows) {
   for (const int64_t columns : {24, 263, 768, 1100})
-    addNormWithSums(2100 * 8 / columns + 67, columns, DType::F32);
+    addNormWithSums(16800 / columns + 67, columns, DType::F32);
   if (isCuda()) EXPECT_EQ(llvm::StringRef(source(Target::Cuda)).count("auto sums ="), 4);
   EXPECT_TRUE(matchesInterpreter(graph.module, inputs, options(), 2e-5));
 }

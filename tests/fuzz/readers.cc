@@ -98,10 +98,11 @@ void readRequest(std::string_view bytes) {
 }
 
 template <class Import>
-void import(const Import& importer, const fs::path& model, std::map<std::string, int64_t> dims) {
+void import(const Import& importer, const fs::path& model,
+            const std::map<std::string, int64_t>& dims) {
   const std::unique_ptr<mlir::MLIRContext> context = ir::createContext();
   const mlir::OwningOpRef<mlir::ModuleOp> graph = ir::createGraph(*context);
-  importer(model, {.fallbackDims = std::move(dims)}, *graph);
+  importer(model, {.fallbackDims = dims}, *graph);
   if (mlir::failed(mlir::verify(*graph))) std::abort();
 }
 

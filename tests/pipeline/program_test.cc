@@ -117,8 +117,8 @@ TEST(Summary, ListsEachCutsSends) {
 }
 
 TEST(Source, GrowsWithNeitherLayersNorStages) {
-  // In shallower chunks, kernels from both ends are near enough to merge.
-  const auto few = compileEqualLayers(192, {3, 1, 8}), many = compileEqualLayers(1536, {8, 2, 8});
+  // Both are deep enough that no kernels merge from end to end, and that updates fill batches.
+  const auto few = compileEqualLayers(288, {3, 1, 8}), many = compileEqualLayers(1024, {8, 2, 8});
   const auto launchesIn = [](const Compiled& compiled) {
     return llvm::StringRef(compiled.source()).count("launch(");
   };

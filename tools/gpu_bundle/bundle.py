@@ -158,7 +158,7 @@ def share_weights(compiled: Path, folder: Path, bundle: Path) -> None:
 
 
 def add_workload(workload: dict[str, Any], model: Path, folder: Path) -> None:
-    """Adds what PyTorch needs to compute the same. Inference has five positions of padding a row."""
+    """Adds what PyTorch needs to compute the same. Inference pads five positions a row."""
     config = BENCHMARKS / "models" / workload["model"] / "config.json"
     shutil.copy(config, folder)
     if workload["onnx"]:

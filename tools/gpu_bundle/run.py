@@ -175,7 +175,9 @@ def main() -> int:
     parser.add_argument("-j", type=int, default=1, metavar="N", help="checks that run at once")
     parser.add_argument("--steps", type=int, default=200, help="how many a benchmark times")
     arguments = parser.parse_args()
-    chosen = {name: check for name, check in checks(arguments.steps) if re.search(arguments.k, name)}
+    chosen = {
+        name: check for name, check in checks(arguments.steps) if re.search(arguments.k, name)
+    }
     timed = {name: chosen.pop(name) for name in list(chosen) if name.startswith("benchmark")}
     with ThreadPoolExecutor(arguments.j) as pool:
         verdicts = list(pool.map(verdict_of, chosen, chosen.values()))

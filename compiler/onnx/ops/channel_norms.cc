@@ -27,7 +27,8 @@ Array byOwnStatistics(Call& call, const Array& x, double epsilon, double momentu
   Dims others = x.dimsFrom(0);
   others.erase(others.begin() + 1);
   const auto meanOf = [&](const Array& values) {
-    return reduce(Combiner::Sum, values, others) / x.scalar(x.size() / x.shape[1]);
+    const int64_t count = x.size() / x.shape[1];
+    return reduce(Combiner::Sum, values, others) / x.scalar(count);
   };
   const Array mean = meanOf(x), centered = x - alongChannels(mean, x);
   const Array variance = meanOf(centered * centered);

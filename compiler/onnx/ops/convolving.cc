@@ -182,7 +182,8 @@ Array lpPool(Call& call) {
 Array globalAveragePool(Call& call) {
   const Array x = imageOf(call);
   const Array sums = call.main(reduce(Combiner::Sum, x, x.dimsFrom(2)));
-  return unsqueeze(sums / x.scalar(x.size() / sums.size()), x.dimsFrom(2));
+  const int64_t count = x.size() / sums.size();
+  return unsqueeze(sums / x.scalar(count), x.dimsFrom(2));
 }
 
 Array globalMaxPool(Call& call) {

@@ -104,7 +104,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__global__ void readClockKernel(int64_t* nanoseconds) { *nanoseconds = kernels::clockNanoseconds(); }
+__global__ void readClockKernel(int64_t* nanoseconds) {
+  *nanoseconds = kernels::clockNanoseconds();
+}
 
 }  // namespace
 
