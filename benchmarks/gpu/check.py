@@ -42,23 +42,31 @@ def save_weights(model: torch.nn.Module, folder: Path, checkpoint: Path) -> None
 
 
 def check_training(model: torch.nn.Module, folder: Path, scratch: Path) -> tuple[bool, str]:
-    """Every step takes the same batch, so the loss falls only if the updates are right."""
+    """Every step takes the same batch, so the loss falls only if the updates are right.
+
+    PyTorch trains as Partita does, with bf16 copies of all master weights. Autocast reads tables
+    and norms in f32, and an update is so near a weight's last bit that this changes later losses.
+    """
     words = [f"--steps={STEPS}", f"--epochs={STEPS}", f"--lr={RATE}", f"--weight-decay={DECAY}"]
     words += [f"--weights={scratch}/weights", f"--log={scratch}/log"]
     data = folder / "inputs.safetensors"
     subprocess.run([folder / "program", "train", "--data", data, *words], check=True)
     batch = {name: tensor.long() for name, tensor in load_file(data, device=DEVICE).items()}
-    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=DECAY, fused=True)
+    parameters = list(model.parameters())
+    masters = [parameter.detach().clone() for parameter in parameters]
+    optimizer = torch.optim.AdamW(masters, lr=RATE, weight_decay=DECAY, fused=True)
     losses, loss_error, norm_error = [], 0.0, 0.0
     for line in map(json.loads, (scratch / "log").read_text().splitlines()):
-        with torch.autocast(DEVICE, torch.bfloat16):
-            logits = model(input_ids=batch["input_ids"]).logits.flatten(0, 1)
-            loss = torch.nn.functional.cross_entropy(logits, batch["labels"].flatten())
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), float("inf"))
+        for parameter, master in zip(parameters, masters, strict=True):
+            parameter.data = master.bfloat16()
+        logits = model(input_ids=batch["input_ids"]).logits.flatten(0, 1)
+        loss = torch.nn.functional.cross_entropy(logits.float(), batch["labels"].flatten())
+        gradients = torch.autograd.grad(loss, parameters)
+        for master, gradient in zip(masters, gradients, strict=True):
+            master.grad = gradient.float()
+        norm = torch.nn.utils.clip_grad_norm_(masters, float("inf"))
         optimizer.step()
-        optimizer.zero_grad()
-        losses.append(f"{line['loss']:.3f}")
+        losses.append(f"{line['loss']:.4f} (PyTorch {loss.item():.4f})")
         loss_error = max(loss_error, abs(line["loss"] / loss.item() - 1))
         norm_error = max(norm_error, abs(line["grad_norm"] / norm.item() - 1))
     passes = len(losses) == STEPS and loss_error <= LOSS_TOLERANCE and norm_error <= NORM_TOLERANCE
