@@ -10,11 +10,13 @@ if(PARTITA_SANITIZE)
   add_executable(fuzzer $<TARGET_OBJECTS:partita_fuzzer>)
   target_link_libraries(fuzzer PRIVATE partita_readers)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  # What -fsanitize=fuzzer-no-link adds, which itself rules out the precompiled header.
+  set(coverage -fsanitize-coverage=inline-8bit-counters,indirect-calls,trace-cmp,pc-table)
   foreach(library partita_base partita_formats partita_onnx partita_onnx_format partita_hugging_face)
-    target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(${library} PRIVATE ${coverage})
   endforeach()
   file(GLOB readers ${PROJECT_SOURCE_DIR}/strategy/checkpoint*.cc ${PROJECT_SOURCE_DIR}/strategy/pin.cc
        ${PROJECT_SOURCE_DIR}/backend/runtime/generation/request.cc)
   set_source_files_properties(${readers} TARGET_DIRECTORY partita_strategy partita_runtime
-                              PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+                              PROPERTIES COMPILE_OPTIONS "${coverage}")
 endif()
