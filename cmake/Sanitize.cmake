@@ -12,4 +12,6 @@ cmake_path(GET runtime PARENT_PATH runtime_folder)
 set(PARTITA_SANITIZER_FLAGS -fsanitize=address,undefined -shared-libsan -Wl,-rpath,${runtime_folder})
 # Debian's libraries lack what the checks of virtual tables and of function types need.
 add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all)
+# Checked loops cannot be vectorised, whatever their pragmas ask.
+add_compile_options(-Wno-pass-failed)
 add_link_options(${PARTITA_SANITIZER_FLAGS})

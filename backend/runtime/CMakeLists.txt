@@ -4,10 +4,6 @@ set(PARTITA_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend CACH
 
 include(Libraries.cmake)
 partita_add_cpu_runtime()
-if(PARTITA_SANITIZE)
-  # Checked loops cannot be vectorised, whatever their pragmas ask.
-  target_compile_options(partita_runtime_cpu PRIVATE -Wno-pass-failed)
-endif()
 
 # What a program links to embed compiled folders: Partita::runtime.
 partita_library(partita_embed GLOB api/caller/*.cc LINK MPI::MPI_CXX ${CMAKE_DL_LIBS})

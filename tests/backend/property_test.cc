@@ -43,7 +43,7 @@ TEST_P(Generated, EveryOpOnUnevenAndEmptySlices) {
 
 // The twin is built by a C++ compiler, which accepts some things that nvcc does not.
 TEST(Nvcc, BuildsEveryOp) {
-  if (std::string_view(PARTITA_NVCC).ends_with("NOTFOUND")) GTEST_SKIP() << "nvcc is not installed";
+  if (!std::filesystem::exists(PARTITA_NVCC)) GTEST_SKIP() << "Partita was built without CUDA";
   Graph graph;
   for (const OpSample& sample : opSamples()) {
     const bool isWide = sample.type == DType::F32 || sample.type == DType::I64;

@@ -121,7 +121,7 @@ TEST(ReductionSpeed, PaddedRowsOfOddWidthAreLoadedAsVectors) {
 }
 
 TEST(Nvcc, BuildsSplitReductionsAndTails) {
-  if (std::string_view(PARTITA_NVCC).ends_with("NOTFOUND")) GTEST_SKIP() << "nvcc is not installed";
+  if (!std::filesystem::exists(PARTITA_NVCC)) GTEST_SKIP() << "Partita was built without CUDA";
   Model model;
   model.addColumnSums();
   model.addLongSums();

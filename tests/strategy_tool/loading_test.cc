@@ -219,8 +219,11 @@ TEST_F(Exports, APlanLoadsForEveryParameterThatKeptItsName) {
       if (!op.parameters.empty()) byParameter[op.parameters[0]] = op.tuples;
     }
     int matched = 0;
-    const Json loaded =
-        Json::parse(succeed({"plan", to, "--load-strategy", "saved", "--json"}).out);
+    const Outcome outcome = succeed({"plan", to, "--load-strategy", "saved", "--json"});
+    EXPECT_THAT(outcome.err, AllOf(ContainsRegex("Matched by parameter: [^\n]*embedding"),
+                                   ContainsRegex("the model has no such op: [^\n]*Softmax"),
+                                   ContainsRegex("Newly planned: [^\n]*Softmax")));
+    const Json loaded = Json::parse(outcome.out);
     for (const Json& op : loaded["ops"]) {
       if (op["parameters"].empty() || !byParameter.contains(op["parameters"][0])) continue;
       ++matched;
