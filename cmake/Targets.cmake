@@ -54,6 +54,9 @@ function(partita_test name)
   # An executable is otherwise built with -fPIE, which a library's precompiled header does not suit.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${name} PRIVATE -fPIC)
+  # Optimising a test takes far longer than it saves, but a precompiled header fixes the level.
+  target_compile_options(${name} PRIVATE
+    $<$<NOT:$<BOOL:$<TARGET_PROPERTY:PRECOMPILE_HEADERS_REUSE_FROM>>>:-O0>)
   target_compile_definitions(${name} PRIVATE
     PARTITA_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PARTITA_BINARY_DIR="${PROJECT_BINARY_DIR}")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)

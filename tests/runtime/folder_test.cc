@@ -32,7 +32,7 @@ class Folder : public testing::Test {
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   }
   void build(const std::string& prebuilt) {
-    // Without ccache, the runtime's sources take most of a minute on two cores.
+    // Without ccache, the runtime's sources take minutes on two cores.
     call({"cmake", "-S", folder, "-B", "build", "-GNinja", "-DPARTITA_PREBUILT=" + prebuilt,
           concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
     call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()), "cmake", "--build", "build"});
