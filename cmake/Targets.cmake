@@ -40,9 +40,9 @@ function(partita_library name)
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
 endfunction()
 
-# partita_test(NAME [GLOB patterns...] [LINK libraries...]); the sources default to *_test.cc.
+# partita_test(NAME [MLIR] [GLOB patterns...] [LINK libraries...]); the sources default to *_test.cc.
 function(partita_test name)
-  cmake_parse_arguments(ARG "" "" "GLOB;LINK" ${ARGN})
+  cmake_parse_arguments(ARG "MLIR" "" "GLOB;LINK" ${ARGN})
   if(NOT ARG_GLOB)
     set(ARG_GLOB *_test.cc)
   endif()
@@ -54,9 +54,12 @@ function(partita_test name)
   # An executable is otherwise built with -fPIE, which a library's precompiled header does not suit.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${name} PRIVATE -fPIC)
-  # Optimising a test takes far longer than it saves, but a precompiled header fixes the level.
-  target_compile_options(${name} PRIVATE
-    $<$<NOT:$<BOOL:$<TARGET_PROPERTY:PRECOMPILE_HEADERS_REUSE_FROM>>>:-O0>)
+  if(ARG_MLIR)
+    partita_uses_mlir(${name})
+  else()
+    target_precompile_headers(${name} REUSE_FROM partita_test_headers)
+    target_link_libraries(${name} PRIVATE partita_test_headers)
+  endif()
   target_compile_definitions(${name} PRIVATE
     PARTITA_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PARTITA_BINARY_DIR="${PROJECT_BINARY_DIR}")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)

@@ -1,6 +1,5 @@
-partita_test(backend_test GLOB *.cc
+partita_test(backend_test MLIR GLOB *.cc
              LINK partita_backend partita_partition partita_test_gradients partita_normalize
                   partita_plan partita_onnx partita_hugging_face)
-partita_uses_mlir(backend_test)
 target_compile_definitions(backend_test PRIVATE PARTITA_NVCC="${PARTITA_NVCC}")
 add_dependencies(backend_test partita_folder partita_twin)

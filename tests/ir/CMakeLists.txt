@@ -1,2 +1,1 @@
-partita_test(ir_test LINK partita_random_graphs)
-partita_uses_mlir(ir_test)
+partita_test(ir_test MLIR LINK partita_random_graphs)

@@ -1,3 +1,2 @@
-partita_test(normalize_test GLOB *.cc
+partita_test(normalize_test MLIR GLOB *.cc
   LINK partita_normalize partita_onnx partita_hugging_face partita_test_support)
-partita_uses_mlir(normalize_test)

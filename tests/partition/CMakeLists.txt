@@ -1,3 +1,2 @@
-partita_test(partition_test LINK partita_partition partita_random_graphs
+partita_test(partition_test MLIR LINK partita_partition partita_random_graphs
   partita_hugging_face partita_onnx partita_normalize partita_plan)
-partita_uses_mlir(partition_test)

@@ -1,2 +1,1 @@
-partita_test(train_test LINK partita_test_gradients partita_normalize)
-partita_uses_mlir(train_test)
+partita_test(train_test MLIR LINK partita_test_gradients partita_normalize)
