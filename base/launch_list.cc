@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json_depth.h"
+#include "base/json_integer.h"
 #include "base/text.h"
 
 namespace partita {
@@ -40,7 +41,8 @@ LaunchList parseLaunchList(std::string_view json, const std::string& file) {
       for (const Json& entry : stage) {
         launches.back().push_back({entry.at("name"), entry.at("kind"), entry.at("bytes"),
                                    entry.at("flops"), entry.at("roofline_seconds"),
-                                   entry.at("predicted_seconds"), entry.at("turns")});
+                                   entry.at("predicted_seconds"),
+                                   jsonInteger<int64_t>(entry.at("turns"), printable(file))});
       }
     }
   } catch (const Json::exception&) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_depth.h"
+#include "base/json_integer.h"
 #include "base/text.h"
 
 namespace partita {
@@ -150,7 +151,9 @@ Json encode(const T& value) {
 
 template <class T>
 void decode(const Json& json, T& value) {
-  if constexpr (std::is_arithmetic_v<T>) {
+  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    value = jsonInteger<T>(json, "program.json");
+  } else if constexpr (std::is_arithmetic_v<T>) {
     json.get_to(value);
   } else if constexpr (std::is_enum_v<T>) {
     const auto name = json.get<std::string>();
@@ -204,7 +207,7 @@ Manifest parseManifest(std::string_view json) {
   checkJsonDepth(json, "program.json");
   try {
     const Json parsed = Json::parse(json);
-    const int version = parsed.at("format_version").get<int>();
+    const int version = jsonInteger<int>(parsed.at("format_version"), "program.json");
     if (version != kFormatVersion) {
       refuse("program.json: has format version ", version, ", not ", kFormatVersion,
              "; compile the model again");

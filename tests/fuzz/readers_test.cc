@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/manifest.h"
 
 namespace partita::fuzz {
 namespace {
@@ -45,6 +46,18 @@ TEST_P(Readers, RefuseAMillionNestedListsInPlaceOfAnyNumber) {
     const size_t number = sample.find_first_of("0123456789", sample.find(':'));
     const size_t colon = sample.rfind(':', number), comma = sample.find(',', number);
     EXPECT_TRUE(refuses(sample.substr(0, colon + 1) + deep + sample.substr(comma)));
+  }
+}
+
+TEST(ManifestReader, RefusesNumbersThatItsIntegersCannotHold) {
+  const auto withBytes = [](const std::string& number) {
+    const std::string field = "\"weight_bytes\": ";
+    std::string text = toJson(Manifest());
+    return text.replace(text.find(field + "0") + field.size(), 1, number);
+  };
+  EXPECT_EQ(parseManifest(withBytes("4294967296")).weightBytes, int64_t{1} << 32);
+  for (const char* number : {"1.5", "1e38", "18446744073709551616", "true"}) {
+    EXPECT_THROW(parseManifest(withBytes(number)), Error) << number;
   }
 }
 
