@@ -8,6 +8,7 @@
 #include "backend/runtime/random.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/labels.h"
 #include "base/text.h"
 
 namespace partita {
@@ -34,12 +35,15 @@ HostTensor paddingMask(const PlacedTensor& tensor) {
 }
 
 // Ignored ones give ranks and microbatches unequal counts, which a mean of means gets wrong.
-HostTensor drawLabels(const PlacedTensor& tensor, int64_t classes) {
+HostTensor drawLabels(const PlacedTensor& tensor, const training::LabelColumn& column) {
   const runtime::RandomStream stream(0, tensor.name);
+  const bool isSecond =
+      tensor.name == training::kEndPositions || tensor.name == training::kNextSentenceLabel;
+  const int64_t firstIgnored = isSecond ? 1 : 3;
   std::vector<int64_t> labels(elementCount(tensor.shape));
   for (int64_t at = 0; at < std::ssize(labels); ++at) {
-    labels[at] =
-        at % 7 == 3 ? training::kIgnoredLabel : static_cast<int64_t>(stream.bitsAt(at) % classes);
+    labels[at] = at % 7 == firstIgnored ? column.ignoredLabel()
+                                        : static_cast<int64_t>(stream.bitsAt(at) % column.classes);
   }
   return integers(tensor.name, tensor.shape, labels);
 }
@@ -85,8 +89,9 @@ void makeFirstBatch(const Manifest& manifest, Tensors& given) {
       tensor->bytes = runtime::batchOf(*tensor, wanted.shape.front(), 0);
       tensor->shape.front() = wanted.shape.front();
     }
-    if (wanted.name == training::kLabels && manifest.training->classes > 0) {
-      checkLabels(*tensor, manifest.training->classes);
+    const auto labels = training::findLabelColumn(manifest, wanted.name);
+    if (labels && labels->classes > 0 && !labels->holdsPositions) {
+      checkLabels(*tensor, labels->classes);
     }
   }
 }
@@ -95,11 +100,11 @@ void makeFirstBatch(const Manifest& manifest, Tensors& given) {
 
 Tensors drawInputs(const Manifest& manifest, int64_t indexLimit) {
   Tensors inputs = runtime::randomInputs(manifest, indexLimit);
-  const int64_t classes = manifest.training ? manifest.training->classes : 0;
   for (size_t at = 0; at < inputs.size(); ++at) {
     const PlacedTensor& tensor = manifest.inputs[at].tensor;
-    if (classes > 0 && tensor.name == training::kLabels) {
-      inputs[at] = drawLabels(tensor, classes);
+    const auto labels = training::findLabelColumn(manifest, tensor.name);
+    if (labels && labels->classes > 0) {
+      inputs[at] = drawLabels(tensor, *labels);
     } else if (tensor.type == DType::Bool ||
                absl::AsciiStrToLower(tensor.name).find("mask") != std::string::npos) {
       inputs[at] = paddingMask(tensor);

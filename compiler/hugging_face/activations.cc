@@ -19,13 +19,17 @@ Value times(Builder& builder, Value left, Value right) {
   return builder.elementwise(Function::Mul, {left, right});
 }
 
-Value clamped(Builder& builder, Value x, double least, double most) {
-  const Value raised = builder.elementwise(Function::Max, {x, builder.scalar(least)});
-  return builder.elementwise(Function::Min, {raised, builder.scalar(most)});
+// `bound` where `isBelow(bound, x)`. A minimum would share its gradient among equals; here the
+// comparison decides the gradient at the bound, as it does in PyTorch.
+Value capped(Builder& builder, Value x, Function isBelow, double bound) {
+  const Value limit = builder.scalar(bound);
+  return builder.elementwise(Function::Select,
+                             {builder.elementwise(isBelow, {limit, x}), limit, x});
 }
 
+// GELU never comes near the lower bound, -10.
 Value clippedGelu(Builder& builder, Value x) {
-  return clamped(builder, plain<Function::Gelu>(builder, x), -10, 10);
+  return capped(builder, plain<Function::Gelu>(builder, x), Function::Less, 10);
 }
 
 Value quickGelu(Builder& builder, Value x) {
@@ -34,7 +38,9 @@ Value quickGelu(Builder& builder, Value x) {
 }
 
 Value leakyRelu(Builder& builder, Value x) {
-  return builder.elementwise(Function::Max, {x, times(builder, x, builder.scalar(0.01))});
+  const Value isPositive = builder.elementwise(Function::Less, {builder.scalar(0), x});
+  return builder.elementwise(Function::Select,
+                             {isPositive, x, times(builder, x, builder.scalar(0.01))});
 }
 
 Value squaredRelu(Builder& builder, Value x) {
@@ -42,7 +48,9 @@ Value squaredRelu(Builder& builder, Value x) {
   return times(builder, positive, positive);
 }
 
-Value relu6(Builder& builder, Value x) { return clamped(builder, x, 0, 6); }
+Value relu6(Builder& builder, Value x) {
+  return capped(builder, plain<Function::Relu>(builder, x), Function::LessEqual, 6);
+}
 
 Value mish(Builder& builder, Value x) {
   return times(builder, x, plain<Function::Tanh>(builder, plain<Function::Softplus>(builder, x)));

@@ -21,15 +21,6 @@ std::string withAnyRows(const Shape& shape) {
   return text + "]";
 }
 
-void checkShape(const Column& column, const Shape& shape) {
-  const Shape& wanted = column.input.tensor.shape;
-  if (!shape.empty() &&
-      std::equal(shape.begin() + 1, shape.end(), wanted.begin() + 1, wanted.end()))
-    return;
-  refuse("column ", printable(column.name()), " has shape ", toString(shape),
-         ", but the model was compiled for ", withAnyRows(wanted));
-}
-
 std::string describeRows(const Column& column, int64_t rows) {
   return concat(printable(column.name()), " has ", rows, " rows, at ", column.input.tensor.shape[0],
                 " a step");
@@ -56,7 +47,9 @@ const ProgramTraining& requireOptimizer(const Manifest& manifest) {
 }
 
 BatchFormat::BatchFormat(const Manifest& manifest)
-    : manifest_(manifest), training_(requireOptimizer(manifest)) {
+    : manifest_(manifest),
+      training_(requireOptimizer(manifest)),
+      labelColumns_(training::labelColumnsOf(manifest)) {
   for (ProgramInput input : manifest.inputs) {
     Shape& shape = input.tensor.shape;
     if (isSetting(input) || elementCount(shape) == 0) continue;
@@ -67,13 +60,43 @@ BatchFormat::BatchFormat(const Manifest& manifest)
   for (Column& column : columns_) {
     column.rowsPerExample = column.input.tensor.shape[0] / examplesPerStep_;
   }
-  const std::optional<size_t> labels = find(training::kLabels);
-  const std::optional<size_t> marker =
-      training_.loss == Loss::Mse ? find(training::kRealRows) : labels;
-  if (!labels || !marker) fail("program.json: the training step lacks an input of its loss");
-  labels_ = *labels;
-  marker_ = *marker;
+  labels_ = lossInput(labelColumns_[0].name);
+  for (const training::LabelColumn& labels : labelColumns_) {
+    if (labels.classes > 0) {
+      paddingMarks_[lossInput(labels.name)] = labels.ignoredLabel();
+    } else {
+      paddingMarks_[lossInput(training::kRealRows)] = 0;
+    }
+  }
   if (training_.loss == Loss::CausalLm) findTokens();
+}
+
+size_t BatchFormat::lossInput(const std::string& name) const {
+  const std::optional<size_t> column = find(name);
+  if (!column) fail("program.json: the training step lacks an input of its loss");
+  return *column;
+}
+
+Shape BatchFormat::shapeAs(size_t column, const Shape& given) const {
+  const PlacedTensor& input = columns_[column].input.tensor;
+  const bool isLabels =
+      std::ranges::count(labelColumns_, input.name, &training::LabelColumn::name) > 0;
+  return isLabels ? training::labelShapeFor(given, input.shape) : given;
+}
+
+void BatchFormat::checkShape(size_t column, const Shape& given) const {
+  const Shape shape = shapeAs(column, given);
+  const Shape& wanted = columns_[column].input.tensor.shape;
+  if (!shape.empty() &&
+      std::equal(shape.begin() + 1, shape.end(), wanted.begin() + 1, wanted.end()))
+    return;
+  const bool hasOneForEachClass =
+      column == labels_ && wanted.size() == 1 && shape.size() == 2 && shape[1] == training_.classes;
+  refuse("column ", printable(columns_[column].name()), " has shape ", toString(shape),
+         ", but the model was compiled for ", withAnyRows(wanted),
+         hasOneForEachClass ? "; if a row may have several classes, set problem_type to "
+                              "multi_label_classification in the model's config.json"
+                            : "");
 }
 
 void BatchFormat::findTokens() {
@@ -136,7 +159,7 @@ BatchFormat::Match BatchFormat::match(const std::vector<StoredTensor>& tensors) 
       refuseMisspelling(column.name(), match.extras);
       continue;
     }
-    checkShape(column, tensors[*source].shape);
+    checkShape(at, tensors[*source].shape);
     const int64_t rows = tensors[*source].shape[0];
     if (first.empty()) {
       match.examples = rows / column.rowsPerExample;
@@ -151,7 +174,12 @@ BatchFormat::Match BatchFormat::match(const std::vector<StoredTensor>& tensors) 
            std::min(rows, match.examples * column.rowsPerExample), " of ",
            printable(column.name()));
   }
-  for (const std::string& extra : match.extras) checkExtra(manifest_, extra);
+  for (const std::string& extra : match.extras) {
+    checkExtra(manifest_, extra);
+    if (extra != "shift_labels" || training_.loss != Loss::CausalLm) continue;
+    refuse("transformers would train on the column shift_labels, but this step shifts labels ",
+           "itself; remove it, or rename it to labels and compile with --loss cross-entropy");
+  }
   return match;
 }
 
@@ -180,13 +208,17 @@ Examples BatchFormat::complete(std::vector<std::optional<HostTensor>> given, int
   for (size_t at = 0; at < columns_.size(); ++at) {
     const Column& column = columns_[at];
     if (std::optional<HostTensor>& tensor = given[at]) {
+      tensor->shape = shapeAs(at, tensor->shape);
       all[at] = convertInput(std::move(*tensor), column.type(), namerOf(at));
     } else if (const std::optional<int64_t> fill = column.input.fill) {
       all[at] = filledTensor(column.input.tensor, column.shapeFor(examples), *fill);
     }
   }
   if (makesLabels) all[labels_] = convertInput(labelsFromTokens(all), columns_[labels_].type());
-  checkLabels(training_, all[labels_], namerOf(makesLabels ? tokens_.value_or(0) : labels_));
+  for (const training::LabelColumn& labels : labelColumns_) {
+    const size_t at = lossInput(labels.name);
+    checkLabels(labels, all[at], namerOf(makesLabels ? tokens_.value_or(0) : at));
+  }
   return all;
 }
 
@@ -229,8 +261,9 @@ Examples BatchFormat::part(const Examples& examples, const Range& range) const {
 }
 
 void BatchFormat::ignore(Examples& examples) const {
-  examples[marker_] = filledTensor(columns_[marker_].input.tensor, examples[marker_].shape,
-                                   training_.loss == Loss::Mse ? 0 : training::kIgnoredLabel);
+  for (const auto& [column, mark] : paddingMarks_) {
+    examples[column] = filledTensor(columns_[column].input.tensor, examples[column].shape, mark);
+  }
 }
 
 void append(Examples& examples, const Examples& more) {

@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/labels.h"
 #include "base/manifest.h"
 #include "base/tensor_file.h"
 
@@ -48,6 +50,7 @@ class BatchFormat {
 
   const std::vector<Column>& columns() const { return columns_; }
   const ProgramTraining& training() const { return training_; }
+  const std::vector<training::LabelColumn>& labels() const { return labelColumns_; }
   int64_t examplesPerStep() const { return examplesPerStep_; }
   bool hasEqualColumns() const;
   // The examples of each step that a rank supplies.
@@ -67,18 +70,25 @@ class BatchFormat {
   Examples part(const Examples& examples, const Range& range) const;
   // Takes the examples out of the loss.
   void ignore(Examples& examples) const;
-  // Whether `ignore` sets the column.
-  bool marksPadding(size_t column) const { return column == marker_; }
+  // Whether `ignore` sets the column, and to what.
+  bool marksPadding(size_t column) const { return paddingMarks_.contains(column); }
+  int64_t paddingMark(size_t column) const { return paddingMarks_.at(column); }
 
  private:
+  size_t lossInput(const std::string& name) const;
   void findTokens();
+  // The shape that a tensor given for the column is taken to have.
+  Shape shapeAs(size_t column, const Shape& given) const;
+  void checkShape(size_t column, const Shape& given) const;
   HostTensor labelsFromTokens(const Examples& examples) const;
 
   const Manifest& manifest_;
   const ProgramTraining& training_;
   std::vector<Column> columns_;
   int64_t examplesPerStep_ = 0;
-  size_t labels_ = 0, marker_ = 0;
+  std::vector<training::LabelColumn> labelColumns_;
+  size_t labels_ = 0;  // The first of those.
+  std::map<size_t, int64_t> paddingMarks_;
   std::optional<size_t> tokens_, mask_;  // What a causal LM's labels can be made from.
 };
 
