@@ -141,6 +141,18 @@ std::vector<int64_t> Config::integers(const std::string& key) const {
   return list.get<std::vector<int64_t>>();
 }
 
+std::vector<std::vector<int64_t>> Config::integerLists(const std::string& key) const {
+  if (!isSet(key)) return {};
+  const Json& lists = *find(key);
+  const auto holdsIntegers = [](const Json& list) {
+    return list.is_array() && std::ranges::all_of(list, &Json::is_number_integer);
+  };
+  if (!lists.is_array() || !std::ranges::all_of(lists, holdsIntegers)) {
+    refuseField(key, "; it must be a list of lists of whole numbers");
+  }
+  return lists.get<std::vector<std::vector<int64_t>>>();
+}
+
 std::vector<double> Config::positives(const std::string& key) const {
   if (!isSet(key)) return {};
   const Json& list = *find(key);

@@ -38,6 +38,7 @@ class Config {
   Config section(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
   std::vector<int64_t> integers(const std::string& key) const;  // One alone is a list too.
+  std::vector<std::vector<int64_t>> integerLists(const std::string& key) const;
   std::vector<double> positives(const std::string& key) const;
 
   // "FILE: KEY is VALUE" and then `why`.

@@ -1,7 +1,6 @@
 #include "compiler/hugging_face/ragged_step.h"
 
-#include <set>
-
+#include "ir/decoding.h"
 #include "ir/generation.h"
 #include "ir/types.h"
 
@@ -69,27 +68,16 @@ bool RaggedStep::limitContext(int64_t limit) {
   return generation_.maxContext <= limit;
 }
 
-void RaggedStep::describe(mlir::ModuleOp graph, std::vector<int64_t> stopIds) {
-  ir::OutputOp logits = *ir::bodyOf(graph).getOps<ir::OutputOp>().begin();
-  generation_.vocabulary = logits.getShape().back();
-  std::erase_if(stopIds, [&](int64_t id) { return id < 0 || id >= generation_.vocabulary; });
-  generation_.stopIds = std::move(stopIds);
+void RaggedStep::describe(mlir::ModuleOp graph, int64_t vocabulary,
+                          const GenerationConfig& config) {
+  generation_.vocabulary = vocabulary;
+  generation_.stopIds = config.stopIds;
   if (!windows_.empty() && !llvm::is_contained(windows_, 0)) {
     generation_.window = std::ranges::max(windows_);
   }
   ir::setGeneration(graph, generation_);
-}
-
-std::vector<int64_t> readStopIds(const std::filesystem::path& folder, const Config& config,
-                                 std::optional<int64_t> usual) {
-  const std::string key = "eos_token_id";
-  std::set<int64_t> ids;
-  if (usual && !config.has(key)) ids.insert(*usual);
-  for (int64_t id : config.integers(key)) ids.insert(id);
-  if (const std::filesystem::path file = folder / "generation_config.json"; exists(file)) {
-    for (int64_t id : Config::read(file).integers(key)) ids.insert(id);
-  }
-  return {ids.begin(), ids.end()};
+  graph->setAttr(ir::kDecodingAttr,
+                 mlir::StringAttr::get(graph.getContext(), toJson(config.rules)));
 }
 
 }  // namespace partita::hugging_face

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/hugging_face/config.h"
+#include "compiler/hugging_face/generation_config.h"
 #include "ir/builder.h"
 
 namespace partita::hugging_face {
@@ -26,8 +26,8 @@ class RaggedStep {
   bool limitContext(int64_t limit);
   int64_t context() const { return generation_.maxContext; }
 
-  // Records the step's limits in the finished graph.
-  void describe(mlir::ModuleOp graph, std::vector<int64_t> stopIds);
+  // Records the step's limits, and how it decodes, in the finished graph.
+  void describe(mlir::ModuleOp graph, int64_t vocabulary, const GenerationConfig& config);
 
  private:
   ir::Builder& builder_;
@@ -36,9 +36,5 @@ class RaggedStep {
   std::vector<int64_t> windows_;
   mlir::Value tokens_, positions_, lastTokens_, sequences_, pages_;
 };
-
-// The eos_token_id of config.json, or else the family's own, and those of generation_config.json.
-std::vector<int64_t> readStopIds(const std::filesystem::path& folder, const Config& config,
-                                 std::optional<int64_t> usual);
 
 }  // namespace partita::hugging_face

@@ -19,7 +19,7 @@ struct GenerationInfo {
   int64_t cacheTokens = 0;                       // Of all sequences, each in whole pages.
   int64_t pageTokens = 0;
   int64_t vocabulary = 0;
-  std::vector<int32_t> stopIds;  // From the model's configs.
+  std::vector<int32_t> stopIds;  // From the model's generation config.
 };
 
 // A model and its cache. Every rank makes each call, in the same order and with the same arguments,
@@ -41,12 +41,13 @@ class GenerationEngine {
 
   // Runs one step on a finalised batch, and caches its tokens. Each sequence comes once, and its
   // `seen` is what the cache holds of it. `sampling` is empty, for the likeliest tokens, or has an
-  // entry for each sequence. Returns each sequence's next token, or -1 if its logits are not
-  // finite. A refused batch changes nothing.
+  // entry for each sequence. Either way the model's penalty and bans apply. Returns each sequence's
+  // next token, or -1 if its logits are not finite. A refused batch changes nothing.
   Result<std::vector<int32_t>> put(const RaggedBatch& batch,
                                    const std::vector<Sampling>& sampling = {}) noexcept;
 
-  // Of the latest step: f32 [sequences, vocabulary], for each sequence's last token.
+  // Of the latest step: f32 [sequences, vocabulary], for each sequence's last token, before any
+  // penalty or ban.
   Result<Tensor> logits() noexcept;
 
   // Frees a sequence's pages, if it has any. Its id may then start a new one.

@@ -29,6 +29,7 @@ ProgramGeneration generationOf(ModelFolder& model, std::optional<int64_t> contex
 void expectLogitsOf(const std::string& name, const Json& variant, int64_t devices) {
   ModelFolder model(variant.at("checkpoint"), variant.at("fields"));
   model.options = generating();
+  model.options.ignoreUnusedWeights = dropsLayers(variant);
   const std::unique_ptr<Graph> graph = model.import();
   passes::runPasses(graph->module, passes::normalizePasses({}));
   passes::resizeStep(graph->module,
@@ -99,11 +100,13 @@ TEST(GenerationStep, HasTheDefaultContextUnlessTheModelHasFewerPositions) {
   brief.expectRefusal({"max_position_embeddings", "--max-context 50"});
 }
 
-TEST(GenerationStep, TakesStopTokensFromBothConfigs) {
+TEST(GenerationStep, TakesStopTokensFromTheGenerationConfigIfThereIsOne) {
   ModelFolder model("llama", {{"eos_token_id", 7}});
   EXPECT_EQ(generationOf(model).stopIds, Shape{7});
-  model.write("generation_config.json", R"({"eos_token_id": [9, 7, 3, 50256]})");
-  EXPECT_EQ(generationOf(model).stopIds, (Shape{3, 7, 9}));
+  model.write("generation_config.json", R"({"eos_token_id": [9, 3, 50256]})");
+  EXPECT_EQ(generationOf(model).stopIds, (Shape{3, 9}));
+  model.write("generation_config.json", "{}");
+  EXPECT_EQ(generationOf(model).stopIds, Shape{});
   model.write("generation_config.json", R"({"eos_token_id": "end"})");
   model.expectRefusal({"generation_config.json", "eos_token_id"});
 

@@ -94,6 +94,19 @@ void checkSampling(GenerationEngine& engine) {
   EXPECT_EQ(drawn.size(), 3);
 }
 
+// A penalty far below 1 makes a token of the prompt win, though only the second step has one.
+void checkPenalty(GenerationEngine& engine) {
+  const Tokens prompt = {11, 22, 33, 44, 55, 66, 77, 88, 99};
+  valueOf(putOne(engine, 9, std::span(prompt).first(8), 0));
+  const Tokens next =
+      valueOf(putOne(engine, 9, std::span(prompt).last(1), 8, {{.repetitionPenalty = 1e-6}}));
+  const partita::Tensor logits = valueOf(engine.logits());
+  const auto logitOf = [&](int32_t token) { return logits.values<float>()[token]; };
+  EXPECT_EQ(next, Tokens{std::ranges::max(prompt, {}, logitOf)});
+  EXPECT_LT(logitOf(next.at(0)), std::ranges::max(logits.values<float>()));
+  EXPECT_TRUE(engine.flush(9).ok());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -109,6 +122,7 @@ int main(int argc, char** argv) try {
     const nlohmann::json cases = nlohmann::json::parse(std::ifstream(argv[2])).at("generate");
     checkTokens(engine, cases[3], cases[1]);
     checkSampling(engine);
+    checkPenalty(engine);
   }
   MPI_Finalize();
   return testing::UnitTest::GetInstance()->ad_hoc_test_result().Failed() ? 1 : 0;

@@ -32,13 +32,36 @@ void expectRefusal(const std::string& line, const nlohmann::json& id, const std:
   EXPECT_THAT(answer.at("error").get<std::string>(), HasSubstr(reason));
 }
 
+// The temperature, top_k, top_p and min_p.
+std::tuple<double, int64_t, double, double> samplingWith(const std::string& more,
+                                                         const DecodingRules& rules = {}) {
+  const v1::Sampling sampling =
+      std::get<Request>(parseRequest(with(more), toy::limits(), rules)).sampling;
+  return {sampling.temperature, sampling.topK, sampling.topP, sampling.minP};
+}
+
+TEST(Requests, ThatSampleTakeWhatTheyLeaveOutFromTheModel) {
+  const DecodingRules rules = {.temperature = 0.5, .topP = 0.75, .minP = 0.25, .topK = 20};
+  EXPECT_EQ(std::get<0>(samplingWith(R"("seed": 4)", rules)), 0);
+  EXPECT_THAT(samplingWith(R"("do_sample": true)", rules), FieldsAre(0.5, 20, 0.75, 0.25));
+  EXPECT_THAT(samplingWith(R"("temperature": 2, "top_k": 0)", rules), FieldsAre(2, 0, 0.75, 0.25));
+}
+
+TEST(Requests, CannotSampleIfTheModelHasAFilterThatTheSamplerLacks) {
+  const DecodingRules rules = {.unsupportedInSampling = "typical_p"};
+  EXPECT_EQ(std::get<0>(samplingWith(R"("seed": 4)", rules)), 0);
+  const auto sampled = parseRequest(with(R"("top_k": 4)"), toy::limits(), rules);
+  EXPECT_THAT(std::get<RefusedRequest>(sampled).reason, HasSubstr("typical_p"));
+}
+
 TEST(Requests, AreGreedyUnlessTheySetHowToSample) {
-  const auto any = testing::_;
-  EXPECT_THAT(accepted(with(R"("seed": 4)")).sampling, FieldsAre(0, 0, 1, 4));
-  EXPECT_THAT(accepted(with(R"("top_k": 4)")).sampling, FieldsAre(1, 4, 1, any));
-  EXPECT_THAT(accepted(with(R"("top_p": 0.5)")).sampling, FieldsAre(1, 0, 0.5, any));
-  EXPECT_THAT(accepted(with(R"("top_p": 0.5, "temperature": 0)")).sampling,
-              FieldsAre(0, 0, 0.5, any));
+  EXPECT_THAT(samplingWith(R"("seed": 4)"), FieldsAre(0, 0, 1, 0));
+  EXPECT_THAT(samplingWith(R"("top_k": 4)"), FieldsAre(1, 4, 1, 0));
+  EXPECT_THAT(samplingWith(R"("top_p": 0.5)"), FieldsAre(1, 0, 0.5, 0));
+  EXPECT_THAT(samplingWith(R"("min_p": 0.5)"), FieldsAre(1, 0, 1, 0.5));
+  EXPECT_THAT(samplingWith(R"("top_p": 0.5, "temperature": 0)"), FieldsAre(0, 0, 0.5, 0));
+  EXPECT_THAT(samplingWith(R"("top_p": 0.5, "do_sample": false)"), FieldsAre(0, 0, 0.5, 0));
+  EXPECT_EQ(accepted(with(R"("seed": 4)")).sampling.seed, 4);
   EXPECT_EQ(accepted(with(R"("seed": 18446744073709551615)")).sampling.seed, UINT64_MAX);
 }
 
@@ -80,6 +103,8 @@ TEST(Requests, AFaultyFieldIsNamedWithItsValue) {
   expectRefusal(with(R"("temperature": -1)"), "a", "temperature is -1");
   expectRefusal(with(R"("temperature": "hot")"), "a", "temperature is \"hot\"");
   expectRefusal(with(R"("top_p": 1.5)"), "a", "top_p is 1.5");
+  expectRefusal(with(R"("min_p": 1.5)"), "a", "min_p is 1.5");
+  expectRefusal(with(R"("repetition_penalty": 0)"), "a", "repetition_penalty is 0");
   expectRefusal(with(R"("top_k": 2.5)"), "a", "top_k is 2.5");
   expectRefusal(with(R"("stop_ids": [50])"), "a", "stop_ids[0] is 50");
   expectRefusal(with(R"("stream": 1)"), "a", "stream is 1");

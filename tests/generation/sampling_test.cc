@@ -63,6 +63,13 @@ TEST(Sampling, TopPIsAShareOfWhatTemperatureAndTopKLeave) {
   expectShares(uneven(), {0, 2, 0.55F}, {0, 1, 0, 0, 0, 0});
 }
 
+TEST(Sampling, MinPIsAShareOfTheLikeliestAfterTheTemperature) {
+  expectShares(uneven(), {0, 1, 1, 0, 0.3F}, {0, 40, 0, 0, 25, 20});
+  expectShares(uneven(), {0, 2, 1, 0, 0.3F}, {0, 1600, 0, 0, 625, 0});
+  // top_p comes first, so the tokens that min_p drops still count in its total.
+  expectShares(uneven(), {0, 1, 0.7F, 0, 0.3F}, {0, 40, 0, 0, 25, 20});
+}
+
 TEST(Sampling, ALongTailGetsItsShare) {
   // One token has half the probability, and 5,000 share the rest.
   Floats logits(5001, 0);

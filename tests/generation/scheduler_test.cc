@@ -78,6 +78,7 @@ TEST(Scheduler, SampledTokensDoNotDependOnTheBatchOrOnRecomputation) {
   for (uint64_t id = 0; id < 60; ++id) {
     requests.push_back(randomRequest(id, 64, generator));
     requests.back().sampling = {0.8, static_cast<int64_t>(id % 3 * 5), id % 2 ? 0.9 : 1, id};
+    if (id % 5 < 2) requests.back().sampling.repetitionPenalty = 2;
   }
   Server crowded(4), alone(100);
   crowded.finishAll(requests);

@@ -10,6 +10,7 @@
 
 #include "backend/runtime/kernels/math.h"
 #include "backend/runtime/step.h"
+#include "base/decoding.h"
 #include "base/files.h"
 #include "base/manifest.h"
 
@@ -64,6 +65,7 @@ inline uint32_t writeFolder(const std::filesystem::path& folder, const ProgramGe
   manifest.generation = limits;
   const std::string json = toJson(manifest);
   writeFileAtomically(folder / "program.json", json);
+  writeFileAtomically(folder / kDecodingRulesName, toJson(DecodingRules()));
   return checksumOf(json);
 }
 

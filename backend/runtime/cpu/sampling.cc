@@ -29,7 +29,11 @@ void cpuSample(const SamplingProblem& problem) {
     for (int64_t at = 0; at < problem.rows; ++at) {
       const HostRow<T> row = {static_cast<const T*>(problem.logits) + at * problem.pitch,
                               static_cast<int32_t>(problem.vocabulary)};
-      problem.tokens[at] = kernels::sampleRow(row, problem.draws[at]);
+      problem.tokens[at] =
+          problem.restrictions.rows == nullptr
+              ? kernels::sampleRow(row, problem.draws[at])
+              : kernels::sampleRestrictedRow(row, problem.draws[at], problem.restrictions,
+                                             setWordsFor(problem.vocabulary), at);
     }
   });
 }

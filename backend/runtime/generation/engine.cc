@@ -5,6 +5,8 @@
 
 #include "backend/runtime/random.h"
 #include "base/convert.h"
+#include "base/files.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {
@@ -17,7 +19,23 @@ Draw drawOf(const v1::Sampling& sampling, int64_t position, int64_t vocabulary) 
       .noiseKey = static_cast<int64_t>(RandomStream(sampling.seed, "sampling").bitsAt(position)),
       .inverseTemperature = static_cast<float>(inverse),
       .topP = static_cast<float>(sampling.topP),
-      .topK = static_cast<int32_t>(sampling.topK < vocabulary ? sampling.topK : 0)};
+      .topK = static_cast<int32_t>(sampling.topK < vocabulary ? sampling.topK : 0),
+      .minP = static_cast<float>(sampling.minP)};
+}
+
+void checkLengths(const v1::Sampling& sampling, const DecodingRules& rules) {
+  const bool forcesLast = rules.forcedEos != DecodingRules::kNotForced;
+  const char* field = forcesLast                             ? "forced_eos_token_id"
+                      : rules.minNewTokens > 0               ? "min_new_tokens"
+                      : !rules.suppressedAtBeginning.empty() ? "begin_suppress_tokens"
+                                                             : nullptr;
+  if (sampling.promptTokens < 0 || sampling.maxNewTokens < 0) {
+    refuse("promptTokens and maxNewTokens are counts, and cannot be below 0");
+  }
+  if (field == nullptr || (sampling.promptTokens > 0 && (!forcesLast || sampling.maxNewTokens > 0)))
+    return;
+  refuse("the model's generation config sets ", field, "; give each sequence's promptTokens",
+         forcesLast ? " and maxNewTokens" : "", " in its Sampling");
 }
 
 }  // namespace
@@ -29,7 +47,7 @@ void requireGeneration(const Manifest& manifest) {
          manifest.training ? ", and give --weights CKPT for trained weights" : "");
 }
 
-void checkSampling(const v1::Sampling& sampling) {
+void checkSampling(const v1::Sampling& sampling, const DecodingRules& rules) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     refuse("the temperature is ", sampling.temperature, "; give 0 or more");
   }
@@ -37,6 +55,19 @@ void checkSampling(const v1::Sampling& sampling) {
     refuse("top_p is ", sampling.topP, "; give a share from 0 to 1");
   }
   if (sampling.topK < 0) refuse("top_k is ", sampling.topK, "; give a count, or 0 for all tokens");
+  if (!(sampling.minP >= 0 && sampling.minP <= 1)) {
+    refuse("min_p is ", sampling.minP, "; give a share from 0 to 1");
+  }
+  if (const double penalty = sampling.repetitionPenalty.value_or(1);
+      !(penalty >= 1e-30 && penalty <= 1e30)) {
+    refuse("repetition_penalty is ", penalty, "; give a number above 0, or 1 for none");
+  }
+  if (sampling.temperature > 0 && !rules.unsupportedInSampling.empty()) {
+    refuse(
+        "the model's generation config sets ", printable(rules.unsupportedInSampling),
+        ", which sampling here does not follow; decode greedily, or remove it and compile again");
+  }
+  checkLengths(sampling, rules);
 }
 
 void checkTokens(std::span<const int32_t> tokens, const ProgramGeneration& limits) {
@@ -50,6 +81,7 @@ Engine::Engine(const CompiledFolder& folder, MPI_Comm communicator, const NoteSi
                const std::optional<std::filesystem::path>& checkpoint)
     : loaded_(folder, communicator, {checkpoint}, note, requireGeneration) {
   loaded_.ranks().together([&] {
+    rules_ = parseDecodingRules(readFile(folder.path / kDecodingRulesName));
     Device& device = loaded_.device();
     constexpr int64_t kWordBytes = sizeof(int32_t);
     std::byte* words = device.allocatePinned(limits_.batchLayout().words * kWordBytes);
@@ -78,6 +110,12 @@ void Engine::insert(int64_t id, std::span<const int32_t> tokens, const v1::Sampl
   if (seen + length > limits_.maxContext) fail("a sequence has outgrown the context");
   input_->insert(id, tokens, seen, cache_.extend(id, length),
                  drawOf(sampling, seen + length, limits_.vocabulary));
+  restrictor_.extend(id, tokens, input_->batch().sequenceCount() - 1, sampling);
+}
+
+void Engine::flush(int64_t id, int64_t kept) {
+  cache_.truncate(id, kept);
+  restrictor_.truncate(id, kept);
 }
 
 void Engine::queueStep() {
@@ -91,7 +129,8 @@ void Engine::queueStep() {
        .pitch = limits_.logitsPitch,
        .logits = arena + limits_.logitsOffset,
        .draws = reinterpret_cast<const Draw*>(words + limits_.batchLayout().sampling),
-       .tokens = reinterpret_cast<int32_t*>(tokensOnDevice_)});
+       .tokens = reinterpret_cast<int32_t*>(tokensOnDevice_),
+       .restrictions = restrictions_});
 }
 
 std::span<const int32_t> Engine::run() {
@@ -99,9 +138,11 @@ std::span<const int32_t> Engine::run() {
   if (lastSequences_ == 0) return {};
   Device& device = loaded_.device();
   extents_ = input_->finalize(device.wantsFewShapes());
+  restrictions_ = restrictor_.upload();
   int variant = 0;
   if (device.wantsFewShapes()) {
-    const std::tuple shape(extents_.tokens, extents_.sequences, extents_.hasPrompts);
+    const std::tuple shape(extents_.tokens, extents_.sequences, extents_.hasPrompts,
+                           restrictions_.rows != nullptr);
     variant = variants_.try_emplace(shape, static_cast<int>(variants_.size())).first->second;
   }
 
@@ -113,6 +154,7 @@ std::span<const int32_t> Engine::run() {
   device.awaitDownload(device.queueDownload(tokensOnDevice_, bytes), tokens_.data());
   for (const int64_t id : input_->batch().sequenceIds()) cache_.slideWindow(id);
   input_->clear();
+  restrictor_.clear();
   // Ranks' logits may differ in their last bits, and their sequences must not.
   loaded_.ranks().broadcast(tokens_.data(), bytes);
   return std::span(tokens_).first(lastSequences_);

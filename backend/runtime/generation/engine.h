@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/runtime/generation/page_table.h"
+#include "backend/runtime/generation/restrictor.h"
 #include "backend/runtime/generation/step_input.h"
 #include "backend/runtime/loaded_step.h"
 
@@ -14,7 +15,7 @@ namespace partita::runtime {
 // Refuses a step that was not compiled with --generate.
 void requireGeneration(const Manifest& manifest);
 // These two refuse what no step could take.
-void checkSampling(const v1::Sampling& sampling);
+void checkSampling(const v1::Sampling& sampling, const DecodingRules& rules);
 void checkTokens(std::span<const int32_t> tokens, const ProgramGeneration& limits);
 
 // A generation step on its ranks, with its cache. Every rank makes the same calls and gets the same
@@ -26,6 +27,7 @@ class Engine {
 
   LoadedStep& loaded() { return loaded_; }
   const ProgramGeneration& limits() const { return limits_; }
+  const DecodingRules& rules() const { return rules_; }
   const PageTable& cache() const { return cache_; }
 
   // Whether these alone could make a step. Their ids differ.
@@ -37,7 +39,7 @@ class Engine {
   // The last step's, as f32 [sequences, vocabulary].
   std::vector<float> logits();
   // Frees the pages of all but a sequence's first `kept` tokens.
-  void flush(int64_t id, int64_t kept = 0) { cache_.truncate(id, kept); }
+  void flush(int64_t id, int64_t kept = 0);
 
  private:
   void queueStep();
@@ -45,9 +47,12 @@ class Engine {
   LoadedStep loaded_;
   const ProgramGeneration& limits_ = *loaded_.manifest().generation;
   PageTable cache_{limits_.cachePages, limits_.window};
+  DecodingRules rules_;
+  Restrictor restrictor_{loaded_.device(), limits_, rules_};
   std::optional<StepInput> input_;
   BatchExtents extents_;
-  std::map<std::tuple<int64_t, int64_t, bool>, int> variants_;
+  Restrictions restrictions_;
+  std::map<std::tuple<int64_t, int64_t, bool, bool>, int> variants_;
   std::byte* tokensOnDevice_ = nullptr;
   std::vector<int32_t> tokens_;
   int64_t lastSequences_ = 0;

@@ -1,6 +1,7 @@
 #include "backend/runtime/generation/request.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -14,9 +15,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view kKeys[] = {"id",          "prompt_ids", "max_new_tokens",
-                                      "temperature", "top_k",      "top_p",
-                                      "seed",        "stop_ids",   "stream"};
+constexpr std::string_view kKeys[] = {
+    "id",   "prompt_ids", "max_new_tokens", "temperature", "top_k",     "top_p",
+    "seed", "stop_ids",   "stream",         "min_p",       "do_sample", "repetition_penalty"};
 
 std::string textOf(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -130,23 +131,38 @@ std::vector<int32_t> tokensIn(const Json& list, const char* key, int64_t vocabul
   return tokens;
 }
 
-v1::Sampling samplingIn(const Json& request, const std::string& id) {
-  v1::Sampling sampling = {.seed = RandomStream(0, id).bitsAt(0)};
-  if (const Json* value = find(request, "top_k")) {
-    sampling.topK = countIn(*value, "top_k");
-    sampling.temperature = 1;
-  }
-  if (const Json* value = find(request, "top_p")) {
-    sampling.topP = numberIn(*value, "top_p");
-    sampling.temperature = 1;
-  }
-  if (const Json* value = find(request, "temperature")) {
-    sampling.temperature = numberIn(*value, "temperature");
-  }
-  if (const Json* value = find(request, "seed")) {
+bool flagIn(const Json& value, const char* key) {
+  if (!value.is_boolean()) refuse(key, " is ", shown(value), "; give true or false");
+  return value.get<bool>();
+}
+
+bool asksToSample(const Json& json) {
+  if (const Json* value = find(json, "do_sample")) return flagIn(*value, "do_sample");
+  return std::ranges::any_of(std::array{"temperature", "top_k", "top_p", "min_p"},
+                             [&](const char* key) { return find(json, key) != nullptr; });
+}
+
+v1::Sampling samplingIn(const Json& json, const Request& request, const DecodingRules& rules) {
+  const auto numberOr = [&](const char* key, double fallback) {
+    const Json* value = find(json, key);
+    return value ? numberIn(*value, key) : fallback;
+  };
+  const Json* topK = find(json, "top_k");
+  v1::Sampling sampling = {
+      .temperature = numberOr("temperature", rules.temperature),
+      .topK = topK ? countIn(*topK, "top_k") : rules.topK,
+      .topP = numberOr("top_p", rules.topP),
+      .seed = RandomStream(0, request.id).bitsAt(0),
+      .minP = numberOr("min_p", rules.minP),
+      .repetitionPenalty = numberOr("repetition_penalty", rules.repetitionPenalty),
+      .promptTokens = request.promptTokens,
+      // A request for no token never reaches a step.
+      .maxNewTokens = std::max<int64_t>(request.maxNewTokens, 1)};
+  if (!asksToSample(json)) sampling.temperature = 0;
+  if (const Json* value = find(json, "seed")) {
     sampling.seed = value->is_number_integer() ? value->get<uint64_t>() : countIn(*value, "seed");
   }
-  checkSampling(sampling);
+  checkSampling(sampling, rules);
   return sampling;
 }
 
@@ -164,7 +180,7 @@ void checkLength(const Request& request, const ProgramGeneration& limits) {
   if (leastRoomFor(total, limits.window) > cached) check(cached, "the cache", "--kv-cache-tokens");
 }
 
-Request requestIn(const Json& json, const ProgramGeneration& limits) {
+Request requestIn(const Json& json, const ProgramGeneration& limits, const DecodingRules& rules) {
   checkKeys(json);
   const Json& id = require(json, "id");
   if (!isId(id)) refuse("id is ", shown(id), "; give a string or a whole number");
@@ -173,14 +189,13 @@ Request requestIn(const Json& json, const ProgramGeneration& limits) {
   request.promptTokens = std::ssize(request.tokens);
   request.maxNewTokens = countIn(require(json, "max_new_tokens"), "max_new_tokens");
   checkLength(request, limits);
-  request.sampling = samplingIn(json, request.id);
+  request.sampling = samplingIn(json, request, rules);
   if (const Json* value = find(json, "stop_ids")) {
     request.stopIds = tokensIn(*value, "stop_ids", limits.vocabulary);
   }
   request.stopIds.insert(request.stopIds.end(), limits.stopIds.begin(), limits.stopIds.end());
   if (const Json* value = find(json, "stream")) {
-    if (!value->is_boolean()) refuse("stream is ", shown(*value), "; give true or false");
-    request.streams = value->get<bool>();
+    request.streams = flagIn(*value, "stream");
   }
   return request;
 }
@@ -188,11 +203,12 @@ Request requestIn(const Json& json, const ProgramGeneration& limits) {
 }  // namespace
 
 std::variant<Request, RefusedRequest> parseRequest(std::string_view line,
-                                                   const ProgramGeneration& limits) {
+                                                   const ProgramGeneration& limits,
+                                                   const DecodingRules& rules) {
   Json json;
   try {
     json = parseObject(line);
-    return requestIn(json, limits);
+    return requestIn(json, limits, rules);
   } catch (const Error& error) {
     if (json.is_null()) return RefusedRequest{textOf(idAtStartOf(line)), error.what()};
     const Json* id = find(json, "id");
@@ -214,7 +230,8 @@ std::string answerLine(const Request& request) {
   std::string line = "{\"id\": " + request.id;
   if (request.finish == Request::Finish::NotFinite) {
     return concat(line, ", \"error\": \"the logits for position ", request.tokens.size(),
-                  " are not finite; check the weights, or compile for bf16 if this is f16\"}\n");
+                  " are not finite, or the generation config bans every token; check the weights, ",
+                  "or compile for bf16 if this is f16\"}\n");
   }
   line += ", \"output_ids\": [";
   for (const char* separator = ""; const int32_t token : request.output()) {

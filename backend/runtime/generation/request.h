@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/decoding.h"
 #include "base/generation.h"
 #include "partita/ragged_batch.h"
 
@@ -38,7 +39,8 @@ constexpr size_t kLongestRequestBytes = size_t{16} << 20;
 
 // Refuses a request that could never finish within the limits.
 std::variant<Request, RefusedRequest> parseRequest(std::string_view line,
-                                                   const ProgramGeneration& limits);
+                                                   const ProgramGeneration& limits,
+                                                   const DecodingRules& rules = {});
 
 // All three end in a line break.
 std::string refusalLine(const RefusedRequest& refused, int64_t lineNumber);

@@ -27,8 +27,9 @@ void broadcastPatiently(const Ranks& ranks, std::span<int64_t> values) {
 }  // namespace
 
 RequestStream::RequestStream(const Ranks& ranks, const ProgramGeneration& limits,
-                             std::optional<OpenFile> file, OnRefusal onRefusal)
-    : ranks_(ranks), limits_(limits), onRefusal_(std::move(onRefusal)) {
+                             const DecodingRules& rules, std::optional<OpenFile> file,
+                             OnRefusal onRefusal)
+    : ranks_(ranks), limits_(limits), rules_(rules), onRefusal_(std::move(onRefusal)) {
   if (file) reader_.emplace(*std::move(file), kLongestRequestBytes);
 }
 
@@ -38,7 +39,7 @@ std::vector<Request> RequestStream::take(int64_t mostLines, bool waits) {
   for (int64_t count = 0; reader_ && count < mostLines; ++count) {
     const std::optional<std::string> line = reader_->next(waits && count == 0);
     if (!line) break;
-    auto parsed = parseRequest(*line, limits_);
+    auto parsed = parseRequest(*line, limits_, rules_);
     if (auto* request = std::get_if<Request>(&parsed)) {
       requests.push_back(std::move(*request));
       if (ranks_.count() > 1) lines += *line + '\n';
@@ -55,7 +56,7 @@ std::vector<Request> RequestStream::take(int64_t mostLines, bool waits) {
   if (reader_) return requests;
   std::istringstream stream(lines);
   for (std::string line; std::getline(stream, line);) {
-    requests.push_back(std::get<Request>(parseRequest(line, limits_)));
+    requests.push_back(std::get<Request>(parseRequest(line, limits_, rules_)));
   }
   return requests;
 }

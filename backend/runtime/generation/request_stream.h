@@ -16,8 +16,8 @@ class RequestStream {
   using OnRefusal = std::function<void(const RefusedRequest&, int64_t lineNumber)>;
 
   // Only rank 0 has a file, and calls `onRefusal`.
-  RequestStream(const Ranks& ranks, const ProgramGeneration& limits, std::optional<OpenFile> file,
-                OnRefusal onRefusal);
+  RequestStream(const Ranks& ranks, const ProgramGeneration& limits, const DecodingRules& rules,
+                std::optional<OpenFile> file, OnRefusal onRefusal);
 
   // Collective. Reads up to `mostLines` of those that are there. If `waits`, it sleeps until
   // there is one.
@@ -27,6 +27,7 @@ class RequestStream {
  private:
   const Ranks& ranks_;
   const ProgramGeneration& limits_;
+  const DecodingRules& rules_;
   std::optional<LineReader> reader_;
   OnRefusal onRefusal_;
   bool hasEnded_ = false;

@@ -73,6 +73,9 @@ PARTITA_ON_DEVICE int32_t sampleRow(const Row& row, const runtime::Draw& draw) {
   };
   int32_t least = draw.topK > 0 ? topKFloor(row, draw.topK, largest) : INT32_MIN;
   const float nucleus = draw.topP < 1 ? draw.topP * static_cast<float>(weightFrom(least)) : 0;
+  if (draw.minP > 0) {
+    least = maximum(least, orderOf(largest + logf(draw.minP) / draw.inverseTemperature));
+  }
   const float scoreToBeat = gumbelNoise(uniformOf(draw.noiseKey, likeliest));
   // A winner outside the nucleus rules out itself and all below it. No row is sorted.
   for (;;) {
@@ -88,6 +91,51 @@ PARTITA_ON_DEVICE int32_t sampleRow(const Row& row, const runtime::Draw& draw) {
     least = orderOf(logit) + 1;
     if (static_cast<float>(weightFrom(least)) < nucleus) return winner;
   }
+}
+
+// A row as its restriction leaves it. The stored logits stay the model's, and a penalty is not
+// rounded to their type.
+template <class Row>
+struct RestrictedRow {
+  static constexpr int64_t kLeastOrderStep = 1;
+  Row row;
+  float penalty;
+  const uint32_t *penalized, *banned;  // Null for none.
+
+  PARTITA_ON_DEVICE static bool holds(const uint32_t* set, int32_t token) {
+    constexpr uint32_t kInWord = runtime::kTokensInSetWord;
+    const auto at = static_cast<uint32_t>(token);
+    return set != nullptr && (set[at / kInWord] >> at % kInWord & 1) != 0;
+  }
+
+  PARTITA_ON_DEVICE float restricted(float logit, int32_t token) const {
+    if (holds(banned, token)) return -INFINITY;
+    if (!holds(penalized, token)) return logit;
+    return logit < 0 ? logit * penalty : logit / penalty;
+  }
+
+  PARTITA_ON_DEVICE float logitOf(int32_t token) const {
+    return restricted(row.logitOf(token), token);
+  }
+
+  template <class Combine, class Map>
+  PARTITA_ON_DEVICE int64_t reduce(int64_t identity, Combine combine, const Map& map) const {
+    return row.reduce(identity, combine, [&](float logit, int32_t token) {
+      return map(restricted(logit, token), token);
+    });
+  }
+};
+
+// For row `at` of a problem that has restrictions.
+template <class Row>
+PARTITA_ON_DEVICE int32_t sampleRestrictedRow(const Row& row, const runtime::Draw& draw,
+                                              const runtime::Restrictions& restrictions,
+                                              int64_t setWords, int64_t at) {
+  const runtime::RowRestriction own = restrictions.rows[at];
+  const auto set = [&](int32_t number) {
+    return number == 0 ? nullptr : restrictions.sets + (number - 1) * setWords;
+  };
+  return sampleRow(RestrictedRow<Row>{row, own.penalty, set(own.penalized), set(own.banned)}, draw);
 }
 
 // How far apart the orders of two values of the type are at least.

@@ -96,7 +96,7 @@ void generateCommand(const CompiledFolder& folder, const Options& options, const
     answers->write(refusalLine(refused, lineNumber));
     ++refusals;
   };
-  RequestStream stream(ranks, engine->limits(), std::move(requests), onRefusal);
+  RequestStream stream(ranks, engine->limits(), engine->rules(), std::move(requests), onRefusal);
   std::vector<Request> taken;
   if (options.benchmarkSteps) {
     benchmark(*engine, firstPrompts(engine->limits(), stream, taken), options);

@@ -88,6 +88,14 @@ Result<std::vector<int32_t>> GenerationEngine::put(const RaggedBatch& batch,
     // The library refuses it, so that all ranks do.
     detail::Request request = {"engine.put"};
     if (!batch.isFinalized()) request.settings.emplace_back("unfinished", "");
+    // A folder of an earlier release refuses these settings, where it would pass over the columns.
+    const auto hasPenalty = [](const Sampling& one) { return one.repetitionPenalty.has_value(); };
+    if (std::ranges::any_of(sampling, hasPenalty))
+      request.settings.emplace_back("repetition_penalty", "");
+    if (std::ranges::any_of(sampling, [](const Sampling& one) { return one.minP != 0; })) {
+      request.settings.emplace_back("min_p", "");
+    }
+    const auto penaltyOf = [](const Sampling& one) { return one.repetitionPenalty.value_or(1); };
     const Result<detail::Reply> reply =
         State::call(state_.get(), request,
                     {columnOf<int32_t>("token_ids", batch.tokenIds(), std::identity()),
@@ -97,7 +105,12 @@ Result<std::vector<int32_t>> GenerationEngine::put(const RaggedBatch& batch,
                      columnOf<double>("temperature", sampling, &Sampling::temperature),
                      columnOf<int64_t>("top_k", sampling, &Sampling::topK),
                      columnOf<double>("top_p", sampling, &Sampling::topP),
-                     columnOf<uint64_t>("seed", sampling, &Sampling::seed)});
+                     columnOf<uint64_t>("seed", sampling, &Sampling::seed),
+                     columnOf<double>("min_p", sampling, &Sampling::minP),
+                     columnOf<int32_t>("has_penalty", sampling, hasPenalty),
+                     columnOf<double>("repetition_penalty", sampling, penaltyOf),
+                     columnOf<int64_t>("prompt_tokens", sampling, &Sampling::promptTokens),
+                     columnOf<int64_t>("max_new_tokens", sampling, &Sampling::maxNewTokens)});
     if (!reply.ok()) return reply.failure();
     return valuesIn<int32_t>(*reply, "tokens");
   });

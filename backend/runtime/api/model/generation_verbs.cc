@@ -36,6 +36,13 @@ class Columns {
     return values;
   }
 
+  // For a column that callers of earlier releases do not send.
+  template <class T>
+  std::vector<T> getOrZeros(const char* name, size_t count) const {
+    const bool isGiven = std::ranges::count(tensors_, name, &HostTensor::name) > 0;
+    return isGiven ? get<T>(name, count) : std::vector<T>(count);
+  }
+
   uint32_t checksum() const {
     std::string bytes;
     for (const HostTensor& tensor : tensors_) {
@@ -72,9 +79,15 @@ std::vector<v1::Sampling> samplingIn(const Columns& columns, size_t sequences) {
   const auto topK = columns.get<int64_t>("top_k", sequences);
   const auto topP = columns.get<double>("top_p", sequences);
   const auto seeds = columns.get<uint64_t>("seed", sequences);
+  const auto minP = columns.getOrZeros<double>("min_p", sequences);
+  const auto hasPenalty = columns.getOrZeros<int32_t>("has_penalty", sequences);
+  const auto penalties = columns.getOrZeros<double>("repetition_penalty", sequences);
+  const auto promptTokens = columns.getOrZeros<int64_t>("prompt_tokens", sequences);
+  const auto maxNewTokens = columns.getOrZeros<int64_t>("max_new_tokens", sequences);
   for (size_t at = 0; at < sequences; ++at) {
-    sampling[at] = {temperatures[at], topK[at], topP[at], seeds[at]};
-    checkSampling(sampling[at]);
+    const auto penalty = hasPenalty[at] != 0 ? std::optional(penalties[at]) : std::nullopt;
+    sampling[at] = {temperatures[at], topK[at], topP[at],         seeds[at],
+                    minP[at],         penalty,  promptTokens[at], maxNewTokens[at]};
   }
   return sampling;
 }
@@ -138,12 +151,13 @@ void put(Call& call) {
   std::vector<v1::Sampling> sampling;
   std::vector<int32_t> tokens;
   ranks.together([&] {
-    call.allowSettings({"unfinished"});
+    call.allowSettings({"unfinished", "min_p", "repetition_penalty"});
     if (call.setting("unfinished")) refuse("the batch is not finalised; call finalize() first");
     if (mine != roots) refuse("ranks 0 and ", ranks.rank(), " put different batches");
     demands = demandsIn(columns);
     requireFit(engine, demands);
     sampling = samplingIn(columns, demands.size());
+    for (const v1::Sampling& one : sampling) checkSampling(one, engine.rules());
     const auto seen = columns.get<int64_t>("seen", demands.size());
     int64_t total = 0;
     for (size_t at = 0; at < demands.size(); ++at) {

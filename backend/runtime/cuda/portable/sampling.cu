@@ -39,12 +39,19 @@ struct BlockRow {
   }
 };
 
-template <class T>
-__global__ void __launch_bounds__(kRowThreads) samplingKernel(const SamplingProblem problem) {
+// Two kernels, so that restrictions cost the plain one no registers.
+template <class T, bool kIsRestricted>
+__global__ void __launch_bounds__(kRowThreads)
+    samplingKernel(const SamplingProblem problem, const int64_t setWords) {
   const BlockRow<T> row = {static_cast<const T*>(problem.logits) + blockIdx.x * problem.pitch,
                            static_cast<int32_t>(problem.vocabulary)};
   const Draw draw = problem.draws[blockIdx.x];
-  const int32_t token = kernels::sampleRow(row, draw);
+  int32_t token = kNoToken;
+  if constexpr (kIsRestricted) {
+    token = kernels::sampleRestrictedRow(row, draw, problem.restrictions, setWords, blockIdx.x);
+  } else {
+    token = kernels::sampleRow(row, draw);
+  }
   if (threadIdx.x == 0) problem.tokens[blockIdx.x] = token;
 }
 
@@ -52,7 +59,10 @@ __global__ void __launch_bounds__(kRowThreads) samplingKernel(const SamplingProb
 
 void launchSampling(const SamplingProblem& problem, void* stream) {
   visitFloatType(problem.type, [&]<class T>(T) {
-    kernels::launch(samplingKernel<T>, problem.rows, kRowThreads, stream, problem);
+    const auto kernel =
+        problem.restrictions.rows != nullptr ? samplingKernel<T, true> : samplingKernel<T, false>;
+    kernels::launch(kernel, problem.rows, kRowThreads, stream, problem,
+                    setWordsFor(problem.vocabulary));
   });
 }
 
