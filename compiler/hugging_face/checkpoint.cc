@@ -40,6 +40,22 @@ std::optional<fs::path> findWeights(const fs::path& folder, const Config& config
   return std::nullopt;
 }
 
+std::string topModuleOf(const std::string& key) { return key.substr(0, key.find('.')); }
+
+// Older releases of transformers saved these, and all releases compute them from the config.
+bool isBuffer(const std::string& key) {
+  constexpr const char* kEndings[] = {".attn.bias",      ".attn.masked_bias", ".inv_freq",
+                                      ".cos_cached",     ".sin_cached",       ".position_ids",
+                                      ".token_type_ids", ".causal_mask"};
+  return std::ranges::any_of(
+      kEndings, [dotted = "." + key](const char* ending) { return dotted.ends_with(ending); });
+}
+
+bool isHead(const std::string& module) {
+  return module.ends_with("_head") || module == "cls" || module == "classifier" ||
+         module == "score" || module == "qa_outputs";
+}
+
 std::vector<float> readValues(const InputFile& file, const StoredTensor& tensor, int64_t start,
                               int64_t count) {
   const int64_t width = byteWidth(tensor.type);
@@ -107,6 +123,27 @@ bool Checkpoint::hasModule(const std::string& module) const {
   const std::string start = keyOf(module + ".");
   const auto entry = entries_.lower_bound(start);
   return entry != entries_.end() && entry->first.starts_with(start);
+}
+
+std::vector<std::string> Checkpoint::unusedWeights(const std::set<const Entry*>& used) const {
+  const auto hasPrefix = [&](const Entry& entry) {
+    return entry.tensor.name.starts_with(baseModule_ + ".");
+  };
+  std::set<std::string> prefixedModules;
+  for (const auto& [key, entry] : entries_) {
+    if (hasPrefix(entry)) prefixedModules.insert(topModuleOf(key));
+  }
+  std::vector<std::string> unused;
+  for (const auto& [key, entry] : entries_) {
+    const std::string module = topModuleOf(key);
+    // A file with no prefix at all was saved from the bare model.
+    const bool isOfBase =
+        prefixedModules.empty() ? !isHead(module) : prefixedModules.contains(module);
+    if (isOfBase && module != "pooler" && !isBuffer(key) && !used.contains(&entry)) {
+      unused.push_back(entry.tensor.name);
+    }
+  }
+  return unused;
 }
 
 bool holdSameValues(const Checkpoint::Entry& first, const Checkpoint::Entry& second) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "base/tensor_file.h"
 #include "compiler/hugging_face/config.h"
@@ -24,6 +25,9 @@ class Checkpoint {
   const std::string& source() const { return source_; }
   const Entry* find(const std::string& name) const;
   bool hasModule(const std::string& module) const;
+  // The stored names of the base model's weights that are not among `used`. Buffers, a pooler and
+  // heads do not count: published files hold those whatever their class.
+  std::vector<std::string> unusedWeights(const std::set<const Entry*>& used) const;
 
  private:
   std::string keyOf(std::string name) const;

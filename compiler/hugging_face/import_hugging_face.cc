@@ -10,6 +10,7 @@
 #include "compiler/hugging_face/families.h"
 #include "compiler/hugging_face/model_files.h"
 #include "ir/annotations.h"
+#include "ir/multi_label.h"
 
 namespace partita {
 namespace hugging_face {
@@ -114,6 +115,26 @@ void checkLoss(const TrainingJob& job, const Config& config, const Family& famil
     refuse(subject, " has no head that gives logits; add one with --num-labels");
 }
 
+// A fresh head keeps only the multi-label type, which no --loss could ask for.
+void followProblemType(Loss loss, const Config& config, bool isFresh, ir::OutputOp logits) {
+  const std::string key = "problem_type";
+  if (!config.isSet(key)) return;
+  const std::string type = config.text(key, std::nullopt);
+  const bool isRegression = type == "regression";
+  const bool isMultiLabel = type == "multi_label_classification";
+  if (!isRegression && !isMultiLabel && type != "single_label_classification") {
+    config.refuseField(key,
+                       "; it must be regression, single_label_classification or "
+                       "multi_label_classification");
+  }
+  const Loss own = isRegression ? Loss::Mse : Loss::CrossEntropy;
+  if (loss != own && !isFresh) {
+    config.refuseField(key, concat(", which transformers does not train with --loss ", nameOf(loss),
+                                   "\n  use --loss ", nameOf(own), ", or remove the field"));
+  }
+  if (isMultiLabel) logits->setAttr(ir::kMultiLabelAttr, mlir::UnitAttr::get(logits.getContext()));
+}
+
 void checkCanGenerate(const Config& config, const Family& family, Head head) {
   if (family.encoderHead) {
     config.refuseField("model_type", "; --generate needs gpt2, llama, mistral, qwen2 or qwen3");
@@ -182,10 +203,18 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
                    .seq = options.generation ? RaggedStep::kOpenSize : dims.at("seq"),
                    .base = head == Head::None ? "" : concat(family.baseModule, "."),
                    .training = options.training,
-                   .generation = options.generation});
+                   .generation = options.generation,
+                   .ignoresUnusedWeights = options.ignoreUnusedWeights});
   family.build(network);
+  network.refuseUnusedWeights();
+  ir::OutputOp logits = *ir::bodyOf(graph).getOps<ir::OutputOp>().begin();
+  if (options.training && head == Head::SequenceClassification) {
+    followProblemType(options.training->loss, config, options.numLabels.has_value(), logits);
+  }
   if (RaggedStep* step = network.ragged()) {
-    step->describe(graph, readStopIds(folder, config, family.defaultEndToken));
+    const int64_t vocabulary = logits.getShape().back();
+    step->describe(graph, vocabulary,
+                   readGenerationConfig(folder, config, family.defaultEndToken, vocabulary));
   }
   numberRepeatedNames(graph);
   return dims;

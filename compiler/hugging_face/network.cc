@@ -87,6 +87,7 @@ Value Network::parameter(ir::ParameterSpec spec, const std::string& twin) {
            isOfHead ? "name another class in `architectures`, or add a fresh head with --num-labels"
                     : "check that the config and the weights belong together");
   }
+  used_.insert(entry);
   const StoredTensor& stored = entry->tensor;
   const std::string what =
       concat(printable(entry->file.string()), ": tensor ", printable(stored.name));
@@ -151,10 +152,27 @@ Value Network::dropout(const std::string& module, Value x, double rate) {
 }
 
 void Network::refuseStoredBias(const std::string& module) const {
+  if (task_.ignoresUnusedWeights) return;
   if (const Checkpoint::Entry* bias = checkpoint_.find(module + ".bias")) {
     refuse(checkpoint_.source(), ": holds ", printable(bias->tensor.name), ", but by ",
-           config_.file(), " that module has no bias\n  check model_type and the bias fields");
+           config_.file(), " that module has no bias\n  check model_type and the bias fields, ",
+           "or add --ignore-unused-weights");
   }
+}
+
+void Network::refuseUnusedWeights() const {
+  constexpr size_t kMostShown = 3;
+  if (task_.ignoresUnusedWeights) return;
+  const std::vector<std::string> unused = checkpoint_.unusedWeights(used_);
+  if (unused.empty()) return;
+  std::string names;
+  for (const std::string& name : llvm::ArrayRef(unused).take_front(kMostShown)) {
+    names += (names.empty() ? "" : ", ") + printable(name);
+  }
+  if (unused.size() > kMostShown) names += concat(" and ", unused.size() - kMostShown, " more");
+  refuse(checkpoint_.source(), ": holds ", names, ", which ", config_.file(),
+         " does not use\n  check model_type and the number of layers, or add ",
+         "--ignore-unused-weights to leave them out");
 }
 
 Value Network::linear(const std::string& module, Value x, int64_t width, const LinearSpec& spec) {

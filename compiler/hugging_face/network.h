@@ -29,6 +29,7 @@ struct Task {
   std::string base;
   std::optional<TrainingJob> training;
   std::optional<GenerationJob> generation;  // The one row is then a RaggedStep's.
+  bool ignoresUnusedWeights = false;
 };
 
 struct LinearSpec {
@@ -97,6 +98,8 @@ class Network {
   Value addBias(const std::string& module, Value x, const std::string& name, bool isFresh = false);
   // For a module without a bias: dropping a stored one would change the model in silence.
   void refuseStoredBias(const std::string& module) const;
+  // Once the model is built: the same for every weight of the base model that nothing has read.
+  void refuseUnusedWeights() const;
   Value layerNorm(const std::string& module, Value x, double epsilon);
   Value rmsNorm(const std::string& module, Value x, double epsilon);
   Value add(const std::string& module, Value left, Value right);
@@ -124,6 +127,7 @@ class Network {
   Value tokens_;
   Value keyMask_;
   std::optional<RaggedStep> ragged_;
+  std::set<const Checkpoint::Entry*> used_;
 };
 
 // The size of the last dimension.

@@ -208,6 +208,31 @@ TEST(HuggingFaceCheckpoint, WrongShapeOrTypeIsRefusedByName) {
   model.expectRefusal({"lm_head.weight", "i8"});
 }
 
+TEST(HuggingFaceCheckpoint, WeightsThatTheConfigDoesNotUseAreRefusedUnlessIgnored) {
+  ModelFolder shallow("gpt2", {{"n_layer", 1}, {"n_head", 4}});
+  shallow.expectRefusal({"transformer.h.1.attn.c_attn.bias", "9 more", "--ignore-unused-weights"});
+  shallow.renameTensors("transformer.", "");
+  shallow.expectRefusal({"holds h.1.attn.c_attn.bias"});
+  shallow.options.ignoreUnusedWeights = true;
+  EXPECT_TRUE(matchesVariant(shallow.run(), "gpt2_common_names"));
+
+  ModelFolder("qwen3", {{"model_type", "llama"}}).expectRefusal({"layers.0.self_attn.k_norm"});
+  const ModelFolder relative("bert");
+  addTensor(relative, zeros("bert.encoder.rel_embeddings.weight", DType::F32, {4, 8}));
+  relative.expectRefusal({"rel_embeddings"});
+
+  ModelFolder biased("llama_biased", {{"mlp_bias", false}});
+  biased.options.ignoreUnusedWeights = true;
+  EXPECT_FALSE(parametersOf(*biased.import()).contains("model.layers.0.mlp.up_proj.bias"));
+}
+
+TEST(HuggingFaceCheckpoint, BuffersAndOtherHeadsAreNotUnusedWeights) {
+  const ModelFolder model("llama");
+  addTensor(model, zeros("model.layers.0.self_attn.rotary_emb.inv_freq", DType::F32, {4}));
+  addTensor(model, zeros("value.summary.weight", DType::F32, {1, 8}));
+  EXPECT_TRUE(matchesVariant(model.run(), "llama_plain"));
+}
+
 TEST(HuggingFaceCheckpoint, StoredBiasThatTheConfigDeniesIsRefused) {
   ModelFolder("llama_biased", {{"mlp_bias", false}}).expectRefusal({"gate_proj.bias"});
   ModelFolder("qwen2", {{"model_type", "llama"}}).expectRefusal({"q_proj.bias"});

@@ -56,7 +56,8 @@ TEST(HuggingFaceFamilies, EveryVariantMatchesTransformers) {
   ASSERT_FALSE(all.empty());
   for (const auto& [name, variant] : all.items()) {
     SCOPED_TRACE(name);
-    const ModelFolder model(variant.at("checkpoint"), variant.at("fields"));
+    ModelFolder model(variant.at("checkpoint"), variant.at("fields"));
+    model.options.ignoreUnusedWeights = dropsLayers(variant);
     EXPECT_TRUE(matchesVariant(model.run(), name));
   }
 }

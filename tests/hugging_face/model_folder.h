@@ -16,6 +16,11 @@ ir::NamedTensors fixtureInputs();
 ::testing::AssertionResult matchesVariant(const ir::NamedTensors& have, const std::string& variant,
                                           double tolerance = 2e-5);
 
+// Whether a variant has fewer layers than its checkpoint.
+inline bool dropsLayers(const nlohmann::json& variant) {
+  return variant.at("fields").contains("num_hidden_layers");
+}
+
 // A copy of a fixture, for a test to change.
 class ModelFolder {
  public:

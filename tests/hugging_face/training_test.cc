@@ -46,6 +46,7 @@ TEST(HuggingFaceTraining, AttentionWithDropoutIsStillTheSameAttention) {
   const Json variants = fixture("variants.json");
   for (const auto& [name, variant] : variants.items()) {
     ModelFolder model(variant.at("checkpoint"), variant.at("fields"));
+    model.options.ignoreUnusedWeights = dropsLayers(variant);
     const ir::NamedTensors fused = model.run();
     model.options.training = {.dropout = 0.25};
     EXPECT_TRUE(matchesVariant(model.run(), name)) << name;
@@ -124,6 +125,10 @@ TEST(HuggingFaceTraining, TheCopiedConfigDescribesAFreshHead) {
   EXPECT_EQ(config.at("architectures"), Json::array({"RobertaForSequenceClassification"}));
   EXPECT_EQ(config.at("id2label").dump(), R"({"0":"LABEL_0","1":"LABEL_1"})");
   EXPECT_FALSE(config.contains("problem_type") || config.contains("num_labels"));
+
+  const ModelFolder topics("roberta", {{"problem_type", "multi_label_classification"}});
+  copyModelFiles(topics.path(), 2, to.path() / "topics");
+  EXPECT_THAT(readFile(to.path() / "topics/config.json"), ::testing::HasSubstr("multi_label"));
 }
 
 }  // namespace
