@@ -13,8 +13,9 @@ namespace {
 constexpr int64_t kDefaultBatchTokens = 768, kDefaultSequences = 512;
 // The batch's numbers are 32 bits wide.
 constexpr int64_t kMostBatchTokens = int64_t{1} << 20, kMostTokens = int64_t{1} << 30;
-// The step that is planned decodes this many sequences: few enough that latency counts.
-constexpr int64_t kPlannedSequences = 32;
+// The search is for a step that decodes at most this many sequences: few enough that latency
+// counts.
+constexpr int64_t kSearchedSequences = 32;
 // A cache that nobody sized leaves one part in this many of a device to its driver and libraries.
 constexpr int64_t kSparedShare = 10;
 constexpr int64_t kNoLimit = int64_t{1} << 60;
@@ -76,11 +77,17 @@ class GenerationPlanner {
     }
     PlannedGraph planned = generation_.cachePages > 0 ? planWithin(kNoLimit) : fillWithCache();
     if (planned.plan.peakBytes.total() > limit_) planned = planLeaner();
+    const passes::StepSizes step = decodingSizes(generation_.maxSequences);
+    if (step.sequences > kSearchedSequences) planned.plan = pricedAt(step, planned.plan);
     const int64_t tokens = generation_.cachePages * kPageTokens;
     planned.plan.notes.push_back(concat(
         "The cache holds ", tokens, " tokens, in ", formatBytes(cacheBytesOf(planned.plan)),
         " of the fullest device's activations",
         tokens < generation_.maxContext ? "; a request that needs more will be refused." : "."));
+    planned.plan.notes.push_back(
+        concat("The predicted step decodes one token for each sequence: ", step.sequences,
+               " of them, with ", step.listedPages * kPageTokens / step.sequences,
+               " tokens cached for each."));
     return planned;
   }
 
@@ -136,16 +143,39 @@ class GenerationPlanner {
            "--memory-limit");
   }
 
-  // Each sequence brings one token, and is halfway through its context.
-  passes::StepSizes decodingSizes() const {
-    const int64_t sequences = std::min(generation_.maxSequences, kPlannedSequences);
-    const int64_t pages = sequences * ceilDiv(pagesFor(generation_.maxContext), 2);
-    return {sequences, sequences, std::min(pages, generation_.cachePages), generation_.cachePages};
+  // As many sequences as the job runs at once, up to `most`. Each brings one token, and reads half
+  // its context, or what its window or its share of the cache holds.
+  passes::StepSizes decodingSizes(int64_t most) const {
+    const int64_t sequences = std::min({most, generation_.maxSequences, generation_.cachePages});
+    int64_t pages = ceilDiv(pagesFor(generation_.maxContext), 2);
+    if (generation_.window > 0) pages = std::min(pages, pagesFor(generation_.window));
+    return {sequences, sequences, std::min(sequences * pages, generation_.cachePages),
+            generation_.cachePages};
+  }
+
+  // The same choices and memory, with the times of a step of other sizes.
+  Plan pricedAt(const passes::StepSizes& sizes, const Plan& chosen) const {
+    const mlir::OwningOpRef<mlir::ModuleOp> graph = mlir::ModuleOp(graph_).clone();
+    passes::resizeStep(*graph, sizes);
+    Plan plan = passes::planGraph(*graph, {.devices = request_.devices,
+                                           .cluster = request_.cluster,
+                                           .memoryLimit = kNoLimit,
+                                           .overlaps = request_.overlaps,
+                                           .checkpoint = chosen,
+                                           .dtype = request_.dtype});
+    for (auto [op, original] : llvm::zip_equal(plan.ops, chosen.ops)) op.source = original.source;
+    plan.generation = chosen.generation;
+    plan.peakBytes = chosen.peakBytes;
+    plan.notes = chosen.notes;
+    plan.search = chosen.search;
+    // The search's bound is on the smaller step.
+    if (plan.search) plan.search->lowerBoundSeconds = 0;
+    return plan;
   }
 
   PlannedGraph planWithin(int64_t limitOnEstimate) {
     PlannedGraph planned = {graph_.clone()};
-    passes::resizeStep(*planned.graph, decodingSizes());
+    passes::resizeStep(*planned.graph, decodingSizes(kSearchedSequences));
     request_.memoryLimit = limitOnEstimate;
     Plan& plan = planned.plan = passes::planGraph(*planned.graph, request_);
     plan.generation = {generation_.maxBatchTokens, generation_.maxSequences, generation_.maxContext,

@@ -70,6 +70,33 @@ TEST_F(Generate, TheDefaultCacheTakesWhatIsLeftUpToEveryContext) {
   EXPECT_EQ(plan(largeModel() + Words{"--max-sequences", "4"}).generation->cacheTokens, 4 * 8192);
 }
 
+TEST_F(Generate, ThePredictedStepHasAsManySequencesAsTheJobRunsAtOnce) {
+  const auto planFor = [&](const Words& limits) {
+    return plan(largeModel() + Words{"--max-context", "1024", "--max-sequences"} + limits);
+  };
+  const Plan few = planFor({"32"}), many = planFor({"256"});
+  EXPECT_EQ(few.tokens, 32);
+  EXPECT_EQ(many.tokens, 256);
+  // Its sequences read 4 GiB of cache, beside 2.3 GiB of weights.
+  EXPECT_GT(many.stepSeconds, 1.5 * few.stepSeconds);
+  EXPECT_EQ(planFor({"256", "--kv-cache-tokens", "1024"}).tokens, 1024 / kPageTokens);
+}
+
+TEST_F(Generate, MoreSequencesChangeThePredictionAndNotTheStrategies) {
+  const auto planFor = [&](const std::string& sequences) {
+    return plan(largeModel() + Words{"--devices", "4", "--max-context", "1024", "--kv-cache-tokens",
+                                     "524288", "--max-sequences", sequences});
+  };
+  const Plan few = planFor("32"), many = planFor("512");
+  ASSERT_EQ(few.ops.size(), many.ops.size());
+  for (size_t at = 0; at < few.ops.size(); ++at) {
+    EXPECT_EQ(many.ops[at].axes, few.ops[at].axes) << few.ops[at].name;
+    EXPECT_EQ(many.ops[at].held, few.ops[at].held) << few.ops[at].name;
+    EXPECT_EQ(many.ops[at].source, few.ops[at].source) << few.ops[at].name;
+  }
+  EXPECT_GT(many.communicationSeconds, few.communicationSeconds);
+}
+
 TEST_F(Generate, ACacheThatIsAskedForIsHeldOrRefused) {
   EXPECT_EQ(plan(llama() + Words{"--kv-cache-tokens", "33"}).generation->cacheTokens, 48);
   const Words huge = largeModel() + Words{"--kv-cache-tokens", "4000000"};
