@@ -22,6 +22,8 @@ struct ImportOptions {
   std::optional<TrainingJob> training;
   // If set, a decoder is imported as a generation step.
   std::optional<GenerationJob> generation;
+  // Accepts a Hugging Face folder whose base model has weights that its config does not use.
+  bool ignoreUnusedWeights = false;
 };
 
 }  // namespace partita

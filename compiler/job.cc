@@ -54,6 +54,7 @@ void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Options& opt
 Job::Job(const fs::path& model, const Options& options, Purpose purpose)
     : model_(model), options_(options) {
   ImportOptions import = {.dims = options.dims, .numLabels = options.numLabels};
+  import.ignoreUnusedWeights = options.ignoreUnusedWeights;
   if (options.loadStrategy) {
     checkpoint_ = readStrategyFile(*options.loadStrategy).plan;
     if (!checkpoint_->knowsDevices && !options.devices) {
@@ -138,6 +139,7 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
                                        .cluster = plan.cluster,
                                        .memoryLimit = options_.memoryLimit,
                                        .training = plan.training,
+                                       .overlaps = options_.overlap,
                                        .checkpoint = plan,
                                        .dims = plan.dims,
                                        .dtype = dtype};

@@ -45,6 +45,7 @@ struct Options {
   std::optional<std::string> cudaArch;  // "90" or "90a".
   std::optional<int64_t> numLabels;
   std::optional<uint64_t> randomWeights;
+  bool ignoreUnusedWeights = false;
 
   Mode mode = Mode::Auto;
   std::vector<std::string> shards;       // Each "NAME=((2,2),(2,2))".

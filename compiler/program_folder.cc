@@ -8,6 +8,7 @@
 #include "compiler/machine.h"
 #include "compiler/process.h"
 #include "ir/annotations.h"
+#include "ir/decoding.h"
 #include "passes/partition/partition.h"
 #include "passes/train/train.h"
 
@@ -69,6 +70,9 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
   const backend::Summary summary = backend::writeProgram(graph, options, folder);
   const CostModel model(hardware.cluster, ir::meshOf(graph), ir::pipelineOf(graph).stages);
   writeFileAtomically(folder / kLaunchListName, toJson(priceLaunches(summary, model)));
+  if (const auto rules = job.model()->getAttrOfType<mlir::StringAttr>(ir::kDecodingAttr)) {
+    writeFileAtomically(folder / kDecodingRulesName, rules.str());
+  }
 
   std::string settings = concat("set(PARTITA_TARGET ", nameOf(hardware.target), ")\n");
   if (isCuda) settings += concat("set(PARTITA_CUDA_ARCH ", hardware.cudaArch, ")\n");

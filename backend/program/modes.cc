@@ -1,7 +1,7 @@
 #include "backend/program/modes.h"
 
 #include "base/error.h"
-#include "base/training.h"
+#include "base/labels.h"
 
 namespace partita::backend {
 namespace {
@@ -24,7 +24,8 @@ std::vector<bool> findNeeded(const LocalGraph& graph, const Stages& stages,
   llvm::DenseSet<const Node*> needed = findSent(stages, trains);
   for (Output output : graph.outputs) {
     const llvm::StringRef name = output.op.getLabel();
-    const bool isShared = name == training::kLoss || name == training::kCount;
+    const bool isShared = name == training::kLoss || name == training::kCount ||
+                          name.starts_with(training::kTermPrefix);
     if (isShared || (name != training::kCorrect) == trains) needed.insert(output.node);
   }
   const auto isWanted = [&](const Pointer& pointer) {

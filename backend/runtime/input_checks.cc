@@ -96,18 +96,18 @@ HostTensor filledTensor(const PlacedTensor& input, const Shape& shape, int64_t v
   return tensor;
 }
 
-void checkLabels(const ProgramTraining& training, const HostTensor& labels,
+void checkLabels(const training::LabelColumn& column, const HostTensor& labels,
                  const ElementNamer& nameElement) {
-  if (training.loss == Loss::Mse) return;
+  if (column.classes == 0 || column.holdsPositions) return;
   const std::vector<double> values = toDoubles(labels);
   const auto stray = std::ranges::find_if(values, [&](double label) {
     return label != training::kIgnoredLabel &&
-           (label < 0 || label >= static_cast<double>(training.classes));
+           (label < 0 || label >= static_cast<double>(column.classes));
   });
   if (stray == values.end()) return;
   const int64_t at = stray - values.begin();
   refuse(nameElement(at), " holds ", elementToString(labels.type, labels.bytes.data(), at),
-         ", which is out of range: a label is from 0 to ", training.classes - 1, ", or ",
+         ", which is out of range: a label is from 0 to ", column.classes - 1, ", or ",
          training::kIgnoredLabel, " to be left out");
 }
 

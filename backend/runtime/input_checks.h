@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/labels.h"
 #include "base/manifest.h"
 #include "base/tensor_file.h"
 
@@ -30,7 +31,7 @@ std::string inputNames(const Manifest& manifest);
 // Refuses a value that `type` cannot hold.
 HostTensor convertInput(HostTensor tensor, DType type, const ElementNamer& nameElement = {});
 HostTensor filledTensor(const PlacedTensor& input, const Shape& shape, int64_t value);
-void checkLabels(const ProgramTraining& training, const HostTensor& labels,
+void checkLabels(const training::LabelColumn& column, const HostTensor& labels,
                  const ElementNamer& nameElement);
 
 // Whether it is one of the scalars that the runtime gives a training step.

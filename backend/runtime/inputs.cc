@@ -102,6 +102,9 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
     found.emplace_back();
     if (tensor != given.end()) {
       found.back() = *tensor;
+      if (training::findLabelColumn(manifest, name)) {
+        found.back()->shape = training::labelShapeFor(tensor->shape, input.tensor.shape);
+      }
       continue;
     }
     if (!input.fill) {
@@ -120,10 +123,11 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
                         ? convertInput(std::move(*found[at]), input.tensor.type)
                         : filledTensor(input.tensor, withRows(manifest, input.tensor.shape, rows),
                                        input.fill.value_or(0)));
-    if (!manifest.training || input.tensor.name != training::kLabels) continue;
-    checkLabels(*manifest.training, bound.back(), [&](int64_t element) {
+    const auto labels = training::findLabelColumn(manifest, input.tensor.name);
+    if (!labels) continue;
+    checkLabels(*labels, bound.back(), [&](int64_t element) {
       const Shape& shape = input.tensor.shape;
-      return concat("row ", element / (elementCount(shape) / shape[0]), " of labels");
+      return concat("row ", element / (elementCount(shape) / shape[0]), " of ", labels->name);
     });
   }
   if (!extras.empty()) {

@@ -87,6 +87,7 @@ partita::Options lastingOptions(const detail::ModelSource& source, const PlanOpt
   partita::Options options;
   options.dims = source.import.dims;
   options.numLabels = source.import.numLabels;
+  options.ignoreUnusedWeights = source.import.ignoreUnusedWeights;
   options.modelShards = source.pins;
   options.mode = convert<Mode::DataParallel, partita::Mode::DataParallel>(given.mode, "mode");
   options.memoryLimit = positive("--memory-limit", given.memoryLimit);

@@ -26,11 +26,10 @@ constexpr const char* kCompanions[] = {"generation_config.json",
                                        "chat_template.jinja",
                                        "chat_template.json"};
 
-// The old head's names and kind of loss say nothing about a fresh one.
+// The old head's names and kind of loss say nothing about a fresh one, unless it is multi-label.
 void describeFreshHead(Json& config, int64_t labels) {
-  for (const char* key : {"num_labels", "_num_labels", "problem_type", "id2label", "label2id"}) {
-    config.erase(key);
-  }
+  for (const char* key : {"num_labels", "_num_labels", "id2label", "label2id"}) config.erase(key);
+  if (config["problem_type"] != "multi_label_classification") config.erase("problem_type");
   for (int64_t label = 0; label < labels; ++label) {
     config["id2label"][std::to_string(label)] = concat("LABEL_", label);
     config["label2id"][concat("LABEL_", label)] = label;

@@ -46,6 +46,8 @@ struct ImportOptions {
   std::map<std::string, int64_t> dims;  // Sizes of symbolic dimensions, such as "batch".
   std::optional<int64_t> numLabels;     // Puts a fresh classification head on a Hugging Face model.
   bool forGeneration = false;  // It then takes no `dims`, and is planned with a GenerationJob.
+  // Accepts a Hugging Face folder whose base model has weights that its config does not use.
+  bool ignoreUnusedWeights = false;
 };
 
 // How a parameter is drawn at start-up. The values are the same under any plan.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -104,13 +105,19 @@ class RaggedBatch {
   bool isFinalized_ = false;
 };
 
-// How a sequence's next token is drawn. The draw depends on the seed, the token's position and the
-// logits alone.
+// How a sequence's next token is drawn. The draw depends on the seed, the token's position, the
+// logits and the model's decoding rules alone.
 struct Sampling {
   double temperature = 0;  // 0 takes the likeliest token.
   int64_t topK = 0;        // If not 0, keeps this many tokens, and any that tie with the last.
   double topP = 1;         // Of those, keeps the fewest that have this share of the probability.
   uint64_t seed = 0;
+  double minP =
+      0;  // Of those, keeps the tokens with this share of the likeliest one's probability.
+  std::optional<double> repetitionPenalty = {};  // In place of the model's; 1 is none.
+  // Needed only if the model's generation config counts from the prompt's end (min_new_tokens,
+  // begin_suppress_tokens), or forces the last token (forced_eos_token_id, which needs both).
+  int64_t promptTokens = 0, maxNewTokens = 0;
 };
 
 // Whether sequences can share the next step, or else the first reason why not.

@@ -90,6 +90,8 @@ ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& su
   const ByStage counts = share(graph, finishes, sums.count);
   const ByStage losses = share(graph, finishes, sums.loss);
   const ByStage correct = sums.correct ? share(graph, finishes, sums.correct) : ByStage();
+  std::map<std::string, ByStage> ofTerms;
+  for (const auto& [name, sum] : sums.ofTerms) ofTerms[name] = share(graph, finishes, sum);
   StepBuilder builder(graph, "loss");
   ByStage divisors;
   for (const auto& [stage, count] : counts) {
@@ -100,6 +102,9 @@ ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& su
     builder.output(training::kLoss, mean.value, DType::F32);
     builder.output(training::kCount, count, DType::I64);
     if (sums.correct) builder.output(training::kCorrect, correct.at(stage), DType::I64);
+    for (const auto& [name, totals] : ofTerms) {
+      builder.output(name, totals.at(stage), ir::dtypeOf(totals.at(stage)));
+    }
     divisors[stage] = Term(divisor).value;
   }
   return divisors;

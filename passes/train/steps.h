@@ -60,10 +60,18 @@ mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
 // What the loss is multiplied by, so that f16 gradients do not vanish.
 ir::Real lossScale(StepBuilder& builder, Optimizer optimizer);
 
-// Each may still be partial. `correct` is null for MSE.
+// Each may still be partial. `correct` is null unless the labels are classes.
 struct LossSums {
   mlir::Value loss, count, correct;
+  std::map<std::string, mlir::Value> ofTerms;  // By their outputs' names; see base/labels.h.
+
+  std::vector<mlir::Value*> all();
 };
+
+// Also sets the classes of `facts`.
+LossSums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& facts);
+// Replaces the inputs that weigh a loss's terms, once the labels hold the whole step's rows.
+void weighLossTerms(mlir::ModuleOp graph, int64_t classes);
 
 // Outputs the mean loss on every stage, and returns what it is over.
 ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums);

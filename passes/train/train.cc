@@ -15,8 +15,6 @@ namespace partita::passes {
 namespace train {
 namespace {
 
-using ir::Combiner;
-using ir::Function;
 using ir::Real;
 using ir::Term;
 
@@ -29,48 +27,6 @@ void decomposeUnfitAttention(mlir::ModuleOp graph, bool ofInputs) {
     if (trainsMask || !ir::suitsAttentionKernels(op)) unfit.push_back(op);
   }
   for (ir::AttentionOp op : unfit) decompose(op);
-}
-
-mlir::Value countOf(StepBuilder& builder, const Term& flags) {
-  return builder.reduce(Combiner::Sum, builder.cast(flags, DType::I64), flags.factors).value;
-}
-
-void countLabels(StepBuilder& builder, ir::CrossEntropyOp op, LossSums& sums, int64_t& classes) {
-  const ir::FactorRule rule = op.factorRule();
-  const std::vector<Term> terms = ir::termsOf(op);
-  classes = rule.sizeOf(rule.onlyInOperand(0));
-  builder.splitAs(ir::strategyOf(op).value_or(ir::Strategy()));
-  const Term labels = builder.cast(terms[1], DType::I64);
-  sums.count = countOf(builder, builder.apply(Function::LessEqual, {builder.integer(0), labels}));
-  const Term best = builder.create<ir::ArgMaxOp>(
-      {terms[0]}, {.type = DType::I64, .result = ir::common(rule.result, terms[0].factors)});
-  // The loss's gradient may then take the logits' place.
-  best.value.getDefiningOp()->moveBefore(op);
-  sums.correct = countOf(builder, builder.apply(Function::Equal, {best, labels}));
-}
-
-LossSums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& facts) {
-  StepBuilder builder(graph, "loss");
-  const Term each = builder.over(losses, restingLayoutOf(losses.getDefiningOp()));
-  LossSums sums{.loss = builder.reduce(Combiner::Sum, each, each.factors).value};
-  mlir::Block& body = ir::bodyOf(graph);
-  const auto entropies = llvm::to_vector(body.getOps<ir::CrossEntropyOp>());
-  ir::InputOp isReal;
-  for (ir::InputOp input : body.getOps<ir::InputOp>()) {
-    if (input.getLabel() == training::kRealRows) isReal = input;
-  }
-  if (facts.loss == Loss::Mse ? !isReal : entropies.empty())
-    refuse("the graph's loss is not ", nameOf(facts.loss));
-  if (facts.loss != Loss::Mse) {
-    countLabels(builder, entropies.back(), sums, facts.classes);
-    return sums;
-  }
-  const Term flags = builder.over(isReal->getResult(0), restingLayoutOf(isReal));
-  const int64_t inRow = elementCount(ir::shapeOf(losses)) / elementCount(ir::shapeOf(flags.value));
-  const Term elements =
-      builder.apply(Function::Select, {flags, builder.integer(inRow), builder.integer(0)});
-  sums.count = countOf(builder, elements);
-  return sums;
 }
 
 bool usesF16(mlir::ModuleOp graph) {
@@ -92,11 +48,11 @@ void freezeUnreached(mlir::ModuleOp graph, const std::vector<Gradient>& gradient
 }
 
 // The loss is summed in the last chunk, where the backward pass starts. Returns the losses there.
-mlir::Value cutWithLossLast(mlir::ModuleOp graph, ir::OutputOp losses, const LossSums& sums) {
+mlir::Value cutWithLossLast(mlir::ModuleOp graph, ir::OutputOp losses, LossSums& sums) {
   const int64_t last = ir::pipelineOf(graph).chunks() - 1;
   ir::setChunk(losses, last);
-  for (const mlir::Value sum : {sums.loss, sums.count, sums.correct}) {
-    if (sum && last > 0) ir::setChunk(sum.getDefiningOp(), last);
+  for (mlir::Value* sum : sums.all()) {
+    if (last > 0) ir::setChunk(sum->getDefiningOp(), last);
   }
   cutIntoChunks(graph);
   const mlir::Value value = losses.getValue();
@@ -125,8 +81,8 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   LossSums sums = sumLosses(graph, output.getValue(), facts);
   StepBuilder builder(graph, "loss");
   const bool isLoop = loops(graph, job);
-  for (mlir::Value* sum : {&sums.loss, &sums.count, &sums.correct}) {
-    if (isLoop && *sum) *sum = builder.accumulate(*sum);
+  for (mlir::Value* sum : sums.all()) {
+    if (isLoop) *sum = builder.accumulate(*sum);
   }
   const mlir::Value losses = cutWithLossLast(graph, output, sums);
   Finishes finishes(graph);
@@ -145,6 +101,7 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   if (isLoop) builder.endMicrobatches();
   lowerDropout(graph, dropoutOrders,
                job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr);
+  weighLossTerms(graph, facts.classes);
 
   const auto buildFactors = [&] {
     if (isLoop) counts = outputMeans(graph, finishes, sums);

@@ -5,11 +5,13 @@
 #include "mlir/IR/Verifier.h"
 
 #include "backend/runtime/generation/request.h"
+#include "base/decoding.h"
 #include "base/error.h"
 #include "base/launch_list.h"
 #include "base/manifest.h"
 #include "base/tensor_file.h"
 #include "base/weight_checkpoint.h"
+#include "compiler/hugging_face/generation_config.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/onnx/import_onnx.h"
 #include "ir/builder.h"
@@ -114,6 +116,16 @@ void readConfig(std::string_view bytes) {
   import(importHuggingFace, asFile(bytes, "config.json").parent_path(), {{"batch", 1}, {"seq", 2}});
 }
 
+// What is accepted reaches the runtime unchanged.
+void readGenerationConfig(std::string_view bytes) {
+  const fs::path file = asFile(bytes, "generation_config.json");
+  const DecodingRules rules =
+      hugging_face::readGenerationConfig(file.parent_path(), hugging_face::Config::read(file),
+                                         std::nullopt, 100)
+          .rules;
+  if (parseDecodingRules(toJson(rules)) != rules) std::abort();
+}
+
 }  // namespace
 
 const std::vector<Reader>& readers() {
@@ -137,6 +149,13 @@ const std::vector<Reader>& readers() {
          return Texts{
              R"({"id": "a", "prompt_ids": [1, 2], "max_new_tokens": 3, "temperature": 0.5,)"
              R"( "top_k": 4, "top_p": 0.9, "seed": 1, "stop_ids": [7], "stream": true})"};
+       }},
+      {"decoding", [](std::string_view bytes) { parseDecodingRules(bytes); },
+       [] { return Texts{toJson(DecodingRules{.badWords = {{1, 2}}, .suppressed = {3}})}; }},
+      {"generation_config", readGenerationConfig,
+       [] {
+         return Texts{R"({"eos_token_id": [2], "repetition_penalty": 1.1, "top_k": 20,)"
+                      R"( "bad_words_ids": [[1, 2]], "forced_bos_token_id": 3, "num_beams": 1})"};
        }},
       {"onnx", readOnnx, files({"cases/awkward_ops/model.onnx"})},
       {"config", readConfig,

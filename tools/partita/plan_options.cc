@@ -38,6 +38,8 @@ void addModelOptions(Flags& flags, Options& options) {
   });
   flags.once("--num-labels", "N", "Puts a fresh classification head on a Hugging Face model",
              [&](Text text) { options.numLabels = parseCount(text, kMostLabels); });
+  flags.toggle("--ignore-unused-weights", "Accepts stored weights that the config does not use",
+               [&] { options.ignoreUnusedWeights = true; });
   flags.once("--random-weights", "SEED", "Draws the weights at start-up",
              [&](Text text) { options.randomWeights = parseSeed(text); });
   flags.repeatable("--disable", "WHAT",

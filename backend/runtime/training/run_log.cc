@@ -61,13 +61,21 @@ void EvaluationSums::add(const StepReport& report) {
   count_ += report.count;
   loss_ += report.loss * static_cast<double>(report.count);
   if (report.correct) correct_ = correct_.value_or(0) + *report.correct;
+  terms_.resize(report.terms.size());
+  for (size_t at = 0; at < terms_.size(); ++at) {
+    terms_[at].first += report.terms[at].first;
+    terms_[at].second += report.terms[at].second;
+  }
 }
 
 std::string EvaluationSums::toJson() const {
   const auto mean = [&](double sum) {
     return jsonNumber(count_ == 0 ? NAN : sum / static_cast<double>(count_));
   };
-  return concat("{\"step\": ", step_, ", \"eval_loss\": ", mean(loss_),
+  double ofTerms = 0;
+  for (const auto& [sum, count] : terms_) ofTerms += sum / static_cast<double>(count);
+  return concat("{\"step\": ", step_,
+                ", \"eval_loss\": ", terms_.empty() ? mean(loss_) : jsonNumber(ofTerms),
                 correct_ ? ", \"eval_accuracy\": " + mean(static_cast<double>(*correct_)) : "",
                 ", \"eval_count\": ", count_, "}");
 }

@@ -37,6 +37,7 @@ class EvaluationSums {
   int64_t step_ = 0, count_ = 0;
   double loss_ = 0;
   std::optional<int64_t> correct_;
+  std::vector<std::pair<double, int64_t>> terms_;
 };
 
 // Loss, speed and time left.

@@ -33,8 +33,7 @@ void Synchronizer::makePadValues() {
   for (const auto& [name, value] : options_.padValues) {
     const std::optional<size_t> column = format_.find(name);
     if (!column) refuse("there is a pad value for ", printable(name), ", which is not a column");
-    if (format_.marksPadding(*column) &&
-        value != (format_.training().loss == Loss::Mse ? 0 : training::kIgnoredLabel)) {
+    if (format_.marksPadding(*column) && value != format_.paddingMark(*column)) {
       refuse("padding ", printable(name), " with ", value, " would change the loss; leave it out");
     }
   }

@@ -182,8 +182,13 @@ void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
                   .count = download(training::kCount, DType::I64)};
   if (isTraining) {
     started.gradientNorm = download(training::kGradientNorm, DType::F32);
-  } else if (format_.training().loss != Loss::Mse) {
+  } else if (format_.training().classes > 0) {
     started.correct = download(training::kCorrect, DType::I64);
+    for (const training::LabelColumn& labels : format_.labels()) {
+      if (format_.labels().size() == 1) break;
+      const int64_t sum = download(labels.sumName().c_str(), DType::F32);
+      started.terms.emplace_back(sum, download(labels.countName().c_str(), DType::I64));
+    }
   }
   for (const IndexCheck& check : loaded_.ownStage().indexChecks) {
     started.faults.push_back(
@@ -258,6 +263,10 @@ StepReport TrainingSession::finish() {
                     .count = await(started.count, int64_t{0})};
   if (started.gradientNorm) report.gradientNorm = await(*started.gradientNorm, 0.0F);
   if (started.correct) report.correct = await(*started.correct, int64_t{0});
+  for (const auto& [sum, count] : started.terms) {
+    const double shared = format_.labels()[report.terms.size()].share * await(sum, 0.0F);
+    report.terms.emplace_back(shared, await(count, int64_t{0}));
+  }
   try {
     checkIndices(started);
     checkFinite(report);

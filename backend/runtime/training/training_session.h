@@ -29,6 +29,8 @@ struct StepReport {
   int64_t count = 0;                   // What the loss is a mean over.
   std::optional<double> gradientNorm;  // Of a training step. If not finite, it was skipped.
   std::optional<int64_t> correct;      // Of an evaluation with classes.
+  // Of an evaluation whose loss is a sum of several means: each one's sum and count.
+  std::vector<std::pair<double, int64_t>> terms;
 };
 
 // A lookup met an index outside its table.
@@ -88,6 +90,7 @@ class TrainingSession {
     bool isTraining;
     int64_t loss, count;  // Tickets, as are the rest.
     std::optional<int64_t> gradientNorm, correct;
+    std::vector<std::pair<int64_t, int64_t>> terms;
     std::vector<int64_t> faults;
   };
 
