@@ -62,7 +62,9 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
   if (!result.empty() && !ir::has(product.rhs.factors, result.back())) {
     std::swap(product.lhs, product.rhs);
   }
-  if (product.lhs.node->type != dot.type || product.rhs.node->type != dot.type) return product;
+  const DType type = product.lhs.node->type;
+  if (product.rhs.node->type != type || (dot.type != type && dot.type != DType::F32))
+    return product;
   while (!product.activation) {
     const std::vector<Reader> next = readers.lookup(product.last);
     if (next.size() != 1 || next[0].node == nullptr || next[0].distance > kFarthestMove) break;

@@ -76,8 +76,9 @@ bool isMatrixProduct(const Node& dot) {
 
 void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   const Node dot = *product.dot;
-  const bool isUniform = product.lhs.node->type == dot.type && product.rhs.node->type == dot.type;
-  const DType type = isUniform ? dot.type : DType::F32;
+  const DType type =
+      product.lhs.node->type == product.rhs.node->type ? product.lhs.node->type : DType::F32;
+  const DType outType = type == dot.type ? type : DType::F32;
   const auto widened = [&](const Operand& operand) {
     if (operand.node->type == type) return operand;
     return graph.addMap(dot, Function::Cast, type, {operand}, operand.factors);
@@ -113,7 +114,7 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
 
   const bool mayPad = target == Target::Cuda && !product.residual;
   Node* out = graph.add({.kind = NodeKind::Dot,
-                         .type = type,
+                         .type = outType,
                          .dims = dot.dims,
                          .operands = {lhs, rhs},
                          .result = order,
@@ -141,6 +142,7 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
     call.text += concat(", .activation = Activation::",
                         product.activation == Function::Relu ? "Relu" : "GeluTanh");
   }
+  if (outType != type) call.text += ", .isWide = true";
   call.text += concat("},\n            @, @, ", bias, ", ", residual, ", @);");
   call.pointers.push_back(written(out));
   call.work = {.kind = Work::Kind::Product,

@@ -22,6 +22,12 @@ Shape statisticBytesOf(const OpFacts& op, const GradientFacts& gradient) {
   return bytes;
 }
 
+// A product's gradients take its operands' type, even where its result is wider.
+int64_t gradientWidthOf(mlir::Value value) {
+  auto product = value.getDefiningOp<ir::DotOp>();
+  return byteWidth(ir::dtypeOf(product ? product->getOperand(0) : value));
+}
+
 GradientFacts gradientOf(const OpFacts& op, std::vector<bool> wanted) {
   const std::vector<bool> given = wanted;
   // Attention with a trained mask is decomposed first, and its own rule would refuse it.
@@ -30,7 +36,7 @@ GradientFacts gradientOf(const OpFacts& op, std::vector<bool> wanted) {
   const llvm::SmallVector<mlir::Value> saved =
       ir::savedForGradient(llvm::cast<ir::FactorOp>(op.op), wanted);
   const mlir::Value result = op.op->getResult(0);
-  GradientFacts gradient{.upstreamBytes = byteWidth(ir::dtypeOf(result)),
+  GradientFacts gradient{.upstreamBytes = gradientWidthOf(result),
                          .readsResult = llvm::is_contained(saved, result),
                          .passesOn = ir::appliesOneOf(op.op, {Function::Add, Function::Sub,
                                                               Function::Neg, Function::Copy}) ||
@@ -38,7 +44,7 @@ GradientFacts gradientOf(const OpFacts& op, std::vector<bool> wanted) {
   for (auto [index, operand] : llvm::enumerate(op.op->getOperands())) {
     const int64_t bytes = byteWidth(ir::dtypeOf(operand));
     gradient.readBytes.push_back(llvm::is_contained(saved, operand) ? bytes : 0);
-    gradient.writtenBytes.push_back(given[index] ? bytes : 0);
+    gradient.writtenBytes.push_back(given[index] ? gradientWidthOf(operand) : 0);
   }
   gradient.statisticBytes = statisticBytesOf(op, gradient);
   return gradient;

@@ -37,10 +37,10 @@ __device__ __forceinline__ int64_t resultOffset(const Matmul& p, int64_t index) 
   return row / p.m * p.strideOut + row % p.m * p.pitchOut + index % p.n;
 }
 
-template <class T>
+template <class T, class Out>
 __global__ void __launch_bounds__(kThreads)
-    plainProductKernel(const Matmul p, const T* a, const T* b, const T* bias, const T* residual,
-                       T* out) {
+    plainProductKernel(const Matmul p, const T* a, const T* b, const Out* bias, const Out* residual,
+                       Out* out) {
   for (int64_t index = firstItem(); index < p.batch * p.m * p.n; index += itemStride()) {
     const int64_t j = index % p.n, i = index / p.n % p.m, entry = index / p.n / p.m;
     int64_t inA = entry * p.strideA + i * (p.transposeA ? 1 : p.pitchA);
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t at = resultOffset(p, index);
     if (bias) sum += static_cast<float>(bias[j]);
     if (residual) sum += static_cast<float>(residual[at]);
-    out[at] = T(activate(p.activation, sum));
+    out[at] = Out(activate(p.activation, sum));
   }
 }
 
@@ -135,9 +135,12 @@ void launchPlainProduct(const Product& product, void* stream) {
   const Matmul& p = product.problem;
   const void *a = product.a, *b = product.b, *bias = product.bias, *residual = product.residual;
   void* out = product.out;
+  const auto launchOne = [&](auto kernel) {
+    launch(kernel, blocksFor(p.batch * p.m * p.n), kThreads, stream, p, a, b, bias, residual, out);
+  };
   visitFloatType(p.type, [&](auto element) {
-    launch(plainProductKernel<decltype(element)>, blocksFor(p.batch * p.m * p.n), kThreads, stream,
-           p, a, b, bias, residual, out);
+    using T = decltype(element);
+    p.isWide ? launchOne(plainProductKernel<T, float>) : launchOne(plainProductKernel<T, T>);
   });
 }
 
@@ -164,7 +167,7 @@ void launchClearKeyRows(const Attention& problem, const AttentionStrides& stride
 void launchFingerprint(const Matmul& problem, const std::byte* out, uint64_t* words, void* stream) {
   constexpr int64_t kBlocks = kFingerprintWords / kThreads;
   const void* bits = out;
-  if (byteWidth(problem.type) == 2) {
+  if (byteWidth(problem.outType()) == 2) {
     launch(fingerprintKernel<uint16_t>, kBlocks, kThreads, stream, problem, bits, words);
   } else {
     launch(fingerprintKernel<uint32_t>, kBlocks, kThreads, stream, problem, bits, words);

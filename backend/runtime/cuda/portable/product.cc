@@ -48,12 +48,12 @@ int64_t leadingPart(const Matmul& p, int64_t size) {
 
 Product partOf(Product product, Range entries, Range rows, Range columns) {
   Matmul& p = product.problem;
-  const int64_t width = byteWidth(p.type);
+  const int64_t width = byteWidth(p.type), outWidth = byteWidth(p.outType());
   const int64_t outOffset =
-      (entries.begin * p.strideOut + rows.begin * p.pitchOut + columns.begin) * width;
+      (entries.begin * p.strideOut + rows.begin * p.pitchOut + columns.begin) * outWidth;
   product.a += (entries.begin * p.strideA + rows.begin * (p.transposeA ? 1 : p.pitchA)) * width;
   product.b += (entries.begin * p.strideB + columns.begin * (p.transposeB ? p.pitchB : 1)) * width;
-  if (product.bias) product.bias += columns.begin * width;
+  if (product.bias) product.bias += columns.begin * outWidth;
   if (product.residual) product.residual += outOffset;
   product.out += outOffset;
   p.batch = entries.size();
@@ -77,7 +77,7 @@ void queuePart(const Product& part, const ProductLibrary& library, void* stream)
   // The library promises no accuracy for its GELU, and beside an f32 product one more pass is
   // cheap.
   const bool activatesApart =
-      part.problem.type == DType::F32 && part.problem.activation != Activation::None;
+      part.problem.outType() == DType::F32 && part.problem.activation != Activation::None;
   Product inLibrary = part;
   if (activatesApart) inLibrary.problem.activation = Activation::None;
   if (!suitsLibrary(part) || !library(inLibrary)) {
