@@ -168,9 +168,11 @@ Call AttentionCalls::startCall(const char* function, const Node& node, const For
   for (const Operand& operand : operands) call.work.readBytes += operand.node->usualBytes();
   // On CUDA the template's arguments build the kernel that runs if cuDNN refuses.
   if (target_ == Target::Cuda) {
-    call.text +=
-        concat("<", storageType(forward.type), ", ", storageType(biasType), ", ",
-               node.countOf(key.width).largest(), ", ", node.countOf(result.width).largest(), ">");
+    const bool maySwamp = node.kind == NodeKind::Attention && forward.type != DType::F32 &&
+                          traits.hasMask && isFloat(node.operands[3].node->type);
+    call.text += concat("<", storageType(forward.type), ", ", storageType(biasType), ", ",
+                        node.countOf(key.width).largest(), ", ",
+                        node.countOf(result.width).largest(), maySwamp ? ", true>" : ">");
   }
   call.text += concat("(\n    step,\n    {.type = ", enumText(forward.type),
                       ", .biasType = ", enumText(biasType), ", .batch = ", count(result.batch),

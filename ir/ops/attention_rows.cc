@@ -31,7 +31,9 @@ double AttentionRows::score(size_t row, int64_t key) const {
   sum *= traits_.scale;
   if (!traits_.hasMask) return sum;
   const double mask = on_.operand(kMask).real(at(kMask, row, key));
-  return isFloat(on_.operand(kMask).type) ? sum + mask : mask != 0 ? sum : -HUGE_VAL;
+  // In f32, where a huge mask swallows the score.
+  if (isFloat(on_.operand(kMask).type)) return realAs(DType::F32, sum + mask).real;
+  return mask != 0 ? sum : -HUGE_VAL;
 }
 
 std::vector<double> AttentionRows::weights(size_t row) const {

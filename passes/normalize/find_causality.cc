@@ -4,16 +4,12 @@
 
 #include "llvm/ADT/BitVector.h"
 
-#include "passes/normalize/distances.h"
+#include "passes/normalize/mask_bounds.h"
 #include "passes/normalize/steps.h"
 
 namespace partita::passes {
 namespace normalize {
 namespace {
-
-constexpr int kMostOps = 256;
-// Profiles of longer sequences would take more memory than the finding is worth.
-constexpr int64_t kMostDistances = 1 << 24;
 
 // What an attention op is to become.
 struct Band {
@@ -24,77 +20,24 @@ struct Band {
 class MaskReader {
  public:
   MaskReader(ir::AttentionOp op, Constants& constants)
-      : op_(op), form_(Form::of(op)), distances_(op, constants, form_.sizes) {}
+      : op_(op), bounds_(op, constants), form_(bounds_.form), distances_(bounds_.distances) {}
 
   std::optional<Band> findBand() {
-    if (distances_.count() > kMostDistances) return std::nullopt;
-    const ir::Term mask = form_.operands[3];
-    const ir::Tensor* whole = distances_.profileOf(mask);
+    if (!bounds_.isKnown()) return std::nullopt;
+    llvm::BitVector hidden(distances_.count());
+    for (int64_t at = 0; at < distances_.count(); ++at) hidden[at] = bounds_.hides(at);
     const int64_t own = distances_.indexOf(0);
-    if (whole != nullptr && whole->real(own) == 0 && distances_.queries() <= distances_.keys()) {
-      hiddenScore_ = kNegligibleScore;
-    }
-    llvm::BitVector hidden =
-        whereSurely(mask, isFloat(ir::dtypeOf(mask.value)) ? Is::Hiding : Is::False);
     const auto given = static_cast<int64_t>(op_.getWindow());
     if (op_.getCausal()) hidden.set(0, own);
     if (given > 0 && given < distances_.queries()) hidden.set(own + given, distances_.count());
     if (distances_.keys() == 1 || hidden.find_first_unset() < own) return std::nullopt;
 
     visible_ = {own, hidden.find_last_unset() + 1};
-    budget_ = kMostOps;
+    const ir::Term mask = form_.operands[3];
     return Band{visible_.end < distances_.count() ? visible_.size() : 0, amongVisible(mask)};
   }
 
  private:
-  enum class Is { False, True, Hiding };
-
-  // The distances at which the term is so, whatever the inputs are.
-  llvm::BitVector whereSurely(const ir::Term& term, Is wanted) {
-    llvm::BitVector where(distances_.count());
-    if (const ir::Tensor* profile = distances_.profileOf(term)) {
-      for (int64_t at = 0; at < profile->size(); ++at) {
-        const double value = profile->real(at);
-        where[at] =
-            wanted == Is::Hiding ? value <= hiddenScore_ : (value != 0) == (wanted == Is::True);
-      }
-      return where;
-    }
-    const std::optional<Function> function = functionOf(term.value);
-    if (!function || !distances_.spansBoth(term) || budget_-- <= 0) return where;
-    const std::vector<ir::Term> parts = expand(term, form_.sizes).operands;
-    const auto both = [](llvm::BitVector left, const llvm::BitVector& right) {
-      return left &= right;
-    };
-    const auto either = [](llvm::BitVector left, const llvm::BitVector& right) {
-      return left |= right;
-    };
-    const auto part = [&](size_t index) { return whereSurely(parts[index], wanted); };
-    switch (*function) {
-      case Function::Copy:
-        return part(0);
-      case Function::Cast:
-        return wanted == Is::Hiding && isFloat(ir::dtypeOf(parts[0].value)) ? part(0) : where;
-      case Function::Not:
-        return whereSurely(parts[0], wanted == Is::True ? Is::False : Is::True);
-      case Function::And:
-      case Function::Or:
-        return (function == Function::And) == (wanted == Is::False) ? either(part(0), part(1))
-                                                                    : both(part(0), part(1));
-      case Function::Add:
-      case Function::Min:
-        return either(part(0), part(1));
-      case Function::Mul:
-        // The scale of the scores, on a mask that was added before it.
-        return ir::splatOf(parts[1].value).value_or(0) >= 1e-3 ? part(0) : where;
-      case Function::Select:
-        return both(either(whereSurely(parts[0], Is::False), part(1)),
-                    either(whereSurely(parts[0], Is::True), part(2)));
-      default:
-        return where;
-    }
-  }
-
   // A term that equals this one at the visible distances.
   ir::Term amongVisible(const ir::Term& term) {
     if (!distances_.spansBoth(term) || budget_-- <= 0) return term;
@@ -124,10 +67,10 @@ class MaskReader {
   }
 
   ir::AttentionOp op_;
-  Form form_;
-  Distances distances_;
-  double hiddenScore_ = kHiddenScore;
-  int budget_ = kMostOps;
+  MaskBounds bounds_;
+  Form& form_;
+  Distances& distances_;
+  int budget_ = kMostMaskOps;
   Range visible_;
 };
 

@@ -16,8 +16,8 @@ using mlir::Value;
 // Marks an op that the model pins by name, until the phase ends.
 constexpr llvm::StringLiteral kPinnedAttr = "partita.pinned";
 
-// Adding this much to a score hides its key.
-constexpr double kHiddenScore = -1e30;
+// Adding this much to a score leaves nothing of the score.
+constexpr double kSwampingScore = -1e30;
 // Beside a key that is not masked at all, this hides as well as -inf does.
 constexpr double kNegligibleScore = -1e8;
 

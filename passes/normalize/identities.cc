@@ -90,32 +90,15 @@ bool narrowRearranging(Operation* op, Form& form) {
   return slice && undoConcat(slice, form);
 }
 
-bool isHiding(Value value) { return ir::splatOf(value).value_or(0) <= kHiddenScore; }
-
-// Where an additive mask is 0, if it hides everywhere else.
+// Where an added mask is 0, if it is -inf everywhere else. A finite one is not as good: a row that
+// has no 0 then sees all its keys.
 std::optional<ir::Term> findKept(Operation* op, const ir::Term& mask, Shape& sizes) {
-  const std::optional<Function> function = functionOf(mask.value);
-  if (function != Function::Select && function != Function::Mul) return std::nullopt;
+  if (functionOf(mask.value) != Function::Select) return std::nullopt;
   const std::vector<ir::Term> parts = expand(mask, sizes).operands;
-  const auto negated = [&](const ir::Term& hidden) -> ir::Term {
-    if (functionOf(hidden.value) == Function::Not) return expand(hidden, sizes).operands[0];
-    return apply(op, Function::Not, {hidden}, sizes, DType::Bool);
-  };
-  if (function == Function::Select) {
-    if (isSplat(parts[1].value, 0) && isHiding(parts[2].value)) return parts[0];
-    if (isSplat(parts[2].value, 0) && isHiding(parts[1].value)) return negated(parts[0]);
-    return std::nullopt;
-  }
-  for (size_t index : {0, 1}) {
-    const Value weight = parts[1 - index].value;
-    if (functionOf(parts[index].value) != Function::Cast || !isHiding(weight) ||
-        isSplat(weight, -HUGE_VAL)) {
-      continue;
-    }
-    const ir::Term hidden = expand(parts[index], sizes).operands[0];
-    if (ir::dtypeOf(hidden.value) == DType::Bool) return negated(hidden);
-  }
-  return std::nullopt;
+  if (isSplat(parts[1].value, 0) && isSplat(parts[2].value, -HUGE_VAL)) return parts[0];
+  if (!isSplat(parts[2].value, 0) || !isSplat(parts[1].value, -HUGE_VAL)) return std::nullopt;
+  if (functionOf(parts[0].value) == Function::Not) return expand(parts[0], sizes).operands[0];
+  return apply(op, Function::Not, {parts[0]}, sizes, DType::Bool);
 }
 
 }  // namespace

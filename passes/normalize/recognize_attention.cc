@@ -3,8 +3,9 @@
 
 #include <cmath>
 
+#include "base/training.h"
 #include "ir/verifier.h"
-#include "passes/normalize/form.h"
+#include "passes/normalize/mask_bounds.h"
 #include "passes/normalize/steps.h"
 
 namespace partita::passes {
@@ -14,55 +15,67 @@ namespace {
 // How many scales, casts and masks may lie between the first product and the softmax.
 constexpr int kMostSteps = 10;
 
-// Scores are scale * query . key, plus each addend times its weight, where every condition keeps.
-struct Scores {
-  struct Addend {
-    Operand mask;
-    double weight;
-  };
-  struct Condition {
-    Operand mask;
-    bool keepsWhereTrue;
-    double fill = 0;  // What stands where it does not keep.
-  };
+// A mask that is added to the scores, or that picks between them and a number.
+struct Masking {
+  enum class Kind { Adds, KeepsWhereTrue, KeepsWhereFalse };
 
+  Kind kind;
+  Operand mask;
+  double number = 0;  // The weight of what is added, or what stands for a score that is not kept.
+
+  bool adds() const { return kind == Kind::Adds; }
+  bool hasFiniteFill() const { return !adds() && number != -HUGE_VAL; }
+};
+
+// Scores are scale * query . key, masked by each in turn.
+struct Scores {
   Form product;
   double scale = 1;
-  std::vector<Addend> addends;
-  std::vector<Condition> conditions;
+  std::vector<Masking> maskings;
 
-  // Whether attention may hide the keys that the conditions fill in, and whether that also does the
-  // work of a condition that clears the weights afterwards.
-  bool hidesKeys(const std::optional<Condition>& clearing) const {
-    const auto isClearing = [&](const Condition& condition) {
-      return clearing && condition.mask.isSameAs(clearing->mask) &&
-             condition.keepsWhereTrue == clearing->keepsWhereTrue;
-    };
-    if (clearing && llvm::none_of(conditions, isClearing)) return false;
-    // A milder fill shows only in a row with no visible key, unless that is cleared.
-    return llvm::all_of(conditions, [&](const Condition& condition) {
-      const bool mayBeMild = isClearing(condition) && addends.empty();
-      return condition.fill <= (mayBeMild ? kNegligibleScore : kHiddenScore);
+  bool hasAddend() const { return llvm::any_of(maskings, std::mem_fn(&Masking::adds)); }
+  bool hasFiniteFill() const {
+    return llvm::any_of(maskings, std::mem_fn(&Masking::hasFiniteFill));
+  }
+
+  // Attention only adds to a score, which is as good as replacing it if nothing is left of it.
+  bool fillsSwamp() const {
+    return llvm::all_of(maskings, [](const Masking& masking) {
+      return masking.adds() || masking.number <= kSwampingScore;
     });
+  }
+
+  // Clearing the weights of the keys that a mask fills in is hiding them, unless another mask may
+  // bring the kept keys down to their level.
+  bool takeIn(const Masking& clearing) {
+    const auto same = llvm::find_if(maskings, [&](const Masking& masking) {
+      return masking.kind == clearing.kind && masking.mask.isSameAs(clearing.mask);
+    });
+    if (same == maskings.end() || same->number > kNegligibleScore) return false;
+    if (same->hasFiniteFill() && hasAddend()) return false;
+    same->number = -HUGE_VAL;
+    return !hasFiniteFill();
   }
 };
 
 class Matcher {
  public:
-  explicit Matcher(ir::DotOp last) : last_(last), form_(Form::of(last)), sizes_(form_.sizes) {}
+  // `constants` is null unless the graph will be differentiated.
+  Matcher(ir::DotOp last, Constants* constants)
+      : last_(last), constants_(constants), form_(Form::of(last)), sizes_(form_.sizes) {}
 
   bool tryToReplace(size_t weightsAt) {
     const Operand values = form_.operand(1 - weightsAt);
     Operand applied = withoutCasts(form_.operand(weightsAt));
-    const std::optional<Scores::Condition> clearing = takeClearing(applied);
+    const std::optional<Masking> clearing = takeClearing(applied);
     const std::optional<Operand> weights = withoutGuard(applied);
     auto softmax = weights ? madeBy<ir::SoftmaxOp>(weights->value) : nullptr;
     if (!softmax || softmax.getLog()) return false;
     const Form normalized = expand(*weights, sizes_);
     const Factors keys = ir::without(form_.operandFactors(), form_.result);
     if (keys.empty() || !areSameSet(keys, normalized.axes)) return false;
-    const std::optional<Scores> scores = readScores(normalized.operand(0), 1, 0);
-    if (!scores || !scores->hidesKeys(clearing)) return false;
+    std::optional<Scores> scores = readScores(normalized.operand(0), 1, 0);
+    if (!scores || (clearing && !scores->takeIn(*clearing)) || !scores->fillsSwamp()) return false;
 
     double scale = scores->scale;
     const size_t keyAt = ir::has(scores->product.operands[1].factors, keys.front()) ? 1 : 0;
@@ -74,21 +87,38 @@ class Matcher {
     for (const Operand& operand : {query, key, values}) form.add(operand);
     if (const std::optional<Operand> mask = buildMask(*scores, softmax)) form.add(*mask);
     form.axes = choosePositions(form, normalized.operand(0));
-    numberInMemoryOrder(form);
-    Operation* attention =
-        createOp(last_, ir::AttentionOp::getOperationName(), form, ir::dtypeOf(last_),
-                 {{"scale", mlir::Builder(last_).getF64FloatAttr(scale)}});
-    // What the op's own rule turns down is some other use of two products and a softmax.
-    if (!ir::findFactorOpFault(attention).empty()) {
-      attention->erase();
-      return false;
+    ir::AttentionOp attention = createAttention(form, scale);
+    // In a row that is all fill, the query and the keys get no gradient, but through an added mask
+    // they would.
+    if (attention && constants_ != nullptr && scores->hasFiniteFill() &&
+        MaskBounds(attention, *constants_).mayHideWholeRows()) {
+      attention.erase();
+      if (scores->hasAddend()) return false;
+      form.operands[0] = zeroWhereBlind(query, buildKept(*scores, softmax), keys, softmax);
+      attention = createAttention(form, scale);
     }
+    if (!attention) return false;
     ir::setName(attention, ir::nameOf(softmax));
-    last_->replaceAllUsesWith(attention);
+    last_.getResult().replaceAllUsesWith(attention.getResult());
     return true;
   }
 
  private:
+  // Null if the op's own rule turns it down, as some other use of two products and a softmax.
+  ir::AttentionOp createAttention(Form form, double scale) {
+    numberInMemoryOrder(form);
+    Operation* attention =
+        createOp(last_, ir::AttentionOp::getOperationName(), form, ir::dtypeOf(last_),
+                 {{"scale", mlir::Builder(last_).getF64FloatAttr(scale)}});
+    if (ir::findFactorOpFault(attention).empty()) return llvm::cast<ir::AttentionOp>(attention);
+    attention->erase();
+    return nullptr;
+  }
+
+  static Masking::Kind keeping(bool whereTrue) {
+    return whereTrue ? Masking::Kind::KeepsWhereTrue : Masking::Kind::KeepsWhereFalse;
+  }
+
   static bool isFloatCast(Value value) {
     return functionOf(value) == Function::Cast && isFloat(ir::dtypeOf(value)) &&
            isFloat(ir::dtypeOf(value.getDefiningOp()->getOperand(0)));
@@ -103,7 +133,7 @@ class Matcher {
 
   // Keras clears the weights of masked keys after the softmax. Steps back over that, if it is
   // there.
-  std::optional<Scores::Condition> takeClearing(Operand& weights) {
+  std::optional<Masking> takeClearing(Operand& weights) {
     if (functionOf(weights.value) != Function::Select || !weights.value.hasOneUse()) {
       return std::nullopt;
     }
@@ -114,7 +144,7 @@ class Matcher {
       return std::nullopt;
     }
     weights = withoutCasts(select.operand(keepsWhereTrue ? 1 : 2));
-    return Scores::Condition{select.operand(0), keepsWhereTrue};
+    return Masking{keeping(keepsWhereTrue), select.operand(0)};
   }
 
   // PyTorch turns the NaNs of a row with no visible key into zeros, as attention does. Weights that
@@ -177,35 +207,68 @@ class Matcher {
       if (!inner) continue;
       if (function == Function::Select) {
         const double fill = scale * ir::splatOf(other.value).value_or(0);
-        inner->conditions.push_back({form.operand(0), side == 0, fill});
+        inner->maskings.push_back({keeping(side == 0), form.operand(0), fill});
       } else {
-        inner->addends.push_back({other, function == Function::Sub ? -scale : scale});
+        inner->maskings.push_back(
+            {Masking::Kind::Adds, other, function == Function::Sub ? -scale : scale});
       }
       return inner;
     }
     return std::nullopt;
   }
 
+  Operand keptBy(const Masking& masking, Operation* softmax) {
+    if (masking.kind == Masking::Kind::KeepsWhereTrue) return masking.mask;
+    return apply(softmax, Function::Not, {masking.mask}, sizes_, DType::Bool);
+  }
+
+  // For scores that have masks, none of which adds.
+  Operand buildKept(const Scores& scores, Operation* softmax) {
+    Operand kept = keptBy(scores.maskings.front(), softmax);
+    for (const Masking& masking : llvm::drop_begin(scores.maskings)) {
+      kept = apply(softmax, Function::And, {kept, keptBy(masking, softmax)}, sizes_, DType::Bool);
+    }
+    return kept;
+  }
+
+  // A boolean mask if that will do, and otherwise what the masks make of a score of 0.
   std::optional<Operand> buildMask(const Scores& scores, Operation* softmax) {
-    const auto build = [&](Function function, const std::vector<ir::Term>& operands, DType type) {
-      return apply(softmax, function, operands, sizes_, type);
+    if (scores.maskings.empty()) return std::nullopt;
+    if (!scores.hasAddend() && !scores.hasFiniteFill()) return buildKept(scores, softmax);
+    const auto number = [&](double value) { return createScalar(softmax, value, DType::F32); };
+    const auto build = [&](Function function, const std::vector<ir::Term>& operands) {
+      return apply(softmax, function, operands, sizes_, DType::F32);
     };
     std::optional<Operand> added;
-    for (auto [mask, weight] : scores.addends) {
-      if (weight != 1) {
-        mask = build(Function::Mul, {mask, createScalar(softmax, weight, DType::F32)}, DType::F32);
+    for (const Masking& masking : scores.maskings) {
+      if (masking.adds()) {
+        const Operand addend = masking.number == 1
+                                   ? masking.mask
+                                   : build(Function::Mul, {masking.mask, number(masking.number)});
+        added = added ? build(Function::Add, {*added, addend}) : addend;
+      } else {
+        added = build(Function::Select, {keptBy(masking, softmax), added ? *added : number(0),
+                                         number(masking.number)});
       }
-      added = added ? build(Function::Add, {*added, mask}, DType::F32) : mask;
     }
-    std::optional<Operand> kept;
-    for (const Scores::Condition& condition : scores.conditions) {
-      Operand mask = condition.mask;
-      if (!condition.keepsWhereTrue) mask = build(Function::Not, {mask}, DType::Bool);
-      kept = kept ? build(Function::And, {*kept, mask}, DType::Bool) : mask;
-    }
-    if (!added || !kept) return added ? added : kept;
-    return build(Function::Select, {*kept, *added, createScalar(softmax, -HUGE_VAL, DType::F32)},
-                 DType::F32);
+    return added;
+  }
+
+  // The query, with zeros in the rows that keep no key.
+  ir::Term zeroWhereBlind(const Operand& query, const Operand& kept, const Factors& keys,
+                          Operation* softmax) {
+    Form any{.result = ir::without(kept.factors, keys), .sizes = sizes_};
+    any.add(Operand::of(kept));
+    Operation* sees =
+        createOp(softmax, ir::ReduceOp::getOperationName(), any, DType::Bool,
+                 {{"combiner", ir::CombinerAttr::get(softmax->getContext(), ir::Combiner::Max)}});
+    const DType type = ir::dtypeOf(query.value);
+    Form select{.result = ir::joined(query.factors, any.result), .sizes = sizes_};
+    select.add(Operand::of({sees->getResult(0), any.result}));
+    select.add(Operand::of(query));
+    select.add(createScalar(softmax, 0, type));
+    return {createElementwise(softmax, Function::Select, select, type)->getResult(0),
+            select.result};
   }
 
   // The query alone has its positions and its groups of heads. Either choice gives the same
@@ -229,14 +292,22 @@ class Matcher {
   }
 
   ir::DotOp last_;
+  Constants* constants_;
   Form form_;
   Shape sizes_;
 };
 
+bool hasLoss(mlir::ModuleOp graph) {
+  return llvm::any_of(ir::bodyOf(graph).getOps<ir::OutputOp>(), [](ir::OutputOp output) {
+    return output.getLabel().starts_with(training::kReservedPrefix);
+  });
+}
+
 void recognizeAttention(mlir::ModuleOp graph) {
+  const auto constants = hasLoss(graph) ? std::make_unique<Constants>(graph) : nullptr;
   for (ir::DotOp dot : ir::bodyOf(graph).getOps<ir::DotOp>()) {
     if (isPinned(dot) || !isFloat(ir::dtypeOf(dot))) continue;
-    Matcher matcher(dot);
+    Matcher matcher(dot, constants.get());
     if (!matcher.tryToReplace(0)) matcher.tryToReplace(1);
   }
   eraseUnusedOps(graph);

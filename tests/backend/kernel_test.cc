@@ -74,6 +74,26 @@ TEST_P(Kernels, FindTheLargestOfValuesThatWereRoundedOnTheWay) {
   EXPECT_TRUE(matchesInterpreter(graph.module, inputs, options(), 0));
 }
 
+TEST_P(Kernels, KeepTheSumsOfAProductOfHalvesInF32) {
+  for (const DType type : {DType::BF16, DType::F16}) {
+    mlir::Value product = b.matmul(input({2, 9, 259}, type), input({2, 259, 16}, type));
+    product.setType(ir::tensorType(b.context(), DType::F32, ir::shapeOf(product)));
+    output(product);
+  }
+  EXPECT_THAT(Compiled(graph.module, options()).source(), HasSubstr(".isWide = true"));
+  EXPECT_TRUE(matchesInterpreter(graph.module, inputs, options(), 1e-5));
+}
+
+TEST_P(Kernels, AttendInARowThatIsAllUnderTheLowestFloat) {
+  const mlir::Value heads = input({2, 8, 8}, DType::BF16);
+  std::vector<double> mask(16, std::numeric_limits<float>::lowest());
+  mask[0] = 0;
+  inputs["mask"] = ir::Tensor::ofReals(DType::F32, {2, 8}, mask);
+  output(b.attention({.equation = "bid,bjd,bje,bj->bie", .queries = "i"},
+                     {heads, heads, heads, b.input("mask", {2, 8}, DType::F32)}));
+  EXPECT_TRUE(matchesInterpreter(graph.module, inputs, options(), 1e-2));
+}
+
 TEST_P(Kernels, ApplyBiasResidualAndActivationInTheProduct) {
   const mlir::Value x = input({2, 5, 16});
   const auto weight = [&](const Shape& shape) {

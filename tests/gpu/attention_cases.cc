@@ -40,6 +40,11 @@ std::vector<AttentionCase> attentionCases() {
        .bias = Bias::HugeOnWholeRows,
        .hasWideBias = true,
        .causal = true},
+      {.name = "rows under the lowest bias", .queries = 72, .bias = Bias::LowestOnWholeRows},
+      {.name = "causal rows under the lowest bias",
+       .bias = Bias::LowestOnWholeRows,
+       .hasWideBias = true,
+       .causal = true},
       {.name = "odd lengths", .queries = 7, .keys = 77},
       {.name = "several tiles",
        .batch = 1,
@@ -136,7 +141,7 @@ Attention problemOf(const AttentionCase& c) {
   p.value = stridesOf(c.order, c.heads, 1, c.keys, c.valueWidth);
   p.out = stridesOf(c.order, c.heads, c.groups, c.queries, c.valueWidth);
   if (c.bias == Bias::OfKeys) p.bias = {c.keys, 0, 0, 0};
-  if (c.bias == Bias::OfQueriesAndKeys || c.bias == Bias::HugeOnWholeRows)
+  if (c.bias == Bias::OfQueriesAndKeys || c.swampsRows())
     p.bias = {c.queries * c.keys, 0, 0, c.keys};
   if (c.bias == Bias::OfHeads) {
     p.bias = stridesOf(Order::HeadsFirst, c.heads, c.groups, c.queries, c.keys);
@@ -202,10 +207,11 @@ AttentionValues AttentionArrays::randomize(uint64_t seed) const {
   const int64_t keys = problem.keys;
   for (size_t at = 3; at < in.bias.size(); at += 5) in.bias[at] = -kInfinity;
   if (biasKind == Bias::OfQueriesAndKeys) std::fill_n(&in.bias[keys], keys, -kInfinity);
-  if (biasKind == Bias::HugeOnWholeRows) {
-    // It swamps the scores in f64 too.
+  if (biasKind == Bias::HugeOnWholeRows || biasKind == Bias::LowestOnWholeRows) {
+    // Both swamp the scores in f64 too. The second is bf16's lowest.
+    const double huge = biasKind == Bias::HugeOnWholeRows ? -0x1p100 : -0x1.fep127;
     for (const int64_t i : {int64_t{2}, problem.queries - 3})
-      std::fill_n(&in.bias[i * keys], keys, -0x1p100);
+      std::fill_n(&in.bias[i * keys], keys, huge);
   }
   bias.set(in.bias);
   return in;

@@ -12,7 +12,7 @@ enum class Order {
   Packed,          // The same, with room for three tensors' heads at each position.
   GroupsFirst,     // [batch, group, head, position, column]
 };
-enum class Bias { None, OfKeys, OfQueriesAndKeys, OfHeads, HugeOnWholeRows };
+enum class Bias { None, OfKeys, OfQueriesAndKeys, OfHeads, HugeOnWholeRows, LowestOnWholeRows };
 
 struct AttentionCase {
   const char* name;
@@ -28,6 +28,10 @@ struct AttentionCase {
   float scaleSign = 1;
   bool sharesKeys = false;  // Among the batch.
   bool mayBeRefused = false;
+
+  bool swampsRows() const {
+    return bias == Bias::HugeOnWholeRows || bias == Bias::LowestOnWholeRows;
+  }
 };
 
 std::vector<AttentionCase> attentionCases();

@@ -101,7 +101,7 @@ std::vector<Check> attentionGradientChecks(runtime::Device& device) {
   for (const Route& route : attentionRoutes()) {
     for (const AttentionCase& c : attentionCases()) {
       // A step hides such rows from cuDNN, which gets them wrong.
-      if (route.isCudnnAlone && c.bias == Bias::HugeOnWholeRows) continue;
+      if (route.isCudnnAlone && c.swampsRows()) continue;
       checks.push_back(checkOf(device, c, route));
     }
   }

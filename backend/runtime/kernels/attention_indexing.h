@@ -30,11 +30,13 @@ PARTITA_INLINE int64_t endOfSeeingQueries(const runtime::Attention& problem, int
 
 // As a row's statistic, this makes all its weights 0.
 constexpr float kHidingStatistic = 1e37F;
+// Past this, a step of f32 is as large as the rounding of a 16-bit weight.
+constexpr float kCoarseInHalves = 16384.0F;
 
 // Beside a huge score, as in a row that a finite bias masks entirely, f32 loses the logarithm of
 // the sum. Weights that were taken from such a statistic would not add up to 1.
 PARTITA_INLINE bool isCoarse(const runtime::Attention& problem, float statistic) {
-  const float limit = problem.type == DType::F32 ? 256.0F : 16384.0F;
+  const float limit = problem.type == DType::F32 ? 256.0F : kCoarseInHalves;
   return (statistic < -limit && statistic > -INFINITY) ||
          (statistic > limit && statistic < kHidingStatistic);
 }

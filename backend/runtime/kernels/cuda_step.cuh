@@ -14,17 +14,22 @@
 namespace partita::kernels {
 
 // Unless it is short, through cuDNN if it can, and otherwise through a kernel built for these
-// widths.
-template <class T, class Bias, int kKeyWidth, int kValueWidth>
+// widths. cuDNN takes the lowest finite bias for -infinity, so where the model may have put one
+// (kMaySwamp), the kernel goes over the rows that have no other.
+template <class T, class Bias, int kKeyWidth, int kValueWidth, bool kMaySwamp = false>
 void attend(runtime::Step& step, const runtime::Attention& problem, const T* query, const T* key,
             const T* value, const Bias* bias, T* out) {
   if (launchShortAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
-                                                            step.stream()) ||
-      step.attention(problem, query, key, value, bias, out)) {
+                                                            step.stream())) {
     return;
   }
-  launchAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
-                                                   step.stream());
+  if (!step.attention(problem, query, key, value, bias, out)) {
+    launchAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
+                                                     step.stream());
+  } else if (kMaySwamp && bias) {
+    launchAttention<T, Bias, kKeyWidth, kValueWidth, kMaySwamp>(problem, query, key, value, bias,
+                                                                out, step.stream());
+  }
 }
 
 // Likewise. cuDNN gets a row wrong if a huge finite bias masks all of it, so such rows are hidden
