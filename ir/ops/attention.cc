@@ -130,9 +130,11 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   const AttentionFactors factors = factorsOf(*this);
   const std::vector<Term> operands = termsOf(*this);
   const Term hidden = builder.real(-HUGE_VAL);
+  // Unscaled, these may be beyond 16 bits.
+  Term products = builder.dot(operands[kQuery], operands[kKey], factors.keyWidth);
+  products.value.setType(tensorType(getContext(), DType::F32, shapeOf(products.value)));
   Term scores =
-      builder.apply(Function::Mul, {builder.dot(operands[kQuery], operands[kKey], factors.keyWidth),
-                                    builder.real(getScale().convertToDouble())});
+      builder.apply(Function::Mul, {products, builder.real(getScale().convertToDouble())});
   if (operands.size() > kMask) {
     scores = isFloat(dtypeOf(operands[kMask].value))
                  ? builder.apply(Function::Add, {scores, operands[kMask]})

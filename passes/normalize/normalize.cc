@@ -15,7 +15,7 @@ std::vector<GraphPass> normalizePasses(const NormalizeOptions& options) {
   };
   if (options.fusedAttention) add({recognizeAttentionPass(), simplifyPass()});
   add({findCausalityPass(), foldConstantsPass(), simplifyPass(), setPrecisionPass(options.dtype)});
-  // After the precision is set, so that the scores stay f32.
+  // After the precision is set, so that the parts take the attention's type.
   if (!options.fusedAttention) add({decomposeAttentionPass(), simplifyPass()});
   add({findBlocksPass(), nameOpsPass()});
   return passes;

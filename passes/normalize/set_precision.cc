@@ -1,9 +1,11 @@
 // Gives parameters and activations a 16-bit type. What would lose its meaning in 16 bits stays f32:
 // inputs and constants, what is computed from integers and constants alone, angles, masks and
-// masked scores, sums, losses, and what is about to become an integer.
+// scores, sums with their terms and what is made of them, losses, and what is about to become an
+// integer.
 
 #include <cmath>
 
+#include "ir/elementwise.h"
 #include "ir/generation.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/steps.h"
@@ -13,7 +15,13 @@ namespace normalize {
 namespace {
 
 // How much of what a value is computed from must stay f32.
-enum class Need { None, SinceLastProduct, Everything };
+enum class Need {
+  None,
+  Range,             // What may outgrow 16 bits on its way to a sum or a quotient.
+  SinceLastProduct,  // That, and all else after the last product.
+  WithLastProduct,
+  Everything
+};
 
 bool holdsFloats(Value value) { return isFloat(ir::dtypeOf(value)); }
 
@@ -21,25 +29,56 @@ bool isProduct(Operation* op) {
   return llvm::isa<ir::DotOp, ir::AttentionOp, ir::PagedAttentionOp>(op);
 }
 
-bool applies(Operation* op, std::initializer_list<Function> functions) {
-  auto elementwise = llvm::dyn_cast<ir::ElementwiseOp>(op);
-  return elementwise && llvm::is_contained(functions, elementwise.getFunction());
+bool isPointwise(Operation* op) { return llvm::isa<ir::ElementwiseOp>(op) || isRearranging(op); }
+
+bool isSumOrProduct(Operation* op) {
+  auto reduce = llvm::dyn_cast<ir::ReduceOp>(op);
+  return llvm::isa<ir::CumSumOp>(op) ||
+         (reduce &&
+          llvm::is_contained({ir::Combiner::Sum, ir::Combiner::Product}, reduce.getCombiner()));
 }
 
-bool isPointwise(Operation* op) { return llvm::isa<ir::ElementwiseOp>(op) || isRearranging(op); }
+// Whether its result is about as large as its operands.
+bool keepsRange(Operation* op) {
+  return isRearranging(op) || llvm::isa<ir::DropoutOp>(op) ||
+         ir::appliesOneOf(
+             op, {Function::Add, Function::Sub, Function::Neg, Function::Abs, Function::Relu,
+                  Function::Max, Function::Min, Function::Select, Function::Cast});
+}
+
+// Whether the op may bring the operand back from beyond the range of 16 bits.
+bool mayShrink(mlir::OpOperand& operand) {
+  Operation* op = operand.getOwner();
+  const auto isNumber = [](Value value) { return ir::splatOf(value).has_value(); };
+  if (ir::appliesOneOf(op, {Function::Mul, Function::Div}) &&
+      isNumber(op->getOperand(1 - operand.getOperandNumber()))) {
+    const bool isDivisor = ir::appliesOneOf(op, {Function::Div}) && operand.getOperandNumber() == 1;
+    return isDivisor || operand.get().getDefiningOp<ir::DotOp>();
+  }
+  return isSumOrProduct(op) || ir::appliesOneOf(op, {Function::Div, Function::Pow});
+}
 
 Need needOf(mlir::OpOperand& operand, Need ofResult) {
   Operation* op = operand.getOwner();
-  if (ofResult == Need::Everything || applies(op, {Function::Sin, Function::Cos})) {
+  if (ofResult == Need::Everything || ir::appliesOneOf(op, {Function::Sin, Function::Cos})) {
     return Need::Everything;
   }
   const bool isMask = llvm::isa<ir::AttentionOp>(op) && operand.getOperandNumber() == 3;
+  if (isMask || llvm::isa<ir::SoftmaxOp>(op)) return Need::WithLastProduct;
+
+  Need passed = isPointwise(op) ? ofResult : Need::None;
+  if (llvm::isa<ir::GatherOp, ir::ScatterAddOp, ir::DropoutOp, ir::ReduceOp>(op)) {
+    passed = std::min(ofResult, Need::Range);
+  }
   auto output = llvm::dyn_cast<ir::OutputOp>(op);
   const bool isLoss = output && output.getLabel().starts_with(training::kReservedPrefix);
-  const bool becomesInteger = applies(op, {Function::Cast}) && !holdsFloats(op->getResult(0));
-  if (isMask || isLoss || becomesInteger || llvm::isa<ir::SoftmaxOp>(op))
-    return Need::SinceLastProduct;
-  return isPointwise(op) ? ofResult : Need::None;
+  const bool becomesInteger =
+      ir::appliesOneOf(op, {Function::Cast}) && !holdsFloats(op->getResult(0));
+  if (isLoss || becomesInteger ||
+      ir::appliesOneOf(op, {Function::Sqrt, Function::Rsqrt, Function::Log})) {
+    return std::max(passed, Need::SinceLastProduct);
+  }
+  return std::max(passed, mayShrink(operand) ? Need::Range : Need::None);
 }
 
 llvm::DenseMap<Value, Need> findNeeds(mlir::ModuleOp graph) {
@@ -60,16 +99,20 @@ class PrecisionSetter {
   PrecisionSetter(mlir::ModuleOp graph, DType narrow) : narrow_(narrow), needs_(findNeeds(graph)) {}
 
   void visit(Operation* op) {
-    if (op->getNumResults() == 0 || !holdsFloats(op->getResult(0))) return;
+    if (op->getNumResults() == 0) return;
     Value result = op->getResult(0);
+    if (llvm::isa<ir::InputOp>(op) || readsAny(op, ofInputs_)) ofInputs_.insert(result);
+    if (!holdsFloats(result)) return;
     if (llvm::isa<ir::InputOp, ir::ParameterOp>(op) || isProduct(op) ||
         readsAny(op, activations_)) {
       activations_.insert(result);
     }
     if (isExtreme(op)) extremes_.insert(result);
+    if (isStatistic(op)) statistics_.insert(result);
 
     const DType type = typeFor(op);
-    result.setType(ir::tensorType(op->getContext(), type, ir::shapeOf(result)));
+    const DType made = isWideProduct(op) ? DType::F32 : type;
+    result.setType(ir::tensorType(op->getContext(), made, ir::shapeOf(result)));
     if (!isProduct(op)) return;
     for (mlir::OpOperand& operand : op->getOpOperands().take_front(3)) {
       operand.set(castTo(type, operand.get(), op));
@@ -85,13 +128,39 @@ class PrecisionSetter {
     return llvm::any_of(op->getOperands(), [&](Value value) { return values.contains(value); });
   }
 
+  // Scores and sums of squares: of 16-bit operands, with an f32 result.
+  bool isWideProduct(Operation* op) const {
+    const Need need = needs_.lookup(op->getResult(0));
+    if (!llvm::isa<ir::DotOp>(op) || need == Need::None || need == Need::Everything) return false;
+    return need == Need::WithLastProduct || op->getOperand(0) == op->getOperand(1) ||
+           llvm::all_of(op->getOperands(), [&](Value value) { return ofInputs_.contains(value); });
+  }
+
+  // A sum, and what is made of it until that meets a 16-bit activation.
+  bool isStatistic(Operation* op) const {
+    if (isSumOrProduct(op) || isWideProduct(op)) return true;
+    const auto isNarrowActivation = [](Value value) {
+      return byteWidth(ir::dtypeOf(value)) == 2 && !value.getDefiningOp<ir::ParameterOp>();
+    };
+    return isPointwise(op) && readsAny(op, statistics_) &&
+           llvm::none_of(op->getOperands(), isNarrowActivation);
+  }
+
+  bool mayOutgrow(Operation* op) const {
+    if (llvm::isa<ir::SoftmaxOp, ir::ScatterAddOp>(op)) return true;
+    if (!keepsRange(op)) return isPointwise(op);
+    return llvm::any_of(op->getOperands(), [&](Value value) {
+      return ir::dtypeOf(value) == DType::F32 && activations_.contains(value);
+    });
+  }
+
   // Whether the result may hold a number that 16 bits would make infinite or zero, or that would
   // swallow what is added to it.
   bool isExtreme(Operation* op) const {
     auto constant = llvm::dyn_cast<ir::ConstantOp>(op);
     if (!constant) {
       return (isPointwise(op) || llvm::isa<ir::ReduceOp>(op)) && readsAny(op, extremes_) &&
-             !applies(op, {Function::Exp, Function::Tanh, Function::Sigmoid});
+             !ir::appliesOneOf(op, {Function::Exp, Function::Tanh, Function::Sigmoid});
     }
     constexpr double kHuge = 1e4;
     const double tiny = narrow_ == DType::F16 ? 0x1p-14 : 0;
@@ -103,7 +172,7 @@ class PrecisionSetter {
 
   DType typeFor(Operation* op) const {
     const Value result = op->getResult(0);
-    if (applies(op, {Function::Copy})) return ir::dtypeOf(op->getOperand(0));
+    if (ir::appliesOneOf(op, {Function::Copy})) return ir::dtypeOf(op->getOperand(0));
     const DType given = ir::dtypeOf(result);
     const Need need = needs_.lookup(result);
     if (need == Need::Everything) return given;
@@ -112,7 +181,8 @@ class PrecisionSetter {
     if (llvm::isa<ir::ReshapeOp, ir::SliceOp, ir::GatherOp>(op)) {
       return ir::dtypeOf(op->getOperand(0));
     }
-    if (need != Need::None && (isPointwise(op) || llvm::isa<ir::ParameterOp>(op))) return given;
+    if (need > Need::Range && (isPointwise(op) || llvm::isa<ir::ParameterOp>(op))) return given;
+    if ((need != Need::None && mayOutgrow(op)) || statistics_.contains(result)) return given;
     if (llvm::isa<ir::ReduceOp, ir::CumSumOp, ir::CrossEntropyOp>(op)) return given;
     return activations_.contains(result) && !extremes_.contains(result) ? narrow_ : given;
   }
@@ -131,7 +201,9 @@ class PrecisionSetter {
   DType narrow_;
   llvm::DenseMap<Value, Need> needs_;
   llvm::DenseSet<Value> activations_;
+  llvm::DenseSet<Value> ofInputs_;
   llvm::DenseSet<Value> extremes_;
+  llvm::DenseSet<Value> statistics_;
   llvm::DenseMap<std::pair<Value, int>, Value> casts_;
 };
 

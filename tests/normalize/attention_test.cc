@@ -168,21 +168,28 @@ TEST_P(Masks, AWindowAndPaddingLeaveOnlyThePadding) {
 
 TEST_P(Masks, ASelectAndAnAddedMaskLeaveOnlyTheAddedOne) {
   const Value hidden = m.sub(m.real(1), m.builder.cast(m.padding(), DType::F32));
-  const Value causal = m.where(m.apply(Function::Not, {m.isPast()}), lowest(), m.scores());
+  const Value causal = m.where(m.apply(Function::Not, {m.isPast()}), m.real(-HUGE_VAL), m.scores());
   m.attend(m.add(causal, m.mul(hidden, lowest())));
   ASSERT_TRUE(m.normalizes());
   EXPECT_EQ(m.attention(), "causal 0 f32" + rows());
 }
 
-// As transformers 4 builds it: the padding is found by adding it to the causal mask.
-TEST_P(Masks, ACausalMaskThatFeedsThePaddingIsSeenThrough) {
+TEST_P(Masks, AFiniteCausalMaskIsCausalBesideMildPadding) {
+  const Value padding = m.where(m.builder.cast(m.padding(), DType::Bool), m.real(0), m.real(-1e4));
+  m.attend(m.add(m.where(m.isPast(), m.scores(), lowest()), padding));
+  ASSERT_TRUE(m.normalizes());
+  EXPECT_EQ(m.attention(), "causal 0 f32" + rows());
+}
+
+// As transformers 4 builds it. A query that is padding, as are all before it, sees every key.
+TEST_P(Masks, AFiniteCausalMaskIsNotCausalBesideEqualPadding) {
   const Value isFuture = m.apply(Function::Less, {m.i(), m.j()});
   const Value causal = m.mul(lowest(), m.builder.cast(isFuture, DType::F32));
   const Value sum = m.add(causal, m.builder.cast(m.padding(), DType::F32));
   m.attend(
       m.add(m.scores(), m.where(m.apply(Function::Equal, {sum, m.real(0)}), lowest(), causal)));
   ASSERT_TRUE(m.normalizes());
-  EXPECT_EQ(m.attention(), "causal 0 bool" + rows());
+  EXPECT_EQ(m.attention(), "full f32" + toString({2, m.length, m.length}));
 }
 
 TEST_P(Masks, AStoredTriangleIsCausal) {
@@ -203,14 +210,14 @@ TEST_P(Masks, ABiasByDistanceStaysBesideCausality) {
 }
 
 TEST_P(Masks, LookingOneAheadIsNotCausal) {
-  m.attend(m.where(m.isPast(1), m.scores(), lowest()));
+  m.attend(m.where(m.isPast(1), m.scores(), m.real(-HUGE_VAL)));
   ASSERT_TRUE(m.normalizes());
   EXPECT_EQ(m.attention(), "full bool" + square());
 }
 
 TEST_P(Masks, APrefixThatAllMaySeeIsNotCausal) {
   const Value isPrefix = m.apply(Function::Less, {m.j(), m.integer(2)});
-  m.attend(m.where(m.apply(Function::Or, {m.isPast(), isPrefix}), m.scores(), lowest()));
+  m.attend(m.where(m.apply(Function::Or, {m.isPast(), isPrefix}), m.scores(), m.real(-HUGE_VAL)));
   ASSERT_TRUE(m.normalizes());
   EXPECT_EQ(m.attention(), "full bool" + square());
 }
@@ -245,6 +252,32 @@ TEST(Attention, StaysCausalOverACutSequence) {
   m.attend(m.where(m.isPast(), m.scoresOf(query, m.heads()), m.real(-HUGE_VAL)));
   ASSERT_TRUE(m.normalizes());
   EXPECT_EQ(m.attention(), "causal 0");
+}
+
+// The raw products are 65,536 and, for one key, 65,540. Neither 16-bit type tells those apart.
+TEST(Attention, KeepsItsScoresInF32WhenItIsNotFused) {
+  const ir::Tensor expected = ir::Tensor::ofReals(DType::F32, {1, 1}, {1 / (1 + std::exp(-2))});
+  for (const DType type : {DType::BF16, DType::F16}) {
+    for (const bool isWrittenOut : {true, false}) {
+      Model m;
+      const auto given = [&](const Shape& shape, const std::vector<double>& values) {
+        const Value input = m.input(shape);
+        m.given[ir::nameOf(input.getDefiningOp())] = ir::Tensor::ofReals(DType::F32, shape, values);
+        return input;
+      };
+      const Value query = given({1, 2}, {256, 2}), keys = given({2, 2}, {256, 0, 256, 2});
+      const Value values = given({2, 1}, {0, 1});
+      if (isWrittenOut) {
+        const Value scores = m.mul(m.builder.dot("id,jd->ij", query, keys), m.real(0.5));
+        m.output(m.builder.matmul(m.builder.dropout(m.builder.softmax(scores, {1}), 0.1), values));
+      } else {
+        m.output(m.builder.attention({.equation = "id,jd,je->ie", .queries = "i", .scale = 0.5},
+                                     {query, keys, values}));
+      }
+      m.normalize({.dtype = type, .fusedAttention = false});
+      EXPECT_TRUE(areClose(ir::interpret(m.module, m.given), {{"y0", expected}}, 0.01));
+    }
+  }
 }
 
 TEST(Attention, ARowMaskedByTheLowestFloatStaysFiniteIn16Bits) {

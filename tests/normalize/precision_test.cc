@@ -57,5 +57,51 @@ TEST(Precision, KeepsHugeAndTinyConstantsInF16) {
   EXPECT_TRUE(m.normalizes({.dtype = DType::F16}, 0));
 }
 
+// Of the row [300, 400], whose squares are beyond f16. It comes from a product, and so is f16.
+TEST(Precision, KeepsWhatFeedsASumOrARootInRange) {
+  using Formula = std::function<Value(Model&, Value)>;
+  const auto sum = [](Model& m, Value x) { return m.reduce(ir::Combiner::Sum, x, 1); };
+  const auto root = [](Model& m, Value x) { return m.apply(Function::Sqrt, {x}); };
+  const std::pair<Formula, std::vector<double>> kCases[] = {
+      {[&](Model& m, Value x) { return m.div(x, root(m, sum(m, m.mul(x, x)))); }, {0.6, 0.8}},
+      {[](Model& m, Value x) { return m.mean(m.apply(Function::Pow, {x, m.real(2)}), 1); },
+       {125000}},
+      {[&](Model& m, Value x) { return root(m, m.builder.dot("ij,ij->i", x, x)); }, {500}},
+      {[&](Model& m, Value x) { return root(m, m.add(m.mul(x, x), m.mul(x, x))); }, {424.3, 565.7}},
+      {[](Model& m, Value x) { return m.builder.cumsum(m.mul(x, x), 1); }, {90000, 250000}},
+      {[](Model& m, Value x) {
+         const Value power = m.apply(Function::Exp, {m.div(x, m.real(10))});
+         return m.apply(Function::Log, {m.add(power, m.real(1))});
+       },
+       {30, 40}},
+      {[](Model& m, Value x) {
+         return m.apply(Function::Log, {m.builder.softmax(m.div(x, m.real(4)), {1})});
+       },
+       {-25, 0}}};
+  for (const auto& [formula, expected] : kCases) {
+    Model m;
+    const Value x = m.input({1, 2}), identity = m.parameter({2, 2});
+    m.given["x0"] = ir::Tensor::ofReals(DType::F32, {1, 2}, {300, 400});
+    m.given["w1"] = ir::Tensor::ofReals(DType::F32, {2, 2}, {1, 0, 0, 1});
+    m.output(formula(m, m.builder.matmul(x, identity)));
+    m.normalize({.dtype = DType::F16});
+    const std::vector<double> have = ir::interpret(m.module, m.given).at("y0").reals();
+    ASSERT_EQ(have.size(), expected.size());
+    for (auto [got, wanted] : llvm::zip(have, expected)) {
+      EXPECT_NEAR(got, wanted, 1e-3 * std::fabs(expected[0]) + 1e-3 * wanted) << m.text();
+    }
+  }
+}
+
+TEST(Precision, LeavesWhatCannotOutgrowItNarrowBeforeAPool) {
+  Model m;
+  const Value product = m.builder.matmul(m.input({4, 3}), m.parameter({3, 5}));
+  const Value active = m.apply(Function::Relu, {m.add(product, m.parameter({5}))});
+  m.output(m.mean(active, 0));
+  ASSERT_TRUE(m.keepsValues({passes::setPrecisionPass(DType::BF16)}, 0.02));
+  EXPECT_EQ(ir::dtypeOf(product), DType::BF16);
+  EXPECT_EQ(ir::dtypeOf(active), DType::BF16);
+}
+
 }  // namespace
 }  // namespace partita::testing
