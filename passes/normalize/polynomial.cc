@@ -41,11 +41,10 @@ std::optional<Polynomial> power(const Polynomial& base, std::optional<double> ex
 
 }  // namespace
 
-bool isNear(double have, double want) { return std::fabs(have - want) <= 2e-5 * std::fabs(want); }
-
-bool isNear(const Polynomial& have, const Polynomial& want) {
-  return std::ranges::equal(have, want, [](const auto& left, const auto& right) {
-    return left.first == right.first && isNear(left.second, right.second);
+bool isNear(const Polynomial& have, const Polynomial& want, double tolerance) {
+  return std::ranges::equal(have, want, [&](const auto& left, const auto& right) {
+    return left.first == right.first &&
+           std::fabs(left.second - right.second) <= tolerance * std::fabs(right.second);
   });
 }
 

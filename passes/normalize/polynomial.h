@@ -11,9 +11,10 @@ namespace partita::passes::normalize {
 using Monomial = std::map<int, int>;  // Each variable's exponent, which may be negative.
 using Polynomial = std::map<Monomial, double>;
 
-// Whether two constants differ by no more than writing one with five or six digits would cause.
-bool isNear(double have, double want);
-bool isNear(const Polynomial& have, const Polynomial& want);
+// Whether the coefficients differ by no more than this share. The default allows for a few
+// roundings to f32 and no more, since terms that cancel, as a value and its mean do, magnify an
+// error.
+bool isNear(const Polynomial& have, const Polynomial& want, double tolerance = 5e-7);
 
 // Multiplies out float arithmetic in terms of the values that `isKey` picks. A part that has none
 // of them, or that is not arithmetic, is a variable too.

@@ -28,6 +28,9 @@ constexpr Activation kActivations[] = {
 
 // How many ops may lie between x and the gate.
 constexpr int kMostSteps = 6;
+// Models write the gate's constants with as few as five digits. That moves the result by less than
+// 1e-5, whatever x is.
+constexpr double kGateTolerance = 2e-5;
 
 Polynomial withoutZeros(Polynomial polynomial) {
   std::erase_if(polynomial, [](const auto& term) { return term.second == 0; });
@@ -41,7 +44,8 @@ bool tryToReplace(const Activation& activation, const Operand& gate, const Opera
   const int ofGate = algebra.variableFor(gate);
   const Monomial justX{{ofX, 1}};
   if (!isNear(algebra.of(argument),
-              withoutZeros({{justX, activation.linear}, {Monomial{{ofX, 3}}, activation.cubic}}))) {
+              withoutZeros({{justX, activation.linear}, {Monomial{{ofX, 3}}, activation.cubic}}),
+              kGateTolerance)) {
     return false;
   }
   const Polynomial whole = withoutZeros(

@@ -150,6 +150,15 @@ TEST(Norms, OtherStatisticsAreLeftAlone) {
               }).contains("sqrt"));
 }
 
+// Beside values that are large for their spread, the last 0.001% of their mean matters.
+TEST(Norms, AlmostAllOfTheMeanDoesNotCenter) {
+  const Census census = censusOf([](Model& m, Value x) {
+    const Value almost = m.sub(x, m.mul(m.mean(x, 2), m.real(0.99999)));
+    return m.div(almost, deviationOf(m, almost, 2));
+  });
+  EXPECT_FALSE(census.contains("layer_norm"));
+}
+
 TEST(Softmax, IsFoundWhenSpelledOut) {
   const Census census = censusOf([](Model& m, Value x) {
     const Value powers = m.apply(Function::Exp, {m.sub(x, m.reduce(ir::Combiner::Max, x, 1))});
