@@ -19,6 +19,11 @@ bool isLossOfWideRows(const OpFacts& op) {
   return llvm::isa<ir::CrossEntropyOp>(op.op) && op.rule.sizeOf(op.normalized) > kWidestForOneWarp;
 }
 
+bool broadcasts(const OpFacts& op, int operand) {
+  return llvm::isa<ir::ElementwiseOp, ir::NormOp>(op.op) &&
+         !ir::without(op.rule.result, op.rule.operands[operand]).empty();
+}
+
 class StepBuilder {
  public:
   StepBuilder(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
@@ -207,12 +212,18 @@ class StepBuilder {
                    (graph_.ops[reader].gradient.passesOn || takesPlace ? 1 : 0);
       if (!isFused && part.begin < part.end) add(part);
     }
-    addShared(forEachPart({.kind = Send,
-                           .other = producer >= 0 ? Place{Place::Kind::Result, producer} : held(),
-                           .elementBytes = value().elementBytes,
-                           .begin = moment,
-                           .end = moment + 1,
-                           .phase = Phase::Backward}));
+    std::vector<Charge> sends =
+        forEachPart({.kind = Send,
+                     .other = producer >= 0 ? Place{Place::Kind::Result, producer} : held(),
+                     .begin = moment,
+                     .end = moment + 1,
+                     .phase = Phase::Backward});
+    for (Charge& send : sends) {
+      const bool isWide =
+          !value().dependsOnInputs || broadcasts(graph_.ops[send.place.index], send.place.operand);
+      send.elementBytes = isWide ? kWide : value().elementBytes;
+    }
+    addShared(std::move(sends));
     if (producer >= 0) return;
     add({.place = held(),
          .elementBytes = kWide,
@@ -224,10 +235,46 @@ class StepBuilder {
   // Whether parts are added up over the microbatches as they are made, and moved once a step.
   bool partsMayWait() const { return step_.loops() && job_.zero < 2; }
 
+  // A part that moves between ranks is made in f32, and so the gradient is f32 too.
+  void addWidening(int moment, int end, When isSent) {
+    const int64_t extra = kWide - value().elementBytes;
+    if (extra == 0) return;
+    std::vector<Charge> parts = forEachPart({.other = optimizer(),
+                                             .elementBytes = extra,
+                                             .end = end,
+                                             .when = isSent,
+                                             .twin = optimizer()});
+    for (Charge& part : parts) {
+      // A table's sums are f32 to start with.
+      const bool isLookup = graph_.ops[part.place.index].kernel.kind == Kernel::Lookup;
+      part.begin = step_.backwardMomentOf(part.place.index) + (isLookup ? 1 : 0);
+      if (part.begin < part.end) add(part);
+    }
+    if (step_.loops() || parts.empty()) return;
+    const auto isMain = [&](const Charge& part) { return part.place.index == value().mainUse->op; };
+    const auto main = llvm::find_if(parts, isMain);
+    const Place made = (main == parts.end() ? parts.front() : *main).place;
+    add({.place = optimizer(),
+         .other = made,
+         .elementBytes = extra,
+         .begin = moment,
+         .end = step_.moments,
+         .memory = &MemoryUse::gradients,
+         .twin = made});
+    // The norm and the update read it.
+    add({.kind = Pass,
+         .place = optimizer(),
+         .other = made,
+         .elementBytes = 2 * extra,
+         .phase = Phase::Update,
+         .twin = made});
+  }
+
   void addParameterGradient() {
     const int moment = momentOfSum();
-    const int end =
-        step_.backwardMomentOf(buckets_.startBefore(value().uses.front().op, kBucketsInFlight)) + 1;
+    // Its sum sets off once its op has freed what it read, and may run beside later kernels.
+    const int lastBeside = buckets_.startBefore(value().uses.front().op, kBucketsInFlight);
+    const int end = std::max(step_.backwardMomentOf(lastBeside), moment + 1) + 1;
     const bool loops = step_.loops();
     for (Charge part : forEachPart({.elementBytes = value().elementBytes, .end = end})) {
       part.begin = step_.backwardMomentOf(part.place.index);
@@ -242,11 +289,11 @@ class StepBuilder {
       add(part);
     }
     const When isSent = partsMayWait() ? When::IfGathered : When::Always;
-    // A sum that runs beside later kernels sets off once its op has freed what it read.
+    addWidening(moment, end, isSent);
     addShared(forEachPart({.kind = Send,
                            .other = optimizer(),
-                           .elementBytes = value().elementBytes,
-                           .begin = std::min(moment + 1, end - 1),
+                           .elementBytes = kWide,
+                           .begin = moment + 1,
                            .end = end,
                            .phase = Phase::Backward,
                            .keeps = loops ? Keeps::Targets : Keeps::Between,

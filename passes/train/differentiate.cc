@@ -27,6 +27,10 @@ std::map<Layout, std::vector<mlir::Value>> byLayout(const std::vector<mlir::Valu
   return groups;
 }
 
+void makeF32(mlir::Value value) {
+  value.setType(ir::tensorType(value.getContext(), DType::F32, ir::shapeOf(value)));
+}
+
 // A sum is then one kernel with its last part, and its collective starts before the gradients of
 // that op's weights are worked out.
 void moveUpToOperands(mlir::Operation* op) {
@@ -50,6 +54,10 @@ class Differentiator {
       if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) chunks_.resize(start.getIndex() + 1);
       if (op.getNumResults() == 0) continue;
       chunks_.back().push_back(&op);
+      const auto isOfInputs = [&](mlir::Value operand) { return ofInputs_.contains(operand); };
+      if (llvm::isa<ir::InputOp>(op) || llvm::any_of(op.getOperands(), isOfInputs)) {
+        ofInputs_.insert(op.getResult(0));
+      }
       if (isRecomputed(&op, job.recompute.value_or(Recompute::None))) recomputed_.insert(&op);
     }
   }
@@ -92,7 +100,7 @@ class Differentiator {
     const std::string name = ir::nameOf(op) + "/gradient";
     const Layout layout = restingLayoutOf(op);
     StepBuilder builder(graph_, name);
-    const mlir::Value sent = send(graph_, sumOf(builder, parts, layout), layout);
+    const mlir::Value sent = send(graph_, sumFor(op, builder, parts, layout), layout);
     ir::setName(sent.getDefiningOp(), name);
     parts_[op.getInput()] = {sent};
   }
@@ -105,17 +113,50 @@ class Differentiator {
     return active_.contains(value) ? std::exchange(parts_[value], {}) : std::vector<mlir::Value>();
   }
 
+  // The gradient of what is made of weights alone, or is broadcast, may be summed over all the
+  // ranks that share out the batch. In 16 bits the error would grow with their number, so such a
+  // part moves in f32. The sum for a weight stays so.
+  mlir::Value sumFor(mlir::Value value, StepBuilder& builder, std::vector<mlir::Value> parts,
+                     const Layout& layout) {
+    const bool isOfWeights = !ofInputs_.contains(value);
+    for (mlir::Value& part : parts) {
+      const bool isOfBroadcast = part.getDefiningOp<ir::ReduceOp>() && !passedOn_.contains(part);
+      if ((isOfWeights || isOfBroadcast) && partLayoutOf(part) != layout) {
+        part = widened(builder, part);
+      }
+    }
+    const mlir::Value sum = sumOf(builder, parts, layout);
+    // The attention libraries take one type, and so do a pipeline's messages.
+    const bool staysWide =
+        isOfWeights && !llvm::isa<ir::AttentionOp, ir::ReceiveOp>(value.getDefiningOp());
+    if (staysWide || ir::dtypeOf(sum) == ir::dtypeOf(value)) return sum;
+    return builder.cast(builder.over(sum, layout), ir::dtypeOf(value)).value;
+  }
+
+  // An op that adds up in f32 anyway just keeps its sums.
+  mlir::Value widened(StepBuilder& builder, mlir::Value part) {
+    if (ir::dtypeOf(part) == DType::F32) return part;
+    mlir::Operation* op = part.getDefiningOp();
+    const bool isSum = llvm::isa<ir::DotOp, ir::ReduceOp, ir::ScatterAddOp>(op);
+    if (!isSum || passedOn_.contains(part)) part = builder.addParts({part}, std::nullopt);
+    makeF32(part);
+    return part;
+  }
+
   void visit(ir::FactorOp op) {
     const std::vector<mlir::Value> parts = takeParts(op->getResult(0));
     if (parts.empty()) return;
     mlir::Operation* end = ir::bodyOf(graph_).getTerminator();
     mlir::Operation* last = end->getPrevNode();
     StepBuilder builder(graph_, "");
-    const mlir::Value upstream = sumOf(builder, parts, ownLayoutOf(op).reduced());
+    const mlir::Value upstream =
+        sumFor(op->getResult(0), builder, parts, ownLayoutOf(op).reduced());
     const auto recallForOp = [&](const ir::Term& term) { return recall(term, op); };
     ir::GradientBuilder rule(op, upstream, activeOperands(op, active_), recallForOp, end);
     for (auto [operand, gradient] : llvm::zip(op->getOperands(), rule.run())) {
-      if (gradient) parts_[operand].push_back(gradient);
+      if (!gradient) continue;
+      parts_[operand].push_back(gradient);
+      if (gradient == upstream) passedOn_.insert(gradient);
     }
     for (mlir::Operation* next = last->getNextNode(); next != end;) {
       mlir::Operation* made = std::exchange(next, next->getNextNode());
@@ -175,7 +216,7 @@ class Differentiator {
       }
     }
     if (!sentNow.empty()) {
-      const mlir::Value sum = sumOf(builder, sentNow, gradient.layout);
+      const mlir::Value sum = sumFor(value, builder, sentNow, gradient.layout);
       gradient.parts.push_back(loops_ ? builder.accumulate(sum) : sum);
     }
     gradients_.push_back(std::move(gradient));
@@ -185,7 +226,8 @@ class Differentiator {
   const TrainingJob& job_;
   Mesh mesh_;
   bool loops_;
-  llvm::DenseSet<mlir::Value> active_;
+  llvm::DenseSet<mlir::Value> active_, ofInputs_;
+  llvm::DenseSet<mlir::Value> passedOn_;                  // Parts that may be several values'.
   std::vector<std::vector<mlir::Operation*>> chunks_{1};  // The forward ops.
   llvm::DenseSet<mlir::Operation*> recomputed_, clones_;
   llvm::DenseMap<mlir::Value, std::vector<mlir::Value>> parts_;
@@ -197,12 +239,17 @@ class Differentiator {
 
 mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
                   const Layout& layout) {
+  const auto add = [&](const std::vector<mlir::Value>& terms) {
+    const mlir::Value sum = builder.addParts(terms, layout);
+    const auto isF32 = [](mlir::Value term) { return ir::dtypeOf(term) == DType::F32; };
+    if (llvm::any_of(terms, isF32)) makeF32(sum);
+    return sum;
+  };
   std::vector<mlir::Value> moved;
   for (const auto& [from, alike] : byLayout(parts)) {
-    moved.push_back(from == layout && alike.size() == 1 ? alike[0]
-                                                        : builder.addParts(alike, layout));
+    moved.push_back(from == layout && alike.size() == 1 ? alike[0] : add(alike));
   }
-  return moved.size() == 1 ? moved[0] : builder.addParts(moved, layout);
+  return moved.size() == 1 ? moved[0] : add(moved);
 }
 
 std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::Value losses, mlir::Value seed,

@@ -203,6 +203,65 @@ TEST_F(Step, AnOverflowOnOneRankMakesEveryRankSkipTheStep) {
   EXPECT_THAT(run(3).at("master/w").reals(), ElementsAre(1 - 1.0 / 2048, -0.5));
 }
 
+// With a row for each rank, the ranks' gradients are 256, 1 and 2, and bf16 has no 259.
+class SumBetweenRanks : public Step {
+ protected:
+  void attachRows(const std::function<mlir::Value(mlir::Value)>& viewOf, int64_t width) {
+    const int64_t microbatches = job.microbatches;
+    std::vector<double> rows, labels;
+    for (int64_t turn = 0; turn < microbatches; ++turn) {
+      rows.insert(rows.end(), {1, 0, 1, 0, 1, 0});
+      labels.insert(labels.end(), {-384, -1.5, -3});
+    }
+    setLabels(labels);
+    w = weight("w", {width}, std::vector(width, 0.0));
+    attach(b.dot("ij,j->i", input({3 * microbatches, 2}, rows), viewOf(w)));
+    passes::runPasses(graph.module, passes::normalizePasses({.dtype = DType::BF16}));
+    splitSize(3, 3);
+  }
+
+  mlir::Value w;
+};
+
+TEST_F(SumBetweenRanks, IsF32UnderEveryZeroStage) {
+  attachRows(std::identity(), 2);
+  for (const int zero : {0, 1, 2, 3}) {
+    job.zero = zero;
+    if (zero == 1) ir::setOptimizerLayout(w.getDefiningOp(), {{{0}}});
+    if (zero == 3) ir::setHeldLayout(w.getDefiningOp(), {{{0}}});
+    EXPECT_NEAR(scalar(run(), training::kGradientNorm), 259, 1e-3) << zero;
+  }
+}
+
+TEST_F(SumBetweenRanks, IsF32InEachMicrobatch) {
+  job.microbatches = 2;
+  job.zero = 2;
+  attachRows(std::identity(), 2);
+  ir::setOptimizerLayout(w.getDefiningOp(), {{{0}}});
+  EXPECT_NEAR(scalar(run(), training::kGradientNorm), 259, 1e-3);
+}
+
+TEST_F(SumBetweenRanks, IsF32ForWhatIsMadeOfAWeight) {
+  attachRows([&](mlir::Value table) { return b.slice(table, 0, 1, 2); }, 5);
+  EXPECT_NEAR(scalar(run(), training::kGradientNorm), 259, 1e-3);
+}
+
+// As position embeddings are, if their positions are an input.
+TEST_F(Step, TheGradientOfWhatAllRowsShareIsSummedInF32) {
+  setLabels({-384, -1.5, -1.5});
+  const mlir::Value shared = b.elementwise(
+      Function::Mul, {given(b.input("one", {}, DType::F32), {1}), weight("w", {}, {0})});
+  const mlir::Value rows = b.elementwise(Function::Add, {input({3}, {0, 0, 0}), shared});
+  attach(b.dot("ij,j->i", b.broadcast(b.reshape(rows, {3, 1}), {3, 2}),
+               b.constant(Tensor::ofReals(DType::F32, {2}, {1, 0}))));
+  passes::runPasses(graph.module, passes::normalizePasses({.dtype = DType::BF16}));
+  splitSize(3, 3);
+  // 256 + 1 + 1, where bf16 would stay at 256.
+  EXPECT_NEAR(scalar(run(), training::kGradientNorm), 258, 1e-3);
+  const auto isNarrow = [](ir::AllReduceOp op) { return ir::dtypeOf(op) == DType::BF16; };
+  EXPECT_TRUE(llvm::none_of(ir::bodyOf(*step).getOps<ir::AllReduceOp>(), isNarrow));
+}
+
 TEST_F(Step, AFrozenWeightHasNoGradientAndNoState) {
   job = {.optimizer = Optimizer::AdamW, .frozen = {"fro*"}};
   setLabels({0, 0});
