@@ -4,6 +4,10 @@
 
 namespace partita::ir {
 
+// On a maximum or a minimum: equal values do not share the gradient. Of two operands the second
+// gets it all, as a clamp's bound does, and in a reduction the first element.
+constexpr llvm::StringLiteral kUnsharedTiesAttr = "partita.unshared_ties";
+
 // The meaning of an elementwise function. A domain whose implementation is null is not accepted.
 struct FunctionMeaning {
   int arity = 1;

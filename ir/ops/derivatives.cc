@@ -2,6 +2,8 @@
 
 #include <numbers>
 
+#include "ir/elementwise.h"
+#include "ir/functions.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -76,8 +78,29 @@ Real slopeFromOperand(Function function, const Real& x) {
   // clang-format on
 }
 
+bool isScaledSum(mlir::Value value, int depth = 0) {
+  constexpr int kMostScalings = 4;
+  mlir::Operation* op = value.getDefiningOp();
+  if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) return reduce.getCombiner() == Combiner::Sum;
+  return depth < kMostScalings &&
+         (llvm::isa<ReshapeOp>(op) ||
+          appliesOneOf(op, {Function::Mul, Function::Div, Function::Copy, Function::Cast})) &&
+         isScaledSum(op->getOperand(0), depth + 1);
+}
+
+// Exporters write norms and standard deviations so. PyTorch gives those the gradient 0 at 0, where
+// the root's own slope is infinite.
+bool isRootOfSum(ElementwiseOp op) {
+  const double exponent = op.getFunction() == Function::Sqrt ? 0.5
+                          : op.getFunction() == Function::Pow
+                              ? splatOf(op->getOperand(1)).value_or(0)
+                              : 0;
+  return exponent > 0 && exponent < 1 && isScaledSum(op->getOperand(0));
+}
+
 // The part of `g` that goes to one operand of a function of two.
-Real shareOf(Function function, GradientBuilder& builder, size_t index, const Real& g) {
+Real shareOf(ElementwiseOp op, GradientBuilder& builder, size_t index, const Real& g) {
+  const Function function = op.getFunction();
   const auto operand = [&](size_t at) { return Real(builder, builder.operand(at)); };
   if (function == Function::Mul) return g * operand(1 - index);
   if (function == Function::Div && index == 0) return g / operand(1);
@@ -95,7 +118,8 @@ Real shareOf(Function function, GradientBuilder& builder, size_t index, const Re
     return zero.where(a.equals(zero), g * a.apply(Function::Pow, b) * a.apply(Function::Log));
   }
   const Term loses = (function == Function::Max) == (index == 0) ? a.isBelow(b) : b.isBelow(a);
-  return zero.where(loses, (g * 0.5).where(a.equals(b), g));
+  const Real atTie = !op->hasAttr(kUnsharedTiesAttr) ? g * 0.5 : index == 0 ? zero : g;
+  return zero.where(loses, atTie.where(a.equals(b), g));
 }
 
 }  // namespace
@@ -128,6 +152,11 @@ void ElementwiseOp::gradient(GradientBuilder& builder) {
   }
 
   const Real g(builder, upstream);
+  const auto giveFirst = [&](const Real& share) {
+    if (!isRootOfSum(*this)) return builder.give(0, share);
+    const Real zero = g.constant(0);
+    builder.give(0, zero.where(zero.equals({builder, builder.result()}), share));
+  };
   if (function == Function::Select) {
     if (builder.wants(1)) builder.give(1, g.where(builder.operand(0)));
     if (builder.wants(2)) builder.give(2, g.constant(0).where(builder.operand(0), g));
@@ -135,12 +164,11 @@ void ElementwiseOp::gradient(GradientBuilder& builder) {
     builder.give(0, g.where(g.constant(0).isBelow({builder, builder.result()})));
   } else if (getInputs().size() == 1) {
     const std::optional<Real> slope = slopeFromResult(function, builder);
-    builder.give(0,
-                 g * (slope ? *slope : slopeFromOperand(function, {builder, builder.operand(0)})));
+    giveFirst(g * (slope ? *slope : slopeFromOperand(function, {builder, builder.operand(0)})));
   } else {
     const bool isRemainder = function == Function::Mod || function == Function::Rem;
-    if (builder.wants(0)) builder.give(0, isRemainder ? g : shareOf(function, builder, 0, g));
-    if (builder.wants(1)) builder.give(1, shareOf(function, builder, 1, g));
+    if (builder.wants(0)) giveFirst(isRemainder ? g : shareOf(*this, builder, 0, g));
+    if (builder.wants(1)) builder.give(1, shareOf(*this, builder, 1, g));
   }
 }
 

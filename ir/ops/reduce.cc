@@ -1,5 +1,6 @@
 // out[i...] = combiner over k... of x[i..., k...]
 
+#include "ir/functions.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -41,9 +42,17 @@ void ReduceOp::gradient(GradientBuilder& builder) {
   const Real x(builder, builder.operand(0));
   const auto countOf = [&](const Term& flags) { return Real(builder, flags).sum(over); };
   if (getCombiner() != Combiner::Product) {
-    // Ties share it. The result itself may have been rounded.
+    // The result itself may have been rounded.
     const Term isBest = x.equals({builder, builder.reduce(getCombiner(), x, over)});
-    builder.give(0, (g / countOf(isBest)).where(isBest));
+    if (!getOperation()->hasAttr(kUnsharedTiesAttr)) {
+      builder.give(0, (g / countOf(isBest)).where(isBest));
+      return;
+    }
+    const Term place = builder.positions(over, builder.rule().sizes);
+    const Term ofBest =
+        builder.apply(Function::Select, {isBest, place, builder.integer(INT64_MAX)});
+    const Term first = builder.reduce(Combiner::Min, ofBest, over);
+    builder.give(0, g.where(builder.apply(Function::Equal, {place, first})));
     return;
   }
   // The product of the others, without dividing by 0.

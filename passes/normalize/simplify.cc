@@ -2,6 +2,7 @@
 // equal op before it. An op computes its result no larger than it must, and in its operand's order;
 // a copy makes up the difference, and the op's readers absorb that in their turn.
 
+#include "ir/functions.h"
 #include "passes/normalize/absorb_copies.h"
 #include "passes/normalize/identities.h"
 #include "passes/normalize/steps.h"
@@ -124,6 +125,7 @@ class Simplifier {
   static Key keyOf(Operation* op) {
     Key key{op->getName().getAsOpaquePointer(), op->getResult(0).getType().getAsOpaquePointer()};
     for (Value operand : op->getOperands()) key.push_back(operand.getAsOpaquePointer());
+    key.push_back(op->getDiscardableAttr(ir::kUnsharedTiesAttr).getAsOpaquePointer());
     auto elementwise = llvm::dyn_cast<ir::ElementwiseOp>(op);
     if (!elementwise) {
       key.push_back(op->getPropertiesAsAttribute().getAsOpaquePointer());

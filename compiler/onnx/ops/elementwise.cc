@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "compiler/onnx/ops/ops.h"
 #include "ir/annotations.h"
+#include "ir/functions.h"
 
 namespace partita::onnx_import {
 namespace {
@@ -93,16 +94,37 @@ Array isInf(Call& call) {
   return apply(Function::Equal, {x, x.scalar(sought)});
 }
 
+// As in PyTorch, an element that equals a number which bounds it gets no gradient. With a bound
+// that is computed or trained, the two share it.
+Array bounded(Call& call, Function function, const Array& x, const Array& bound) {
+  const Array result = apply(function, {x, bound});
+  if (!result.isEmpty() && bound.size() == 1 &&
+      call.known().find(bound.value, KnownValues::kCheap) != nullptr) {
+    result.value.getDefiningOp()->setAttr(ir::kUnsharedTiesAttr,
+                                          mlir::UnitAttr::get(result.value.getContext()));
+  }
+  return result;
+}
+
 Array clip(Call& call) {
   Array x = call.operand(0);
   if (call.opset() < 11) {
     constexpr double kLargest = std::numeric_limits<float>::max();
-    x = apply(Function::Max, {x, x.scalar(call.real("min", -kLargest))});
-    return apply(Function::Min, {x, x.scalar(call.real("max", kLargest))});
+    x = bounded(call, Function::Max, x, x.scalar(call.real("min", -kLargest)));
+    return bounded(call, Function::Min, x, x.scalar(call.real("max", kLargest)));
   }
-  if (call.has(1)) x = apply(Function::Max, {x, reshape(call.operand(1), {})});
-  if (call.has(2)) x = apply(Function::Min, {x, reshape(call.operand(2), {})});
+  if (call.has(1)) x = bounded(call, Function::Max, x, reshape(call.operand(1), {}));
+  if (call.has(2)) x = bounded(call, Function::Min, x, reshape(call.operand(2), {}));
   return x;
+}
+
+// PyTorch's exporter writes a clamp with one bound so, and names the node after it.
+template <Function function>
+Array extreme(Call& call) {
+  const bool isClamp =
+      call.builder().scope().starts_with("node_clamp") && call.operands().size() == 2;
+  return isClamp ? bounded(call, function, call.operand(0), call.operand(1))
+                 : variadic<function>(call);
 }
 
 Array gelu(Call& call) {
@@ -145,16 +167,17 @@ Array celu(Call& call) {
   return exponential(x, alpha, x / x.scalar(alpha));
 }
 
-Array ramp(const Array& x, double alpha, double beta) {
-  const Array capped = apply(Function::Min, {plus(times(x, alpha), beta), x.scalar(1)});
+Array ramp(Call& call, double alpha, double beta) {
+  const Array x = call.operand(0);
+  const Array capped = bounded(call, Function::Min, plus(times(x, alpha), beta), x.scalar(1));
   return apply(Function::Relu, {capped});
 }
 
 Array hardSigmoid(Call& call) {
-  return ramp(call.operand(0), call.real("alpha", 0.2), call.real("beta", 0.5));
+  return ramp(call, call.real("alpha", 0.2), call.real("beta", 0.5));
 }
 
-Array hardSwish(Call& call) { return call.operand(0) * ramp(call.operand(0), 1.0 / 6, 0.5); }
+Array hardSwish(Call& call) { return call.operand(0) * ramp(call, 1.0 / 6, 0.5); }
 
 Array swish(Call& call) {
   const Array x = call.operand(0);
@@ -248,7 +271,7 @@ Translations elementwiseOps() {
 
       {"Add", binary<Add>}, {"Sub", binary<Sub>}, {"Mul", binary<Mul>}, {"Div", binary<Div>},
       {"Pow", power}, {"Mod", modulo}, {"Clip", clip},
-      {"Sum", variadic<Add>}, {"Max", variadic<Max>}, {"Min", variadic<Min>}, {"Mean", mean},
+      {"Sum", variadic<Add>}, {"Max", extreme<Max>}, {"Min", extreme<Min>}, {"Mean", mean},
 
       {"Equal", binary<Equal>}, {"Less", binary<Less>}, {"LessOrEqual", binary<LessEqual>},
       {"Greater", mirrored<Less>}, {"GreaterOrEqual", mirrored<LessEqual>},

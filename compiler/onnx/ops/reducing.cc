@@ -1,6 +1,7 @@
 // Reductions, and the ops that scan or normalise along dimensions.
 
 #include "compiler/onnx/ops/ops.h"
+#include "ir/functions.h"
 
 namespace partita::onnx_import {
 namespace {
@@ -21,6 +22,20 @@ Array combined(Call& call, const Array& x, const Dims& dims) {
 }
 
 constexpr auto sum = combined<Combiner::Sum>;
+
+// PyTorch's max(dim) and min(dim) give the gradient to the first of equal elements, and its other
+// maxima share it. Only the exporter's name for the first of two results tells them apart.
+template <Combiner combiner>
+Array extreme(Call& call, const Array& x, const Dims& dims) {
+  const Array result = combined<combiner>(call, x, dims);
+  const std::string& name = call.builder().scope();
+  if (name.starts_with(combiner == Combiner::Max ? "node_max" : "node_min") &&
+      name.ends_with("__0") && !x.isEmpty() && !dims.empty()) {
+    result.value.getDefiningOp()->setAttr(ir::kUnsharedTiesAttr,
+                                          mlir::UnitAttr::get(result.value.getContext()));
+  }
+  return result;
+}
 
 Array mean(Call& call, const Array& x, const Dims& dims) {
   return sum(call, x, dims) / x.scalar(sizeAlong(x, dims));
@@ -119,7 +134,10 @@ Array lpNormalization(Call& call) {
   const int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) refuse("p is ", p, ", but must be 1 or 2");
   const Array norm = unsqueeze(p == 1 ? l1(call, x, dims) : l2(call, x, dims), dims);
-  return where(apply(Function::Equal, {norm, x.scalar(0)}), x.scalar(0), x / norm);
+  const Array isZero = apply(Function::Equal, {norm, x.scalar(0)});
+  // A quotient that is not chosen would still make the gradient NaN.
+  return where(isZero, x.scalar(0),
+               x / (call.training() ? where(isZero, x.scalar(1), norm) : norm));
 }
 
 template <bool isCentered>
@@ -147,8 +165,8 @@ Array normalization(Call& call) {
 Translations reducingOps() {
   return {
       {"ReduceSum", reduction<sum>},
-      {"ReduceMax", reduction<combined<Combiner::Max>>},
-      {"ReduceMin", reduction<combined<Combiner::Min>>},
+      {"ReduceMax", reduction<extreme<Combiner::Max>>},
+      {"ReduceMin", reduction<extreme<Combiner::Min>>},
       {"ReduceProd", reduction<combined<Combiner::Product>>},
       {"ReduceMean", reduction<mean>},
       {"ReduceL1", reduction<l1>},
