@@ -32,7 +32,9 @@ Term GradientBuilder::result() {
 }
 
 TermBuilder::OpSpec GradientBuilder::specFor(size_t operand) const {
-  OpSpec spec{.type = dtypeOf(op_->getOperand(operand)), .result = rule_.operands[operand]};
+  const bool staysWide = dtypeOf(upstream_) != dtypeOf(op_->getResult(0));
+  OpSpec spec{.type = dtypeOf(staysWide ? upstream_ : op_->getOperand(operand)),
+              .result = rule_.operands[operand]};
   for (int factor : spec.result) spec.newSizes[factor] = rule_.sizes[factor];
   return spec;
 }

@@ -17,8 +17,8 @@ using StageList = std::initializer_list<int64_t>;
 enum class Activation { None, Relu, GeluTanh };
 
 // Row-major: out[b,m,n] = activation(a[b,m,k] * b[b,k,n] + bias[n] + residual[b,m,n]), summed in
-// f32. Pitches and strides count elements. Any size may be 0. All operands have one type, and the
-// residual lies as `out` does. Bias and residual may be null. `out` overlaps no operand.
+// f32. Pitches and strides count elements. Any size may be 0. The residual lies as `out` does.
+// Bias and residual may be null. `out` overlaps no operand.
 struct Matmul {
   DType type = DType::F32;
   int64_t batch = 1, m = 1, n = 1, k = 1;
@@ -27,6 +27,9 @@ struct Matmul {
   int64_t pitchA = 0, pitchB = 0, pitchOut = 0;
   int64_t strideA = 0, strideB = 0, strideOut = 0;  // Between batch entries.
   Activation activation = Activation::None;
+  bool isWide = false;  // Only a and b have `type`, and the other three are f32.
+
+  DType outType() const { return isWide ? DType::F32 : type; }
 };
 
 // In elements; 0 along what a tensor lacks. The last dimension (the head's width, or the bias's

@@ -91,14 +91,16 @@ int64_t alignmentOf(const OpFacts& dot, const Shape& local) {
 ProductWork productOf(const OpFacts& dot, const Shape& local, const ir::Factors& lhs,
                       const ir::Factors& rhs, const ir::Factors& result) {
   const ir::Factors both = ir::common(lhs, rhs);
-  const auto bytes = static_cast<double>(dot.kernel.writtenBytes);
+  const auto written = static_cast<double>(dot.kernel.writtenBytes);
+  // Only the dot's own result may be wider than its operands.
+  const double bytes = dot.kernel.isHalf ? byteWidth(DType::F16) : written;
   return {.batch = countOf(local, ir::common(both, result)),
           .m = countOf(local, ir::without(lhs, rhs)),
           .n = countOf(local, ir::without(rhs, lhs)),
           .k = countOf(local, ir::without(both, result)),
           .isHalf = dot.kernel.isHalf,
           .readBytes = (elementsOf(local, lhs) + elementsOf(local, rhs)) * bytes,
-          .writtenBytes = elementsOf(local, result) * bytes,
+          .writtenBytes = elementsOf(local, result) * (result == dot.rule.result ? written : bytes),
           .alignment = alignmentOf(dot, local)};
 }
 

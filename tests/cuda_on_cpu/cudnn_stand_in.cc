@@ -1,9 +1,11 @@
 #include "tests/cuda_on_cpu/cudnn_stand_in.h"
 
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "backend/runtime/cpu/blas.h"
+#include "backend/runtime/kernels/attention_indexing.h"
 
 namespace partita::twin {
 namespace {
@@ -48,9 +50,20 @@ runtime::Attention meaningOf(const FusedAttention& fused, float* statistics) {
 
 void attendAsCudnn(const FusedAttention& fused, const runtime::AttentionOperands& at,
                    float* statistics) {
+  runtime::Attention p = meaningOf(fused, statistics);
   std::vector<float> scratch(runtime::kScratchFloats);
-  cpuAttention(meaningOf(fused, statistics), at.query, at.key, at.value, at.bias, at.out,
-               scratch.data());
+  std::vector<float> own(p.batch * p.heads * p.groups * p.queries);
+  if (p.statistics == nullptr) p.statistics = own.data();
+  cpuAttention(p, at.query, at.key, at.value, at.bias, at.out, scratch.data());
+  // cuDNN was seen to take a row under the lowest bias for one that has no key.
+  const int64_t width = byteWidth(p.type);
+  for (int64_t row = 0; row < std::ssize(own); ++row) {
+    if (!(p.statistics[row] < -3e38F)) continue;
+    p.statistics[row] = -INFINITY;
+    const int64_t first =
+        kernels::headOffset(p, p.out, row / p.queries) + row % p.queries * p.out.position;
+    std::memset(static_cast<std::byte*>(at.out) + first * width, 0, p.valueWidth * width);
+  }
 }
 
 void differentiateAsCudnn(const FusedAttention& fused, const runtime::AttentionBackwardOperands& at,

@@ -30,8 +30,8 @@ void queueTyped(runtime::Step& step, const AttentionRoundTrip& trip, Forced forc
     kernels::launchAttention<T, Bias, kKeyWidth, kValueWidth>(a.problem, a.query, a.key, a.value,
                                                               a.bias, out, step.stream());
   } else {
-    kernels::attend<T, Bias, kKeyWidth, kValueWidth>(step, a.problem, a.query, a.key, a.value,
-                                                     a.bias, out);
+    kernels::attend<T, Bias, kKeyWidth, kValueWidth, true>(step, a.problem, a.query, a.key, a.value,
+                                                           a.bias, out);
   }
   if (forced == Forced::Backward) {
     kernels::launchAttentionBackward<kKeyWidth, kValueWidth>(a, step.stream());

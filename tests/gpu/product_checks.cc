@@ -19,6 +19,7 @@ struct Case {
   int64_t pitchMultiple = 1;
   bool sharesB = false;  // Among the batch.
   int64_t shift = 0, biasShift = 0;
+  bool isWide = false;
 };
 
 std::vector<Case> cases() {
@@ -59,6 +60,13 @@ std::vector<Case> cases() {
                      .biasShift = 1});
     }
   }
+  const size_t narrow = all.size();
+  for (size_t at = 0; at < narrow; ++at) {
+    Case wide = all[at];
+    wide.name += ", into f32";
+    wide.isWide = true;
+    all.push_back(std::move(wide));
+  }
   for (const Activation activation : {Activation::None, Activation::Relu, Activation::GeluTanh}) {
     const char* name = activation == Activation::None   ? "plain"
                        : activation == Activation::Relu ? "ReLU"
@@ -82,6 +90,7 @@ Matmul problemOf(const Case& c, DType type) {
   p.strideB = c.sharesB ? 0 : (c.transposeB ? c.n : c.k) * p.pitchB;
   p.strideOut = c.m * p.pitchOut;
   p.activation = c.activation;
+  p.isWide = c.isWide;
   return p;
 }
 
@@ -95,9 +104,9 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
   const Matmul p = problemOf(c, type);
   const Array a(device, type, p.batch * p.strideA, c.shift);
   const Array b(device, type, p.batch * (p.transposeB ? p.n : p.k) * p.pitchB, c.shift);
-  const Array bias(device, type, p.n, c.biasShift);
-  const Array residual(device, type, p.batch * p.strideOut, c.shift);
-  const Array out(device, type, residual.count(), c.shift);
+  const Array bias(device, p.outType(), p.n, c.biasShift);
+  const Array residual(device, p.outType(), p.batch * p.strideOut, c.shift);
+  const Array out(device, p.outType(), residual.count(), c.shift);
   const auto prepare = [=](uint64_t seed) {
     // Sums are near 1 whatever k is.
     const double reach = 1.7 / std::pow(static_cast<double>(p.k + 1), 0.25);
@@ -125,8 +134,10 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
                 c.hasResidual ? residual.data() : nullptr, out.data());
     return true;
   };
+  const double ofWide = 2e-4;  // Tensor cores add with fewer bits than f32 has.
+  const double ofHalf = c.isWide ? ofWide : type == DType::F16 ? 2e-3 : 1e-2;
   // TF32 would miss the first.
-  const double tolerance = type == DType::F32 ? 3e-5 : type == DType::F16 ? 2e-3 : 1e-2;
+  const double tolerance = type == DType::F32 ? 3e-5 : ofHalf;
   return {concat("product in ", nameOf(type), ": ", c.name), out, prepare, queue, tolerance};
 }
 
@@ -135,7 +146,9 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
 std::vector<Check> productChecks(runtime::Device& device) {
   std::vector<Check> checks;
   for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-    for (const Case& c : cases()) checks.push_back(checkOf(device, c, type));
+    for (const Case& c : cases()) {
+      if (!c.isWide || type != DType::F32) checks.push_back(checkOf(device, c, type));
+    }
   }
   return checks;
 }

@@ -44,9 +44,9 @@ FloatMatrix operandTile(const T* data, int64_t pitch, bool isTransposed, int64_t
   return tile;
 }
 
-template <class T>
-void multiplyInTiles(const Matmul& problem, const T* a, const T* b, const T* bias,
-                     const T* residual, T* out, float* scratch) {
+template <class T, class Out>
+void multiplyInTiles(const Matmul& problem, const T* a, const T* b, const Out* bias,
+                     const Out* residual, Out* out, float* scratch) {
   float *tileA = scratch, *tileB = tileA + kTile * kTile, *sums = tileB + kTile * kTile;
   for (int64_t i = 0; i < problem.m; i += kTile) {
     for (int64_t j = 0; j < problem.n; j += kTile) {
@@ -73,9 +73,9 @@ bool needsNoTiles(const Matmul& problem) {
          (problem.transposeB ? suitsBlas(n, k, problem.pitchB) : suitsBlas(k, n, problem.pitchB));
 }
 
-template <class T>
-void multiply(const Matmul& problem, const T* a, const T* b, const T* bias, const T* residual,
-              T* out, float* scratch) {
+template <class T, class Out>
+void multiply(const Matmul& problem, const T* a, const T* b, const Out* bias, const Out* residual,
+              Out* out, float* scratch) {
   if constexpr (std::is_same_v<T, float>) {
     if (needsNoTiles(problem)) {
       gemm(problem.m, problem.n, problem.k, 1, {a, problem.pitchA, problem.transposeA},
@@ -107,14 +107,17 @@ void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatr
 
 void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                const void* residual, void* out, float* scratch) {
-  visitFloatType(problem.type, [&]<class T>(T) {
+  const auto multiplyAll = [&]<class T, class Out>(T, Out) {
     for (int64_t entry = 0; entry < problem.batch; ++entry) {
       const int64_t at = entry * problem.strideOut;
       multiply(problem, static_cast<const T*>(a) + entry * problem.strideA,
-               static_cast<const T*>(b) + entry * problem.strideB, static_cast<const T*>(bias),
-               residual ? static_cast<const T*>(residual) + at : nullptr, static_cast<T*>(out) + at,
-               scratch);
+               static_cast<const T*>(b) + entry * problem.strideB, static_cast<const Out*>(bias),
+               residual ? static_cast<const Out*>(residual) + at : nullptr,
+               static_cast<Out*>(out) + at, scratch);
     }
+  };
+  visitFloatType(problem.type, [&](auto element) {
+    problem.isWide ? multiplyAll(element, float{}) : multiplyAll(element, element);
   });
 }
 

@@ -61,14 +61,15 @@ struct Alignments {
 
 Alignments alignmentsOf(const Product& product) {
   const Matmul& p = product.problem;
-  const auto of = [&](const std::byte* start, int64_t pitch, int64_t stride) {
+  const auto of = [](const std::byte* start, DType type, int64_t pitch, int64_t stride) {
     const uint64_t bits =
-        reinterpret_cast<uintptr_t>(start) | (pitch | stride) * byteWidth(p.type) | 256;
+        reinterpret_cast<uintptr_t>(start) | (pitch | stride) * byteWidth(type) | 256;
     return static_cast<uint32_t>(bits & (~bits + 1));
   };
-  return {of(product.a, p.pitchA, p.strideA), of(product.b, p.pitchB, p.strideB),
-          of(product.residual ? product.residual : product.out, p.pitchOut, p.strideOut),
-          of(product.out, p.pitchOut, p.strideOut)};
+  return {
+      of(product.a, p.type, p.pitchA, p.strideA), of(product.b, p.type, p.pitchB, p.strideB),
+      of(product.residual ? product.residual : product.out, p.outType(), p.pitchOut, p.strideOut),
+      of(product.out, p.outType(), p.pitchOut, p.strideOut)};
 }
 
 uint32_t checksumOfAlgorithm(const cublasLtMatmulAlgo_t& algorithm) {
@@ -79,11 +80,11 @@ uint32_t checksumOfAlgorithm(const cublasLtMatmulAlgo_t& algorithm) {
 std::vector<int64_t> kindOf(const Product& product) {
   // Naming every field makes a new one a compile error here.
   const auto& [type, batch, m, n, k, transposeA, transposeB, pitchA, pitchB, pitchOut, strideA,
-               strideB, strideOut, activation] = product.problem;
+               strideB, strideOut, activation, isWide] = product.problem;
   const Alignments aligned = alignmentsOf(product);
   std::vector<int64_t> kind;
   const auto add = [&](auto... values) { (kind.push_back(static_cast<int64_t>(values)), ...); };
-  add(type, batch, m, n, k, transposeA, transposeB, activation);
+  add(type, batch, m, n, k, transposeA, transposeB, activation, isWide);
   add(pitchA, pitchB, pitchOut, strideA, strideB, strideOut);
   add(product.bias != nullptr, product.residual != nullptr);
   add(aligned.a, aligned.b, aligned.residual, aligned.out);
@@ -118,20 +119,20 @@ bool CublasProducts::queue(const Product& product) {
 
 std::optional<CublasProducts::Plan> CublasProducts::makePlan(const Product& product) {
   const Matmul& p = product.problem;
-  const auto layoutOf = [&](bool isTransposed, int64_t rows, int64_t columns, int64_t pitch,
-                            int64_t stride) {
+  const auto layoutOf = [&](DType type, bool isTransposed, int64_t rows, int64_t columns,
+                            int64_t pitch, int64_t stride) {
     if (isTransposed) std::swap(rows, columns);
     cublasLtMatrixLayout_t layout = nullptr;
-    checkCublas(cublasLtMatrixLayoutCreate(&layout, cudaTypeOf(p.type), columns, rows, pitch),
+    checkCublas(cublasLtMatrixLayoutCreate(&layout, cudaTypeOf(type), columns, rows, pitch),
                 "cublasLtMatrixLayoutCreate");
     MatrixLayout owner(layout);
     set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(p.batch));
     set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
     return owner;
   };
-  Plan plan{.a = layoutOf(p.transposeA, p.m, p.k, p.pitchA, p.strideA),
-            .b = layoutOf(p.transposeB, p.k, p.n, p.pitchB, p.strideB),
-            .out = layoutOf(false, p.m, p.n, p.pitchOut, p.strideOut)};
+  Plan plan{.a = layoutOf(p.type, p.transposeA, p.m, p.k, p.pitchA, p.strideA),
+            .b = layoutOf(p.type, p.transposeB, p.k, p.n, p.pitchB, p.strideB),
+            .out = layoutOf(p.outType(), false, p.m, p.n, p.pitchOut, p.strideOut)};
 
   // This compute type is true f32, with no TF32.
   cublasLtMatmulDesc_t operation = nullptr;

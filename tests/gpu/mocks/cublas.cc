@@ -47,14 +47,14 @@ struct Matrices {
   int64_t count, rows, columns, pitch, stride;
 };
 
-template <class T>
+template <class T, class Out = T>
 cublasStatus_t multiply(cublasLtMatmulDesc_t operation, float beta, const Matrices& a,
                         const Matrices& b, const Matrices& c, const Matrices& d, float error) {
   const auto get = cublasLtMatmulDescGetAttribute;
   const bool flipsA = attribute<int32_t>(get, operation, CUBLASLT_MATMUL_DESC_TRANSA) != 0;
   const bool flipsB = attribute<int32_t>(get, operation, CUBLASLT_MATMUL_DESC_TRANSB) != 0;
   const auto epilogue = attribute<uint32_t>(get, operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
-  const T* bias = attribute<const T*>(get, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+  const Out* bias = attribute<const Out*>(get, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
   const int64_t k = flipsA ? a.rows : a.columns;
   if ((flipsA ? a.columns : a.rows) != d.rows || (flipsB ? b.rows : b.columns) != d.columns ||
       (flipsB ? b.columns : b.rows) != k || a.pitch < a.rows || b.pitch < b.rows ||
@@ -64,7 +64,7 @@ cublasStatus_t multiply(cublasLtMatmulDesc_t operation, float beta, const Matric
   for (int64_t index = 0; index < d.count * d.columns * d.rows; ++index) {
     const int64_t i = index % d.rows, j = index / d.rows % d.columns,
                   z = index / d.rows / d.columns;
-    float x = beta == 0 ? error : error + beta * static_cast<float>(c.at<T>(z, i, j));
+    float x = beta == 0 ? error : error + beta * static_cast<float>(c.at<Out>(z, i, j));
     for (int64_t l = 0; l < k; ++l) {
       x += static_cast<float>(flipsA ? a.at<T>(z, l, i) : a.at<T>(z, i, l)) *
            static_cast<float>(flipsB ? b.at<T>(z, j, l) : b.at<T>(z, l, j));
@@ -74,7 +74,7 @@ cublasStatus_t multiply(cublasLtMatmulDesc_t operation, float beta, const Matric
     if (epilogue & CUBLASLT_EPILOGUE_GELU) {
       x *= 0.5F * (1 + std::tanh(0.7978846F * (x + 0.044715F * x * x * x)));
     }
-    d.at<T>(z, i, j) = T(x);
+    d.at<Out>(z, i, j) = Out(x);
   }
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -107,10 +107,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               void*, size_t, cudaStream_t) {
   if (algorithm->data[0] == kUnsupported) return CUBLAS_STATUS_NOT_SUPPORTED;
   if (*static_cast<const float*>(alpha) != 1) return CUBLAS_STATUS_EXECUTION_FAILED;
-  const Matrices result(dLayout, d);
-  const auto typed = result.type == CUDA_R_32F    ? multiply<float>
-                     : result.type == CUDA_R_16BF ? multiply<partita::BFloat16>
-                                                  : multiply<partita::Float16>;
-  return typed(operation, *static_cast<const float*>(beta), {aLayout, a}, {bLayout, b},
-               {cLayout, c}, result, algorithm->data[0] == kFastButWrong ? 1 : 0);
+  const Matrices left(aLayout, a), result(dLayout, d);
+  const auto multiplyOf = [&]<class T>(T) {
+    return result.type == CUDA_R_32F ? &multiply<T, float> : &multiply<T>;
+  };
+  const auto typed = left.type == CUDA_R_32F    ? multiplyOf(float{})
+                     : left.type == CUDA_R_16BF ? multiplyOf(partita::BFloat16{})
+                                                : multiplyOf(partita::Float16{});
+  return typed(operation, *static_cast<const float*>(beta), left, {bLayout, b}, {cLayout, c},
+               result, algorithm->data[0] == kFastButWrong ? 1 : 0);
 }
