@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 
 #include "base/error.h"
+#include "base/output_paths.h"
 #include "base/text.h"
 
 namespace partita {
@@ -21,10 +22,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kListName = "files.txt";
-
 std::string listHeading(const FolderKind& kind) {
-  return concat("# What `partita ", kind.command, "` wrote here, and may replace.");
+  return concat(kFolderListStart, kind.command, "` wrote here, and may replace.");
 }
 
 // With links resolved and no slash at the end.
@@ -40,8 +39,8 @@ std::string entryName(const fs::path& entry, const fs::path& folder) {
 }
 
 std::set<std::string> readList(const fs::path& folder, const FolderKind& kind) {
-  if (!is_regular_file(folder / kListName)) return {};
-  const MappedFile list(folder / kListName);
+  if (!is_regular_file(folder / kFolderListName)) return {};
+  const MappedFile list(folder / kFolderListName);
   if (!list.bytes().starts_with(listHeading(kind))) return {};
   return absl::StrSplit(std::string(list.bytes()), '\n');
 }
@@ -59,6 +58,7 @@ bool mustStayInPlace(const fs::path& folder) {
 
 OutputFolder::OutputFolder(const fs::path& path, FolderKind kind)
     : kind_(std::move(kind)), name_("-o " + printable(path.string())), target_(resolved(path)) {
+  requireOutsideCheckpoints("-o", path);
   fs::path existing = target_;
   while (!exists(fs::symlink_status(existing))) existing = existing.parent_path();
   if (!is_directory(existing))
@@ -116,11 +116,11 @@ void OutputFolder::swapContents() const {
 
 void OutputFolder::commit(const std::vector<std::string>& later) {
   std::set<std::string> names(later.begin(), later.end());
-  names.insert(kListName);
+  names.insert(kFolderListName);
   for (const fs::path& entry : fs::recursive_directory_iterator(staging())) {
     names.insert(entryName(entry, staging()));
   }
-  writeFileAtomically(staging() / kListName,
+  writeFileAtomically(staging() / kFolderListName,
                       concat(listHeading(kind_), '\n', absl::StrJoin(names, "\n"), '\n'));
   if (!exists(target_)) {
     create_directories(target_.parent_path());

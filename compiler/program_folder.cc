@@ -1,8 +1,11 @@
 #include "compiler/program_folder.h"
 
+#include <cerrno>
+#include <cstring>
 #include <list>
 
 #include "base/error.h"
+#include "base/file_copy.h"
 #include "base/text.h"
 #include "compiler/launch_prices.h"
 #include "compiler/machine.h"
@@ -30,12 +33,24 @@ std::string excerptOf(llvm::StringRef log) {
   return lines.size() > kMostLines ? excerpt + "\n  ..." : excerpt;
 }
 
-void runTogether(const std::vector<Command>& commands) {
+// Build tools bury this cause among their other errors, or crash without naming it.
+void checkRoomToBuild(const fs::path& scratch, const std::string& log) {
+  constexpr uintmax_t kLeastBytes = 4 << 20;
+  for (const int code : {ENOSPC, EDQUOT, EFBIG}) {
+    const bool isFull = code == ENOSPC && fs::space(scratch).available < kLeastBytes;
+    if (!isFull && log.find(std::strerror(code)) == std::string::npos) continue;
+    fail("the generated program cannot be built in ", printable(scratch.parent_path().string()),
+         ": ", std::strerror(code), "; free some space there, or set TMPDIR");
+  }
+}
+
+void runTogether(const std::vector<Command>& commands, const fs::path& scratch) {
   std::list<Subprocess> running;
   for (const Command& command : commands) running.emplace_back(command);
   for (Subprocess& process : running) {
     const Subprocess::Outcome outcome = process.wait();
     if (outcome.status == 0) continue;
+    checkRoomToBuild(scratch, outcome.output);
     fail("the generated program did not build. `partita doctor` lists what a build needs, and ",
          "`partita compile --no-build` keeps the source. The build said:",
          excerptOf(outcome.output));
@@ -78,8 +93,8 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
   if (isCuda) settings += concat("set(PARTITA_CUDA_ARCH ", hardware.cudaArch, ")\n");
   writeFileAtomically(folder / "settings.cmake", settings);
   const Installation installation = Installation::ofThisProcess();
-  copy(installation.folderTemplate(), folder, fs::copy_options::recursive);
-  if (isCuda) copy(installation.cudaTemplate(), folder, fs::copy_options::recursive);
+  copyFolder(installation.folderTemplate(), folder);
+  if (isCuda) copyFolder(installation.cudaTemplate(), folder);
   return summary;
 }
 
@@ -98,11 +113,11 @@ void buildFolders(const std::vector<fs::path>& folders) {
                          "-DPARTITA_PREBUILT=" + prebuilt.string()});
     build.push_back({"cmake", "--build", buildFolder(index), "--parallel"});
   }
-  runTogether(configure);
-  runTogether(build);
+  runTogether(configure, scratch.path());
+  runTogether(build, scratch.path());
   for (size_t index = 0; index < folders.size(); ++index) {
     for (const char* name : {kProgramName, kLibraryName}) {
-      copy_file(buildFolder(index) / name, folders[index] / name);
+      copyFile(buildFolder(index) / name, folders[index] / name);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include "backend/graph/spelling.h"
 #include "base/error.h"
+#include "base/file_copy.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "ir/annotations.h"
@@ -48,20 +49,14 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
     refuse(printable(file.string()), ": is cut off: it has ", size, " bytes, and the weight ", name,
            " takes ", bytes, " from byte ", weight.fileOffset);
   }
-  weight.file = link(file);
+  weight.file = copy(file);
 }
 
-std::string WeightFiles::link(const fs::path& file) {
-  // A hard link to a symbolic link would not follow the folder when it moves.
-  const fs::path target = fs::canonical(file);
-  const auto [known, isNew] = linked_.try_emplace(
-      target, concat("weights/", linked_.size(), "_", identifierText(file.filename().string())));
-  if (isNew) {
-    std::error_code error;
-    fs::create_hard_link(target, folder_ / known->second, error);
-    if (error) fs::copy_file(target, folder_ / known->second, error);
-    if (error) fail("cannot copy ", printable(file.string()), ": ", error.message());
-  }
+std::string WeightFiles::copy(const fs::path& file) {
+  const auto [known, isNew] = copied_.try_emplace(
+      fs::canonical(file),
+      concat("weights/", copied_.size(), "_", identifierText(file.filename().string())));
+  if (isNew) copyFile(file, folder_ / known->second);
   return known->second;
 }
 

@@ -7,7 +7,7 @@
 
 namespace partita::backend {
 
-// Fills a compiled folder's weights/: the model's own files, linked, and one of constants.
+// Fills a compiled folder's weights/: copies of the model's own files, and one of constants.
 class WeightFiles {
  public:
   WeightFiles(std::filesystem::path folder, bool drawsParameters);
@@ -19,11 +19,11 @@ class WeightFiles {
 
  private:
   void addConstant(ir::ConstantOp op, ProgramWeight& weight);
-  std::string link(const std::filesystem::path& file);
+  std::string copy(const std::filesystem::path& file);
 
   std::filesystem::path folder_;
   bool drawsParameters_;
-  std::map<std::filesystem::path, std::string> linked_;
+  std::map<std::filesystem::path, std::string> copied_;
   llvm::DenseMap<mlir::Attribute, int64_t> constantOffsets_;
   std::string constants_;
 };

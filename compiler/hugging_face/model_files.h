@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace partita::hugging_face {
 
@@ -18,7 +19,10 @@ struct ConfigChanges {
 // The text of the config for exported weights. It is the file's own if nothing changes.
 std::string changedConfig(const std::filesystem::path& file, const ConfigChanges& changes);
 
-// Copies the tokenizer's files and the generation config into an existing folder.
+// The generation config and the tokenizer's files, under the names that transformers reads.
+std::vector<std::filesystem::path> namedCompanions(const std::filesystem::path& folder);
+
+// Copies all of a model's folder but its weights and its config into an existing folder.
 void copyCompanions(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace partita::hugging_face
