@@ -14,6 +14,16 @@ using ir::Real;
 using ir::Term;
 
 constexpr int64_t kStepsBeforeScaleGrows = 2000;
+// The scale stops falling at 2^-16: a gradient that overflows there does so for another reason.
+constexpr int64_t kLeastShift = -16 - training::kFirstScaleExponent;
+// Bad batches drive the scale down, and at its usual pace the good ones after them would underflow
+// for thousands of steps. So a scale below its start grows at once while the scaled gradient's norm
+// is far from f16's limit.
+struct Recovery {
+  double belowNorm;
+  int64_t doublings;
+};
+constexpr Recovery kRecoveries[] = {{256, 1}, {1, 8}};
 // Without an optimizer there is no second try, so the scale leaves more room.
 constexpr double kFixedScale = 1024;
 
@@ -76,7 +86,7 @@ class Updater {
     if (isGathered) builder_.assign({stored});
   }
 
-  void count(bool scalesLoss) {
+  void count(bool scalesLoss, const Real& scaledSquares) {
     builder_.setScope("optimizer");
     const auto choose = [&](const Term& condition, const Term& yes, const Term& no) {
       return builder_.apply(Function::Select, {condition, yes, no});
@@ -93,9 +103,18 @@ class Updater {
       const Term stays =
           builder_.apply(Function::Less, {steps, builder_.integer(kStepsBeforeScaleGrows - 1)});
       const Term zero = builder_.integer(0);
+      const auto larger = [&](const Term& a, const Term& b) {
+        return builder_.apply(Function::Max, {a, b});
+      };
+      Term grown = choose(stays, shift, plus(shift, 1));
+      for (const auto& [norm, doublings] : kRecoveries) {
+        const Term raised = builder_.apply(Function::Min, {plus(shift, doublings), zero});
+        grown = choose(scaledSquares.isBelow(scaledSquares.constant(norm * norm)),
+                       larger(grown, raised), grown);
+      }
       changes.emplace_back(
           shift.value,
-          choose(isFinite_, choose(stays, shift, plus(shift, 1)), plus(shift, -1)).value);
+          larger(choose(isFinite_, grown, plus(shift, -1)), builder_.integer(kLeastShift)).value);
       changes.emplace_back(steps.value,
                            choose(isFinite_, choose(stays, plus(steps, 1), zero), zero).value);
     }
@@ -166,7 +185,7 @@ void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, m
   builder.setScope("optimizer");
   Updater updater(builder, facts.optimizer, toTrue, norm);
   for (const Gradient& gradient : llvm::reverse(gradients)) updater.update(gradient);
-  updater.count(facts.scalesLoss);
+  updater.count(facts.scalesLoss, Real(builder, {squares, {}}));
 }
 
 }  // namespace partita::passes::train
