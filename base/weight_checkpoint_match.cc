@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/json_depth.h"
 #include "base/text.h"
+#include "base/weight_checkpoint_config.h"
 #include "base/weight_checkpoint_shares.h"
 
 namespace partita {
@@ -21,6 +21,24 @@ std::string firstOf(const std::vector<std::string>& names) {
   return printable(names[0]) + (names.size() > 1 ? concat(" and ", names.size() - 1, " more") : "");
 }
 
+const SavedFile* configOf(const CheckpointReader& checkpoint) {
+  const std::vector<SavedFile>& files = checkpoint.index().modelFiles;
+  const auto file = std::ranges::find(files, "config.json", &SavedFile::name);
+  return file == files.end() ? nullptr : &*file;
+}
+
+// Null if the checkpoint has none.
+Json graphOf(const CheckpointReader& checkpoint) {
+  return Json::parse(checkpoint.index().state).value(kGraphSummaryKey, Json());
+}
+
+// A checkpoint that does not describe its model may be of a step that took an ONNX weight of one
+// element for a constant. It then still has the value in the model's file.
+bool mayBeLeftOut(const CheckpointReader& checkpoint, const ProgramWeight& weight) {
+  return elementCount(weight.tensor.shape) == 1 && !weight.file.empty() && !configOf(checkpoint) &&
+         graphOf(checkpoint).is_null();
+}
+
 void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifest,
                      const std::string& where) {
   std::set<std::string> names;
@@ -30,7 +48,8 @@ void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifes
     const PlacedTensor& tensor = weight.tensor;
     const SavedRole role = savedRoleOf(weight.role);
     const SavedTensor* saved = checkpoint.find(tensor.name, role);
-    if (isOfModel(role) && names.insert(tensor.name).second && !saved) {
+    if (isOfModel(role) && names.insert(tensor.name).second && !saved &&
+        !mayBeLeftOut(checkpoint, weight)) {
       missing.push_back(tensor.name);
     }
     if (saved && (saved->shape != tensor.shape ||
@@ -52,36 +71,40 @@ void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifes
   }
 }
 
-// Two Hugging Face models may differ in nothing that a weight's shape shows.
-void compareConfigs(const CheckpointReader& checkpoint, const std::filesystem::path& compiledFolder,
-                    const std::string& where, std::vector<std::string>& notes) {
-  const std::set<std::string> structural = {
-      "model_type", "num_attention_heads", "n_head",    "num_key_value_heads",
-      "head_dim",   "activation_function", "hidden_act"};
-  const std::set<std::string> incidental = {"_name_or_path", "transformers_version", "dtype",
-                                            "torch_dtype", "use_cache"};
-  const std::vector<SavedFile>& files = checkpoint.index().modelFiles;
-  const auto file = std::ranges::find(files, "config.json", &SavedFile::name);
-  const std::filesystem::path ownPath = compiledFolder / kModelFolder / "config.json";
-  if (file == files.end() || !exists(ownPath)) return;
-  const std::string savedText = checkpoint.readModelFile(*file), ownText = readFile(ownPath);
-  checkJsonDepth(savedText, "the checkpoint's config.json");
-  checkJsonDepth(ownText, printable(ownPath.string()));
-  const Json saved = Json::parse(savedText, nullptr, false);
-  const Json own = Json::parse(ownText, nullptr, false);
-  if (!saved.is_object() || !own.is_object()) return;
-  std::string changed;
-  for (const auto& [key, value] : own.items()) {
-    const auto other = saved.find(key);
-    if (other == saved.end() || *other == value || incidental.contains(key)) continue;
-    if (structural.contains(key) && !value.is_null() && !other->is_null()) {
-      refuse(where, kOtherModel, "its ", key, " is ", printable(other->dump()),
-             ", but the compiled model's is ", printable(value.dump()));
-    }
-    changed += (changed.empty() ? "" : ", ") + printable(key);
+ModelDifferences compareModels(const CheckpointReader& checkpoint,
+                               const std::filesystem::path& compiledFolder) {
+  const std::filesystem::path config = compiledFolder / kModelFolder / "config.json";
+  if (const SavedFile* saved = configOf(checkpoint); saved && exists(config)) {
+    return compareConfigs(checkpoint.readModelFile(*saved), readFile(config));
   }
-  if (changed.empty()) return;
-  notes.push_back(concat(where, ": its config.json differs in ", changed,
+  const std::filesystem::path graph = compiledFolder / kGraphSummaryFile;
+  if (!exists(graph)) return {};
+  return compareGraphs(graphOf(checkpoint).dump(), readFile(graph));
+}
+
+std::string listOf(const std::vector<std::string>& items) {
+  constexpr size_t kMostListed = 8;
+  std::string text;
+  for (size_t at = 0; at < std::min(items.size(), kMostListed); ++at) {
+    text += (at == 0 ? "" : ", ") + items[at];
+  }
+  return text + (items.size() > kMostListed ? ", ..." : "");
+}
+
+void checkDifferences(const ModelDifferences& found, bool resumes, const std::string& where,
+                      std::vector<std::string>& notes) {
+  if (!found.inMeaning.empty()) refuse(where, kOtherModel, listOf(found.inMeaning));
+  if (!found.inResults.empty()) {
+    const std::string fault = concat(where, ": was trained with a model that computes something ",
+                                     "else: ", listOf(found.inResults));
+    if (resumes) {
+      refuse(fault, "; compile the model as it was, or start a new run from its parameters with ",
+             "--weights");
+    }
+    notes.push_back(fault + "; the compiled model's values apply");
+  }
+  if (found.others.empty()) return;
+  notes.push_back(concat(where, ": its config.json differs in ", listOf(found.others),
                          "; the compiled model's values apply"));
 }
 
@@ -92,14 +115,14 @@ void matchOptimizer(const CheckpointReader& checkpoint, const Manifest& manifest
   bool needsMoments = false, hasMoments = false;
   for (const ProgramWeight& weight : manifest.weights) {
     const std::string& name = weight.tensor.name;
+    const SavedTensor* saved = checkpoint.find(name, SavedRole::Parameter);
     if (weight.role == WeightRole::Parameter) {
       trained.insert(name);
-      if (checkpoint.find(name, SavedRole::Parameter)->role != SavedRole::Parameter) {
-        thawed.push_back(name);
-      }
+      if (!saved || saved->role != SavedRole::Parameter) thawed.push_back(name);
     } else if (weight.role == WeightRole::FirstMoment || weight.role == WeightRole::SecondMoment) {
       needsMoments = true;
-      if (!checkpoint.find(name, savedRoleOf(weight.role))) lackMoments.push_back(name);
+      // A single element that was left out is not worth all the others' moments.
+      if (saved && !checkpoint.find(name, savedRoleOf(weight.role))) lackMoments.push_back(name);
     }
   }
   for (const SavedTensor& saved : checkpoint.index().tensors) {
@@ -129,7 +152,7 @@ CheckpointMatch matchCheckpoint(const CheckpointReader& checkpoint, const Manife
                                 const std::string& where) {
   CheckpointMatch match;
   checkParameters(checkpoint, manifest, where);
-  compareConfigs(checkpoint, compiledFolder, where, match.notes);
+  checkDifferences(compareModels(checkpoint, compiledFolder), resumes, where, match.notes);
   if (resumes) matchOptimizer(checkpoint, manifest, where, match);
   return match;
 }

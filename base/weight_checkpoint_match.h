@@ -16,7 +16,8 @@ struct CheckpointMatch {
   std::vector<std::string> notes;
 };
 
-// Refuses a checkpoint of another model. `where` starts every refusal and note.
+// Refuses a checkpoint of another model, and resuming one whose model computed something else.
+// `where` starts every refusal and note.
 CheckpointMatch matchCheckpoint(const CheckpointReader& checkpoint, const Manifest& manifest,
                                 const std::filesystem::path& compiledFolder, bool resumes,
                                 const std::string& where);

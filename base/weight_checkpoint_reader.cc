@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -21,20 +22,7 @@ std::pair<std::string, SavedRole> placeOf(const std::string& name, SavedRole rol
   return {name, isOfModel(role) ? SavedRole::Parameter : role};
 }
 
-std::string readHead(const fs::path& path, const SavedFile& saved) {
-  const InputFile file(path);
-  if (file.size() != saved.bytes) {
-    refuse(printable(path.string()), file.size() < saved.bytes ? ": is cut off" : ": is damaged",
-           ": it has ", file.size(), " bytes, but was saved with ", saved.bytes);
-  }
-  std::string head(saved.headBytes, '\0');
-  file.read(0, saved.headBytes, head.data());
-  if (checksumOf(head) != saved.headChecksum) {
-    refuse(printable(path.string()), ": is damaged, or from another checkpoint: it does not match ",
-           "its checksum in ", kCheckpointIndexFile);
-  }
-  return head;
-}
+std::string pathOf(const SavedFile& modelFile) { return concat(kModelFolder, "/", modelFile.name); }
 
 }  // namespace
 
@@ -54,6 +42,10 @@ std::string readCheckpointIndex(const fs::path& folder) {
   return readFile(folder / kCheckpointIndexFile);
 }
 
+bool wasReplaced(const fs::path& folder, std::string_view indexText) {
+  return readCheckpointIndex(folder) != indexText;
+}
+
 CheckpointReader::CheckpointReader(const fs::path& folder, std::string_view indexText) {
   const std::string where = printable((folder / kCheckpointIndexFile).string());
   index_ = parseCheckpointIndex(indexText, where);
@@ -69,9 +61,35 @@ const SavedTensor* CheckpointReader::find(const std::string& name, SavedRole rol
   return place == places_.end() ? nullptr : &index_.tensors[place->second];
 }
 
+void CheckpointReader::holdFiles() {
+  for (const SavedFile& file : index_.shards) {
+    if (open_.size() < kMostOpenShards) shard(file.name);
+  }
+  for (const SavedFile& file : index_.modelFiles) {
+    if (open_.size() < kMostOpenShards) shard(pathOf(file));
+  }
+}
+
+std::string CheckpointReader::readHead(const std::string& name, const SavedFile& saved) const {
+  const fs::path path = files_ / name;
+  std::optional<InputFile> own;
+  const InputFile& file = open_.contains(name) ? open_.at(name) : own.emplace(path);
+  if (file.size() != saved.bytes) {
+    refuse(printable(path.string()), file.size() < saved.bytes ? ": is cut off" : ": is damaged",
+           ": it has ", file.size(), " bytes, but was saved with ", saved.bytes);
+  }
+  std::string head(saved.headBytes, '\0');
+  file.read(0, saved.headBytes, head.data());
+  if (checksumOf(head) != saved.headChecksum) {
+    refuse(printable(path.string()), ": is damaged, or from another checkpoint: it does not match ",
+           "its checksum in ", kCheckpointIndexFile);
+  }
+  return head;
+}
+
 void CheckpointReader::checkFiles(int share, int shares) const {
   for (size_t at = share; at < index_.shards.size(); at += shares) {
-    readHead(files_ / index_.shards[at].name, index_.shards[at]);
+    readHead(index_.shards[at].name, index_.shards[at]);
   }
   for (size_t at = share; at < index_.modelFiles.size(); at += shares) {
     readModelFile(index_.modelFiles[at]);
@@ -79,9 +97,9 @@ void CheckpointReader::checkFiles(int share, int shares) const {
 }
 
 std::string CheckpointReader::readModelFile(const SavedFile& file) const {
-  const fs::path path = files_ / kModelFolder / file.name;
+  const fs::path path = files_ / pathOf(file);
   if (file.headBytes != file.bytes) refuse(printable(path.string()), ": has no whole checksum");
-  return readHead(path, file);
+  return readHead(pathOf(file), file);
 }
 
 const InputFile& CheckpointReader::shard(const std::string& name) {
@@ -165,6 +183,20 @@ void CheckpointReader::keep(const SavedTensor& tensor, const Slice& wanted) {
     forEachOverlap({tensor.factors, slice.box}, wanted, {0, wanted.count()},
                    [&](const Overlap&) { isNeeded = true; });
     if (isNeeded) shard(slice.file);
+  }
+}
+
+void readOneState(const fs::path& folder, const std::function<void(CheckpointReader&)>& work) {
+  for (int tries = 1;; ++tries) {
+    const std::string indexText = readCheckpointIndex(folder);
+    try {
+      CheckpointReader reader(folder, indexText);
+      reader.holdFiles();
+      work(reader);
+      return;
+    } catch (const Error&) {
+      if (tries == kMostReadings || !wasReplaced(folder, indexText)) throw;
+    }
   }
 }
 

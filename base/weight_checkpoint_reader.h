@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -16,6 +17,11 @@ namespace partita {
 // The text of a checkpoint's index. Refuses a path that has none.
 std::string readCheckpointIndex(const std::filesystem::path& folder);
 
+// How often a reader starts again because a save has replaced what it was reading.
+constexpr int kMostReadings = 100;
+// Whether a save has replaced the checkpoint whose index this was.
+bool wasReplaced(const std::filesystem::path& folder, std::string_view indexText);
+
 // Reads any slice of a checkpoint's tensors. Every byte that it gives has matched its checksum.
 class CheckpointReader {
  public:
@@ -27,6 +33,8 @@ class CheckpointReader {
   // Null if there is none. Any role of the model's own tensors finds the others too.
   const SavedTensor* find(const std::string& name, SavedRole role) const;
 
+  // Opens the files now, as many as may be open, so that they outlast a save that replaces them.
+  void holdFiles();
   // Refuses a file that is missing, of another size, or has another head. `share` of `shares`
   // callers checks only its own.
   void checkFiles(int share = 0, int shares = 1) const;
@@ -41,6 +49,7 @@ class CheckpointReader {
 
  private:
   const InputFile& shard(const std::string& name);
+  std::string readHead(const std::string& name, const SavedFile& saved) const;
   const std::vector<uint32_t>& checksumsOf(const SavedTensor& tensor, const SavedSlice& slice);
   void readBlocks(const SavedTensor& tensor, const SavedSlice& slice, Range blocks);
   [[noreturn]] void refuseDamage(const SavedTensor& tensor, const SavedSlice& slice) const;
@@ -54,5 +63,11 @@ class CheckpointReader {
   std::map<const SavedSlice*, std::vector<uint32_t>> checksums_;
   std::string blocks_;
 };
+
+// Gives `work` one whole state of a checkpoint that a job may be saving to. If a save takes a file
+// from under it, `work` runs again on the new state, so it must leave nothing behind when it
+// throws.
+void readOneState(const std::filesystem::path& folder,
+                  const std::function<void(CheckpointReader&)>& work);
 
 }  // namespace partita

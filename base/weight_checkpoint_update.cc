@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/manifest.h"
+#include "base/output_paths.h"
 #include "base/text.h"
 #include "base/weight_checkpoint_writer.h"
 
@@ -60,21 +60,29 @@ struct Contents {
   std::vector<std::string> leftovers, others;
 };
 
-Contents examine(const fs::path& folder) {
-  const std::string shown = printable(folder.string());
+void requireFolderPath(const fs::path& folder) {
   if (folder.empty()) refuse("a checkpoint's path is empty", kAdvice);
   std::error_code ignored;
+  if (is_regular_file(folder, ignored)) refuse(printable(folder.string()), ": is a file", kAdvice);
+}
+
+// 0 without an index.
+int64_t generationIn(const fs::path& folder) {
+  const fs::path index = folder / kCheckpointIndexFile;
+  std::error_code ignored;
+  if (!exists(fs::symlink_status(index, ignored))) return 0;
+  return parseCheckpointIndex(readFile(index), printable(index.string())).generation;
+}
+
+Contents examine(const fs::path& folder) {
+  const std::string shown = printable(folder.string());
+  std::error_code ignored;
   if (fs::symlink_status(folder, ignored).type() == fs::file_type::not_found) return {};
-  if (fs::is_regular_file(folder, ignored)) refuse(shown, ": is a file", kAdvice);
-  Contents contents;
-  const std::vector<std::string> names = namesIn(folder);
-  if (std::ranges::count(names, kCheckpointIndexFile) != 0) {
-    const fs::path index = folder / kCheckpointIndexFile;
-    contents.generation =
-        parseCheckpointIndex(readFile(index), printable(index.string())).generation;
-  }
-  for (const std::string& name : names) {
-    if (name == kCheckpointIndexFile || isOfFileSystem(name)) continue;
+  Contents contents{generationIn(folder)};
+  for (const std::string& name : namesIn(folder)) {
+    if (name == kCheckpointIndexFile || name == kCheckpointLockFile || isOfFileSystem(name)) {
+      continue;
+    }
     if (contents.generation != 0 && name == generationFolder(contents.generation)) continue;
     const bool isShards = isGeneration(folder / name);
     // Only a first save has shards and no index.
@@ -111,59 +119,50 @@ void makeFolders(const fs::path& folder) {
 }  // namespace
 
 bool holdsCheckpoint(const fs::path& folder) {
+  requireFolderPath(folder);
+  // The rest of a checkpoint's folder changes while a job saves there.
+  if (generationIn(folder) != 0) return true;
   const Contents contents = examine(folder);
   refuseOthers(folder, contents);
   return contents.generation != 0;
 }
 
-CheckpointUpdate::CheckpointUpdate(const fs::path& folder, bool toleratesOthers) : folder_(folder) {
-  try {
-    begin(toleratesOthers);
-  } catch (...) {
-    end();
-    throw;
-  }
+std::shared_ptr<CheckpointLock> lockCheckpoint(const fs::path& folder) {
+  requireFolderPath(folder);
+  requireOutsideCheckpoints("the folder", folder);
+  return std::make_shared<CheckpointLock>(folder);
 }
 
-CheckpointUpdate::~CheckpointUpdate() { end(); }
-
-void CheckpointUpdate::begin(bool toleratesOthers) {
-  std::error_code ignored;
-  for (fs::path path = folder_;
-       !path.empty() && fs::symlink_status(path, ignored).type() == fs::file_type::not_found;
-       path = path.parent_path()) {
-    made_.push_back(path);
-  }
-  if (!made_.empty()) makeFolders(folder_);
-  // Some cluster file systems have no locks, and saving goes ahead there.
-  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (lock_ >= 0 && flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    refuse(printable(folder_.string()), ": another job is saving there; give each its own folder");
-  }
+CheckpointUpdate::CheckpointUpdate(const fs::path& folder,
+                                   const std::shared_ptr<CheckpointLock>& held)
+    : folder_(folder), lock_(held && held->isHeld() ? held : lockCheckpoint(folder)) {
   const Contents contents = examine(folder_);
-  if (!toleratesOthers) refuseOthers(folder_, contents);
+  // Files that appear during a run do not cost it its save.
+  if (!held) refuseOthers(folder_, contents);
   current_ = contents.generation;
   if (std::ranges::count(contents.others, generationFolder(generation())) != 0) {
     refuse(printable(files().string()), ": is in the way of the next save; move it");
   }
   // These go first, since they may be what fills the disk.
+  std::error_code ignored;
   for (const std::string& name : contents.leftovers) fs::remove_all(folder_ / name, ignored);
   makeFolders(files());
   obsolete_ = files();
 }
 
-void CheckpointUpdate::end() noexcept {
+CheckpointUpdate::~CheckpointUpdate() {
   std::error_code ignored;
   if (!obsolete_.empty()) fs::remove_all(obsolete_, ignored);
-  for (const fs::path& path : made_) rmdir(path.c_str());
-  if (lock_ >= 0) close(lock_);
 }
 
 void CheckpointUpdate::addModelFile(const std::string& name, std::string_view bytes) {
   const fs::path path = files() / kModelFolder / name;
   makeFolders(path.parent_path());
   writeFileAtomically(path, bytes);
-  syncFolder(path.parent_path());
+  for (fs::path part = name; !part.empty();) {
+    part = part.parent_path();
+    syncFolder(files() / kModelFolder / part);
+  }
   modelFiles_.push_back({name, std::ssize(bytes), std::ssize(bytes), checksumOf(bytes)});
 }
 
@@ -180,7 +179,7 @@ std::string CheckpointUpdate::commit(CheckpointIndex index) {
   // Until the new index is surely on the disk, either generation may be needed.
   obsolete_.clear();
   syncFolder(folder_);
-  for (const fs::path& made : made_) syncFolder(made / "..");
+  for (const fs::path& made : lock_->madeFolders()) syncFolder(made / "..");
   const fs::path previous = folder_ / generationFolder(current_);
   if (current_ != 0 && isGeneration(previous)) obsolete_ = previous;
   return text;

@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
 #include "base/weight_checkpoint.h"
+#include "base/weight_checkpoint_lock.h"
 #include "base/weight_checkpoint_overlap.h"
 
 namespace partita {
@@ -55,17 +57,23 @@ CheckpointIndex writeShard(const std::filesystem::path& folder, int64_t rank,
 // else that is not a checkpoint is refused.
 bool holdsCheckpoint(const std::filesystem::path& folder);
 
+// Refuses a file, and a path among another checkpoint's shards.
+std::shared_ptr<CheckpointLock> lockCheckpoint(const std::filesystem::path& folder);
+
 // One save to a checkpoint's folder, seen from the process that leads it. New files go into a
 // folder of their own, and replacing the index is the one step that makes them the checkpoint.
 // Its end removes whichever generation is not the checkpoint then, and never anything else.
 class CheckpointUpdate {
  public:
-  // Refuses a folder that holds other things and no checkpoint, unless `toleratesOthers`.
-  explicit CheckpointUpdate(const std::filesystem::path& folder, bool toleratesOthers = false);
+  // `held` is the lock of a job that has checked the folder before. Without one, a folder that
+  // holds other things and no checkpoint is refused.
+  explicit CheckpointUpdate(const std::filesystem::path& folder,
+                            const std::shared_ptr<CheckpointLock>& held = nullptr);
   CheckpointUpdate(const CheckpointUpdate&) = delete;
   CheckpointUpdate& operator=(const CheckpointUpdate&) = delete;
   ~CheckpointUpdate();
 
+  bool replacesCheckpoint() const { return current_ != 0; }
   int64_t generation() const { return current_ + 1; }
   // Where the shards go.
   std::filesystem::path files() const { return folder_ / generationFolder(generation()); }
@@ -74,12 +82,8 @@ class CheckpointUpdate {
   std::string commit(CheckpointIndex index);
 
  private:
-  void begin(bool toleratesOthers);
-  void end() noexcept;
-
   std::filesystem::path folder_;
-  std::vector<std::filesystem::path> made_;  // Folders, innermost first.
-  int lock_ = -1;
+  std::shared_ptr<CheckpointLock> lock_;
   int64_t current_ = 0;
   std::filesystem::path obsolete_;
   std::vector<SavedFile> modelFiles_;

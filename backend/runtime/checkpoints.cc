@@ -1,9 +1,14 @@
 #include "backend/runtime/checkpoints.h"
 
 #include <algorithm>
-#include <optional>
+#include <cmath>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
 
+#include "backend/runtime/save_room.h"
 #include "base/text.h"
+#include "base/weight_checkpoint_config.h"
 #include "base/weight_checkpoint_match.h"
 #include "base/weight_checkpoint_shares.h"
 #include "base/weight_checkpoint_writer.h"
@@ -53,14 +58,25 @@ void readThrough(CheckpointReader& reader, const SavedTensor& tensor, const Slic
   });
 }
 
-void copyModelFiles(const fs::path& compiledFolder, CheckpointUpdate& update) {
-  const fs::path model = compiledFolder / kModelFolder;
-  if (!is_directory(model)) return;
-  std::set<std::string> names;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(model)) {
-    if (!entry.is_directory()) names.insert(entry.path().lexically_relative(model).string());
+// A checkpoint with a value that its step cannot hold could not be resumed.
+void requireFinite(const PlacedTensor& tensor, SavedRole role, bool isHeldInF16,
+                   const std::byte* values, int64_t count) {
+  constexpr float kPastF16 = 65520;
+  const float limit = isHeldInF16 ? kPastF16 : HUGE_VALF;
+  for (int64_t at = 0; tensor.type == DType::F32 && at < count; ++at) {
+    float value = 0;
+    std::memcpy(&value, values + at * sizeof(value), sizeof(value));
+    if (std::abs(value) < limit) continue;
+    fail("the ", nameOf(role), " ", printable(tensor.name), " holds ", value,
+         std::isfinite(value) ? ", which f16 cannot" : "",
+         ", so this state is not saved; lower --lr, or give --clip-norm");
   }
-  for (const std::string& name : names) update.addModelFile(name, readFile(model / name));
+}
+
+int64_t bytesOf(const std::vector<SavedFile>& files) {
+  int64_t bytes = 0;
+  for (const SavedFile& file : files) bytes += file.bytes;
+  return bytes;
 }
 
 }  // namespace
@@ -73,6 +89,22 @@ std::string readCheckpointState(const Ranks& ranks, const fs::path& path) {
   return fromRoot(ranks, [&] { return CheckpointReader(path).index().state; });
 }
 
+SaveTarget claimTarget(const Ranks& ranks, const fs::path& path, bool overwrites) {
+  SaveTarget target{path, overwrites};
+  ranks.together([&] {
+    if (!ranks.isRoot()) return;
+    target.lock = lockCheckpoint(path);
+    partita::holdsCheckpoint(path);
+  });
+  return target;
+}
+
+void refuseToReplace(const fs::path& checkpoint) {
+  const std::string name = printable(checkpoint.string());
+  refuse(name, ": holds a checkpoint that this run neither resumed from nor wrote; go on from it ",
+         "with --resume ", name, ", replace it with --overwrite, or save elsewhere");
+}
+
 Checkpoints::Checkpoints(const Ranks& ranks, const Manifest& manifest, fs::path compiledFolder,
                          Device& device, std::byte* arena, NoteSink note)
     : ranks_(ranks),
@@ -81,7 +113,20 @@ Checkpoints::Checkpoints(const Ranks& ranks, const Manifest& manifest, fs::path 
       device_(device),
       arena_(arena),
       note_(std::move(note)),
-      folderWeights_(compiledFolder_, manifest.weightSeed) {}
+      folderWeights_(compiledFolder_, manifest.weightSeed) {
+  if (!manifest.training) return;
+  ranks_.together([&] {
+    if (!ranks_.isRoot()) return;
+    const fs::path graph = compiledFolder_ / kGraphSummaryFile;
+    if (exists(graph)) graphSummary_ = nlohmann::json::parse(readFile(graph)).dump();
+    const fs::path model = compiledFolder_ / kModelFolder;
+    if (!is_directory(model)) return;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(model)) {
+      if (entry.is_directory()) continue;
+      modelFiles_.try_emplace(entry.path().lexically_relative(model).string(), entry.path());
+    }
+  });
+}
 
 Checkpoints::~Checkpoints() = default;
 
@@ -90,12 +135,27 @@ void Checkpoints::resume(const fs::path& path) { load(path, /*resumes=*/true); }
 void Checkpoints::loadParameters(const fs::path& path) { load(path, /*resumes=*/false); }
 
 void Checkpoints::load(const fs::path& path, bool resumes) {
-  // One reading serves all ranks, or a job that saves meanwhile could give them different steps.
-  const std::string indexText = fromRoot(ranks_, [&] { return readCheckpointIndex(path); });
+  for (int tries = 1;; ++tries) {
+    // One reading serves all ranks, or a job that saves meanwhile could give them different steps.
+    const std::string indexText = fromRoot(ranks_, [&] { return readCheckpointIndex(path); });
+    try {
+      loadState(path, indexText, resumes);
+      if (resumes && ranks_.isRoot()) ownIndices_[fs::canonical(path)] = checksumOf(indexText);
+      return;
+    } catch (const SharedError&) {
+      const auto isGone = [&] { return wasReplaced(path, indexText) ? "yes" : ""; };
+      if (tries == kMostReadings || fromRoot(ranks_, isGone).empty()) throw;
+    }
+  }
+}
+
+void Checkpoints::loadState(const fs::path& path, const std::string& indexText, bool resumes) {
   std::unique_ptr<CheckpointReader> reader;
   CheckpointMatch match;
   ranks_.together([&] {
     reader = std::make_unique<CheckpointReader>(path, indexText);
+    reader->holdFiles();
+    loadedState_ = reader->index().state;
     match = matchCheckpoint(*reader, manifest_, compiledFolder_, resumes, printable(path.string()));
     reader->checkFiles(ranks_.rank(), ranks_.count());
   });
@@ -113,8 +173,8 @@ void Checkpoints::load(const fs::path& path, bool resumes) {
     }
     if (!manifest_.training) return;
     for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
-      if (role != SavedRole::Unused) continue;
-      readThrough(*reader, *reader->find(weight->tensor.name, role), slice);
+      const SavedTensor* saved = reader->find(weight->tensor.name, role);
+      if (saved && role == SavedRole::Unused) readThrough(*reader, *saved, slice);
     }
     setOrigin(std::move(reader));
   });
@@ -125,7 +185,8 @@ void Checkpoints::load(const fs::path& path, bool resumes) {
 void Checkpoints::setOrigin(std::unique_ptr<CheckpointReader> reader) {
   reader->closeShards();
   for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
-    if (isUntrained(role)) reader->keep(*reader->find(weight->tensor.name, role), slice);
+    const SavedTensor* saved = reader->find(weight->tensor.name, role);
+    if (saved && isUntrained(role)) reader->keep(*saved, slice);
   }
   origin_ = std::move(reader);
 }
@@ -143,11 +204,18 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
          slice.box,
          source.read});
   };
+  std::set<std::string> inF16;
+  for (const ProgramWeight& weight : manifest_.ofRank(ranks_.rank()).weights) {
+    if (weight.tensor.type == DType::F16) inF16.insert(weight.tensor.name);
+  }
   for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
     const PlacedTensor& tensor = weight->tensor;
-    const auto download = [this, &tensor](int64_t first, int64_t count, std::byte* into) {
+    const bool isF16 = role == SavedRole::Parameter && inF16.contains(tensor.name);
+    const auto download = [this, &tensor, role, isF16](int64_t first, int64_t count,
+                                                       std::byte* into) {
       const int64_t width = byteWidth(tensor.type);
       device_.download(into, arena_ + tensor.offset + first * width, count * width);
+      requireFinite(tensor, role, isF16, into, count);
     };
     if (!isUntrained(role)) {
       add(tensor, role, slice, {tensor.type, download});
@@ -162,36 +230,65 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
   return slices;
 }
 
-void Checkpoints::checkTarget(const fs::path& path) {
-  std::optional<CheckpointUpdate> update;
-  const fs::path files = fromRoot(ranks_, [&] { return update.emplace(path).files().string(); });
+std::unique_ptr<CheckpointUpdate> Checkpoints::beginUpdate(const SaveTarget& target) const {
+  auto update = std::make_unique<CheckpointUpdate>(target.path, target.lock);
+  if (!update->replacesCheckpoint() || target.overwrites) return update;
+  const auto own = ownIndices_.find(fs::canonical(target.path));
+  if (own == ownIndices_.end() || own->second != checksumOf(readCheckpointIndex(target.path))) {
+    refuseToReplace(target.path);
+  }
+  return update;
+}
+
+void Checkpoints::checkTarget(const SaveTarget& target, bool savesOften) {
+  // Upper bounds on what a slice adds to the header and the index, and a file to its bytes.
+  constexpr int64_t kSliceBytes = 512, kFileBytes = 4096;
+  std::unique_ptr<CheckpointUpdate> update;
+  SaveSizes sizes{.own = kFileBytes, .repeats = savesOften};
+  const fs::path files = fromRoot(ranks_, [&] {
+    update = beginUpdate(target);
+    for (const auto& [name, file] : modelFiles_) sizes.own += std::ssize(file.bytes()) + kFileBytes;
+    if (update->replacesCheckpoint()) {
+      const CheckpointReader old(target.path);
+      sizes.replaced = bytesOf(old.index().shards) + bytesOf(old.index().modelFiles);
+    }
+    return update->files().string();
+  });
   ranks_.together([&] {
     if (!is_directory(files)) {
-      refuse(printable(path.string()), ": rank ", ranks_.rank(),
+      refuse(printable(target.path.string()), ": rank ", ranks_.rank(),
              " does not see this folder; save to a file system that all hosts share");
     }
     const AtomicFile trial(files / shardName(ranks_.rank()));
-    slicesToSave();
+    for (const SliceToSave& slice : slicesToSave()) {
+      const int64_t bytes = slice.tensor.bytesOf(slice.box);
+      sizes.own += bytes + bytes / kChecksumBlockBytes * byteWidth(DType::U32) + kSliceBytes;
+    }
   });
-  checkedTargets_.insert(path);
+  requireRoom(ranks_, target.path, files, sizes);
 }
 
-void Checkpoints::save(const fs::path& path, const std::string& state) {
-  std::optional<CheckpointUpdate> update;
+void Checkpoints::save(const SaveTarget& target, const std::string& state) {
+  const fs::path& path = target.path;
+  std::unique_ptr<CheckpointUpdate> update;
   const fs::path files = fromRoot(ranks_, [&] {
-    return update.emplace(path, checkedTargets_.contains(path)).files().string();
+    update = beginUpdate(target);
+    return update->files().string();
   });
   std::string part;
   ranks_.together([&] {
     part = toJson(writeShard(files, ranks_.rank(), slicesToSave()));
-    if (ranks_.isRoot()) copyModelFiles(compiledFolder_, *update);
+    for (const auto& [name, file] : modelFiles_) update->addModelFile(name, file.bytes());
   });
   const std::vector<std::string> parts = toRoot(ranks_, part);
   const std::string indexText = fromRoot(ranks_, [&] {
+    nlohmann::json all = nlohmann::json::parse(state);
+    if (!graphSummary_.empty()) all[kGraphSummaryKey] = nlohmann::json::parse(graphSummary_);
     CheckpointIndex index{
-        .devices = ranks_.count(), .stages = manifest_.stageCount(), .state = state};
+        .devices = ranks_.count(), .stages = manifest_.stageCount(), .state = all.dump()};
     for (const std::string& text : parts) index.add(parseCheckpointIndex(text, "a rank's index"));
     const std::string text = update->commit(std::move(index));
+    ownIndices_[fs::canonical(path)] = checksumOf(text);
     return origin_ ? text : "";
   });
   // The checkpoint that the run came from may be the one that is about to go.

@@ -4,8 +4,8 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -15,7 +15,9 @@
 #include "base/manifest.h"
 
 namespace partita {
+class CheckpointLock;
 class CheckpointReader;
+class CheckpointUpdate;
 struct SliceToSave;
 }  // namespace partita
 
@@ -27,6 +29,18 @@ bool holdsCheckpoint(const Ranks& ranks, const std::filesystem::path& path);
 
 // The JSON object that was given to `save`.
 std::string readCheckpointState(const Ranks& ranks, const std::filesystem::path& path);
+
+struct SaveTarget {
+  std::filesystem::path path;
+  // Whether a checkpoint there may be replaced that the job neither resumed from nor wrote.
+  bool overwrites = false;
+  std::shared_ptr<CheckpointLock> lock;  // On rank 0. Without one, each save takes its own.
+};
+
+// Keeps other jobs from saving to `path` for as long as the result lives.
+SaveTarget claimTarget(const Ranks& ranks, const std::filesystem::path& path, bool overwrites);
+// Not collective.
+[[noreturn]] void refuseToReplace(const std::filesystem::path& checkpoint);
 
 // Moves a rank's weights arena to and from checkpoints. Keep one for as long as the arena: it
 // knows where the parameters that the step does not change came from. Its arguments outlive it,
@@ -44,16 +58,23 @@ class Checkpoints {
   // Parameters alone. A training step's optimizer starts afresh.
   void loadParameters(const std::filesystem::path& path);
 
-  // Refuses now, before any step, a path that `save` would. It leaves nothing behind.
-  void checkTarget(const std::filesystem::path& path);
+  // The state of the checkpoint that was loaded. One that a job saves to may have changed since.
+  const std::string& loadedState() const { return loadedState_; }
+
+  // Refuses now, before any step, a target that `save` would, or that has no room for one save or
+  // for several. It leaves nothing behind.
+  void checkTarget(const SaveTarget& target, bool savesOften = false);
   // Between steps. `state` is a JSON object, and only rank 0's counts; its "step", if it has one,
-  // is what `checkpoint show` prints. An earlier checkpoint at `path` stays whole until this is.
-  void save(const std::filesystem::path& path, const std::string& state);
+  // is what `checkpoint show` prints. An earlier checkpoint stays whole until this is, and stays
+  // for good if a trained value is not finite.
+  void save(const SaveTarget& target, const std::string& state);
 
  private:
   void load(const std::filesystem::path& path, bool resumes);
+  void loadState(const std::filesystem::path& path, const std::string& indexText, bool resumes);
   void setOrigin(std::unique_ptr<CheckpointReader> reader);
   std::vector<SliceToSave> slicesToSave();
+  std::unique_ptr<CheckpointUpdate> beginUpdate(const SaveTarget& target) const;
 
   const Ranks& ranks_;
   const Manifest& manifest_;
@@ -62,8 +83,13 @@ class Checkpoints {
   std::byte* arena_;
   NoteSink note_;
   FolderWeights folderWeights_;
-  // Files that appear in these later, such as a log, do not cost the run its save.
-  std::set<std::filesystem::path> checkedTargets_;
+  // These are rank 0's. The model's files are mapped from the start, so that compiling into the
+  // folder during the run changes no checkpoint.
+  std::map<std::string, MappedFile> modelFiles_;
+  std::string graphSummary_;
+  // The checksum of each index that the job resumed from or wrote, by its folder.
+  std::map<std::filesystem::path, uint32_t> ownIndices_;
+  std::string loadedState_;
   // Where the untrained parameters are, if not in the compiled folder.
   std::unique_ptr<CheckpointReader> origin_;
 };

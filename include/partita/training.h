@@ -53,8 +53,13 @@ struct TrainerOptions {
   bool deterministic = false;        // On GPUs too, equal runs then give equal bits.
 };
 
+struct SaveOptions {
+  // Whether to replace a checkpoint that this trainer neither resumed from nor wrote.
+  bool overwrite = false;
+};
+
 // A loss that is not finite in f32 or bf16, or an index outside its table, fails the call that
-// reports the step, and every later one: such a state is never saved.
+// reports it. After a training step it fails every later call too: such a state is never saved.
 class Trainer {
  public:
   // It runs the code in the folder's libpartita_model.so: load only folders that you trust.
@@ -79,8 +84,15 @@ class Trainer {
   // Like `step`, these two are refused while a step is unfinished.
   // Without dropout, and changing nothing.
   Result<StepResult> evaluate(const Batch& batch) noexcept;
-  // A weight checkpoint with the optimizer's state and the step number.
-  Result<void> save(const std::filesystem::path& checkpoint) noexcept;
+  // A weight checkpoint with the optimizer's state and the step number. It fails, and leaves the
+  // last one alone, if the last update has left weights or a loss that are not finite.
+  Result<void> save(const std::filesystem::path& checkpoint,
+                    const SaveOptions& options = {}) noexcept;
+  // Before the first step: refuses what `save` would, and a disk without room for repeated saves.
+  // Other jobs then cannot save there until the trainer is destroyed, and `options` hold for every
+  // `save` to that path.
+  Result<void> prepareToSave(const std::filesystem::path& checkpoint,
+                             const SaveOptions& options = {}) noexcept;
 
  private:
   friend class BatchSynchronizer;

@@ -55,7 +55,7 @@ TEST_P(Data, AShortBatchCanBeDroppedOrRefused) {
   EXPECT_THAT(rowsSeen(), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7));
   EXPECT_THAT(errorOf("train --data nine --steps 3 --last-batch error"),
               mentions("nine", "9 rows", "--last-batch"));
-  EXPECT_THAT(rowsSeen(), IsEmpty());
+  EXPECT_THAT(read("trace"), IsEmpty());
   train("--data nine --steps 2 --last-batch error");
 }
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "tests/trainer/tracing_folder.h"
@@ -111,14 +112,19 @@ TEST_P(Runs, AResumedRunOnAnotherLayoutEqualsAnUnbrokenOne) {
       "--data data --epochs 3 --shuffle 5 --seed 9 --lr 0.25 --warmup-steps 5 --weight-decay 0.5 "
       "--no-decay w ";
   train(options + "--steps 8 --log whole");
-  const std::string trace = readFile(at("trace"));
+  const auto traced = [&] {
+    std::string text;
+    for (const Record& step : stepsSeen()) text += nlohmann::json(step).dump();
+    return text;
+  };
+  const std::string trace = traced();
   makeFolder(tokenModel({1, 1}), "alone");
   train(options + "--steps 3 --log parts --save ckpt --resume-if-present ckpt");
-  std::string traces = readFile(at("trace"));
+  std::string traces = traced();
   train("--resume ckpt --steps 4 --log parts --save ckpt", "alone");
-  traces += readFile(at("trace"));
+  traces += traced();
   train("--resume-if-present ckpt --steps 8 --log parts");
-  EXPECT_EQ(traces + readFile(at("trace")), trace);
+  EXPECT_EQ(traces + traced(), trace);
   EXPECT_EQ(readFile(at("parts")), readFile(at("whole")));
 }
 

@@ -61,6 +61,13 @@ TEST_P(Stopping, SigtermSavesTheLastLoggedStep) {
   expectOrderlyStop();
 }
 
+TEST_P(Stopping, SighupSavesTheLastLoggedStep) {
+  begin();
+  kill(job->id(), SIGHUP);
+  EXPECT_EQ(end().status, 128 + SIGHUP);
+  expectLastLoggedStepSaved();
+}
+
 TEST_P(StoppingStages, SigtermToOneRankSaves) {
   begin();
   kill(ranks.at(3), SIGTERM);

@@ -2,6 +2,7 @@
 //   streaming_host FOLDER JOB...
 // A job is NAME:SIZES/SIZES/..., with a digit for the rows of each batch of each rank. Row r of
 // rank k holds the token 20 k + r. Each rank writes how each job ended to the file "rank K".
+// The jobs save, prepare and overwrite only try the checkpoint "other".
 
 #include <mpi.h>
 
@@ -49,6 +50,12 @@ std::string describe(const partita::Failure& failure) {
 
 // Returns each step's count of labels, and any failure.
 std::string runJob(partita::Trainer& trainer, const std::string& job, int rank) {
+  if (job == "save" || job == "prepare" || job == "overwrite") {
+    const partita::Result<void> outcome =
+        job == "save" ? trainer.save("other")
+                      : trainer.prepareToSave("other", {.overwrite = job == "overwrite"});
+    return outcome.ok() ? "done" : describe(outcome.failure());
+  }
   std::istringstream words(job);
   std::string name, sizes, counts;
   std::getline(words, name, ':');

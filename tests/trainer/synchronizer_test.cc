@@ -29,7 +29,7 @@ class Streams : public TracingFolder {
 
 TEST_F(Streams, PaddingLosesNoRowAndCountsNoneTwice) {
   EXPECT_THAT(runJobs(3, {"pad:1011//2102"}), ElementsAre("6 4 6 end", "saved step 3"));
-  EXPECT_THAT(allOf(read("trace"), "labels", 2),
+  EXPECT_THAT(allOf(stepsSeen(), "labels", 2),
               ElementsAre(0, -100, 40, 41, 1, -100, 42, -100, 2, -100, 43, 44));
   EXPECT_THAT(rowsSeen(), ElementsAre(0, 0, 40, 41, 1, 1, 42, 1, 2, 2, 43, 44));
 }
@@ -55,7 +55,7 @@ TEST_F(Streams, PaddingHoldsTheValuesThatAreGiven) {
   EXPECT_THAT(runJobs(2, {"values:/1", "fraction:2/2"}),
               ElementsAre("2 end", mentions("shared", "input_ids", "0.5"), "saved step 1"));
   EXPECT_THAT(rowsSeen(), ElementsAre(7, 7, 20, 7));
-  EXPECT_THAT(allOf(read("trace"), "attention_mask", 2), ElementsAre(0, 0, 1, 0));
+  EXPECT_THAT(allOf(stepsSeen(), "attention_mask", 2), ElementsAre(0, 0, 1, 0));
 }
 
 TEST_F(Streams, OneRanksFaultReachesAllAtItsBatch) {
@@ -67,10 +67,18 @@ TEST_F(Streams, OneRanksFaultReachesAllAtItsBatch) {
                           mentions("shared", "differ in learning_rate"), "saved step 2"));
 }
 
+TEST_F(Streams, ACheckpointThatWasNotResumedIsReplacedOnlyIfAskedFor) {
+  runJobs(2, {"pad:2/2"});
+  std::filesystem::rename(at("ckpt"), at("other"));
+  const auto isRefused = mentions("shared: other: holds a checkpoint");
+  EXPECT_THAT(runJobs(2, {"save", "prepare", "overwrite", "save"}),
+              ElementsAre(isRefused, isRefused, "done", "done", "saved step 0"));
+}
+
 TEST_F(Streams, StepsGoOnFromACheckpointAndADamagedStateIsNotSaved) {
   EXPECT_THAT(runJobs(2, {"halves:22/22", "evaluate:2/1"}),
               ElementsAre("8 8 end", "6 end", "saved step 2"));
-  EXPECT_THAT(allOf(read("trace"), "trains"), ElementsAre(1, 1, 0));
+  EXPECT_THAT(allOf(read("trace"), "trains"), ElementsAre(1, 1, 0, 0));
   EXPECT_THAT(runJobs(3, {"pad:1/1/2"}), ElementsAre("8 end", "saved step 3"));
   // The last rank's tokens start at 80, outside the table. The first has no share of a step.
   EXPECT_THAT(runJobs(5, {"pad:1////", "pad:////1"}),

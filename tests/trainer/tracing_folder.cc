@@ -170,4 +170,10 @@ std::vector<Record> TracingFolder::read(const std::string& file) const {
   return recordsIn(readFile(at(file)));
 }
 
+std::vector<Record> TracingFolder::stepsSeen() const {
+  std::vector<Record> records = read("trace");
+  std::erase_if(records, [](const Record& record) { return record.at("trains")[0] == 0; });
+  return records;
+}
+
 }  // namespace partita

@@ -46,8 +46,10 @@ class TracingFolder : public testing::Test {
   // The one error of a call that ends with `status`.
   std::string errorOf(const std::string& arguments, int status = 2) const;
   std::vector<Record> read(const std::string& file) const;
+  // The trace without its evaluations, of which every save has one.
+  std::vector<Record> stepsSeen() const;
   // The rows of tokenRows that the steps had, in order.
-  Values rowsSeen() const { return allOf(read("trace"), "input_ids", 2); }
+  Values rowsSeen() const { return allOf(stepsSeen(), "input_ids", 2); }
 
  private:
   TemporaryFolder scratch_;

@@ -120,7 +120,7 @@ class Converting : public testing::Test {
     runCommand(words, out);
     return out.str();
   }
-  void convert() const { run({"convert", source, "--to", strategy, "-o", target}); }
+  void convert() const { run({"convert", source, "--to", strategy, "-o", target, "--overwrite"}); }
   void convertTo(const Plan& plan, const fs::path& from, const fs::path& to) const {
     saveCheckpoint(plan, strategy);
     run({"convert", from, "--to", strategy, "-o", to});
@@ -250,6 +250,12 @@ TEST_F(Converting, NeverWritesToItsSourceOrToAForeignFolder) {
   create_directory(scratch.path() / "mine");
   writeFileAtomically(scratch.path() / "mine/notes.txt", "mine");
   EXPECT_THAT(refusal(scratch.path() / "mine"), mentions("notes.txt"));
+}
+
+TEST_F(Converting, ReplacesACheckpointOnlyIfAskedTo) {
+  const std::vector<float> earlier = saveEarlierTarget();
+  EXPECT_THAT(refusalOf([&] { convertTo(second, source, target); }), mentions("--overwrite"));
+  EXPECT_EQ(readWhole(target, "embedding"), earlier);
 }
 
 TEST_F(Converting, KilledAtAnyPointLeavesTheSourceAndTheOldTargetOrTheNew) {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/runtime/process.h"
 #include "tests/weight_checkpoints/job.h"
 #include "tests/weight_checkpoints/support.h"
@@ -50,7 +52,7 @@ class Loading : public testing::Test {
               : name == "a"          ? a
                                      : b);
     }
-    job.checkpoints.save(checkpoint, R"({"step": 5})");
+    job.checkpoints.save({checkpoint}, R"({"step": 5})");
   }
   std::string refusalOfWeights(const std::vector<ProgramWeight>& weights) const {
     Job job(alone, {.weights = weights}, compiled);
@@ -123,7 +125,7 @@ TEST_F(Loading, ANewlyFrozenParameterKeepsItsTrainedBitsThroughLaterSaves) {
   // Each save's source is gone by then.
   for (int save = 0; save < 2; ++save) {
     remove_all(checkpoint);
-    job.checkpoints.save(checkpoint, "{}");
+    job.checkpoints.save({checkpoint}, "{}");
     EXPECT_EQ(readWhole(checkpoint, "b"), b);
   }
 }
@@ -133,19 +135,19 @@ TEST_F(Loading, AFrozenParameterIsSavedAsItsFileHadItWhenTheRunBegan) {
   manifest.weights[2].file = "b";
   writeFileAtomically(compiled / "b", bytesOf(b));
   Job job(alone, manifest, compiled);
-  job.checkpoints.checkTarget(checkpoint);
+  job.checkpoints.checkTarget({checkpoint});
   writeFileAtomically(compiled / "b", bytesOf(a));
-  job.checkpoints.save(checkpoint, "{}");
+  job.checkpoints.save({checkpoint}, "{}");
   EXPECT_EQ(readWhole(checkpoint, "b"), b);
 }
 
-TEST_F(Loading, ALogThatAppearsInTheTargetDoesNotCostTheSave) {
+TEST_F(Loading, AFileThatAppearsInTheTargetDoesNotCostTheSave) {
   Job job(alone, trainingStep(Optimizer::Sgd), compiled);
   job.set("a", Parameter, a);
-  job.checkpoints.checkTarget(checkpoint);
-  EXPECT_TRUE(create_directory(checkpoint));
-  writeFileAtomically(checkpoint / "log.jsonl", "");
-  job.checkpoints.save(checkpoint, "{}");
+  const runtime::SaveTarget target = runtime::claimTarget(alone, checkpoint, false);
+  job.checkpoints.checkTarget(target);
+  writeFileAtomically(checkpoint / "notes.txt", "");
+  job.checkpoints.save(target, "{}");
   EXPECT_EQ(readWhole(checkpoint, "a"), a);
 }
 
@@ -176,14 +178,73 @@ TEST_F(Loading, AnotherModelIsRefusedByName) {
 }
 
 TEST_F(Loading, AnotherConfigIsRefusedOrNoted) {
-  setConfig(R"({"n_head": 4, "rope_theta": 10000, "dtype": "float16"})");
+  setConfig(R"({"rope_theta": 5e5, "attention_dropout": 0, "dtype": "float16"})");
   saveFrom(trainingStep(Optimizer::Sgd));
   Job job(alone, trainingStep(Optimizer::Sgd), compiled);
-  setConfig(R"({"n_head": 2})");
-  EXPECT_THAT(refusalOf([&] { job.checkpoints.resume(checkpoint); }), mentions("n_head is 4", "2"));
-  setConfig(R"({"n_head": 4, "rope_theta": 5e5, "dtype": "float32"})");
+  setConfig(R"({"num_attention_heads": 2})");
+  EXPECT_THAT(refusalOf([&] { job.checkpoints.loadParameters(checkpoint); }),
+              mentions("num_attention_heads is 32 there and 2 here"));
+  setConfig(R"({"dtype": "float32"})");
+  const auto namesRope = mentions("rope_theta is 500000.0 there and 10000 here");
+  EXPECT_THAT(refusalOf([&] { job.checkpoints.resume(checkpoint); }), namesRope);
+  job.checkpoints.loadParameters(checkpoint);
+  setConfig(R"({"rope_theta": 5e5, "attention_dropout": 0.1})");
   job.checkpoints.resume(checkpoint);
-  EXPECT_THAT(job.notes, ElementsAre(mentions("differs in rope_theta;")));
+  EXPECT_THAT(job.notes, ElementsAre(namesRope, mentions("differs in attention_dropout;")));
+}
+
+TEST_F(Loading, ASaveHasTheModelsFilesAsTheyWereWhenTheRunBegan) {
+  setConfig("{}");
+  Job job(alone, trainingStep(Optimizer::Sgd), compiled);
+  remove_all(compiled / "model");
+  job.checkpoints.save({checkpoint}, "{}");
+  EXPECT_EQ(readFile(checkpoint / "shards-1/model/config.json"), "{}");
+}
+
+TEST_F(Loading, OnlyTheJobsOwnCheckpointIsReplacedUnlessAskedFor) {
+  saveFrom(trainingStep(Optimizer::Sgd));
+  Job first(alone, trainingStep(Optimizer::Sgd), compiled);
+  Job second(alone, trainingStep(Optimizer::Sgd), compiled);
+  const auto refusal = [&](Job& job) {
+    return refusalOf([&] { job.checkpoints.save({checkpoint}, "{}"); });
+  };
+  first.checkpoints.loadParameters(checkpoint);
+  EXPECT_THAT(refusal(first), mentions("--overwrite"));
+  first.checkpoints.resume(checkpoint);
+  second.checkpoints.resume(checkpoint);
+  EXPECT_EQ(refusal(first) + refusal(first), "");
+  EXPECT_THAT(refusal(second), mentions("--overwrite"));
+  second.set("a", Parameter, b);
+  second.checkpoints.save({.path = checkpoint, .overwrites = true}, "{}");
+  EXPECT_EQ(readWhole(checkpoint, "a"), b);
+}
+
+TEST_F(Loading, AValueThatTheStepCouldNotLoadAgainIsNotSaved) {
+  const Manifest manifest = trainingStep(Optimizer::AdamW, DType::F16);
+  saveFrom(manifest);
+  for (const auto& [role, value] :
+       {std::pair(Master, NAN), {Master, 70000.0F}, {SecondMoment, INFINITY}}) {
+    Job job(alone, manifest, compiled);
+    job.checkpoints.resume(checkpoint);
+    job.set("b", role, {0, 0, 0, 0, 0, value});
+    EXPECT_THAT([&] { job.checkpoints.save({checkpoint}, "{}"); },
+                testing::ThrowsMessage<Error>(mentions(" b holds", "not saved")));
+    EXPECT_EQ(readWhole(checkpoint, "b"), b);
+  }
+}
+
+TEST_F(Loading, AWeightOfOneElementThatWasAConstantComesFromTheModelsFile) {
+  Manifest manifest = trainingStep(Optimizer::AdamW);
+  saveFrom(manifest);
+  for (const WeightRole role : {FirstMoment, SecondMoment, Parameter}) {
+    manifest.weights.push_back(weightOf("bias", role, {1}));
+  }
+  manifest.weights.back().file = "bias";
+  writeFileAtomically(compiled / "bias", bytesOf(std::vector<float>{7}));
+  Job job(alone, manifest, compiled);
+  job.checkpoints.resume(checkpoint);
+  EXPECT_TRUE(job.holds("bias", Parameter, {7}) && job.holds("bias", FirstMoment, {0}));
+  EXPECT_TRUE(job.holds("a", FirstMoment, moment));
 }
 
 TEST_F(Loading, DamageToAnUnusedParameterIsFoundBeforeAnyStep) {

@@ -88,8 +88,8 @@ void runProgram(const runtime::Ranks& ranks, const Manifest& manifest, bool isFi
       fail(weight.tensor.name, " differs on rank ", ranks.rank());
     }
   }
-  job.checkpoints.checkTarget(checkpoint);
-  job.checkpoints.save(checkpoint, "{}");
+  job.checkpoints.checkTarget({checkpoint});
+  job.checkpoints.save({checkpoint}, "{}");
   checkUntrained(checkpoint, "frozen", SavedRole::Frozen);
   checkUntrained(checkpoint, "unused", SavedRole::Unused);
 }
@@ -120,7 +120,7 @@ void checkSharedRefusal(const runtime::Ranks& world, const fs::path& folder) {
                     .weights = {weightOf("w", WeightRole::Parameter, {600})}};
   manifest.weights[0].tensor.layout.dims[0] = {0};
   Job job(world, manifest, folder);
-  job.checkpoints.save(folder / "damaged", "{}");
+  job.checkpoints.save({folder / "damaged"}, "{}");
   world.together([&] {
     if (!world.isRoot()) return;
     const fs::path shard = folder / "damaged/shards-1/rank-00005.safetensors";

@@ -1,5 +1,6 @@
 #include <csignal>
 #include <set>
+#include <utility>
 
 #include "tests/weight_checkpoints/faults.h"
 
@@ -118,6 +119,22 @@ TEST_F(Saving, DoesNotTakeALostIndexForAKilledFirstSave) {
   fs::remove(folder / "checkpoint.json");
   EXPECT_THAT(refusal(), mentions("shards-2", "lost"));
   EXPECT_TRUE(exists(folder / "shards-2" / shardName(0)));
+}
+
+TEST_F(Saving, DoesNotDisturbAReaderOfTheLastCheckpoint) {
+  // The second has more shards than a reader keeps open, so the reader starts again.
+  for (const auto& [ranks, expected] : {std::pair(2, 1.0F), {300, 2.0F}}) {
+    saveTensors(folder, {{"w", {300}, ramp(300, 1)}}, ranks);
+    std::vector<float> values(300);
+    bool hasSaved = false;
+    readOneState(folder, [&](CheckpointReader& reader) {
+      if (!std::exchange(hasSaved, true)) saveTensors(folder, {{"w", {300}, ramp(300, 2)}});
+      reader.checkFiles();
+      reader.read(*reader.find("w", SavedRole::Parameter), Slice::whole(300), {0, 300},
+                  reinterpret_cast<std::byte*>(values.data()));
+    });
+    EXPECT_EQ(values, ramp(300, expected));
+  }
 }
 
 TEST_F(Saving, RefusesAFolderThatAnotherJobIsSavingTo) {

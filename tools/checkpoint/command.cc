@@ -21,7 +21,7 @@ constexpr const char* kHelp =
 
 Usage:
   partita checkpoint show CKPT [--json]
-  partita checkpoint convert CKPT --to STRATEGY_FILE -o NEW
+  partita checkpoint convert CKPT --to STRATEGY_FILE -o NEW [--overwrite]
   partita checkpoint export CKPT -o FOLDER [--dtype f32|bf16|f16]
 
 show lists which stage, layers and slices each rank's file holds.
@@ -30,7 +30,8 @@ show lists which stage, layers and slices each rank's file holds.
 convert writes the same state as a job with another plan would have saved it. --resume and --weights
 do not need this: they read any layout.
   --to STRATEGY_FILE   What --save-strategy wrote
-  -o, --output NEW     A new folder, an empty one or an earlier checkpoint, but not CKPT
+  -o, --output NEW     A new folder or an empty one
+  --overwrite          Lets NEW be an earlier checkpoint, but not CKPT
 
 export writes whole weights under their original names, with a Hugging Face model's configs and
 tokenizer files.
@@ -65,7 +66,7 @@ Arguments parse(const std::vector<std::string>& words, const std::set<std::strin
     const std::string spelt = word->substr(0, equals), flag = spelt == "--output" ? "-o" : spelt;
     if (!known.contains(flag)) refuse("unknown option ", printable(spelt), kSeeHelp);
     std::string value;
-    if (flag == "--json") {
+    if (flag == "--json" || flag == "--overwrite") {
       if (equals != std::string::npos) refuse(flag, " takes no value");
     } else {
       if (equals != std::string::npos) {
@@ -91,13 +92,14 @@ DType parseType(const std::string& text) {
 }
 
 void runShow(const Arguments& arguments, std::ostream& out) {
-  const CheckpointReader reader(arguments.checkpoint);
-  reader.checkFiles();
-  if (arguments.flags.contains("--json")) {
-    printJson(out, reader.index());
-  } else {
-    printListing(out, reader.index());
-  }
+  readOneState(arguments.checkpoint, [&](const CheckpointReader& reader) {
+    reader.checkFiles();
+    if (arguments.flags.contains("--json")) {
+      printJson(out, reader.index());
+    } else {
+      printListing(out, reader.index());
+    }
+  });
 }
 
 void runConvert(const Arguments& arguments, std::ostream& out) {
@@ -110,7 +112,8 @@ void runConvert(const Arguments& arguments, std::ostream& out) {
   if (file.mindSpore) {
     refuse(name, ": is MindSpore's, and leaves the ranks to the planner", adviseOnCompleting(name));
   }
-  const CheckpointIndex index = convertCheckpoint(arguments.checkpoint, file.plan, name, target);
+  const CheckpointIndex index = convertCheckpoint(arguments.checkpoint, file.plan, name, target,
+                                                  arguments.flags.contains("--overwrite"));
   int64_t bytes = 0;
   for (const SavedFile& shard : index.shards) bytes += shard.bytes;
   out << "Wrote " << cli::counted(std::ssize(index.shards), "shard") << " (" << formatBytes(bytes)
@@ -122,8 +125,9 @@ void runExport(const Arguments& arguments, std::ostream& out) {
   const std::string& folder = arguments.flags.at("-o");
   ExportOptions options;
   if (arguments.flags.contains("--dtype")) options.type = parseType(arguments.flags.at("--dtype"));
-  CheckpointReader reader(arguments.checkpoint);
-  const ExportSummary summary = exportModel(reader, folder, options);
+  ExportSummary summary;
+  readOneState(arguments.checkpoint,
+               [&](CheckpointReader& reader) { summary = exportModel(reader, folder, options); });
   out << "Exported " << cli::counted(summary.tensors, "tensor") << " ("
       << formatBytes(summary.bytes) << ") to " << printable(folder) << '\n';
 }
@@ -141,7 +145,7 @@ void runCommand(const std::vector<std::string>& words, std::ostream& out) {
   } else if (words[0] == "export") {
     runExport(parse(words, {"-o", "--dtype"}), out);
   } else if (words[0] == "convert") {
-    runConvert(parse(words, {"--to", "-o"}), out);
+    runConvert(parse(words, {"--to", "-o", "--overwrite"}), out);
   } else {
     refuse("unknown command checkpoint ", printable(words[0]),
            "; the commands are show, convert and export");

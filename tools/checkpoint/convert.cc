@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/output_paths.h"
 #include "base/text.h"
 #include "base/weight_checkpoint_shares.h"
 #include "base/weight_checkpoint_writer.h"
@@ -98,37 +99,27 @@ class ShardGroup {
   std::vector<char> picked_;
 };
 
-// Whether `path`, which need not exist, is `folder` or lies in it, through whatever links.
-bool isWithin(const fs::path& path, const fs::path& folder) {
-  std::error_code ignored;
-  for (fs::path outer = fs::weakly_canonical(fs::absolute(path, ignored), ignored); !outer.empty();
-       outer = outer.parent_path()) {
-    if (fs::equivalent(outer, folder, ignored)) return true;
-    if (!outer.has_relative_path()) break;
-  }
-  return false;
-}
-
 void checkApart(const fs::path& source, int64_t generation, const fs::path& target) {
   // The source's shards may be a link to elsewhere.
   const fs::path shards = source / generationFolder(generation);
-  if (isWithin(target, source) || isWithin(target, shards) || isWithin(shards, target)) {
+  if (liesWithin(target, source) || liesWithin(target, shards) || liesWithin(shards, target)) {
     refuse("-o ", printable(target.string()), ": overlaps ", printable(source.string()),
            ", the checkpoint to read, which is never changed; name another folder");
   }
 }
 
-}  // namespace
-
-CheckpointIndex convertCheckpoint(const fs::path& source, const Plan& plan,
-                                  const std::string& planName, const fs::path& target) {
-  CheckpointReader reader(source);
+CheckpointIndex convertState(CheckpointReader& reader, const fs::path& source, const Plan& plan,
+                             const std::string& planName, const fs::path& target, bool overwrites) {
   checkApart(source, reader.index().generation, target);
   const Manifest job = plannedWeights(reader, printable(source.string()), plan, planName);
   reader.checkFiles();
 
   const DeferredSignals deferred;
   CheckpointUpdate update(target);
+  if (update.replacesCheckpoint() && !overwrites) {
+    refuse("-o ", printable(target.string()),
+           ": holds a checkpoint; replace it with --overwrite, or name another folder");
+  }
   CheckpointIndex index{
       .devices = plan.devices(), .stages = plan.pipeline.stages, .state = reader.index().state};
   for (const SavedFile& file : reader.index().modelFiles) {
@@ -143,6 +134,18 @@ CheckpointIndex convertCheckpoint(const fs::path& source, const Plan& plan,
   group.write(index);
   throwIfStopped();
   update.commit(index);
+  return index;
+}
+
+}  // namespace
+
+CheckpointIndex convertCheckpoint(const fs::path& source, const Plan& plan,
+                                  const std::string& planName, const fs::path& target,
+                                  bool overwrites) {
+  CheckpointIndex index;
+  readOneState(source, [&](CheckpointReader& reader) {
+    index = convertState(reader, source, plan, planName, target, overwrites);
+  });
   return index;
 }
 

@@ -9,8 +9,10 @@
 namespace partita::checkpoint {
 
 // Writes all of the checkpoint `source` to `target`, as a job with `plan` would have saved it, and
-// returns the new index. An earlier checkpoint at `target` stays whole until this is.
+// returns the new index. An earlier checkpoint at `target` is refused unless `overwrites`, and then
+// stays whole until this is.
 CheckpointIndex convertCheckpoint(const std::filesystem::path& source, const Plan& plan,
-                                  const std::string& planName, const std::filesystem::path& target);
+                                  const std::string& planName, const std::filesystem::path& target,
+                                  bool overwrites = false);
 
 }  // namespace partita::checkpoint

@@ -63,6 +63,7 @@ constexpr Flag kFlags[] = {
     {"--eval-data", Train | Saved | Repeats | NoBenchmark},
     {"--eval-every", Train | Saved | NoBenchmark},
     {"--save", Train | NoBenchmark},
+    {"--overwrite", Train | Switch | NoBenchmark},
     {"--save-every", Train | Saved | NoBenchmark},
     {"--resume", Train | NoBenchmark},
     {"--resume-if-present", Train | NoBenchmark},
@@ -282,8 +283,9 @@ Results
   --benchmark N        Only times N steps, on the first batch or a random one.
   --profile FILE       And each kernel: a table, and in FILE a Chrome trace.
 Checkpoints
-  --save CKPT          At the end, and on SIGTERM.
+  --save CKPT          At the end, and when the run is stopped.
   --save-every N       And every N steps.
+  --overwrite          Lets --save replace a checkpoint that was not resumed.
   --resume CKPT        Goes on from a checkpoint of any layout, with its options
                        unless they are given again.
   --resume-if-present CKPT

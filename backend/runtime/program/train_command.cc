@@ -10,6 +10,7 @@
 #include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
 #include "backend/runtime/program/training_loop.h"
+#include "backend/runtime/program/written_paths.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -27,8 +28,18 @@ WeightSource findWeights(const Options& options, const Ranks& ranks) {
   return {options.weights};
 }
 
-SavedRun readSavedRun(const Ranks& ranks, const fs::path& checkpoint) {
-  const std::string state = readCheckpointState(ranks, checkpoint);
+// The session checks this too, but only once the weights are loaded.
+void checkReplacing(const Ranks& ranks, const SaveTarget& target, const WeightSource& weights) {
+  if (target.overwrites || !holdsCheckpoint(ranks, target.path)) return;
+  ranks.together([&] {
+    std::error_code absent;
+    if (weights.resumes && fs::equivalent(weights.checkpoint.value_or(""), target.path, absent))
+      return;
+    if (ranks.isRoot()) refuseToReplace(target.path);
+  });
+}
+
+SavedRun savedRunOf(const Ranks& ranks, const std::string& state, const fs::path& checkpoint) {
   SavedRun saved;
   ranks.together([&] {
     try {
@@ -43,20 +54,15 @@ SavedRun readSavedRun(const Ranks& ranks, const fs::path& checkpoint) {
 
 // `given` is the command line alone: what a resumed run takes over may be of no use to it.
 void checkCombination(const RunSettings& settings, const Flags& given, Optimizer optimizer) {
-  if (given.contains("--save-every") && !settings.save) refuse("--save-every needs --save CKPT");
+  for (const char* flag : {"--save-every", "--overwrite"}) {
+    if (given.contains(flag) && !settings.save) refuse(flag, " needs --save CKPT");
+  }
   if (given.contains("--eval-every") && settings.evalData.empty()) {
     refuse("--eval-every needs --eval-data FILE");
   }
   for (const char* flag : {"--betas", "--epsilon"}) {
     if (!given.contains(flag) || optimizer == Optimizer::AdamW) continue;
     refuse(flag, " is for AdamW, but this step was compiled with --optimizer sgd");
-  }
-  for (const auto* files : {&settings.data, &settings.evalData}) {
-    for (const fs::path& file : *files) {
-      std::error_code absent;
-      if (!settings.log || !fs::equivalent(*settings.log, file, absent)) continue;
-      refuse("--log ", printable(settings.log->string()), ": is a data file; name another");
-    }
   }
   if (given.contains("--benchmark")) return;
   if (!settings.steps) refuse("--steps is missing; give --steps N, or --benchmark N to time steps");
@@ -76,24 +82,41 @@ void checkLastBatch(const DataSet& data, const BatchFormat& format, bool mayPad,
   if (!mayPad) refuse(fault, "; give --last-batch pad or drop in place of error");
 }
 
-// The saved position if this is the data that it was in, though rows may have been mended or added.
-DataMark findMark(DataSet& data, const SavedRun& saved, const Flags& flags, const NoteSink& note) {
-  DataMark mark{{}, data.order().examples, data.checksumOfFirstExample()};
-  if (!saved.data) return mark;
+// For a checkpoint that knows only its data's size, first row and paths.
+bool seemsTheSameData(const DataMark& now, const Flags& flags, const DataMark& former,
+                      const Flags& formerFlags) {
   const auto filesOf = [](const Flags& from) {
     std::vector<fs::path> files = settingsOf(from).data;
     for (fs::path& file : files) file = fs::weakly_canonical(fs::absolute(file));
     return files;
   };
-  const bool hasSameSize = mark.examples == saved.data->examples;
-  const bool hasSameFiles = filesOf(flags) == filesOf(saved.flags);
-  const bool hasSameStart = mark.firstExample == saved.data->firstExample;
-  if (hasSameSize ? hasSameStart || hasSameFiles
-                  : hasSameStart && mark.examples > saved.data->examples) {
-    mark.position = saved.data->position;
-    if (!hasSameSize) note(data.name() + " has grown since the checkpoint; the position is kept");
-  } else {
+  if (now.firstExample == former.firstExample) return now.examples >= former.examples;
+  return now.examples == former.examples && filesOf(flags) == filesOf(formerFlags);
+}
+
+// The saved position, in its epoch's own order, if the data still has the rows that it was in.
+DataMark findMark(DataSet& data, const SavedRun& saved, const Flags& flags, const NoteSink& note) {
+  DataMark mark = data.markStart();
+  if (!saved.data) return mark;
+  const DataMark& former = *saved.data;
+  std::optional<std::vector<Range>> rows;
+  if (!former.parts.empty()) {
+    rows = data.findRows(mark, former);
+  } else if (seemsTheSameData(mark, flags, former, saved.flags)) {
+    rows = std::vector<Range>{{0, former.examples}};
+  }
+  if (!rows) {
     note(data.name() + " is not the checkpoint's data, so it is read from its start");
+    return mark;
+  }
+  const EpochOrder order = former.order.value_or(EpochOrder{settingsOf(saved.flags).shuffleSeed,
+                                                            data.order().block,
+                                                            {{0, former.examples}},
+                                                            {former.examples}});
+  mark.position = former.position;
+  data.resumeEpoch(mark.position.epoch, order.in(*rows, mark.examples));
+  if (mark.examples > former.examples) {
+    note(data.name() + " has grown since the checkpoint; its new rows come last in this epoch");
   }
   return mark;
 }
@@ -118,6 +141,42 @@ void openData(TrainingRun& run, const SavedRun& saved, int64_t steps, const Note
       run.ranks, run.format, settings.evalData,
       DataOrder{.dropsShortBatch = drops && !run.format.training().mayPad}, note);
   checkLastBatch(*run.evalData, run.format, true, {}, kAllSteps);
+}
+
+// Takes over the saved run's options and its place, and checks the data that is left to read.
+void prepare(TrainingRun& run, const Options& options, const SavedRun& saved,
+             const fs::path& compiledFolder, const NoteSink& note) {
+  run.record = {options.flags, saved.data};
+  run.record.flags.insert(saved.flags.begin(), saved.flags.end());
+  run.data.reset();
+  int64_t steps = 0;
+  run.ranks.together([&] {
+    run.settings = settingsOf(run.record.flags);
+    const RunSettings& settings = run.settings;
+    checkCombination(settings, options.flags, run.format.training().optimizer);
+    if (run.ranks.isRoot()) checkWrittenPaths(run.record.flags, compiledFolder);
+    checkNoDecay(run.manifest, settings.session.noDecay);
+    steps =
+        options.benchmarkSteps ? !settings.data.empty() : settings.steps.value_or(0) - saved.step;
+    if (steps > 0 && settings.saveEvery && !settings.save) {
+      refuse("the resumed run was saved with --save-every ", *settings.saveEvery,
+             ", and now has no place to save to; give --save CKPT");
+    }
+    openData(run, saved, steps, note);
+  });
+  if (run.data) {
+    run.data->check(run.manifest, run.record.data.value_or(DataMark()).position, steps);
+  }
+  if (run.evalData) {
+    run.evalData->check(run.manifest, {}, kAllSteps);
+    run.evalData->refuseNan();
+  }
+}
+
+// Whether the run saves before its end.
+bool savesOften(const TrainingRun& run, int64_t done) {
+  const std::optional<int64_t> every = run.settings.saveEvery;
+  return every && done / *every < (lastStepOf(run, done) - 1) / *every;
 }
 
 AgreedBatch randomBatch(const TrainingRun& run) {
@@ -159,34 +218,36 @@ int trainCommand(const CompiledFolder& folder, const Options& options, const Ran
     requireDevices(manifest, ranks);
     if (ranks.isRoot()) checkProfilePath(options);
   });
+  TrainingRun run{.ranks = ranks, .manifest = manifest, .format = BatchFormat(manifest)};
+  // Claimed first, so that no other job changes a checkpoint that this one resumes and replaces.
+  if (const auto path = valueOf(options.flags, "--save")) {
+    run.target = claimTarget(ranks, *path, options.flags.contains("--overwrite"));
+  }
   const WeightSource weights = findWeights(options, ranks);
-  const SavedRun saved =
-      weights.resumes && weights.checkpoint ? readSavedRun(ranks, *weights.checkpoint) : SavedRun();
-
-  TrainingRun run{.ranks = ranks,
-                  .manifest = manifest,
-                  .format = BatchFormat(manifest),
-                  .record = {options.flags, saved.data}};
-  run.record.flags.insert(saved.flags.begin(), saved.flags.end());
-  int64_t steps = 0;
-  ranks.together([&] {
-    run.settings = settingsOf(run.record.flags);
-    run.settings.session.weights = weights;
-    checkCombination(run.settings, options.flags, run.format.training().optimizer);
-    checkNoDecay(manifest, run.settings.session.noDecay);
-    steps = options.benchmarkSteps ? !run.settings.data.empty()
-                                   : run.settings.steps.value_or(0) - saved.step;
-    openData(run, saved, steps, note);
-  });
-  if (run.data) run.data->check(manifest, run.record.data.value_or(DataMark()).position, steps);
-  if (run.evalData) {
-    run.evalData->check(manifest, {}, kAllSteps);
-    run.evalData->refuseNan();
+  if (run.target) checkReplacing(ranks, *run.target, weights);
+  const fs::path origin = weights.checkpoint.value_or("");
+  const std::string state = weights.resumes ? readCheckpointState(ranks, origin) : "";
+  const SavedRun saved = weights.resumes ? savedRunOf(ranks, state, origin) : SavedRun();
+  prepare(run, options, saved, folder.path, note);
+  if (run.data && !run.target && !options.benchmarkSteps) {
+    note("nothing will be saved; give --save CKPT to keep what this run learns");
   }
 
-  session = std::make_unique<TrainingSession>(folder, ranks.communicator(), run.settings.session,
-                                              reportNote);
-  if (run.settings.save) session->checkSaveTarget(*run.settings.save);
+  TrainingSession::Options loading = run.settings.session;
+  loading.weights = weights;
+  session = std::make_unique<TrainingSession>(folder, ranks.communicator(), loading, reportNote);
+  Checkpoints& checkpoints = session->loaded().checkpoints();
+  // Another job has saved there meanwhile, and the weights are those of its later state.
+  if (weights.resumes && checkpoints.loadedState() != state) {
+    const SavedRun later = savedRunOf(ranks, checkpoints.loadedState(), origin);
+    ranks.together([&] {
+      if (later.flags == saved.flags) return;
+      refuse(printable(origin.string()), ": another run replaced it while it was read; try again");
+    });
+    prepare(run, options, later, folder.path, [](const std::string&) {});
+  }
+  run.resumes = weights.resumes;
+  if (run.target) checkpoints.checkTarget(*run.target, savesOften(run, session->steps()));
   if (run.data) run.data->tryExtremes(*session);
   if (run.evalData) run.evalData->tryExtremes(*session);
   if (!options.benchmarkSteps) return train(run, *session);

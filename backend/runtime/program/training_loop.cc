@@ -1,6 +1,7 @@
 #include "backend/runtime/program/training_loop.h"
 
 #include <cmath>
+#include <csignal>
 #include <deque>
 #include <limits>
 
@@ -13,6 +14,10 @@
 namespace partita::runtime {
 namespace {
 
+DataPosition positionOf(const TrainingRun& run) {
+  return run.record.data ? run.record.data->position : DataPosition();
+}
+
 // The host stays one step ahead: it queues a batch and its step, and only then waits for the
 // results of the step before.
 class Loop {
@@ -22,21 +27,19 @@ class Loop {
         settings_(run.settings),
         ranks_(run.ranks),
         session_(session),
-        lastStep_(session.steps() +
-                  (run.data ? run.data->order().stepsFrom(position(), stepsLeft()) : 0)),
+        lastStep_(lastStepOf(run, session.steps())),
         meter_(run.manifest, run.format, lastStep_) {}
 
   int run() {
-    const bool resumes = settings_.session.weights.resumes;
     ranks_.together([&] {
-      if (ranks_.isRoot() && settings_.log) log_.emplace(*settings_.log, resumes);
+      if (ranks_.isRoot() && settings_.log) log_.emplace(*settings_.log, run_.resumes);
     });
-    if (resumes && !run_.data && settings_.steps > 0) {
+    if (run_.resumes && !run_.data && settings_.steps > 0) {
       note("the checkpoint is already at step ", session_.steps(), "; raise --steps to train on");
     }
-    if (settings_.save) deferStopSignals(ranks_);
+    if (run_.target) deferStopSignals(ranks_);
 
-    while (run_.data && stopSignal_ == 0) {
+    while (run_.data && !isStopping_) {
       const std::optional<Stretch> stretch =
           run_.data->order().stretchFrom(position(), stepsLeft());
       if (!stretch) break;
@@ -44,14 +47,20 @@ class Loop {
     }
     finishSteps(0);
     if (skipped_ > 0) note("steps skipped because a gradient overflowed f16: ", skipped_);
-    if (stopSignal_ == 0 && stepsLeft() > 0) {
+    if (!isStopping_ && stepsLeft() > 0) {
       note("the data ended after step ", session_.steps(), "; raise --epochs to go on");
     }
-    if (stopSignal_ == 0 && run_.evalData) evaluate();
-    if (settings_.save && savedStep_ != session_.steps()) save();
+    if (run_.target && savedStep_ != session_.steps()) save();
+    if (!isStopping_ && run_.evalData) evaluate();
+    ranks_.together([&] {
+      if (!failure_) return;
+      throw Error(failure_->kind(), concat(failure_->what(), "; the run stopped after step ",
+                                           session_.steps(), ", and saved"));
+    });
     if (stopSignal_ == 0) return 0;
     note("stopped after step ", session_.steps(), ", and saved");
-    return 128 + stopSignal_;
+    // To mpirun, any other such status would look like a rank's death.
+    return 128 + (ranks_.count() == 1 || stopSignal_ == SIGINT ? stopSignal_ : SIGTERM);
   }
 
  private:
@@ -67,14 +76,29 @@ class Loop {
   void note(const Parts&... parts) const {
     if (ranks_.isRoot()) reportNote(concat(parts...));
   }
-  DataPosition position() const { return run_.record.data.value_or(DataMark()).position; }
+  DataPosition position() const { return positionOf(run_); }
   int64_t stepsLeft() const { return settings_.steps.value_or(0) - session_.steps(); }
   bool isDue(std::optional<int64_t> every) const {
     return every && session_.steps() % *every == 0 && session_.steps() != lastStep_;
   }
   bool mustStop() {
-    if (settings_.save) stopSignal_ = static_cast<int>(ranks_.largest(deferredStopSignal()));
-    return stopSignal_ != 0;
+    if (!run_.target) return false;
+    constexpr int kFailed = 1000;
+    const auto cause = static_cast<int>(ranks_.largest(failure_ ? kFailed : deferredStopSignal()));
+    if (cause != kFailed) stopSignal_ = cause;
+    isStopping_ = cause != 0;
+    return isStopping_;
+  }
+
+  // For work whose failure leaves the weights sound: the run then stops, but saves first.
+  template <class Failure>
+  void attempt(const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const Failure& error) {
+      if (!run_.target) throw;
+      if (!failure_) failure_ = error;
+    }
   }
 
   StepReport finishOldest() {
@@ -90,7 +114,7 @@ class Loop {
       const StepReport report = finishOldest();
       skipped_ += !std::isfinite(report.gradientNorm.value_or(0));
       if (!ranks_.isRoot()) continue;
-      if (log_) log_->add(report, started_.front().learningRate);
+      if (log_) attempt<Error>([&] { log_->add(report, started_.front().learningRate); });
       // A report is read a step late, by when a CPU has finished the next step too.
       const auto ended =
           session_.queuesSteps() ? ProgressMeter::Clock::now() : started_.front().returned;
@@ -101,29 +125,37 @@ class Loop {
   }
 
   void trainOn(const Stretch& stretch) {
-    DataMark mark = run_.record.data.value_or(DataMark());
-    mark.position = stretch.start;
+    DataMark& mark = run_.record.data.value();
+    DataPosition at = stretch.start;
     Synchronizer batches = run_.data->batchesOf(stretch);
-    while (const std::optional<AgreedBatch> batch = batches.next()) {
-      Hyperparameters values = settings_.hyperparameters;
-      values.learningRate *=
-          settings_.schedule.factorAfter(session_.steps(), settings_.steps.value_or(0));
-      session_.startStep(*batch, values);
-      started_.push_back(
-          {run_.data.get(), mark.position, batch->realExamples, values.learningRate});
-      mark.position = run_.data->order().after(mark.position, 1);
-      run_.record.data = mark;
+    for (int64_t step = 0; step < stretch.steps && !isStopping_; ++step) {
+      std::optional<AgreedBatch> batch;
+      attempt<SharedError>([&] { batch = batches.next(); });
+      if (batch) {
+        Hyperparameters values = settings_.hyperparameters;
+        values.learningRate *=
+            settings_.schedule.factorAfter(session_.steps(), settings_.steps.value_or(0));
+        started_.push_back({run_.data.get(), at, batch->realExamples, values.learningRate});
+        session_.startStep(std::move(*batch), values);
+        started_.back().returned = ProgressMeter::Clock::now();
+        mark.position = at = run_.data->order().after(at, 1);
 
-      const bool evaluates = run_.evalData && isDue(settings_.evalEvery);
-      const bool saves = settings_.save && isDue(settings_.saveEvery);
-      finishSteps(evaluates || saves ? 0 : 1);
-      if (evaluates) evaluate();
-      if (saves) save();
-      if (mustStop()) return;
+        const bool evaluates = run_.evalData && isDue(settings_.evalEvery);
+        const bool saves = run_.target && isDue(settings_.saveEvery);
+        finishSteps(evaluates || saves ? 0 : 1);
+        if (saves) save();
+        if (evaluates) evaluate();
+      }
+      mustStop();
     }
   }
 
   void evaluate() {
+    attempt<SharedError>([&] { printEvaluation(); });
+    started_.clear();
+  }
+
+  void printEvaluation() {
     DataSet& data = *run_.evalData;
     EvaluationSums sums;
     const auto finishBatches = [&](size_t leaving) {
@@ -132,7 +164,10 @@ class Loop {
     DataPosition at;
     Synchronizer batches =
         data.batchesOf({at, data.order().stepsFrom(at, std::numeric_limits<int32_t>::max())});
-    while (const std::optional<AgreedBatch> batch = batches.next()) {
+    while (true) {
+      std::optional<AgreedBatch> batch;
+      attempt<SharedError>([&] { batch = batches.next(); });
+      if (!batch) break;
       session_.startEvaluation(*batch);
       started_.push_back({&data, at});
       at = data.order().after(at, 1);
@@ -140,14 +175,16 @@ class Loop {
       if (mustStop()) break;
     }
     finishBatches(0);
-    if (stopSignal_ != 0) return;
+    if (mustStop()) return;
     ranks_.together([&] {
       if (ranks_.isRoot()) printResult(sums.toJson());
     });
   }
 
   void save() {
-    session_.save(settings_.save.value_or(""), toJson(run_.record));
+    std::optional<DataMark>& mark = run_.record.data;
+    if (run_.data && mark) mark->order = run_.data->order().orderOf(mark->position.epoch);
+    session_.save(run_.target.value(), toJson(run_.record));
     savedStep_ = session_.steps();
   }
 
@@ -162,9 +199,16 @@ class Loop {
   std::optional<int64_t> savedStep_;
   int64_t skipped_ = 0;
   int stopSignal_ = 0;
+  std::optional<Error> failure_;  // A rank's own, until mustStop has told the others.
+  bool isStopping_ = false;
 };
 
 }  // namespace
+
+int64_t lastStepOf(const TrainingRun& run, int64_t done) {
+  if (!run.data) return done;
+  return done + run.data->order().stepsFrom(positionOf(run), run.settings.steps.value_or(0) - done);
+}
 
 int train(TrainingRun& run, TrainingSession& session) { return Loop(run, session).run(); }
 

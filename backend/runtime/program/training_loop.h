@@ -16,7 +16,12 @@ struct TrainingRun {
   SavedRun record;  // For its checkpoints.
   RunSettings settings;
   std::unique_ptr<DataSet> data, evalData;  // Either may be null.
+  std::optional<SaveTarget> target;
+  bool resumes = false;
 };
+
+// Where a run that has taken `done` steps will end, by its options or with its data.
+int64_t lastStepOf(const TrainingRun& run, int64_t done);
 
 // Trains, evaluates, logs and saves. Returns the exit status.
 int train(TrainingRun& run, TrainingSession& session);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/runtime/random.h"
+#include "base/error.h"
 
 namespace partita::runtime {
 namespace {
@@ -29,7 +30,55 @@ int64_t permute(int64_t index, int64_t size, const RandomStream& stream) {
   return static_cast<int64_t>(value);
 }
 
+// Adds the elements `part` of `runs`, which count as lying end to end.
+void appendPart(const std::vector<Range>& runs, Range part, std::vector<Range>& to) {
+  for (auto run = runs.begin(); run != runs.end() && part.end > 0; ++run) {
+    const Range piece = {run->begin + std::max<int64_t>(part.begin, 0),
+                         run->begin + std::min(part.end, run->size())};
+    part = {part.begin - run->size(), part.end - run->size()};
+    if (piece.begin >= piece.end) continue;
+    if (to.empty() || to.back().end != piece.begin) to.push_back({piece.begin, piece.begin});
+    to.back().end = piece.end;
+  }
+}
+
+// Among the order's runs. What does not fill a block stays at the end.
+int64_t shuffled(const EpochOrder& order, uint64_t epochKey, int64_t place) {
+  const int64_t block = place / order.block;
+  int64_t first = 0;
+  for (const int64_t size : order.sizes) {
+    const int64_t end = size / order.block;
+    if (block < end) {
+      const RandomStream stream(epochKey, first == 0 ? "order" : concat("order from ", first));
+      return (first + permute(block - first, end - first, stream)) * order.block +
+             place % order.block;
+    }
+    first = end;
+  }
+  return place;
+}
+
 }  // namespace
+
+EpochOrder EpochOrder::in(const std::vector<Range>& former, int64_t examples) const {
+  EpochOrder order{.seed = seed, .block = block, .sizes = sizes};
+  for (const Range& run : runs) appendPart(former, run, order.runs);
+  std::vector<Range> known = former;
+  std::ranges::sort(known, {}, &Range::begin);
+  known.push_back({examples, examples});
+  int64_t next = 0;
+  for (const Range& run : known) {
+    appendPart({{0, examples}}, {next, run.begin}, order.runs);
+    next = run.end;
+  }
+  if (examples > sizes.back()) order.sizes.push_back(examples);
+  return order;
+}
+
+EpochOrder DataOrder::orderOf(int64_t epoch) const {
+  if (begun && epoch == begunEpoch) return *begun;
+  return {shuffleSeed, block, {{0, examples}}, {examples}};
+}
 
 int64_t DataOrder::stepsInEpoch(int64_t taken) const {
   const int64_t left = std::max<int64_t>(examples - taken, 0);
@@ -63,17 +112,16 @@ std::vector<Range> DataOrder::runsOf(DataPosition position, const Range& share) 
   const int64_t first = position.taken + share.begin;
   const int64_t end = std::min(position.taken + share.end, examples);
   if (first >= end) return {};
-  if (!shuffleSeed) return {{first, end}};
-  const RandomStream stream(RandomStream(*shuffleSeed, "epoch").bitsAt(position.epoch), "order");
-  const int64_t blocks = examples / block;
+  const EpochOrder order = orderOf(position.epoch);
   std::vector<Range> runs;
+  if (!order.seed) {
+    appendPart(order.runs, {first, end}, runs);
+    return runs;
+  }
+  const uint64_t epochKey = RandomStream(*order.seed, "epoch").bitsAt(position.epoch);
   for (int64_t place = first; place < end; ++place) {
-    // What does not fill a block stays at the end.
-    const int64_t example = place / block == blocks
-                                ? place
-                                : permute(place / block, blocks, stream) * block + place % block;
-    if (runs.empty() || runs.back().end != example) runs.push_back({example, example});
-    ++runs.back().end;
+    const int64_t example = shuffled(order, epochKey, place);
+    appendPart(order.runs, {example, example + 1}, runs);
   }
   return runs;
 }

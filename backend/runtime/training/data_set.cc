@@ -84,6 +84,7 @@ void DataSet::check(const Manifest& manifest, DataPosition from, int64_t steps) 
     refuse(name(), ": has more or fewer rows on rank ", ranks_.rank(),
            " than on rank 0; every host needs the same files");
   });
+  ranks_.together([&] { table_.checkArchives(ranks_.rank(), ranks_.count()); });
   for (size_t at = 0; at < format_.columns().size(); ++at) {
     const std::optional<int64_t> size = smallestTable(manifest, format_.columns()[at].name());
     if (!size) continue;
@@ -93,9 +94,10 @@ void DataSet::check(const Manifest& manifest, DataPosition from, int64_t steps) 
   checkedOrder_ = order_;
   steps = order_.stepsFrom(from, steps);
   if (const int64_t all = ceilDiv(order_.examples, order_.perStep); steps >= all) {
-    checkedOrder_ = {.examples = order_.examples,
-                     .perStep = order_.perStep,
-                     .dropsShortBatch = order_.dropsShortBatch && !order_.shuffleSeed};
+    checkedOrder_ = {
+        .examples = order_.examples,
+        .perStep = order_.perStep,
+        .dropsShortBatch = order_.dropsShortBatch && !order_.shuffleSeed && !order_.begun};
     from = {};
     steps = all;
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/runtime/ranks.h"
-#include "backend/runtime/training/data_order.h"
+#include "backend/runtime/training/data_mark.h"
 #include "backend/runtime/training/table.h"
 #include "backend/runtime/training/training_session.h"
 
@@ -22,7 +22,14 @@ class DataSet {
 
   const DataOrder& order() const { return order_; }
   const std::string& name() const { return table_.name(); }
-  uint32_t checksumOfFirstExample() { return table_.checksumOfFirstExample(); }
+  DataMark markStart() { return markOf(table_); }
+  std::optional<std::vector<Range>> findRows(const DataMark& now, const DataMark& saved) {
+    return runtime::findRows(table_, now, saved);
+  }
+  void resumeEpoch(int64_t epoch, EpochOrder order) {
+    order_.begunEpoch = epoch;
+    order_.begun = std::move(order);
+  }
   // "9 rows, at 8 a step"
   std::string describeSize() const;
   bool reachesShortBatch(DataPosition from, int64_t steps) const;

@@ -6,8 +6,10 @@
 #include <cerrno>
 #include <charconv>
 #include <cmath>
+#include <cstdio>
 #include <cstring>
 #include <iomanip>
+#include <tuple>
 #include <utility>
 
 #include "backend/runtime/input_checks.h"
@@ -31,12 +33,23 @@ std::string clockTime(double seconds) {
                 std::setw(2), whole % 60);
 }
 
+// A link, such as /dev/stdout, is only ever appended to.
+int openLog(const std::filesystem::path& path, bool appends) {
+  std::error_code ignored;
+  if (!appends && is_regular_file(symlink_status(path, ignored)) && file_size(path) > 0) {
+    std::filesystem::path aside = path;
+    for (int number = 1; exists(symlink_status(aside, ignored)); ++number) {
+      aside = concat(path.string(), '.', number);
+    }
+    if (access(path.c_str(), W_OK) != 0 || std::rename(path.c_str(), aside.c_str()) != 0) return -1;
+  }
+  return open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+}
+
 }  // namespace
 
 StepLog::StepLog(const std::filesystem::path& path, bool appends)
-    : name_(printable(path.string())),
-      descriptor_(open(path.c_str(),
-                       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (appends ? 0 : O_TRUNC), 0666)) {
+    : name_(printable(path.string())), descriptor_(openLog(path, appends)) {
   if (descriptor_ < 0) refuse("--log ", name_, ": cannot be written: ", std::strerror(errno));
 }
 
@@ -51,7 +64,13 @@ void StepLog::add(const StepReport& report, double learningRate) {
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t written = write(descriptor_, rest.data(), rest.size());
     if (written < 0 && errno == EINTR) continue;
-    if (written < 0) fail("--log ", name_, ": writing failed: ", std::strerror(errno));
+    if (written < 0) {
+      const int code = errno;
+      // A resumed run must not append to half a line.
+      const auto half = static_cast<off_t>(line.size() - rest.size());
+      if (half > 0) std::ignore = ftruncate(descriptor_, lseek(descriptor_, 0, SEEK_END) - half);
+      fail("--log ", name_, ": writing failed: ", std::strerror(code));
+    }
     rest.remove_prefix(written);
   }
 }

@@ -15,6 +15,7 @@ namespace partita::runtime {
 // `--log`: each line is one write, so a run that is killed leaves only whole lines.
 class StepLog {
  public:
+  // A new run first moves an earlier log to PATH.1, or to the next number that is free.
   StepLog(const std::filesystem::path& path, bool appends);
   StepLog(const StepLog&) = delete;
   StepLog& operator=(const StepLog&) = delete;

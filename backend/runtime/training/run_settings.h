@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backend/runtime/program/options.h"
-#include "backend/runtime/training/data_order.h"
+#include "backend/runtime/training/data_mark.h"
 #include "backend/runtime/training/schedule.h"
 #include "backend/runtime/training/training_session.h"
 
@@ -29,13 +29,6 @@ struct RunSettings {
 
 // Refuses a bad value. It leaves the session's weights alone.
 RunSettings settingsOf(const Flags& flags);
-
-// Where a run is in its data, and enough of that data to know it again.
-struct DataMark {
-  DataPosition position;
-  int64_t examples = 0;
-  uint32_t firstExample = 0;  // A checksum.
-};
 
 // What a checkpoint holds of a run, beside the step number.
 struct SavedRun {

@@ -5,7 +5,9 @@
 
 #include "backend/runtime/input_checks.h"
 #include "base/error.h"
+#include "base/numpy_formats.h"
 #include "base/text.h"
+#include "base/weight_checkpoint_crc.h"
 
 namespace partita::runtime {
 namespace {
@@ -14,11 +16,24 @@ bool holdsEveryValue(DType from, DType to) {
   return isFloat(from) && isFloat(to) && (from == to || (from != DType::F64 && to != DType::F16));
 }
 
+// Through a buffer, since mapped pages would stay resident.
+uint32_t checksumOfPart(const InputFile& file, Range bytes) {
+  constexpr int64_t kAtOnce = 1 << 20;
+  std::string buffer;
+  uint32_t checksum = 0;
+  for (; bytes.begin < bytes.end; bytes.begin += kAtOnce) {
+    buffer.resize(std::min(kAtOnce, bytes.size()));
+    file.read(bytes.begin, std::ssize(buffer), buffer.data());
+    checksum = blockChecksumOf(buffer, checksum);
+  }
+  return checksum;
+}
+
 }  // namespace
 
 Table::Table(const BatchFormat& format, const std::vector<std::filesystem::path>& files,
              const NoteSink& note)
-    : format_(format), name_(listNames({files.begin(), files.end()})) {
+    : format_(format), files_(files), name_(listNames({files.begin(), files.end()})) {
   std::set<std::string> extras;
   std::vector<Source> group;
   const auto endGroup = [&] {
@@ -103,15 +118,41 @@ std::string Table::nameRow(int64_t example, size_t column, int64_t row) const {
                 printable(named.name()));
 }
 
-uint32_t Table::checksumOfFirstExample() {
+std::vector<Range> Table::parts() const {
+  std::vector<Range> ranges;
+  for (const Part& part : parts_) {
+    if (part.range.size() > 0) ranges.push_back(part.range);
+  }
+  return ranges;
+}
+
+uint32_t Table::checksumOf(int64_t example) {
+  const Part& part = partOf(example);
   uint32_t sum = 0;
-  for (const std::optional<Source>& source : partOf(0).columns) {
+  for (size_t at = 0; at < part.columns.size(); ++at) {
+    const std::optional<Source>& source = part.columns[at];
     if (!source) continue;
-    const std::vector<double> values = toDoubles(reader_.read(source->tensor, {0, 1}));
-    sum +=
-        checksumOf({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)});
+    const int64_t row = (example - part.range.begin) * format_.columns()[at].rowsPerExample;
+    const std::vector<double> values = toDoubles(reader_.read(source->tensor, {row, row + 1}));
+    sum += partita::checksumOf(
+        {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)});
   }
   return sum;
+}
+
+void Table::checkArchives(int share, int shares) const {
+  for (size_t at = share; at < files_.size(); at += shares) {
+    const MappedFile archive(files_[at]);
+    if (!isNpz(archive.bytes())) continue;
+    for (const NpzMember& member : listNpz(archive.bytes(), printable(files_[at].string()))) {
+      // A compressed member was checked as it was unpacked.
+      if (member.isDeflated) continue;
+      const int64_t begin = member.packed.data() - archive.bytes().data();
+      const Range bytes = {begin, begin + std::ssize(member.packed)};
+      if (checksumOfPart(InputFile(files_[at]), bytes) == member.checksum) continue;
+      refuse(member.where, " is damaged: it does not match its checksum");
+    }
+  }
 }
 
 Examples Table::readPart(const Part& part, const Range& run, bool onlyChecks) {

@@ -20,6 +20,8 @@ class Table {
         const NoteSink& note);
 
   int64_t examples() const { return parts_.empty() ? 0 : parts_.back().range.end; }
+  // The examples of each file that has any, or of .npy files side by side.
+  std::vector<Range> parts() const;
   // The files' names, for messages.
   const std::string& name() const { return name_; }
 
@@ -28,7 +30,10 @@ class Table {
   // The same, but it leaves empty the floating columns in which nothing could be refused.
   Examples check(const std::vector<Range>& runs) { return read(runs, true); }
   // Of the values in the files, so it does not depend on how the model was compiled.
-  uint32_t checksumOfFirstExample();
+  uint32_t checksumOf(int64_t example);
+  // Refuses a .npz file that does not match its checksums. `share` of `shares` callers reads only
+  // its own.
+  void checkArchives(int share, int shares) const;
   // "FILE: row R of COLUMN", for a row of an example.
   std::string nameRow(int64_t example, size_t column, int64_t row) const;
 
@@ -52,6 +57,7 @@ class Table {
   Examples readPart(const Part& part, const Range& run, bool onlyChecks);
 
   const BatchFormat& format_;
+  std::vector<std::filesystem::path> files_;
   TensorReader reader_;
   std::vector<Part> parts_;
   std::string name_;

@@ -19,15 +19,15 @@ namespace {
 
 using Json = nlohmann::json;
 
-// The loss scale has by then fallen far below 1, and a smaller one cannot help.
+// The loss scale has by then been at its floor for a while.
 constexpr int64_t kMostSkipsInARow = 50;
 
 bool matches(const std::string& glob, const std::string& name) {
   return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
 
-int64_t stepOfCheckpoint(const Ranks& ranks, const std::filesystem::path& path) {
-  const Json state = Json::parse(readCheckpointState(ranks, path), nullptr, false);
+int64_t stepOfCheckpoint(const std::string& stateText, const std::filesystem::path& path) {
+  const Json state = Json::parse(stateText, nullptr, false);
   const auto step = state.find("step");
   if (step != state.end() && step->is_number_unsigned() && step->get<int64_t>() >= 0) {
     return step->get<int64_t>();
@@ -82,7 +82,7 @@ TrainingSession::TrainingSession(const CompiledFolder& folder, MPI_Comm communic
       seed_(options.seed) {
   if (options.isDeterministic) loaded_.device().makeDeterministic();
   if (const auto& [checkpoint, resumes] = options.weights; checkpoint && resumes) {
-    steps_ = stepOfCheckpoint(ranks(), *checkpoint);
+    steps_ = stepOfCheckpoint(loaded_.checkpoints().loadedState(), *checkpoint);
   }
   for (const ProgramInput& input : loaded_.ownStage().inputs) {
     if (!isSetting(input)) continue;
@@ -197,11 +197,12 @@ void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
   started_.push_back(std::move(started));
 }
 
-void TrainingSession::startStep(const AgreedBatch& batch, const Hyperparameters& hyperparameters) {
+void TrainingSession::startStep(AgreedBatch batch, const Hyperparameters& hyperparameters) {
   requireHealth();
   uploadSettings(hyperparameters);
   ++steps_;
   start(batch, true);
+  started_.back().batch = std::move(batch);
 }
 
 void TrainingSession::startEvaluation(const AgreedBatch& batch) {
@@ -220,7 +221,11 @@ void TrainingSession::checkIndices(const Started& started) {
   for (size_t at = 0; at < started.faults.size(); ++at) {
     int64_t index = 0;
     loaded_.device().awaitDownload(started.faults[at], &index);
-    if (index != 0 && fault.index == 0) fault = {static_cast<int64_t>(at), index};
+    if (index == 0) continue;
+    if (fault.index == 0) fault = {static_cast<int64_t>(at), index};
+    const int64_t none = 0;
+    loaded_.device().queueUpload(loaded_.activations() + loaded_.ownStage().indexChecks[at].offset,
+                                 &none, sizeof(none));
   }
   if (loaded_.manifest().indexChecks.empty()) return;
   const auto finder = static_cast<int>(ranks().largest(fault.index != 0 ? ranks().rank() : -1));
@@ -238,43 +243,86 @@ void TrainingSession::checkFinite(const StepReport& report) {
   if (format_.training().scalesLoss) {
     if (report.gradientNorm) skippedInARow_ = std::isfinite(norm) ? 0 : skippedInARow_ + 1;
     if (skippedInARow_ < kMostSkipsInARow) return;
-    stop("step ", report.step, ": the gradient has overflowed f16 at ", kMostSkipsInARow,
-         " loss scales in a row; compile with --dtype bf16, or look for NaN in the data");
+    stop("step ", report.step, ": the gradient has overflowed f16 in ", kMostSkipsInARow,
+         " steps in a row, at every loss scale; compile with --dtype bf16, or look for NaN in the "
+         "data");
   }
   const double figure = std::isfinite(report.loss) ? norm : report.loss;
   if (std::isfinite(figure)) return;
   stop(report.gradientNorm ? "step " : "evaluating after step ", report.step, ": the ",
        std::isfinite(report.loss) ? "gradient norm" : "loss", " is ",
        std::isnan(figure) ? "NaN" : "infinite",
-       ", so this state is not saved; lower --lr, give --clip-norm, or look for NaN in the data");
+       report.gradientNorm ? ", so this state is not saved" : "",
+       "; lower --lr, give --clip-norm, or look for NaN in the data");
+}
+
+StepReport TrainingSession::await(const Started& started) {
+  const auto valueOf = [&]<class T>(int64_t ticket, T value) {
+    loaded_.device().awaitDownload(ticket, &value);
+    return value;
+  };
+  StepReport report{.step = started.step,
+                    .loss = valueOf(started.loss, 0.0F),
+                    .count = valueOf(started.count, int64_t{0})};
+  if (started.gradientNorm) report.gradientNorm = valueOf(*started.gradientNorm, 0.0F);
+  if (started.correct) report.correct = valueOf(*started.correct, int64_t{0});
+  for (const auto& [sum, count] : started.terms) {
+    const double shared = format_.labels()[report.terms.size()].share * valueOf(sum, 0.0F);
+    report.terms.emplace_back(shared, valueOf(count, int64_t{0}));
+  }
+  checkIndices(started);
+  return report;
 }
 
 StepReport TrainingSession::finish() {
   requireHealth();
   if (started_.empty()) throw SharedError(Error(Error::Kind::Refused, "no step is unfinished"));
-  const Started started = std::move(started_.front());
+  Started started = std::move(started_.front());
   started_.pop_front();
-  const auto await = [&]<class T>(int64_t ticket, T value) {
-    loaded_.device().awaitDownload(ticket, &value);
-    return value;
-  };
-  StepReport report{.step = started.step,
-                    .loss = await(started.loss, 0.0F),
-                    .count = await(started.count, int64_t{0})};
-  if (started.gradientNorm) report.gradientNorm = await(*started.gradientNorm, 0.0F);
-  if (started.correct) report.correct = await(*started.correct, int64_t{0});
-  for (const auto& [sum, count] : started.terms) {
-    const double shared = format_.labels()[report.terms.size()].share * await(sum, 0.0F);
-    report.terms.emplace_back(shared, await(count, int64_t{0}));
-  }
   try {
-    checkIndices(started);
+    const StepReport report = await(started);
     checkFinite(report);
+    const bool hasUpdated = std::isfinite(report.gradientNorm.value_or(NAN));
+    if (hasUpdated && std::isfinite(report.loss) && (report.count > 0 || !witness_)) {
+      witness_ = std::move(started.batch);
+    }
+    return report;
   } catch (const Error& error) {
-    damage_ = error;
+    if (started.isTraining) {
+      damage_ = error;
+    } else {
+      dropEvaluations();
+    }
     throw;
   }
-  return report;
+}
+
+// An evaluation changes nothing, so the run can still be saved after one has failed.
+void TrainingSession::dropEvaluations() {
+  for (; !started_.empty(); started_.pop_front()) {
+    try {
+      await(started_.front());
+    } catch (const IndexFault&) {
+      continue;
+    }
+  }
+}
+
+// A step's figures are from before its update. On a batch that gave a finite loss before, only the
+// update can be the cause of one that is not.
+void TrainingSession::checkLastUpdate() {
+  if (!witness_) return;
+  startEvaluation(*witness_);
+  witness_.reset();
+  const Started started = std::move(started_.front());
+  started_.pop_front();
+  const double loss = await(started).loss;
+  if (std::isfinite(loss)) return;
+  damage_ =
+      Error(Error::Kind::Failed,
+            concat("after step ", steps_, " the loss is ", std::isnan(loss) ? "NaN" : "infinite",
+                   ", so this state is not saved; lower --lr, or give --clip-norm"));
+  throw SharedError(*damage_);
 }
 
 Benchmark TrainingSession::benchmark(const AgreedBatch& batch,
@@ -285,15 +333,12 @@ Benchmark TrainingSession::benchmark(const AgreedBatch& batch,
   return loaded_.benchmark(steps);
 }
 
-void TrainingSession::checkSaveTarget(const std::filesystem::path& path) {
-  loaded_.checkpoints().checkTarget(path);
-}
-
-void TrainingSession::save(const std::filesystem::path& path, const std::string& state) {
+void TrainingSession::save(const SaveTarget& target, const std::string& state) {
   requireIdle();
+  checkLastUpdate();
   Json all = Json::parse(state);
   all["step"] = steps_;
-  loaded_.checkpoints().save(path, all.dump());
+  loaded_.checkpoints().save(target, all.dump());
 }
 
 }  // namespace partita::runtime

@@ -43,7 +43,7 @@ class IndexFault : public SharedError {
 };
 
 // A training step, loaded onto its ranks. Every rank makes each call, with the same settings. After
-// a step that went wrong it refuses all calls, so that the damage is never saved.
+// a training step that went wrong it refuses all calls, so that the damage is never saved.
 class TrainingSession {
  public:
   struct Options {
@@ -65,9 +65,9 @@ class TrainingSession {
   bool queuesSteps() { return loaded_.device().stream() != nullptr; }
 
   // These two return once the work is queued.
-  void startStep(const AgreedBatch& batch, const Hyperparameters& hyperparameters);
+  void startStep(AgreedBatch batch, const Hyperparameters& hyperparameters);
   void startEvaluation(const AgreedBatch& batch);
-  // Waits for the oldest that is unfinished.
+  // Waits for the oldest that is unfinished. An evaluation that fails ends the later ones too.
   StepReport finish();
   // Refuses to go on while any is unfinished.
   void requireIdle() const;
@@ -75,9 +75,9 @@ class TrainingSession {
   // Takes real steps, and does not look at their results.
   Benchmark benchmark(const AgreedBatch& batch, const Hyperparameters& hyperparameters,
                       int64_t steps);
-  void checkSaveTarget(const std::filesystem::path& path);
-  // With none unfinished. Adds "step" to the JSON object `state`.
-  void save(const std::filesystem::path& path, const std::string& state = "{}");
+  // With none unfinished. Adds "step" to the JSON object `state`. It fails, and writes nothing, if
+  // the last update has left a model whose loss is not finite.
+  void save(const SaveTarget& target, const std::string& state = "{}");
 
  private:
   struct Setting {
@@ -92,6 +92,7 @@ class TrainingSession {
     std::optional<int64_t> gradientNorm, correct;
     std::vector<std::pair<int64_t, int64_t>> terms;
     std::vector<int64_t> faults;
+    AgreedBatch batch;  // Of a training step.
   };
 
   void requireHealth() const;
@@ -101,6 +102,9 @@ class TrainingSession {
   void start(const AgreedBatch& batch, bool isTraining);
   void checkIndices(const Started& started);
   void checkFinite(const StepReport& report);
+  StepReport await(const Started& started);
+  void dropEvaluations();
+  void checkLastUpdate();
 
   LoadedStep loaded_;
   BatchFormat format_;
@@ -109,6 +113,8 @@ class TrainingSession {
   std::vector<Setting> settings_;
   std::deque<Started> started_;
   int64_t steps_ = 0, skippedInARow_ = 0;
+  // The last that gave a finite gradient, until an evaluation of it has vouched for the update.
+  std::optional<AgreedBatch> witness_;
   std::optional<Error> damage_;
 };
 

@@ -32,6 +32,12 @@ Settings settingsOf(const Hyperparameters& values) {
   return settings;
 }
 
+Settings settingsOf(const std::filesystem::path& checkpoint, const SaveOptions& options) {
+  Settings settings = {{"checkpoint", checkpoint}};
+  if (options.overwrite) settings.emplace_back("overwrite", "");
+  return settings;
+}
+
 Result<StepResult> resultIn(const Result<detail::Reply>& reply) {
   if (!reply.ok()) return reply.failure();
   const std::map<std::string, std::string>& values = reply->values;
@@ -120,9 +126,18 @@ Result<StepResult> Trainer::evaluate(const Batch& batch) noexcept {
       [&] { return state_ ? resultIn(state_->call("train.evaluate", {}, batch)) : movedFrom(); });
 }
 
-Result<void> Trainer::save(const std::filesystem::path& checkpoint) noexcept {
+Result<void> Trainer::save(const std::filesystem::path& checkpoint,
+                           const SaveOptions& options) noexcept {
   return detail::guarded([&] {
-    return state_ ? outcomeOf(state_->call("train.save", {{"checkpoint", checkpoint}}))
+    return state_ ? outcomeOf(state_->call("train.save", settingsOf(checkpoint, options)))
+                  : movedFrom();
+  });
+}
+
+Result<void> Trainer::prepareToSave(const std::filesystem::path& checkpoint,
+                                    const SaveOptions& options) noexcept {
+  return detail::guarded([&] {
+    return state_ ? outcomeOf(state_->call("train.prepare_save", settingsOf(checkpoint, options)))
                   : movedFrom();
   });
 }

@@ -20,6 +20,7 @@ struct LoadedTrainer : ApiObject {
   int64_t opened = 0;
   BatchStream offer;  // During "batches.offer".
   std::set<std::string> ignored;
+  std::vector<SaveTarget> prepared;
 };
 
 template <class T>
@@ -146,7 +147,7 @@ void start(Call& call) {
             values.clipNorm = numberOf<double>(call, "clip_norm");
             batch = fullBatchOf(call, trainer);
           });
-  trainer.session->startStep(batch, values);
+  trainer.session->startStep(std::move(batch), values);
   call.give("steps", std::to_string(trainer.session->steps()));
 }
 
@@ -174,10 +175,33 @@ void evaluate(Call& call) {
   finish(call);
 }
 
+// Only rank 0's path and lock count.
+SaveTarget targetOf(const Call& call, const LoadedTrainer& trainer) {
+  agreeOn(trainer.session->ranks(), call, {"checkpoint", "overwrite"}, [] {});
+  SaveTarget target{call.setting("checkpoint").value_or(""), call.setting("overwrite").has_value()};
+  for (const SaveTarget& known : trainer.prepared) {
+    std::error_code absent;
+    if (!std::filesystem::equivalent(known.path, target.path, absent)) continue;
+    target.overwrites = target.overwrites || known.overwrites;
+    target.lock = known.lock;
+  }
+  return target;
+}
+
 void save(Call& call) {
-  TrainingSession& session = *call.object<LoadedTrainer>().session;
-  agreeOn(session.ranks(), call, {"checkpoint"}, [] {});
-  session.save(call.setting("checkpoint").value_or(""));
+  auto& trainer = call.object<LoadedTrainer>();
+  trainer.session->save(targetOf(call, trainer));
+}
+
+void prepareSave(Call& call) {
+  auto& trainer = call.object<LoadedTrainer>();
+  const Ranks& ranks = trainer.session->ranks();
+  SaveTarget target = targetOf(call, trainer);
+  if (ranks.largest(target.lock ? 1 : 0) == 0) {
+    target = claimTarget(ranks, target.path, target.overwrites);
+  }
+  trainer.session->loaded().checkpoints().checkTarget(target, /*savesOften=*/true);
+  trainer.prepared.push_back(std::move(target));
 }
 
 Synchronizer::Options synchronizerOptionsOf(const Call& call) {
@@ -247,11 +271,17 @@ void closeBatches(Call& call) {
   call.object<LoadedTrainer>().synchronizers.erase(numberOf<int64_t>(call, "id").value_or(0));
 }
 
-constexpr Verb kVerbs[] = {{"train.load", load},          {"train.step", step},
-                           {"train.start", start},        {"train.finish", finish},
-                           {"train.evaluate", evaluate},  {"train.save", save},
-                           {"batches.open", openBatches}, {"batches.offer", offerBatch},
-                           {"batches.next", nextBatch},   {"batches.close", closeBatches}};
+constexpr Verb kVerbs[] = {{"train.load", load},
+                           {"train.step", step},
+                           {"train.start", start},
+                           {"train.finish", finish},
+                           {"train.evaluate", evaluate},
+                           {"train.save", save},
+                           {"train.prepare_save", prepareSave},
+                           {"batches.open", openBatches},
+                           {"batches.offer", offerBatch},
+                           {"batches.next", nextBatch},
+                           {"batches.close", closeBatches}};
 
 }  // namespace
 
