@@ -16,6 +16,11 @@ std::vector<std::string> pathsOf(const Flags& flags, const std::string& flag) {
   if (found == flags.end()) return {};
   std::vector<std::string> paths = found->second;
   if (flags.contains("--requests") && flag != "--profile") std::erase(paths, "-");
+  // A folder in place of a file gets a better refusal when it is read.
+  if (flag == "--inputs" || flag == "--requests" || flag.ends_with("data")) {
+    std::error_code absent;
+    std::erase_if(paths, [&](const std::string& path) { return fs::is_directory(path, absent); });
+  }
   return paths;
 }
 
