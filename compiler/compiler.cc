@@ -1,6 +1,7 @@
 #include "compiler/compiler.h"
 
 #include "base/text.h"
+#include "compiler/graph_summary.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/job.h"
 #include "compiler/output_folder.h"
@@ -60,6 +61,7 @@ absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folde
     if (planned.plan.training && is_directory(model)) {
       copyModelFiles(model, options.numLabels, output.staging() / "model");
     }
+    describeModel(model, job.model(), output.staging());
     saveCheckpoint(planned.plan, output.staging() / "plan.strategy");
     if (build) {
       options.note("building the program");

@@ -1,9 +1,11 @@
 #include "compiler/job.h"
 
 #include "base/error.h"
+#include "base/output_paths.h"
 #include "base/text.h"
 #include "compiler/generation_job.h"
 #include "compiler/hugging_face/import_hugging_face.h"
+#include "compiler/hugging_face/model_files.h"
 #include "compiler/machine.h"
 #include "compiler/measured_plan.h"
 #include "compiler/training_job.h"
@@ -179,6 +181,14 @@ void Job::openStrategyFile(const fs::path& path) {
     refuse("--save-strategy ", printable(path.string()),
            " is part of the model; name another file");
   }
+  const auto avoid = [&](const fs::path& input, const char* what) {
+    if (is_regular_file(input)) requireApart("--save-strategy", path, input, what);
+  };
+  for (const fs::path& file : hugging_face::namedCompanions(model_))
+    avoid(file, "part of the model");
+  avoid(options_.loadStrategy.value_or(""), "the file of --load-strategy");
+  avoid(options_.cluster.value_or(""), "the file of --cluster");
+  requireOutsideCheckpoints("--save-strategy", path);
   strategyFile_.emplace(path);
 }
 

@@ -1,5 +1,6 @@
 // Plans and compiles through the driver, which reads models from files.
 
+#include "base/output_paths.h"
 #include "compiler/api/source.h"
 #include "compiler/compiler.h"
 #include "partita/partita.h"
@@ -177,7 +178,14 @@ int64_t Plan::peakBytes() const { return planned_->plan.peakBytes.total(); }
 const std::vector<std::string>& Plan::notes() const { return planned_->notes; }
 
 absl::Status Plan::save(const fs::path& file) const {
-  return catchErrors([&] { saveCheckpoint(planned_->plan, file); });
+  return catchErrors([&] {
+    const fs::path& model = planned_->source.path;
+    const bool isPartOfFolder = exists(file) && file.extension() != ".strategy";
+    if (is_regular_file(model) || (is_directory(model) && isPartOfFolder)) {
+      requireApart("the file", file, model, "part of the model");
+    }
+    saveCheckpoint(planned_->plan, file);
+  });
 }
 
 absl::StatusOr<Plan> plan(const Model& model, const PlanOptions& options) {

@@ -5,12 +5,14 @@
 #include "mlir/IR/Verifier.h"
 
 #include "backend/runtime/generation/request.h"
+#include "backend/runtime/training/run_settings.h"
 #include "base/decoding.h"
 #include "base/error.h"
 #include "base/launch_list.h"
 #include "base/manifest.h"
 #include "base/tensor_file.h"
 #include "base/weight_checkpoint.h"
+#include "base/weight_checkpoint_config.h"
 #include "compiler/hugging_face/generation_config.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/onnx/import_onnx.h"
@@ -144,6 +146,22 @@ const std::vector<Reader>& readers() {
        [] { return Texts{toJson(LaunchList{{{"op", "kernel"}}})}; }},
       {"checkpoint", [](std::string_view bytes) { parseCheckpointIndex(bytes, "file"); },
        files({"weight_checkpoints/version_1/checkpoint.json"})},
+      {"saved_config",
+       [](std::string_view bytes) {
+         compareConfigs(bytes, R"({"model_type": "qwen3"})");
+         compareGraphs(bytes, "{}");
+       },
+       files(
+           {"hugging_face/fixtures/llama/config.json", "hugging_face/fixtures/qwen3/config.json"})},
+      {"saved_run", [](std::string_view bytes) { runtime::parseSavedRun(std::string(bytes)); },
+       [] {
+         const runtime::EpochOrder order = {1, 1, {{2, 5}, {0, 2}}, {3, 5}};
+         return Texts{
+             R"({"step": 1, )" +
+             toJson(runtime::SavedRun{{{"--lr", {"1"}}},
+                                      runtime::DataMark{{0, 2}, 5, 7, {{5, {7, 8}}}, order}})
+                 .substr(1)};
+       }},
       {"request", readRequest,
        [] {
          return Texts{

@@ -94,7 +94,7 @@ int run(const std::vector<std::string>& words) {
     } else {
       result = execute(parseArguments(words));
     }
-    if (!std::cout.flush()) fail("standard output cannot be written");
+    if (!std::cout.flush()) fail("standard output cannot be written: ", std::strerror(errno));
     return result;
   });
   if (status.ok()) return *status;

@@ -138,7 +138,7 @@ void endOrphans() {
 
 int launchRanks(const std::filesystem::path& program, const std::vector<std::string>& arguments,
                 int64_t ranks) {
-  for (int signal : {SIGTERM, SIGINT, SIGHUP}) {
+  for (int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) {
     // An ignored signal, as under nohup, stays so.
     if (std::signal(signal, recordStop) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
@@ -183,7 +183,7 @@ void deferStopSignals(const Ranks& ranks) {
     recordStop(signal == SIGUSR1 ? SIGTERM : signal);
     if (interrupts > 1) _exit(128 + SIGINT);
   };
-  for (int signal : {SIGTERM, SIGINT, SIGUSR1}) {
+  for (int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1}) {
     if (std::signal(signal, defer) == SIG_IGN && signal != SIGUSR1) std::signal(signal, SIG_IGN);
   }
   ranks.barrier();

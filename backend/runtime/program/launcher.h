@@ -19,10 +19,10 @@ namespace partita::runtime {
 int launchRanks(const std::filesystem::path& program, const std::vector<std::string>& arguments,
                 int64_t ranks);
 
-// Collective. From now on SIGTERM, SIGINT and SIGUSR1 are only recorded, so that the job can save
-// first. A second SIGINT still ends it at once.
+// Collective. From now on SIGTERM, SIGINT, SIGHUP, SIGPIPE and SIGUSR1 are only recorded, so that
+// the job can save first. A second SIGINT still ends it at once.
 void deferStopSignals(const Ranks& ranks);
-// SIGTERM, SIGINT or 0.
+// One of those, with SIGTERM for SIGUSR1, or 0.
 int deferredStopSignal();
 
 }  // namespace partita::runtime

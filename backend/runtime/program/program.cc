@@ -12,6 +12,8 @@
 #include "backend/runtime/program/reports.h"
 #include "backend/runtime/program/run_command.h"
 #include "backend/runtime/program/train_command.h"
+#include "backend/runtime/program/train_launch.h"
+#include "backend/runtime/program/written_paths.h"
 #include "backend/runtime/training/run_settings.h"
 
 namespace partita::runtime {
@@ -31,7 +33,10 @@ int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& argu
   std::unique_ptr<Engine> engine;
   try {
     Options options;
-    ranks.together([&] { options = checkedOptions(arguments); });
+    ranks.together([&] {
+      options = checkedOptions(arguments);
+      if (ranks.isRoot()) checkWrittenPaths(options.flags, folder.path);
+    });
     if (options.wantsHelp) {
       if (ranks.isRoot()) std::cout << usage(options.command);
     } else if (options.command == Command::Generate) {
@@ -71,6 +76,9 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
     const int64_t devices = folder.readManifest().rankCount();
     if (devices > 1 && options->command == Command::Generate) {
       return launchGeneration(program, *options, devices);
+    }
+    if (devices > 1 && options->command == Command::Train) {
+      return launchTraining(program, arguments, devices);
     }
     if (devices > 1) return launchRanks(program, arguments, devices);
   }

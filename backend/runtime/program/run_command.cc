@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <climits>
 #include <cmath>
 #include <csignal>
@@ -92,7 +93,8 @@ void printBenchmark(const Benchmark& benchmark, const Options& options,
 
 void printResult(const std::string& line) {
   endProgress();
-  if (!(std::cout << line << '\n').flush()) fail("standard output cannot be written");
+  if (!(std::cout << line << '\n').flush())
+    fail("standard output cannot be written: ", std::strerror(errno));
 }
 
 void exitOnStopSignals() {
@@ -145,7 +147,7 @@ void runCommand(const CompiledFolder& folder, const Options& options, const Rank
       std::ranges::for_each(outputs, printSummary);
     }
     if (benchmark) printBenchmark(*benchmark, options);
-    if (!std::cout.flush()) fail("standard output cannot be written");
+    if (!std::cout.flush()) fail("standard output cannot be written: ", std::strerror(errno));
   });
 }
 
