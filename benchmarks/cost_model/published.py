@@ -12,6 +12,8 @@ from product import PARTITA, Refused, plan
 
 Run = dict[str, str]
 
+TABLE = Path(__file__).resolve().parent / "measured/published_runs.csv"
+
 # The torchtitan reports' H100s have slower memory. They also run at 500 W, for which no rate is
 # published, so their products keep the preset's.
 SLOW_MEMORY_H100 = {
@@ -89,7 +91,7 @@ def predicted_seconds(partita: Path, run: Run, folder: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", type=Path, help="published_runs.csv")
+    parser.add_argument("table", nargs="?", type=Path, default=TABLE)
     parser.add_argument("-k", default="", help="only the runs whose ids hold this")
     parser.add_argument("--partita", type=Path, default=PARTITA)
     options = parser.parse_args()

@@ -1,5 +1,5 @@
 // The cost model's errors against tables of measured kernels and collectives.
-// Usage: cost_model_tables KERNEL_FOLDER NCCL_CSV [--rows]
+// Usage: cost_model_tables [KERNEL_FOLDER NCCL_CSV] [--rows]
 
 #include <algorithm>
 #include <cmath>
@@ -127,13 +127,15 @@ void run(const std::filesystem::path& kernels, const std::filesystem::path& nccl
 }  // namespace partita
 
 int main(int argc, char** argv) {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() != 2 && (words.size() != 3 || words[2] != "--rows")) {
-    std::cerr << "usage: cost_model_tables KERNEL_FOLDER NCCL_CSV [--rows]\n";
+  std::vector<std::string> words(argv + 1, argv + argc);
+  const bool showsRows = std::erase(words, "--rows") > 0;
+  if (words.empty()) words = {MEASURED_FOLDER, MEASURED_FOLDER "/nccl_measured.csv"};
+  if (words.size() != 2) {
+    std::cerr << "usage: cost_model_tables [KERNEL_FOLDER NCCL_CSV] [--rows]\n";
     return 2;
   }
   try {
-    partita::run(words[0], words[1], words.size() == 3);
+    partita::run(words[0], words[1], showsRows);
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';
     return 2;

@@ -2,7 +2,7 @@
 """Times this bundle's workloads and PyTorch's on one GPU, checks the results, and prints a table.
 
 PEER is a script that takes a workload and a mode, and prints a line of JSON with `median_ms`,
-`peak_gib` and `warmup_s`. Without one, only Partita is timed.
+`peak_gib` and `warmup_s`. By default it is the bundle's torch_bench.py.
 """
 
 import argparse
@@ -81,7 +81,9 @@ def matches(workload: dict[str, Any]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", nargs="?", type=Path, metavar="PEER")
+    peer = BUNDLE / "torch_bench.py"
+    parser.add_argument("peer", nargs="?", type=Path, default=peer, metavar="PEER")
+    parser.add_argument("--no-peer", action="store_true", help="time only Partita")
     parser.add_argument("-k", default="", metavar="REGEX", help="only the workloads that match")
     parser.add_argument("--no-check", action="store_true", help="do not compare the results")
     arguments = parser.parse_args()
@@ -92,7 +94,7 @@ def main() -> None:
 
     heads = ["Workload", "Partita ms", "PyTorch ms", "Ratio", "Target", "Predicted ms"]
     heads += ["Peak GiB, Partita / PyTorch", "Start s, Partita / PyTorch"]
-    rows = [measure(workload, arguments.peer) for workload in workloads]
+    rows = [measure(each, None if arguments.no_peer else arguments.peer) for each in workloads]
     for row in [heads, ["---"] * len(heads), *rows]:
         print("|", " | ".join(row), "|", flush=True)
     if not arguments.no_check and (wrong := [w["name"] for w in workloads if not matches(w)]):

@@ -89,7 +89,8 @@ bool meetsTarget(const std::filesystem::path& path, const Row& published) {
 bool run(const std::filesystem::path& folder, const std::string& names) {
   bool areMet = true;
   std::string done;
-  for (Row& row : readPublished(folder / "published_costs.csv")) {
+  const std::filesystem::path own = folder / "published_costs.csv";
+  for (Row& row : readPublished(exists(own) ? own : PUBLISHED_COSTS)) {
     const std::string& name = row["instance"];
     const auto path = folder / ("asplos-2025-iopddl-" + name + ".json.gz");
     if (names.empty() ? !exists(path) : names.find(name) == std::string::npos) continue;

@@ -1,8 +1,5 @@
 """Times `partita plan` on large training jobs, and prints the tables of docs/search.md.
 
-    python3 benchmarks/search/plan_times.py MODELS
-
-MODELS holds llama-3.1-8b, llama-3.1-70b, llama-3.1-405b and qwen2.5-7b, each with a config.json.
 The exit status is 1 if a target is missed.
 """
 
@@ -17,6 +14,22 @@ from pathlib import Path
 from typing import Any
 
 GIB = 2**30
+PARTITA = Path(__file__).resolve().parents[2] / "build/bin/partita"
+
+
+def decoder(kind: str, *sizes: int) -> dict[str, Any]:
+    keys = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads"]
+    keys += ["num_key_value_heads", "vocab_size", "max_position_embeddings"]
+    names = {"model_type": kind.lower(), "architectures": [f"{kind}ForCausalLM"]}
+    return names | dict(zip(keys, sizes, strict=True))
+
+
+MODELS = {
+    "llama-3.1-8b": decoder("Llama", 32, 4096, 14336, 32, 8, 128256, 131072),
+    "llama-3.1-70b": decoder("Llama", 80, 8192, 28672, 64, 8, 128256, 131072),
+    "llama-3.1-405b": decoder("Llama", 126, 16384, 53248, 128, 8, 128256, 131072),
+    "qwen2.5-7b": decoder("Qwen2", 28, 3584, 18944, 28, 4, 152064, 32768),
+}
 # Model, devices, batch, sequence, and the most seconds that it may take.
 JOBS = [
     ("llama-3.1-8b", 64, 128, 8192, 3.0),
@@ -41,13 +54,20 @@ class Run:
         return float(self.plan["step_seconds"] / self.plan["search"]["lower_bound_seconds"] - 1)
 
 
-def run(partita: Path, model: Path, devices: int, batch: int, seq: int, *more: str) -> Run:
-    command = [str(partita), "plan", str(model), "--json", "--cluster", "h100", "--dtype", "bf16"]
+def run(
+    partita: Path, config: dict[str, Any], devices: int, batch: int, seq: int, *more: str
+) -> Run:
+    command = [str(partita), "plan", "--json", "--cluster", "h100", "--dtype", "bf16"]
     command += ["--devices", str(devices), "--dim", f"batch={batch}", "--dim", f"seq={seq}"]
     command += ["--train", "--loss", "causal-lm", *more]
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+    with (
+        tempfile.TemporaryDirectory() as model,
+        tempfile.TemporaryFile() as out,
+        tempfile.TemporaryFile() as errors,
+    ):
+        (Path(model) / "config.json").write_text(json.dumps(config))
         began = time.perf_counter()
-        process = subprocess.Popen(command, stdout=out, stderr=errors)
+        process = subprocess.Popen([*command, model], stdout=out, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         out.seek(0)
@@ -57,13 +77,13 @@ def run(partita: Path, model: Path, devices: int, batch: int, seq: int, *more: s
         return Run(json.load(out), seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
-def time_jobs(partita: Path, models: Path) -> bool:
+def time_jobs(partita: Path) -> bool:
     print("| Model | GPUs | Batch x sequence | Seconds | CPU seconds | Memory | Gap |", end="")
     print(" Stages, virtual, microbatches | Predicted step |")
     print("|---" * 9 + "|")
     meets = True
     for name, devices, batch, seq, most_seconds in JOBS:
-        done = run(partita, models / name, devices, batch, seq)
+        done = run(partita, MODELS[name], devices, batch, seq)
         pipeline = done.plan["pipeline"]
         print(
             f"| {name} | {devices:,} | {batch} x {seq} | {done.seconds:.1f} "
@@ -77,16 +97,14 @@ def time_jobs(partita: Path, models: Path) -> bool:
     return meets
 
 
-def time_depth(partita: Path, models: Path) -> bool:
+def time_depth(partita: Path) -> bool:
     """Llama 8B's block, 32 times and 320 times. The memory limit grows with the depth."""
-    config = json.loads((models / "llama-3.1-8b/config.json").read_text())
+    config = MODELS["llama-3.1-8b"]
     seconds = []
     for scale in (1, 10):
-        with tempfile.TemporaryDirectory() as folder:
-            deeper = {**config, "num_hidden_layers": config["num_hidden_layers"] * scale}
-            (Path(folder) / "config.json").write_text(json.dumps(deeper))
-            limit = ("--memory-limit", f"{78 * scale}GiB")
-            seconds.append(run(partita, Path(folder), 64, 128, 8192, *limit).cpu_seconds)
+        deeper = {**config, "num_hidden_layers": config["num_hidden_layers"] * scale}
+        limit = ("--memory-limit", f"{78 * scale}GiB")
+        seconds.append(run(partita, deeper, 64, 128, 8192, *limit).cpu_seconds)
     ratio = seconds[1] / seconds[0]
     print(f"\nTen times the layers: {seconds[0]:.1f} to {seconds[1]:.1f} CPU seconds, {ratio:.1f}x")
     return ratio <= 10
@@ -94,11 +112,10 @@ def time_depth(partita: Path, models: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path)
-    parser.add_argument("--partita", type=Path, default=Path("build/bin/partita"))
+    parser.add_argument("--partita", type=Path, default=PARTITA)
     given = parser.parse_args()
-    meets = time_jobs(given.partita, given.models)
-    meets &= time_depth(given.partita, given.models)
+    meets = time_jobs(given.partita)
+    meets &= time_depth(given.partita)
     return 0 if meets else 1
 
 

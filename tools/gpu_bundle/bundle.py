@@ -229,7 +229,7 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
     call("strip", BUILD / "tests" / SELFTESTS[target], "-o", bundle / "selftest")
     for name in ("run.py", "tensors.py"):
         shutil.copy(HERE / name, bundle)
-    for name in ("compare.py", "check.py", "weight_checkpoint.py"):
+    for name in ("compare.py", "check.py", "torch_bench.py", "weight_checkpoint.py"):
         shutil.copy(BENCHMARKS / name, bundle)
     contents = {
         "selftest_ranks": RANKS,
