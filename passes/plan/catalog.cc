@@ -16,6 +16,18 @@ Layout gradientLayoutOf(const ir::FactorRule& rule, int operand, const ir::Strat
 
 }  // namespace
 
+size_t Catalog::LayoutHash::operator()(const Layout& layout) const {
+  constexpr size_t kMultiplier = 1'000'003;
+  size_t hash = 0;
+  const auto add = [&](const Axes& axes) {
+    for (int axis : axes) hash = hash * kMultiplier + axis + 2;
+    hash = hash * kMultiplier + 1;
+  };
+  llvm::for_each(layout.dims, add);
+  add(layout.partial);
+  return hash;
+}
+
 Catalog::LayoutId Catalog::idOf(const Layout& layout) {
   const auto [known, isNew] = layoutIds_.try_emplace(layout, layouts_.size());
   if (isNew) {
@@ -84,10 +96,32 @@ Catalog::ListId Catalog::gradientLayouts(const OpFacts& op, int operand, ListId 
   return derive(op, Role::Gradient, operand, strategies);
 }
 
-const std::vector<RouteStep>& Catalog::route(LayoutId from, LayoutId to) {
-  const auto [known, isNew] = routes_.try_emplace(static_cast<uint64_t>(from) << 32 | to);
-  if (isNew) known->second = routeOf(mesh_, layouts_[from], layouts_[to]);
+llvm::ArrayRef<Catalog::StepId> Catalog::route(LayoutId from, LayoutId to) {
+  const auto [known, isNew] = routes_.try_emplace({from, to});
+  if (!isNew) return known->second;
+  for (RouteStep& step : routeOf(mesh_, layouts_[from], layouts_[to])) {
+    const LayoutId next = idOf(step.to);
+    const auto [id, isNewStep] = stepIds_.try_emplace(
+        {std::exchange(from, next), next, static_cast<int>(step.step.kind)}, steps_.size());
+    if (isNewStep) steps_.push_back(std::move(step));
+    known->second.push_back(id->second);
+  }
+  costs_.resize(steps_.size());
   return known->second;
+}
+
+const StepCost& Catalog::costOf(StepId id, const CostModel& model, const Shape& shape,
+                                int64_t elementBytes, bool isInBucket) {
+  if (shape != lastShape_) {
+    lastShape_ = shape;
+    ++shapeTurn_;
+  }
+  KeptCost& kept = costs_[id];
+  if (kept.shapeTurn != shapeTurn_ || kept.elementBytes != elementBytes ||
+      kept.isInBucket != isInBucket)
+    kept = {shapeTurn_, elementBytes, isInBucket,
+            model.stepCost(steps_[id], shape, elementBytes, isInBucket)};
+  return kept.cost;
 }
 
 }  // namespace partita::passes

@@ -15,6 +15,7 @@ class Catalog {
  public:
   using LayoutId = int;
   using ListId = int;
+  using StepId = int;
 
   explicit Catalog(Mesh mesh) : mesh_(std::move(mesh)) {}
 
@@ -41,10 +42,20 @@ class Catalog {
   // Of what the op gives an operand's gradient: partial along the factors that the operand lacks.
   ListId gradientLayouts(const OpFacts& op, int operand, ListId strategies);
 
-  const std::vector<RouteStep>& route(LayoutId from, LayoutId to);
+  // Valid until the next call. Routes share most of their steps.
+  llvm::ArrayRef<StepId> route(LayoutId from, LayoutId to);
+  const RouteStep& step(StepId id) const { return steps_[id]; }
+
+  // CostModel::stepCost. It is kept until a tensor of another shape comes, so all who share a
+  // catalog must have the same model.
+  const StepCost& costOf(StepId id, const CostModel& model, const Shape& shape,
+                         int64_t elementBytes, bool isInBucket);
 
  private:
   enum class Role { Operand, Result, ReducedResult, Gradient };
+  struct LayoutHash {
+    size_t operator()(const Layout& layout) const;
+  };
 
   ListId derive(const OpFacts& op, Role role, int operand, ListId strategies);
 
@@ -52,11 +63,21 @@ class Catalog {
   std::deque<Layout> layouts_;
   std::vector<Shape> counts_;
   std::deque<std::vector<LayoutId>> lists_;
-  std::map<Layout, LayoutId> layoutIds_;
+  std::unordered_map<Layout, LayoutId, LayoutHash> layoutIds_;
   std::map<std::vector<LayoutId>, ListId> listIds_;
   std::map<std::vector<ListId>, ListId> unions_;
   llvm::DenseMap<std::tuple<int, int, int, ListId>, ListId> derived_;  // By type, role and operand.
-  std::unordered_map<uint64_t, std::vector<RouteStep>> routes_;
+  llvm::DenseMap<std::pair<LayoutId, LayoutId>, llvm::SmallVector<StepId, 4>> routes_;
+  std::vector<RouteStep> steps_;
+  llvm::DenseMap<std::tuple<LayoutId, LayoutId, int>, StepId> stepIds_;  // By ends and kind.
+  struct KeptCost {
+    int64_t shapeTurn = -1, elementBytes = 0;
+    bool isInBucket = false;
+    StepCost cost;
+  };
+  std::vector<KeptCost> costs_;  // One a step.
+  Shape lastShape_;
+  int64_t shapeTurn_ = 0;
 };
 
 }  // namespace partita::passes

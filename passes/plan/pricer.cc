@@ -76,19 +76,20 @@ Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge&
 
 Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                           StepFilter isUnpaid) {
-  const std::vector<RouteStep>& steps = charge.kind == Charge::Kind::Send
-                                            ? catalog_.route(ends.place, ends.other)
-                                            : catalog_.route(ends.other, ends.place);
+  const llvm::ArrayRef<Catalog::StepId> steps = charge.kind == Charge::Kind::Send
+                                                    ? catalog_.route(ends.place, ends.other)
+                                                    : catalog_.route(ends.other, ends.place);
   Amount amount;
-  for (const RouteStep& step : steps) {
-    const StepCost cost = model_.stepCost(step, value.shape, charge.elementBytes, charge.cover > 0);
+  for (const Catalog::StepId& step : steps) {
+    const StepCost& cost =
+        catalog_.costOf(step, model_, value.shape, charge.elementBytes, charge.cover > 0);
     amount.bytes += roomFor(cost.stagingBytes);
     if (charge.keeps != Charge::Keeps::Between || &step != &steps.back()) {
       amount.bytes +=
           roomFor(charge.keeps == Charge::Keeps::Sources ? cost.fromBytes : cost.toBytes);
     }
     if (isUnpaid) {
-      amount.cost += isUnpaid(step, cost) ? costFor(cost.seconds) : 0;
+      amount.cost += isUnpaid(catalog_.step(step), cost) ? costFor(cost.seconds) : 0;
     } else {
       amount.cost += std::ceil(costFor(cost.seconds) / static_cast<double>(charge.sharers));
     }

@@ -36,6 +36,7 @@ void Refinement::hasten(const PricedSpace& priced, const StageLoads& loads,
   if (watched_.empty()) options.memoryLimit = std::numeric_limits<int64_t>::max();
   options.gap = kSolverGap;
   options.needsLeanest = false;
+  options.isFrugal = true;
   solver::Solution solution = solver::solve(priced.problemFor(weights_, loads, watched_), options);
   leastCost_ = std::max(leastCost_, solution.lowerBound);
   solver::Point& point = solution.point;
@@ -71,6 +72,7 @@ void Refinement::lighten(const PricedSpace& priced, const StageLoads& loads,
   }
   // No choices meet this limit, so the solver gives the leanest.
   options.memoryLimit = 1;
+  options.isFrugal = true;
   solver::Point point = solver::solve(priced.problemFor(weights_, loads, watched_), options).point;
   leastPeak_ = std::max(leastPeak_, point.peak);
   const std::vector<Peak> peaks = priced.peaksOf(point.choices, loads);

@@ -184,10 +184,8 @@ class Anytime {
 }  // namespace
 
 void improveAnytime(const Problem& problem, Standing& standing, Effort& effort) {
-  double entries = 0;
-  for (const Term& term : problem.terms)
-    entries += static_cast<double>(problem.tables[term.table].costs.size());
-  if (effort.left() > kLeastStepsOfEntry * entries) Anytime(problem, standing, effort).run();
+  if (effort.left() > kLeastStepsOfEntry * entriesOf(problem))
+    Anytime(problem, standing, effort).run();
 }
 
 }  // namespace partita::solver

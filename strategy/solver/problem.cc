@@ -22,6 +22,12 @@ Point evaluate(const Problem& problem, Choices choices) {
   return {std::move(choices), cost, std::move(bytes), peak};
 }
 
+double entriesOf(const Problem& problem) {
+  size_t entries = 0;
+  for (const Term& term : problem.terms) entries += problem.tables[term.table].costs.size();
+  return static_cast<double>(entries);
+}
+
 Cost mostConceivableCost(const Problem& problem) {
   std::vector<Cost> most;
   for (const Table& table : problem.tables) {

@@ -60,6 +60,9 @@ struct Point {
 
 Point evaluate(const Problem& problem, Choices choices);
 
+// Of all the terms' tables: the size of the problem.
+double entriesOf(const Problem& problem);
+
 // No choices that are allowed cost more.
 Cost mostConceivableCost(const Problem& problem);
 

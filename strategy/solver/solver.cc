@@ -1,5 +1,6 @@
 #include "strategy/solver/solver.h"
 
+#include "strategy/solver/allowance.h"
 #include "strategy/solver/anytime.h"
 #include "strategy/solver/local_search.h"
 #include "strategy/solver/priced_search.h"
@@ -8,16 +9,12 @@
 namespace partita::solver {
 namespace {
 
-// Past this much work, a schedule that only gives a bound anyway is made coarser.
-constexpr double kMostInexactWork = 3e8;
-constexpr double kCoarseMergeLimit = 1 << 16;
 constexpr double kMostInexactSweep = 3e7;
 constexpr int kExactPricingRounds = 24;
 constexpr int kInexactPricingRounds = 4;
 
-Solution search(const Problem& problem, Schedule schedule, const Options& options) {
-  if (!schedule.isExact && schedule.work > kMostInexactWork)
-    schedule = scheduleFor(problem, std::min(options.mergeLimit, kCoarseMergeLimit));
+Solution search(const Problem& problem, Schedule finest, const Options& options) {
+  const Schedule schedule = affordable(problem, std::move(finest), options);
   Standing standing(options);
   PricedSearch priced(problem, schedule, standing);
   // A first point and a first bound are not counted.
@@ -32,7 +29,7 @@ Solution search(const Problem& problem, Schedule schedule, const Options& option
     priced.priceMemory(schedule.isExact ? kExactPricingRounds : kInexactPricingRounds, pricing);
   }
   if (!standing.isSettled()) standing.offer(polished(problem, standing.best(), standing.limit()));
-  Effort effort(schedule.isExact ? options.steps : options.wideSteps, options);
+  Effort effort(stepsAllowed(problem, schedule, options), options);
   Effort sweeping = effort.share(schedule.isExact ? options.steps * 0.75
                                                   : std::min(options.steps, kMostInexactSweep));
   priced.closeGap(sweeping);

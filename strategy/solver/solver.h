@@ -31,6 +31,9 @@ struct Options {
   double mergeLimit = 1 << 23;  // Combinations of choices that one elimination may visit.
   double steps = 3e7;           // For closing the gap on a narrow graph. Each takes a few ns.
   double wideSteps = 1e9;       // And on one that is too wide for `mergeLimit`.
+  // For a caller with many problems: within those limits, the work on a wide graph stays in
+  // proportion to the size of its tables. A graph that would take far more counts as wide.
+  bool isFrugal = false;
 };
 
 struct Solution {
