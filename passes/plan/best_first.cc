@@ -14,6 +14,8 @@ namespace {
 constexpr auto kProgressInterval = std::chrono::seconds(5);
 // Bounds on memory are loose, so the hunt for the leanest plan takes its best after this many.
 constexpr int kMostLeanRounds = 200;
+// Out of time and with no plan at all, the search takes this many more steps towards one.
+constexpr int kMostLateSteps = 16;
 constexpr int kOpen = -1;
 
 // It is split in the order: setting; space and ZeRO stage; recomputation and loads. Until the last,
@@ -40,8 +42,10 @@ struct IsLater {
   bool deepestFirst = false;
 
   auto turnOf(const Candidate& some) const {
+    // A space's ZeRO stages share their rough tables, so they are split one after another.
+    const int early = some.loads == kOpen ? kOpen : some.job;
     return std::tuple(deepestFirst ? -some.depth() : 0, some.key, some.stages, some.microbatches,
-                      some.job, some.space, some.loads);
+                      early, some.space, some.job, some.loads);
   }
   bool operator()(const Candidate& a, const Candidate& b) const { return turnOf(a) > turnOf(b); }
 };
@@ -55,34 +59,89 @@ class Planner::Search {
         context_(planner.context_),
         goal_(goal),
         jobs_(jobs),
+        deadlines_(deadlinesFor(planner, goal)),
         isHurried_(goal == Goal::Any) {}
 
   std::optional<Plan> run(const Shape& stageCounts, int64_t memoryLimit) {
     limit_ = goal_ == Goal::Leanest ? std::numeric_limits<int64_t>::max() : memoryLimit;
     for (int64_t stages : stageCounts) addSettings(stages);
     while (!queue_.empty()) {
-      watchClock();
-      std::ranges::pop_heap(queue_, isLater());
-      Candidate next = std::move(queue_.back());
-      queue_.pop_back();
-
-      if (next.isPlan()) {
-        if (std::optional<Plan> plan = accept(std::move(next))) return plan;
-      } else if (next.refinement) {
-        refine(std::move(next));
-      } else if (next.loads != kOpen) {
-        startRefining(std::move(next));
-      } else if (next.job != kOpen) {
-        splitByJobAndLoads(next);
-      } else {
-        splitBySpaceAndZero(next);
+      if (goal_ == Goal::Any && isPast(deadlines_.stop)) break;
+      if (goal_ == Goal::Fastest && isPast(deadlines_.hurry)) return finishInHaste();
+      if (goal_ == Goal::Fastest) reportProgress();
+      if (goal_ == Goal::Leanest && (rounds_ >= kMostLeanRounds || isPast(deadlines_.hurry)))
+        hurry();
+      Candidate next = pop();
+      if (!next.isPlan()) {
+        advance(std::move(next));
+      } else if (std::optional<Plan> plan = accept(std::move(next))) {
+        return plan;
       }
     }
     return std::nullopt;
   }
 
  private:
+  // The fastest form of a recipe is soon found, and must be what the same flags give at leisure.
+  static Deadlines deadlinesFor(const Planner& planner, Goal goal) {
+    const PlanRequest& request = planner.context_.request();
+    const bool isRecipe =
+        request.tensorParallel || request.contextParallel || request.mode == PlanMode::DataParallel;
+    return goal == Goal::Fastest && isRecipe ? Deadlines() : planner.deadlines_;
+  }
+
+  static bool isPast(Clock::time_point deadline) { return Clock::now() >= deadline; }
   IsLater isLater() const { return {isHurried_}; }
+
+  Candidate pop() {
+    std::ranges::pop_heap(queue_, isLater());
+    Candidate first = std::move(queue_.back());
+    queue_.pop_back();
+    return first;
+  }
+
+  void advance(Candidate candidate) {
+    if (candidate.refinement) {
+      refine(std::move(candidate));
+    } else if (candidate.loads != kOpen) {
+      startRefining(std::move(candidate));
+    } else if (candidate.job != kOpen) {
+      splitByJobAndLoads(candidate);
+    } else {
+      splitBySpaceAndZero(candidate);
+    }
+  }
+
+  // Gives up proving, and spends the time that is left on the candidates that are nearest to being
+  // plans. Returns the fastest that beats the rival.
+  std::optional<Plan> finishInHaste() {
+    planner_.ranOutOfTime_ = true;
+    hurry();
+    cutoff_ = std::min(cutoff_, planner_.rival_);
+    std::vector<Candidate> answered;
+    auto mayGoOn = [&, lateSteps = 0]() mutable {
+      return !isPast(deadlines_.stop) ||
+             (cutoff_ == solver::kInfinite && lateSteps++ < kMostLateSteps);
+    };
+    while (!queue_.empty() && mayGoOn()) {
+      Candidate next = pop();
+      if (next.isPlan()) {
+        answered.push_back(std::move(next));
+      } else if (next.key < cutoff_) {
+        advance(std::move(next));
+      }
+    }
+    for (Candidate& candidate : queue_) {
+      if (candidate.refinement) answered.push_back(std::move(candidate));
+    }
+    const auto costOf = [](const Candidate& some) { return some.refinement->answer().cost; };
+    std::ranges::sort(answered, {}, costOf);
+    for (const Candidate& candidate : answered) {
+      if (costOf(candidate) >= planner_.rival_) break;
+      if (Plan plan = planOf(candidate); plan.peakBytes.total() <= limit_) return plan;
+    }
+    return std::nullopt;
+  }
 
   void push(Candidate candidate) {
     if (candidate.key == solver::kInfinite) return;
@@ -98,32 +157,24 @@ class Planner::Search {
     if (goal_ == Goal::Fastest) planner_.bound_ = std::min(planner_.bound_, bound);
   }
 
-  // From now on the deepest candidate goes first, so the next plan that fits ends the search.
+  // From now on the deepest candidate goes first.
   void hurry() {
+    if (isHurried_) return;
     noteBound(queue_.front().key);
     isHurried_ = true;
     std::ranges::make_heap(queue_, isLater());
   }
 
-  void watchClock() {
-    if (isHurried_) return;
-    if (goal_ == Goal::Leanest) {
-      if (rounds_ >= kMostLeanRounds) hurry();
-      return;
-    }
-    const Clock::time_point now = Clock::now();
-    if (planner_.deadline_ && now >= *planner_.deadline_) {
-      planner_.ranOutOfTime_ = true;
-      hurry();
-    } else if (now - lastReport_ >= kProgressInterval) {
-      lastReport_ = now;
-      const solver::Cost least = std::min(planner_.bound_, queue_.front().key);
-      context_.request().progress(
-          concat("searching: no step can take under ", formatSeconds(least / kCostsPerSecond),
-                 cutoff_ == solver::kInfinite
-                     ? ", and no plan that fits is known yet"
-                     : ", and the best so far takes " + formatSeconds(cutoff_ / kCostsPerSecond)));
-    }
+  void reportProgress() {
+    if (!isPast(lastReport_ + kProgressInterval)) return;
+    lastReport_ = Clock::now();
+    const solver::Cost least = std::min(planner_.bound_, queue_.front().key);
+    const solver::Cost best = std::min(planner_.rival_, cutoff_);
+    context_.request().progress(
+        concat("searching: no step can take under ", formatSeconds(least / kCostsPerSecond),
+               best == solver::kInfinite
+                   ? ", and no plan that fits is known yet"
+                   : ", and the best so far takes " + formatSeconds(best / kCostsPerSecond)));
   }
 
   void addSettings(int64_t stages) {
@@ -144,7 +195,9 @@ class Planner::Search {
       const double bubble =
           static_cast<double>(stages - 1) / static_cast<double>(rounds.back() * microbatches);
       const double least = std::floor(busy * (1 + bubble) * kCostsPerSecond);
-      push({stages, microbatches, kOpen, kOpen, kOpen, goal_ == Goal::Leanest ? 0 : least});
+      // A hunt for the leanest that is cut short has then tried the smallest microbatches.
+      const auto turn = static_cast<double>(-microbatches);
+      push({stages, microbatches, kOpen, kOpen, kOpen, goal_ == Goal::Leanest ? turn : least});
     }
   }
 
@@ -173,7 +226,7 @@ class Planner::Search {
   void splitBySpaceAndZero(const Candidate& parent) {
     Setting& setting = settingOf(parent);
     for (int space = 0; space < static_cast<int>(setting.spaceCount()); ++space) {
-      const std::vector<solver::Cost> costs = setting.leastProductCosts(space);
+      const std::vector<solver::Cost> costs = setting.leastKernelCosts(space);
       for (int first = 0; first < std::ssize(jobs_); ++first) {
         const std::vector<int> alike = jobsLike(first);
         if (alike.front() != first || !isDistinct(parent, jobs_[first])) continue;
@@ -233,15 +286,15 @@ class Planner::Search {
     const PricedSpace& priced = pricedFor(candidate);
     const StageLoads& loads = settingOf(candidate).loads()[candidate.loads];
     if (goal_ == Goal::Leanest) {
-      refinement.lighten(priced, loads, {});
+      refinement.lighten(priced, loads, {.deadline = deadlines_.stop});
       candidate.key = static_cast<double>(refinement.isDone() ? refinement.answer().peak
                                                               : refinement.leastPeak());
       push(std::move(candidate));
       return;
     }
-    solver::Options options{.memoryLimit = candidate.memoryLimit, .cutoff = cutoff_};
-    options.deadline = planner_.deadline_;
-    refinement.hasten(priced, loads, options);
+    refinement.hasten(
+        priced, loads,
+        {.memoryLimit = candidate.memoryLimit, .cutoff = cutoff_, .deadline = deadlines_.stop});
     candidate.key = std::max(candidate.key, refinement.leastCost());
     const solver::Cost cost = refinement.answer().cost;
     if (refinement.isDone()) {
@@ -254,13 +307,18 @@ class Planner::Search {
     push(std::move(candidate));
   }
 
+  Plan planOf(const Candidate& candidate) {
+    Setting& setting = settingOf(candidate);
+    return planner_.describe(setting, candidate.space, jobs_[candidate.job],
+                             setting.loads()[candidate.loads].pipeline(),
+                             candidate.refinement->answer().choices);
+  }
+
   // Folding may misjudge which of the neighbouring blocks' buffers are live together. The search
   // then goes on with that much less room for this candidate.
   std::optional<Plan> accept(Candidate candidate) {
-    Setting& setting = settingOf(candidate);
     const Refinement::Answer& answer = candidate.refinement->answer();
-    Plan plan = planner_.describe(setting, candidate.space, jobs_[candidate.job],
-                                  setting.loads()[candidate.loads].pipeline(), answer.choices);
+    Plan plan = planOf(candidate);
     if (plan.peakBytes.total() <= limit_) return plan;
     candidate.memoryLimit = answer.peak - (plan.peakBytes.total() - limit_);
     candidate.refinement->reopen();
@@ -276,6 +334,7 @@ class Planner::Search {
   SearchContext& context_;
   Goal goal_;
   const Jobs& jobs_;
+  Deadlines deadlines_;
   int64_t limit_ = 0;
   bool isHurried_;
   std::vector<Candidate> queue_;  // A heap.

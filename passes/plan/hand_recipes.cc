@@ -51,6 +51,16 @@ std::vector<Recipe> usualRecipes(const PlanRequest& request, ModelViews& model) 
   return recipes;
 }
 
+// Nothing if the pinned stages leave the recipe too few devices.
+std::optional<PipelineChoices> pipelinesOfRecipe(const PlanRequest& request, ModelViews& model) {
+  try {
+    return choosePipelines(request, model, /*heedsModelPins=*/false);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::Refused) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 void addRecipeCosts(const PlanRequest& asked, ModelViews& model, Plan& plan) {
@@ -76,33 +86,54 @@ void addRecipeCosts(const PlanRequest& asked, ModelViews& model, Plan& plan) {
   }
 }
 
-std::vector<HandRecipe> handRecipesFor(const PlanRequest& asked, ModelViews& model,
-                                       std::optional<Clock::time_point> deadline) {
-  std::vector<HandRecipe> found;
+RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time_point deadline) {
+  RecipePlans found;
   for (const auto& [name, tensor, zero, hasStages, context] : usualRecipes(asked, model)) {
-    if (deadline && Clock::now() >= *deadline) break;
-    PlanRequest request = withoutPins(asked);
+    if (Clock::now() >= deadline) break;
+    PlanRequest request = asked;
+    request.progress = PlanRequest().progress;
     request.tensorParallel = tensor;
     request.contextParallel = context;
-    request.searchesPipeline = true;
-    if (request.training) {
-      request.training->microbatches = 1;
-      request.training->zero = zero;
-      request.training->recompute.reset();
-    }
-    const PipelineChoices choices = choosePipelines(request, model, /*heedsModelPins=*/false);
-    const Shape& stages = hasStages ? choices.spareStages : choices.stages;
+    if (request.training && !request.training->zero) request.training->zero = zero;
+    const std::optional<PipelineChoices> choices = pipelinesOfRecipe(request, model);
+    if (!choices) continue;
+    const Shape& stages = hasStages ? choices->spareStages : choices->stages;
     if (stages.empty()) continue;
-    const std::optional<Plan> plan =
-        Planner(model, request, choices)
-            .search(Planner::Goal::Fastest, stages, jobsFor(request),
-                    asked.memoryLimit.value_or(asked.cluster.memoryBytes));
-    HandRecipe& recipe = found.emplace_back(HandRecipe{name, recipeFlagsOf(request)});
+    auto planner = std::make_unique<Planner>(model, request, *choices);
+    std::optional<Plan> plan =
+        planner->search(Planner::Goal::Fastest, stages, jobsFor(request),
+                        request.memoryLimit.value_or(request.cluster.memoryBytes));
+    HandRecipe& recipe = found.all.emplace_back(HandRecipe{name, recipeFlagsOf(request)});
     recipe.flags += concat(" --pipeline ", plan ? plan->pipeline.stages : stages.back());
-    if (request.training) recipe.flags += concat(" --zero ", zero);
-    if (plan) recipe.cost = costOf(*plan);
+    if (request.training) recipe.flags += concat(" --zero ", *request.training->zero);
+    if (!plan) continue;
+    recipe.cost = costOf(*plan);
+    if (found.fastest && found.fastest->stepSeconds <= plan->stepSeconds) continue;
+    for (PlannedOp& op : plan->ops) op.source = op.chosenBy = Source::Search;
+    plan->notes.clear();
+    found.fastest = std::move(plan);
+    found.planner = std::move(planner);
   }
   return found;
+}
+
+bool pinsJobOrPipeline(const PlanRequest& request) {
+  const auto& [stages, virtualStages, microbatches, segment] = request.pipeline;
+  const std::optional<TrainingJob>& job = request.training;
+  return stages || virtualStages || microbatches || segment ||
+         (job && (job->zero || job->recompute || job->microbatches > 1));
+}
+
+PlanRequest openToRecipes(const PlanRequest& asked) {
+  PlanRequest request = withoutPins(asked);
+  request.memoryLimit = asked.memoryLimit;
+  request.searchesPipeline = true;
+  if (request.training) {
+    request.training->microbatches = 1;
+    request.training->zero.reset();
+    request.training->recompute.reset();
+  }
+  return request;
 }
 
 }  // namespace partita::passes

@@ -18,7 +18,7 @@ bool fits(const PlanRequest& request, ModelViews& model, int64_t limit) {
     const PipelineChoices choices = choosePipelines(request, model);
     Shape stages = choices.stages;
     llvm::append_range(stages, choices.spareStages);
-    return Planner(model, request, choices)
+    return Planner(model, request, choices, lastDeadlinesOf(request))
         .search(Planner::Goal::Any, stages, jobsFor(request), limit)
         .has_value();
   } catch (const Error& error) {
@@ -59,7 +59,7 @@ std::string largestTensorsOf(const Plan& plan) {
 }
 
 // In whole nodes, by bisection. Nothing if the strategies are written for the request's own count,
-// or if far more do not help.
+// if far more do not help, or if the time limit comes before any count that does.
 std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, int64_t limit) {
   if (choosePipelines(request, model).hasOpPins || limit <= request.cluster.workspaceBytes)
     return std::nullopt;
@@ -70,27 +70,29 @@ std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, 
     request.devices = devices;
     return fits(request, model, limit);
   };
+  const auto isLate = [&] { return Clock::now() >= lastDeadlinesOf(request).stop; };
   const auto strideAt = [&](int64_t devices) {
     return node > 0 && devices > node ? std::lcm(node, pinned) : pinned;
   };
   int64_t tooFew = request.devices, enough = tooFew;
   for (int doublings = 0;; ++doublings, tooFew = enough) {
     enough = roundUp(2 * tooFew, strideAt(2 * tooFew));
-    if (doublings == kMostDoublings || enough > kMaxDevices) return std::nullopt;
+    if (doublings == kMostDoublings || enough > kMaxDevices || isLate()) return std::nullopt;
     if (request.cluster.devices > 0 && enough > 2 * request.cluster.devices) return std::nullopt;
     if (fitsOn(enough)) break;
   }
   while (true) {
     const int64_t half = std::midpoint(tooFew + 1, enough - 1);
     const int64_t middle = roundUp(half, strideAt(half));
-    if (middle <= tooFew || middle >= enough) return enough;
+    if (middle <= tooFew || middle >= enough || isLate()) return enough;
     (fitsOn(middle) ? enough : tooFew) = middle;
   }
 }
 
 }  // namespace
 
-void refuseForMemory(const Plan& leanest, const PlanRequest& request, ModelViews& model) {
+void refuseForMemory(const Plan& leanest, const PlanRequest& request, ModelViews& model,
+                     bool ranOutOfTime) {
   const MemoryUse& use = leanest.peakBytes;
   const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
   const std::optional<int64_t> fewestDevices = fewestDevicesFor(request, model, limit);
@@ -98,16 +100,18 @@ void refuseForMemory(const Plan& leanest, const PlanRequest& request, ModelViews
                                    ? concat(", gradients ", formatBytes(use.gradients),
                                             ", optimizer state ", formatBytes(use.optimizerState))
                                    : "";
-  refuse("no plan fits ",
+  refuse(ranOutOfTime ? "no plan that was found within --time-limit fits " : "no plan fits ",
          request.memoryLimit ? "--memory-limit " + formatBytes(limit)
                              : concat("the ", formatBytes(limit), " of one ",
                                       printable(request.cluster.name), " device"),
-         "; the least that would do is ", formatBytes(use.total()), " (", use.total(),
-         " bytes), so ", formatBytes(use.total() - limit), " is missing", "\n  weights take ",
+         ranOutOfTime ? "; the leanest needs " : "; the least that would do is ",
+         formatBytes(use.total()), " (", use.total(), " bytes), so ",
+         formatBytes(use.total() - limit), " is missing", "\n  weights take ",
          formatBytes(use.weights), training, ", activations ", formatBytes(use.activations),
          " and staging ", formatBytes(use.staging), largestTensorsOf(leanest),
          fewestDevices ? concat("\n  the fewest devices found to do are ", *fewestDevices) : "",
-         "\n  try ", remediesFor(leanest, request, model.whole().rows));
+         "\n  try ", ranOutOfTime ? "a longer --time-limit, " : "",
+         remediesFor(leanest, request, model.whole().rows));
 }
 
 }  // namespace partita::passes

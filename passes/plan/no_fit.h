@@ -7,7 +7,8 @@
 
 namespace partita::passes {
 
+// If the search ran out of time, a plan that fits may yet exist.
 [[noreturn]] void refuseForMemory(const Plan& leanest, const PlanRequest& request,
-                                  ModelViews& model);
+                                  ModelViews& model, bool ranOutOfTime);
 
 }  // namespace partita::passes

@@ -14,6 +14,9 @@ namespace {
 
 using Goal = Planner::Goal;
 
+// A step is shorter by more than rounding if it is under this share of another.
+constexpr double kClearGain = 1 - 1e-10;
+
 void checkRequest(const PlanRequest& request) {
   if (request.devices < 1 || request.devices > kMaxDevices) {
     refuse("--devices ", request.devices, ": use a count from 1 to ", kMaxDevices);
@@ -59,16 +62,9 @@ std::optional<TrainingJob> jobForFacts(const PlanRequest& request) {
   return job;
 }
 
-std::optional<Clock::time_point> deadlineOf(const PlanRequest& request, Clock::time_point start) {
-  constexpr double kForever = 1e8;
-  if (request.timeLimitSeconds.value_or(kForever) >= kForever) return std::nullopt;
-  return start + std::chrono::duration_cast<Clock::duration>(
-                     std::chrono::duration<double>(*request.timeLimitSeconds));
-}
-
-// The plan that the mode asks for, or else the one that needs least memory.
-Plan searchWithin(int64_t limit, const PlanRequest& request, const PipelineChoices& choices,
-                  Planner& planner) {
+// The plan that the mode asks for.
+std::optional<Plan> fastestWithin(int64_t limit, const PlanRequest& request,
+                                  const PipelineChoices& choices, Planner& planner) {
   const Jobs jobs = jobsFor(request);
   std::vector<Jobs> turns{jobs};
   if (request.mode != PlanMode::Auto || request.randomSeed) {
@@ -78,12 +74,22 @@ Plan searchWithin(int64_t limit, const PlanRequest& request, const PipelineChoic
   for (const Shape& stages : {choices.stages, choices.spareStages}) {
     for (const Jobs& some : turns) {
       if (std::optional<Plan> plan = planner.search(Goal::Fastest, stages, some, limit))
-        return *std::move(plan);
+        return plan;
     }
   }
+  return std::nullopt;
+}
+
+Plan leanestFor(const PlanRequest& request, const PipelineChoices& choices, Planner& planner) {
   Shape stages = choices.stages;
   llvm::append_range(stages, choices.spareStages);
-  return *planner.search(Goal::Leanest, stages, jobs, limit);
+  return *planner.search(Goal::Leanest, stages, jobsFor(request), /*memoryLimit=*/0);
+}
+
+// Whether a hand recipe's plan would be an answer to the request.
+bool admitsRecipes(const PlanRequest& request, const PipelineChoices& choices) {
+  return request.mode == PlanMode::Auto && request.devices > 1 && !choices.hasOpPins &&
+         !request.tensorParallel && !request.contextParallel;
 }
 
 // A draw may happen to need no collective. Holding a split result whole needs one, and so does
@@ -142,18 +148,34 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   const Clock::time_point start = Clock::now();
   checkRequest(asked);
   const PlanRequest request = withSavedJob(asked);
-  const std::optional<Clock::time_point> deadline = deadlineOf(request, start);
   const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
   ModelViews model(graph, jobForFacts(request));
   const PipelineChoices choices = choosePipelines(request, model);
-  Planner planner(model, request, choices, deadline);
-  const auto search = [&] { return searchWithin(limit, request, choices, planner); };
+
+  // The recipes go first, so that a search that is cut short has them to fall back on.
+  const bool listsRivals =
+      admitsRecipes(request, choices) && request.searchesPipeline && !pinsJobOrPipeline(request);
+  RecipePlans rivals;
+  if (listsRivals || (admitsRecipes(request, choices) && request.timeLimitSeconds))
+    rivals = planRecipes(request, model);
+  Planner planner(model, request, choices, searchDeadlinesOf(request));
+  if (rivals.fastest) planner.compete(rivals.fastest->stepSeconds);
+  Planner* finder = &planner;
+  const auto search = [&] {
+    std::optional<Plan> plan = fastestWithin(limit, request, choices, planner);
+    if (rivals.fastest && (!plan || rivals.fastest->stepSeconds < kClearGain * plan->stepSeconds)) {
+      finder = rivals.planner.get();
+      return *rivals.fastest;
+    }
+    return plan ? *std::move(plan) : leanestFor(request, choices, planner);
+  };
   Plan plan = search();
   if (request.randomSeed && request.devices > 1 && plan.collectives.empty())
     forceCollective(model.whole(), planner, search, plan);
-  if (plan.peakBytes.total() > limit && !request.mayOverflow) refuseForMemory(plan, request, model);
+  if (plan.peakBytes.total() > limit && !request.mayOverflow)
+    refuseForMemory(plan, request, model, planner.ranOutOfTime());
 
-  planner.addRunnersUp(plan);
+  if (request.findsRunnersUp) finder->addRunnersUp(plan);
   addRecipeCosts(request, model, plan);
   plan.dims = request.dims;
   plan.dtype = request.dtype;
@@ -165,8 +187,12 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
     // The leanest plan was chosen whatever its time.
     plan.search = {.lowerBoundSeconds = plan.peakBytes.total() > limit ? 0 : bound,
                    .ranOutOfTime = planner.ranOutOfTime()};
-    if (request.searchesPipeline && request.devices > 1 && !request.randomSeed)
-      plan.search->recipes = handRecipesFor(request, model, deadline);
+    if (listsRivals) {
+      plan.search->recipes = std::move(rivals.all);
+    } else if (request.searchesPipeline && request.devices > 1 && !request.randomSeed) {
+      plan.search->recipes =
+          planRecipes(openToRecipes(request), model, lastDeadlinesOf(request).stop).all;
+    }
     plan.search->seconds = std::chrono::duration<double>(Clock::now() - start).count();
   }
   annotate(graph, model.whole(), plan);
@@ -176,7 +202,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
 void refuseForMemory(mlir::ModuleOp graph, const PlanRequest& asked, const Plan& leanest) {
   const PlanRequest request = withSavedJob(asked);
   ModelViews model(graph, jobForFacts(request));
-  refuseForMemory(leanest, request, model);
+  refuseForMemory(leanest, request, model, leanest.search && leanest.search->ranOutOfTime);
 }
 
 }  // namespace partita::passes

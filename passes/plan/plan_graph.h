@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include "mlir/IR/BuiltinOps.h"
@@ -7,6 +8,8 @@
 #include "strategy/plan.h"
 
 namespace partita::passes {
+
+using Clock = std::chrono::steady_clock;
 
 // What happens to an op that nobody gave a strategy.
 enum class PlanMode { Auto, SemiAuto, DataParallel };
@@ -27,9 +30,12 @@ struct PlanRequest {
   // Unless `searchesPipeline`, what these leave open is one stage, and the job's microbatches.
   PipelinePins pipeline;
   bool searchesPipeline = false;
+  // It counts from `start`, so all the searches that are made for one request share it.
   std::optional<double> timeLimitSeconds;
+  Clock::time_point start = Clock::now();
   // If nothing fits, the plan that needs least memory is returned and not refused.
   bool mayOverflow = false;
+  bool findsRunnersUp = true;
   // Takes a line every few seconds of a long search.
   std::function<void(const std::string&)> progress = [](const std::string&) {};
 

@@ -34,8 +34,8 @@ Jobs jobsFor(const PlanRequest& request) {
 }
 
 Planner::Planner(ModelViews& model, const PlanRequest& request, PipelineChoices choices,
-                 std::optional<Clock::time_point> deadline)
-    : context_(model, request, std::move(choices)), deadline_(deadline) {}
+                 Deadlines deadlines)
+    : context_(model, request, std::move(choices)), deadlines_(deadlines) {}
 
 Setting& Planner::settingFor(int64_t stages, int64_t microbatches) {
   return settings_.try_emplace({stages, microbatches}, context_, stages, microbatches)
@@ -71,7 +71,8 @@ Plan Planner::describe(Setting& setting, size_t index, const std::optional<Train
 }
 
 void Planner::addRunnersUp(Plan& plan) {
-  passes::addRunnersUp(*found_.pricer, found_.step, found_.settled, plan);
+  passes::addRunnersUp(*found_.pricer, found_.step, found_.settled,
+                       lastDeadlinesOf(context_.request()).stop, plan);
 }
 
 void Planner::hold(size_t value, const std::optional<Layout>& layout) {

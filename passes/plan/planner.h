@@ -1,12 +1,10 @@
 #pragma once
 
-#include <chrono>
-
 #include "passes/plan/setting.h"
+#include "passes/plan/time_limit.h"
 
 namespace partita::passes {
 
-using Clock = std::chrono::steady_clock;
 // Ways to fill in a training job, the simplest first. Inference has one, which is empty.
 using Jobs = std::vector<std::optional<TrainingJob>>;
 
@@ -23,14 +21,16 @@ class Planner {
   };
 
   Planner(ModelViews& model, const PlanRequest& request, PipelineChoices choices,
-          std::optional<Clock::time_point> deadline = {});
+          Deadlines deadlines = {});
 
-  // Nothing if nothing fits.
+  // The caller has a plan whose step takes this long, so a search in a hurry need only beat that.
+  void compete(double stepSeconds) { rival_ = stepSeconds * kCostsPerSecond; }
+  // Nothing if nothing fits, or if time ran out first. There is always a leanest plan.
   std::optional<Plan> search(Goal goal, const Shape& stages, const Jobs& jobs, int64_t memoryLimit);
   // On the step of every plan within the limit, in all the searches for the fastest so far.
   double lowerBoundSeconds() const { return bound_ / kCostsPerSecond; }
   bool ranOutOfTime() const { return ranOutOfTime_; }
-  // Of the plan that was found last.
+  // Of the plan that was found last, for the ops that the time limit leaves time for.
   void addRunnersUp(Plan& plan);
 
   // For the searches that follow; with no layout, the value is free again.
@@ -50,7 +50,8 @@ class Planner {
                 const Pipeline& pipeline, const solver::Choices& choices);
 
   SearchContext context_;
-  std::optional<Clock::time_point> deadline_;
+  Deadlines deadlines_;
+  solver::Cost rival_ = solver::kInfinite;
   std::map<std::pair<int64_t, int64_t>, Setting> settings_;
   solver::Cost bound_ = solver::kInfinite;
   bool ranOutOfTime_ = false;

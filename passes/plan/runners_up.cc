@@ -166,9 +166,13 @@ class Finder {
 
 }  // namespace
 
-void addRunnersUp(Pricer& pricer, const Step& step, SearchSpace settled, Plan& plan) {
+void addRunnersUp(Pricer& pricer, const Step& step, SearchSpace settled, Clock::time_point deadline,
+                  Plan& plan) {
   Finder finder(pricer, step, std::move(settled));
-  for (auto [index, op] : llvm::enumerate(plan.ops)) op.runnersUp = finder.runnersUpOf(index);
+  for (auto [index, op] : llvm::enumerate(plan.ops)) {
+    if (Clock::now() >= deadline) return;
+    op.runnersUp = finder.runnersUpOf(index);
+  }
 }
 
 }  // namespace partita::passes

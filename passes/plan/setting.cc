@@ -134,10 +134,9 @@ void Setting::addSpaces(const Decisions& decisions) {
   }
 }
 
-std::vector<solver::Cost> Setting::leastProductCosts(size_t space) {
+std::vector<solver::Cost> Setting::leastKernelCosts(size_t space) {
   ByPart costs(graph_.parts.size());
   for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
-    if (!op.kernel.isLibraryCall()) continue;
     for (Phase phase : {Phase::Forward, Phase::Backward}) {
       costs.at(op.part, phase) += static_cast<double>(pipeline_.microbatches) *
                                   pricer_.leastKernelCost(index, strategies, phase);

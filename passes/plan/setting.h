@@ -61,7 +61,7 @@ class Setting {
 
   // Bounds, with one number for each of the loads. The first is far quicker than the second, and
   // that than pricing. The costs of a job bound those of any that recomputes more.
-  std::vector<solver::Cost> leastProductCosts(size_t space);
+  std::vector<solver::Cost> leastKernelCosts(size_t space);
   std::vector<solver::Cost> roughCosts(size_t space, const std::optional<TrainingJob>& job,
                                        std::vector<ByPart>& weights);
   // What computing ops again adds at the least.

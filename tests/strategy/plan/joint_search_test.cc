@@ -4,6 +4,7 @@ namespace partita::testing {
 namespace {
 
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 // Two nodes of two devices, so that where a group lies matters.
 PlanRequest joint(int64_t devices = 4, std::optional<int64_t> memoryLimit = {}) {
@@ -111,6 +112,77 @@ TEST(JointSearch, OutOfTimeItGivesAPlanThatFitsAndABoundThatHolds) {
   EXPECT_LE(hurried.peakBytes.total(), request.memoryLimit);
   EXPECT_GT(hurried.search->lowerBoundSeconds, 0);
   EXPECT_LT(hurried.search->lowerBoundSeconds, best.search->lowerBoundSeconds);
+}
+
+TEST(JointSearch, OutOfTimeItIsNoWorseThanAnyRecipe) {
+  const Graph graph = llama(6, 24, 1024);
+  PlanRequest request = joint(12, int64_t{2} << 30);
+  const std::vector<HandRecipe> recipes = plan(graph, request).search->recipes;
+  request.timeLimitSeconds = 0;
+  const Plan hurried = plan(graph, request);
+  EXPECT_TRUE(hurried.search->ranOutOfTime);
+  EXPECT_LE(hurried.peakBytes.total(), request.memoryLimit);
+  ASSERT_EQ(hurried.search->recipes.size(), recipes.size());
+  ASSERT_GE(llvm::count_if(recipes, [](const HandRecipe& some) { return some.cost.has_value(); }),
+            2);
+  for (const HandRecipe& recipe : recipes) {
+    if (recipe.cost) EXPECT_LE(hurried.stepSeconds, recipe.cost->stepSeconds) << recipe.name;
+  }
+  EXPECT_EQ(opNamed(hurried, "lm_head").source, Source::Search);
+}
+
+TEST(JointSearch, OutOfTimeItHonoursPinsAndIsNoWorseThanARecipeThatDoes) {
+  const Graph graph = llama(6, 24, 1024);
+  PlanRequest request = joint(12);
+  request.pipeline.stages = 3;
+  request.training->zero = 2;
+  request.training->recompute = Recompute::Full;
+  request.timeLimitSeconds = 0;
+  const Plan hurried = plan(graph, request);
+  EXPECT_EQ(hurried.pipeline.stages, 3);
+  EXPECT_EQ(hurried.training->zero, 2);
+  EXPECT_EQ(hurried.training->recompute, Recompute::Full);
+  request.timeLimitSeconds.reset();
+  for (const int64_t tensor : {1, 2}) {
+    request.tensorParallel = tensor;
+    EXPECT_LE(hurried.stepSeconds, plan(graph, request).stepSeconds * (1 + 1e-9));
+  }
+}
+
+TEST(JointSearch, OutOfTimeItStillPlansAroundPinnedOps) {
+  PlanRequest request = joint();
+  request.pins = {"lm_head=((1,1,1),(4,1))"};
+  request.timeLimitSeconds = 0;
+  const Plan hurried = plan(llama(4, 8, 1024), request);
+  EXPECT_EQ(toString(opNamed(hurried, "lm_head").tuples), "((1,1,1),(4,1))");
+  EXPECT_EQ(hurried.training->recompute, Recompute::None);
+}
+
+TEST(JointSearch, OutOfTimeWithNoFitItSaysSoAndLooksNoFurther) {
+  const Graph graph = llama(4, 8, 256);
+  PlanRequest request = joint(2, int64_t{1} << 30);
+  request.timeLimitSeconds = 0;
+  const std::string message = refusalOf(graph, request);
+  ASSERT_THAT(message, AllOf(HasSubstr("a longer --time-limit"), HasSubstr("optimizer state"),
+                             Not(HasSubstr("fewest devices"))));
+  request.memoryLimit = numberAfter(message, "(");
+  EXPECT_EQ(refusalOf(graph, request), "");
+}
+
+TEST(JointSearch, ClosesTheGapWhereEveryLayerReadsAllEarlierOnes) {
+  constexpr int64_t kWidth = 256;
+  Graph graph;
+  ir::Builder& b = graph.builder;
+  std::vector<mlir::Value> features{b.input("x", {1200, kWidth}, DType::F32)};
+  for (int64_t layer = 1; layer <= 16; ++layer) {
+    const mlir::Value all = layer == 1 ? features[0] : b.concatenate(features, 1);
+    features.push_back(b.matmul(all, b.parameter({concat("w", layer), {layer * kWidth, kWidth}})));
+  }
+  b.output("y", features.back(), DType::F32);
+  PlanRequest request = joint(12);
+  request.training->loss = Loss::Mse;
+  const Plan made = plan(graph, request);
+  EXPECT_LE(made.stepSeconds, 1.01 * made.search->lowerBoundSeconds);
 }
 
 TEST(JointSearch, WhenNothingFitsItNamesTheMemoryAndTheDevicesThatWould) {
