@@ -142,6 +142,7 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
                                        .memoryLimit = options_.memoryLimit,
                                        .training = plan.training,
                                        .overlaps = options_.overlap,
+                                       .findsRunnersUp = false,
                                        .checkpoint = plan,
                                        .dims = plan.dims,
                                        .dtype = dtype};

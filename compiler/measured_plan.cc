@@ -105,8 +105,6 @@ PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request,
       passes::refuseForMemory(graph, request, *leanest);
     const int64_t less = estimate - std::max(exact - limit, estimate / 100 << retries);
     tighter.memoryLimit = retries < kMostRetries ? std::max<int64_t>(less, 1) : 1;
-    if (request.timeLimitSeconds && report)
-      tighter.timeLimitSeconds = std::max(*request.timeLimitSeconds - report->seconds, 0.0);
   }
 }
 
