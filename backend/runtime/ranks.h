@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "backend/runtime/transport.h"
+#include "backend/runtime/waiter.h"
 #include "base/error.h"
 
 namespace partita::runtime {
@@ -21,13 +23,22 @@ class SharedError : public Error {
 // The exception being handled, as an Error.
 Error currentError();
 
-void checkMpi(int status, const char* call);
+// MPI counts are ints, so longer messages go in parts.
+constexpr int64_t kLargestMessageBytes = int64_t{1} << 30;
+
+// What --timeout and --share-gpus set.
+struct JobPolicy {
+  std::shared_ptr<Watchdog> watchdog;  // Without one, waits have no limit.
+  bool sharesGpus = false;
+};
 
 // A job's processes, and the host data that they trade around steps. All calls but the accessors,
 // send, receive and exchange are collective.
 class Ranks {
  public:
   // MPI_COMM_NULL is a single rank that makes no MPI call.
+  Ranks(MPI_Comm communicator, JobPolicy policy);
+  // Given another Ranks' communicator, it takes over that one's policy.
   explicit Ranks(MPI_Comm communicator);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
@@ -39,6 +50,9 @@ class Ranks {
   bool isRoot() const { return rank_ == 0; }
   int rankOnHost() const { return rankOnHost_; }
   int countOnHost() const { return countOnHost_; }
+  bool mayShareGpus() const { return policy_.sharesGpus; }
+  // Valid for as long as this is.
+  Waiter waiter() const { return Waiter(policy_.watchdog.get()); }
 
   // Runs `work`, which must not communicate. If it throws on any rank, all throw a SharedError of
   // the first such rank's.
@@ -53,15 +67,17 @@ class Ranks {
   void send(const void* data, int64_t bytes, int to) const;
   void receive(void* data, int64_t bytes, int from) const;
   // All at once. Messages between two ranks match in order.
-  void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) const;
+  void exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives,
+                int64_t largestMessageBytes = kLargestMessageBytes) const;
 
  private:
+  void transfer(const std::vector<Send>& sends, const std::vector<Receive>& receives, int tag,
+                int64_t largestMessageBytes = kLargestMessageBytes) const;
+
+  JobPolicy policy_;
   MPI_Comm communicator_ = MPI_COMM_NULL, host_ = MPI_COMM_NULL;
   int rank_ = 0, count_ = 1, rankOnHost_ = 0, countOnHost_ = 1;
 };
-
-// MPI counts are ints, so longer messages go in parts.
-constexpr int64_t kLargestMessageBytes = int64_t{1} << 30;
 
 template <class Visitor>
 void forEachPart(int64_t total, int64_t largest, const Visitor& visit) {

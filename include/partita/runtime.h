@@ -25,7 +25,7 @@ struct Failure {
 
   Kind kind = Kind::Failed;
   std::string message;
-  // Whether every rank got this failure. If not, others may wait for ever: end the job.
+  // Whether every rank got this failure. If not, end the job with MPI_Abort.
   bool isShared = false;
 };
 
@@ -90,6 +90,11 @@ struct LoadOptions {
   std::optional<std::filesystem::path> checkpoint;
   // Takes what a user should know but is no error, for as long as the model lives.
   std::function<void(const std::string&)> note;
+  // How long a rank may wait for one that is frozen or cut off. The call then fails and names that
+  // rank, as do all later ones. One that is only busy is waited for, except at the start of `load`.
+  double timeoutSeconds = 600;
+  // Lets ranks share a GPU in a job of several hosts, which turns off NVLink and InfiniBand.
+  bool shareGpus = false;
 };
 
 // A compiled model on its ranks. Every rank loads it, runs it and destroys it, in the same order

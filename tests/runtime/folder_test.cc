@@ -58,6 +58,16 @@ TEST_F(Folder, BuildsAgainstThePrebuiltRuntime) {
   EXPECT_THAT(runMoved().out, mentions(totals));
 }
 
+TEST_F(Folder, AnEmbeddedModelWaitsForABusyRankAndNamesAFrozenOne) {
+  write("cpu", "lookup_step.cc");
+  build(PARTITA_BINARY_DIR "/lib/partita");
+  std::vector<std::string> words = mpirun(2, scratch.path());
+  words.insert(words.end(), {PARTITA_BINARY_DIR "/tests/bin/embedding_host", folder});
+  const Outcome outcome = Process(scratch.path(), words).wait();
+  EXPECT_EQ(outcome.status, 7) << outcome.err;
+  EXPECT_THAT(outcome.out, testing::MatchesRegex("ran\n(rank 1 on [^\n]* frozen[^\n]*\n){2}"));
+}
+
 TEST_F(Folder, BuildsFromItsOwnSources) {
   write("cpu", "lookup_step.cc");
   build("");

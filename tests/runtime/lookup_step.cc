@@ -1,6 +1,7 @@
 // A step as the compiler might write it, for the model of lookup_folder.h, on any two-axis mesh.
 // Some mask values make the last rank misbehave.
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -16,6 +17,9 @@ namespace {
 void misbehave(int32_t mask) {
   if (mask == 66) fail("the step broke");
   if (mask == 77) std::raise(SIGKILL);
+  if (mask == 99) std::raise(SIGSTOP);
+  for (int nap = 0; mask == 55 && nap < 300; ++nap) usleep(10000);
+  if (mask == 44) poll(nullptr, 0, 3000);  // As `generate` waits for requests.
   if (mask != 88) return;
   std::fprintf(stderr, "note: process %d waits\n", getpid());
   while (true) pause();

@@ -33,6 +33,11 @@ class Program : public testing::TestWithParam<Shape> {
   Process startWithMask(int64_t value) {
     return startOn({tokens("ids", {0, 1, 2}), tokens("mask", {value, 1, 1})});
   }
+  Process startImpatiently(int64_t mask, std::vector<std::string> words = {}) {
+    writeTensors(scratch.path() / "in", {tokens("ids", {0, 1, 2}), tokens("mask", {mask, 1, 1})});
+    return start({"run", "--inputs=in", "--outputs=out.safetensors", "--timeout=2"},
+                 std::move(words));
+  }
   // The only line of a run that fails with `status` and changes nothing.
   std::string errorOf(const Process& process, int status) {
     const Outcome outcome = process.wait();
@@ -143,6 +148,37 @@ TEST_P(Program, StopsOnSigtermAndLeavesNothing) {
   EXPECT_FALSE(fs::exists(concat("/proc/", std::stoi(note.substr(14)))));
   EXPECT_EQ(readFile(outputs), "kept");
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 3);
+}
+
+TEST_P(Program, EndsTheJobOverAFrozenOrHungRankButWaitsForASlowOne) {
+  EXPECT_THAT(errorOf(start({"run", "--timeout", "0"}), 2), mentions("--timeout 0"));
+  if (ranks == 1) return;
+  const Process frozen = startImpatiently(99);
+  EXPECT_THAT(errorOf(frozen, 3), mentions("rank 5 on ", "frozen"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 3);
+  const Outcome hung = startImpatiently(88, mpirun(ranks, scratch.path())).wait();
+  EXPECT_EQ(hung.status, 3);
+  EXPECT_THAT(hung.err, mentions("error: rank 5 on ", "has done nothing"));
+  const Outcome slow = startImpatiently(55).wait();
+  EXPECT_EQ(slow.status, 0) << slow.err;
+}
+
+TEST_P(Program, WaitsForARankThatWaitsForAPipe) {
+  if (ranks == 1) return;
+  const Outcome outcome = startImpatiently(44).wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
+TEST_P(Program, StartsItsRanksFromASlurmShell) {
+  const std::vector<std::string> shell = {"env", "SLURM_STEP_ID=0", "SLURM_PROCID=0",
+                                          "SLURM_PTY_PORT=1"};
+  for (const std::vector<std::string>& step : {std::vector<std::string>{"SLURM_STEP_NUM_TASKS=8"},
+                                               {"SLURM_STEP_NUM_TASKS=1", "PMI_SIZE=1"}}) {
+    std::vector<std::string> words = shell;
+    words.insert(words.end(), step.begin(), step.end());
+    const Outcome outcome = startOn({tokens("ids", {0, 1, 2})}, words).wait();
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+  }
 }
 
 TEST_P(Program, IsOneRankUnderMpirun) {

@@ -8,8 +8,6 @@
 namespace partita::runtime {
 namespace {
 
-constexpr int kExchangeTag = 1;  // Ranks::send uses 0.
-
 // MPI's own operations lack the 16-bit floats, and their maximum may drop a NaN.
 template <class T, class Wide, class Combine>
 void combineInto(void* from, void* into, int* count, MPI_Datatype* /*type*/) {
@@ -63,11 +61,12 @@ MPI_Datatype wordOfWidth(int64_t width) {
 
 MpiTransport::MpiTransport(const Ranks& ranks, const Manifest& manifest,
                            int64_t largestMessageBytes)
-    : world_(ranks.communicator()), largestMessageBytes_(largestMessageBytes) {
+    : ranks_(ranks), largestMessageBytes_(largestMessageBytes) {
+  const Waiting waiting = ranks.waiter().waiting();
   for (const Membership& own : membershipsOf(manifest, ranks.rank())) {
     Members members{MPI_COMM_NULL, own.member, own.size};
-    checkMpi(MPI_Comm_split(world_, own.isMember ? own.firstRank : MPI_UNDEFINED, own.member,
-                            &members.communicator),
+    checkMpi(MPI_Comm_split(ranks.communicator(), own.isMember ? own.firstRank : MPI_UNDEFINED,
+                            own.member, &members.communicator),
              "MPI_Comm_split");
     if (own.isMember) groups_.emplace(own.group, members);
   }
@@ -96,9 +95,9 @@ void MpiTransport::allReduce(const Group& group, DType type, Reduction reduction
   const Members members = communicatorOf(groups_, group);
   const int64_t width = byteWidth(type);
   forEachPart(count, largestReductionBytes() / width, [&](int64_t first, int size) {
-    checkMpi(MPI_Allreduce(in + first * width, out + first * width, size, wordOfWidth(width),
-                           operationFor(type, reduction), members.communicator),
-             "MPI_Allreduce");
+    ranks_.waiter().call("MPI_Allreduce", MPI_Allreduce, MPI_Iallreduce, in + first * width,
+                         out + first * width, size, wordOfWidth(width),
+                         operationFor(type, reduction), members.communicator);
   });
 }
 
@@ -107,16 +106,14 @@ void MpiTransport::allGather(const Group& group, int64_t bytes, const std::byte*
   const Members members = communicatorOf(groups_, group);
   if (std::byte* place = out + members.member * bytes; place != in) std::memcpy(place, in, bytes);
   if (bytes * members.size <= largestMessageBytes_) {
-    checkMpi(MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, out, static_cast<int>(bytes), MPI_BYTE,
-                           members.communicator),
-             "MPI_Allgather");
+    ranks_.waiter().call("MPI_Allgather", MPI_Allgather, MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE,
+                         out, static_cast<int>(bytes), MPI_BYTE, members.communicator);
     return;
   }
   for (int member = 0; member < members.size; ++member) {
     forEachPart(bytes, largestMessageBytes_, [&](int64_t first, int size) {
-      checkMpi(
-          MPI_Bcast(out + member * bytes + first, size, MPI_BYTE, member, members.communicator),
-          "MPI_Bcast");
+      ranks_.waiter().call("MPI_Bcast", MPI_Bcast, MPI_Ibcast, out + member * bytes + first, size,
+                           MPI_BYTE, member, members.communicator);
     });
   }
 }
@@ -127,38 +124,22 @@ void MpiTransport::reduceScatter(const Axes& group, DType type, Reduction reduct
   const int64_t width = byteWidth(type);
   MPI_Op operation = operationFor(type, reduction);
   if (count * width * members.size <= largestReductionBytes()) {
-    checkMpi(MPI_Reduce_scatter_block(in, out, static_cast<int>(count), wordOfWidth(width),
-                                      operation, members.communicator),
-             "MPI_Reduce_scatter_block");
+    ranks_.waiter().call("MPI_Reduce_scatter_block", MPI_Reduce_scatter_block,
+                         MPI_Ireduce_scatter_block, in, out, static_cast<int>(count),
+                         wordOfWidth(width), operation, members.communicator);
     return;
   }
   for (int member = 0; member < members.size; ++member) {
     forEachPart(count, largestReductionBytes() / width, [&](int64_t first, int size) {
-      checkMpi(MPI_Reduce(in + (member * count + first) * width, out + first * width, size,
-                          wordOfWidth(width), operation, member, members.communicator),
-               "MPI_Reduce");
+      ranks_.waiter().call("MPI_Reduce", MPI_Reduce, MPI_Ireduce,
+                           in + (member * count + first) * width, out + first * width, size,
+                           wordOfWidth(width), operation, member, members.communicator);
     });
   }
 }
 
 void MpiTransport::exchange(const std::vector<Send>& sends, const std::vector<Receive>& receives) {
-  std::vector<MPI_Request> requests;
-  for (const Receive& receive : receives) {
-    forEachPart(receive.bytes, largestMessageBytes_, [&](int64_t first, int size) {
-      checkMpi(MPI_Irecv(receive.data + first, size, MPI_BYTE, receive.rank, kExchangeTag, world_,
-                         &requests.emplace_back()),
-               "MPI_Irecv");
-    });
-  }
-  for (const Send& send : sends) {
-    forEachPart(send.bytes, largestMessageBytes_, [&](int64_t first, int size) {
-      checkMpi(MPI_Isend(send.data + first, size, MPI_BYTE, send.rank, kExchangeTag, world_,
-                         &requests.emplace_back()),
-               "MPI_Isend");
-    });
-  }
-  checkMpi(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE),
-           "MPI_Waitall");
+  ranks_.exchange(sends, receives, largestMessageBytes_);
 }
 
 }  // namespace partita::runtime

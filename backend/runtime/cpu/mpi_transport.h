@@ -12,7 +12,7 @@ namespace partita::runtime {
 
 class MpiTransport final : public Transport {
  public:
-  // Collective. No single MPI call carries more than `largestMessageBytes`.
+  // Collective; `ranks` outlives it. No single MPI call carries more than `largestMessageBytes`.
   MpiTransport(const Ranks& ranks, const Manifest& manifest, int64_t largestMessageBytes);
   MpiTransport(const MpiTransport&) = delete;
   MpiTransport& operator=(const MpiTransport&) = delete;
@@ -34,7 +34,7 @@ class MpiTransport final : public Transport {
   MPI_Op operationFor(DType type, Reduction reduction);
   int64_t largestReductionBytes() const;
 
-  MPI_Comm world_;
+  const Ranks& ranks_;
   int64_t largestMessageBytes_;
   std::map<Group, Members> groups_;
   std::map<std::pair<DType, Reduction>, MPI_Op> operations_;

@@ -84,7 +84,9 @@ int launchGeneration(const std::filesystem::path& program, const Options& option
   }
 
   std::vector<std::string> arguments = {"generate"};
-  for (const auto& [flag, values] : flags) arguments.push_back(flag + "=" + values.front());
+  for (const auto& [flag, values] : flags) {
+    arguments.push_back(values.empty() ? flag : flag + "=" + values.front());
+  }
   int status = 0;
   try {
     status = launchRanks(program, arguments, ranks);

@@ -1,7 +1,9 @@
 #include "backend/runtime/program/program.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
+#include <charconv>
 #include <csignal>
 #include <iostream>
 
@@ -15,19 +17,56 @@
 #include "backend/runtime/program/train_launch.h"
 #include "backend/runtime/program/written_paths.h"
 #include "backend/runtime/training/run_settings.h"
+#include "base/text.h"
 
 namespace partita::runtime {
 namespace {
 
+double timeoutOf(const Flags& flags) {
+  const std::optional<std::string> text = valueOf(flags, "--timeout");
+  if (!text) return kDefaultTimeoutSeconds;
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), seconds);
+  if (error != std::errc() || *end != '\0' || !(seconds >= 0.1)) {
+    refuse("--timeout ", printable(*text), ": give a number of seconds, from 0.1");
+  }
+  return seconds;
+}
+
 Options checkedOptions(const std::vector<std::string>& arguments) {
   Options options = parseOptions(arguments);
   if (options.command == Command::Train) settingsOf(options.flags);
+  timeoutOf(options.flags);
   return options;
 }
 
+// Once one rank has left, mpirun ends the others, frozen or not.
+[[noreturn]] void endLostJob(const std::string& verdict, bool isOwn) {
+  if (isOwn) {
+    reportError(Error(Error::Kind::Failed, verdict));
+  } else {
+    sleep(1);  // Rank 0 is speaking.
+  }
+  removeUnfinishedOutput();
+  _exit(static_cast<int>(Error::Kind::Failed));
+}
+
+// Faulty arguments are refused later, by all ranks together.
+JobPolicy policyFor(const std::vector<std::string>& arguments) {
+  Flags flags;
+  try {
+    flags = checkedOptions(arguments).flags;
+  } catch (const Error&) {
+    flags.clear();
+  }
+  return {std::make_shared<Watchdog>(Watchdog::Options{timeoutOf(flags), endLostJob,
+                                                       [] { return deferredStopSignal() != 0; }}),
+          flags.contains("--share-gpus")};
+}
+
 int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& arguments,
-              MPI_Comm communicator) {
-  const Ranks ranks(communicator);
+              MPI_Comm communicator, const JobPolicy& policy = {}) {
+  const Ranks ranks(communicator, policy);
   std::unique_ptr<Session> session;
   std::unique_ptr<TrainingSession> trainingSession;
   std::unique_ptr<Engine> engine;
@@ -84,9 +123,14 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
   }
   if (started.value_or(1) == 1) return runAsRank(folder, arguments, MPI_COMM_NULL);
 
-  int threadSupport = 0;
-  checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &threadSupport), "MPI_Init");
-  const int status = runAsRank(folder, arguments, MPI_COMM_WORLD);
+  const JobPolicy policy = policyFor(arguments);
+  {
+    const Waiting starting(policy.watchdog.get());
+    int threadSupport = 0;
+    checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &threadSupport), "MPI_Init");
+  }
+  const int status = runAsRank(folder, arguments, MPI_COMM_WORLD, policy);
+  const Waiting ending(policy.watchdog.get());
   MPI_Finalize();
   return status;
 }

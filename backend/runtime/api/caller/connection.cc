@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
+#include <cmath>
 #include <cstring>
 
 namespace partita::v1::detail {
@@ -82,15 +85,39 @@ Result<PartitaCall*> findEntryPoint(const fs::path& folder) {
   return reinterpret_cast<PartitaCall*>(entry);
 }
 
+constexpr double kLeastTimeoutSeconds = 0.1;
+
+// The least of the ranks' numbers. No rank knows yet whether a missing one is frozen or late.
+Result<int> leastOf(int mine, MPI_Comm communicator, double timeoutSeconds) {
+  using Clock = std::chrono::steady_clock;
+  auto least = std::make_unique<int>(mine);
+  MPI_Request request = MPI_REQUEST_NULL;
+  int status =
+      MPI_Iallreduce(MPI_IN_PLACE, least.get(), 1, MPI_INT, MPI_MIN, communicator, &request);
+  for (const Clock::time_point start = Clock::now(); status == MPI_SUCCESS;) {
+    int isOver = 0;
+    status = MPI_Test(&request, &isOver, MPI_STATUS_IGNORE);
+    if (isOver && status == MPI_SUCCESS) return *least;
+    if (std::chrono::duration<double>(Clock::now() - start).count() > timeoutSeconds) break;
+  }
+  // MPI may yet write to it.
+  [[maybe_unused]] const int* abandoned = least.release();
+  return Failure{Failure::Kind::Failed,
+                 status == MPI_SUCCESS
+                     ? "not every rank has begun to load the model; if one is only late, raise "
+                       "timeoutSeconds"
+                     : "the ranks cannot reach each other"};
+}
+
 // Gives every rank the failure of the first that has one.
-std::optional<Failure> firstFailure(std::optional<Failure> mine, MPI_Comm communicator, int size) {
+std::optional<Failure> firstFailure(std::optional<Failure> mine, MPI_Comm communicator, int size,
+                                    double timeoutSeconds) {
   int rank = 0;
   MPI_Comm_rank(communicator, &rank);
-  int first = mine ? rank : size;
+  const Result<int> least = leastOf(mine ? rank : size, communicator, timeoutSeconds);
+  if (!least.ok()) return least.failure();
+  const int first = *least;
   Failure broken = {Failure::Kind::Failed, "the ranks cannot reach each other"};
-  if (MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, communicator) != MPI_SUCCESS) {
-    return broken;
-  }
   if (first == size) return std::nullopt;
   Failure failure = std::move(mine).value_or(Failure());
   int header[] = {static_cast<int>(failure.kind), static_cast<int>(failure.message.size())};
@@ -161,8 +188,8 @@ std::vector<TensorInfo> infosIn(const Reply& reply, const std::string& key) {
 
 }  // namespace
 
-Connection::Connection(const fs::path& folder, std::function<void(const std::string&)> note)
-    : folder_(absolute(folder.empty() ? "." : folder)), note_(std::move(note)) {}
+Connection::Connection(const fs::path& folder, LoadOptions options)
+    : folder_(absolute(folder.empty() ? "." : folder)), options_(std::move(options)) {}
 
 Connection::~Connection() {
   // After MPI_Finalize this is refused, and the object is left to the end of the process.
@@ -178,7 +205,15 @@ Result<void> Connection::bind(MPI_Comm communicator) {
   const Result<PartitaCall*> entry = findEntryPoint(folder_);
   std::optional<Failure> failure;
   if (!entry.ok()) failure = entry.failure();
-  if (!isAlone_) failure = firstFailure(std::move(failure), communicator, *size);
+  if (!(options_.timeoutSeconds >= kLeastTimeoutSeconds)) {
+    failure = refusal("timeoutSeconds is " + std::to_string(options_.timeoutSeconds) +
+                      "; give 0.1 or more");
+  }
+  if (!isAlone_) {
+    // Starting a job takes seconds even when all is well.
+    failure = firstFailure(std::move(failure), communicator, *size,
+                           std::max(30.0, options_.timeoutSeconds));
+  }
   if (failure) return *std::move(failure);
   entry_ = *entry;
   return {};
@@ -197,8 +232,16 @@ Result<Reply> Connection::call(const Request& request) {
   if (usesMpi_ && mpiHasEnded()) return refusal("the model cannot be used after MPI_Finalize");
 
   std::vector<PartitaSetting> settings;
-  settings.reserve(request.settings.size() + 1);
-  if (!object_) settings.push_back({textOf("folder"), textOf(folder_.native())});
+  settings.reserve(request.settings.size() + 3);
+  std::string timeout;
+  if (!object_) {
+    settings.push_back({textOf("folder"), textOf(folder_.native())});
+    if (options_.timeoutSeconds != LoadOptions().timeoutSeconds) {
+      timeout = std::to_string(std::llround(std::min(options_.timeoutSeconds, 1e9) * 1000));
+      settings.push_back({textOf("timeout_ms"), textOf(timeout)});
+    }
+    if (options_.shareGpus) settings.push_back({textOf("share_gpus"), textOf("")});
+  }
   for (const auto& [key, value] : request.settings) {
     settings.push_back({textOf(key), textOf(value)});
   }
@@ -218,7 +261,7 @@ Result<Reply> Connection::call(const Request& request) {
       .settingCount = std::ssize(settings),
       .tensors = tensors.data(),
       .tensorCount = std::ssize(tensors)};
-  Listener listener = {note_};
+  Listener listener = {options_.note};
   const PartitaReply reply = {&listener, Listener::onValue, Listener::onTensor, Listener::onNote,
                               Listener::onFailure};
   entry_(&object_, &asked, &reply);

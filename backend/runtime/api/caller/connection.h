@@ -25,21 +25,21 @@ struct Reply {
 // A compiled folder's library, and the one object that a verb may open in it.
 class Connection {
  public:
-  // Without `note`, notes are dropped.
-  Connection(const std::filesystem::path& folder, std::function<void(const std::string&)> note);
+  Connection(const std::filesystem::path& folder, LoadOptions options);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
   // The first call loads the library. If the request has a communicator and any rank cannot, all
-  // get that failure. Until an object is open, a call adds the setting "folder".
+  // get that failure. Until an object is open, a call adds the setting "folder", and "timeout_ms"
+  // and "share_gpus" unless they have their defaults, since older folders do not know those.
   Result<Reply> call(const Request& request);
 
  private:
   Result<void> bind(MPI_Comm communicator);
 
   std::filesystem::path folder_;
-  std::function<void(const std::string&)> note_;
+  LoadOptions options_;
   PartitaCall* entry_ = nullptr;
   void* object_ = nullptr;
   bool usesMpi_ = false;
