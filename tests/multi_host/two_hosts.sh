@@ -8,7 +8,9 @@ PATH=$PATH:/usr/sbin:/sbin
 case $1 in
 --as-ssh)
   shift 2
-  exec nsenter --target "$SECOND_HOST" --net --uts sh -c "$*"
+  # As ssh does, it leaves the caller's environment and working folder behind.
+  exec nsenter --target "$SECOND_HOST" --net --uts \
+    env -i -C / PATH="$PATH" HOME="$HOME" sh -c "$*"
   ;;
 --inside) shift ;;
 *) exec unshare --map-root-user --net --uts --pid --mount-proc --kill-child "$0" --inside "$@" ;;
@@ -29,7 +31,7 @@ nsenter --target "$SECOND_HOST" --net sh -c "$connect" 10.77.0.2
 
 # The agent's path may have no spaces.
 ln -sf "$0" as_ssh
-export OMPI_MCA_plm=rsh OMPI_MCA_plm_rsh_agent="./as_ssh --as-ssh"
+export OMPI_MCA_plm_rsh_agent="$PWD/as_ssh --as-ssh" PRTE_MCA_plm_ssh_agent="$PWD/as_ssh --as-ssh"
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_vader_single_copy_mechanism=none
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none
 export OMPI_MCA_orte_tmpdir_base="$PWD" OMPI_MCA_btl_vader_backing_directory="$PWD"

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "tests/cli/command.h"
 
 namespace partita::testing {
@@ -75,7 +76,7 @@ class TwoHosts : public CommandTest {
 
 // One test, since compiling takes longer than all its runs.
 TEST_F(TwoHosts, APipelineTrainsResumesStopsAndFailsAsOnOne) {
-  const Words mpirun = {"mpirun", "--hostfile", "hosts", "-np", "4"};
+  const Words mpirun = {"mpirun", "--hostfile", "hosts", "-np", "4", "-x", "LD_LIBRARY_PATH"};
   Outcome outcome = train(mpirun, {"--steps", "2", "--save", "ckpt"}).wait();
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   outcome = train(mpirun, {"--steps", "4", "--resume", "ckpt"}).wait();
@@ -88,17 +89,28 @@ TEST_F(TwoHosts, APipelineTrainsResumesStopsAndFailsAsOnOne) {
   std::ifstream(at("link_bytes")) >> sent >> received;
   EXPECT_GT(std::min(sent, received), width * 8 * 16 * 4 * 2 * 3);
 
-  const Words launcher = {"env", "OMPI_MCA_orte_default_hostfile=hosts"};
+  const Words launcher = {"env", "OMPI_MCA_orte_default_hostfile=hosts", "NCCL_DEBUG=WARN",
+                          "NCCL_HOSTID=first", "HF_TOKEN=secret"};
   const Words forEver = {"--steps",  "999999", "--epochs", "999999",
                          "--resume", "ckpt",   "--save",   "ckpt"};
-  const auto signalSecondHost = [&](int signal) {
+  bool isOpenMpi5 = false;
+  const auto signalSecondHost = [&](int signal, const Words& options = {}) {
     const size_t before = logged().size();
-    const Process job = train(launcher, forEver);
+    const Process job = train(launcher, forEver + options);
     awaitStep(before + 1);
-    const std::vector<pid_t> daemons = descendantsOf(job.id(), "orted");
+    std::vector<pid_t> daemons = descendantsOf(job.id(), "orted");
+    isOpenMpi5 = daemons.empty();
+    if (isOpenMpi5) daemons = descendantsOf(job.id(), "prted");
     const std::vector<pid_t> ranks =
         daemons.empty() ? daemons : descendantsOf(daemons[0], "program");
     EXPECT_EQ(ranks.size(), 2);
+    for (const pid_t rank : ranks) {
+      std::string environment;
+      std::getline(std::ifstream(concat("/proc/", rank, "/environ")), environment, '\377');
+      EXPECT_THAT(environment, HasSubstr("NCCL_DEBUG=WARN"));
+      EXPECT_EQ(environment.find("NCCL_HOSTID"), std::string::npos);
+      EXPECT_EQ(environment.find("HF_TOKEN"), std::string::npos);
+    }
     kill(ranks.empty() ? job.id() : ranks[0], ranks.empty() ? SIGKILL : signal);
     return job.wait();
   };
@@ -106,8 +118,14 @@ TEST_F(TwoHosts, APipelineTrainsResumesStopsAndFailsAsOnOne) {
   EXPECT_EQ(outcome.status, 143) << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr("stopped after step " + logged().back().at("step").dump()));
 
+  outcome = signalSecondHost(SIGSTOP, {"--timeout", "2"});
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_THAT(outcome.err, ::testing::ContainsRegex("error: rank [23] on second has not answered"));
+
   outcome = signalSecondHost(SIGKILL);
   EXPECT_EQ(outcome.status, 3);
+  // There, a rank whose socket has closed may abort before mpirun sees the death.
+  if (isOpenMpi5 && outcome.err.find("Socket closed") != std::string::npos) return;
   EXPECT_THAT(outcome.err, ::testing::MatchesRegex("(step [^\n]*\n)*error: rank [23] on [^ ]+ was "
                                                    "ended by signal 9 [^\n]*\n"));
 }

@@ -14,6 +14,7 @@
 #include <fstream>
 #include <utility>
 
+#include "backend/runtime/program/mpirun_command.h"
 #include "backend/runtime/program/reports.h"
 #include "base/files.h"
 
@@ -34,37 +35,6 @@ volatile std::sig_atomic_t stopSignal = 0, interrupts = 0;
 void recordStop(int signal) {
   stopSignal = signal;
   if (signal == SIGINT) interrupts = interrupts + 1;
-}
-
-int64_t numberIn(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text ? std::strtoll(text, nullptr, 10) : 0;
-}
-
-void setMpiDefaults(const std::filesystem::path& sessionFolder) {
-  const auto prefer = [](const char* parameter, const char* value) {
-    setenv(concat("OMPI_MCA_", parameter).c_str(), value, /*overwrite=*/0);
-  };
-  redirectChildrensReports();
-  setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 1);
-  setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 1);
-  // A rank bound to one core would run all its BLAS threads there.
-  prefer("hwloc_base_binding_policy", "none");
-  // In a container, mpirun cannot tell that ranks outnumber cores.
-  prefer("mpi_yield_when_idle", "1");
-  if (numberIn("SLURM_JOB_NUM_NODES") > 1 || std::getenv("PBS_NODEFILE") ||
-      std::getenv("OMPI_MCA_orte_default_hostfile")) {
-    return;
-  }
-  // One host needs no network and no ssh.
-  prefer("plm", "isolated");
-  prefer("pml", "ob1");
-  prefer("btl", "self,vader");
-  prefer("oob_tcp_if_include", "lo");
-  // Containers often forbid reading another process's memory.
-  prefer("btl_vader_single_copy_mechanism", "none");
-  // Jobs that start at once race to make and remove the default folder.
-  prefer("orte_tmpdir_base", sessionFolder.c_str());
 }
 
 pid_t startMpirun(std::vector<std::string> words, int errorPipe) {
@@ -145,10 +115,9 @@ int launchRanks(const std::filesystem::path& program, const std::vector<std::str
   std::signal(SIGCHLD, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const TemporaryFolder sessionFolder;
-  setMpiDefaults(sessionFolder.path());
-
-  std::vector<std::string> words = {"mpirun", "--oversubscribe", "-np", std::to_string(ranks),
-                                    program.string()};
+  redirectChildrensReports();
+  std::vector<std::string> words = prepareMpirun(ranks, sessionFolder.path());
+  words.push_back(program.string());
   words.insert(words.end(), arguments.begin(), arguments.end());
   int errorPipe[2];
   if (pipe2(errorPipe, O_CLOEXEC) != 0) fail("cannot start mpirun: ", std::strerror(errno));
