@@ -19,9 +19,9 @@ if(missing)
   message(STATUS "Leaving out the CUDA runtime, which needs ${missing}")
 else()
   set(PARTITA_HAS_CUDA ON)
-  # The driver compiles the PTX for GPUs other than Hopper.
+  # Machine code for every generation, since a driver older than nvcc rejects its PTX.
   partita_add_cuda_runtime(${PROJECT_SOURCE_DIR} ${PARTITA_CUDNN_FRONTEND}
-    -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90)
+    -arch=all-major -gencode=arch=compute_80,code=compute_80 -Xfatbin=-compress-all)
 endif()
 
 include(folder/Assemble.cmake)

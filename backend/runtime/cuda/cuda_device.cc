@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <exception>
 #include <set>
 #include <thread>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "backend/runtime/cuda/queued_copies.h"
 #include "backend/runtime/cuda/streams.h"
 #include "backend/runtime/device.h"
+#include "base/library_memory.h"
 #include "base/text.h"
 
 namespace partita::runtime {
@@ -29,11 +31,21 @@ class CudaDevice final : public Device {
   // Collective.
   CudaDevice(const Ranks& ranks, const Manifest& manifest, const NoteSink& note)
       : gpu_(chooseGpu(ranks, note)),
+        waiter_(ranks.waiter()),
         note_(ranks.isRoot() ? note : NoteSink()),
         usesGraphs_(manifest.cudaGraphs),
         nccl_(ranks, manifest, streams_.current()),
         transport_(nccl_, *this, manifest.mesh, ranks.rank()) {}
-  ~CudaDevice() override { static_cast<void>(cudaSetDevice(gpu_.number)); }
+  ~CudaDevice() override {
+    static_cast<void>(cudaSetDevice(gpu_.number));
+    try {
+      if (std::uncaught_exceptions() > 0) abandon();
+      awaitQueuedWork();
+      checkOtherRanks();
+    } catch (const std::exception&) {
+      abandon();
+    }
+  }
 
   std::byte* allocate(int64_t bytes) override {
     std::byte* start = allocations_.emplace_back(allocateOnDevice(bytes)).get();
@@ -53,7 +65,7 @@ class CudaDevice final : public Device {
                                 streams_.main()),
               "cudaMemcpy2DAsync");
     // The caller may reuse its memory at once.
-    checkCuda(cudaStreamSynchronize(streams_.main()), "cudaStreamSynchronize");
+    awaitQueuedWork();
   }
   void download(void* to, const std::byte* from, int64_t bytes) override {
     makeCurrent();
@@ -61,10 +73,10 @@ class CudaDevice final : public Device {
   }
 
   double run(int variant, const std::function<void()>& queueStep) override {
-    makeCurrent();
-    const std::function<void()> launch = prepare(variant, queueStep);
-    stopwatch_.time(streams_.main(), launch);
-    watchLinksUntil([&] { return stopwatch_.hasStopped(); });
+    withOtherRanks([&] {
+      stopwatch_.time(streams_.main(), prepare(variant, queueStep));
+      watchLinksUntil([&] { return stopwatch_.hasStopped(); });
+    });
     return stopwatch_.milliseconds();
   }
 
@@ -74,8 +86,7 @@ class CudaDevice final : public Device {
   }
 
   void start(int variant, const std::function<void()>& queueStep) override {
-    makeCurrent();
-    prepare(variant, queueStep)();
+    withOtherRanks([&] { prepare(variant, queueStep)(); });
   }
   void queueUpload(std::byte* to, const void* from, int64_t bytes) override {
     makeCurrent();
@@ -86,8 +97,7 @@ class CudaDevice final : public Device {
     return queued_.download(from, bytes);
   }
   void awaitDownload(int64_t ticket, void* to) override {
-    makeCurrent();
-    watchLinksUntil([&] { return queued_.hasArrived(ticket); });
+    withOtherRanks([&] { watchLinksUntil([&] { return queued_.hasArrived(ticket); }); });
     queued_.take(ticket, to);
   }
 
@@ -113,8 +123,13 @@ class CudaDevice final : public Device {
 
   void readClock(int64_t* nanoseconds) override { launchReadClock(nanoseconds, stream()); }
   void sample(const SamplingProblem& problem) override { launchSampling(problem, stream()); }
-  void queueAside(std::function<void()> queueWork) override { streams_.queueAside(queueWork); }
-  void rejoin() override { streams_.rejoin(); }
+  void queueAside(std::function<void()> queueWork) override {
+    if (!nccl_.keepsOrder()) return queueWork();
+    streams_.queueAside(queueWork);
+  }
+  void rejoin() override {
+    if (nccl_.keepsOrder()) streams_.rejoin();
+  }
 
   void* stream() override { return streams_.current(); }
   Transport& transport() override { return transport_; }
@@ -130,6 +145,8 @@ class CudaDevice final : public Device {
 
   void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override {
+    // Each plan of a long first step counts as progress.
+    const Waiting planning = waiter_.waiting();
     // Timings mean nothing on a GPU that others are using.
     if (!cublas_) cublas_.emplace(*this, /*tunes=*/!gpu_.isShared && !isDeterministic_);
     const auto inLibrary = [&](const Product& part) {
@@ -181,17 +198,73 @@ class CudaDevice final : public Device {
 
   void watchLinksUntil(const std::function<bool()>& isDone) const {
     while (nccl_.isConnected() && !isDone()) {
-      nccl_.checkLinks();
+      checkOtherRanks();
       std::this_thread::yield();
     }
+  }
+
+  void checkOtherRanks() const {
+    nccl_.checkLinks();
+    waiter_.check();
+  }
+
+  // After a failure of `work` the ranks are out of step, so their collectives would never end.
+  template <class Work>
+  void withOtherRanks(const Work& work) {
+    makeCurrent();
+    if (failure_) fail("an earlier step failed: ", *failure_);
+    const Waiting waiting = waiter_.waiting();
+    try {
+      work();
+    } catch (const std::exception& error) {
+      if (nccl_.isConnected()) failure_ = error.what();
+      if (failure_) abandon();
+      throw;
+    }
+  }
+
+  // An abort waits for the graphs that captured its communicators.
+  void abandon() {
+    replays_.clear();
+    nccl_.abort();
+  }
+
+  // CUDA's own wait would never end over a broken link.
+  void await(cudaEvent_t event) {
+    withOtherRanks([&] {
+      watchLinksUntil([&] { return cudaEventQuery(event) != cudaErrorNotReady; });
+      checkCuda(cudaEventSynchronize(event), "work on the GPU");
+    });
+  }
+
+  void awaitQueuedWork() {
+    checkCuda(cudaEventRecord(queueEnd_.get(), streams_.main()), "cudaEventRecord");
+    await(queueEnd_.get());
+  }
+
+  // A plan cannot count the workspace of --deterministic, which is chosen later. The answer does
+  // not depend on what happens to be free, so neither do the bits.
+  bool hasRoomFor(const FusedAttention& problem) {
+    if (!isDeterministic_ || !problem.gradients) return true;
+    constexpr int64_t kDriverBytes = int64_t{1} << 30;
+    const auto [batch, heads, queries, keyWidth] = problem.query.sizes;
+    const int64_t bytes = attentionGradientWorkspaceBytes(
+        {batch * heads, queries, problem.key.sizes[2], keyWidth, problem.value.sizes[3]}, true);
+    const int64_t room =
+        gpu_.memoryBytes - kDriverBytes - ncclBufferBytes(nccl_.communicatorCount()) - heldBytes();
+    return fittingWorkspaces_.try_emplace(bytes, bytes <= room).first->second;
   }
 
   // `queue` returns why not, if cuDNN refuses.
   template <class Queue>
   bool tryCudnn(const char* what, const Attention& problem,
                 const std::variant<FusedAttention, std::string_view>& answer, const Queue& queue) {
+    const Waiting planning = waiter_.waiting();
     std::optional<std::string> refusal;
-    if (const auto* fused = std::get_if<FusedAttention>(&answer)) {
+    const auto* fused = std::get_if<FusedAttention>(&answer);
+    if (fused && !hasRoomFor(*fused)) {
+      refusal = "the GPU has no room for the workspace that --deterministic needs";
+    } else if (fused) {
       if (!cudnn_) cudnn_ = makeCudnnAttention(*this, isDeterministic_);
       refusal = cudnn_ ? queue(*fused) : "the runtime was built without cuDNN's frontend";
     } else {
@@ -210,13 +283,17 @@ class CudaDevice final : public Device {
 
   // In order of need: the GPU is chosen first, and the graphs are destroyed before NCCL is.
   GpuChoice gpu_;
+  Waiter waiter_;
   NoteSink note_;
   std::set<std::string> noted_;
   bool usesGraphs_, isDeterministic_ = false, isInRange_ = false;
+  std::optional<std::string> failure_;
+  std::map<int64_t, bool> fittingWorkspaces_;  // By size.
   int64_t heldBytes_ = 0;
   Streams streams_;
   Stopwatch stopwatch_;
-  HostCopies copies_{streams_.main()};
+  Event queueEnd_ = makeEvent();
+  HostCopies copies_{streams_.main(), [this](cudaEvent_t event) { await(event); }};
   QueuedCopies queued_{streams_.main()};
   std::vector<DeviceMemory> allocations_;
   std::vector<PinnedMemory> pinned_;

@@ -8,9 +8,11 @@ namespace partita::runtime {
 struct GpuChoice {
   int number = 0;
   bool isShared = false;  // Somewhere in the job, two ranks have one GPU.
+  int64_t memoryBytes = 0;
 };
 
-// Collective. Makes this rank's GPU the current one, and prepares NCCL for any sharing.
+// Collective. Makes a GPU that no other rank has the current one. If a host has too few, it
+// prepares NCCL for sharing, or refuses.
 GpuChoice chooseGpu(const Ranks& ranks, const NoteSink& note);
 
 }  // namespace partita::runtime

@@ -5,9 +5,9 @@
 
 namespace partita::runtime {
 
-std::byte* HostCopies::Buffer::whenIdle() const {
-  checkCuda(cudaEventSynchronize(lastUse.get()), "a copy between the host and the GPU");
-  return memory.get();
+std::byte* HostCopies::whenIdle(const Buffer& buffer) const {
+  await_(buffer.lastUse.get());
+  return buffer.memory.get();
 }
 
 void HostCopies::queueCopy(const Buffer& buffer, std::byte* to, const std::byte* from,
@@ -20,7 +20,7 @@ void HostCopies::upload(std::byte* to, const std::byte* from, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += kBufferBytes) {
     const int64_t size = std::min(kBufferBytes, bytes - done);
     const Buffer& buffer = nextBuffer();
-    std::memcpy(buffer.whenIdle(), from + done, size);
+    std::memcpy(whenIdle(buffer), from + done, size);
     queueCopy(buffer, to + done, buffer.memory.get(), size);
   }
 }
@@ -36,7 +36,7 @@ void HostCopies::download(std::byte* to, const std::byte* from, int64_t bytes) {
   const Buffer* arriving = request(0);
   for (int64_t done = 0; arriving; done += kBufferBytes) {
     const Buffer* following = request(done + kBufferBytes);
-    std::memcpy(to + done, arriving->whenIdle(), sizeAt(done));
+    std::memcpy(to + done, whenIdle(*arriving), sizeAt(done));
     arriving = following;
   }
 }

@@ -10,7 +10,9 @@ namespace partita::runtime {
 // on one while the other is in flight.
 class HostCopies {
  public:
-  explicit HostCopies(cudaStream_t stream) : stream_(stream) {}
+  // `await` waits for an event, which may lie behind a collective.
+  HostCopies(cudaStream_t stream, std::function<void(cudaEvent_t)> await)
+      : stream_(stream), await_(std::move(await)) {}
 
   void upload(std::byte* to, const std::byte* from, int64_t bytes);
   void download(std::byte* to, const std::byte* from, int64_t bytes);
@@ -21,14 +23,14 @@ class HostCopies {
   struct Buffer {
     PinnedMemory memory = allocatePinned(kBufferBytes);
     Event lastUse = makeEvent();
-
-    std::byte* whenIdle() const;
   };
 
+  std::byte* whenIdle(const Buffer& buffer) const;
   Buffer& nextBuffer() { return buffers_[turn_++ % buffers_.size()]; }
   void queueCopy(const Buffer& buffer, std::byte* to, const std::byte* from, int64_t bytes);
 
   cudaStream_t stream_;
+  std::function<void(cudaEvent_t)> await_;
   std::array<Buffer, 2> buffers_;
   size_t turn_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <exception>
 #include <optional>
 
+#include "backend/runtime/program/external_ranks.h"
 #include "base/text.h"
 
 namespace partita::runtime {
@@ -48,6 +49,14 @@ ncclRedOp_t ncclOperationOf(Reduction reduction) {
   }
 }
 
+bool askForLaunchOrder() {
+  constexpr const char* kVariable = "NCCL_LAUNCH_ORDER_IMPLICIT";
+  setenv(kVariable, "1", /*replace=*/0);
+  int version = 0;
+  checkNccl(ncclGetVersion(&version), "ncclGetVersion");
+  return version >= NCCL_VERSION(2, 26, 0) && numberInEnvironment(kVariable) != 0;
+}
+
 }  // namespace
 
 // After an error the other ranks may never join an orderly end.
@@ -65,15 +74,32 @@ NcclTransport::NcclTransport(const Ranks& ranks, const Manifest& manifest,
   connect();
 }
 
+NcclTransport::~NcclTransport() { disconnect(); }
+
+void NcclTransport::disconnect() {
+  const Waiting waiting = ranks_.waiter().waiting();
+  groups_.clear();
+  parts_.clear();
+  world_.reset();
+}
+
+// As a group, since one communicator's end waits for work that may lie behind another's.
+void NcclTransport::abort() {
+  if (!world_) return;
+  ncclGroupStart();
+  for (Communicator& part : parts_) ncclCommAbort(part.release());
+  ncclCommAbort(world_.release());
+  ncclGroupEnd();
+  disconnect();
+}
+
 // NCCL reads the variable only while it connects.
 void NcclTransport::keepToRings() {
   constexpr const char* kVariable = "NCCL_ALGO";
   const char* given = std::getenv(kVariable);
   const std::optional<std::string> before =
       given ? std::optional<std::string>(given) : std::nullopt;
-  groups_.clear();
-  parts_.clear();
-  world_.reset();
+  disconnect();
   setenv(kVariable, "Ring", /*replace=*/1);
   connect();
   if (before) {
@@ -85,8 +111,10 @@ void NcclTransport::keepToRings() {
 
 void NcclTransport::connect() {
   if (ranks_.count() == 1) return;
+  const Waiting waiting = ranks_.waiter().waiting();
   ncclUniqueId id = {};
   ranks_.together([&] {
+    keepsOrder_ = askForLaunchOrder();
     if (ranks_.isRoot()) checkNccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
   });
   ranks_.broadcast(&id, sizeof(id));
@@ -95,6 +123,7 @@ void NcclTransport::connect() {
   world_.reset(world);
 
   for (const Membership& own : memberships_) {
+    const Waiting splitting = ranks_.waiter().waiting();
     ncclComm_t group = world;
     if (!own.isWholeJobInOrder) {
       const int color = own.isMember ? own.firstRank : NCCL_SPLIT_NOCOLOR;
@@ -127,7 +156,13 @@ void NcclTransport::reduceScatter(const Axes& group, DType type, Reduction reduc
 
 void NcclTransport::together(const std::function<void()>& queueCalls) {
   checkNccl(ncclGroupStart(), "ncclGroupStart");
-  queueCalls();
+  try {
+    queueCalls();
+  } catch (...) {
+    // An open group would put off an abort too.
+    ncclGroupEnd();
+    throw;
+  }
   checkNccl(ncclGroupEnd(), "ncclGroupEnd");
 }
 

@@ -1,4 +1,4 @@
-// Stands in for the CUDA runtime library, with one "GPU" whose memory is the host's. Work is done
+// Stands in for the CUDA runtime library, with "GPUs" whose memory is the host's. Work is done
 // at once, so a graph cannot be replayed.
 
 #include <cuda_runtime_api.h>
@@ -7,8 +7,12 @@
 #include <cstring>
 
 #include "base/shape.h"
+#include "tests/gpu/mocks/machine.h"
 
 namespace {
+
+using partita::mock::hangIf;
+using partita::mock::machine;
 
 bool isCapturing = false;
 int anyHandle = 0;
@@ -27,15 +31,23 @@ cudaError_t makeHandle(Handle* handle) {
 }  // namespace
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = static_cast<int>(machine.visibleGpus.size());
   return cudaSuccess;
 }
 cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
+  *device = machine.currentGpu;
   return cudaSuccess;
 }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp*, int) { return cudaSuccess; }
+cudaError_t cudaSetDevice(int device) {
+  if (device >= std::ssize(machine.visibleGpus)) return cudaErrorInvalidDevice;
+  machine.currentGpu = device;
+  return cudaSuccess;
+}
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  properties->uuid.bytes[0] = machine.visibleGpus.at(device);
+  properties->totalGlobalMem = size_t{80} << 30;
+  return cudaSuccess;
+}
 
 cudaError_t cudaMalloc(void** start, size_t bytes) {
   *start = std::aligned_alloc(256, partita::roundUp(static_cast<int64_t>(bytes), 256));
@@ -43,6 +55,7 @@ cudaError_t cudaMalloc(void** start, size_t bytes) {
   return outsideCapture();
 }
 cudaError_t cudaFree(void* start) {
+  hangIf(machine.gpuIsStuck, "cudaFree");
   std::free(start);
   return cudaSuccess;
 }
@@ -58,14 +71,25 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return makeHandle(stream); }
-cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  *stream = reinterpret_cast<cudaStream_t>(new int);
+  return cudaSuccess;
+}
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  delete reinterpret_cast<int*>(stream);
+  return cudaSuccess;
+}
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return makeHandle(event); }
 cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
-cudaError_t cudaEventQuery(cudaEvent_t) { return outsideCapture(); }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return outsideCapture(); }
+cudaError_t cudaEventQuery(cudaEvent_t) {
+  return machine.gpuIsStuck ? cudaErrorNotReady : outsideCapture();
+}
+cudaError_t cudaEventSynchronize(cudaEvent_t) {
+  hangIf(machine.gpuIsStuck, "cudaEventSynchronize");
+  return outsideCapture();
+}
 // Times fall, so whichever algorithm is timed last looks the fastest.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) {
   static float next = 1e30F;
@@ -84,8 +108,12 @@ cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
 }
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* replay, cudaGraph_t,
                                           unsigned long long) {
+  ++machine.graphs;
   return makeHandle(replay);
 }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaGraphDestroy(cudaGraph_t) { return cudaSuccess; }
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) { return cudaSuccess; }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) {
+  --machine.graphs;
+  return cudaSuccess;
+}

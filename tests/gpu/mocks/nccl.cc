@@ -7,9 +7,11 @@
 #include <cmath>
 #include <cstdlib>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "base/convert.h"
+#include "tests/gpu/mocks/machine.h"
 
 struct ncclComm {
   MPI_Comm members = MPI_COMM_NULL;
@@ -18,6 +20,8 @@ struct ncclComm {
 namespace {
 
 using partita::DType;
+using partita::mock::hangIf;
+using partita::mock::machine;
 
 std::vector<MPI_Request> pending;
 
@@ -56,13 +60,27 @@ ncclResult_t reduce(const void* in, void* out, size_t count, ncclDataType_t type
 
 }  // namespace
 
+ncclResult_t ncclGetVersion(int* version) {
+  *version = machine.ncclVersion;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* state) {
+  *state = machine.reportsBrokenLink ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   id->internal[0] = 1;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* made, int, ncclUniqueId id, int rank) {
-  if (id.internal[0] != 1 || !std::getenv("NCCL_HOSTID")) return ncclInvalidUsage;
+ncclResult_t ncclCommInitRank(ncclComm_t* made, int ranks, ncclUniqueId id, int rank) {
+  std::vector<char> gpus(ranks);
+  MPI_Allgather(&machine.visibleGpus[machine.currentGpu], 1, MPI_CHAR, gpus.data(), 1, MPI_CHAR,
+                MPI_COMM_WORLD);
+  const bool shares = std::set<char>(gpus.begin(), gpus.end()).size() < gpus.size();
+  if (id.internal[0] != 1 || (shares && !std::getenv("NCCL_HOSTID"))) return ncclInvalidUsage;
   ncclComm world{MPI_COMM_WORLD};
   return ncclCommSplit(&world, 0, rank, made, nullptr);
 }
@@ -76,15 +94,21 @@ ncclResult_t ncclCommSplit(ncclComm_t whole, int color, int key, ncclComm_t* mad
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
+  hangIf(machine.gpuIsStuck || machine.graphs > 0, "ending a communicator");
   MPI_Comm_free(&communicator->members);
   delete communicator;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommAbort(ncclComm_t communicator) { return ncclCommDestroy(communicator); }
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  machine.gpuIsStuck = false;
+  ++machine.abortedCommunicators;
+  return ncclCommDestroy(communicator);
+}
 
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t) {
+  machine.gpuIsStuck = machine.losesPeer;
   return reduce(in, out, count, type, operation, communicator, false);
 }
 

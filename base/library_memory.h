@@ -1,0 +1,29 @@
+#pragma once
+
+// What NVIDIA's libraries take of a GPU's memory. Plans count it, and the runtime leaves it free.
+
+#include <cstdint>
+
+namespace partita {
+
+// An estimate: 1.6 GB has been reported for a job's first communicator. A further one is taken to
+// have buffers for 24 channels, each way.
+constexpr int64_t ncclBufferBytes(int64_t communicators) {
+  return communicators == 0 ? 0 : (communicators + 2) * (int64_t{512} << 20);
+}
+
+// `heads` counts the query heads of all sequences.
+struct AttentionSizes {
+  int64_t heads = 0, queries = 0, keys = 0, keyWidth = 0, valueWidth = 0;
+};
+
+// cuDNN sums the queries' gradient in f32, and gives each query head its own gradients of the keys
+// and values. To add in a fixed order it also stores the scores' gradient.
+constexpr int64_t attentionGradientWorkspaceBytes(const AttentionSizes& sizes,
+                                                  bool isDeterministic) {
+  const auto [heads, queries, keys, keyWidth, valueWidth] = sizes;
+  return heads * (4 * queries * (keyWidth + 1) + 2 * keys * (keyWidth + valueWidth) +
+                  (isDeterministic ? 2 * queries * keys : 0));
+}
+
+}  // namespace partita
