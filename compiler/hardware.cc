@@ -4,7 +4,9 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 
 #include "base/error.h"
 #include "base/files.h"
@@ -16,7 +18,7 @@ namespace partita {
 namespace {
 
 constexpr int kOldestArch = 80;  // The first with bf16.
-// For the driver and the collectives' buffers, as in the presets.
+// For the driver and the libraries' code, as in the presets.
 constexpr int64_t kReservedBytes = int64_t{2} << 30;
 
 struct Choice {
@@ -36,38 +38,70 @@ int numberOf(const std::string& arch) {
   return std::stoi(arch);
 }
 
-Cluster nearestPreset(int arch) { return clusterNamed(arch >= 90 ? "h100" : "a100"); }
-
-Choice clusterOf(const Gpu& gpu) {
-  const std::string name = absl::AsciiStrToLower(gpu.name);
-  for (const Cluster& preset : clusterPresets()) {
-    const bool hasItsMemory = gpu.memoryBytes >= preset.memoryBytes / 10 * 9;
-    if (preset.cudaArch == gpu.arch && name.find(preset.name) != std::string::npos &&
-        hasItsMemory) {
-      return {preset, concat("this machine has an ", gpu.name)};
-    }
+// Of the common cards of an architecture, one with little memory.
+Cluster nearestPreset(int arch) {
+  constexpr std::pair<int, const char*> kFromArch[] = {
+      {110, "rtx5090"}, {100, "b200"}, {90, "h100"}, {89, "rtx4090"}, {86, "rtx3090"}};
+  for (const auto& [first, name] : kFromArch) {
+    if (arch >= first) return clusterNamed(name);
   }
-  Choice choice = {nearestPreset(gpu.arch)};
-  choice.reason = concat("this machine's GPU, at the speeds of ", choice.cluster.name);
-  choice.cluster.name = gpu.name;
-  choice.cluster.cudaArch = gpu.arch;
-  choice.cluster.peakF32FlopsPerSecond = choice.cluster.peakHalfFlopsPerSecond = 0;
-  if (gpu.memoryBytes > kReservedBytes)
-    choice.cluster.memoryBytes = gpu.memoryBytes - kReservedBytes;
-  return choice;
+  return clusterNamed("a100");
 }
 
-Choice machineAtHand(bool wantsCuda) {
-  const std::vector<Gpu> gpus = findGpus();
+// An NVL card has a bridge to one neighbour at most.
+bool hasNvlink(const std::string& name, int arch) {
+  if (absl::StrContains(name, "pcie") || name.ends_with("nvl")) return false;
+  return absl::StrContains(name, "sxm") || (arch >= 90 && arch < 110);
+}
+
+Choice clusterOf(const Gpu& gpu) {
+  const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(gpu.name), {{" ", ""}});
+  const auto isIts = [&](const Cluster& preset) {
+    return preset.cudaArch == gpu.arch && absl::StrContains(name, preset.name);
+  };
+  const auto named = std::ranges::find_if(clusterPresets(), isIts);
+  const bool isNamed = named != clusterPresets().end();
+  const Cluster preset = isNamed ? *named : nearestPreset(gpu.arch);
+  Cluster own = preset;
+  if (!hasNvlink(name, gpu.arch)) own.links = clusterNamed("l40s").links;
+  const bool hasItsMemory =
+      std::abs(gpu.memoryBytes - kReservedBytes - preset.memoryBytes) <= kReservedBytes / 2;
+  if (isNamed && hasItsMemory && own == preset) return {preset, "this machine has an " + gpu.name};
+
+  own.name = gpu.name;
+  own.cudaArch = gpu.arch;
+  own.peakF32FlopsPerSecond = own.peakHalfFlopsPerSecond = 0;
+  if (gpu.memoryBytes > kReservedBytes) own.memoryBytes = gpu.memoryBytes - kReservedBytes;
+  return {own,
+          concat("this machine's GPU, on ", own.links[0].name, ", at the speeds of ", preset.name)};
+}
+
+// Of the GPUs that a job would take, the one with the least memory.
+std::optional<Gpu> gpuAtHand(const Options& options) {
+  std::vector<Gpu> gpus = findGpus();
+  if (gpus.empty()) return std::nullopt;
+  gpus.resize(std::clamp<int64_t>(options.devices.value_or(1), 1, std::ssize(gpus)));
+  return std::ranges::min(gpus, {}, &Gpu::memoryBytes);
+}
+
+Choice clusterOfArch(const Options& options, Purpose purpose) {
+  const int arch = numberOf(*options.cudaArch);
+  const std::optional<Gpu> gpu = purpose == Purpose::Building ? gpuAtHand(options) : std::nullopt;
+  if (gpu && gpu->arch == arch) return clusterOf(*gpu);
+  return {nearestPreset(arch), "from --cuda-arch"};
+}
+
+Choice machineAtHand(const Options& options, bool wantsCuda) {
+  const std::optional<Gpu> gpu = gpuAtHand(options);
   std::string lack;
-  if (gpus.empty()) {
+  if (!gpu) {
     lack = "this machine has no GPU";
-  } else if (gpus[0].arch < kOldestArch) {
-    lack = concat("this machine's ", gpus[0].name, " is older than sm_", kOldestArch);
+  } else if (gpu->arch < kOldestArch) {
+    lack = concat("this machine's ", gpu->name, " is older than sm_", kOldestArch);
   } else if (!wantsCuda && !Installation::ofThisProcess().has(Target::Cuda)) {
     lack = "this Partita was built without CUDA";
   } else {
-    return clusterOf(gpus[0]);
+    return clusterOf(*gpu);
   }
   return {clusterNamed(wantsCuda ? "h100" : "cpu"), lack};
 }
@@ -97,9 +131,9 @@ Choice chooseCluster(const Options& options, const Cluster* loaded, Purpose purp
   }
   if (options.target == Target::Cpu) return {clusterNamed("cpu"), "from --target"};
   if (loaded && (loaded->isGpu() || !wantsCuda)) return {*loaded, "from --load-strategy"};
-  if (options.cudaArch) return {nearestPreset(numberOf(*options.cudaArch)), "from --cuda-arch"};
+  if (options.cudaArch) return clusterOfArch(options, purpose);
   if (purpose == Purpose::Planning) return {clusterNamed("h100"), "the default"};
-  return machineAtHand(wantsCuda);
+  return machineAtHand(options, wantsCuda);
 }
 
 }  // namespace

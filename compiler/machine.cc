@@ -43,6 +43,18 @@ std::string describe(const std::vector<Gpu>& gpus) {
                 formatBytes(gpus[0].memoryBytes), ")");
 }
 
+// An entry that is no index here, such as a GPU's own name, stands for the next one listed.
+std::vector<Gpu> keepVisible(const std::vector<Gpu>& gpus, absl::string_view visible) {
+  std::vector<Gpu> kept;
+  for (absl::string_view entry : absl::StrSplit(visible, ',', absl::SkipEmpty())) {
+    size_t index = 0;
+    if (entry.front() == '-' || kept.size() == gpus.size()) break;
+    kept.push_back(
+        gpus[absl::SimpleAtoi(entry, &index) && index < gpus.size() ? index : kept.size()]);
+  }
+  return kept;
+}
+
 std::vector<Requirement> requirements() {
   const Installation installation = Installation::ofThisProcess();
   const auto runtime = [&](Target target) {
@@ -129,7 +141,7 @@ std::vector<Gpu> findGpus() {
     gpus.push_back(
         {printable(fields[0]), static_cast<int>(std::lround(capability * 10)), mebibytes << 20});
   }
-  return gpus;
+  return visible ? keepVisible(gpus, visible) : gpus;
 }
 
 absl::StatusOr<std::vector<Requirement>> examineMachine() { return catchErrors(requirements); }

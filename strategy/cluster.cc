@@ -59,6 +59,44 @@ Cluster a100() {
           .peakHalfFlopsPerSecond = 312e12};
 }
 
+struct DataSheet {
+  const char* name;
+  int cudaArch;
+  int64_t usableGibibytes, multiprocessors;
+  double f32FlopsPerSecond, halfFlopsPerSecond, memoryBytesPerSecond;
+};
+
+// For a card that nothing was measured on: the shares of its data sheet that an H100 reaches.
+Cluster estimated(const DataSheet& sheet, std::vector<Link> links) {
+  const auto share = [](double peak, double part, double unit) {
+    return std::round(peak * part / unit) * unit;
+  };
+  return {.name = sheet.name,
+          .cudaArch = sheet.cudaArch,
+          .memoryBytes = sheet.usableGibibytes * kGiB,
+          .f32FlopsPerSecond = share(sheet.f32FlopsPerSecond, 0.76, 1e12),
+          .halfFlopsPerSecond = share(sheet.halfFlopsPerSecond, 0.73, 1e12),
+          .memoryBytesPerSecond = share(sheet.memoryBytesPerSecond, 0.9, 1e10),
+          .launchSeconds = 2e-6,
+          .links = std::move(links),
+          .workspaceBytes = kCublasWorkspace,
+          .multiprocessors = sheet.multiprocessors,
+          .attentionFlopsPerSecond = share(sheet.halfFlopsPerSecond, 0.7, 1e12),
+          .peakF32FlopsPerSecond = sheet.f32FlopsPerSecond,
+          .peakHalfFlopsPerSecond = sheet.halfFlopsPerSecond};
+}
+
+Cluster b200() {
+  std::vector<Link> links = h100().links;
+  links[0].bytesPerSecond *= 2;
+  links[0].allReduceBytesPerSecond *= 2;
+  return estimated({"b200", 100, 176, 148, 80e12, 2250e12, 7.7e12}, std::move(links));
+}
+
+Cluster onPcie(const DataSheet& sheet) {
+  return estimated(sheet, {{"pcie", 8, 10e-6, 2e-6, 20e9}, {"network", 0, 20e-6, 5e-6, 3e9}});
+}
+
 Cluster cpu() {
   return {.name = "cpu",
           .memoryBytes = 64 * kGiB,
@@ -78,7 +116,16 @@ double Cluster::peakFlopsPerSecond(bool isHalf) const {
 }
 
 const std::vector<Cluster>& clusterPresets() {
-  static const std::vector<Cluster> kPresets = {h100(), h200(), a100(), cpu()};
+  static const std::vector<Cluster> kPresets = {
+      h100(),
+      h200(),
+      a100(),
+      cpu(),
+      b200(),
+      onPcie({"l40s", 89, 42, 142, 92e12, 362e12, 864e9}),
+      onPcie({"rtx3090", 86, 22, 82, 36e12, 71e12, 936e9}),
+      onPcie({"rtx4090", 89, 22, 128, 83e12, 165e12, 1008e9}),
+      onPcie({"rtx5090", 120, 30, 170, 105e12, 209e12, 1792e9})};
   return kPresets;
 }
 
