@@ -116,16 +116,13 @@ PlannedGraph Job::plan() {
       .dims = imported_.dims,
       .dtype = options_.dtype.value_or(DType::F32)};
   mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(request.dtype);
-  PlannedGraph planned;
-  if (ir::generationOf(*graph)) {
-    planned = planGeneration(*graph, request, *this);
-  } else if (training_) {
-    noteDoubts(*graph, *training_, options_);
-    planned = planToFit(*graph, request, *this);
-  } else {
-    planned.plan = passes::planGraph(*graph, request);
-    planned.graph = std::move(graph);
-  }
+  if (training_) noteDoubts(*graph, *training_, options_);
+  PlannedGraph planned = planBesideLibraries(request, [&](const passes::PlanRequest& beside) {
+    if (ir::generationOf(*graph)) return planGeneration(*graph, beside, *this);
+    if (training_) return planToFit(*graph, beside, *this);
+    Plan plan = passes::planGraph(*graph, beside);
+    return PlannedGraph{.graph = std::move(graph), .plan = std::move(plan)};
+  });
   // A loaded plan that still fits its limit keeps it, so that saving it again changes nothing.
   const bool keepsLimit = !options_.memoryLimit && checkpoint_ &&
                           planned.plan.peakBytes.total() <= checkpoint_->memoryLimit;
@@ -136,7 +133,6 @@ PlannedGraph Job::plan() {
 }
 
 Plan Job::replan(const Plan& plan, DType dtype) const {
-  PlannedGraph planned = {wholeBatch(dtype)};
   const passes::PlanRequest request = {.devices = plan.devices(),
                                        .cluster = plan.cluster,
                                        .memoryLimit = options_.memoryLimit,
@@ -146,10 +142,14 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
                                        .checkpoint = plan,
                                        .dims = plan.dims,
                                        .dtype = dtype};
-  if (ir::generationOf(*planned.graph)) return planGeneration(*planned.graph, request, *this).plan;
-  planned.plan = passes::planGraph(*planned.graph, request);
-  if (training_) measure(planned, *this);
-  return planned.plan;
+  const auto makePlan = [&](const passes::PlanRequest& beside) {
+    PlannedGraph planned = {wholeBatch(dtype)};
+    if (ir::generationOf(*planned.graph)) return planGeneration(*planned.graph, beside, *this);
+    planned.plan = passes::planGraph(*planned.graph, beside);
+    if (training_) measure(planned, *this);
+    return planned;
+  };
+  return planBesideLibraries(request, makePlan).plan;
 }
 
 void Job::commit() {

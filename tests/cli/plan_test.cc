@@ -124,7 +124,7 @@ TEST_F(PlanCommand, ARefusedPlanKeepsTheStrategyFileAndTheModel) {
 TEST_F(PlanCommand, SaysWhichClusterItTook) {
   EXPECT_EQ(succeed({"plan", sixMatmul()}).err, "note: cluster h100 (the default)\n");
   EXPECT_THAT(succeed({"plan", sixMatmul(), "--target", "cpu"}).err, HasSubstr("cluster cpu"));
-  EXPECT_THAT(succeed({"plan", sixMatmul(), "--cuda-arch", "sm_86"}).err, HasSubstr("a100"));
+  EXPECT_THAT(succeed({"plan", sixMatmul(), "--cuda-arch", "sm_86"}).err, HasSubstr("rtx3090"));
 }
 
 TEST_F(PlanCommand, OnlyCompilingLooksAtTheMachine) {

@@ -33,7 +33,7 @@ class PageTest(unittest.TestCase):
         (cls.folder / "config.json").write_text(json.dumps({**config, "num_hidden_layers": 126}))
         cls.report("deep", str(cls.folder), *TEXT_DIMS, "--tensor-parallel", "2")
         six = str(CASES / "six_matmul/model.onnx")
-        cls.report("six", six, "--shard", "matmul2=((1,8),(8,1))", "--memory-limit", "48MiB")
+        cls.report("six", six, "--shard", "matmul2=((1,8),(8,1))", "--memory-limit", "4GiB")
         cls.report("six_loaded", six, "--load-strategy", "six.strategy")
         training = ["--train", "--loss", "causal-lm", "--zero", "1", "--tensor-parallel", "2"]
         cls.report("training", str(CASES / "gpt2/hf"), *TEXT_DIMS, *training)
@@ -136,7 +136,7 @@ class PageTest(unittest.TestCase):
         self.assertAlmostEqual((zero - peak) / (zero - limit), 30 / 40, places=3)
 
     def test_limit_is_the_users_even_after_loading(self) -> None:
-        self.assertEqual(self.open("six_loaded").text(".limit-label"), "Limit 48.0 MiB")
+        self.assertEqual(self.open("six_loaded").text(".limit-label"), "Limit 4.00 GiB")
 
     def test_hidden_collectives_add_nothing_to_the_step(self) -> None:
         page = self.open("overlap")

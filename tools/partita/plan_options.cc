@@ -15,7 +15,8 @@ constexpr int64_t kMostTokens = (int64_t{1} << 31) - 1;
 void addMachineOptions(Flags& flags, Options& options) {
   flags.once("--devices", "N", "How many devices (default 1)",
              [&](Text text) { options.devices = parseCount(text, kMostDevices); });
-  flags.once("--cluster", "NAME|FILE", "h100, h200, a100, cpu or a cluster file",
+  flags.once("--cluster", "NAME|FILE",
+             "A preset such as h100, a100, l40s or cpu, or a cluster file",
              [&](Text text) { options.cluster = text; });
   flags.once("--target", "cuda|cpu", "What to build for (default: the cluster's)", [&](Text text) {
     options.target = parseChoice<Target>(text, {{"cuda", Target::Cuda}, {"cpu", Target::Cpu}});

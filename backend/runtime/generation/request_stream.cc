@@ -12,6 +12,7 @@ void broadcastPatiently(const Ranks& ranks, std::span<int64_t> values) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kSpin(2), kNap(2);
   if (ranks.count() == 1) return;
+  const Waiting waiting = ranks.waiter().waiting();
   MPI_Request request = MPI_REQUEST_NULL;
   checkMpi(MPI_Ibcast(values.data(), static_cast<int>(values.size()), MPI_INT64_T, 0,
                       ranks.communicator(), &request),

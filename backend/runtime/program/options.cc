@@ -42,6 +42,8 @@ constexpr Flag kFlags[] = {
     {"--weights", Run | Train | Generate},
     {"--benchmark", Run | Train | Generate},
     {"--profile", Run | Train | Generate},
+    {"--timeout", Run | Train | Generate},
+    {"--share-gpus", Run | Train | Generate | Switch},
     {"--sequences", Generate},
     {"--context", Generate},
     {"--data", Train | Saved | Repeats},
@@ -229,6 +231,8 @@ it starts its ranks through mpirun; under mpirun or srun it is one rank.
   --context N      How many tokens each has (up to 1024).
   --profile FILE   As --benchmark, then times each kernel: a table, and in FILE
                    a trace for Perfetto or chrome://tracing.
+  --timeout S      Ends the job if a rank is frozen for S seconds (600).
+  --share-gpus     Lets ranks share a GPU in a job of several hosts.
 
 Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
 )";
@@ -249,6 +253,8 @@ compiled with --train or --generate, see `program train --help` or
                    given, and prints one line of JSON.
   --profile FILE   As --benchmark, then times each kernel: a table, and in FILE
                    a trace for Perfetto or chrome://tracing.
+  --timeout S      Ends the job if a rank is frozen for S seconds (600).
+  --share-gpus     Lets ranks share a GPU in a job of several hosts.
 
 Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
 )";
@@ -290,6 +296,9 @@ Checkpoints
                        unless they are given again.
   --resume-if-present CKPT
   --weights CKPT       Starts a new run from a checkpoint's parameters.
+Ranks
+  --timeout S          Ends the job if a rank is frozen for S seconds (600).
+  --share-gpus         Lets ranks share a GPU in a job of several hosts.
 
 Exit status: 0 done, 2 refused, 3 failed, 143 stopped by SIGTERM.
 )";

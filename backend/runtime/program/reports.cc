@@ -91,7 +91,7 @@ bool JobOutput::readFrom(int pipe) {
 
 void JobOutput::takeLine(const std::string& line) {
   static const std::regex kDeath{
-      "rank ([0-9]{1,9}) with PID [0-9]{1,9} on node ([^ ]{1,255}) exited on signal"};
+      "rank ([0-9]{1,9}) with PID [0-9]{1,9} on node ([^ ]{1,255}) exited on( signal|$)"};
   constexpr size_t kMostKept = 600;
   const size_t report = line.find(kReportPrefix), status = report + kReportPrefix.size();
   if (line.starts_with(kNotePrefix)) {

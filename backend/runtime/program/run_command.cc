@@ -97,9 +97,11 @@ void printResult(const std::string& line) {
     fail("standard output cannot be written: ", std::strerror(errno));
 }
 
+void removeUnfinishedOutput() { unlink(unfinishedFile); }
+
 void exitOnStopSignals() {
   const auto stop = [](int signal) {
-    unlink(unfinishedFile);
+    removeUnfinishedOutput();
     _exit(128 + signal);
   };
   for (int signal : {SIGTERM, SIGINT}) {

@@ -24,5 +24,7 @@ void printResult(const std::string& line);
 
 // From now on SIGTERM and SIGINT end the process at once, leaving no part of an output file.
 void exitOnStopSignals();
+// For a process that is about to end without unwinding. Safe in a signal handler.
+void removeUnfinishedOutput();
 
 }  // namespace partita::runtime

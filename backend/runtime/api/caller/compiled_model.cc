@@ -5,7 +5,7 @@ namespace partita::v1 {
 
 Result<Signature> readSignature(const std::filesystem::path& folder) noexcept {
   return detail::guarded([&]() -> Result<Signature> {
-    const Result<detail::Reply> reply = detail::Connection(folder, nullptr).call({"describe"});
+    const Result<detail::Reply> reply = detail::Connection(folder, {}).call({"describe"});
     if (!reply.ok()) return reply.failure();
     return detail::signatureIn(*reply);
   });
@@ -13,7 +13,7 @@ Result<Signature> readSignature(const std::filesystem::path& folder) noexcept {
 
 struct CompiledModel::State {
   State(const std::filesystem::path& folder, const LoadOptions& options)
-      : connection(folder, options.note) {}
+      : connection(folder, options) {}
 
   detail::Connection connection;
   Signature signature;

@@ -24,7 +24,7 @@ Tensor columnOf(std::string name, const Items& items, const Field& field) {
 
 struct GenerationEngine::State {
   State(const std::filesystem::path& folder, const LoadOptions& options)
-      : connection(folder, options.note) {}
+      : connection(folder, options) {}
 
   static Result<detail::Reply> call(State* state, detail::Request request,
                                     const std::vector<Tensor>& tensors = {}) {

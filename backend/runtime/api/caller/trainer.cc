@@ -58,7 +58,7 @@ Result<void> outcomeOf(const Result<detail::Reply>& reply) {
 
 struct Trainer::State {
   State(const std::filesystem::path& folder, const LoadOptions& options)
-      : connection(folder, options.note) {}
+      : connection(folder, options) {}
 
   Result<detail::Reply> call(std::string verb, Settings settings = {}, const Batch& batch = {}) {
     std::vector<TensorView> views;

@@ -37,7 +37,8 @@ std::string_view Call::verb() const { return viewOf(request_.verb); }
 void Call::allowSettings(std::initializer_list<std::string_view> known) const {
   for (const PartitaSetting& setting : std::span(request_.settings, request_.settingCount)) {
     const std::string_view key = viewOf(setting.key);
-    if (key == "folder" || std::ranges::count(known, key) > 0) continue;
+    if (key == "folder" || key == "timeout_ms" || key == "share_gpus") continue;
+    if (std::ranges::count(known, key) > 0) continue;
     refuse("the release that compiled this folder has no option ", printable(key),
            "; compile the model again");
   }
@@ -71,6 +72,13 @@ MPI_Comm Call::communicator() const {
            "; build the folder again with the caller's MPI");
   }
   return *static_cast<const MPI_Comm*>(request_.communicator);
+}
+
+JobPolicy Call::policy() const {
+  if (!request_.communicator) return {};
+  Watchdog::Options options;
+  if (const auto text = setting("timeout_ms")) options.timeoutSeconds = std::stod(*text) / 1000;
+  return {std::make_shared<Watchdog>(options), setting("share_gpus").has_value()};
 }
 
 std::vector<HostTensor> Call::tensors() const {

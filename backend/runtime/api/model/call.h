@@ -38,13 +38,14 @@ class Call {
   ~Call();
 
   std::string_view verb() const;
-  // Refuses any setting but these and "folder", since a newer caller may ask for more.
+  // Refuses any setting but these and those of any load, since a newer caller may ask for more.
   void allowSettings(std::initializer_list<std::string_view> known) const;
   std::optional<std::string> setting(std::string_view key) const;
   // Each value of a setting that may be repeated.
   std::vector<std::string> settings(std::string_view key) const;
   CompiledFolder folder() const;
   MPI_Comm communicator() const;
+  JobPolicy policy() const;
   // Copies. It refuses a tensor whose type, shape and size disagree.
   std::vector<HostTensor> tensors() const;
 

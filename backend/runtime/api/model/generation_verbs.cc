@@ -111,7 +111,7 @@ void requireFit(const Engine& engine, const std::vector<v1::Demand>& demands) {
 
 void load(Call& call) {
   auto& loaded = call.open<LoadedEngine>();
-  const Ranks& ranks = loaded.ranks.emplace(call.communicator());
+  const Ranks& ranks = loaded.ranks.emplace(call.communicator(), call.policy());
   const std::optional<std::filesystem::path> checkpoint = agreedCheckpoint(call, ranks);
   const ProgramGeneration& limits =
       loaded.engine.emplace(call.folder(), ranks.communicator(), loaded.notes(), checkpoint)

@@ -71,7 +71,7 @@ void agreeOn(const Ranks& ranks, const Call& call, std::initializer_list<std::st
 
 void load(Call& call) {
   auto& trainer = call.open<LoadedTrainer>();
-  const Ranks& ranks = trainer.loadingRanks.emplace(call.communicator());
+  const Ranks& ranks = trainer.loadingRanks.emplace(call.communicator(), call.policy());
   const CompiledFolder folder = call.folder();
   uint32_t rootsModel = folder.manifestChecksum;
   ranks.broadcast(&rootsModel, sizeof(rootsModel));

@@ -22,7 +22,7 @@ void describe(Call& call) {
 
 void load(Call& call) {
   auto& model = call.open<LoadedModel>();
-  const Ranks& ranks = model.ranks.emplace(call.communicator());
+  const Ranks& ranks = model.ranks.emplace(call.communicator(), call.policy());
   const CompiledFolder folder = call.folder();
   const std::optional<std::filesystem::path> checkpoint = agreedCheckpoint(call, ranks);
   ranks.together([&] { model.manifest = folder.readManifest(); });
