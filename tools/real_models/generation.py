@@ -51,7 +51,10 @@ def greedy_tokens(folder: Path) -> list[tuple[list[int], list[int]]]:
 
 
 def check_greedy(name: str, product: Product, layout: Layout) -> Result:
-    folder = download_with_tokenizer(name)
+    return check_tokens(download_with_tokenizer(name), product, layout)
+
+
+def check_tokens(folder: Path, product: Product, layout: Layout) -> Result:
     pairs = greedy_tokens(folder)
     whole, held = product.compile(folder, {}, layout, "--generate", *LIMITS)
     requests = product.scratch / "requests.jsonl"

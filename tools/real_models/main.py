@@ -9,11 +9,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from exported_modules import check_exports, exports_named
 from generation import GENERATION_CHECKS
 from product import Failure, Layout, Product, Result
 from references import BUILD, CACHE, read_tensors, reference_for, write_tensors
 from subjects import SUBJECTS, Reference, Tensors
 from training import TRAINING_CHECKS
+from whole_job import tune_and_generate
 
 TOLERANCE = 1e-3
 MOST_GPT2_SHARE = 0.30
@@ -77,6 +79,7 @@ def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]
         yield f"train {name}", layout, partial(check, product, layout)
     for name, layout, check in GENERATION_CHECKS:
         yield f"generate {name}", layout, partial(check, product, layout)
+    yield "whole job", Layout(2), partial(tune_and_generate, product, Layout(2))
 
 
 def print_row(model: str, ranks: str, share: str, verdict: str, finding: str) -> None:
@@ -107,12 +110,15 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=CACHE.parent) as scratch:
         product = Product(arguments.partita.resolve(), arguments.target, Path(scratch))
         chosen = [row for row in checks(product) if arguments.k in f"{row[0]} {row[1]}"]
-        if not chosen:
-            parser.error(f"no row has {arguments.k!r}; the models are {', '.join(SUBJECTS)}")
-        print_row("Model", "Ranks", "Weights a rank", "", "")
-        passed = sum(run_check(*row) for row in chosen)
-    print(f"{passed} of {len(chosen)} passed")
-    return 0 if passed == len(chosen) else 1
+        if chosen:
+            print_row("Model", "Ranks", "Weights a rank", "", "")
+        results = [run_check(*row) for row in chosen]
+        if exports := exports_named(arguments.k):
+            results.append(check_exports(product, exports))
+    if not results:
+        parser.error(f"no row has {arguments.k!r}; try modules, {', '.join(SUBJECTS)}")
+    print(f"{sum(results)} of {len(results)} passed")
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -40,15 +40,15 @@ def download_with_tokenizer(name: str) -> Path:
     return Path(snapshot_download(name, allow_patterns=files))
 
 
-def train(product: Product, data: Path, steps: int, *options: object) -> list[float]:
-    """Returns each step's loss."""
+def train(product: Product, data: Path, steps: int, *options: object, done: int = 0) -> list[float]:
+    """Returns the loss of each step after those that are `done`."""
     log = product.scratch / "log.jsonl"
     log.unlink(missing_ok=True)
     folder = product.scratch / "program"
     product.call("train", folder, "--data", data, "--steps", steps, "--log", log, *options)
     losses = [json.loads(line)["loss"] for line in log.read_text().splitlines()]
-    if len(losses) != steps:
-        raise Failure(f"it took {len(losses)} steps, not {steps}")
+    if len(losses) != steps - done:
+        raise Failure(f"it took {len(losses)} steps, not {steps - done}")
     return losses
 
 
