@@ -21,7 +21,8 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/share/partita DESTINATION share)
 
 install(FILES ${PROJECT_SOURCE_DIR}/tools/partita/completion.bash
         DESTINATION share/bash-completion/completions RENAME partita)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/partita)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+        DESTINATION share/doc/partita)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
         DESTINATION share/doc/partita)
 
