@@ -37,6 +37,7 @@ struct TrainingJob {
   // The planner fills in whichever of these two is left open.
   std::optional<int> zero;
   std::optional<Recompute> recompute;
+  std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
 
   bool operator==(const TrainingJob&) const = default;
 };
@@ -45,6 +46,7 @@ struct TrainingJob {
 enum class WeightRole {
   Constant,
   Frozen,     // Any parameter that the step does not change.
+  Statistic,  // One that it changes without a gradient, such as a running mean.
   Parameter,  // If it has a master, that rounded.
   Master,
   FirstMoment,
@@ -52,8 +54,9 @@ enum class WeightRole {
   Counter,
 };
 
-constexpr const char* kWeightRoleNames[] = {"constant",     "frozen",        "parameter", "master",
-                                            "first_moment", "second_moment", "counter"};
+constexpr const char* kWeightRoleNames[] = {"constant",      "frozen", "statistic",
+                                            "parameter",     "master", "first_moment",
+                                            "second_moment", "counter"};
 
 namespace training {
 
@@ -72,7 +75,7 @@ constexpr const char* kEpsilon = "partita.epsilon";
 constexpr const char* kClipNorm = "partita.clip_norm";    // Infinity for none.
 constexpr const char* kDecayPrefix = "partita.decay.";    // And a trained parameter's name.
 constexpr const char* kRandomKey = "partita.random_key";  // I64: a hash of the seed and the step.
-constexpr const char* kDrops = "partita.drops";           // Bool: whether dropout is on.
+constexpr const char* kDrops = "partita.drops";           // Bool: false when evaluating.
 
 // Scalar outputs, the same on every rank.
 constexpr const char* kLoss = "loss";                // The mean, before the update.

@@ -61,13 +61,18 @@ void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifes
   };
   std::ranges::for_each(manifest.weights, check);
   if (manifest.training) std::ranges::for_each(manifest.training->untrained, check);
-  if (!missing.empty()) refuse(where, kOtherModel, "it lacks ", firstOf(missing));
+  // Such a checkpoint has each of an ONNX file's initializers as it is stored.
+  const char* advice = !configOf(checkpoint) && graphOf(checkpoint).is_null()
+                           ? "; if it is of this ONNX file, compile that with --weights-as-stored"
+                           : "";
+  if (!missing.empty()) refuse(where, kOtherModel, "it lacks ", firstOf(missing), advice);
   for (const SavedTensor& saved : checkpoint.index().tensors) {
     const bool wasUsed = isOfModel(saved.role) && saved.role != SavedRole::Unused;
     if (wasUsed && !names.contains(saved.name)) extra.push_back(saved.name);
   }
   if (!extra.empty()) {
-    refuse(where, kOtherModel, "it has ", firstOf(extra), ", which the compiled model lacks");
+    refuse(where, kOtherModel, "it has ", firstOf(extra), ", which the compiled model lacks",
+           advice);
   }
 }
 

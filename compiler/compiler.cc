@@ -1,6 +1,7 @@
 #include "compiler/compiler.h"
 
 #include "base/text.h"
+#include "base/weight_checkpoint.h"
 #include "compiler/graph_summary.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/job.h"
@@ -62,6 +63,10 @@ absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folde
       copyModelFiles(model, options.numLabels, output.staging() / "model");
     }
     describeModel(model, job.model(), output.staging());
+    if (const ModuleNames names = job.moduleNames(); planned.plan.training && !names.empty()) {
+      create_directories(output.staging() / kModelFolder);
+      writeFileAtomically(output.staging() / kModelFolder / kModuleNamesFile, toJson(names));
+    }
     saveCheckpoint(planned.plan, output.staging() / "plan.strategy");
     if (build) {
       options.note("building the program");

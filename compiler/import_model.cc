@@ -94,6 +94,10 @@ ImportedModel importAsWritten(const fs::path& model, const ImportOptions& option
     refuse(name, ": ", error.message(),
            model.has_extension() ? "" : "; a Hugging Face model must be downloaded to a folder");
   }
+  const std::string extension = llvm::StringRef(model.extension().string()).lower();
+  if (options.weightsAsStored && (is_directory(status) || extension != ".onnx")) {
+    refuse("--weights-as-stored needs an ONNX file, not ", name);
+  }
   ImportedModel imported = {ir::createGraph(context)};
   if (is_directory(status)) {
     if (exists(model / "program.json") && !exists(model / "config.json")) {
@@ -102,7 +106,6 @@ ImportedModel importAsWritten(const fs::path& model, const ImportOptions& option
     imported.dims = importHuggingFace(model, options, *imported.graph);
     return imported;
   }
-  const std::string extension = llvm::StringRef(model.extension().string()).lower();
   if (extension != ".onnx" && extension != ".mlir") {
     const bool isInModelFolder = exists(model.parent_path() / "config.json");
     refuse(name, ": a model is an .onnx file, an .mlir file or a Hugging Face folder",
@@ -113,7 +116,8 @@ ImportedModel importAsWritten(const fs::path& model, const ImportOptions& option
   }
   if (options.numLabels) refuse("--num-labels needs a Hugging Face folder, not ", name);
   if (extension == ".mlir") return {importMlir(model, options, context)};
-  imported.dims = importOnnx(model, options, *imported.graph);
+  imported.onnx = importOnnx(model, options, *imported.graph);
+  imported.dims = imported.onnx->dims;
   return imported;
 }
 

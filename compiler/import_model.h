@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "compiler/import_options.h"
+#include "compiler/onnx/import_onnx.h"
 #include "ir/dialect.h"
 
 namespace partita {
@@ -10,6 +10,7 @@ namespace partita {
 struct ImportedModel {
   mlir::OwningOpRef<mlir::ModuleOp> graph;
   std::map<std::string, int64_t> dims;  // The symbolic dimensions that were bound.
+  std::optional<OnnxImport> onnx;
 };
 
 // Picks the importer by the path.

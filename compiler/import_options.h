@@ -18,6 +18,8 @@ struct ImportOptions {
   std::map<std::string, int64_t> fallbackDims;
   // Puts a fresh classification head on a Hugging Face model.
   std::optional<int64_t> numLabels;
+  // Takes an ONNX file's floating initializers of several elements as its parameters, one each.
+  bool weightsAsStored = false;
   // If set, the model is imported as it is trained: with its dropout, and its weights tied.
   std::optional<TrainingJob> training;
   // If set, a decoder is imported as a generation step.

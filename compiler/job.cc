@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/output_paths.h"
 #include "base/text.h"
+#include "compiler/batch_rows.h"
 #include "compiler/generation_job.h"
 #include "compiler/hugging_face/import_hugging_face.h"
 #include "compiler/hugging_face/model_files.h"
@@ -11,6 +12,7 @@
 #include "compiler/training_job.h"
 #include "ir/annotations.h"
 #include "ir/generation.h"
+#include "ir/weight_notes.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
 #include "passes/train/train.h"
@@ -51,6 +53,19 @@ void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Options& opt
   }
 }
 
+void refuseDoubles(mlir::ModuleOp graph, const fs::path& model, bool isOnnx) {
+  std::string place;
+  if (const auto first = graph->getAttrOfType<mlir::StringAttr>(ir::kDoublesAttr))
+    place = first.str();
+  for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
+    if (isOnnx || !place.empty() || input.getFileType() != nameOf(DType::F64)) continue;
+    place = "the input " + printable(input.getLabel().str());
+  }
+  if (place.empty()) return;
+  refuse(printable(model.string()), ": ", place, " works in f64 (double), and Partita computes in ",
+         "f32 at most, which keeps 7 digits; add --dtype f32 to accept that");
+}
+
 }  // namespace
 
 Job::Job(const fs::path& model, const Options& options, Purpose purpose)
@@ -74,7 +89,10 @@ Job::Job(const fs::path& model, const Options& options, Purpose purpose)
   const bool loadsTraining = checkpoint_ && !import.generation;
   training_ = chooseTrainingJob(options, loadsTraining ? checkpoint_->training : std::nullopt);
   import.training = training_;
+  import.weightsAsStored = options.weightsAsStored;
   imported_ = importModel(model, import, *context_);
+  import_ = import;
+  if (!options_.dtype) refuseDoubles(*imported_.graph, model, imported_.onnx.has_value());
   for (const std::string& pin : options.modelShards) ir::addPin(*imported_.graph, pin);
   if (options.saveStrategy) openStrategyFile(*options.saveStrategy);
   if (purpose == Purpose::Building) requireWeights();
@@ -157,7 +175,32 @@ void Job::commit() {
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {
-  mlir::OwningOpRef<mlir::ModuleOp> graph = imported_.graph.get().clone();
+  return normalized(*imported_.graph, dtype);
+}
+
+bool Job::keepsRowsApart() const {
+  if (is_directory(model_)) return true;
+  const std::string batch = imported_.onnx ? imported_.onnx->batchDim : "";
+  if (batch.empty()) return !combinesItsOnlyRow(*imported_.graph);
+  const int64_t rows = imported_.dims.at(batch);
+  if (rows > 1 && !imported_.onnx->readsSizes) return true;
+  const auto withRows = [&](int64_t count) {
+    ImportOptions other = import_;
+    other.dims[batch] = count;
+    return normalized(*importModel(model_, other, *context_).graph, DType::F32);
+  };
+  try {
+    return rows > 1 ? treatRowsAlike(*wholeBatch(DType::F32), *withRows(rows + 1))
+                    : treatRowsAlike(*withRows(2), *withRows(3));
+  } catch (const Error& error) {
+    // A model that takes no other count of rows does not treat them alike.
+    if (error.kind() != Error::Kind::Refused) throw;
+    return false;
+  }
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype) const {
+  mlir::OwningOpRef<mlir::ModuleOp> graph = imported.clone();
   if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
       *graph, passes::normalizePasses({.dtype = dtype, .fusedAttention = options_.fusedAttention}));

@@ -27,6 +27,12 @@ class Job {
 
   // Normalised, with any loss, but not cut into microbatches.
   mlir::OwningOpRef<mlir::ModuleOp> wholeBatch(DType dtype) const;
+  // False if the model's rows affect each other in a way that its normalised graph may not show.
+  bool keepsRowsApart() const;
+  // Empty unless the model is an export whose parameters have other names or shapes in its module.
+  ModuleNames moduleNames() const {
+    return imported_.onnx ? imported_.onnx->moduleNames : ModuleNames();
+  }
   // Call it once.
   PlannedGraph plan();
   // The strategies of `plan`, costed in another type.
@@ -35,6 +41,7 @@ class Job {
   void commit();
 
  private:
+  mlir::OwningOpRef<mlir::ModuleOp> normalized(mlir::ModuleOp imported, DType dtype) const;
   void requireWeights() const;
   void openStrategyFile(const std::filesystem::path& path);
 
@@ -44,6 +51,7 @@ class Job {
   std::optional<TrainingJob> training_;
   Hardware hardware_;
   std::unique_ptr<mlir::MLIRContext> context_ = ir::createContext();
+  ImportOptions import_;
   ImportedModel imported_;
   std::optional<AtomicFile> strategyFile_;
 };

@@ -27,7 +27,7 @@ struct TrainingOptions {
   std::optional<Loss> loss;
   std::optional<std::string> lossOutput;
   std::optional<Optimizer> optimizer;
-  std::vector<std::string> frozen;
+  std::vector<std::string> frozen, trainable;
   std::optional<double> dropout;
   std::optional<int> zero;
   std::optional<Recompute> recompute;
@@ -43,6 +43,7 @@ struct Options {
 
   std::optional<Target> target;
   std::optional<std::string> cudaArch;  // "90" or "90a".
+  bool weightsAsStored = false;
   std::optional<int64_t> numLabels;
   std::optional<uint64_t> randomWeights;
   bool ignoreUnusedWeights = false;

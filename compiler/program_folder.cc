@@ -80,7 +80,11 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
                              const Job& job, const fs::path& folder) {
   const Hardware& hardware = job.hardware();
   const bool isCuda = hardware.target == Target::Cuda;
-  const backend::Options options = buildStep(graph, training, job);
+  backend::Options options = buildStep(graph, training, job);
+  if (!job.keepsRowsApart()) {
+    options.batchRows = 0;
+    if (options.training) options.training->mayPad = false;
+  }
   passes::runPasses(graph, passes::partitionPasses());
   const backend::Summary summary = backend::writeProgram(graph, options, folder);
   const CostModel model(hardware.cluster, ir::meshOf(graph), ir::pipelineOf(graph).stages);

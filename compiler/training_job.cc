@@ -12,6 +12,7 @@ void refuseTrainingOptions(const TrainingOptions& given) {
         {"--loss-output", given.lossOutput.has_value()},
         {"--optimizer", given.optimizer.has_value()},
         {"--freeze", !given.frozen.empty()},
+        {"--trainable", !given.trainable.empty()},
         {"--dropout", given.dropout.value_or(0) != 0},
         {"--zero", given.zero.value_or(0) != 0},
         {"--recompute", given.recompute.value_or(Recompute::None) != Recompute::None}}) {
@@ -45,6 +46,7 @@ std::optional<TrainingJob> chooseTrainingJob(const Options& options,
   job.optimizer = given.optimizer.value_or(job.optimizer);
   job.microbatches = options.pipeline.microbatches.value_or(job.microbatches);
   if (!given.frozen.empty()) job.frozen = given.frozen;
+  if (!given.trainable.empty()) job.trainable = given.trainable;
   if (given.dropout) job.dropout = given.dropout;
   if (given.zero) job.zero = given.zero;
   if (given.recompute) job.recompute = given.recompute;

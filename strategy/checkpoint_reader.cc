@@ -119,7 +119,8 @@ TrainingJob readTraining(const checkpoint::Training& message) {
       .optimizer = readName(message.optimizer(),
                             {Optimizer::Sgd, Optimizer::AdamW, Optimizer::None}, "optimizer"),
       .frozen = {message.frozen().begin(), message.frozen().end()},
-      .microbatches = message.microbatches()};
+      .microbatches = message.microbatches(),
+      .trainable = {message.trainable().begin(), message.trainable().end()}};
   if (job.microbatches < 1) refuse("it has ", job.microbatches, " microbatches");
   if (message.has_dropout()) {
     job.dropout = message.dropout();

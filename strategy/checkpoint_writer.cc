@@ -38,6 +38,7 @@ void write(const TrainingJob& job, checkpoint::Training* out) {
   out->set_loss_output(job.lossOutput);
   out->set_optimizer(nameOf(job.optimizer));
   for (const std::string& glob : job.frozen) out->add_frozen(glob);
+  for (const std::string& glob : job.trainable) out->add_trainable(glob);
   if (job.dropout) out->set_dropout(*job.dropout);
   out->set_microbatches(job.microbatches);
   if (job.zero) out->set_zero(*job.zero);

@@ -217,7 +217,7 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
       device_.download(into, arena_ + tensor.offset + first * width, count * width);
       requireFinite(tensor, role, isF16, into, count);
     };
-    if (!isUntrained(role)) {
+    if (!isUntrained(role) || weight->role == WeightRole::Statistic) {
       add(tensor, role, slice, {tensor.type, download});
       continue;
     }

@@ -50,6 +50,11 @@ Shape withRows(const Manifest& manifest, Shape shape, int64_t rows) {
   return shape;
 }
 
+bool hasOtherRows(const Shape& given, const Shape& wanted) {
+  return !given.empty() && given.size() == wanted.size() &&
+         std::equal(given.begin() + 1, given.end(), wanted.begin() + 1);
+}
+
 // Returns how many rows the tensors have.
 int64_t checkShapes(const Manifest& manifest, const std::vector<std::optional<HostTensor>>& found) {
   const HostTensor* first = nullptr;
@@ -61,7 +66,10 @@ int64_t checkShapes(const Manifest& manifest, const std::vector<std::optional<Ho
         withRows(manifest, tensor.shape, manifest.batchRows) != wanted) {
       refuse("input ", printable(tensor.name), " has shape ", toString(tensor.shape),
              ", but the model was compiled for ", toString(wanted),
-             manifest.batchRows != 0 ? " (with any number of rows)" : "");
+             manifest.batchRows != 0 ? " (with any number of rows)"
+             : hasOtherRows(tensor.shape, wanted)
+                 ? "; its rows may affect each other, so compile it for this many"
+                 : "");
     }
     if (std::ssize(tensor.bytes) != elementCount(tensor.shape) * byteWidth(tensor.type)) {
       refuse("input ", printable(tensor.name), ": ", tensor.bytes.size(), " bytes do not make ",

@@ -39,6 +39,7 @@ void appendWeights(const Weights& weights, AtomicFile& file) {
 void Graph::import(const std::filesystem::path& path, const ImportOptions& options) {
   partita::ImportOptions import = {.dims = options.dims, .numLabels = options.numLabels};
   import.ignoreUnusedWeights = options.ignoreUnusedWeights;
+  import.weightsAsStored = options.weightsAsStored;
   if (options.forGeneration) import.generation.emplace();
   module_ = importModel(path, import, *context_).graph;
   importedFrom_ = absolute(path);

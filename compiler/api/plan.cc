@@ -52,6 +52,7 @@ partita::TrainingOptions toInternal(const TrainingJob& job) {
       .lossOutput = job.lossOutput,
       .optimizer = convert<Optimizer::None, partita::Optimizer::None>(job.optimizer, "optimizer"),
       .frozen = job.freeze,
+      .trainable = job.trainable,
       .dropout = job.dropout,
       .zero = job.zero};
   if (job.recompute) {
@@ -89,6 +90,7 @@ partita::Options lastingOptions(const detail::ModelSource& source, const PlanOpt
   options.dims = source.import.dims;
   options.numLabels = source.import.numLabels;
   options.ignoreUnusedWeights = source.import.ignoreUnusedWeights;
+  options.weightsAsStored = source.import.weightsAsStored;
   options.modelShards = source.pins;
   options.mode = convert<Mode::DataParallel, partita::Mode::DataParallel>(given.mode, "mode");
   options.memoryLimit = positive("--memory-limit", given.memoryLimit);

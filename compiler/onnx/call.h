@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "llvm/ADT/MapVector.h"
+
 #include "compiler/onnx/known_values.h"
 
 namespace partita::onnx_import {
@@ -11,6 +13,9 @@ using Attributes = std::map<std::string, const Attribute*>;
 // On an op: why the model is refused if anything reads its result.
 constexpr llvm::StringLiteral kRefusalAttr = "partita.refusal";
 
+// The parameters that a training step changes without a gradient, with their values so far.
+using Statistics = llvm::MapVector<mlir::Operation*, Array>;
+
 // One node as its translation sees it. It notes what is read, so that nothing is ignored.
 class Call {
  public:
@@ -19,6 +24,8 @@ class Call {
     KnownValues& known;
     const Storage& storage;
     const std::optional<TrainingJob>& training;
+    const std::string& producer;
+    Statistics& statistics;
   };
 
   Call(const Context& context, const Node& node, int64_t opset,
@@ -27,6 +34,8 @@ class Call {
   ir::Builder& builder() const { return context_.builder; }
   KnownValues& known() const { return context_.known; }
   const std::optional<TrainingJob>& training() const { return context_.training; }
+  const std::string& producer() const { return context_.producer; }
+  Statistics& statistics() const { return context_.statistics; }
   int64_t opset() const { return opset_; }
 
   bool has(size_t operand) const;

@@ -4,6 +4,7 @@
 #include "compiler/onnx/supported_ops.h"
 #include "compiler/onnx/translator.h"
 #include "ir/annotations.h"
+#include "ir/weight_notes.h"
 
 namespace partita {
 namespace {
@@ -19,19 +20,44 @@ void addPins(const onnx_import::Model& model, mlir::ModuleOp graph) {
   }
 }
 
+std::string batchDimOf(const onnx_import::Graph& graph) {
+  for (const onnx_import::Port& input : graph.inputs) {
+    if (input.shape->empty()) continue;
+    const auto* symbol = std::get_if<std::string>(&input.shape->front());
+    return symbol != nullptr ? *symbol : "";
+  }
+  return "";
+}
+
+bool readsSizes(const onnx_import::Model& model) {
+  return !model.functions.empty() || llvm::any_of(model.graph.nodes, [](const auto& node) {
+    return node.op.type == "Shape" || node.op.type == "Size" || onnx_import::isIf(node.op);
+  });
+}
+
 }  // namespace
 
-std::map<std::string, int64_t> importOnnx(const std::filesystem::path& file,
-                                          const ImportOptions& options, mlir::ModuleOp graph) {
-  const onnx_import::Storage storage(file);
+OnnxImport importOnnx(const std::filesystem::path& file, const ImportOptions& options,
+                      mlir::ModuleOp graph) {
+  onnx_import::Storage storage(file);
   try {
-    const onnx_import::Model model = onnx_import::parseModel(storage.modelBytes());
+    onnx_import::Model model = onnx_import::parseModel(storage.modelBytes());
     onnx_import::checkOps(model);
     if (options.numLabels) refuse("--num-labels applies only to a Hugging Face folder");
-    onnx_import::BoundDims dims = onnx_import::bindDimensions(model.graph.inputs, options);
-    onnx_import::translate(model, storage, dims, options.training, graph);
+    const onnx_import::BoundDims dims = onnx_import::bindDimensions(model.graph.inputs, options);
+    onnx_import::ModelWeights weights;
+    if (!options.weightsAsStored) {
+      weights = onnx_import::recoverWeights(model, storage, options.training.has_value());
+    }
+    if (options.training && !weights.whyUntrainable.empty()) {
+      refuse("--train: ", weights.whyUntrainable,
+             ", or train the graph as it is with --weights-as-stored");
+    }
+    onnx_import::translate(model, weights, storage, dims, options.training, graph);
+    if (options.training) ir::setAbsentParameters(graph, weights.absent);
     addPins(model, graph);
-    return dims;
+    return {dims, batchDimOf(model.graph), readsSizes(model), std::move(weights.names),
+            storage.scratch()};
   } catch (const Error& error) {
     throw Error(error.kind(), concat(printable(file.string()), ": ", error.what()));
   }

@@ -85,17 +85,40 @@ std::optional<Storage::Place> Storage::locate(const StoredArray& array) const {
   return Place{model_, range->begin};
 }
 
+Storage::Bytes Storage::bytesOf(const StoredArray& array) const {
+  const std::optional<Place> place = locate(array);
+  if (!place) {
+    const std::string& listed = std::get<std::string>(array.data);
+    expectBytes(std::ssize(listed), byteCountOf(array));
+    return {nullptr, listed};
+  }
+  Bytes bytes{place->file == model_ ? nullptr : std::make_unique<MappedFile>(place->file)};
+  const std::string_view whole = bytes.file ? bytes.file->bytes() : modelBytes();
+  bytes.view = whole.substr(place->offset, byteCountOf(array));
+  return bytes;
+}
+
+Storage::Bytes Storage::bytesIfPresent(const StoredArray& array) const {
+  try {
+    const std::optional<Place> place = locate(array);
+    std::error_code error;
+    return place && !fs::exists(place->file, error) ? Bytes() : bytesOf(array);
+  } catch (const Error& error) {
+    throw Error(error.kind(), concat("initializer ", printable(array.name), ": ", error.what()));
+  }
+}
+
+Storage::Place Storage::place(const StoredArray& array) {
+  if (const std::optional<Place> place = locate(array)) return *place;
+  if (!scratch_) scratch_ = std::make_shared<TemporaryFolder>();
+  const fs::path file = fs::absolute(scratch_->path()) / concat("restored_", written_++);
+  writeFileAtomically(file, bytesOf(array).view);
+  return {file};
+}
+
 ir::Tensor Storage::read(const StoredArray& array) const {
   const DType type = elementTypeOf(array.elementType);
-  std::optional<MappedFile> file;
-  std::string_view bytes;
-  if (const std::optional<Place> place = locate(array)) {
-    bytes = place->file == model_ ? modelBytes() : file.emplace(place->file).bytes();
-    bytes = bytes.substr(place->offset, byteCountOf(array));
-  } else {
-    bytes = std::get<std::string>(array.data);
-    expectBytes(std::ssize(bytes), byteCountOf(array));
-  }
+  const auto [file, bytes] = bytesOf(array);
   if (type == DType::F64) {
     std::vector<float> singles(elementCount(array.shape));
     if (const auto misfit =

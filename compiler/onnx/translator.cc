@@ -1,9 +1,11 @@
 #include "compiler/onnx/translator.h"
 
 #include "base/text.h"
+#include "compiler/onnx/doubles.h"
 #include "compiler/onnx/supported_ops.h"
 #include "compiler/onnx/unique_names.h"
 #include "ir/annotations.h"
+#include "ir/weight_notes.h"
 #include "passes/graph_pass.h"
 
 namespace partita::onnx_import {
@@ -28,14 +30,18 @@ struct Frame {
 
 class Translator {
  public:
-  Translator(const Model& model, const Storage& storage, const BoundDims& dims,
-             const std::optional<TrainingJob>& training, mlir::ModuleOp graph)
+  Translator(const Model& model, const ModelWeights& weights, Storage& storage,
+             const BoundDims& dims, const std::optional<TrainingJob>& training,
+             mlir::ModuleOp graph)
       : model_(model),
+        weights_(weights),
+        storage_(storage),
         dims_(dims),
         graph_(graph),
         builder_(graph),
         known_(graph, storage),
-        context_{builder_, known_, storage, training} {}
+        doubles_(known_),
+        context_{builder_, known_, storage, training, model.producer, statistics_} {}
 
   void run() {
     Frame frame{model_.graph, model_.opset};
@@ -51,11 +57,15 @@ class Translator {
       if (!array) refuse("the output ", printable(port.name), " is an operand that was left out");
       about("output " + printable(port.name), [&] { output(port, *array); });
     }
+    for (const auto& [statistic, next] : statistics_) {
+      builder_.output(ir::kNextPrefix.str() + ir::nameOf(statistic), next.value, DType::F32);
+    }
     passes::eraseUnusedOps(graph_);
     for (mlir::Operation& op : ir::bodyOf(graph_)) {
       if (const auto why = op.getAttrOfType<mlir::StringAttr>(kRefusalAttr)) refuse(why.str());
     }
     makeNamesUnique(graph_, favoured_);
+    doubles_.mark(graph_);
   }
 
  private:
@@ -81,23 +91,48 @@ class Translator {
     if (array.isEmpty()) refuse("is empty, with the shape ", toString(array.shape));
     const DType type = port.elementType == 0 ? array.type : elementTypeOf(port.elementType);
     if (type != array.type) refuse("is ", nameOf(array.type), ", but declared ", nameOf(type));
+    doubles_.seeOutput(port, array);
     builder_.output(port.name, array.value, type);
   }
 
   Array initializer(const StoredArray& stored, bool isOutermost) {
     const DType type = elementTypeOf(stored.elementType);
-    const std::optional<Storage::Place> place = context_.storage.locate(stored);
-    if (!isFloat(type) || !place || elementCount(stored.shape) <= 1) {
-      return Array::of(builder_, type, context_.storage.read(stored));
+    const auto known = isOutermost ? weights_.roles.find(stored.name) : weights_.roles.end();
+    const bool isKnown = known != weights_.roles.end();
+    const Role role = isKnown ? known->second : weights_.otherRole;
+    const bool isWeight = isKnown && role != Role::Fixed;
+    const bool isArray = storage_.locate(stored) && elementCount(stored.shape) > 1;
+    if (!isFloat(type) || !(isWeight || isArray)) {
+      return Array::of(builder_, type, storage_.read(stored));
     }
+    const Storage::Place place = storage_.place(stored);
     const mlir::Value parameter = builder_.parameter({.name = stored.name,
                                                       .shape = stored.shape,
                                                       .fileType = type,
-                                                      .file = place->file.string(),
-                                                      .offset = place->offset});
+                                                      .file = place.file.string(),
+                                                      .offset = place.offset});
+    if (context_.training) noteRole(parameter.getDefiningOp<ir::ParameterOp>(), role, isKnown);
     known_.addParameter(parameter, stored);
     if (isOutermost) favoured_.insert(parameter.getDefiningOp());
     return {&builder_, type, stored.shape, parameter};
+  }
+
+  void noteRole(ir::ParameterOp op, Role role, bool isKnown) const {
+    if (role == Role::Fixed || role == Role::Statistic) ir::detach(op);
+    if (role == Role::Unsettled)
+      op->setAttr(ir::kUnsettledAttr, mlir::UnitAttr::get(op.getContext()));
+    const auto inModule = weights_.names.find(op.getLabel().str());
+    if (isKnown && inModule != weights_.names.end()) ir::setModuleNames(op, inModule->second.names);
+  }
+
+  void detach(const Node& node, Operands& operands) {
+    for (const size_t slot : node.detachedOperands) {
+      if (slot >= operands.size()) continue;
+      std::optional<Array>& operand = operands[slot];
+      if (!operand || operand->isEmpty() || !isFloat(operand->type)) continue;
+      operand = apply(Function::Copy, {*operand});
+      ir::detach(operand->value.getDefiningOp());
+    }
   }
 
   static void define(Frame& frame, const std::string& name, const std::optional<Array>& array) {
@@ -153,8 +188,10 @@ class Translator {
       }
       Operands results;
       builder_.setScope(name);
+      detach(node, operands);
       if (const Translation translation = findTranslation(node.op)) {
         about(subject, [&] { results = translateOp(translation, node, frame, operands); });
+        doubles_.see(node, name, operands, results);
       } else {
         std::optional<Frame> inner;
         about(subject, [&] {
@@ -187,6 +224,9 @@ class Translator {
       if (op->getResult(0) == call.mainValue() && llvm::isa<ir::FactorOp>(op)) {
         ir::setName(op, builder_.scope());
         favoured_.insert(op);
+      }
+      if (auto lookup = llvm::dyn_cast<ir::GatherOp>(op); lookup && node.paddingRow) {
+        lookup.setPadding(*node.paddingRow);
       }
     }
     Operands settled;
@@ -239,10 +279,14 @@ class Translator {
   }
 
   const Model& model_;
+  const ModelWeights& weights_;
+  Storage& storage_;
   const BoundDims& dims_;
   mlir::ModuleOp graph_;
   ir::Builder builder_;
   KnownValues known_;
+  Doubles doubles_;
+  Statistics statistics_;
   Call::Context context_;
   std::map<const StoredArray*, Array> initializers_;
   llvm::DenseSet<mlir::Operation*> favoured_;  // Those whose names are the model's own.
@@ -251,9 +295,10 @@ class Translator {
 
 }  // namespace
 
-void translate(const Model& model, const Storage& storage, const BoundDims& dims,
-               const std::optional<TrainingJob>& training, mlir::ModuleOp graph) {
-  Translator(model, storage, dims, training, graph).run();
+void translate(const Model& model, const ModelWeights& weights, Storage& storage,
+               const BoundDims& dims, const std::optional<TrainingJob>& training,
+               mlir::ModuleOp graph) {
+  Translator(model, weights, storage, dims, training, graph).run();
 }
 
 }  // namespace partita::onnx_import

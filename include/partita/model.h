@@ -48,6 +48,7 @@ struct ImportOptions {
   bool forGeneration = false;  // It then takes no `dims`, and is planned with a GenerationJob.
   // Accepts a Hugging Face folder whose base model has weights that its config does not use.
   bool ignoreUnusedWeights = false;
+  bool weightsAsStored = false;  // Trains the initializers of an ONNX file as they are.
 };
 
 // How a parameter is drawn at start-up. The values are the same under any plan.

@@ -42,6 +42,7 @@ struct TrainingJob {
   std::optional<double> dropout;          // In place of the model's rates.
   std::optional<int> zero;
   std::optional<Recompute> recompute;
+  std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
 };
 
 // The limits of a step that serves requests; see partita/generation.h.

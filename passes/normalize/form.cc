@@ -132,7 +132,8 @@ Form expand(const ir::Term& term, Shape& sizes) {
 }
 
 bool isPinned(Operation* op) {
-  return op->getDiscardableAttr(kPinnedAttr) || op->getDiscardableAttr(ir::kShardAttr);
+  return op->getDiscardableAttr(kPinnedAttr) || op->getDiscardableAttr(ir::kShardAttr) ||
+         op->getDiscardableAttr(ir::kDetachedAttr);
 }
 
 bool isRearranging(Operation* op) {

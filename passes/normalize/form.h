@@ -62,7 +62,7 @@ bool areSameSet(const Factors& first, const Factors& second);
 // The op that makes `term`, written in the term's factors. Its other factors are added to `sizes`.
 Form expand(const ir::Term& term, Shape& sizes);
 
-// A pinned op must outlive the phase, so that its pin is honoured.
+// A pinned op must outlive the phase, so that its pin is honoured. So must a detached one.
 bool isPinned(Operation* op);
 bool isRearranging(Operation* op);
 // The op that makes `value`, if it is of this kind and may be merged into its readers.

@@ -1,5 +1,3 @@
-#include <fnmatch.h>
-
 #include "llvm/ADT/StringExtras.h"
 
 #include "base/error.h"
@@ -9,8 +7,10 @@
 #include "ir/builder.h"
 #include "ir/multi_label.h"
 #include "ir/types.h"
+#include "ir/weight_notes.h"
 #include "passes/graph_pass.h"
 #include "passes/train/train.h"
+#include "passes/train/trained_parameters.h"
 
 namespace partita::passes {
 namespace {
@@ -67,27 +67,12 @@ void refuseReservedNames(mlir::ModuleOp graph, const std::vector<LossTerm>& term
   for (mlir::Operation& op : ir::bodyOf(graph)) {
     if (!llvm::isa<ir::InputOp, ir::ParameterOp>(op)) continue;
     const std::string name = ir::nameOf(&op);
+    // An importer may ask whether the step trains.
+    if (name == training::kDrops && op.hasAttr("fill")) continue;
     if (!reserved.contains(name) && !name.starts_with(training::kReservedPrefix)) continue;
     refuse("--train: the model's ", ir::kindOf(&op), " ", printable(name),
            " has a name that training needs; export the model without it, or rename it");
   }
-}
-
-void markTrained(mlir::ModuleOp graph, const std::vector<std::string>& frozen) {
-  std::set<std::string> unmatched(frozen.begin(), frozen.end());
-  for (ir::ParameterOp parameter : ir::bodyOf(graph).getOps<ir::ParameterOp>()) {
-    const std::string name = parameter.getLabel().str();
-    bool isTrained = isFloat(ir::dtypeOf(parameter)) && !parameter->hasAttr(ir::kDetachedAttr);
-    for (const std::string& glob : frozen) {
-      if (glob != name && fnmatch(glob.c_str(), name.c_str(), 0) != 0) continue;
-      isTrained = false;
-      unmatched.erase(glob);
-    }
-    ir::setRole(parameter, isTrained ? WeightRole::Parameter : WeightRole::Frozen);
-  }
-  if (unmatched.empty()) return;
-  refuse("--freeze ", printable(*unmatched.begin()),
-         ": matches no parameter; `partita plan` lists them");
 }
 
 // One number a row, in a shape that broadcasts to `shape`.
@@ -208,7 +193,7 @@ mlir::Value buildLosses(ir::Builder& builder, const std::vector<LossTerm>& terms
 std::string attachLoss(mlir::ModuleOp graph, const TrainingJob& job) {
   const std::vector<LossTerm> terms = findTerms(graph, job);
   refuseReservedNames(graph, terms);
-  markTrained(graph, job.frozen);
+  const std::vector<std::string> parameterNames = allParameterNames(graph);
   for (const LossTerm& term : terms) checkShape(term.output, job.loss);
   std::string name = ir::nameOf(terms[0].output);
 
@@ -216,10 +201,11 @@ std::string attachLoss(mlir::ModuleOp graph, const TrainingJob& job) {
   builder.setScope("loss");
   const mlir::Value losses = buildLosses(builder, terms, job.loss);
   for (ir::OutputOp old : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::OutputOp>())) {
-    old.erase();
+    if (!ir::isNextValue(old)) old.erase();
   }
   builder.output(kLossesOutput.str(), ir::Builder::name(losses, "loss"), DType::F32);
   eraseUnusedOps(graph);
+  markTrained(graph, job, parameterNames);
   return name;
 }
 

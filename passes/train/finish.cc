@@ -114,10 +114,11 @@ void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Grad
                 const std::function<ByStage()>& factors, const ProgramTraining& facts) {
   std::vector<SharedGradient> all = bySource(graph, gradients);
   sumGradients(graph, finishes, all);
-  std::vector<std::vector<Gradient>> byStage(finishes.stages());
+  std::vector<std::vector<Gradient>> byStage(finishes.stages()), statistics(finishes.stages());
   for (const auto& [source, layout, parts, sums] : all) {
     for (const auto& [stage, sum] : sums) {
-      byStage[stage].push_back({source, {sum}, layout, stage != sums.begin()->first});
+      const Gradient gradient{source, {sum}, layout, stage != sums.begin()->first};
+      (isStatistic(gradient) ? statistics : byStage)[stage].push_back(gradient);
     }
   }
   const ByStage toTrue = factors();
@@ -129,6 +130,7 @@ void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Grad
   for (const auto& [stage, total] : finishes.sum(squares, {}, "gradient_norm")) {
     finishes.enter(stage);
     buildUpdate(graph, byStage[stage], total, toTrue.at(stage), facts);
+    updateStatistics(graph, statistics[stage], total);
   }
   if (facts.optimizer != Optimizer::None) return;
   for (const SharedGradient& shared : all) outputGradient(graph, finishes, shared, toTrue);

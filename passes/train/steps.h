@@ -86,6 +86,14 @@ mlir::Value sumSquares(mlir::ModuleOp graph, const std::vector<Gradient>& gradie
 void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, mlir::Value squares,
                  mlir::Value factor, const ProgramTraining& facts);
 
+// Removes the outputs that are statistics' next values. Each is returned as that statistic's
+// "gradient", since it reaches the stages that hold the statistic in the same way.
+std::vector<Gradient> takeStatistics(mlir::ModuleOp graph, const TrainingJob& job);
+bool isStatistic(const Gradient& gradient);
+// As parameters do, they stay as they are unless the gradients' `squares` are finite.
+void updateStatistics(mlir::ModuleOp graph, const std::vector<Gradient>& statistics,
+                      mlir::Value squares);
+
 // For each dropout stream, its op's factors with those of the batch first.
 struct DropoutOrder {
   ir::Factors factors;

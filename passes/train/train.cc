@@ -5,6 +5,7 @@
 #include "ir/attention_factors.h"
 #include "ir/dimension_classes.h"
 #include "ir/types.h"
+#include "ir/weight_notes.h"
 #include "passes/graph_pass.h"
 #include "passes/partition/passes.h"
 #include "passes/pipeline/cut.h"
@@ -62,9 +63,12 @@ mlir::Value cutWithLossLast(mlir::ModuleOp graph, ir::OutputOp losses, LossSums&
 
 ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   auto outputs = ir::bodyOf(graph).getOps<ir::OutputOp>();
-  if (!llvm::hasSingleElement(outputs) || (*outputs.begin()).getLabel() != kLossesOutput) {
+  const auto isLoss = [](ir::OutputOp op) { return op.getLabel() == kLossesOutput; };
+  if (llvm::count_if(outputs, isLoss) != 1 ||
+      llvm::count_if(outputs, std::not_fn(ir::isNextValue)) != 1) {
     refuse("the graph has no loss to train with");
   }
+  ir::OutputOp output = *llvm::find_if(outputs, isLoss);
   checkPlan(graph);
   if (Pipeline pipeline = ir::pipelineOf(graph); pipeline.stages > 1) {
     pipeline.microbatches = job.microbatches;
@@ -77,7 +81,7 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
                         .scalesLoss = usesF16(graph)};
   decomposeUnfitAttention(graph, job.optimizer == Optimizer::None);
   const DropoutOrders dropoutOrders = findDropoutOrders(graph);
-  ir::OutputOp output = *outputs.begin();
+  const std::vector<Gradient> statistics = takeStatistics(graph, job);
   LossSums sums = sumLosses(graph, output.getValue(), facts);
   StepBuilder builder(graph, "loss");
   const bool isLoop = loops(graph, job);
@@ -95,9 +99,9 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
     const Real share(builder, builder.real(1 / elements));
     return facts.scalesLoss ? share * lossScale(builder, job.optimizer) : share;
   };
-  const std::vector<Gradient> gradients =
-      differentiate(graph, losses, Term(buildSeed()).value, job);
+  std::vector<Gradient> gradients = differentiate(graph, losses, Term(buildSeed()).value, job);
   freezeUnreached(graph, gradients);
+  llvm::append_range(gradients, statistics);
   if (isLoop) builder.endMicrobatches();
   lowerDropout(graph, dropoutOrders,
                job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr);

@@ -53,10 +53,11 @@ Cluster readCluster(const JsonValue& value) {
 }
 
 TrainingJob readTraining(const JsonValue& value) {
-  value.expectKeys({"loss", "loss_output", "optimizer", "freeze", "dropout", "microbatches", "zero",
-                    "recompute"});
+  value.expectKeys({"loss", "loss_output", "optimizer", "freeze", "trainable", "dropout",
+                    "microbatches", "zero", "recompute"});
   TrainingJob job{.loss = value.at("loss").choice({Loss::Mse, Loss::CrossEntropy, Loss::CausalLm}),
-                  .frozen = value["freeze"].texts()};
+                  .frozen = value["freeze"].texts(),
+                  .trainable = value["trainable"].texts()};
   if (const JsonValue output = value["loss_output"]) job.lossOutput = output.text();
   if (const JsonValue optimizer = value["optimizer"]) {
     job.optimizer = optimizer.choice({Optimizer::Sgd, Optimizer::AdamW, Optimizer::None});

@@ -46,6 +46,7 @@ JsonText toJson(const TrainingJob& job) {
   if (!job.lossOutput.empty()) fields.add("loss_output", job.lossOutput);
   fields.add("optimizer", nameOf(job.optimizer));
   if (!job.frozen.empty()) fields.add("freeze", job.frozen);
+  if (!job.trainable.empty()) fields.add("trainable", job.trainable);
   if (job.dropout) fields.add("dropout", *job.dropout);
   fields.add("microbatches", job.microbatches);
   if (job.zero) fields.add("zero", *job.zero);

@@ -84,7 +84,7 @@ TEST_F(Embedding, OneDeviceRunsWithoutMpiAndOutlivesBadInput) {
   EXPECT_FALSE(hasBegun);
 
   // What a later release's caller may ask for.
-  partita::v1::detail::Connection connection(folder, nullptr);
+  partita::v1::detail::Connection connection(folder, {});
   EXPECT_THAT(connection.call({"dance"}), FailsEverywhereWith("has no call dance"));
   EXPECT_THAT(connection.call({"load", {{"tempo", "1"}}}),
               FailsEverywhereWith("has no option tempo"));

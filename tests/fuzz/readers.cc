@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/launch_list.h"
 #include "base/manifest.h"
+#include "base/module_names.h"
 #include "base/tensor_file.h"
 #include "base/weight_checkpoint.h"
 #include "base/weight_checkpoint_config.h"
@@ -114,6 +115,15 @@ void readOnnx(std::string_view bytes) {
   import(importOnnx, asFile(bytes, "model.onnx"), {{"batch", 2}, {"seq", 4}});
 }
 
+void readOnnxToTrain(std::string_view bytes) {
+  const auto importToTrain = [](const fs::path& model, ImportOptions options,
+                                mlir::ModuleOp graph) {
+    options.training.emplace();
+    importOnnx(model, options, graph);
+  };
+  import(importToTrain, asFile(bytes, "model.onnx"), {});
+}
+
 void readConfig(std::string_view bytes) {
   import(importHuggingFace, asFile(bytes, "config.json").parent_path(), {{"batch", 1}, {"seq", 2}});
 }
@@ -176,6 +186,11 @@ const std::vector<Reader>& readers() {
                       R"( "bad_words_ids": [[1, 2]], "forced_bos_token_id": 3, "num_beams": 1})"};
        }},
       {"onnx", readOnnx, files({"cases/awkward_ops/model.onnx"})},
+      {"onnx-training", readOnnxToTrain,
+       files({"onnx/exports/class_token.default.onnx", "onnx/exports/tied_head.traced.onnx",
+              "onnx/exports/batch_norms_after_activations.default.onnx"})},
+      {"module-names", [](std::string_view bytes) { parseModuleNames(bytes); },
+       [] { return Texts{toJson(ModuleNames{{"val_0", {{"fc.weight"}, true, Shape{2, 3}}}})}; }},
       {"config", readConfig,
        files({"hugging_face/fixtures/bert/config.json", "hugging_face/fixtures/gpt2/config.json",
               "hugging_face/fixtures/llama/config.json",

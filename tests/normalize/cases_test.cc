@@ -61,7 +61,11 @@ class AnyCase : public ::testing::TestWithParam<Case> {
 
   static void load(Model& into, const ImportOptions& options) {
     const std::filesystem::path path = casePath(GetParam().folder) / GetParam().form;
-    (GetParam().form == "hf" ? importHuggingFace : importOnnx)(path, options, into.module);
+    if (GetParam().form == "hf") {
+      importHuggingFace(path, options, into.module);
+    } else {
+      importOnnx(path, options, into.module);
+    }
   }
 
   ::testing::AssertionResult matches(double tolerance) const {

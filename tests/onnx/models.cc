@@ -18,7 +18,8 @@ std::filesystem::path OnnxTest::write(const std::string& name, std::string_view 
 
 void OnnxTest::importFile(const std::filesystem::path& file) {
   graph = std::make_unique<Graph>();
-  bound = importOnnx(file, options, graph->module);
+  imported = importOnnx(file, options, graph->module);
+  bound = imported.dims;
   EXPECT_TRUE(mlir::succeeded(mlir::verify(graph->module)));
 }
 

@@ -44,6 +44,7 @@ class OnnxTest : public ::testing::Test {
   TemporaryFolder folder;
   ImportOptions options;
   std::unique_ptr<Graph> graph;
+  OnnxImport imported;
   std::map<std::string, int64_t> bound;
 };
 

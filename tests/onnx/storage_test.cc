@@ -101,7 +101,7 @@ TEST_F(OnnxStorage, AnInitializerListedAsAnInputIsAParameter) {
   import(
       {"(float[2] w) => (float y) <float[2] w = {1, 2}, float[1] one = {3}> { y = Mul(w, one) }"});
   EXPECT_EQ(countOps(graph->module, "input"), 0);
-  EXPECT_EQ(countOps(graph->module, "parameter"), 1);
+  EXPECT_EQ(countOps(graph->module, "parameter"), 2);
   EXPECT_TRUE(gives({2}, {3, 6}));
 }
 

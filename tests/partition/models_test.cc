@@ -17,7 +17,11 @@ class Model : public ::testing::Test {
     name = caseName;
     inputs = readNamedTensors(casePath(name) / "inputs.safetensors");
     const ImportOptions options{.fallbackDims = {{"batch", 8}, {"seq", 16}}};
-    (model == "hf" ? importHuggingFace : importOnnx)(casePath(name) / model, options, graph.module);
+    if (model == "hf") {
+      importHuggingFace(casePath(name) / model, options, graph.module);
+    } else {
+      importOnnx(casePath(name) / model, options, graph.module);
+    }
     passes::runPasses(graph.module, passes::normalizePasses({}));
   }
   void partitionAsPlanned(const passes::PlanRequest& request) {

@@ -1,6 +1,7 @@
 #include "tools/checkpoint/export.h"
 
 #include <algorithm>
+#include <cstring>
 #include <iomanip>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -8,6 +9,7 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "base/json_depth.h"
+#include "base/module_names.h"
 #include "base/tensor_formats.h"
 #include "base/text.h"
 #include "compiler/output_folder.h"
@@ -26,6 +28,8 @@ struct Weight {
   std::string name;
   DType type;
   const SavedTensor* saved;
+  Shape shape = saved->shape;
+  bool isTransposed = false;  // From how it is saved.
 
   int64_t bytes() const { return elementCount(saved->shape) * byteWidth(type); }
 };
@@ -54,6 +58,29 @@ void addTwinBiases(Weights& weights) {
   }
 }
 
+Weights asInModule(const Weights& weights, const ModuleNames& names) {
+  Weights renamed;
+  for (Weight weight : weights) {
+    const auto found = names.find(weight.name);
+    const ModuleTensor tensor = found == names.end() ? ModuleTensor{{weight.name}} : found->second;
+    const Shape& saved = weight.saved->shape;
+    weight.isTransposed = tensor.isTransposed;
+    weight.shape =
+        tensor.shape.value_or(tensor.isTransposed ? Shape(saved.rbegin(), saved.rend()) : saved);
+    const auto isUnfit = [&](int64_t size) { return size < 1 || size > elementCount(saved); };
+    if (std::ranges::any_of(weight.shape, isUnfit) ||
+        elementCount(weight.shape) != elementCount(saved) ||
+        (tensor.isTransposed && saved.size() != 2)) {
+      refuse("the checkpoint's ", kModuleNamesFile, " does not fit ", printable(weight.name));
+    }
+    for (const std::string& name : tensor.names) {
+      weight.name = name;
+      renamed.push_back(weight);
+    }
+  }
+  return renamed;
+}
+
 // The narrowest that rounds no weight.
 const char* torchTypeOf(const Weights& weights) {
   std::optional<DType> common;
@@ -80,15 +107,35 @@ std::string configFor(const Weights& weights, const std::string& saved) {
   return config.dump(2) + "\n";
 }
 
+// Reads some whole rows of a saved matrix's transpose.
+void readTransposed(CheckpointReader& checkpoint, const SavedTensor& saved, Range rows,
+                    std::byte* into) {
+  const int64_t height = saved.shape[0], width = byteWidth(saved.type);
+  const Slice columns{saved.shape, {{0, height}, rows}};
+  std::vector<std::byte> band(columns.count() * width);
+  checkpoint.read(saved, columns, {0, columns.count()}, band.data());
+  for (int64_t at = 0; at < columns.count(); ++at) {
+    std::memcpy(into + (at % rows.size() * height + at / rows.size()) * width, &band[at * width],
+                width);
+  }
+}
+
 void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile& file) {
   const SavedTensor& saved = *weight.saved;
-  const int64_t total = elementCount(saved.shape), capacity = std::min(total, kBufferElements);
+  const int64_t total = elementCount(saved.shape), run = weight.isTransposed ? saved.shape[0] : 1;
+  // Each band of a transpose touches all the rows, so bands are wide.
+  const int64_t most = weight.isTransposed ? 16 * kBufferElements : kBufferElements;
+  const int64_t capacity = std::min(total, std::max<int64_t>(most / run, 1) * run);
   std::vector<std::byte> raw(capacity * byteWidth(saved.type));
   std::vector<std::byte> converted(capacity * byteWidth(weight.type));
   for (int64_t first = 0; first < total; first += capacity) {
     throwIfStopped();
     const int64_t count = std::min(capacity, total - first);
-    checkpoint.read(saved, Slice::whole(total), {first, first + count}, raw.data());
+    if (weight.isTransposed) {
+      readTransposed(checkpoint, saved, {first / run, (first + count) / run}, raw.data());
+    } else {
+      checkpoint.read(saved, Slice::whole(total), {first, first + count}, raw.data());
+    }
     if (const auto at =
             convertElements(saved.type, raw.data(), weight.type, converted.data(), count)) {
       refuse(printable(weight.name), " holds ", elementToString(saved.type, raw.data(), *at),
@@ -107,7 +154,7 @@ void writeWeights(CheckpointReader& checkpoint, Weights weights, const fs::path&
   for (const Weight& weight : weights) {
     if (weight.name == "__metadata__")
       refuse("safetensors cannot hold a weight named ", weight.name);
-    stored.push_back({weight.name, weight.type, weight.saved->shape});
+    stored.push_back({weight.name, weight.type, weight.shape});
   }
   AtomicFile file(path);
   file.append(layOutSafetensors(stored, {{"format", "pt"}}));
@@ -159,12 +206,17 @@ ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
   if (std::ranges::count(index.modelFiles, kConfigFile, &SavedFile::name) != 0) {
     addTwinBiases(weights);
   }
+  if (const auto file = std::ranges::find(index.modelFiles, kModuleNamesFile, &SavedFile::name);
+      file != index.modelFiles.end()) {
+    weights = asInModule(weights, parseModuleNames(checkpoint.readModelFile(*file)));
+  }
   ExportSummary summary{.tensors = std::ssize(weights)};
   for (const Weight& weight : weights) summary.bytes += weight.bytes();
 
   const DeferredSignals deferred;
   OutputFolder output(folder, {"checkpoint export", "an earlier export"});
   for (const SavedFile& file : index.modelFiles) {
+    if (file.name == kModuleNamesFile) continue;
     const std::string bytes = checkpoint.readModelFile(file);
     const fs::path path = output.staging() / file.name;
     create_directories(path.parent_path());

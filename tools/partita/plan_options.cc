@@ -43,6 +43,8 @@ void addModelOptions(Flags& flags, Options& options) {
                [&] { options.ignoreUnusedWeights = true; });
   flags.once("--random-weights", "SEED", "Draws the weights at start-up",
              [&](Text text) { options.randomWeights = parseSeed(text); });
+  flags.toggle("--weights-as-stored", "Takes an ONNX file's initializers as its parameters",
+               [&] { options.weightsAsStored = true; });
   flags.repeatable("--disable", "WHAT",
                    "fused-attention, fusion, overlap or cuda-graphs; repeatable", [&](Text text) {
                      *parseChoice<bool*>(text, {{"fused-attention", &options.fusedAttention},
@@ -103,6 +105,8 @@ void addTrainingOptions(Flags& flags, Options& options) {
   });
   flags.repeatable("--freeze", "GLOB", "Parameters that are not trained; repeatable",
                    [&](Text text) { job.frozen.push_back(text); });
+  flags.repeatable("--trainable", "GLOB", "The only parameters that are trained; repeatable",
+                   [&](Text text) { job.trainable.push_back(text); });
   flags.once("--dropout", "P", "In place of the model's dropout rates",
              [&](Text text) { job.dropout = parseRate(text); });
   flags.once("--zero", "0|1|2|3", "Splits optimizer state (1), gradients (2) and parameters (3)",

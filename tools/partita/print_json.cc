@@ -56,6 +56,7 @@ Json toJson(const TrainingJob& job) {
           {"loss_output", job.lossOutput.empty() ? Json() : Json(job.lossOutput)},
           {"optimizer", nameOf(job.optimizer)},
           {"freeze", job.frozen},
+          {"trainable", job.trainable},
           {"dropout", orNull(job.dropout)},
           {"zero", job.zero.value_or(0)},
           {"recompute", nameOf(job.recompute.value_or(Recompute::None))}};

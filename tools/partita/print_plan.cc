@@ -23,6 +23,7 @@ void printJob(std::ostream& out, const TrainingJob& job) {
   if (!job.lossOutput.empty()) out << " --loss-output " << printable(job.lossOutput);
   out << " --optimizer " << nameOf(job.optimizer);
   for (const std::string& glob : job.frozen) out << " --freeze '" << printable(glob) << "'";
+  for (const std::string& glob : job.trainable) out << " --trainable '" << printable(glob) << "'";
   if (job.dropout) out << " --dropout " << *job.dropout;
   out << " --microbatches " << job.microbatches << " --zero " << job.zero.value_or(0)
       << " --recompute " << nameOf(job.recompute.value_or(Recompute::None)) << '\n';

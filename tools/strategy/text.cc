@@ -41,6 +41,7 @@ std::string asFlags(const TrainingJob& job) {
   if (!job.lossOutput.empty()) flags += " --loss-output " + job.lossOutput;
   flags += concat(" --optimizer ", nameOf(job.optimizer));
   for (const std::string& glob : job.frozen) flags += " --freeze " + glob;
+  for (const std::string& glob : job.trainable) flags += " --trainable " + glob;
   if (job.dropout) flags += " --dropout " + toJsonText(*job.dropout).text;
   if (job.microbatches > 1) flags += concat(" --microbatches ", job.microbatches);
   if (job.zero) flags += concat(" --zero ", *job.zero);

@@ -155,7 +155,7 @@ void prepare(TrainingRun& run, const Options& options, const SavedRun& saved,
     const RunSettings& settings = run.settings;
     checkCombination(settings, options.flags, run.format.training().optimizer);
     if (run.ranks.isRoot()) checkWrittenPaths(run.record.flags, compiledFolder);
-    checkNoDecay(run.manifest, settings.session.noDecay);
+    checkNoDecay(run.manifest, compiledFolder, settings.session.noDecay);
     steps =
         options.benchmarkSteps ? !settings.data.empty() : settings.steps.value_or(0) - saved.step;
     if (steps > 0 && settings.saveEvery && !settings.save) {

@@ -122,6 +122,7 @@ class TrainingSession {
 void checkHyperparameters(const Hyperparameters& hyperparameters);
 
 // Refuses a glob that matches no parameter.
-void checkNoDecay(const Manifest& manifest, const std::vector<std::string>& globs);
+void checkNoDecay(const Manifest& manifest, const std::filesystem::path& compiledFolder,
+                  const std::vector<std::string>& globs);
 
 }  // namespace partita::runtime

@@ -16,6 +16,9 @@ namespace {
 constexpr int kNodeOverloadField = 8;
 constexpr int kFunctionDefaultsField = 11;
 constexpr int kFunctionOverloadField = 13;
+constexpr int kNodeMetadataField = 9;
+constexpr int kGraphMetadataField = 16;
+constexpr int kValueMetadataField = 4;
 
 std::vector<std::string> newerFields(const google::protobuf::UnknownFieldSet& fields, int number) {
   std::vector<std::string> found;
@@ -26,6 +29,18 @@ std::vector<std::string> newerFields(const google::protobuf::UnknownFieldSet& fi
     }
   }
   return found;
+}
+
+template <class Proto>
+Metadata metadataOf(const Proto& proto, int field) {
+  Metadata metadata;
+  for (const std::string& bytes : newerFields(proto.unknown_fields(), field)) {
+    onnx::StringStringEntryProto entry;
+    if (!entry.ParseFromString(bytes))
+      refuse("the metadata of ", printable(proto.name()), " is damaged");
+    metadata[entry.key()] = entry.value();
+  }
+  return metadata;
 }
 
 std::string plainDomain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
@@ -124,7 +139,11 @@ Node convert(const onnx::NodeProto& proto) {
   Node node{.name = proto.name(),
             .op = keyOf(proto, proto.op_type(), kNodeOverloadField),
             .operands = {proto.input().begin(), proto.input().end()},
-            .results = {proto.output().begin(), proto.output().end()}};
+            .results = {proto.output().begin(), proto.output().end()},
+            .metadata = metadataOf(proto, kNodeMetadataField)};
+  std::erase_if(node.metadata, [](const auto& entry) {
+    return entry.first != kTorchCallKey && entry.first != kTorchScopesKey;
+  });
   // Unlike a position, a result's name outlives edits elsewhere in the model.
   if (node.name.empty()) {
     node.name = node.op.type + "_" + (node.results.empty() ? "" : node.results.front());
@@ -161,7 +180,7 @@ Graph convert(const onnx::GraphProto& proto) {
     refuse("the initializer ", printable(proto.sparse_initializer(0).values().name()),
            " is sparse; save it as a dense tensor");
   }
-  Graph graph;
+  Graph graph{.metadata = metadataOf(proto, kGraphMetadataField)};
   for (const onnx::TensorProto& tensor : proto.initializer()) {
     if (!graph.initializers.emplace(tensor.name(), convert(tensor)).second) {
       refuse("two initializers are named ", printable(tensor.name()));
@@ -172,6 +191,10 @@ Graph convert(const onnx::GraphProto& proto) {
   }
   for (const onnx::ValueInfoProto& output : proto.output()) {
     graph.outputs.push_back(convert(output));
+  }
+  for (const onnx::ValueInfoProto& value : proto.value_info()) {
+    if (!graph.initializers.contains(value.name())) continue;
+    graph.valueMetadata[value.name()] = metadataOf(value, kValueMetadataField);
   }
   for (const onnx::NodeProto& node : proto.node()) graph.nodes.push_back(convert(node));
   return graph;
@@ -236,7 +259,9 @@ Model parseModel(std::string_view file) {
     refuse("is cut off, or is no ONNX model (", file.size(),
            " bytes); export or download it again");
   }
-  Model model{.opset = opsetOf(proto).value_or(0), .graph = convert(proto.graph())};
+  Model model{.producer = proto.producer_name(),
+              .opset = opsetOf(proto).value_or(0),
+              .graph = convert(proto.graph())};
   for (const onnx::FunctionProto& function : proto.functions()) {
     model.functions[keyOf(function, function.name(), kFunctionOverloadField)] = convert(function);
   }

@@ -32,6 +32,11 @@ struct StoredArray {
 
 struct Graph;
 
+using Metadata = std::map<std::string, std::string>;
+// The keys of a node's that are kept. The others are long, and say no more.
+constexpr const char* kTorchCallKey = "pkg.torch.onnx.fx_node";
+constexpr const char* kTorchScopesKey = "pkg.torch.onnx.name_scopes";
+
 // Stands for an attribute of the node that called the enclosing function.
 struct AttributeReference {
   std::string name;
@@ -59,6 +64,10 @@ struct Node {
   std::vector<std::string> operands;
   std::vector<std::string> results;
   std::map<std::string, Attribute> attributes;
+  Metadata metadata;
+  // What the module that was exported does in training, and ONNX has no words for.
+  std::vector<size_t> detachedOperands;
+  std::optional<int64_t> paddingRow;  // Of a lookup.
 };
 
 // A graph's input or output.
@@ -75,6 +84,8 @@ struct Graph {
   std::vector<Port> outputs;
   std::map<std::string, StoredArray> initializers;
   std::vector<Node> nodes;
+  Metadata metadata;
+  std::map<std::string, Metadata> valueMetadata;
 };
 
 struct LocalFunction {
@@ -84,6 +95,7 @@ struct LocalFunction {
 };
 
 struct Model {
+  std::string producer;
   int64_t opset = 0;
   Graph graph;
   std::map<OpKey, LocalFunction> functions;

@@ -19,24 +19,68 @@ Array statistic(Call& call, size_t operand, const Array& x) {
   return alongChannels(values, x);
 }
 
-Array byOwnStatistics(Call& call, const Array& x, double epsilon, double momentum) {
-  if (call.training()) {
-    refuse("training_mode is true, and a step cannot update the running statistics; export the ",
-           "model in evaluation mode, which trains the scale and the bias");
-  }
+// A mean and a variance for each channel.
+struct Moments {
+  Array mean, variance;
+};
+
+int64_t countInChannel(const Array& x) { return x.size() / x.shape[1]; }
+
+Moments momentsOf(const Array& x) {
   Dims others = x.dimsFrom(0);
   others.erase(others.begin() + 1);
   const auto meanOf = [&](const Array& values) {
-    const int64_t count = x.size() / x.shape[1];
-    return reduce(Combiner::Sum, values, others) / x.scalar(count);
+    return reduce(Combiner::Sum, values, others) / x.scalar(countInChannel(x));
   };
   const Array mean = meanOf(x), centered = x - alongChannels(mean, x);
-  const Array variance = meanOf(centered * centered);
-  for (const auto& [result, now] : {std::pair(1, mean), {2, variance}}) {
-    const Array old = reshape(alongChannels(call.operand(result + 2), x), now.shape);
-    call.give(result, times(old, momentum) + times(now, 1 - momentum));
+  return {mean, meanOf(centered * centered)};
+}
+
+// False while a training program evaluates.
+Array isTraining(Call& call) {
+  mlir::Block& body = *call.operand(0).held().getParentBlock();
+  auto input = llvm::dyn_cast<ir::InputOp>(body.front());
+  if (!input || input.getLabel() != training::kDrops) {
+    input = call.builder().input(training::kDrops, {}, DType::Bool, 1).getDefiningOp<ir::InputOp>();
+    input->moveBefore(&body.front());
   }
-  return centered * alongChannels(apply(Function::Rsqrt, {plus(variance, epsilon)}), x);
+  return {&call.builder(), DType::Bool, {}, input};
+}
+
+// Has the step move a running statistic towards `now`. Returns what to normalise by.
+Array track(Call& call, size_t operand, const Array& now, const Array& recorded, double momentum) {
+  const Array stored = call.operand(operand);
+  auto parameter = stored.value.getDefiningOp<ir::ParameterOp>();
+  if (!parameter) {
+    refuse("operand ", operand, " is no initializer, so training cannot update that statistic; ",
+           "export the model with its running statistics as initializers");
+  }
+  ir::detach(parameter);
+  ir::setRole(parameter, WeightRole::Statistic);
+  // A layer that is called twice is updated twice.
+  Array& running = call.statistics().try_emplace(parameter, stored).first->second;
+  running = times(running, momentum) + times(recorded, 1 - momentum);
+  call.give(operand - 2, running);
+  return where(isTraining(call), now, stored);
+}
+
+Array byOwnStatistics(Call& call, const Array& x, double epsilon, double momentum) {
+  Moments moments = momentsOf(x);
+  const Array oldMean = reshape(alongChannels(call.operand(3), x), moments.mean.shape);
+  const Array oldVariance = reshape(alongChannels(call.operand(4), x), moments.mean.shape);
+  if (call.training()) {
+    const auto count = static_cast<double>(countInChannel(x));
+    if (count < 2) refuse("has one value a channel to train on; use a larger batch");
+    // PyTorch records the unbiased variance, and ONNX the biased one.
+    const double correction = call.producer() == "pytorch" ? count / (count - 1) : 1;
+    moments = {track(call, 3, moments.mean, moments.mean, momentum),
+               track(call, 4, moments.variance, times(moments.variance, correction), momentum)};
+  } else {
+    call.give(1, times(oldMean, momentum) + times(moments.mean, 1 - momentum));
+    call.give(2, times(oldVariance, momentum) + times(moments.variance, 1 - momentum));
+  }
+  return (x - alongChannels(moments.mean, x)) *
+         alongChannels(apply(Function::Rsqrt, {plus(moments.variance, epsilon)}), x);
 }
 
 Array batchNormalization(Call& call) {

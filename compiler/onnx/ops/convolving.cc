@@ -116,7 +116,7 @@ struct Pool {
   explicit Pool(Call& call) : x(imageOf(call)) {
     call.required<Dims>("kernel_shape");
     const Shape kernel = listOf(call, "kernel_shape", x.rank() - 2, 1);
-    slidings = readSlidings(call, x, kernel, call.flag("ceil_mode"));
+    slidings = readSlidings(call, x, kernel, /*isPool=*/true);
     for (int64_t at = 0; at < x.rank() - 2; ++at) inner.push_back(3 + 2 * at);
   }
 
@@ -153,12 +153,15 @@ Array averagePool(Call& call) {
   const bool countsPadding = call.flag("count_include_pad");
   const Array sums = call.main(
       reduce(Combiner::Sum, windowsOf(pool.x, pool.slidings, pool.x.scalar(0)), pool.inner));
+  // Before opset 19 ONNX Runtime also counts what a lone window overhangs by.
+  const bool countsAll = countsPadding && call.opset() < 19 && !call.flag("ceil_mode");
   Array counts = pool.x.scalar(1);
   for (auto [at, along] : llvm::enumerate(pool.slidings)) {
     const Array starts = times(positions(call.builder(), along.count, 1), along.stride);
     const Array places = starts + times(positions(call.builder(), along.kernel), along.dilation);
     const Array first = places.scalar(countsPadding ? 0 : along.before);
-    const Array end = places.scalar(along.before + along.size + (countsPadding ? along.after : 0));
+    const Array end = places.scalar(along.before + along.size + (countsPadding ? along.after : 0) +
+                                    (countsAll ? std::max<int64_t>(along.overhang(), 0) : 0));
     const Array inside = cast(apply(Function::And, {first <= places, places < end}), pool.x.type);
     Shape shape(pool.slidings.size() - at, 1);
     shape[0] = along.count;

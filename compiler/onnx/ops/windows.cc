@@ -37,7 +37,8 @@ Dims listOf(Call& call, const std::string& name, size_t count, int64_t least) {
   return *given;
 }
 
-std::vector<Sliding> readSlidings(Call& call, const Array& x, const Shape& kernel, bool roundsUp) {
+std::vector<Sliding> readSlidings(Call& call, const Array& x, const Shape& kernel, bool isPool) {
+  const bool roundsUp = isPool && call.flag("ceil_mode");
   const size_t rank = kernel.size();
   const Dims strides = listOf(call, "strides", rank, 1);
   const Dims dilations = listOf(call, "dilations", rank, 1);
@@ -57,10 +58,11 @@ std::vector<Sliding> readSlidings(Call& call, const Array& x, const Shape& kerne
       continue;
     }
     const int64_t room = -along.overhang();
-    if (room < 0) {
+    // As in ONNX Runtime, a pool's only window may overhang by less than a stride.
+    if (room < (isPool ? 1 - along.stride : 0)) {
       refuse("the kernel ", toString(kernel), " does not fit in ", toString(x.shape));
     }
-    along.count = (roundsUp ? ceilDiv(room, along.stride) : room / along.stride) + 1;
+    along.count = (roundsUp && room > 0 ? ceilDiv(room, along.stride) : room / along.stride) + 1;
     // Rounding up adds no window that starts past the data.
     if (roundsUp && (along.count - 1) * along.stride >= along.before + along.size) --along.count;
   }

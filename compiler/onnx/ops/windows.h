@@ -20,8 +20,8 @@ struct Sliding {
 // A list attribute of `count` numbers from `least` on, which are also the default.
 Dims listOf(Call& call, const std::string& name, size_t count, int64_t least);
 
-// From the node's strides, dilations, pads and auto_pad.
-std::vector<Sliding> readSlidings(Call& call, const Array& x, const Shape& kernel, bool roundsUp);
+// From the node's strides, dilations, pads and auto_pad, and a pool's ceil_mode.
+std::vector<Sliding> readSlidings(Call& call, const Array& x, const Shape& kernel, bool isPool);
 
 // Negative widths crop.
 Array padded(const Array& x, int64_t dim, int64_t before, int64_t after, const Array& value);

@@ -1,0 +1,69 @@
+"""Writes this folder's exports, and what PyTorch computes from their modules in four steps of SGD.
+
+Run it with the Python of `tools/dev real-models`, and tools/real_models as PYTHONPATH.
+"""
+
+import tempfile
+from pathlib import Path
+
+import onnx
+import torch
+from module_references import Subject
+from module_zoo import SPECIMENS
+from safetensors.torch import save_file
+
+HERE = Path(__file__).parent
+# The exporters of each: the default one, the same unoptimized, and the tracing one.
+EXPORTS = {
+    "one output": ["traced"],
+    "zero biases": ["default"],
+    "layer used twice": ["traced"],
+    "learned scalar": ["default", "traced"],
+    "learned temperature": ["default"],
+    "normalised weight": ["default", "unoptimized"],
+    "unrolled recurrence": ["default"],
+    "straight-through rounding": ["default"],
+    "unused layer": ["default"],
+    "two layer norms": ["default", "traced"],
+    "norms with and without weights": ["default"],
+    "norms of one input": ["default"],
+    "group norm": ["default", "traced"],
+    "batch norm": ["default", "unoptimized", "traced"],
+    "batch norms after activations": ["default"],
+    "position table": ["default", "traced"],
+    "learned positions": ["default"],
+    "class token": ["default"],
+    "infinite mask": ["traced"],
+    "tied head": ["default", "traced"],
+    "padding token": ["default"],
+}
+
+
+def write_export(subject: Subject, exporter: str, path: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        exported = Path(scratch) / "model.onnx"
+        subject.export(exported, exporter == "traced", optimizes=exporter == "default")
+        model = onnx.load(exported)
+    for node in model.graph.node:
+        # Stack traces hold this machine's paths.
+        kept = [entry for entry in node.metadata_props if "stack_trace" not in entry.key]
+        del node.metadata_props[:]
+        node.metadata_props.extend(kept)
+    onnx.save(model, path)
+
+
+def main() -> None:
+    for name, exporters in EXPORTS.items():
+        subject, stem = Subject.of(SPECIMENS[name]), name.replace(" ", "_").replace("-", "_")
+        for exporter in exporters:
+            write_export(subject, exporter, HERE / f"{stem}.{exporter}.onnx")
+        save_file({"x": subject.inputs, "labels": subject.labels}, HERE / f"{stem}.safetensors")
+        run = subject.train("sgd")
+        results = {f"state/{key}": run.state[key].clone() for key in run.moved}
+        results |= {"loss": torch.tensor(run.losses), "grad_norm": torch.tensor(run.norms)}
+        results["eval_loss"] = torch.tensor(run.evaluation_loss)
+        save_file(results, HERE / f"{stem}.expected.safetensors")
+
+
+if __name__ == "__main__":
+    main()
