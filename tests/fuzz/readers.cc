@@ -186,10 +186,10 @@ const std::vector<Reader>& readers() {
                       R"( "bad_words_ids": [[1, 2]], "forced_bos_token_id": 3, "num_beams": 1})"};
        }},
       {"onnx", readOnnx, files({"cases/awkward_ops/model.onnx"})},
-      {"onnx-training", readOnnxToTrain,
+      {"onnx_training", readOnnxToTrain,
        files({"onnx/exports/class_token.default.onnx", "onnx/exports/tied_head.traced.onnx",
               "onnx/exports/batch_norms_after_activations.default.onnx"})},
-      {"module-names", [](std::string_view bytes) { parseModuleNames(bytes); },
+      {"module_names", [](std::string_view bytes) { parseModuleNames(bytes); },
        [] { return Texts{toJson(ModuleNames{{"val_0", {{"fc.weight"}, true, Shape{2, 3}}}})}; }},
       {"config", readConfig,
        files({"hugging_face/fixtures/bert/config.json", "hugging_face/fixtures/gpt2/config.json",
