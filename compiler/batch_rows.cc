@@ -58,7 +58,9 @@ bool combinesItsOnlyRow(mlir::ModuleOp imported) {
       if (ir::has(ir::axesOf(&op), factor) || (sums && place == kept.end())) return true;
       if (place != kept.end()) {
         rowDims.try_emplace(result, place - kept.begin());
-      } else if (dim == 0 && startsWithOne(result)) {
+      } else if (dim == 0 && ir::rankOf(result) > 0 &&
+                 (startsWithOne(result) || llvm::isa<ir::ReshapeOp>(op))) {
+        // A reshape leaves the rows outermost, even where it flattens them away.
         rowDims.try_emplace(result, 0);
       }
     }

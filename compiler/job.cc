@@ -190,8 +190,10 @@ bool Job::keepsRowsApart() const {
     return normalized(*importModel(model_, other, *context_).graph, DType::F32);
   };
   try {
-    return rows > 1 ? treatRowsAlike(*wholeBatch(DType::F32), *withRows(rows + 1))
-                    : treatRowsAlike(*withRows(2), *withRows(3));
+    // Far apart, since a model may compare the count with a threshold.
+    constexpr int64_t kFew = 2, kMany = 37;
+    const auto own = rows > 1 ? wholeBatch(DType::F32) : withRows(kFew);
+    return treatRowsAlike(*own, *withRows(rows < kMany ? kMany : kFew));
   } catch (const Error& error) {
     // A model that takes no other count of rows does not treat them alike.
     if (error.kind() != Error::Kind::Refused) throw;

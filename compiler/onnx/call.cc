@@ -3,6 +3,7 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include "base/text.h"
+#include "compiler/onnx/weights/torch_record.h"
 
 namespace partita::onnx_import {
 
@@ -13,6 +14,8 @@ Call::Call(const Context& context, const Node& node, int64_t opset,
       opset_(opset),
       operands_(std::move(operands)),
       attributes_(std::move(attributes)) {}
+
+std::string Call::torchOp() const { return torchCallOf(node_).op; }
 
 bool Call::has(size_t operand) const { return operand < operands_.size() && operands_[operand]; }
 

@@ -36,6 +36,8 @@ class Call {
   const std::optional<TrainingJob>& training() const { return context_.training; }
   const std::string& producer() const { return context_.producer; }
   Statistics& statistics() const { return context_.statistics; }
+  // The ATen op that PyTorch's exporter made the node for, if the file says.
+  std::string torchOp() const;
   int64_t opset() const { return opset_; }
 
   bool has(size_t operand) const;

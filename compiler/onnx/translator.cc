@@ -125,7 +125,11 @@ class Translator {
     if (isKnown && inModule != weights_.names.end()) ir::setModuleNames(op, inModule->second.names);
   }
 
-  void detach(const Node& node, Operands& operands) {
+  void restoreTraining(const Node& node, Operands& operands) {
+    if (node.dropoutRate > 0 && !operands.empty() && operands[0] && !operands[0]->isEmpty() &&
+        isFloat(operands[0]->type)) {
+      operands[0] = operands[0]->with(builder_.dropout(operands[0]->value, node.dropoutRate));
+    }
     for (const size_t slot : node.detachedOperands) {
       if (slot >= operands.size()) continue;
       std::optional<Array>& operand = operands[slot];
@@ -188,7 +192,7 @@ class Translator {
       }
       Operands results;
       builder_.setScope(name);
-      detach(node, operands);
+      restoreTraining(node, operands);
       if (const Translation translation = findTranslation(node.op)) {
         about(subject, [&] { results = translateOp(translation, node, frame, operands); });
         doubles_.see(node, name, operands, results);

@@ -91,6 +91,14 @@ TEST_F(OnnxCommand, RowsThatInteractAreNotRunABatchAtATime) {
   const std::string centres = "mean = ReduceMean<axes = [0]>(x) y = Sub(x, mean)";
   expectRefused("batch", centres, {"--dim", "batch=1"});
   expectRefused("1", centres, {});
+  expectRefused("1",
+                "all = Constant<value = int64[1] {-1}>() flat = Reshape(x, all) "
+                "mean = ReduceMean(flat) y = Sub(x, mean)",
+                {});
+  expectRefused("batch",
+                "size = Shape<end = 1>(x) four = Constant<value = int64[1] {4}>() "
+                "most = Max(size, four) count = Cast<to = 1>(most) y = Mul(x, count)",
+                {"--dim", "batch=2"});
   expectRefused("batch", "size = Shape<end = 1>(x) count = Cast<to = 1>(size) y = Div(x, count)",
                 {"--dim", "batch=2"});
 }

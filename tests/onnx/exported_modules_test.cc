@@ -58,7 +58,7 @@ INSTANTIATE_TEST_SUITE_P(
                       "batch_norms_after_activations.default", "position_table.default",
                       "learned_positions.default", "class_token.default", "infinite_mask.traced",
                       "tied_head.default", "tied_head.traced", "padding_token.default",
-                      "unrolled_recurrence.default"),
+                      "unrolled_recurrence.default", "decoder_layer.default"),
     [](const auto& info) {
       std::string name = info.param;
       std::ranges::replace(name, '.', '_');
@@ -100,9 +100,21 @@ TEST_F(ExportedModule, WhatTheExporterLostIsRefusedWithTheWayToExport) {
   EXPECT_THAT(refusalOfExport("norms_of_one_input.default"),
               mentions("second.weight", "optimize=False"));
   EXPECT_THAT(refusalOfExport("batch_norm.default"), mentions("batch norm", "optimize=False"));
+  EXPECT_THAT(refusalOfExport("removed_bias.default"), mentions("1.bias", "optimize=False"));
+  EXPECT_THAT(refusalOfExport("closed_gate.default"), mentions("gate", "optimize=False"));
   job.frozen = {"directions"};
   startTraining(exportOf("normalised_weight.default.onnx"));
   EXPECT_THAT(trainedNames(), ::testing::UnorderedElementsAre("out.weight", "out.bias"));
+}
+
+TEST_F(ExportedModule, AttentionKeepsItsDropout) {
+  options.training = job;
+  for (const char* name : {"attention_dropout.default.onnx", "attention_dropout.traced.onnx"}) {
+    importFile(exportOf(name));
+    const auto dropouts = llvm::to_vector(ir::bodyOf(graph->module).getOps<ir::DropoutOp>());
+    ASSERT_EQ(dropouts.size(), 1) << name;
+    EXPECT_EQ(ir::DropoutOp(dropouts[0]).getRate().convertToDouble(), 0.25);
+  }
 }
 
 TEST_F(ExportedModule, AsStoredEachInitializerIsOneParameter) {

@@ -15,7 +15,8 @@ bool attachLossToAllOutputs(Graph& graph, ir::NamedTensors& inputs, std::mt19937
     pieces.push_back(
         builder.reshape(builder.cast(value, DType::F32), {elementCount(ir::shapeOf(value))}));
   }
-  if (pieces.empty()) return false;
+  const auto holdsFloats = [](const auto& input) { return isFloat(input.second.type); };
+  if (pieces.empty() || llvm::none_of(inputs, holdsFloats)) return false;
   const mlir::Value all = builder.concatenate(pieces, 0);
   builder.output("all", all, DType::F32);
   inputs[training::kLabels] = randomTensor(DType::F32, ir::shapeOf(all), random);

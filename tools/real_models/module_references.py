@@ -44,7 +44,7 @@ class Subject:
         return Subject(module, inputs, labels.contiguous())
 
     def export(self, path: Path, traces: bool, optimizes: bool = True) -> None:
-        """With each exporter's defaults, but for the module's mode."""
+        """With each exporter's defaults, but for the mode. Tracing updates running statistics."""
         options: dict[str, object] = {"optimize": optimizes}
         if traces:
             options = {"training": torch.onnx.TrainingMode.PRESERVE}
@@ -53,7 +53,7 @@ class Subject:
         logging.disable(logging.WARNING)
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                copy.deepcopy(self.module),
+                self.module,
                 (self.inputs[:ROWS],),
                 path,
                 dynamo=not traces,

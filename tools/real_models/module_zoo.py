@@ -386,6 +386,13 @@ ATTENTION = {
         SEQUENCE,
     ),
     "encoder": Specimen(lambda: S(encoder_layer(), encoder_layer(activation="gelu")), SEQUENCE),
+    "decoder layer": Specimen(
+        lambda: Formula(
+            lambda m, x: m.layer(x, x.tanh()),
+            layer=nn.TransformerDecoderLayer(8, 2, 16, dropout=0.0, batch_first=True),
+        ),
+        SEQUENCE,
+    ),
     "tied head": Specimen(lambda: tied_head(8), (5,), takes_tokens=True),
     "wide tied head": Specimen(lambda: tied_head(512), (5,), takes_tokens=True),
     "padding token": Specimen(

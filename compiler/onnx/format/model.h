@@ -67,6 +67,7 @@ struct Node {
   Metadata metadata;
   // What the module that was exported does in training, and ONNX has no words for.
   std::vector<size_t> detachedOperands;
+  double dropoutRate = 0;             // Of the first operand.
   std::optional<int64_t> paddingRow;  // Of a lookup.
 };
 

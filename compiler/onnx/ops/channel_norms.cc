@@ -51,8 +51,13 @@ Array isTraining(Call& call) {
 Array track(Call& call, size_t operand, const Array& now, const Array& recorded, double momentum) {
   const Array stored = call.operand(operand);
   auto parameter = stored.value.getDefiningOp<ir::ParameterOp>();
+  // Constants stand in for the statistics of a norm that keeps none.
+  if (stored.value.getDefiningOp<ir::ConstantOp>()) {
+    call.give(operand - 2, stored);
+    return now;
+  }
   if (!parameter) {
-    refuse("operand ", operand, " is no initializer, so training cannot update that statistic; ",
+    refuse("operand ", operand, " is computed, so training cannot update that statistic; ",
            "export the model with its running statistics as initializers");
   }
   ir::detach(parameter);

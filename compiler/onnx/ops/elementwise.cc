@@ -118,11 +118,12 @@ Array clip(Call& call) {
   return x;
 }
 
-// PyTorch's exporter writes a clamp with one bound so, and names the node after it.
+// PyTorch's exporter writes a clamp so, and names its last node after it.
 template <Function function>
 Array extreme(Call& call) {
   const bool isClamp =
-      call.builder().scope().starts_with("node_clamp") && call.operands().size() == 2;
+      (call.torchOp().starts_with("clamp") || call.builder().scope().starts_with("node_clamp")) &&
+      call.operands().size() == 2;
   return isClamp ? bounded(call, function, call.operand(0), call.operand(1))
                  : variadic<function>(call);
 }
@@ -226,7 +227,10 @@ double dropoutRate(Call& call) {
   const std::optional<TrainingJob>& training = call.training();
   if (call.has(1)) call.operand(1);
   if (training && training->dropout) return *training->dropout;
-  if (!isInTrainingMode && !(training && call.opset() < 12)) return 0;
+  // PyTorch's exporters leave the mode out only for attention's dropout, which is there in
+  // training.
+  const bool isImplied = call.opset() < 12 || (call.producer() == "pytorch" && !call.has(2));
+  if (!isInTrainingMode && !(training && isImplied)) return 0;
   const double rate = call.has(1) ? call.scalarOf(1).real(0) : ratio;
   if (rate != 0 && !training) refuse("training_mode is true; export the model in evaluation mode");
   if (!(rate >= 0 && rate < 1)) refuse("the ratio is ", rate, "; it must be from 0 to below 1");

@@ -93,9 +93,12 @@ class Guesser {
     if (isParameterName(array) || place >= Place::NormScale) return Role::Trained;
     if (place == Place::Setting && !isNamed) return Role::Fixed;
     if (place != Place::Other && !producer_.empty()) {
-      // PyTorch loses a kernel's name only by folding, mostly of a batch norm.
-      const bool isDoubtful = isNamed ? place == Place::Table || mayBeFixedTransform(array.name)
-                                      : isTorch && place == Place::Kernel;
+      // PyTorch's Conv and Gemm take a weight as it is, so a nameless one was computed.
+      const auto isGemm = [](const Reader& reader) { return reader.node->op.type == "Gemm"; };
+      const bool isFolded =
+          place == Place::Kernel || llvm::any_of(places_.readersOf(array.name), isGemm);
+      const bool isDoubtful =
+          isNamed ? place == Place::Table || mayBeFixedTransform(array.name) : isTorch && isFolded;
       return isDoubtful ? Role::Unsettled : Role::Trained;
     }
     // Inference need not read a large tensor to learn its role.

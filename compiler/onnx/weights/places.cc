@@ -78,7 +78,10 @@ Place Places::at(const Reader& reader, const Shape& shape) const {
 
 Place Places::atArithmetic(const Reader& reader, const Shape& shape) const {
   const Node& node = *reader.node;
-  const std::string& other = node.operands[1 - reader.slot];
+  std::string other = node.operands[1 - reader.slot];
+  if (const Node* cast = madeBy(other, "Cast"); cast != nullptr && !cast->operands.empty()) {
+    other = cast->operands[0];
+  }
   if (node.op.type == "Mul") return followsGroupNorm(other) ? Place::NormScale : Place::Other;
   if (const Node* scaling = madeBy(other, "Mul");
       scaling != nullptr && !scaling->operands.empty() && followsGroupNorm(scaling->operands[0])) {
@@ -89,9 +92,11 @@ Place Places::atArithmetic(const Reader& reader, const Shape& shape) const {
     if (product == nullptr) continue;
     for (const std::string& operand : product->operands) {
       const auto weight = candidates_.find(operand);
-      // A bias has the last dimensions of its weight.
-      if (weight != candidates_.end() && !shape.empty() && shape.size() < weight->second.size() &&
-          std::equal(shape.rbegin(), shape.rend(), weight->second.rbegin())) {
+      // A bias has the first or the last dimensions of its weight.
+      if (weight == candidates_.end() || shape.empty() || shape.size() >= weight->second.size())
+        continue;
+      if (std::equal(shape.rbegin(), shape.rend(), weight->second.rbegin()) ||
+          std::equal(shape.begin(), shape.end(), weight->second.begin())) {
         return Place::LayerWeight;
       }
     }

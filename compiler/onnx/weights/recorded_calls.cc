@@ -43,6 +43,41 @@ void restoreBatchNorm(const TorchCall& call, Node& node, ModelWeights& weights) 
   }
 }
 
+// The optimizer takes attention's Dropout node for one in evaluation mode, and removes it.
+void restoreAttentionDropout(const RecordedGraph& recorded, Node& node, ModelWeights& weights) {
+  constexpr size_t kRate = 4;
+  const TorchCall& call = recorded.callOf(node);
+  double rate = 0;
+  if (call.op != "scaled_dot_product_attention" ||
+      llvm::StringRef(call.argument(kRate)).getAsDouble(rate) || !(rate > 0 && rate < 1)) {
+    return;
+  }
+  const Node* lastProduct = nullptr;
+  for (const Node* member : recorded.groupOf(node)) {
+    if (member->op.type == "Dropout") return;
+    if (member->op.type == "MatMul") lastProduct = member;
+  }
+  if (lastProduct == &node) node.dropoutRate = rate;
+  if (lastProduct != nullptr) return;
+  weights.whyUntrainable =
+      concat("the exporter left out the dropout of the attention ", printable(node.name),
+             "; export the module with an opset below 23");
+}
+
+void refuseWhatOnnxLacks(const TorchCall& call, const Node& node, ModelWeights& weights) {
+  constexpr size_t kScalesByFrequency = 3, kRunningMean = 3, kUsesOwnStatistics = 5;
+  const char* option = nullptr;
+  if (call.op == "embedding" && call.argument(kScalesByFrequency) == "True") {
+    option = "scale_grad_by_freq";
+  } else if (call.op == "instance_norm" && call.argument(kRunningMean).starts_with('%') &&
+             call.argument(kUsesOwnStatistics) == "True") {
+    option = "track_running_stats";
+  }
+  if (option == nullptr) return;
+  weights.whyUntrainable = concat("the module of the node ", printable(node.name), " has ", option,
+                                  ", which is not supported; export it without that");
+}
+
 bool isDetach(const std::string& read) { return stemOf(read) == "detach"; }
 
 // The exporter removes `detach`, and its readers read what it read.
@@ -102,6 +137,8 @@ void restoreTraining(const Signature& signature, const RecordedGraph& recorded, 
   for (Node& node : graph.nodes) {
     const TorchCall& call = recorded.callOf(node);
     restoreBatchNorm(call, node, weights);
+    restoreAttentionDropout(recorded, node, weights);
+    refuseWhatOnnxLacks(call, node, weights);
     constexpr size_t kPadding = 2;
     if (int64_t row = 0; call.op == "embedding" && node.op.type == "Gather" &&
                          !llvm::StringRef(call.argument(kPadding)).getAsInteger(10, row) &&

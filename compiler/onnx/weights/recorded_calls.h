@@ -10,7 +10,7 @@ namespace partita::onnx_import {
 // The exporter drops a bias that is all zeros.
 void restoreBiases(const Signature& signature, const RecordedGraph& recorded, WeightEditor& editor);
 
-// Batch norms' training mode, lookups' padding rows, and `detach`.
+// Batch norms' training mode, attention's dropout, lookups' padding rows, and `detach`.
 void restoreTraining(const Signature& signature, const RecordedGraph& recorded, Graph& graph,
                      ModelWeights& weights);
 

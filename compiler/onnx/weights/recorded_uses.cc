@@ -146,7 +146,8 @@ class UseFinder {
     if (llvm::any_of(reads, isSource)) return lose(use, parameters, kFolded);
     // Only tensors that are one number throughout are equal by chance.
     const bool isUniform = editor_.isUniform(*editor_.find(held));
-    if (isUniform && llvm::all_of(reads, makesConstant)) return add(use);
+    const bool isRecorded = !recorded_.callOf(*use.node).name.empty();
+    if (isUniform && isRecorded && llvm::all_of(reads, makesConstant)) return add(use);
     if (isFolded)
       return isUniform ? lose(use, parameters, kMerged) : identifyFolded(use, parameters);
 
@@ -154,7 +155,10 @@ class UseFinder {
     const Names own = unreadParametersAt(*use.node);
     const bool mayBeMerged = elementCount(editor_.find(held)->shape) <= kMostMergedElements;
     if (!mayBeMerged || llvm::is_contained(own, held)) return add(use, held);
-    if (own.size() == 1 && isUniform) return add(use, own[0]);
+    const auto alike = llvm::find_if(own, [&](const std::string& name) {
+      return own.size() == 1 || leafOf(name) == leafOf(held);
+    });
+    if (alike != own.end() && isUniform) return add(use, *alike);
     if (!own.empty()) return lose(use, own, kMerged);
     return isUniform && recorded_.isRead(held) ? lose(use, parameters, kMerged) : add(use, held);
   }
@@ -217,6 +221,33 @@ RecordedGraph::RecordedGraph(const Signature& signature, const Graph& graph) : g
       if (const std::string* tensor = signature.tensorOf("%" + read)) read_.insert(*tensor);
     }
   }
+  // A node that the optimizer made has no record, and is of its readers' module.
+  std::map<std::string, const TorchCall*> firstReaders;
+  for (auto [node, call] : llvm::reverse(llvm::zip(graph.nodes, calls_))) {
+    for (const std::string& result : node.results) {
+      if (call.modules.empty() && firstReaders.contains(result))
+        call.modules = firstReaders.at(result)->modules;
+    }
+    for (const std::string& operand : node.operands) firstReaders[operand] = &call;
+  }
+}
+
+RecordedGraph::Removals RecordedGraph::removals() const {
+  Removals removals;
+  for (const Node& node : graph_.nodes) {
+    if (groupOf(node).front() != &node) continue;
+    const Names others = standIns(node);
+    for (const std::string& read : vanishedReads(node)) {
+      const auto alike = llvm::find_if(
+          others, [&](const std::string& other) { return stemOf(other) == stemOf(read); });
+      if (alike != others.end()) {
+        removals.merged.insert(*alike);
+      } else if (!others.empty() && isOneOf(stemOf(read), {"add", "sub", "mul", "div"})) {
+        removals.hasArithmetic = true;
+      }
+    }
+  }
+  return removals;
 }
 
 std::vector<const Node*> RecordedGraph::groupOf(const Node& node) const {

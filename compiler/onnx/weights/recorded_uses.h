@@ -11,6 +11,11 @@ namespace partita::onnx_import {
 // The graph's nodes with their calls.
 class RecordedGraph {
  public:
+  struct Removals {
+    std::set<std::string> merged;  // Results that also stand for another call's equal one.
+    bool hasArithmetic = false;    // Such as adding 0.
+  };
+
   RecordedGraph(const Signature& signature, const Graph& graph);
 
   const TorchCall& callOf(const Node& node) const { return calls_[&node - graph_.nodes.data()]; }
@@ -20,6 +25,7 @@ class RecordedGraph {
   // initializers. The exporter removed the first, and the second took their place.
   std::vector<std::string> vanishedReads(const Node& node) const;
   std::vector<std::string> standIns(const Node& node) const;
+  Removals removals() const;
   // Whether any call has the tensor as an argument.
   bool isRead(const std::string& tensor) const { return read_.contains(tensor); }
 

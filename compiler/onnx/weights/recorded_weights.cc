@@ -31,6 +31,9 @@ class Restorer {
         use.tensor = use.operand();
         use.whyLost = "had a batch norm folded into it";
       }
+      if (signature_.isParameter(use.tensor) && mayHaveLostAUse(use)) {
+        use.whyLost = "starts at a value that let the exporter simplify the graph";
+      }
       byTensor[use.tensor].push_back(use);
     }
     for (const auto& [tensor, uses] : byTensor) {
@@ -46,6 +49,15 @@ class Restorer {
   }
 
  private:
+  // A fresh norm equals one without weights, and arithmetic on a gate of 0 or 1 does nothing.
+  bool mayHaveLostAUse(const Use& use) const {
+    const TorchCall& call = recorded_.callOf(*use.node);
+    const StoredArray& held = *editor_.find(use.operand());
+    if (call.op.ends_with("_norm"))
+      return removals_.merged.contains(call.name) && editor_.isUniform(held);
+    return removals_.hasArithmetic && held.shape.empty() && editor_.isZeroOrOne(held);
+  }
+
   void restore(const std::string& tensor, const std::vector<Use>& uses) {
     const auto isStatistic = [](const Use& use) {
       return use.node->op.type == "BatchNormalization" && use.slot > 2;
@@ -128,9 +140,18 @@ class Restorer {
         std::tie(holder, value) = *names;
       }
     }
+    // An expansion is along the batch. Elsewhere equal elements may be so only at the start.
+    const Shape &whole = editor_.find(folded)->shape, &kept = editor_.find(holder)->shape;
+    if (!isLookup && !whole.empty() &&
+        !std::equal(whole.begin() + 1, whole.end(), kept.begin() + 1))
+      return false;
     const StoredArray& held = *editor_.find(holder);
     if (isLookup && !held.shape.empty()) {
       inModule.shape = {elementCount(held.shape) / held.shape.back(), held.shape.back()};
+    } else if (llvm::is_contained(held.shape, elementCount(held.shape)) &&
+               !steps.contains("expand") &&
+               (steps.contains("unsqueeze") || steps.contains("view"))) {
+      inModule.shape = Shape{elementCount(held.shape)};
     } else if (steps.contains("unsqueeze") && !held.shape.empty() && held.shape.front() == 1) {
       inModule.shape = Shape(held.shape.begin() + 1, held.shape.end());
     }
@@ -164,7 +185,6 @@ class Restorer {
           holders_.contains(buffer) && weights_.roles.at(holders_.at(buffer)) == Role::Statistic;
       const bool isRead = recorded_.isRead(buffer) || graph_.initializers.contains(buffer);
       if (isStatistic || !isRead || !weights_.whyUntrainable.empty()) continue;
-      if (leafOf(buffer).starts_with("running_")) continue;  // An instance norm never reads them.
       weights_.whyUntrainable =
           concat("the module updates its buffer ", printable(buffer),
                  ", and the graph does not say how; export it in evaluation mode");
@@ -194,23 +214,10 @@ class Restorer {
           continue;
         }
         holders_[alias] = holders_.at(tensor);
-        weights_.names.at(holders_.at(tensor)).names.push_back(alias);
+        const auto entry = weights_.names.try_emplace(holders_.at(tensor), ModuleTensor{{tensor}});
+        entry.first->second.names.push_back(alias);
       }
     }
-  }
-
-  // Whether the exporter kept one of two calls that gave equal results.
-  bool hasMergedCalls() const {
-    return llvm::any_of(graph_.nodes, [&](const Node& node) {
-      if (recorded_.groupOf(node).front() != &node) return false;
-      const std::vector<std::string> standIns = recorded_.standIns(node);
-      return llvm::any_of(recorded_.vanishedReads(node), [&](const std::string& read) {
-        const auto isAlike = [&](const std::string& other) {
-          return stemOf(other) == stemOf(read);
-        };
-        return llvm::any_of(standIns, isAlike);
-      });
-    });
   }
 
   // The signature also lists parameters that `forward` never touched. Others vanished in the
@@ -229,7 +236,8 @@ class Restorer {
                      weights_.roles.at(name) == Role::Fixed && !signature_.tensors.contains(name);
     }
     // Older exporters do not say what they folded.
-    const bool isDoubtful = (folded.empty() && hasNameless) || hasMergedCalls();
+    const bool isDoubtful =
+        (folded.empty() && hasNameless) || !removals_.merged.empty() || removals_.hasArithmetic;
     for (const auto& [name, kind] : signature_.tensors) {
       if (kind != Signature::Kind::Parameter || holders_.contains(name)) continue;
       const std::string leaf = leafOf(name), owner = ownerOf(name);
@@ -248,6 +256,7 @@ class Restorer {
   WeightEditor& editor_;
   Graph& graph_;
   const RecordedGraph recorded_;
+  const RecordedGraph::Removals removals_ = recorded_.removals();
   ModelWeights weights_;
   std::map<std::string, std::string> holders_;  // The initializer of each tensor that has one.
   std::map<std::string, std::string> fixedCopies_;

@@ -39,6 +39,7 @@ class Namer {
     for (const auto& [name, role] : weights_.roles) {
       if (isNameless(name)) continue;
       taken_.insert(name);
+      parents_.insert(ownerOf(ownerOf(name)));
       if (role == Role::Trained && editor_.find(name)->shape.size() == 2) matrices_.push_back(name);
     }
     // In the graph's order, so that a module's first call names its weight.
@@ -72,7 +73,7 @@ class Namer {
     if (!isLinear && !isPerChannel) return;
     const std::string module = moduleOf(reader);
     std::string inModule = isLinear ? nameFromBias(reader) : "";
-    if (inModule.empty() && !module.empty()) {
+    if (inModule.empty() && !module.empty() && !parents_.contains(module)) {
       inModule = memberOf(module, place == Place::NormShift ? "bias" : "weight");
     }
     if (tieToEarlierCall(array, inModule) || (isLinear && tieToMatrix(array, inModule))) return;
@@ -140,6 +141,7 @@ class Namer {
   WeightEditor& editor_;
   ModelWeights& weights_;
   std::set<std::string> seen_, taken_;
+  std::set<std::string> parents_;  // Modules that hold layers, and so are none.
   std::vector<std::string> matrices_;
   std::multimap<std::string, std::string> folded_;  // By their modules' names.
   std::map<std::string, std::string> replacements_;

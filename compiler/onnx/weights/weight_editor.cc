@@ -118,6 +118,13 @@ bool WeightEditor::isUniform(const StoredArray& array) const {
          data.view.substr(width) == data.view.substr(0, data.view.size() - width);
 }
 
+bool WeightEditor::isZeroOrOne(const StoredArray& single) const {
+  const Storage::Bytes data = storage_.bytesIfPresent(single);
+  if (data.view.empty()) return false;
+  const double value = ir::decodeTensor(elementTypeOf(single.elementType), {}, data.view).real(0);
+  return value == 0 || value == 1;
+}
+
 bool WeightEditor::hasRepeatedRows(const StoredArray& array) const {
   const Storage::Bytes data = storage_.bytesIfPresent(array);
   const size_t row = widthOf(array) * (array.shape.empty() ? 1 : array.shape.back());

@@ -31,6 +31,7 @@ class WeightEditor {
   void finish();
 
   bool isUniform(const StoredArray& array) const;
+  bool isZeroOrOne(const StoredArray& single) const;
   bool hasRepeatedRows(const StoredArray& array) const;
   bool isEachRow(const StoredArray& row, const StoredArray& array) const;
   bool areEqual(const StoredArray& a, const StoredArray& b, bool transposing = false) const;

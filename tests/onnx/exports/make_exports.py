@@ -9,8 +9,9 @@ from pathlib import Path
 import onnx
 import torch
 from module_references import Subject
-from module_zoo import SPECIMENS
+from module_zoo import SPECIMENS, Formula, Specimen
 from safetensors.torch import save_file
+from torch import nn
 
 HERE = Path(__file__).parent
 # The exporters of each: the default one, the same unoptimized, and the tracing one.
@@ -36,6 +37,33 @@ EXPORTS = {
     "infinite mask": ["traced"],
     "tied head": ["default", "traced"],
     "padding token": ["default"],
+    "decoder layer": ["default"],
+}
+# Training these cannot follow PyTorch: they are refused, or drop at random.
+ONLY_EXPORTED = {
+    "removed_bias": Specimen(
+        lambda: nn.Sequential(
+            nn.Linear(4, 4),
+            Formula(lambda m, x: x + m.bias, bias=nn.Parameter(torch.tensor(0.0))),
+            nn.Linear(4, 2),
+        ),
+        (4,),
+    ),
+    "closed_gate": Specimen(
+        lambda: Formula(
+            lambda m, x: m.gate * x.tanh() + (1 - m.gate) * x.sin(),
+            gate=nn.Parameter(torch.tensor(0.0)),
+        ),
+        (4,),
+    ),
+    "attention_dropout": Specimen(
+        lambda: Formula(
+            lambda m, x: nn.functional.scaled_dot_product_attention(m.query(x), x, x, None, 0.25),
+            query=nn.Linear(4, 4),
+        ),
+        (2, 3, 4),
+        is_training=True,
+    ),
 }
 
 
@@ -53,6 +81,10 @@ def write_export(subject: Subject, exporter: str, path: Path) -> None:
 
 
 def main() -> None:
+    for name, specimen in ONLY_EXPORTED.items():
+        write_export(Subject.of(specimen), "default", HERE / f"{name}.default.onnx")
+    dropping = Subject.of(ONLY_EXPORTED["attention_dropout"])
+    write_export(dropping, "traced", HERE / "attention_dropout.traced.onnx")
     for name, exporters in EXPORTS.items():
         subject, stem = Subject.of(SPECIMENS[name]), name.replace(" ", "_").replace("-", "_")
         for exporter in exporters:
