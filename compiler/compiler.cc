@@ -60,7 +60,13 @@ absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folde
     const backend::Summary step =
         writeFolder(*planned.graph, planned.plan.training, job, output.staging());
     if (planned.plan.training && is_directory(model)) {
-      copyModelFiles(model, options.numLabels, output.staging() / "model");
+      const std::string unusual =
+          copyModelFiles(model, options.numLabels, output.staging() / kModelFolder);
+      if (!unusual.empty()) {
+        options.note(concat("every checkpoint and export will also carry these from ",
+                            printable(model.string()), ": ", unusual,
+                            "; move out any that are private, and compile again"));
+      }
     }
     describeModel(model, job.model(), output.staging());
     if (const ModuleNames names = job.moduleNames(); planned.plan.training && !names.empty()) {

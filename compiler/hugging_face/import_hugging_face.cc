@@ -220,8 +220,8 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
   return dims;
 }
 
-void copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
-                    const std::filesystem::path& to) {
+std::string copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
+                           const std::filesystem::path& to) {
   using namespace hugging_face;
   const Config config = Config::read(folder / "config.json");
   const Family& family = familyOf(config);
@@ -236,8 +236,9 @@ void copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> 
                                                                    : "ForSequenceClassification");
   }
   create_directory(to);
-  copyCompanions(folder, to);
+  std::string unusual = copyCompanions(folder, to);
   writeFileAtomically(to / "config.json", changedConfig(folder / "config.json", changes));
+  return unusual;
 }
 
 std::string adviseOnMissingWeights(const std::filesystem::path& folder) {

@@ -16,8 +16,9 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
 std::string adviseOnMissingWeights(const std::filesystem::path& folder);
 
 // Fills a new folder with what transformers needs beside the weights: configs and the tokenizer.
-// With `freshLabels`, the config describes the model with its new head.
-void copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
-                    const std::filesystem::path& to);
+// With `freshLabels`, the config describes the model with its new head. Returns, for the user, a
+// list of the copied files that not every model has.
+std::string copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
+                           const std::filesystem::path& to);
 
 }  // namespace partita

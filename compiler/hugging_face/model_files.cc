@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -50,27 +51,101 @@ bool startsWith(const fs::path& file, std::string_view start) {
   return text == start;
 }
 
-// In any format. They would be the weights from before the training.
-bool holdsWeights(const fs::path& name) {
-  static const std::set<fs::path> kAlways = {".safetensors", ".onnx",    ".onnx_data", ".gguf",
-                                             ".ggml",        ".tflite",  ".mlmodel",   ".mlpackage",
-                                             ".pth",         ".ckpt",    ".h5",        ".ot",
-                                             ".keras",       ".msgpack", ".npy",       ".npz"};
+// In any format. A model's would be those from before the training.
+bool holdsTensors(const fs::path& name) {
+  static const std::set<fs::path> kFormats = {
+      ".safetensors", ".bin",       ".pt",      ".pth",       ".pt2",       ".pte",  ".ptl",
+      ".ckpt",        ".distcp",    ".pkl",     ".pickle",    ".joblib",    ".onnx", ".onnx_data",
+      ".ort",         ".gguf",      ".ggml",    ".llamafile", ".tflite",    ".pb",   ".h5",
+      ".hdf5",        ".keras",     ".mlmodel", ".mlmodelc",  ".mlpackage", ".ot",   ".msgpack",
+      ".pdparams",    ".pdiparams", ".nemo",    ".engine",    ".npy",       ".npz"};
+  // Small heads that FlagEmbedding reads beside the model, and that no step trains.
+  if (name == "sparse_linear.pt" || name == "colbert_linear.pt") return false;
   const std::string text = name.string();
-  if (kAlways.contains(name.extension()) || text.ends_with(".onnx.data")) return true;
   if (name.extension() == ".json") {
     return text.ends_with(".index.json") || text.find(".safetensors.index") != std::string::npos;
   }
-  // Small heads and settings are kept in these formats too.
-  return (name.extension() == ".bin" || name.extension() == ".pt") &&
-         (text.find("model") != std::string::npos || text.starts_with("consolidated") ||
-          text.starts_with("optimizer"));
+  // As in model.onnx.data, model.ckpt.index and model.pth.tar.
+  return kFormats.contains(name.extension()) || name.extension().string().starts_with(".data-") ||
+         (kFormats.contains(name.stem().extension()) &&
+          std::set<fs::path>{".data", ".index", ".meta", ".tar"}.contains(name.extension()));
+}
+
+bool isDataSet(const fs::path& name) {
+  static const std::set<fs::path> kFormats = {".jsonl",   ".ndjson",   ".csv",
+                                              ".tsv",     ".parquet",  ".arrow",
+                                              ".feather", ".tfrecord", ".tfrecords"};
+  return kFormats.contains(name.extension());
+}
+
+bool isExperimentLog(const std::string& name) {
+  static const std::set<std::string> kFolders = {"wandb",          "mlruns",      "mlartifacts",
+                                                 "lightning_logs", "tensorboard", "tb_logs",
+                                                 "swanlog",        "dvclive"};
+  return kFolders.contains(name) || name.starts_with("events.out.tfevents");
+}
+
+bool staysBehind(const fs::path& name) {
+  static const std::set<fs::path> kCompressions = {".gz", ".zst", ".xz", ".bz2", ".zip"};
+  const fs::path plain = kCompressions.contains(name.extension()) ? name.stem() : name;
+  return holdsTensors(plain) || isDataSet(plain) || isExperimentLog(name);
+}
+
+// A file or a folder. Tokenizers are kept in the formats of tensors and of tables too.
+bool isOfTokenizer(const fs::path& name) {
+  const std::string text = name.string(), stem = text.substr(0, text.find('.'));
+  return stem.ends_with("tokenizer") || stem.ends_with("vocab") || stem == "vocabulary" ||
+         stem == "merges" || stem.ends_with("template") || stem.ends_with("templates");
 }
 
 // sentence-transformers keeps later layers in folders such as 2_Dense, with weights of their own.
-bool isLaterModule(const std::string& name) {
+bool isLaterModule(const fs::path& model, const fs::path& folder) {
+  const std::string name = folder.filename();
   const size_t digits = name.find_first_not_of("0123456789");
-  return digits > 0 && digits != std::string::npos && name[digits] == '_';
+  if (digits > 0 && digits != std::string::npos && name[digits] == '_' && name[digits + 1] >= 'A' &&
+      name[digits + 1] <= 'Z') {
+    return true;
+  }
+  const fs::path list = model / "modules.json";
+  if (!is_regular_file(list)) return false;
+  const Json modules = Json::parse(readFile(list), nullptr, /*allow_exceptions=*/false);
+  return modules.is_array() && std::ranges::any_of(modules, [&](const Json& module) {
+           return module.contains("path") && module["path"] == folder.string();
+         });
+}
+
+// What anyone expects a published model to have.
+bool isWellKnown(const fs::path& model, const fs::path& name) {
+  static const std::set<fs::path> kOthers = {"README.md",
+                                             ".gitattributes",
+                                             "USE_POLICY.md",
+                                             "modules.json",
+                                             "sentence_bert_config.json",
+                                             "config_sentence_transformers.json"};
+  static const std::set<fs::path> kOfModules = {"config.json", "model.safetensors",
+                                                "pytorch_model.bin"};
+  const fs::path folder = name.parent_path();
+  if (folder == "additional_chat_templates") return name.extension() == ".jinja";
+  if (!folder.empty()) return kOfModules.contains(name.filename()) && isLaterModule(model, folder);
+  return std::ranges::count(kCompanions, name.string()) != 0 || kOthers.contains(name) ||
+         name.stem() == "LICENSE" || name.stem() == "NOTICE";
+}
+
+// Each entry of the model's folder by name, and a folder of many files by their number.
+std::string listOf(const std::vector<fs::path>& files) {
+  constexpr size_t kMostNamed = 3;
+  std::map<fs::path, std::set<fs::path>> entries;
+  for (const fs::path& file : files) entries[*file.begin()].insert(file);
+  std::string text;
+  const auto add = [&](const std::string& item) { text += (text.empty() ? "" : ", ") + item; };
+  for (const auto& [entry, within] : entries) {
+    if (within.size() > kMostNamed) {
+      add(concat(printable(entry.string()), "/ (", within.size(), " files)"));
+    } else {
+      for (const fs::path& file : within) add(printable(file.string()));
+    }
+  }
+  return text;
 }
 
 // A compiled folder, whether finished or not, an export, or a checkpoint.
@@ -83,7 +158,7 @@ class Companions {
  public:
   explicit Companions(const fs::path& model)
       : model_(model), store_(canonical(model / "config.json").parent_path()) {
-    add({}, /*keepsWeights=*/false);
+    add({}, /*keepsAll=*/false);
   }
 
   std::vector<fs::path> files;  // Within the model's folder.
@@ -96,7 +171,7 @@ class Companions {
            target.parent_path().filename() != "blobs";
   }
 
-  bool travels(const fs::path& name, bool keepsWeights) const {
+  bool travels(const fs::path& name, bool keepsAll) const {
     const fs::path path = model_ / name;
     const std::string last = name.filename();
     std::error_code broken;
@@ -104,24 +179,24 @@ class Companions {
     if (std::ranges::count(kCompanions, name.string()) != 0) return true;
     // Hidden entries are tools' own: .git, .cache, .env.
     if (last.starts_with('.') && last != ".gitattributes") return false;
-    if ((!keepsWeights && holdsWeights(last)) || leadsAway(name)) return false;
+    if ((!keepsAll && !isOfTokenizer(last) && staysBehind(last)) || leadsAway(name)) return false;
     if (is_directory(path)) return !isOutputOfPartita(path) && !open_.contains(canonical(path));
     return is_regular_file(path) && !startsWith(path, "version https://git-lfs") &&
            !startsWith(path, kFolderListStart);
   }
 
-  void add(const fs::path& folder, bool keepsWeights) {
+  void add(const fs::path& folder, bool keepsAll) {
     const fs::path place = canonical(model_ / folder);
     open_.insert(place);
     for (const fs::directory_entry& entry : fs::directory_iterator(place)) {
       const fs::path name = folder / entry.path().filename();
-      if (!travels(name, keepsWeights)) continue;
+      if (!travels(name, keepsAll)) continue;
       if (!isUtf8(name.string())) {
         refuse(printable((model_ / name).string()),
                ": a checkpoint cannot hold this name, which is not UTF-8; rename it");
       }
       if (entry.is_directory()) {
-        add(name, keepsWeights || isLaterModule(name.filename()));
+        add(name, keepsAll || isLaterModule(model_, name) || isOfTokenizer(name.filename()));
       } else {
         files.push_back(name);
       }
@@ -158,12 +233,15 @@ std::vector<fs::path> namedCompanions(const fs::path& folder) {
   return files;
 }
 
-void copyCompanions(const fs::path& from, const fs::path& to) {
+std::string copyCompanions(const fs::path& from, const fs::path& to) {
   const Companions companions(from);
+  std::vector<fs::path> unusual;
   for (const fs::path& name : companions.files) {
+    if (!isWellKnown(from, name)) unusual.push_back(name);
     create_directories((to / name).parent_path());
     copyFile(from / name, to / name);
   }
+  return listOf(unusual);
 }
 
 }  // namespace partita::hugging_face

@@ -22,7 +22,8 @@ std::string changedConfig(const std::filesystem::path& file, const ConfigChanges
 // The generation config and the tokenizer's files, under the names that transformers reads.
 std::vector<std::filesystem::path> namedCompanions(const std::filesystem::path& folder);
 
-// Copies all of a model's folder but its weights and its config into an existing folder.
-void copyCompanions(const std::filesystem::path& from, const std::filesystem::path& to);
+// Copies all of a model's folder but its weights, its config, data sets and experiment logs into an
+// existing folder. Returns, for the user, a list of the files that not every model has.
+std::string copyCompanions(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace partita::hugging_face

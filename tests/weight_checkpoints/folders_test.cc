@@ -85,6 +85,38 @@ TEST_F(Folders, AllButTheWeightsTravel) {
   EXPECT_EQ(readFile(at("model/out/model/LICENSE")), "licence");
 }
 
+TEST_F(Folders, TensorsDataAndLogsStayAndWhatIsUnusualIsNamed) {
+  const Words usual = {"README.md", "tokenizer.json", "2_Dense/pytorch_model.bin",
+                       "head/model.safetensors"};
+  const Words unusual = {"notes.txt", "tokenizer.pkl", "tokenizer/ranks.bin",
+                         "vocab.csv", "src/a.py",      "src/b.py",
+                         "src/c.py",  "src/d.py"};
+  const Words left = {"best.pt",
+                      "weights.bin",
+                      "model.pkl",
+                      "model.pth.tar",
+                      "data/train.bin",
+                      "data/train.jsonl",
+                      "data/more.jsonl.gz",
+                      "data/a.csv",
+                      "data/a.parquet",
+                      "data/a.arrow",
+                      "2024_tries/best.pt",
+                      "wandb/run/config.yaml",
+                      "runs/1/events.out.tfevents.1.host"};
+  for (const std::string& name : usual + left) write("model/" + name, "{}");
+  write("model/modules.json", R"([{"path": ""}, {"path": "head"}])");
+  EXPECT_THAT(succeed(compiling("model", "out") + training()).err,
+              ::testing::Not(mentions("carry")));
+  for (const std::string& name : unusual) write("model/" + name, "{}");
+  EXPECT_THAT(
+      succeed(compiling("model", "out") + training()).err,
+      mentions(
+          "from model: notes.txt, src/ (4 files), tokenizer/ranks.bin, tokenizer.pkl, vocab.csv;"));
+  EXPECT_THAT(filesIn("out/model"), ::testing::UnorderedElementsAreArray(
+                                        usual + unusual + Words{"config.json", "modules.json"}));
+}
+
 TEST_F(Folders, AStrategyIsNotSavedOverAnInput) {
   write("model/generation_config.json", "{}");
   const Words plan = Words{"plan", "model"} + textDims();
