@@ -150,6 +150,17 @@ ModelDifferences compareConfigs(std::string_view savedText, std::string_view own
     here.results["pad_token_id"] = fieldOf(own, "pad_token_id");
     here.wasRead.insert("pad_token_id");
   }
+  // It chooses a sequence classifier's loss. Without it, --loss does, and never the multi-label
+  // one.
+  const Json savedType = fieldOf(saved, "problem_type"), ownType = fieldOf(own, "problem_type");
+  const char* multiLabel = "multi_label_classification";
+  if ((classifies(saved) || fieldOf(saved, "architectures").empty()) &&
+      (savedType == multiLabel || ownType == multiLabel ||
+       (!savedType.is_null() && !ownType.is_null()))) {
+    there.results["problem_type"] = savedType;
+    here.results["problem_type"] = ownType;
+    here.wasRead.insert("problem_type");
+  }
   // Another kind of scaling has other fields throughout.
   if (fieldOf(there.results, "rope_type") != fieldOf(here.results, "rope_type")) {
     for (const std::string& key : keysOf(there.results, here.results)) {

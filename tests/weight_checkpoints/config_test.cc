@@ -41,6 +41,24 @@ TEST(Configs, DifferInAFieldThatOnlyOneHas) {
               ElementsAre("rope's factor is 2 there and 4 here"));
 }
 
+TEST(Configs, DifferInAProblemTypeThatChangesTheLoss) {
+  const auto between = [](const char* head, const char* saved, const char* own) {
+    const auto fields = [&](const char* type) {
+      return concat(R"("architectures": ["BertFor)", head, R"(Classification"], "problem_type": )",
+                    type);
+    };
+    return differences("bert", fields(saved), fields(own));
+  };
+  const char *multi = R"("multi_label_classification")",
+             *single = R"("single_label_classification")";
+  const auto isNamed = ElementsAre(mentions("problem_type"));
+  EXPECT_THAT(between("Sequence", multi, "null"), isNamed);
+  EXPECT_THAT(between("Sequence", single, multi), isNamed);
+  EXPECT_THAT(between("Sequence", single, R"("regression")"), isNamed);
+  EXPECT_THAT(between("Sequence", "null", single), IsEmpty());
+  EXPECT_THAT(between("Token", "null", multi), IsEmpty());
+}
+
 TEST(Configs, OfTransformers4And5DoNotDiffer) {
   EXPECT_THAT(
       differences("llama", R"("rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2})",
