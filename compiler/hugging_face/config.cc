@@ -69,6 +69,8 @@ bool Config::has(const std::string& key) const { return find(key) != nullptr; }
 
 bool Config::isSet(const std::string& key) const { return has(key) && !find(key)->is_null(); }
 
+bool Config::isEmpty(const std::string& key) const { return !has(key) || find(key)->empty(); }
+
 int64_t Config::length(const std::string& key) const {
   if (!isSet(key)) return 0;
   if (!find(key)->is_structured()) refuseField(key, "; it must be a list or an object");

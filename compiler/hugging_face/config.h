@@ -21,6 +21,8 @@ class Config {
   bool has(const std::string& key) const;
   // Present and not null.
   bool isSet(const std::string& key) const;
+  // Not set, or a list or an object without items.
+  bool isEmpty(const std::string& key) const;
   // How many items a list or an object has; 0 if it is not set.
   int64_t length(const std::string& key) const;
 

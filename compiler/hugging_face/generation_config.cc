@@ -44,9 +44,12 @@ void refuseOtherDecoding(const Config& config) {
   // Contrastive search needs candidates, of which there are 50 by default.
   const bool hasCandidates = !config.isSet("top_k") || config.integer("top_k", 0, -1) > 1;
   if (hasCandidates && isInEffect(config, {"penalty_alpha", 0})) refuseField("penalty_alpha");
-  for (const char* key : {"sequence_bias", "exponential_decay_length_penalty", "stop_strings",
-                          "max_time", "dola_layers", "constraints", "force_words_ids",
-                          "forced_decoder_ids", "watermarking_config"}) {
+  for (const char* key :
+       {"sequence_bias", "stop_strings", "constraints", "force_words_ids", "forced_decoder_ids"}) {
+    if (!config.isEmpty(key)) refuseField(key);
+  }
+  for (const char* key :
+       {"exponential_decay_length_penalty", "max_time", "dola_layers", "watermarking_config"}) {
     if (config.isSet(key)) refuseField(key);
   }
   for (const char* key : {"token_healing", "is_assistant", "force_bos_token_to_be_generated"}) {

@@ -93,6 +93,7 @@ TEST(DecodingRules, NeutralValuesAndFieldsThatChangeNoTokenAreAccepted) {
   const ModelFolder model("llama");
   model.write("generation_config.json", R"({"num_beams": 1, "guidance_scale": null,
     "penalty_alpha": 0.6, "top_k": 0, "length_penalty": 2.0, "typical_p": 1.0, "max_length": 20,
+    "stop_strings": [], "sequence_bias": [], "force_words_ids": [],
     "do_sample": true, "bad_words_ids": null, "token_healing": false, "use_cache": true})");
   EXPECT_EQ(rulesOf(model.path()), DecodingRules());
   model.write("generation_config.json", R"({"top_k": 20, "min_p": 0.5, "typical_p": 0.9})");

@@ -45,6 +45,8 @@ TEST(Requests, ThatSampleTakeWhatTheyLeaveOutFromTheModel) {
   EXPECT_EQ(std::get<0>(samplingWith(R"("seed": 4)", rules)), 0);
   EXPECT_THAT(samplingWith(R"("do_sample": true)", rules), FieldsAre(0.5, 20, 0.75, 0.25));
   EXPECT_THAT(samplingWith(R"("temperature": 2, "top_k": 0)", rules), FieldsAre(2, 0, 0.75, 0.25));
+  EXPECT_THAT(samplingWith(R"("do_sample": true, "top_p": 0.5)", {.temperature = 0}),
+              FieldsAre(1, 0, 0.5, 0));
 }
 
 TEST(Requests, CannotSampleIfTheModelHasAFilterThatTheSamplerLacks) {

@@ -149,7 +149,8 @@ v1::Sampling samplingIn(const Json& json, const Request& request, const Decoding
   };
   const Json* topK = find(json, "top_k");
   v1::Sampling sampling = {
-      .temperature = numberOr("temperature", rules.temperature),
+      // A model's 0 only says that it is greedy by default.
+      .temperature = numberOr("temperature", rules.temperature > 0 ? rules.temperature : 1),
       .topK = topK ? countIn(*topK, "top_k") : rules.topK,
       .topP = numberOr("top_p", rules.topP),
       .seed = RandomStream(0, request.id).bitsAt(0),
