@@ -49,6 +49,21 @@ void losePeer(Device& device, const std::string& scene, std::string& said) {
   }
 }
 
+// As on another thread, where the first GPU is current.
+std::string gpusOfCalls(Device& device) {
+  std::string gpus;
+  const auto call = [&](const auto& work) {
+    machine.currentGpu = 0;
+    work();
+    gpus += machine.visibleGpus[machine.currentGpu];
+  };
+  call([&] { device.allocate(8); });
+  call([&] { device.allocatePinned(8); });
+  call([&] { device.makeDeterministic(); });
+  call([&] { device.forgetSteps(); });
+  return gpus;
+}
+
 std::string play(const std::string& scene) {
   if (scene == "old-nccl") machine.ncclVersion = 22501;
   const Watchdog::Options patience = {scene == "hang" ? 1 : kDefaultTimeoutSeconds};
@@ -64,6 +79,7 @@ std::string play(const std::string& scene) {
         concat(" has GPU ", machine.visibleGpus[machine.currentGpu], "; no InfiniBand ",
                settingOf("NCCL_IB_DISABLE"), "; order ", settingOf("NCCL_LAUNCH_ORDER_IMPLICIT"),
                "; streams ", aside == device->stream() ? 1 : 2);
+    if (scene == "thread") said += "; calls use " + gpusOfCalls(*device);
     if (scene == "break" || scene == "hang" || scene == "close") losePeer(*device, scene, said);
   } catch (const SharedError& error) {
     return concat(said, " is refused: ", error.what());

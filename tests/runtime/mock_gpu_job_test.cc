@@ -32,6 +32,10 @@ TEST_F(MockGpuJob, RanksThatSeeSomeGpusInCommonTakeOneEach) {
                        "rank 2 has GPU a", "rank 3 has GPU d", "rank 4 has GPU e"));
 }
 
+TEST_F(MockGpuJob, EveryCallUsesTheRanksGpuWhicheverWasCurrent) {
+  EXPECT_THAT(play("thread", {"0ab", "0ab"}), mentions("calls use aaaa", "calls use bbbb"));
+}
+
 TEST_F(MockGpuJob, SharingInAJobOfSeveralHostsMustBeAskedFor) {
   EXPECT_THAT(play("start", {"0a", "1b", "1b"}),
               mentions("rank 0 is refused", "2 ranks share 1 GPU", "--share-gpus"));

@@ -48,6 +48,7 @@ class CudaDevice final : public Device {
   }
 
   std::byte* allocate(int64_t bytes) override {
+    makeCurrent();
     std::byte* start = allocations_.emplace_back(allocateOnDevice(bytes)).get();
     if (bytes > 0) checkCuda(cudaMemsetAsync(start, 0, bytes, streams_.main()), "cudaMemsetAsync");
     heldBytes_ += bytes;
@@ -82,6 +83,7 @@ class CudaDevice final : public Device {
 
   void makeDeterministic() override {
     if (!replays_.empty()) fail("a device must be made deterministic before its first step");
+    makeCurrent();
     if (!std::exchange(isDeterministic_, true)) nccl_.keepToRings();
   }
 
@@ -102,6 +104,7 @@ class CudaDevice final : public Device {
   }
 
   std::byte* allocatePinned(int64_t bytes) override {
+    makeCurrent();
     std::byte* start = pinned_.emplace_back(runtime::allocatePinned(bytes)).get();
     std::fill_n(start, bytes, std::byte{0});
     return start;
@@ -113,7 +116,10 @@ class CudaDevice final : public Device {
   }
   bool wantsFewShapes() const override { return true; }
 
-  void forgetSteps() override { replays_.clear(); }
+  void forgetSteps() override {
+    makeCurrent();
+    replays_.clear();
+  }
   // NVTX's tools attach through this variable.
   bool wantsNames() const override { return std::getenv("NVTX_INJECTION64_PATH") != nullptr; }
   void nameWork(const char* name) override {
