@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/weight_checkpoint.h"
+#include "base/weight_checkpoint_lock.h"
 
 namespace partita {
 namespace {
@@ -25,6 +26,18 @@ bool isCheckpoint(const fs::path& folder) {
   std::string start(100, '\0');
   std::ifstream(folder / kCheckpointIndexFile).read(start.data(), std::ssize(start));
   return start.find(kWeightCheckpointFormat) != std::string::npos;
+}
+
+// In a checkpoint's folder.
+bool isReserved(const std::string& name) {
+  return name == kCheckpointIndexFile || name == kCheckpointLockFile ||
+         name.starts_with("shards-") || name.starts_with(".partial-");
+}
+
+[[noreturn]] void refusePart(std::string_view flag, const fs::path& output,
+                             const fs::path& checkpoint) {
+  refuse(flag, " ", printable(output.string()), ": is part of the checkpoint ",
+         printable(checkpoint.string()), "; name another place");
 }
 
 }  // namespace
@@ -51,13 +64,16 @@ void requireOutsideCheckpoints(std::string_view flag, const fs::path& output) {
   // The path may be a link into a checkpoint, and a checkpoint's shards may be a link to elsewhere.
   for (fs::path at : {resolved(output), fs::absolute(output, ignored).lexically_normal()}) {
     for (; at.has_relative_path(); at = at.parent_path()) {
-      const std::string name = at.filename();
-      const bool isPart = name == kCheckpointIndexFile || name.starts_with("shards-");
-      if (!isPart || !isCheckpoint(at.parent_path())) continue;
-      refuse(flag, " ", printable(output.string()), ": is part of the checkpoint ",
-             printable(at.parent_path().string()), "; name another place");
+      if (!isReserved(at.filename()) || !isCheckpoint(at.parent_path())) continue;
+      refusePart(flag, output, at.parent_path());
     }
   }
+}
+
+void requireUnreserved(std::string_view flag, const fs::path& output, const fs::path& checkpoint) {
+  if (!liesWithin(output, checkpoint)) return;
+  const fs::path within = resolved(output).lexically_relative(resolved(checkpoint));
+  if (within == "." || isReserved(*within.begin())) refusePart(flag, output, checkpoint);
 }
 
 }  // namespace partita

@@ -22,4 +22,9 @@ void requireApart(std::string_view flag, const std::filesystem::path& output,
 // Refuses an output that is the index of any weight checkpoint, or lies among its shards.
 void requireOutsideCheckpoints(std::string_view flag, const std::filesystem::path& output);
 
+// Refuses an output that is `checkpoint`, which need not exist yet, or has a name in it that saving
+// uses. Other files may lie there.
+void requireUnreserved(std::string_view flag, const std::filesystem::path& output,
+                       const std::filesystem::path& checkpoint);
+
 }  // namespace partita

@@ -118,11 +118,16 @@ void makeFolders(const fs::path& folder) {
 
 }  // namespace
 
-bool holdsCheckpoint(const fs::path& folder) {
+bool holdsCheckpoint(const fs::path& folder, const fs::path& log) {
   requireFolderPath(folder);
   // The rest of a checkpoint's folder changes while a job saves there.
   if (generationIn(folder) != 0) return true;
-  const Contents contents = examine(folder);
+  Contents contents = examine(folder);
+  std::erase_if(contents.others, [&](const std::string& name) {
+    // Earlier logs are moved to LOG.1 and so on.
+    const bool isAside = isNumbered(name, log.filename().string() + ".");
+    return !log.empty() && liesWithin(log, folder / (isAside ? log.filename() : fs::path(name)));
+  });
   refuseOthers(folder, contents);
   return contents.generation != 0;
 }

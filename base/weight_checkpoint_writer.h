@@ -55,7 +55,8 @@ CheckpointIndex writeShard(const std::filesystem::path& folder, int64_t rank,
 
 // False where there is nothing, an empty folder, or only what a killed first save left. Anything
 // else that is not a checkpoint is refused.
-bool holdsCheckpoint(const std::filesystem::path& folder);
+// A run that ended before its first save may also have left `log` there.
+bool holdsCheckpoint(const std::filesystem::path& folder, const std::filesystem::path& log = {});
 
 // Refuses a file, and a path among another checkpoint's shards.
 std::shared_ptr<CheckpointLock> lockCheckpoint(const std::filesystem::path& folder);

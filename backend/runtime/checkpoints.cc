@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "backend/runtime/save_room.h"
+#include "backend/runtime/storage_work.h"
 #include "base/text.h"
 #include "base/weight_checkpoint_config.h"
 #include "base/weight_checkpoint_match.h"
@@ -49,28 +49,28 @@ std::vector<std::string> toRoot(const Ranks& ranks, const std::string& text) {
 
 bool isUntrained(SavedRole role) { return role == SavedRole::Frozen || role == SavedRole::Unused; }
 
-// Damage is to be found before the first step, not at the next save.
-void readThrough(CheckpointReader& reader, const SavedTensor& tensor, const Slice& slice) {
-  constexpr int64_t kAtOnce = 1 << 18;
-  std::vector<std::byte> buffer(std::min(kAtOnce, slice.count()) * byteWidth(tensor.type));
-  forEachPart(slice.count(), kAtOnce, [&](int64_t first, int count) {
-    reader.read(tensor, slice, {first, first + count}, buffer.data());
-  });
+bool isReadFromArena(const Share& share) {
+  return !isUntrained(share.role) || share.weight->role == WeightRole::Statistic;
 }
 
-// A checkpoint with a value that its step cannot hold could not be resumed.
-void requireFinite(const PlacedTensor& tensor, SavedRole role, bool isHeldInF16,
-                   const std::byte* values, int64_t count) {
-  constexpr float kPastF16 = 65520;
-  const float limit = isHeldInF16 ? kPastF16 : HUGE_VALF;
-  for (int64_t at = 0; tensor.type == DType::F32 && at < count; ++at) {
-    float value = 0;
-    std::memcpy(&value, values + at * sizeof(value), sizeof(value));
-    if (std::abs(value) < limit) continue;
-    fail("the ", nameOf(role), " ", printable(tensor.name), " holds ", value,
-         std::isfinite(value) ? ", which f16 cannot" : "",
-         ", so this state is not saved; lower --lr, or give --clip-norm");
-  }
+// Reads a slice through a small buffer, and keeps none of it.
+void readThrough(const TypedSource& source, const Slice& slice) {
+  constexpr int64_t kAtOnce = 1 << 18;
+  std::vector<std::byte> buffer(std::min(kAtOnce, slice.count()) * byteWidth(source.type));
+  forEachPart(slice.count(), kAtOnce,
+              [&](int64_t first, int count) { source.read(first, count, buffer.data()); });
+}
+
+// A run could not go on from a value of this size.
+float limitOf(const Manifest& stage, const Share& share) {
+  // The squares of a long row of such values overflow f32. A norm then gives zeros, and so the loss
+  // can be finite.
+  constexpr float kPastF32Norms = 0x1p52F, kPastF16 = 65520;
+  if (share.role != SavedRole::Parameter) return HUGE_VALF;
+  const bool isHeldInF16 = std::ranges::any_of(stage.weights, [&](const ProgramWeight& weight) {
+    return weight.tensor.type == DType::F16 && weight.tensor.name == share.weight->tensor.name;
+  });
+  return isHeldInF16 ? kPastF16 : kPastF32Norms;
 }
 
 int64_t bytesOf(const std::vector<SavedFile>& files) {
@@ -81,20 +81,21 @@ int64_t bytesOf(const std::vector<SavedFile>& files) {
 
 }  // namespace
 
-bool holdsCheckpoint(const Ranks& ranks, const fs::path& path) {
-  return !fromRoot(ranks, [&] { return partita::holdsCheckpoint(path) ? "yes" : ""; }).empty();
+bool holdsCheckpoint(const Ranks& ranks, const fs::path& path, const fs::path& log) {
+  return !fromRoot(ranks, [&] { return partita::holdsCheckpoint(path, log) ? "yes" : ""; }).empty();
 }
 
 std::string readCheckpointState(const Ranks& ranks, const fs::path& path) {
   return fromRoot(ranks, [&] { return CheckpointReader(path).index().state; });
 }
 
-SaveTarget claimTarget(const Ranks& ranks, const fs::path& path, bool overwrites) {
+SaveTarget claimTarget(const Ranks& ranks, const fs::path& path, bool overwrites,
+                       const fs::path& log) {
   SaveTarget target{path, overwrites};
   ranks.together([&] {
     if (!ranks.isRoot()) return;
     target.lock = lockCheckpoint(path);
-    partita::holdsCheckpoint(path);
+    partita::holdsCheckpoint(path, log);
   });
   return target;
 }
@@ -135,6 +136,7 @@ void Checkpoints::resume(const fs::path& path) { load(path, /*resumes=*/true); }
 void Checkpoints::loadParameters(const fs::path& path) { load(path, /*resumes=*/false); }
 
 void Checkpoints::load(const fs::path& path, bool resumes) {
+  const StorageWork loading;
   for (int tries = 1;; ++tries) {
     // One reading serves all ranks, or a job that saves meanwhile could give them different steps.
     const std::string indexText = fromRoot(ranks_, [&] { return readCheckpointIndex(path); });
@@ -174,10 +176,13 @@ void Checkpoints::loadState(const fs::path& path, const std::string& indexText, 
     if (!manifest_.training) return;
     for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
       const SavedTensor* saved = reader->find(weight->tensor.name, role);
-      if (saved && role == SavedRole::Unused) readThrough(*reader, *saved, slice);
+      if (!saved || role != SavedRole::Unused) continue;
+      // Damage is to be found before the first step, not at the next save.
+      readThrough({saved->type, reader->sourceOf(*saved, slice)}, slice);
     }
     setOrigin(std::move(reader));
   });
+  acceptStartingValues();
   if (ranks_.isRoot() && note_) std::ranges::for_each(match.notes, note_);
 }
 
@@ -189,6 +194,36 @@ void Checkpoints::setOrigin(std::unique_ptr<CheckpointReader> reader) {
     if (saved && isUntrained(role)) reader->keep(*saved, slice);
   }
   origin_ = std::move(reader);
+}
+
+TypedSource Checkpoints::arenaSource(const Share& share,
+                                     const std::function<void(float)>& onUnsound) const {
+  const PlacedTensor& tensor = share.weight->tensor;
+  const float limit = limitOf(manifest_.ofRank(ranks_.rank()), share);
+  const auto read = [this, &tensor, limit, onUnsound](int64_t first, int64_t count,
+                                                      std::byte* into) {
+    const int64_t width = byteWidth(tensor.type);
+    device_.download(into, arena_ + tensor.offset + first * width, count * width);
+    for (int64_t at = 0; tensor.type == DType::F32 && at < count; ++at) {
+      float value = 0;
+      std::memcpy(&value, into + at * sizeof(value), sizeof(value));
+      if (!(std::abs(value) < limit)) onUnsound(value);
+    }
+  };
+  return {tensor.type, read};
+}
+
+void Checkpoints::acceptStartingValues() {
+  if (!manifest_.training) return;
+  unsoundAtStart_.clear();
+  ranks_.together([&] {
+    for (const Share& share : sharesOf(manifest_, ranks_.rank())) {
+      // A new optimizer's state is all zeros.
+      if (!isReadFromArena(share) || (!origin_ && !isOfModel(share.role))) continue;
+      int64_t& count = unsoundAtStart_[{share.weight->tensor.name, share.role}];
+      readThrough(arenaSource(share, [&](float) { ++count; }), share.slice);
+    }
+  });
 }
 
 std::vector<SliceToSave> Checkpoints::slicesToSave() {
@@ -204,21 +239,18 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
          slice.box,
          source.read});
   };
-  std::set<std::string> inF16;
-  for (const ProgramWeight& weight : manifest_.ofRank(ranks_.rank()).weights) {
-    if (weight.tensor.type == DType::F16) inF16.insert(weight.tensor.name);
-  }
-  for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {
+  for (const Share& share : sharesOf(manifest_, ranks_.rank())) {
+    const auto& [weight, role, slice] = share;
     const PlacedTensor& tensor = weight->tensor;
-    const bool isF16 = role == SavedRole::Parameter && inF16.contains(tensor.name);
-    const auto download = [this, &tensor, role, isF16](int64_t first, int64_t count,
-                                                       std::byte* into) {
-      const int64_t width = byteWidth(tensor.type);
-      device_.download(into, arena_ + tensor.offset + first * width, count * width);
-      requireFinite(tensor, role, isF16, into, count);
-    };
-    if (!isUntrained(role) || weight->role == WeightRole::Statistic) {
-      add(tensor, role, slice, {tensor.type, download});
+    if (isReadFromArena(share)) {
+      const auto check = [&tensor, role,
+                          left = unsoundAtStart_[{tensor.name, role}]](float value) mutable {
+        if (--left >= 0) return;
+        fail("the ", nameOf(role), " ", printable(tensor.name), " holds ", value,
+             std::isfinite(value) ? ", which is too large to compute with" : "",
+             ", so this state is not saved; lower --lr, or give --clip-norm");
+      };
+      add(tensor, role, slice, arenaSource(share, check));
       continue;
     }
     // The arena's copy of these may be rounded.
@@ -241,6 +273,7 @@ std::unique_ptr<CheckpointUpdate> Checkpoints::beginUpdate(const SaveTarget& tar
 }
 
 void Checkpoints::checkTarget(const SaveTarget& target, bool savesOften) {
+  const StorageWork trying;
   // Upper bounds on what a slice adds to the header and the index, and a file to its bytes.
   constexpr int64_t kSliceBytes = 512, kFileBytes = 4096;
   std::unique_ptr<CheckpointUpdate> update;
@@ -269,6 +302,7 @@ void Checkpoints::checkTarget(const SaveTarget& target, bool savesOften) {
 }
 
 void Checkpoints::save(const SaveTarget& target, const std::string& state) {
+  const StorageWork saving;
   const fs::path& path = target.path;
   std::unique_ptr<CheckpointUpdate> update;
   const fs::path files = fromRoot(ranks_, [&] {

@@ -4,28 +4,33 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/runtime/device.h"
 #include "backend/runtime/ranks.h"
 #include "backend/runtime/weights.h"
 #include "base/manifest.h"
+#include "base/weight_checkpoint.h"
 
 namespace partita {
 class CheckpointLock;
 class CheckpointReader;
 class CheckpointUpdate;
+struct Share;
 struct SliceToSave;
 }  // namespace partita
 
 namespace partita::runtime {
 
 // False where there is nothing, an empty folder, or only what a killed first save left. Anything
-// else that is not a checkpoint is refused.
-bool holdsCheckpoint(const Ranks& ranks, const std::filesystem::path& path);
+// else that is not a checkpoint is refused, but for the run's `log`.
+bool holdsCheckpoint(const Ranks& ranks, const std::filesystem::path& path,
+                     const std::filesystem::path& log = {});
 
 // The JSON object that was given to `save`.
 std::string readCheckpointState(const Ranks& ranks, const std::filesystem::path& path);
@@ -38,7 +43,8 @@ struct SaveTarget {
 };
 
 // Keeps other jobs from saving to `path` for as long as the result lives.
-SaveTarget claimTarget(const Ranks& ranks, const std::filesystem::path& path, bool overwrites);
+SaveTarget claimTarget(const Ranks& ranks, const std::filesystem::path& path, bool overwrites,
+                       const std::filesystem::path& log = {});
 // Not collective.
 [[noreturn]] void refuseToReplace(const std::filesystem::path& checkpoint);
 
@@ -58,6 +64,10 @@ class Checkpoints {
   // Parameters alone. A training step's optimizer starts afresh.
   void loadParameters(const std::filesystem::path& path);
 
+  // After loadWeights; the two above do it themselves. Values that `save` would refuse but that are
+  // there already, as NaN in a row that no step reads, then keep no state from being saved.
+  void acceptStartingValues();
+
   // The state of the checkpoint that was loaded. One that a job saves to may have changed since.
   const std::string& loadedState() const { return loadedState_; }
 
@@ -66,13 +76,14 @@ class Checkpoints {
   void checkTarget(const SaveTarget& target, bool savesOften = false);
   // Between steps. `state` is a JSON object, and only rank 0's counts; its "step", if it has one,
   // is what `checkpoint show` prints. An earlier checkpoint stays whole until this is, and stays
-  // for good if a trained value is not finite.
+  // for good if training has made a value huge or not finite.
   void save(const SaveTarget& target, const std::string& state);
 
  private:
   void load(const std::filesystem::path& path, bool resumes);
   void loadState(const std::filesystem::path& path, const std::string& indexText, bool resumes);
   void setOrigin(std::unique_ptr<CheckpointReader> reader);
+  TypedSource arenaSource(const Share& share, const std::function<void(float)>& onUnsound) const;
   std::vector<SliceToSave> slicesToSave();
   std::unique_ptr<CheckpointUpdate> beginUpdate(const SaveTarget& target) const;
 
@@ -90,6 +101,7 @@ class Checkpoints {
   // The checksum of each index that the job resumed from or wrote, by its folder.
   std::map<std::filesystem::path, uint32_t> ownIndices_;
   std::string loadedState_;
+  std::map<std::pair<std::string, SavedRole>, int64_t> unsoundAtStart_;  // In this rank's shares.
   // Where the untrained parameters are, if not in the compiled folder.
   std::unique_ptr<CheckpointReader> origin_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "backend/runtime/storage_work.h"
 #include "backend/runtime/weights.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -42,13 +43,15 @@ LoadedStep::LoadedStep(const CompiledFolder& folder, MPI_Comm communicator,
     namesWork_ = device_->wantsNames();
     if (namesWork_) readLaunches();
     if (weights.checkpoint) return;
+    const StorageWork loading;
     loadWeights(ownStage(), folder.path, static_cast<int>(manifest_.rankInStage(ranks_.rank())),
                 *device_, step_->weights());
   });
   checkpoints_ = std::make_unique<Checkpoints>(ranks_, manifest_, folder.path, *device_,
                                                step_->weights(), note);
-  if (!weights.checkpoint) return;
-  if (weights.resumes) {
+  if (!weights.checkpoint) {
+    checkpoints_->acceptStartingValues();
+  } else if (weights.resumes) {
     checkpoints_->resume(*weights.checkpoint);
   } else {
     checkpoints_->loadParameters(*weights.checkpoint);

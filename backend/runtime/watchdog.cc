@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "backend/runtime/pulse_socket.h"
+#include "backend/runtime/storage_work.h"
 #include "base/error.h"
 
 namespace partita::runtime {
@@ -143,7 +144,8 @@ class Watchdog::Thread {
     const uint64_t waits = owner_.waits_.load(std::memory_order_relaxed);
     const bool isStill = std::exchange(waits_, waits) == waits, isWaiting = waits % kChange != 0;
     // What a program that embeds a model does between calls is its own affair.
-    const bool isStalled = options_.endProcess && isStill && !isWaiting && worker_.hasStalled();
+    const bool isStalled = options_.endProcess && isStill && !isWaiting &&
+                           !StorageWork::isUnderWay() && worker_.hasStalled();
     own_.waitedSeconds = isStill && isWaiting ? own_.waitedSeconds + seconds : 0;
     own_.heldSeconds = isStill && options_.endProcess ? own_.heldSeconds + seconds : 0;
     own_.stalledSeconds = isStalled ? own_.stalledSeconds + seconds : 0;

@@ -17,8 +17,10 @@ add_executable(streaming_host streaming_host.cc)
 partita_options(streaming_host)
 target_link_libraries(streaming_host PRIVATE partita_embed)
 
+add_library(slow_disk MODULE slow_disk.cc)
+
 partita_test(trainer_test GLOB *_test.cc tracing_folder.cc LINK partita_base)
 target_compile_definitions(trainer_test PRIVATE
   TRACING_PROGRAM="$<TARGET_FILE:tracing_program>" TRACING_LIBRARY="$<TARGET_FILE:tracing_model>"
-  STREAMING_HOST="$<TARGET_FILE:streaming_host>")
-add_dependencies(trainer_test tracing_program streaming_host)
+  STREAMING_HOST="$<TARGET_FILE:streaming_host>" SLOW_DISK="$<TARGET_FILE:slow_disk>")
+add_dependencies(trainer_test tracing_program streaming_host slow_disk)

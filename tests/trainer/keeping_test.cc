@@ -63,7 +63,9 @@ TEST_F(Keeping, NoOutputIsWrittenOverAnInput) {
     EXPECT_THAT(errorOf("train --data data --steps 2 " + output), mentions(output));
   }
   EXPECT_THAT(errorOf("train --resume ckpt --steps 2 --log data"), mentions("--log data"));
-  EXPECT_THAT(errorOf("train --resume ckpt --steps 2 --log ckpt/log"), mentions("--log ckpt/log"));
+  for (const std::string log : {"--log new", "--log new/checkpoint.json", "--log new/shards-1"}) {
+    EXPECT_THAT(errorOf("train --data data --steps 1 --save new " + log), mentions(log, "part of"));
+  }
   EXPECT_THAT(errorOf("train --data data --profile data"), mentions("--profile data", "--data"));
   EXPECT_THAT(errorOf("run --inputs data --outputs hard"), mentions("--outputs hard", "--inputs"));
   EXPECT_THAT(errorOf("run --outputs a --profile ./a"), mentions("--profile ./a", "--outputs"));
@@ -71,6 +73,36 @@ TEST_F(Keeping, NoOutputIsWrittenOverAnInput) {
   EXPECT_EQ(stateOf(), state);
   EXPECT_EQ(readFile(at("data")), data);
   train("--data data --steps 1 --log model/log --save model/ckpt");
+}
+
+TEST_F(Keeping, TheLogMayLieInTheCheckpointsFolder) {
+  const std::string options = "--data data --log run/log --save run --resume-if-present run ";
+  // Twice, a run ends before its first save.
+  for (int time = 0; time < 2; ++time) errorOf("train --steps 1 --lr 3e38 " + options, 3);
+  EXPECT_THAT(errorOf("train --data data --steps 1 --save run"), mentions("run: holds log"));
+  for (const char* steps : {"--steps 1", "--steps 3"}) train(options + steps);
+  EXPECT_THAT(allOf(read("run/log"), "step"), ElementsAre(1, 2, 3));
+  EXPECT_EQ(read("run/log.2").size(), 1);
+  EXPECT_THAT(stateOf("run"), mentions("\"step\":3"));
+}
+
+TEST_P(KeepingOnRanks, ARunNeedsNoStandardOutput) {
+  const Outcome outcome = inShell(
+      "model/program train --data data --steps 2 --save ckpt --log log "
+      "--eval-data data --eval-every 1 >&-");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(allOf(read("log"), "step"), ElementsAre(1, 2));
+  EXPECT_THAT(stateOf(), mentions("\"step\":2"));
+}
+
+TEST_F(Keeping, ARankWhoseDiskIsSlowToSaveIsWaitedFor) {
+  makeFolder(tokenModel({2, 1}));
+  const Outcome outcome = inShell("LD_PRELOAD=" SLOW_DISK
+                                  " model/program train --data data --steps 1 "
+                                  "--save ckpt --timeout 1");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(fs::exists(at("was_slow")));
+  EXPECT_THAT(stateOf(), mentions("\"step\":1"));
 }
 
 TEST_F(Keeping, ANewRunMovesAnEarlierLogAside) {
@@ -89,6 +121,14 @@ TEST_P(KeepingOnRanks, AnUpdateThatRuinsTheModelLeavesTheLastCheckpoint) {
                 mentions("after step 2", "not saved"));
     EXPECT_EQ(stateOf(), before);
   }
+}
+
+TEST_F(Keeping, AHugeWeightIsNotSavedThoughTheLossIsFinite) {
+  train("--data data --steps 1 --save ckpt");
+  const std::string before = stateOf();
+  EXPECT_THAT(errorOf("train --resume ckpt --save ckpt --lr 1e20 --steps 2", 3),
+              mentions("too large", "not saved"));
+  EXPECT_EQ(stateOf(), before);
 }
 
 TEST_F(Keeping, ARunThatSavesNothingSaysSoFirst) {

@@ -186,6 +186,20 @@ TEST_P(Runs, BenchmarksOnRandomTokensWithinTheTable) {
   EXPECT_THAT(rowsSeen(), Not(Each(rowsSeen().at(0))));
 }
 
+TEST_F(RunsOnOneRank, AnEmptyListOfGpusIsNotPassedOnToOtherHosts) {
+  makeFolder(tokenModel({2, 1}));
+  writeFileAtomically(at("mpirun"), "#!/bin/sh\necho \"$@\"\n");
+  fs::permissions(at("mpirun"), fs::perms::owner_all);
+  const auto mpirunsWords = [&](const std::string& gpus) {
+    return start({"env", "PATH=" + at("").string(), "OMPI_MCA_orte_default_hostfile=hosts",
+                  "CUDA_VISIBLE_DEVICES=" + gpus, at("model/program"), "train", "--benchmark", "1"})
+        .wait()
+        .out;
+  };
+  EXPECT_THAT(mpirunsWords("0,1"), mentions("-x CUDA_VISIBLE_DEVICES"));
+  EXPECT_THAT(mpirunsWords(""), testing::AllOf(mentions("--hostfile"), Not(mentions("VISIBLE"))));
+}
+
 TEST_F(RunsOnOneRank, RefusesBadOptionsByName) {
   const std::string before = readFile(at("data"));
   for (const std::string bad :

@@ -233,6 +233,27 @@ TEST_F(Loading, AValueThatTheStepCouldNotLoadAgainIsNotSaved) {
   }
 }
 
+TEST_F(Loading, OnlyValuesThatTrainingRuinedKeepAStateFromBeingSaved) {
+  const Manifest manifest = trainingStep(Optimizer::AdamW);
+  saveFrom(manifest);
+  Job first(alone, manifest, compiled);
+  first.checkpoints.resume(checkpoint);
+  first.set("b", Parameter, {NAN, -3e38F, 0, 0, 0, 0});
+  first.checkpoints.acceptStartingValues();
+  first.checkpoints.save({checkpoint}, "{}");
+
+  Job second(alone, manifest, compiled);
+  second.checkpoints.resume(checkpoint);
+  second.set("b", Parameter, {NAN, -3e38F, 0, 0, 0, 7});
+  for (int time = 0; time < 2; ++time) second.checkpoints.save({checkpoint}, "{}");
+  for (const float value : {NAN, 1e20F}) {
+    second.set("b", Parameter, {NAN, -3e38F, 0, 0, 0, value});
+    EXPECT_THAT([&] { second.checkpoints.save({checkpoint}, "{}"); },
+                testing::ThrowsMessage<Error>(mentions(" b holds", "not saved")));
+  }
+  EXPECT_EQ(readWhole(checkpoint, "b").back(), 7);
+}
+
 TEST_F(Loading, AWeightOfOneElementThatWasAConstantComesFromTheModelsFile) {
   Manifest manifest = trainingStep(Optimizer::AdamW);
   saveFrom(manifest);

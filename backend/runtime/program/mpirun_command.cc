@@ -41,9 +41,11 @@ bool schedulerGivesHosts() {
 bool isForwarded(std::string_view name, std::string_view value) {
   // NCCL would take all hosts for one.
   if (name == "NCCL_HOSTID") return false;
-  // A scheduler chooses each host's GPUs, and a GPU's own name means nothing elsewhere.
+  // A scheduler chooses each host's GPUs, and a GPU's own name means nothing elsewhere. An empty
+  // list is about this host alone, such as a login node.
   if (name == "CUDA_VISIBLE_DEVICES") {
-    return !schedulerGivesHosts() && value.find_first_not_of("0123456789,") == value.npos;
+    return !schedulerGivesHosts() && !value.empty() &&
+           value.find_first_not_of("0123456789,") == value.npos;
   }
   return std::ranges::count(kForwardedNames, name) > 0 ||
          std::ranges::any_of(kForwardedPrefixes,

@@ -1,5 +1,6 @@
 #include "backend/runtime/program/program.h"
 
+#include <fcntl.h>
 #include <mpi.h>
 #include <unistd.h>
 
@@ -105,6 +106,14 @@ int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& argu
   }
 }
 
+// The number of a closed stream would go to the next file that is opened, such as the log.
+void discardClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) >= 0 || open("/dev/null", O_RDWR) == stream) continue;
+    fail("a standard stream is closed, and /dev/null cannot be opened in its place");
+  }
+}
+
 int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments) {
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
   folder.path = program.parent_path();
@@ -112,6 +121,7 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
   const std::optional<Options> options =
       started ? std::nullopt : std::optional(checkedOptions(arguments));
   if (options && !options->wantsHelp) {
+    if (options->command == Command::Train) discardClosedStreams();
     const int64_t devices = folder.readManifest().rankCount();
     if (devices > 1 && options->command == Command::Generate) {
       return launchGeneration(program, *options, devices);

@@ -21,16 +21,19 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kAllSteps = std::numeric_limits<int64_t>::max();
 
+fs::path logOf(const Options& options) { return valueOf(options.flags, "--log").value_or(""); }
+
 WeightSource findWeights(const Options& options, const Ranks& ranks) {
   if (const auto path = valueOf(options.flags, "--resume")) return {*path, true};
   const auto path = valueOf(options.flags, "--resume-if-present");
-  if (path && holdsCheckpoint(ranks, *path)) return {*path, true};
+  if (path && holdsCheckpoint(ranks, *path, logOf(options))) return {*path, true};
   return {options.weights};
 }
 
 // The session checks this too, but only once the weights are loaded.
-void checkReplacing(const Ranks& ranks, const SaveTarget& target, const WeightSource& weights) {
-  if (target.overwrites || !holdsCheckpoint(ranks, target.path)) return;
+void checkReplacing(const Ranks& ranks, const SaveTarget& target, const WeightSource& weights,
+                    const fs::path& log) {
+  if (target.overwrites || !holdsCheckpoint(ranks, target.path, log)) return;
   ranks.together([&] {
     std::error_code absent;
     if (weights.resumes && fs::equivalent(weights.checkpoint.value_or(""), target.path, absent))
@@ -221,10 +224,10 @@ int trainCommand(const CompiledFolder& folder, const Options& options, const Ran
   TrainingRun run{.ranks = ranks, .manifest = manifest, .format = BatchFormat(manifest)};
   // Claimed first, so that no other job changes a checkpoint that this one resumes and replaces.
   if (const auto path = valueOf(options.flags, "--save")) {
-    run.target = claimTarget(ranks, *path, options.flags.contains("--overwrite"));
+    run.target = claimTarget(ranks, *path, options.flags.contains("--overwrite"), logOf(options));
   }
   const WeightSource weights = findWeights(options, ranks);
-  if (run.target) checkReplacing(ranks, *run.target, weights);
+  if (run.target) checkReplacing(ranks, *run.target, weights, logOf(options));
   const fs::path origin = weights.checkpoint.value_or("");
   const std::string state = weights.resumes ? readCheckpointState(ranks, origin) : "";
   const SavedRun saved = weights.resumes ? savedRunOf(ranks, state, origin) : SavedRun();

@@ -49,7 +49,10 @@ void checkWrittenPaths(const Flags& flags, const fs::path& compiledFolder) {
       avoid({"--inputs", "--requests", "--data", "--eval-data"}, "a file");
       if (flag == "--profile") avoid({"--outputs"}, "also the file");
       if (flag == "--log") {
-        avoid({"--save", "--resume", "--resume-if-present", "--weights"}, "in the checkpoint");
+        for (const char* other : {"--save", "--resume", "--resume-if-present", "--weights"}) {
+          for (const std::string& path : pathsOf(flags, other))
+            requireUnreserved(flag, output, path);
+        }
       }
       requireOutsideCheckpoints(flag, output);
       requireOutsideProgram(flag, output, compiledFolder);
