@@ -6,7 +6,8 @@
 namespace partita::testing {
 
 // Replaces the graph's outputs by an MSE loss on all its floating ones, end to end, and adds
-// random labels to `inputs`. Returns false, having changed nothing, if there are none.
+// random labels to `inputs`. Returns false, having changed nothing, if there are none, or no
+// floating input.
 bool attachLossToAllOutputs(Graph& graph, ir::NamedTensors& inputs, std::mt19937& random);
 
 // Within 2e-4 of the largest of all the gradients, since some are zero but for rounding.
