@@ -102,6 +102,7 @@ TEST_F(ExportedModule, WhatTheExporterLostIsRefusedWithTheWayToExport) {
   EXPECT_THAT(refusalOfExport("batch_norm.default"), mentions("batch norm", "optimize=False"));
   EXPECT_THAT(refusalOfExport("removed_bias.default"), mentions("1.bias", "optimize=False"));
   EXPECT_THAT(refusalOfExport("closed_gate.default"), mentions("gate", "optimize=False"));
+  EXPECT_THAT(refusalOfExport("merged_plain_norm.default"), mentions("scaled.weight"));
   job.frozen = {"directions"};
   startTraining(exportOf("normalised_weight.default.onnx"));
   EXPECT_THAT(trainedNames(), ::testing::UnorderedElementsAre("out.weight", "out.bias"));

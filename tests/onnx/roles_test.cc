@@ -86,6 +86,18 @@ TEST_F(Roles, ABatchNormThatIsCalledTwiceIsUpdatedTwice) {
   EXPECT_EQ(state.at("var").real(0), 2);
 }
 
+// (1, 3) becomes (-1, 1), whose squared errors against (1, 3) are both 4.
+TEST_F(Roles, ABatchNormMayKeepNoStatistics) {
+  startTraining(
+      file({R"((float[2, 1] x) => (float[2, 1] y) <float[1] scale = {1}, float[1] shift = {0}> {
+        mean = ReduceMean<axes = [0], keepdims = 0>(x)
+        y, m, v = BatchNormalization<training_mode = 1, epsilon = 0.0>(x, scale, shift, mean, mean) })",
+            17}));
+  const ir::Tensor rows = ir::Tensor::ofReals(DType::F32, {2, 1}, {1, 3});
+  step({{"x", rows}, {training::kLabels, rows}}, 0);
+  EXPECT_NEAR(state.at(training::kLoss).real(0), 4, 1e-5);
+}
+
 // ONNX Runtime's results.
 TEST_F(OnnxTest, APoolsOnlyWindowMayOverhang) {
   const auto expectPools = [&](const std::string& node, int opset, double want) {

@@ -10,12 +10,17 @@ Array affine(Call& call, const Array& x) {
   return x * alongChannels(call.operand(1), x) + alongChannels(call.operand(2), x);
 }
 
+// Null unless the array is an initializer, or a cast or a copy of one.
+ir::ParameterOp parameterBehind(const Array& array) {
+  mlir::Operation* source = array.held().getDefiningOp();
+  while (source->getNumOperands() == 1) source = source->getOperand(0).getDefiningOp();
+  return llvm::dyn_cast<ir::ParameterOp>(source);
+}
+
 // Stored statistics are initializers, but no optimizer may change them.
 Array statistic(Call& call, size_t operand, const Array& x) {
   const Array values = call.operand(operand);
-  mlir::Operation* source = values.held().getDefiningOp();
-  while (source->getNumOperands() == 1) source = source->getOperand(0).getDefiningOp();
-  if (llvm::isa<ir::ParameterOp>(source)) ir::detach(source);
+  if (const ir::ParameterOp parameter = parameterBehind(values)) ir::detach(parameter);
   return alongChannels(values, x);
 }
 
@@ -51,13 +56,13 @@ Array isTraining(Call& call) {
 Array track(Call& call, size_t operand, const Array& now, const Array& recorded, double momentum) {
   const Array stored = call.operand(operand);
   auto parameter = stored.value.getDefiningOp<ir::ParameterOp>();
-  // Constants stand in for the statistics of a norm that keeps none.
-  if (stored.value.getDefiningOp<ir::ConstantOp>()) {
+  // For a norm that keeps no statistics, exporters compute some.
+  if (!parameterBehind(stored)) {
     call.give(operand - 2, stored);
     return now;
   }
   if (!parameter) {
-    refuse("operand ", operand, " is computed, so training cannot update that statistic; ",
+    refuse("operand ", operand, " is a cast or a copy, so training cannot update that statistic; ",
            "export the model with its running statistics as initializers");
   }
   ir::detach(parameter);

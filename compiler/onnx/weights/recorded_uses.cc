@@ -238,12 +238,15 @@ RecordedGraph::Removals RecordedGraph::removals() const {
     if (groupOf(node).front() != &node) continue;
     const Names others = standIns(node);
     for (const std::string& read : vanishedReads(node)) {
-      const auto alike = llvm::find_if(
-          others, [&](const std::string& other) { return stemOf(other) == stemOf(read); });
-      if (alike != others.end()) {
-        removals.merged.insert(*alike);
-      } else if (!others.empty() && isOneOf(stemOf(read), {"add", "sub", "mul", "div"})) {
-        removals.hasArithmetic = true;
+      const auto isAlike = [&](const std::string& other) { return stemOf(other) == stemOf(read); };
+      if (!others.empty() && llvm::none_of(others, isAlike)) {
+        removals.hasArithmetic |= isOneOf(stemOf(read), {"add", "sub", "mul", "div"});
+        continue;
+      }
+      // Without a stand-in, the node reads one result in place of two.
+      for (const std::string& operand : others.empty() ? node.operands : others) {
+        if (isAlike(operand) && !graph_.initializers.contains(operand))
+          removals.merged.insert(operand);
       }
     }
   }

@@ -160,7 +160,7 @@ class Restorer {
 
   // A constant that is equal to a parameter must not move with it.
   void keepFixed(const Use& use) {
-    const std::string name = use.operand();
+    const std::string& name = use.operand();
     if (!weights_.roles.contains(name) || weights_.roles.at(name) == Role::Fixed) return;
     std::string& copy = fixedCopies_[name];
     if (copy.empty()) copy = editor_.add(name + "/constant", *editor_.find(name));

@@ -56,6 +56,14 @@ ONLY_EXPORTED = {
         ),
         (4,),
     ),
+    "merged_plain_norm": Specimen(
+        lambda: Formula(
+            lambda m, x: m.scaled(x) * m.plain(x),
+            scaled=nn.LayerNorm(4, bias=False),
+            plain=nn.LayerNorm(4, elementwise_affine=False),
+        ),
+        (4,),
+    ),
     "attention_dropout": Specimen(
         lambda: Formula(
             lambda m, x: nn.functional.scaled_dot_product_attention(m.query(x), x, x, None, 0.25),
