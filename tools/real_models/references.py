@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import sys
 from contextlib import redirect_stdout
@@ -49,8 +48,6 @@ def reference_for(name: str, cache: Path) -> Reference:
     print(f"Making the reference for {name}", file=sys.stderr)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     with redirect_stdout(sys.stderr):
         reference = SUBJECTS[name](folder)
     write_tensors(folder / "inputs.npz", reference.inputs)

@@ -1,7 +1,6 @@
 """Trains full-size models, beside PyTorch. The frameworks are imported where they are needed."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -32,8 +31,6 @@ UNSEEN_WORDS = [
 
 
 def download_with_tokenizer(name: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     from huggingface_hub import snapshot_download
 
     files = ["*config.json", "model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"]

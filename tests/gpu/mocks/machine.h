@@ -4,12 +4,12 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <string>
+#include <string_view>
 
 namespace partita::mock {
 
 struct Machine {
-  std::string visibleGpus = "a";  // A letter for each.
+  std::string_view visibleGpus = "a";  // A letter for each.
   int currentGpu = 0;
   int ncclVersion = 22803;
   // From the next all-reduce on, the GPU waits for a peer until the communicator is aborted.
