@@ -134,8 +134,10 @@ int runAll(const Settings& settings) {
   std::mt19937_64 random(settings.seed);
   int64_t right = 0, wrong = 0, compiled = 0;
   for (const fs::path& folder : tests) {
-    const Options options{
-        .devices = 2 + random() % 3, .cluster = "cpu", .randomStrategy = random() >> 1};
+    const Options options{.devices = 2 + random() % 3,
+                          .cluster = "cpu",
+                          .dtype = DType::F32,
+                          .randomStrategy = random() >> 1};
     const bool compiles = std::bernoulli_distribution(settings.compiledShare)(random);
     std::optional<NodeTest> test;
     try {
