@@ -15,6 +15,7 @@
 #include "base/weight_checkpoint.h"
 #include "base/weight_checkpoint_config.h"
 #include "compiler/onnx/storage.h"
+#include "compiler/onnx/weights/weight_editor.h"
 #include "ir/annotations.h"
 
 namespace partita {
@@ -56,12 +57,8 @@ class OnnxSteps {
   }
 
   void addScalar(const std::string& name, const onnx_import::StoredArray& array) {
-    // ONNX's numbers for f32, f16, f64 and bf16.
-    if (!llvm::is_contained({1, 10, 11, 16}, array.elementType)) return;
-    if (parameters_.contains(name) ||
-        !llvm::all_of(array.shape, [](int64_t n) { return n == 1; })) {
-      return;
-    }
+    if (!onnx_import::WeightEditor::holdsFloats(array) || !onnx_import::isSingle(array)) return;
+    if (parameters_.contains(name)) return;
     if (std::holds_alternative<onnx_import::StoredArray::External>(array.data)) return;
     try {
       scalars_[name] = storage_.read(array).reals()[0];

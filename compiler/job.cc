@@ -53,14 +53,22 @@ void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Options& opt
   }
 }
 
-void refuseDoubles(mlir::ModuleOp graph, const fs::path& model, bool isOnnx) {
-  std::string place;
+// The first place where the model works in f64, if any. ONNX's importer tells harmless inputs
+// apart.
+std::string findDoubles(const ImportedModel& imported) {
+  mlir::ModuleOp graph = *imported.graph;
   if (const auto first = graph->getAttrOfType<mlir::StringAttr>(ir::kDoublesAttr))
-    place = first.str();
+    return first.str();
+  if (imported.onnx) return "";
   for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
-    if (isOnnx || !place.empty() || input.getFileType() != nameOf(DType::F64)) continue;
-    place = "the input " + printable(input.getLabel().str());
+    if (input.getFileType() == nameOf(DType::F64))
+      return "the input " + printable(input.getLabel().str());
   }
+  return "";
+}
+
+void refuseDoubles(const ImportedModel& imported, const fs::path& model) {
+  const std::string place = findDoubles(imported);
   if (place.empty()) return;
   refuse(printable(model.string()), ": ", place, " works in f64 (double), and Partita computes in ",
          "f32 at most, which keeps 7 digits; add --dtype f32 to accept that");
@@ -92,7 +100,7 @@ Job::Job(const fs::path& model, const Options& options, Purpose purpose)
   import.weightsAsStored = options.weightsAsStored;
   imported_ = importModel(model, import, *context_);
   import_ = import;
-  if (!options_.dtype) refuseDoubles(*imported_.graph, model, imported_.onnx.has_value());
+  if (!options_.dtype) refuseDoubles(imported_, model);
   for (const std::string& pin : options.modelShards) ir::addPin(*imported_.graph, pin);
   if (options.saveStrategy) openStrategyFile(*options.saveStrategy);
   if (purpose == Purpose::Building) requireWeights();
