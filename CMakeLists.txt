@@ -15,7 +15,11 @@ include(cmake/Sanitize.cmake)
 include(cmake/Targets.cmake)
 include(third_party/Dependencies.cmake)
 
-foreach(folder base backend/runtime ir strategy passes backend compiler compiler/api tools)
+add_custom_target(partita_layers
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/Layers.cmake
+  COMMENT "Checking the layers" VERBATIM)
+
+foreach(folder base runtime ir strategy backend passes compiler compiler/api tools)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)

@@ -1,3 +1,2 @@
-partita_library(partita_backend GLOB *.cc graph/*.cc calls/*.cc kernels/*.cc program/*.cc
-                LINK partita_ir)
+partita_library(partita_backend GLOB *.cc */*.cc LINK partita_ir)
 partita_uses_mlir(partita_backend)

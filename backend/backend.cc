@@ -2,14 +2,14 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include "backend/emit/step_source.h"
+#include "backend/emit/weight_files.h"
 #include "backend/graph/generation.h"
-#include "backend/program/program.h"
-#include "backend/program/step_source.h"
-#include "backend/program/weight_files.h"
-#include "base/files.h"
-#include "ir/annotations.h"
-#include "ir/dimension_classes.h"
-#include "ir/types.h"
+#include "backend/step/program.h"
+#include "base/support/files.h"
+#include "ir/analysis/dimension_classes.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 
 namespace partita::backend {
 namespace {

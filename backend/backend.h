@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "backend/graph/work.h"
-#include "base/manifest.h"
-#include "base/reshard_step.h"
-#include "ir/dialect.h"
+#include "base/layout/reshard_step.h"
+#include "base/program/manifest.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::backend {
 

@@ -1,4 +1,7 @@
-partita_library(partita_base LINK nlohmann_json::nlohmann_json ZLIB::ZLIB)
+partita_library(partita_base GLOB */*.cc LINK nlohmann_json::nlohmann_json ZLIB::ZLIB)
+partita_precompile(partita_base <nlohmann/json.hpp>)
+# Everything depends on this library, so nothing is built against the layers.
+add_dependencies(partita_base partita_layers)
 
 # Compiled folders link this very archive.
 target_compile_options(partita_base PRIVATE -O2)

@@ -28,6 +28,12 @@ function(partita_uses_mlir target)
   target_precompile_headers(${target} REUSE_FROM partita_ir)
 endfunction()
 
+# Any other large target has one of its own, since a header suits only the flags that built it.
+function(partita_precompile target)
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <chrono> <filesystem> <functional> <map> <set> <sstream> ${ARGN})
+endfunction()
+
 # partita_library(NAME [GLOB patterns...] [LINK libraries...]); the sources default to *.cc.
 function(partita_library name)
   cmake_parse_arguments(ARG "" "" "GLOB;LINK" ${ARGN})

@@ -1,7 +1,8 @@
-add_subdirectory(onnx)
-add_subdirectory(hugging_face)
+add_subdirectory(import/onnx)
+add_subdirectory(import/hugging_face)
 
-partita_library(partita_compiler LINK partita_onnx partita_hugging_face partita_normalize partita_plan
-                partita_train partita_generate partita_pipeline partita_partition partita_backend
+partita_library(partita_compiler GLOB import/*.cc driver/*.cc verify/*.cc
+                LINK partita_onnx partita_hugging_face partita_normalize partita_plan
+                partita_autodiff partita_generate partita_pipeline partita_partition partita_backend
                 partita_runtime absl::strings)
 partita_uses_mlir(partita_compiler)

@@ -15,4 +15,4 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"

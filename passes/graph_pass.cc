@@ -3,7 +3,7 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassRegistry.h"
 
-#include "base/error.h"
+#include "base/support/error.h"
 
 namespace partita::passes {
 namespace {
@@ -49,12 +49,6 @@ void runPasses(mlir::ModuleOp graph, const std::vector<GraphPass>& passes) {
   for (const GraphPass& pass : passes) {
     pass.run(graph);
     if (failed(mlir::verify(graph))) fail("internal error after ", pass.name.str(), ": ", fault);
-  }
-}
-
-void eraseUnusedOps(mlir::ModuleOp graph) {
-  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(ir::bodyOf(graph)))) {
-    if (op.getNumResults() > 0 && op.use_empty() && !llvm::isa<ir::InputOp>(op)) op.erase();
   }
 }
 

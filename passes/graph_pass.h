@@ -5,7 +5,7 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::passes {
 
@@ -23,8 +23,5 @@ void registerPass(const GraphPass& pass);
 // Runs the passes, verifying after each. A pass's refusal is thrown again as it was; a graph that
 // does not verify is a failure.
 void runPasses(mlir::ModuleOp graph, const std::vector<GraphPass>& passes);
-
-// Erases the ops whose results nothing reads. Inputs stay.
-void eraseUnusedOps(mlir::ModuleOp graph);
 
 }  // namespace partita::passes

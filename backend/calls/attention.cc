@@ -3,12 +3,12 @@
 #include "backend/calls/attention.h"
 
 #include "backend/calls/idle_masks.h"
+#include "backend/emit/expression.h"
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
-#include "backend/kernels/expression.h"
-#include "backend/runtime/step.h"
-#include "base/error.h"
-#include "ir/attention_factors.h"
+#include "base/support/error.h"
+#include "ir/ops/attention_factors.h"
+#include "runtime/core/step.h"
 
 namespace partita::backend {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "backend/calls/calls.h"
 #include "backend/graph/spelling.h"
-#include "base/error.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/types.h"
 
 namespace partita::backend {
 namespace {

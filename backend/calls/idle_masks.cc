@@ -1,7 +1,7 @@
 #include "backend/calls/idle_masks.h"
 
-#include "ir/functions.h"
-#include "ir/types.h"
+#include "ir/dialect/functions.h"
+#include "ir/dialect/types.h"
 
 namespace partita::backend {
 namespace {

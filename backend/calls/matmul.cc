@@ -3,7 +3,7 @@
 #include "backend/calls/calls.h"
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
-#include "base/error.h"
+#include "base/support/error.h"
 
 namespace partita::backend {
 namespace {

@@ -1,11 +1,11 @@
 // Paged attention as its kernels take it: strides for the new tokens, and dense caches.
 
 #include "backend/calls/calls.h"
+#include "backend/emit/expression.h"
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
-#include "backend/kernels/expression.h"
-#include "backend/runtime/kernels/paged_problem.h"
-#include "base/error.h"
+#include "base/support/error.h"
+#include "runtime/kernels/paged_problem.h"
 
 namespace partita::backend {
 namespace {

@@ -3,8 +3,8 @@
 // What the back end needs to know of a generation step's graph.
 
 #include "backend/graph/size.h"
-#include "base/manifest.h"
-#include "ir/dimension_classes.h"
+#include "base/program/manifest.h"
+#include "ir/analysis/dimension_classes.h"
 
 namespace partita::backend {
 

@@ -1,8 +1,8 @@
 #include "backend/graph/local_graph.h"
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 
 namespace partita::backend {
 namespace {

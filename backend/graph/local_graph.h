@@ -9,7 +9,7 @@
 #include "backend/graph/generation.h"
 #include "backend/graph/size.h"
 #include "backend/graph/work.h"
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::backend {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/layout.h"
-#include "ir/generation.h"
+#include "base/layout/layout.h"
+#include "ir/dialect/generation.h"
 
 namespace partita::backend {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/dtype.h"
+#include "base/layout/dtype.h"
 
 namespace partita::backend {
 

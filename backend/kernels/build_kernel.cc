@@ -2,7 +2,7 @@
 
 #include "backend/graph/view.h"
 #include "backend/kernels/kernel.h"
-#include "ir/functions.h"
+#include "ir/dialect/functions.h"
 
 namespace partita::backend {
 namespace {

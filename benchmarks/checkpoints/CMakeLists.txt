@@ -1,5 +1,5 @@
 add_executable(convert_benchmark convert_benchmark.cc)
 partita_options(convert_benchmark)
-target_link_libraries(convert_benchmark PRIVATE partita_strategy)
+target_link_libraries(convert_benchmark PRIVATE partita_formats)
 target_compile_definitions(convert_benchmark PRIVATE PARTITA_PROGRAM="$<TARGET_FILE:partita>")
 add_dependencies(convert_benchmark partita)

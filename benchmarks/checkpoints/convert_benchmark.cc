@@ -16,9 +16,9 @@
 #include <iostream>
 #include <random>
 
-#include "base/error.h"
-#include "base/weight_checkpoint_writer.h"
-#include "strategy/checkpoint.h"
+#include "base/checkpoints/writer.h"
+#include "base/support/error.h"
+#include "strategy/formats/checkpoint.h"
 
 namespace partita {
 namespace {

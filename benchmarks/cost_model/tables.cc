@@ -11,10 +11,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 
-#include "base/error.h"
-#include "base/files.h"
-#include "strategy/cost_model.h"
-#include "strategy/mesh.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "strategy/cost/cost_model.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita {
 namespace {

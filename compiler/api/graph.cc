@@ -1,12 +1,12 @@
 #include "compiler/api/graph.h"
 
-#include "backend/runtime/api/model/given_tensor.h"
-#include "base/text.h"
-#include "compiler/import_model.h"
-#include "ir/annotations.h"
-#include "ir/types.h"
-#include "strategy/plan.h"
-#include "strategy/status.h"
+#include "base/support/text.h"
+#include "compiler/import/import_model.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+#include "runtime/abi/model/given_tensor.h"
+#include "strategy/plan/plan.h"
+#include "strategy/plan/status.h"
 
 namespace partita::v1::detail {
 namespace {

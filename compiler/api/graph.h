@@ -3,7 +3,7 @@
 #include <set>
 
 #include "compiler/api/source.h"
-#include "ir/builder.h"
+#include "ir/builder/builder.h"
 
 namespace partita::v1::detail {
 

@@ -1,9 +1,9 @@
 #include "partita/model.h"
 
-#include "base/text.h"
+#include "base/support/text.h"
 #include "compiler/api/graph.h"
-#include "ir/types.h"
-#include "strategy/status.h"
+#include "ir/dialect/types.h"
+#include "strategy/plan/status.h"
 
 namespace partita::v1 {
 namespace {

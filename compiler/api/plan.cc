@@ -1,11 +1,11 @@
 // Plans and compiles through the driver, which reads models from files.
 
-#include "base/output_paths.h"
+#include "base/checkpoints/output_paths.h"
 #include "compiler/api/source.h"
-#include "compiler/compiler.h"
+#include "compiler/driver/compiler.h"
 #include "partita/partita.h"
-#include "strategy/checkpoint.h"
-#include "strategy/status.h"
+#include "strategy/formats/checkpoint.h"
+#include "strategy/plan/status.h"
 
 namespace partita::v1 {
 

@@ -3,14 +3,14 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-#include "backend/runtime/api/model/given_tensor.h"
-#include "backend/runtime/program/external_ranks.h"
-#include "base/manifest.h"
-#include "base/text.h"
-#include "compiler/compiler.h"
-#include "compiler/process.h"
+#include "base/program/manifest.h"
+#include "base/support/text.h"
+#include "compiler/driver/compiler.h"
+#include "compiler/driver/process.h"
 #include "partita/partita.h"
-#include "strategy/status.h"
+#include "runtime/abi/model/given_tensor.h"
+#include "runtime/core/external_ranks.h"
+#include "strategy/plan/status.h"
 
 namespace partita::v1 {
 namespace {

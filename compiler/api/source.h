@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
-#include "compiler/options.h"
+#include "base/support/files.h"
+#include "compiler/driver/options.h"
 #include "partita/model.h"
 
 namespace partita::v1::detail {

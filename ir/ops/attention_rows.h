@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/attention_factors.h"
+#include "ir/ops/attention_factors.h"
 
 namespace partita::ir {
 

@@ -2,8 +2,8 @@
 
 #include <numbers>
 
-#include "ir/elementwise.h"
-#include "ir/functions.h"
+#include "ir/dialect/elementwise.h"
+#include "ir/dialect/functions.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {

@@ -1,4 +1,4 @@
-// out = x, until passes/train gives the op its random numbers
+// out = x, until passes/autodiff gives the op its random numbers
 
 #include "ir/ops/support.h"
 

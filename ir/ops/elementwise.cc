@@ -1,6 +1,6 @@
 // out[i...] = function(operands, each at its own factors of i...)
 
-#include "ir/functions.h"
+#include "ir/dialect/functions.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {

@@ -3,7 +3,7 @@
 // where p are the positions of token i's sequence up to its own: first those in the caches, and
 // then its new tokens.
 
-#include "ir/generation.h"
+#include "ir/dialect/generation.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {

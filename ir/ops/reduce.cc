@@ -1,6 +1,6 @@
 // out[i...] = combiner over k... of x[i..., k...]
 
-#include "ir/functions.h"
+#include "ir/dialect/functions.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {

@@ -4,12 +4,12 @@
 
 #include <cmath>
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/gradient_builder.h"
-#include "ir/real.h"
-#include "ir/types.h"
-#include "ir/verifier.h"
+#include "base/support/error.h"
+#include "ir/builder/gradient_builder.h"
+#include "ir/builder/real.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+#include "ir/dialect/verifier.h"
 
 namespace partita::ir {
 

@@ -1,6 +1,6 @@
-#include "ir/annotations.h"
-#include "ir/builder.h"
-#include "ir/types.h"
+#include "ir/builder/builder.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 #include "passes/generate/generate.h"
 
 namespace partita::passes {

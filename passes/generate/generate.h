@@ -2,7 +2,7 @@
 
 // A generation step is planned at the sizes of a step that decodes, and compiled at its limits.
 
-#include "ir/generation.h"
+#include "ir/dialect/generation.h"
 
 namespace partita::passes {
 
@@ -15,8 +15,8 @@ struct StepSizes {
 // Changes those dimensions all through a normalised graph. Strategies and layouts stay.
 void resizeStep(mlir::ModuleOp graph, const StepSizes& sizes);
 
-// Gives a planned graph the form that base/generation.h promises: the largest sizes, one input
-// for the batch, caches that lie where they are used, and whole logits.
+// Gives a planned graph the form that base/program/generation.h promises: the largest sizes, one
+// input for the batch, caches that lie where they are used, and whole logits.
 void buildGenerationStep(mlir::ModuleOp graph, const ProgramGeneration& generation);
 
 }  // namespace partita::passes

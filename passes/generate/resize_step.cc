@@ -1,6 +1,6 @@
-#include "ir/annotations.h"
-#include "ir/dimension_classes.h"
-#include "ir/types.h"
+#include "ir/analysis/dimension_classes.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 #include "passes/generate/generate.h"
 
 namespace partita::passes {

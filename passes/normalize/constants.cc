@@ -1,6 +1,6 @@
 #include "passes/normalize/constants.h"
 
-#include "ir/functions.h"
+#include "ir/dialect/functions.h"
 
 namespace partita::passes::normalize {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/normalize/form.h"
 
 namespace partita::passes::normalize {

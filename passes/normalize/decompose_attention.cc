@@ -1,4 +1,5 @@
-#include "ir/term_builder.h"
+#include "ir/builder/term_builder.h"
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/steps.h"
 
@@ -23,7 +24,7 @@ void decomposeAttention(mlir::ModuleOp graph) {
       ir::setName(op, name + "/" + ir::kindOf(op));
     }
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/dimension_classes.h"
+#include "ir/analysis/dimension_classes.h"
 
 namespace partita::passes::normalize {
 

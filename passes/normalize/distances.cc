@@ -1,6 +1,6 @@
 #include "passes/normalize/distances.h"
 
-#include "ir/attention_factors.h"
+#include "ir/ops/attention_factors.h"
 
 namespace partita::passes::normalize {
 namespace {

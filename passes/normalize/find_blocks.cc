@@ -2,6 +2,7 @@
 // the later block with its twin in the earlier one; where both walks meet the same value, that is
 // shared work. Blocks may differ in their constants, and in scales, windows and the like.
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/steps.h"
 
@@ -193,7 +194,7 @@ std::optional<Block> orderAround(mlir::Block& body, const std::vector<Block>& bl
 }
 
 void findBlocks(mlir::ModuleOp graph) {
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
   mlir::Block& body = ir::bodyOf(graph);
   for (Operation& op : body) op.removeDiscardableAttr(ir::kBlockAttr);
   std::vector<Block> blocks = BlockFinder(graph).findLongestRun();

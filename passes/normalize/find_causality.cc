@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/BitVector.h"
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/mask_bounds.h"
 #include "passes/normalize/steps.h"
 
@@ -99,7 +100,7 @@ void findCausality(mlir::ModuleOp graph) {
     op.setCausal(true);
     op.setWindow(band.window);
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

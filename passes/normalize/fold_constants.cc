@@ -1,6 +1,7 @@
 // Computes small constant subgraphs. Large ones stay as ops: a kernel makes them faster than it
 // could read them, and they keep their structure for the passes that look for it.
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/constants.h"
 #include "passes/normalize/steps.h"
 
@@ -56,7 +57,7 @@ void foldConstants(mlir::ModuleOp graph) {
       result.replaceAllUsesWith(createConstant(&op, *constants.evaluate(result, INT64_MAX)));
     }
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

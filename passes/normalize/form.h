@@ -2,9 +2,9 @@
 
 // How the normalizing passes read and rewrite ops.
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 
 namespace partita::passes::normalize {
 

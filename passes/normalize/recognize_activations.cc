@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/polynomial.h"
 #include "passes/normalize/steps.h"
 
@@ -80,7 +81,7 @@ void recognizeActivations(mlir::ModuleOp graph) {
       if (functionOf(op) == activation.gate) recognize(activation, op);
     }
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

@@ -3,8 +3,9 @@
 
 #include <cmath>
 
-#include "base/training.h"
-#include "ir/verifier.h"
+#include "base/program/training.h"
+#include "ir/builder/unused_ops.h"
+#include "ir/dialect/verifier.h"
 #include "passes/normalize/mask_bounds.h"
 #include "passes/normalize/steps.h"
 
@@ -310,7 +311,7 @@ void recognizeAttention(mlir::ModuleOp graph) {
     Matcher matcher(dot, constants.get());
     if (!matcher.tryToReplace(0)) matcher.tryToReplace(1);
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Starts at a square root, reads the variance under it, and then looks among the arithmetic that
 // follows for (x - mean) / root * scale + bias, however that is bracketed.
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/polynomial.h"
 #include "passes/normalize/steps.h"
 
@@ -183,7 +184,7 @@ void recognizeNorms(mlir::ModuleOp graph) {
   for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
     if (exponentToDivide(op) != 0) recognize(op);
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // exp(x - max(x)) / sum(exp(x - max(x))), with or without the shift.
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/polynomial.h"
 #include "passes/normalize/steps.h"
 
@@ -43,7 +44,7 @@ void recognizeSoftmax(mlir::ModuleOp graph) {
   for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
     if (functionOf(op) == Function::Exp) recognize(op);
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

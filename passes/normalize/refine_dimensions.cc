@@ -1,6 +1,7 @@
 // Drops dimensions of size 1 and cuts the others into factors, all through the graph. Every value
 // keeps its elements and their order.
 
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/dimension_cuts.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/steps.h"
@@ -128,7 +129,7 @@ void refineSource(Operation* op, const Shape& shape) {
 
 void refineDimensions(mlir::ModuleOp graph) {
   joinReshapes(graph);
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
   const ir::DimensionClasses classes(graph);
   const std::vector<Shape> factorsOf = chooseFactors(graph, classes);
 

@@ -5,8 +5,8 @@
 
 #include <cmath>
 
-#include "ir/elementwise.h"
-#include "ir/generation.h"
+#include "ir/dialect/elementwise.h"
+#include "ir/dialect/generation.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/steps.h"
 

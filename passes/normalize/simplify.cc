@@ -2,7 +2,8 @@
 // equal op before it. An op computes its result no larger than it must, and in its operand's order;
 // a copy makes up the difference, and the op's readers absorb that in their turn.
 
-#include "ir/functions.h"
+#include "ir/builder/unused_ops.h"
+#include "ir/dialect/functions.h"
 #include "passes/normalize/absorb_copies.h"
 #include "passes/normalize/identities.h"
 #include "passes/normalize/steps.h"
@@ -161,7 +162,7 @@ class Simplifier {
 void simplify(mlir::ModuleOp graph) {
   Simplifier simplifier;
   for (Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph))) simplifier.visit(&op);
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

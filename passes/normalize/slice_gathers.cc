@@ -1,7 +1,8 @@
 // A gather whose indices are known and evenly spaced is a slice. Exporters spell position tables
 // and the broadcast of a mask this way.
 
-#include "base/text.h"
+#include "base/support/text.h"
+#include "ir/builder/unused_ops.h"
 #include "passes/normalize/constants.h"
 #include "passes/normalize/steps.h"
 
@@ -54,7 +55,7 @@ void replaceBySlice(ir::GatherOp gather, Form form, const Progression& indices) 
 }
 
 void sliceGathers(mlir::ModuleOp graph) {
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
   Constants constants(graph);
   for (ir::GatherOp gather : ir::bodyOf(graph).getOps<ir::GatherOp>()) {
     const Value indices = gather->getOperand(1);
@@ -77,7 +78,7 @@ void sliceGathers(mlir::ModuleOp graph) {
       replaceBySlice(gather, form, *progression);
     }
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace

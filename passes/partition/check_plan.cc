@@ -1,8 +1,8 @@
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/pieces.h"
-#include "ir/types.h"
-#include "ir/verifier.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
+#include "ir/dialect/types.h"
+#include "ir/dialect/verifier.h"
 #include "passes/partition/passes.h"
 
 namespace partita::passes {

@@ -1,10 +1,10 @@
 // Composites become primitives under the same strategy, so that splitting what they
 // normalise is an ordinary split reduction. Attention stays where its own kernels can run it.
 
-#include "ir/annotations.h"
-#include "ir/attention_factors.h"
-#include "ir/term_builder.h"
-#include "ir/types.h"
+#include "ir/builder/term_builder.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+#include "ir/ops/attention_factors.h"
 #include "passes/partition/passes.h"
 
 namespace partita::passes {

@@ -1,10 +1,10 @@
 // Puts each value's layout in its type. A result goes once to the layout that it is held in, and
 // from there to the layout of each reader.
 
-#include "ir/annotations.h"
-#include "ir/pieces.h"
-#include "ir/types.h"
-#include "passes/graph_pass.h"
+#include "ir/builder/unused_ops.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
+#include "ir/dialect/types.h"
 #include "passes/partition/layouts.h"
 #include "passes/partition/passes.h"
 
@@ -128,7 +128,7 @@ void insertReshards(mlir::ModuleOp graph) {
   for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph).without_terminator())) {
     partitioner.partition(&op);
   }
-  eraseUnusedOps(graph);
+  ir::eraseUnusedOps(graph);
 }
 
 }  // namespace partita::passes

@@ -1,7 +1,7 @@
 #include "passes/partition/layouts.h"
 
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 
 namespace partita::passes {
 

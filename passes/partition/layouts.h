@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::passes {
 

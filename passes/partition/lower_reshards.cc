@@ -1,10 +1,10 @@
 // Each reshard becomes the planner's steps. Reshards of one value share the steps they start with.
 
-#include "ir/annotations.h"
-#include "ir/pieces.h"
-#include "ir/types.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
+#include "ir/dialect/types.h"
 #include "passes/partition/passes.h"
-#include "strategy/reshard_planner.h"
+#include "strategy/plan/reshard_planner.h"
 
 namespace partita::passes {
 namespace {

@@ -2,7 +2,7 @@
 
 // The phase's passes, in the order that they run. Each has a file of its own.
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::passes {
 

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <set>
 
-#include "base/error.h"
+#include "base/support/error.h"
 
 namespace partita::passes {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/reshard_step.h"
+#include "base/layout/reshard_step.h"
 
 namespace partita::passes {
 

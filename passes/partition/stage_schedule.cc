@@ -1,9 +1,9 @@
 // What a pipeline's ranks post in a whole step, from its graph and the turns of its stages.
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/pieces.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
+#include "ir/dialect/types.h"
 #include "passes/partition/verify_collectives.h"
 
 namespace partita::passes {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/pipeline_schedule.h"
-#include "ir/dialect.h"
+#include "base/schedules/pipeline_schedule.h"
+#include "ir/dialect/dialect.h"
 #include "passes/partition/schedule.h"
 
 namespace partita::passes {

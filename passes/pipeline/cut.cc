@@ -2,10 +2,10 @@
 
 #include "mlir/IR/IRMapping.h"
 
-#include "base/error.h"
-#include "base/text.h"
-#include "ir/annotations.h"
-#include "ir/pieces.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
 #include "passes/partition/layouts.h"
 #include "passes/pipeline/handover.h"
 

@@ -1,7 +1,7 @@
 #include "passes/pipeline/handover.h"
 
-#include "ir/annotations.h"
-#include "ir/pieces.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
 
 namespace partita::passes {
 namespace {

@@ -2,7 +2,7 @@
 
 // How a value gets to another stage. All of these append to the graph.
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::passes {
 

@@ -1,2 +1,3 @@
-partita_library(partita_plan LINK partita_pass_support partita_strategy partita_formats partita_train)
+partita_library(partita_plan GLOB *.cc */*.cc
+  LINK partita_pass_support partita_strategy partita_formats partita_autodiff)
 partita_uses_mlir(partita_plan)

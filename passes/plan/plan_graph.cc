@@ -1,13 +1,13 @@
 #include "passes/plan/plan_graph.h"
 
-#include "base/error.h"
-#include "base/text.h"
-#include "passes/plan/hand_recipes.h"
-#include "passes/plan/model_work.h"
-#include "passes/plan/no_fit.h"
-#include "passes/plan/zero.h"
-#include "passes/train/train.h"
-#include "strategy/mesh.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "passes/autodiff/train.h"
+#include "passes/plan/constraints/zero.h"
+#include "passes/plan/explain/hand_recipes.h"
+#include "passes/plan/explain/no_fit.h"
+#include "passes/plan/facts/model_work.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita::passes {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita::passes {
 
@@ -23,7 +23,7 @@ struct PlanRequest {
   std::optional<int64_t> contextParallel;
   std::optional<uint64_t> randomSeed;
   std::optional<int64_t> memoryLimit;  // Bytes on one device; by default the cluster's.
-  // The graph is then the forward pass and the loss; see passes/train/train.h.
+  // The graph is then the forward pass and the loss; see passes/autodiff/train.h.
   std::optional<TrainingJob> training;
   bool overlaps = true;  // Whether GPUs will run collectives beside kernels.
 

@@ -2,13 +2,13 @@
 
 #include <charconv>
 
-#include "base/error.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/json_value.h"
 #include "strategy/formats/quantities.h"
-#include "strategy/mesh.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita {
 namespace {

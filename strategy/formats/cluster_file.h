@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "strategy/cluster.h"
+#include "strategy/plan/cluster.h"
 
 namespace partita {
 

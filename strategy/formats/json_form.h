@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita {
 

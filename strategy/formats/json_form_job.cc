@@ -1,8 +1,8 @@
 #include "strategy/formats/json_form_job.h"
 
-#include "base/error.h"
-#include "strategy/checkpoint_jobs.h"
-#include "strategy/mesh.h"
+#include "base/support/error.h"
+#include "strategy/formats/checkpoint_jobs.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita::json_form {
 namespace {

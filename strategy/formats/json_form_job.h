@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "strategy/formats/json_value.h"
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita::json_form {
 

@@ -1,16 +1,16 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
-#include "base/text.h"
-#include "strategy/checkpoint_jobs.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "strategy/formats/checkpoint_jobs.h"
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_form_job.h"
 #include "strategy/formats/json_value.h"
 #include "strategy/formats/names.h"
 #include "strategy/formats/placement.h"
-#include "strategy/mesh.h"
-#include "strategy/pin.h"
+#include "strategy/plan/mesh.h"
+#include "strategy/plan/pin.h"
 
 namespace partita {
 namespace {

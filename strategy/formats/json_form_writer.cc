@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "strategy/checkpoint_jobs.h"
+#include "strategy/formats/checkpoint_jobs.h"
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/names.h"

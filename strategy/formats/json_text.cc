@@ -2,8 +2,8 @@
 
 #include "nlohmann/json.hpp"
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
 
 namespace partita {
 namespace {

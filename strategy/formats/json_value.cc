@@ -5,8 +5,8 @@
 
 #include "nlohmann/json.hpp"
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
 #include "strategy/formats/names.h"
 
 namespace partita {

@@ -7,7 +7,7 @@
 
 #include "nlohmann/json_fwd.hpp"
 
-#include "base/shape.h"
+#include "base/layout/shape.h"
 
 namespace partita {
 

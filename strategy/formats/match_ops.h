@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita {
 

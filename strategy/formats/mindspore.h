@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita {
 class JsonValue;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/error.h"
+#include "base/support/error.h"
 #include "strategy/formats/mindspore.h"
 #include "strategy/formats/mindspore.pb.h"
 

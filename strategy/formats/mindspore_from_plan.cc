@@ -2,7 +2,7 @@
 #include <cctype>
 #include <map>
 
-#include "base/error.h"
+#include "base/support/error.h"
 #include "strategy/formats/mindspore.h"
 #include "strategy/formats/names.h"
 #include "strategy/formats/placement.h"

@@ -2,8 +2,8 @@
 #include <limits>
 #include <set>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/json_value.h"
 #include "strategy/formats/mindspore.h"

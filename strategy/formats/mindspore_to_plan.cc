@@ -3,11 +3,11 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
 #include "strategy/formats/mindspore.h"
 #include "strategy/formats/names.h"
-#include "strategy/mesh.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita::mindspore {
 namespace {

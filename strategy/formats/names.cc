@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
 
 namespace partita {
 namespace {

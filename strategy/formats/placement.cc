@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "strategy/mesh.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita {
 namespace {

@@ -2,7 +2,7 @@
 
 // Which ranks hold what, in a plan whose file may not say.
 
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita {
 

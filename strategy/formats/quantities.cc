@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 
-#include "base/error.h"
+#include "base/support/error.h"
 
 namespace partita {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/files.h"
-#include "base/text.h"
-#include "strategy/checkpoint.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
+#include "strategy/formats/checkpoint.h"
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_value.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "strategy/formats/mindspore.h"
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita {
 

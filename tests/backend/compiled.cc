@@ -4,11 +4,11 @@
 
 #include "mlir/Parser/Parser.h"
 
-#include "base/error.h"
-#include "base/tensor_file.h"
-#include "ir/annotations.h"
+#include "base/support/error.h"
+#include "base/tensors/tensor_file.h"
+#include "ir/dialect/annotations.h"
 #include "passes/partition/partition.h"
-#include "tests/runtime/process.h"
+#include "tests/runtime/core/process.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {
@@ -59,7 +59,7 @@ void Compiled::call(const std::vector<std::string>& words) const {
 void Compiled::build() {
   const fs::path built = PARTITA_BINARY_DIR;
   if (target_ == backend::Target::Cuda) {
-    call({built / "tests/cuda_on_cpu/build_program", folder()});
+    call({built / "tests/runtime/cuda_on_cpu/build_program", folder()});
     return;
   }
   fs::copy(built / "share/partita/folder/CMakeLists.txt", folder());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "base/files.h"
+#include "base/support/files.h"
 #include "tests/support/graphs.h"
 
 namespace partita::testing {

@@ -3,11 +3,11 @@
 #include "gmock/gmock.h"
 #include "llvm/Support/JSON.h"
 
-#include "base/error.h"
-#include "compiler/hugging_face/import_hugging_face.h"
+#include "base/support/error.h"
+#include "compiler/import/hugging_face/import_hugging_face.h"
+#include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
-#include "passes/train/train.h"
 #include "tests/backend/compiled.h"
 
 namespace partita::testing {

@@ -2,9 +2,9 @@
 
 #include "gmock/gmock.h"
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 #include "tests/backend/compiled.h"
 
 namespace partita::testing {

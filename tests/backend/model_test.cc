@@ -2,9 +2,9 @@
 
 #include "gmock/gmock.h"
 
-#include "base/error.h"
-#include "compiler/hugging_face/import_hugging_face.h"
-#include "compiler/onnx/import_onnx.h"
+#include "base/support/error.h"
+#include "compiler/import/hugging_face/import_hugging_face.h"
+#include "compiler/import/onnx/import_onnx.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
 #include "tests/backend/compiled.h"

@@ -1,7 +1,7 @@
 // Compiled programs against the interpreter, whose ops are checked on their own.
 
 #include "tests/backend/compiled.h"
-#include "tests/runtime/process.h"
+#include "tests/runtime/core/process.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {

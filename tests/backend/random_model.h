@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/error.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/types.h"
 #include "tests/backend/compiled.h"
 
 namespace partita::testing {

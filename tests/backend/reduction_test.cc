@@ -2,9 +2,9 @@
 
 #include "gmock/gmock.h"
 
-#include "ir/annotations.h"
+#include "ir/dialect/annotations.h"
 #include "tests/backend/random_model.h"
-#include "tests/runtime/process.h"
+#include "tests/runtime/core/process.h"
 
 namespace partita::testing {
 namespace {

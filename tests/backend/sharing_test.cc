@@ -2,9 +2,9 @@
 
 #include "gmock/gmock.h"
 
-#include "ir/annotations.h"
+#include "ir/dialect/annotations.h"
+#include "passes/autodiff/train.h"
 #include "passes/partition/partition.h"
-#include "passes/train/train.h"
 #include "tests/backend/random_model.h"
 #include "tests/support/gradients.h"
 #include "tests/support/random_graphs.h"

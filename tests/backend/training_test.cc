@@ -1,6 +1,6 @@
 // Compiled backward passes against the interpreter's, which finite differences have checked.
 
-#include "passes/train/train.h"
+#include "passes/autodiff/train.h"
 #include "tests/backend/compiled.h"
 #include "tests/support/gradients.h"
 #include "tests/support/random_graphs.h"

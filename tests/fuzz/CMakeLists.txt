@@ -15,8 +15,8 @@ if(PARTITA_SANITIZE)
   foreach(library partita_base partita_formats partita_onnx partita_onnx_format partita_hugging_face)
     target_compile_options(${library} PRIVATE ${coverage})
   endforeach()
-  file(GLOB readers ${PROJECT_SOURCE_DIR}/strategy/checkpoint*.cc ${PROJECT_SOURCE_DIR}/strategy/pin.cc
-       ${PROJECT_SOURCE_DIR}/backend/runtime/generation/request.cc)
+  file(GLOB readers ${PROJECT_SOURCE_DIR}/strategy/plan/pin.cc
+       ${PROJECT_SOURCE_DIR}/runtime/serve/request.cc)
   set_source_files_properties(${readers} TARGET_DIRECTORY partita_strategy partita_runtime
                               PROPERTIES COMPILE_OPTIONS "${coverage}")
 endif()

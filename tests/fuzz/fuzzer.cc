@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "base/error.h"
-#include "base/files.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
 #include "tests/fuzz/readers.h"
 
 namespace {

@@ -4,23 +4,23 @@
 
 #include "mlir/IR/Verifier.h"
 
-#include "backend/runtime/generation/request.h"
-#include "backend/runtime/training/run_settings.h"
-#include "base/decoding.h"
-#include "base/error.h"
-#include "base/launch_list.h"
-#include "base/manifest.h"
-#include "base/module_names.h"
-#include "base/tensor_file.h"
-#include "base/weight_checkpoint.h"
-#include "base/weight_checkpoint_config.h"
-#include "compiler/hugging_face/generation_config.h"
-#include "compiler/hugging_face/import_hugging_face.h"
-#include "compiler/onnx/import_onnx.h"
-#include "ir/builder.h"
+#include "base/checkpoints/config.h"
+#include "base/checkpoints/module_names.h"
+#include "base/checkpoints/weight_checkpoint.h"
+#include "base/program/decoding.h"
+#include "base/program/launch_list.h"
+#include "base/program/manifest.h"
+#include "base/support/error.h"
+#include "base/tensors/tensor_file.h"
+#include "compiler/import/hugging_face/generation_config.h"
+#include "compiler/import/hugging_face/import_hugging_face.h"
+#include "compiler/import/onnx/import_onnx.h"
+#include "ir/builder/builder.h"
+#include "runtime/cli/run_settings.h"
+#include "runtime/serve/request.h"
 #include "strategy/formats/cluster_file.h"
 #include "strategy/formats/strategy_file.h"
-#include "strategy/pin.h"
+#include "strategy/plan/pin.h"
 
 namespace partita::fuzz {
 namespace {
@@ -72,8 +72,8 @@ void readStrategy(std::string_view bytes) {
 }
 
 Texts strategySamples() {
-  Texts samples = files({"strategy/version_1.strategy", "strategy/version_2.strategy",
-                         "strategy_tool/version_1.json"})(),
+  Texts samples = files({"strategy/formats/version_1.strategy",
+                         "strategy/formats/version_2.strategy", "tools/strategy/version_1.json"})(),
         notes;
   const StrategyFile first = decodeStrategyFile(samples[0], "file");
   for (const StrategyFormat format : {StrategyFormat::MindSpore, StrategyFormat::MindSporeJson}) {
@@ -144,25 +144,25 @@ const std::vector<Reader>& readers() {
   static const std::vector<Reader> kAll = {
       {"safetensors", readTensorFile, safetensorsSamples},
       {"numpy", readTensorFile,
-       files({"base/data/matrix.npy", "base/data/column_major_big_endian.npy",
-              "base/data/stored.npz", "base/data/deflated.npz"})},
+       files({"base/tensors/data/matrix.npy", "base/tensors/data/column_major_big_endian.npy",
+              "base/tensors/data/stored.npz", "base/tensors/data/deflated.npz"})},
       {"pin", [](std::string_view bytes) { parsePin(bytes, "--shard"); },
        [] { return Texts{"mlp.*=((2,2),[2, 1],)"}; }},
       {"strategy", readStrategy, strategySamples},
       {"cluster", [](std::string_view bytes) { readClusterFile(asFile(bytes, "cluster.json")); },
-       files({"clusters/version_1.json"})},
+       files({"tools/calibrate/version_1.json"})},
       {"manifest", [](std::string_view bytes) { parseManifest(bytes); }, manifestSamples},
       {"launches", [](std::string_view bytes) { parseLaunchList(bytes, "file"); },
        [] { return Texts{toJson(LaunchList{{{"op", "kernel"}}})}; }},
       {"checkpoint", [](std::string_view bytes) { parseCheckpointIndex(bytes, "file"); },
-       files({"weight_checkpoints/version_1/checkpoint.json"})},
+       files({"base/checkpoints/version_1/checkpoint.json"})},
       {"saved_config",
        [](std::string_view bytes) {
          compareConfigs(bytes, R"({"model_type": "qwen3"})");
          compareGraphs(bytes, "{}");
        },
-       files(
-           {"hugging_face/fixtures/llama/config.json", "hugging_face/fixtures/qwen3/config.json"})},
+       files({"compiler/import/hugging_face/fixtures/llama/config.json",
+              "compiler/import/hugging_face/fixtures/qwen3/config.json"})},
       {"saved_run", [](std::string_view bytes) { runtime::parseSavedRun(std::string(bytes)); },
        [] {
          const runtime::EpochOrder order = {1, 1, {{2, 5}, {0, 2}}, {3, 5}};
@@ -187,14 +187,16 @@ const std::vector<Reader>& readers() {
        }},
       {"onnx", readOnnx, files({"cases/awkward_ops/model.onnx"})},
       {"onnx_training", readOnnxToTrain,
-       files({"onnx/exports/class_token.default.onnx", "onnx/exports/tied_head.traced.onnx",
-              "onnx/exports/batch_norms_after_activations.default.onnx"})},
+       files({"compiler/import/onnx/exports/class_token.default.onnx",
+              "compiler/import/onnx/exports/tied_head.traced.onnx",
+              "compiler/import/onnx/exports/batch_norms_after_activations.default.onnx"})},
       {"module_names", [](std::string_view bytes) { parseModuleNames(bytes); },
        [] { return Texts{toJson(ModuleNames{{"val_0", {{"fc.weight"}, true, Shape{2, 3}}}})}; }},
       {"config", readConfig,
-       files({"hugging_face/fixtures/bert/config.json", "hugging_face/fixtures/gpt2/config.json",
-              "hugging_face/fixtures/llama/config.json",
-              "hugging_face/fixtures/qwen3/config.json"})}};
+       files({"compiler/import/hugging_face/fixtures/bert/config.json",
+              "compiler/import/hugging_face/fixtures/gpt2/config.json",
+              "compiler/import/hugging_face/fixtures/llama/config.json",
+              "compiler/import/hugging_face/fixtures/qwen3/config.json"})}};
   return kAll;
 }
 

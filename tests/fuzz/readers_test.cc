@@ -4,9 +4,9 @@
 
 #include "gtest/gtest.h"
 
-#include "base/error.h"
-#include "base/files.h"
-#include "base/manifest.h"
+#include "base/program/manifest.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
 
 namespace partita::fuzz {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "mlir/Parser/Parser.h"
 
-#include "ir/dimension_classes.h"
+#include "ir/analysis/dimension_classes.h"
 #include "tests/ir/support.h"
 
 namespace partita::testing {

@@ -7,5 +7,5 @@ partita_library(partita_random_graphs GLOB op_samples.cc random_*.cc term_pool.c
   LINK partita_test_support)
 partita_uses_mlir(partita_random_graphs)
 
-partita_library(partita_test_gradients GLOB gradients.cc LINK partita_random_graphs partita_train)
+partita_library(partita_test_gradients GLOB gradients.cc LINK partita_random_graphs partita_autodiff)
 partita_uses_mlir(partita_test_gradients)

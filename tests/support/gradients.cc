@@ -1,7 +1,7 @@
 #include "tests/support/gradients.h"
 
-#include "ir/types.h"
-#include "passes/train/train.h"
+#include "ir/dialect/types.h"
+#include "passes/autodiff/train.h"
 
 namespace partita::testing {
 

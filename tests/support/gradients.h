@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/training.h"
+#include "base/program/training.h"
 #include "tests/support/graphs.h"
 
 namespace partita::testing {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/tensor_file.h"
-#include "ir/annotations.h"
+#include "base/tensors/tensor_file.h"
+#include "ir/dialect/annotations.h"
 
 namespace partita::testing {
 

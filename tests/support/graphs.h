@@ -5,8 +5,8 @@
 
 #include "gtest/gtest.h"
 
-#include "ir/builder.h"
-#include "ir/interpreter.h"
+#include "ir/builder/builder.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace partita::testing {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "base/error.h"
-#include "ir/functions.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/functions.h"
+#include "ir/dialect/types.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 #include "tests/support/term_pool.h"
 
 namespace partita::testing {

@@ -1,5 +1,5 @@
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {

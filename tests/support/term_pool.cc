@@ -1,7 +1,7 @@
 #include "tests/support/term_pool.h"
 
-#include "base/error.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/types.h"
 
 namespace partita::testing {
 namespace {

@@ -6,14 +6,14 @@
 
 #include "CLI/CLI.hpp"
 
-#include "base/text.h"
-#include "compiler/compiler.h"
-#include "compiler/job.h"
-#include "compiler/onnx/import_onnx.h"
-#include "compiler/onnx/supported_ops.h"
-#include "compiler/process.h"
-#include "ir/builder.h"
-#include "ir/interpreter.h"
+#include "base/support/text.h"
+#include "compiler/driver/compiler.h"
+#include "compiler/driver/job.h"
+#include "compiler/driver/process.h"
+#include "compiler/import/onnx/import_onnx.h"
+#include "compiler/import/onnx/supported_ops.h"
+#include "ir/builder/builder.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/partition/partition.h"
 #include "tools/onnx_conformance/node_test.h"
 

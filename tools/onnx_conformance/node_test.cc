@@ -4,9 +4,9 @@
 
 #include "onnx/onnx_pb.h"
 
-#include "base/error.h"
-#include "base/text.h"
-#include "compiler/onnx/format/model.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "compiler/import/onnx/format/model.h"
 
 namespace partita::conformance {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 #include "tools/partita-opt/pipelines.h"
 
 int main(int argc, char** argv) {

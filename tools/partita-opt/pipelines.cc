@@ -2,14 +2,14 @@
 
 #include "mlir/Pass/PassRegistry.h"
 
-#include "base/error.h"
-#include "ir/annotations.h"
-#include "ir/types.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+#include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
 #include "passes/normalize/steps.h"
 #include "passes/partition/partition.h"
 #include "passes/plan/plan_graph.h"
-#include "passes/train/train.h"
 #include "tools/partita-opt/print_outputs.h"
 
 namespace partita::opt {

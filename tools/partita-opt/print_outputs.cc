@@ -2,11 +2,11 @@
 
 #include "llvm/Support/Format.h"
 
-#include "base/error.h"
-#include "base/tensor_file.h"
-#include "ir/annotations.h"
-#include "ir/interpreter.h"
-#include "ir/verifier.h"
+#include "base/support/error.h"
+#include "base/tensors/tensor_file.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/verifier.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace partita::opt {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/dialect.h"
+#include "ir/dialect/dialect.h"
 
 namespace partita::opt {
 

@@ -2,6 +2,11 @@ partita_library(partita_cli GLOB arguments.cc plan_options.cc values.cc fold_lay
   plan_figures.cc print_*.cc
   LINK partita_formats partita_runtime absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(partita_cli PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
+partita_precompile(partita_cli <nlohmann/json.hpp> <CLI/CLI.hpp>)
+
+foreach(subcommand calibrate checkpoint strategy)
+  add_subdirectory(${subcommand})
+endforeach()
 
 add_executable(partita main.cc)
 partita_options(partita)

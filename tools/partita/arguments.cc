@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_replace.h"
 
-#include "backend/runtime/program/options.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
+#include "runtime/cli/options.h"
 #include "tools/partita/flags.h"
 #include "tools/partita/plan_options.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/options.h"
+#include "compiler/driver/options.h"
 
 namespace partita::cli {
 

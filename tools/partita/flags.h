@@ -5,9 +5,9 @@
 
 #include "CLI/CLI.hpp"
 
-#include "base/error.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
 
 namespace partita::cli {
 

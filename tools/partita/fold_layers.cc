@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
+#include "base/support/error.h"
 #include "strategy/formats/names.h"
 
 namespace partita::cli {

@@ -5,14 +5,14 @@
 #include <cstring>
 #include <iostream>
 
-#include "base/text.h"
-#include "compiler/compiler.h"
-#include "strategy/status.h"
-#include "tools/calibrate/command.h"
-#include "tools/checkpoint/command.h"
+#include "base/support/text.h"
+#include "compiler/driver/compiler.h"
+#include "strategy/plan/status.h"
 #include "tools/partita/arguments.h"
+#include "tools/partita/calibrate/command.h"
+#include "tools/partita/checkpoint/command.h"
 #include "tools/partita/print.h"
-#include "tools/strategy/command.h"
+#include "tools/partita/strategy/command.h"
 
 namespace partita::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "strategy/plan.h"
+#include "strategy/plan/plan.h"
 
 namespace partita::cli {
 

@@ -1,6 +1,6 @@
 #include "tools/partita/plan_options.h"
 
-#include "base/text.h"
+#include "base/support/text.h"
 #include "tools/partita/flags.h"
 #include "tools/partita/values.h"
 

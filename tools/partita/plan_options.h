@@ -2,7 +2,7 @@
 
 #include "CLI/CLI.hpp"
 
-#include "compiler/options.h"
+#include "compiler/driver/options.h"
 
 namespace partita::cli {
 

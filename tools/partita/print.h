@@ -3,7 +3,7 @@
 #include <map>
 #include <ostream>
 
-#include "compiler/compiler.h"
+#include "compiler/driver/compiler.h"
 
 namespace partita::cli {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
 #include "strategy/formats/names.h"
 #include "tools/partita/fold_layers.h"
 #include "tools/partita/plan_figures.h"

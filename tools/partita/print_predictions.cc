@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <iomanip>
 
-#include "base/error.h"
+#include "base/support/error.h"
 #include "tools/partita/plan_figures.h"
 #include "tools/partita/print.h"
 #include "tools/partita/table.h"

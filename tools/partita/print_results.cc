@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <iomanip>
 
-#include "base/error.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
 #include "tools/partita/print.h"
 #include "tools/partita/table.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "base/support/text.h"
 
 namespace partita::cli {
 namespace {

@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.25)
 project(PartitaBundle LANGUAGES CXX)
 
 get_filename_component(root ${PROJECT_SOURCE_DIR}/../../.. ABSOLUTE)
-include(${root}/backend/runtime/Flags.cmake)
+include(${root}/runtime/Flags.cmake)
 include(${root}/build/lib/partita/Prebuilt.cmake)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -25,7 +25,7 @@ endforeach()
 list(REMOVE_ITEM system_libraries ${archives})
 
 # It holds `main` too, which calls the step that each program defines.
-add_library(runtime SHARED ${root}/backend/runtime/folder/main.cc)
+add_library(runtime SHARED ${root}/runtime/folder/main.cc)
 target_link_libraries(runtime PRIVATE -Wl,--whole-archive ${files} -Wl,--no-whole-archive
                               PUBLIC ${system_libraries})
 set_target_properties(runtime PROPERTIES OUTPUT_NAME partita_runtime)

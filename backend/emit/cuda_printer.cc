@@ -1,0 +1,86 @@
+// A kernel as the work of one CUDA thread.
+
+#include "backend/emit/cuda_thread_printer.h"
+#include "backend/graph/spelling.h"
+#include "backend/kernels/loop_order.h"
+#include "base/support/error.h"
+
+namespace partita::backend {
+namespace {
+
+class CudaPrinter : CudaThreadPrinter {
+ public:
+  using CudaThreadPrinter::CudaThreadPrinter;
+
+  KernelSource source() {
+    return finishKernel(shape().rowThreads == 0 ? printPointwise() : printRows());
+  }
+
+ private:
+  std::string printPointwise() {
+    std::vector<Loop> loops = kernel().rows;
+    loops.push_back(paddedLoops(kernel().columns, shape()).back());
+    defineIndex("first", concat("(", blockIndexFromEnd(), " * ", shape().blockThreads,
+                                " + int(threadIdx.x)) * ", shape().lanes));
+    line(concat("if (first >= ", text(countOf(loops)), ") return;"));
+    defineLoops(loops, "first");
+    for (int id : plan().passes[0].before) print(id);
+    printVector(plan().passes[0]);
+    return blocksText(countOf(loops), int64_t{shape().blockThreads} * shape().lanes);
+  }
+
+  std::string printRows() {
+    const int rowsInBlock = shape().blockThreads / shape().rowThreads;
+    line(concat("const int thread = int(threadIdx.x) % ", shape().rowThreads, ";"));
+    const std::string block = blockIndexFromEnd();
+    if (rowsInBlock == 1) {
+      defineIndex("row", block);
+    } else {
+      line("// Spare threads repeat the last row, since whole warps must take part.");
+      defineIndex("row", concat("minimum<", offsetType(), ">(", block, " * ", rowsInBlock,
+                                " + int(threadIdx.x) / ", shape().rowThreads, ", ",
+                                text(countOf(kernel().rows)), " - 1)"));
+    }
+    defineLoops(kernel().rows, "row");
+    if (kernel().has(Opcode::Scan)) {
+      for (int id : plan().passes[0].before) printIf("thread == 0", id);
+      printScan(plan().passes[0]);
+    } else {
+      printRow();
+    }
+    return blocksText(countOf(kernel().rows), rowsInBlock);
+  }
+
+  // A warp walks a row. Threads past its end read its last column, and come after all that counts.
+  void printScan(const Pass& pass) {
+    const int scan = *llvm::find_if(
+        pass.inside, [&](int id) { return kernel().body[id].opcode == Opcode::Scan; });
+    const std::string width = text(countOf(kernel().columns));
+    startTotal(scan, shape().steps);
+    open(concat("for (", offsetType(), " first = 0; first < ", width, "; first += kWarpSize)"));
+    defineIndex("column", concat("minimum<", offsetType(), ">(first + thread, ", width, " - 1)"));
+    defineLoops(kernel().columns, "column");
+    for (int id : pass.inside) {
+      if (id != scan) {
+        printIf("first + thread < " + width, id);
+        continue;
+      }
+      line(concat("const decltype(", total(id), ") sums = warpInclusiveSum(",
+                  value(kernel().body[id].arguments[0]), ");"));
+      define(id, concat("Sum{}(", total(id), ", sums)"));
+      line(concat(total(id), " = Sum{}(", total(id), ", warpBroadcast(sums, kWarpSize - 1));"));
+    }
+    close();
+  }
+};
+
+}  // namespace
+
+KernelSource printForCuda(const Kernel& kernel) {
+  if (kernel.has(Opcode::ColumnSum)) return printStripsForCuda(kernel);
+  const Kernel ordered = withLoopsInMemoryOrder(kernel);
+  if (ordered.parts.size != 1) return printPartsForCuda(ordered);
+  return CudaPrinter(ordered, chooseCudaShape(ordered)).source();
+}
+
+}  // namespace partita::backend

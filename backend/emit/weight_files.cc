@@ -1,0 +1,82 @@
+#include "backend/emit/weight_files.h"
+
+#include "backend/graph/spelling.h"
+#include "base/support/error.h"
+#include "base/support/file_copy.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+
+namespace partita::backend {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConstantsFile = "weights/constants.bin";
+
+}  // namespace
+
+WeightFiles::WeightFiles(fs::path folder, bool drawsParameters)
+    : folder_(std::move(folder)), drawsParameters_(drawsParameters) {
+  fs::create_directories(folder_ / "weights");
+}
+
+void WeightFiles::add(const Node& node, ProgramWeight& weight) {
+  if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(node.op)) {
+    addParameter(parameter, weight);
+  } else {
+    addConstant(llvm::cast<ir::ConstantOp>(node.op), weight);
+  }
+}
+
+void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
+  weight.initializer = op.getInitializer() == "zeros"  ? Initializer::Zeros
+                       : op.getInitializer() == "ones" ? Initializer::Ones
+                                                       : Initializer::Normal;
+  weight.deviation = op.getDeviation().convertToDouble();
+  weight.role = ir::roleOf(op);
+  if (drawsParameters_ || op.getFresh()) return;
+  const std::string name = printable(weight.tensor.name);
+  if (!op.getFile()) {
+    refuse("the model has no values for the weight ", name,
+           "; add its weights, or compile with --random-weights SEED");
+  }
+  const fs::path file = op.getFile()->str();
+  weight.fileOffset = static_cast<int64_t>(op.getOffset());
+  const int64_t bytes = elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType);
+  if (const int64_t size = InputFile(file).size(); size - bytes < weight.fileOffset) {
+    refuse(printable(file.string()), ": is cut off: it has ", size, " bytes, and the weight ", name,
+           " takes ", bytes, " from byte ", weight.fileOffset);
+  }
+  weight.file = copy(file);
+}
+
+std::string WeightFiles::copy(const fs::path& file) {
+  const auto [known, isNew] = copied_.try_emplace(
+      fs::canonical(file),
+      concat("weights/", copied_.size(), "_", identifierText(file.filename().string())));
+  if (isNew) copyFile(file, folder_ / known->second);
+  return known->second;
+}
+
+void WeightFiles::addConstant(ir::ConstantOp op, ProgramWeight& weight) {
+  const auto [known, isNew] = constantOffsets_.try_emplace(op.getValue(), constants_.size());
+  weight.tensor.name = concat("constant at ", known->second);
+  weight.role = WeightRole::Constant;
+  weight.file = kConstantsFile;
+  weight.fileOffset = known->second;
+  if (!isNew) return;
+  const auto values = llvm::cast<mlir::DenseElementsAttr>(op.getValue());
+  if (weight.tensor.type == DType::Bool) {
+    for (bool value : values.getValues<bool>()) constants_ += static_cast<char>(value);
+  } else {
+    constants_.append(values.getRawData().begin(), values.getRawData().end());
+  }
+}
+
+void WeightFiles::finish() {
+  if (!constants_.empty()) writeFileAtomically(folder_ / kConstantsFile, constants_);
+}
+
+}  // namespace partita::backend

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+
+#include "backend/graph/local_graph.h"
+#include "base/program/manifest.h"
+
+namespace partita::backend {
+
+// Fills a compiled folder's weights/: copies of the model's own files, and one of constants.
+class WeightFiles {
+ public:
+  WeightFiles(std::filesystem::path folder, bool drawsParameters);
+
+  // Says where the weight's values come from.
+  void add(const Node& node, ProgramWeight& weight);
+  void addParameter(ir::ParameterOp op, ProgramWeight& weight);
+  void finish();
+
+ private:
+  void addConstant(ir::ConstantOp op, ProgramWeight& weight);
+  std::string copy(const std::filesystem::path& file);
+
+  std::filesystem::path folder_;
+  bool drawsParameters_;
+  std::map<std::filesystem::path, std::string> copied_;
+  llvm::DenseMap<mlir::Attribute, int64_t> constantOffsets_;
+  std::string constants_;
+};
+
+}  // namespace partita::backend

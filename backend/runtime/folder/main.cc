@@ -1,6 +1,0 @@
-#include "backend/runtime/program/program.h"
-
-int main(int argc, char** argv) {
-  namespace runtime = partita::runtime;
-  return runtime::partitaProgramMain(argc, argv, runtime::runStep, runtime::kManifestChecksum);
-}

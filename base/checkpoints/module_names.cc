@@ -1,0 +1,51 @@
+#include "base/checkpoints/module_names.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/checkpoints/weight_checkpoint.h"
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/support/json_depth.h"
+#include "base/support/json_integer.h"
+#include "base/support/text.h"
+
+namespace partita {
+
+using Json = nlohmann::json;
+
+std::string toJson(const ModuleNames& names) {
+  Json all = Json::object();
+  for (const auto& [name, tensor] : names) {
+    Json& entry = all[name] = {{"names", tensor.names}, {"transposed", tensor.isTransposed}};
+    if (tensor.shape) entry["shape"] = *tensor.shape;
+  }
+  return all.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+ModuleNames parseModuleNames(std::string_view json) {
+  checkJsonDepth(json, kModuleNamesFile);
+  ModuleNames names;
+  try {
+    const Json all = Json::parse(json);
+    for (const auto& [name, entry] : all.get_ref<const Json::object_t&>()) {
+      ModuleTensor& tensor = names[name];
+      entry.at("names").get_to(tensor.names);
+      entry.at("transposed").get_to(tensor.isTransposed);
+      if (!entry.contains("shape")) continue;
+      tensor.shape.emplace();
+      for (const Json& size : entry.at("shape")) {
+        tensor.shape->push_back(jsonInteger<int64_t>(size, kModuleNamesFile));
+      }
+    }
+  } catch (const Json::exception& error) {
+    refuse(kModuleNamesFile, ": is malformed: ", printable(error.what()));
+  }
+  return names;
+}
+
+ModuleNames moduleNamesOf(const std::filesystem::path& compiledFolder) {
+  const std::filesystem::path file = compiledFolder / kModelFolder / kModuleNamesFile;
+  return exists(file) ? parseModuleNames(readFile(file)) : ModuleNames();
+}
+
+}  // namespace partita

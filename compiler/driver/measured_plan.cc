@@ -1,0 +1,197 @@
+#include "compiler/driver/measured_plan.h"
+
+#include <set>
+
+#include "runtime/devices/cpu/blas.h"
+
+#include "base/program/library_memory.h"
+#include "base/support/text.h"
+#include "compiler/driver/program_folder.h"
+#include "passes/partition/partition.h"
+#include "strategy/cost/cost_model.h"
+#include "strategy/plan/mesh.h"
+
+namespace partita {
+namespace {
+
+constexpr int kMostRetries = 4;
+
+std::vector<PlannedCollective> listCollectives(const backend::Summary& step, const Plan& plan) {
+  const CostModel model(plan.cluster, plan.mesh, plan.pipeline.stages);
+  std::vector<PlannedCollective> list;
+  std::map<std::tuple<ReshardKind, int64_t, int64_t>, size_t> places;
+  const auto add = [&](const PlannedCollective& some, int64_t turns, double seconds) {
+    const auto [place, isNew] =
+        places.try_emplace({some.kind, some.groupSize, some.bytes}, list.size());
+    if (isNew) list.push_back(some);
+    list[place->second].count += turns;
+    list[place->second].seconds += static_cast<double>(turns) * seconds;
+  };
+  for (const backend::StepCollective& some : step.eachCollective) {
+    add({some.kind, plan.mesh.size(some.group), some.bytes, 0, 0, some.name}, some.turns,
+        model.collectiveSeconds(some.kind, some.group, some.bytes));
+  }
+  for (const backend::StepSend& send : step.sends) {
+    add({ReshardKind::Send, 2, send.bytes, 0, 0, send.name}, send.turns,
+        model.slowestSendSeconds(send.bytes));
+  }
+  for (const backend::StageSum& sum : step.stageSums) {
+    add({ReshardKind::AllReduce, std::ssize(sum.stages), sum.bytes, 0, 0, sum.name}, 1,
+        model.slowestSendSeconds(sum.bytes));
+  }
+  return list;
+}
+
+// One for the job, and one for each other group that a stage's ranks are in.
+int64_t communicatorsOf(const backend::Summary& step, const Plan& plan) {
+  if (plan.devices() == 1) return 0;
+  std::map<int64_t, std::set<Axes>> meshGroups;
+  for (const backend::StepCollective& some : step.eachCollective) {
+    const int64_t size = plan.mesh.size(some.group);
+    const bool isSent = some.kind == ReshardKind::Permute;
+    const bool isJob = size == plan.devices() && std::ranges::is_sorted(some.group);
+    if (size > 1 && !isSent && !isJob) meshGroups[some.stage].insert(some.group);
+  }
+  std::set<StageGroup> stageGroups;
+  for (const backend::StageSum& sum : step.stageSums) {
+    if (std::ssize(sum.stages) < plan.devices()) stageGroups.insert(sum.stages);
+  }
+  int64_t most = 0;
+  for (const auto& [stage, groups] : meshGroups) most = std::max(most, std::ssize(groups));
+  return 1 + most + std::ssize(stageGroups);
+}
+
+// Calls share a workspace, but one that it is too small for adds another.
+int64_t cudnnBytesOf(const backend::StageSummary& stage) {
+  int64_t largest = 0, total = 0;
+  for (const backend::Launch& launch : stage.launches) {
+    const backend::Work& work = launch.work;
+    if (work.kind != backend::Work::Kind::AttentionGradient) continue;
+    const int64_t bytes = attentionGradientWorkspaceBytes(
+        {work.batch, work.m, work.n, work.k, work.valueWidth}, /*isDeterministic=*/false);
+    if (bytes > largest) total += largest = bytes;
+  }
+  return total;
+}
+
+// What the search assumes: a split three ways, or as many as the count of devices allows.
+int64_t usualCommunicators(const Cluster& cluster, int64_t devices) {
+  constexpr int64_t kMostWays = 3;
+  if (!cluster.isGpu() || devices <= 1 || devices > kMaxDevices) return 0;
+  const int64_t ways = std::ssize(primeFactorsOf(devices));
+  return ways == 1 ? 1 : 1 + std::min(ways, kMostWays);
+}
+
+// Never fewer communicators than the search assumed, so that its leanest plan stays the leanest.
+int64_t libraryBytesOf(const backend::Summary& step, const Plan& plan) {
+  if (!plan.cluster.isGpu()) return 0;
+  int64_t cudnn = 0;
+  for (const backend::StageSummary& stage : step.stages) {
+    if (plan.dtype != DType::F32) cudnn = std::max(cudnn, cudnnBytesOf(stage));
+  }
+  return ncclBufferBytes(std::max(communicatorsOf(step, plan),
+                                  usualCommunicators(plan.cluster, plan.devices()))) +
+         cudnn;
+}
+
+// Gradients and staging share one arena with the activations, so those shares stay estimates.
+MemoryUse memoryOf(const backend::Summary& step, const Plan& plan, int64_t workspace) {
+  const MemoryUse& estimate = plan.peakBytes;
+  const int64_t staged = std::max<int64_t>(estimate.staging - plan.cluster.workspaceBytes, 0);
+  const auto shareOf = [&](int64_t part) {
+    const int64_t whole = std::max<int64_t>(estimate.gradients + estimate.activations + staged, 1);
+    return static_cast<int64_t>(static_cast<double>(part) / static_cast<double>(whole) *
+                                static_cast<double>(step.activationBytes));
+  };
+  const int64_t gradients = shareOf(estimate.gradients), staging = shareOf(staged);
+  const int64_t scratch =
+      plan.cluster.isGpu() ? 0 : runtime::kScratchFloats * byteWidth(DType::F32);
+  return {.weights = step.weightBytes - step.optimizerBytes,
+          .activations = step.activationBytes - gradients - staging,
+          .staging = staging + std::max(workspace, scratch),
+          .gradients = gradients,
+          .optimizerState = step.optimizerBytes};
+}
+
+// As one pass, so that the graph is verified once: no code is made from it.
+void partitionAtOnce(mlir::ModuleOp graph) {
+  for (const passes::GraphPass& pass : passes::partitionPasses()) pass.run(graph);
+}
+
+}  // namespace
+
+void measure(PlannedGraph& planned, const Job& job) {
+  Plan& plan = planned.plan;
+  const mlir::OwningOpRef<mlir::ModuleOp> copy = planned.graph->clone();
+  const backend::Options options = buildStep(*copy, plan.training, job);
+  passes::runPasses(*copy, {{"partitioning", "", partitionAtOnce}});
+  const backend::Summary step = backend::measureProgram(*copy, options);
+  const int64_t workspace = job.hardware().cluster.workspaceBytes + libraryBytesOf(step, plan);
+  plan.peakBytes = memoryOf(step, plan, workspace);
+  plan.cluster.workspaceBytes = workspace;
+  const int64_t beside = plan.peakBytes.total() - step.weightBytes - step.activationBytes;
+  for (auto [peak, stage] : llvm::zip(plan.stagePeakBytes, step.stages))
+    peak = stage.weightBytes + stage.activationBytes + beside;
+  plan.collectives = listCollectives(step, plan);
+}
+
+// The estimate is meant to lie above the buffer plan. Where it does not, the search runs again
+// with that much less room.
+PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request, const Job& job) {
+  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  passes::PlanRequest tighter = request;
+  tighter.mayOverflow = true;
+  std::optional<SearchReport> report;
+  std::optional<Plan> leanest;
+  for (int retries = 0;; ++retries) {
+    PlannedGraph planned = {graph.clone()};
+    Plan& plan = planned.plan = passes::planGraph(*planned.graph, tighter);
+    if (report) {
+      // The first search's bound and recipes are those of the real limit.
+      report->lowerBoundSeconds = std::min(report->lowerBoundSeconds, plan.stepSeconds);
+      report->seconds += plan.search->seconds;
+      report->ranOutOfTime |= plan.search->ranOutOfTime;
+      plan.search = report;
+    }
+    report = plan.search;
+    const int64_t estimate = plan.peakBytes.total();
+    measure(planned, job);
+    const int64_t exact = plan.peakBytes.total();
+    if (exact <= limit) return planned;
+    if (!leanest || exact < leanest->peakBytes.total()) leanest = plan;
+    if (estimate > tighter.memoryLimit.value_or(limit))
+      passes::refuseForMemory(graph, request, *leanest);
+    const int64_t less = estimate - std::max(exact - limit, estimate / 100 << retries);
+    tighter.memoryLimit = retries < kMostRetries ? std::max<int64_t>(less, 1) : 1;
+  }
+}
+
+// The libraries' memory goes through the search as part of the cluster's workspace.
+PlannedGraph planBesideLibraries(const passes::PlanRequest& asked, const PlanMaker& makePlan) {
+  passes::PlanRequest request = asked;
+  request.cluster.workspaceBytes +=
+      ncclBufferBytes(usualCommunicators(asked.cluster, asked.devices));
+  PlannedGraph planned;
+  try {
+    planned = makePlan(request);
+  } catch (const Error& error) {
+    // A saved plan that fits without them may well run, and a checkpoint may be waiting for it.
+    const bool isSaved = asked.checkpoint && asked.checkpoint->hasCosts() &&
+                         asked.checkpoint->cluster == asked.cluster &&
+                         asked.checkpoint->devices() == asked.devices;
+    if (error.kind() != Error::Kind::Refused || !isSaved || asked.memoryLimit) throw;
+    constexpr int64_t kRoomForAnyLibraries = int64_t{64} << 30;
+    request.cluster.memoryBytes += kRoomForAnyLibraries;
+    planned = makePlan(request);
+    const int64_t libraries = planned.plan.cluster.workspaceBytes - asked.cluster.workspaceBytes;
+    const int64_t left = asked.cluster.memoryBytes - planned.plan.peakBytes.total() + libraries;
+    if (left < 0) throw;
+    planned.plan.notes.push_back(concat(
+        "The saved plan leaves ", formatBytes(left), " for NCCL and cuDNN, which may take ",
+        formatBytes(libraries), "; if it runs out of memory, plan without --load-strategy."));
+  }
+  planned.plan.cluster = asked.cluster;
+  return planned;
+}
+
+}  // namespace partita

@@ -1,0 +1,25 @@
+#pragma once
+
+// Writes and builds compiled folders.
+
+#include "backend/backend.h"
+#include "compiler/driver/job.h"
+
+namespace partita {
+
+constexpr const char* kProgramName = "program";
+constexpr const char* kLibraryName = "libpartita_model.so";
+
+// Turns a planned graph into a whole step, to be partitioned, and returns what the back end must
+// know about it.
+backend::Options buildStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                           const Job& job);
+
+// Lowers a planned graph, and writes all that a build needs into an existing folder.
+backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                             const Job& job, const std::filesystem::path& folder);
+
+// Builds them side by side, and leaves only the program and the library in each.
+void buildFolders(const std::vector<std::filesystem::path>& folders);
+
+}  // namespace partita

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/import/import_options.h"
+#include "ir/dialect/dialect.h"
+
+namespace partita {
+
+// Fills an empty graph, and returns the symbolic dimensions that it bound. Throws an Error.
+std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
+                                                 const ImportOptions& options,
+                                                 mlir::ModuleOp graph);
+
+// What to do about a folder that imported without weights, such as one that holds only a pickle.
+std::string adviseOnMissingWeights(const std::filesystem::path& folder);
+
+// Fills a new folder with what transformers needs beside the weights: configs and the tokenizer.
+// With `freshLabels`, the config describes the model with its new head. Returns, for the user, a
+// list of the copied files that not every model has.
+std::string copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,
+                           const std::filesystem::path& to);
+
+}  // namespace partita

@@ -1,0 +1,65 @@
+// Llama, and the families that differ from it in a few fields.
+
+#include "compiler/import/hugging_face/decoder.h"
+#include "compiler/import/hugging_face/families.h"
+
+namespace partita::hugging_face {
+namespace {
+
+int64_t slidingWindow(const Config& config) {
+  const bool isNull = config.has("sliding_window") && !config.isSet("sliding_window");
+  return isNull ? 0 : config.integer("sliding_window", 4096);
+}
+
+DecoderSpec qwenSpec(const Config& config) {
+  DecoderSpec spec{.defaultVocabulary = 151936,
+                   .defaultIntermediate = 22016,
+                   .defaultPositions = 32768,
+                   .defaultKeyHeads = 32};
+  if (config.flag("use_sliding_window", false)) {
+    spec.window = slidingWindow(config);
+    spec.firstSlidingLayer = config.integer("max_window_layers", 28, 0);
+  }
+  return spec;
+}
+
+}  // namespace
+
+void buildLlama(Network& network) {
+  const Config& config = network.config();
+  if (config.isSet("sliding_window") && !network.keepsWithin(slidingWindow(config))) {
+    config.refuseField("sliding_window",
+                       ", but Llama has no window\n  remove it, or make model_type \"mistral\"");
+  }
+  const bool hasBias = config.flag("attention_bias", false);
+  buildDecoder(network, {.defaultVocabulary = 32000,
+                         .defaultIntermediate = 11008,
+                         .defaultPositions = 2048,
+                         .hasQkvBias = hasBias,
+                         .hasOutputBias = hasBias,
+                         .hasMlpBias = config.flag("mlp_bias", false)});
+}
+
+void buildMistral(Network& network) {
+  buildDecoder(network, {.defaultVocabulary = 32000,
+                         .defaultIntermediate = 14336,
+                         .defaultPositions = 131072,
+                         .defaultKeyHeads = 8,
+                         .window = slidingWindow(network.config())});
+}
+
+void buildQwen2(Network& network) {
+  DecoderSpec spec = qwenSpec(network.config());
+  spec.hasQkvBias = true;
+  buildDecoder(network, spec);
+}
+
+void buildQwen3(Network& network) {
+  DecoderSpec spec = qwenSpec(network.config());
+  spec.defaultHeadWidth = 128;
+  spec.hasQkvBias = spec.hasOutputBias = network.config().flag("attention_bias", false);
+  spec.normalizesHeads = true;
+  buildDecoder(network, spec);
+}
+
+}  // namespace partita::hugging_face

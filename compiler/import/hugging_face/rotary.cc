@@ -1,0 +1,257 @@
+#include "compiler/import/hugging_face/rotary.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "base/support/error.h"
+
+namespace partita::hugging_face {
+namespace {
+
+using ir::Function;
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr int64_t kWidestHead = 1 << 16;
+
+struct Rope {
+  Config scaling;
+  double base;
+  int64_t width;
+  int64_t positions;
+  int64_t trainedPositions;  // Before scaling.
+  int64_t seq;
+};
+
+struct Spectrum {
+  std::vector<double> frequencies;  // Radians a position, for each pair of a head's features.
+  double amplitude = 1;
+  double reach = 0;  // The positions that scaling covers, which the config may not count.
+  // If not 0, a longer sequence has other frequencies, also for the tokens that it began with.
+  int64_t steadyPositions = 0;
+};
+
+// In f32 like transformers': far along a sequence the last bit of a frequency shows.
+std::vector<double> geometric(double base, int64_t width) {
+  std::vector<double> frequencies;
+  for (int64_t at = 0; at < width; at += 2) {
+    const float exponent = static_cast<float>(at) / static_cast<float>(width);
+    frequencies.push_back(1 / std::pow(static_cast<float>(base), exponent));
+  }
+  return frequencies;
+}
+
+// A field for which transformers takes null and 0 to mean its default.
+double realOr(const Config& config, const std::string& key, double fallback) {
+  return config.isSet(key) && config.real(key) != 0 ? config.real(key) : fallback;
+}
+
+double stretchOf(const Rope& rope) {
+  return rope.scaling.isSet("factor")
+             ? rope.scaling.positive("factor")
+             : static_cast<double>(rope.positions) / static_cast<double>(rope.trainedPositions);
+}
+
+Spectrum unscaled(const Rope& rope) { return {geometric(rope.base, rope.width)}; }
+
+Spectrum linear(const Rope& rope) {
+  const double factor = rope.scaling.positive("factor");
+  Spectrum spectrum = unscaled(rope);
+  for (double& frequency : spectrum.frequencies) frequency /= factor;
+  spectrum.reach = factor * static_cast<double>(rope.positions);
+  return spectrum;
+}
+
+Spectrum dynamic(const Rope& rope) {
+  const double factor = rope.scaling.positive("factor");
+  const double excess =
+      static_cast<double>(std::max(rope.seq, rope.positions)) / static_cast<double>(rope.positions);
+  const auto width = static_cast<double>(rope.width);
+  const double base = rope.base * std::pow(factor * (excess - 1) + 1, width / (width - 2));
+  return {.frequencies = geometric(base, rope.width),
+          .reach = HUGE_VAL,
+          .steadyPositions = rope.positions};
+}
+
+Spectrum llama3(const Rope& rope) {
+  const double factor = rope.scaling.positive("factor");
+  const double low = rope.scaling.positive("low_freq_factor");
+  const double high = rope.scaling.positive("high_freq_factor");
+  if (high < low) rope.scaling.refuseField("high_freq_factor", ", which is below low_freq_factor");
+  Spectrum spectrum = unscaled(rope);
+  for (double& frequency : spectrum.frequencies) {
+    const double turns = static_cast<double>(rope.trainedPositions) * frequency / kTurn;
+    const double kept = turns <= low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
+    frequency = std::lerp(frequency / factor, frequency, kept);
+  }
+  return spectrum;
+}
+
+double yarnAmplitude(const Config& scaling, double factor) {
+  if (scaling.isSet("attention_factor")) return scaling.real("attention_factor");
+  const auto grown = [&](double rate) {
+    return factor > 1 ? 0.1 * rate * std::log(factor) + 1 : 1;
+  };
+  const double rate = realOr(scaling, "mscale", 0);
+  const double sharedRate = realOr(scaling, "mscale_all_dim", 0);
+  return rate != 0 && sharedRate != 0 ? grown(rate) / grown(sharedRate) : grown(1);
+}
+
+Spectrum yarn(const Rope& rope) {
+  const double factor = stretchOf(rope);
+  const auto width = static_cast<double>(rope.width);
+  const auto trained = static_cast<double>(rope.trainedPositions);
+  const auto pairThatTurns = [&](double turns) {
+    return width * std::log(trained / (turns * kTurn)) / (2 * std::log(rope.base));
+  };
+  double first = pairThatTurns(realOr(rope.scaling, "beta_fast", 32));
+  double last = pairThatTurns(realOr(rope.scaling, "beta_slow", 1));
+  if (rope.scaling.flag("truncate", true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, width - 1);
+  if (first == last) last += 0.001;
+
+  Spectrum spectrum = unscaled(rope);
+  for (auto [pair, frequency] : llvm::enumerate(spectrum.frequencies)) {
+    const double slowed = std::clamp((static_cast<double>(pair) - first) / (last - first), 0., 1.);
+    frequency = std::lerp(frequency, frequency / factor, slowed);
+  }
+  spectrum.amplitude = yarnAmplitude(rope.scaling, factor);
+  spectrum.reach = factor * trained;
+  return spectrum;
+}
+
+Spectrum longRope(const Rope& rope) {
+  const std::string key = rope.seq > rope.trainedPositions ? "long_factor" : "short_factor";
+  const std::vector<double> factors = rope.scaling.positives(key);
+  if (std::ssize(factors) != rope.width / 2) {
+    rope.scaling.refuseField(key, concat("; it must list ", rope.width / 2, " numbers"));
+  }
+  Spectrum spectrum = unscaled(rope);
+  for (auto [frequency, factor] : llvm::zip(spectrum.frequencies, factors)) frequency /= factor;
+  spectrum.steadyPositions = rope.trainedPositions;
+  if (rope.scaling.isSet("attention_factor")) {
+    spectrum.amplitude = rope.scaling.real("attention_factor");
+  } else if (const double stretch = stretchOf(rope); stretch > 1) {
+    spectrum.amplitude = std::sqrt(1 + std::log(stretch) / std::log(rope.trainedPositions));
+  }
+  return spectrum;
+}
+
+std::string typeKeyOf(const Rope& rope) {
+  return rope.scaling.has("rope_type") ? "rope_type" : "type";
+}
+
+Spectrum spectrumOf(const Rope& rope) {
+  const std::string key = typeKeyOf(rope);
+  const std::string type = rope.scaling.text(key, "default");
+  if (type == "default") return unscaled(rope);
+  if (type == "linear") return linear(rope);
+  if (type == "dynamic") return dynamic(rope);
+  if (type == "llama3") return llama3(rope);
+  if (type == "yarn") return yarn(rope);
+  if (type == "longrope") return longRope(rope);
+  rope.scaling.refuseField(
+      key,
+      ", which is not supported\n  supported: default, linear, dynamic, llama3, yarn, longrope");
+}
+
+void refuseOtherRotations(const Config& config, const Config& scaling) {
+  // clang-format off
+  constexpr const char* kKnownKeys[] = {
+      "rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings",
+      "partial_rotary_factor", "low_freq_factor", "high_freq_factor", "attention_factor",
+      "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate", "finetuned",
+      "short_factor", "long_factor"};
+  // clang-format on
+  for (const std::string& key : scaling.keys()) {
+    if (scaling.isSet(key) && !llvm::is_contained(kKnownKeys, key)) {
+      scaling.refuseField(key, ", and that field is not supported");
+    }
+  }
+  // transformers ignores these for the families here, or fails, so they have no agreed meaning.
+  for (const Config* place : {&config, &scaling}) {
+    if (place->isSet("partial_rotary_factor") && place->real("partial_rotary_factor") != 1) {
+      place->refuseField("partial_rotary_factor", ", but this model_type rotates whole heads");
+    }
+  }
+  if (config.flag("rope_interleaved", false)) {
+    config.refuseField("rope_interleaved", ", but this model_type pairs the halves of a head");
+  }
+}
+
+Rope readRope(const Config& config, int64_t width, int64_t positions, int64_t seq) {
+  // transformers 5 writes rope_parameters; 4 wrote rope_scaling beside rope_theta.
+  const Config newer = config.section("rope_parameters");
+  const Config scaling = config.length("rope_scaling") > 0 ? config.section("rope_scaling") : newer;
+  refuseOtherRotations(config, scaling);
+  const Config& withBase = scaling.has("rope_theta") ? scaling : config;
+  const double base = withBase.positive("rope_theta", 10000);
+  if (base <= 1) withBase.refuseField("rope_theta", "; it must be above 1");
+  if (newer.positive("rope_theta", base) != base) {
+    newer.refuseField("rope_theta", concat(", but rope_scaling replaces it with ", base,
+                                           "\n  move rope_scaling's fields to rope_parameters"));
+  }
+  const std::string trained = "original_max_position_embeddings";
+  return {
+      .scaling = scaling,
+      .base = base,
+      .width = width,
+      .positions = positions,
+      .trainedPositions = (config.has(trained) ? config : scaling).integer(trained, positions, 2),
+      .seq = seq};
+}
+
+}  // namespace
+
+Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, int64_t positions)
+    : network_(network) {
+  if (headWidth % 2 != 0 || headWidth > kWidestHead) {
+    refuse(network.config().file(), ": heads are ", headWidth,
+           " wide (head_dim); rotary embedding needs an even width of at most ", kWidestHead);
+  }
+  const Rope rope = readRope(network.config(), headWidth, positions, network.task().seq);
+  const Spectrum spectrum = spectrumOf(rope);
+  if (network.ragged() && spectrum.steadyPositions > 0 &&
+      !network.keepsWithin(spectrum.steadyPositions)) {
+    rope.scaling.refuseField(
+        typeKeyOf(rope), concat(", which turns all keys anew once a sequence has more than ",
+                                spectrum.steadyPositions, " tokens, and a cache cannot follow that",
+                                "\n  use --max-context ", spectrum.steadyPositions, " or less"));
+  }
+  if (static_cast<double>(network.longestSequence()) > spectrum.reach) {
+    network.limitSequence(std::max(positions, static_cast<int64_t>(spectrum.reach)),
+                          "max_position_embeddings");
+  }
+
+  std::vector<double> frequencies;
+  for (const double sign : {-1, 1}) {
+    for (const double frequency : spectrum.frequencies) frequencies.push_back(sign * frequency);
+  }
+  ir::Builder& builder = network.in(module);
+  const Value position = builder.cast(network.positions(module), DType::F32);
+  const Value rate = builder.constant(ir::Tensor::ofReals(DType::F32, {headWidth}, frequencies));
+  const Value angles = builder.apply(Function::Mul, {{position, {0}}, {rate, {1}}}).value;
+  const auto wave = [&](Function function) {
+    const Value unit = builder.elementwise(function, {angles});
+    if (spectrum.amplitude == 1) return unit;
+    return builder.elementwise(Function::Mul, {unit, builder.scalar(spectrum.amplitude)});
+  };
+  cosines_ = wave(Function::Cos);
+  sines_ = wave(Function::Sin);
+}
+
+Value Rotary::apply(const std::string& module, Value x) const {
+  ir::Builder& builder = network_.in(module);
+  const auto times = [&](Value heads, Value wave) {
+    return builder.apply(Function::Mul, {{heads, {0, 1, 2, 3}}, {wave, {1, 3}}}).value;
+  };
+  const int64_t half = widthOf(x) / 2;
+  const Value swapped =
+      builder.concatenate({builder.slice(x, -1, half, half), builder.slice(x, -1, 0, half)}, -1);
+  return builder.elementwise(Function::Add, {times(x, cosines_), times(swapped, sines_)});
+}
+
+}  // namespace partita::hugging_face

@@ -1,0 +1,121 @@
+#include "ir/analysis/dimension_classes.h"
+
+#include "llvm/ADT/IntEqClasses.h"
+
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+
+namespace partita::ir {
+namespace {
+
+std::vector<Term> termsWithResult(mlir::Operation* op) {
+  std::vector<Term> terms = termsOf(op);
+  terms.push_back({op->getResult(0), factorMapOf(op).result});
+  return terms;
+}
+
+llvm::ArrayRef<int64_t> declaredShapeOf(mlir::Operation* op) {
+  return op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef();
+}
+
+int64_t batchRowsOf(const DimensionClasses& classes) {
+  int64_t rows = 1;
+  for (int dimensionClass : classes.batch()) rows *= classes.sizeOf(dimensionClass);
+  return rows;
+}
+
+bool keepsRowsApart(mlir::Operation* op, const DimensionClasses& classes) {
+  const std::vector<int>& batch = classes.batch();
+  // Nothing relates the dimensions of an input that is not read to the batch's.
+  if (llvm::isa<InputOp>(op) && op->use_empty()) {
+    return !declaredShapeOf(op).empty() && declaredShapeOf(op).front() == batchRowsOf(classes);
+  }
+  if (llvm::isa<InputOp, OutputOp>(op)) {
+    const mlir::Value value = llvm::isa<InputOp>(op) ? op->getResult(0) : op->getOperand(0);
+    return classes.ofFirstDimension(op) == batch && common(classes.ofValue(value), batch) == batch;
+  }
+  if (op->getNumOperands() == 0) return common(classes.ofValue(op->getResult(0)), batch).empty();
+  auto factorOp = llvm::dyn_cast<FactorOp>(op);
+  if (!factorOp) return true;
+  const FactorRule rule = factorOp.factorRule();
+  const std::vector<int> ofFactors = classes.ofFactors(op);
+  const Factors free = without(rule.ofKind(FactorKind::PassThrough), axesOf(op));
+  const std::vector<int> touched = common(ofFactors, batch);
+  return common(pick(ofFactors, free), batch) == touched && joined({}, touched) == touched;
+}
+
+}  // namespace
+
+DimensionClasses::DimensionClasses(mlir::ModuleOp graph) {
+  llvm::IntEqClasses sets;
+  int dims = 0;
+  for (mlir::Operation& op : bodyOf(graph)) {
+    if (op.getNumResults() == 0) continue;
+    const mlir::Value result = op.getResult(0);
+    classes_[result] = firstFactors(rankOf(result), dims);
+    dims += rankOf(result);
+    sets.grow(dims);
+    if (llvm::isa<FactorOp>(op)) {
+      std::map<int, int> firstWith;
+      for (const Term& term : termsWithResult(&op)) {
+        for (auto [factor, dim] : llvm::zip(term.factors, classes_[term.value])) {
+          sets.join(firstWith.try_emplace(factor, dim).first->second, dim);
+        }
+      }
+    } else if (op.getNumOperands() == 1) {
+      for (auto [from, to] : llvm::zip(classes_[op.getOperand(0)], classes_[result])) {
+        sets.join(from, to);
+      }
+    }
+  }
+  sets.compress();
+  sizes_.resize(sets.getNumClasses());
+  for (auto& [value, ofDims] : classes_) {
+    for (auto [dim, size] : llvm::zip(ofDims, shapeOf(value))) sizes_[dim = sets[dim]] = size;
+  }
+  for (InputOp input : bodyOf(graph).getOps<InputOp>()) {
+    if (const auto first = ofFirstDimension(input)) {
+      batch_ = *first;
+      if (!input->use_empty()) break;
+    }
+  }
+}
+
+std::vector<int> DimensionClasses::ofFactors(mlir::Operation* op) const {
+  std::vector<int> classes;
+  for (const Term& term : termsWithResult(op)) {
+    for (auto [factor, dimensionClass] : llvm::zip(term.factors, ofValue(term.value))) {
+      classes.resize(std::max<size_t>(classes.size(), factor + 1));
+      classes[factor] = dimensionClass;
+    }
+  }
+  return classes;
+}
+
+std::optional<std::vector<int>> DimensionClasses::ofFirstDimension(mlir::Operation* op) const {
+  if (declaredShapeOf(op).empty()) return std::nullopt;
+  const int64_t rows = declaredShapeOf(op).front();
+  std::vector<int> first;
+  int64_t covered = 1;
+  for (int next : ofValue(llvm::isa<InputOp>(op) ? op->getResult(0) : op->getOperand(0))) {
+    if (covered >= rows) break;
+    first.push_back(next);
+    covered *= sizes_[next];
+  }
+  return covered == rows ? std::optional(first) : std::nullopt;
+}
+
+mlir::Operation* findRowMixer(mlir::ModuleOp graph) {
+  const DimensionClasses classes(graph);
+  for (mlir::Operation& op : bodyOf(graph).without_terminator()) {
+    if (!keepsRowsApart(&op, classes)) return &op;
+  }
+  return nullptr;
+}
+
+int64_t independentBatchRows(mlir::ModuleOp graph) {
+  if (bodyOf(graph).getOps<InputOp>().empty() || findRowMixer(graph) != nullptr) return 0;
+  return batchRowsOf(DimensionClasses(graph));
+}
+
+}  // namespace partita::ir

@@ -1,0 +1,128 @@
+#include "ir/dialect/factor_rule.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/support/error.h"
+
+namespace partita::ir {
+namespace {
+
+constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+
+}  // namespace
+
+std::string toLetters(const Factors& factors) {
+  std::string letters;
+  for (int factor : factors) {
+    if (factor >= kMaxFactors) refuse("an op has more than ", kMaxFactors, " dimensions");
+    letters += kLetters[factor];
+  }
+  return letters;
+}
+
+std::optional<Factors> parseLetters(std::string_view letters) {
+  Factors factors;
+  factors.reserve(letters.size());
+  for (char letter : letters) {
+    const size_t factor = kLetters.find(letter);
+    if (factor == std::string_view::npos || has(factors, factor)) return std::nullopt;
+    factors.push_back(factor);
+  }
+  return factors;
+}
+
+bool has(const Factors& factors, int factor) {
+  return std::ranges::find(factors, factor) != factors.end();
+}
+
+Factors firstFactors(size_t count, int from) {
+  Factors factors(count);
+  std::iota(factors.begin(), factors.end(), from);
+  return factors;
+}
+
+Factors joined(Factors factors, const Factors& more) {
+  factors.reserve(factors.size() + more.size());
+  for (int factor : more) {
+    if (!has(factors, factor)) factors.push_back(factor);
+  }
+  return factors;
+}
+
+Factors without(Factors factors, const Factors& dropped) {
+  std::erase_if(factors, [&](int factor) { return has(dropped, factor); });
+  return factors;
+}
+
+Factors common(Factors factors, const Factors& others) {
+  std::erase_if(factors, [&](int factor) { return !has(others, factor); });
+  return factors;
+}
+
+Factors sorted(Factors factors) {
+  std::ranges::sort(factors);
+  return factors;
+}
+
+std::optional<FactorMap> FactorMap::parse(std::string_view text) {
+  const size_t arrow = text.find("->");
+  if (arrow == std::string_view::npos) return std::nullopt;
+  std::optional<Factors> result = parseLetters(text.substr(arrow + 2));
+  if (!result) return std::nullopt;
+  FactorMap map{{}, *std::move(result)};
+  map.operands.reserve(std::ranges::count(text, ',') + 1);
+  for (size_t begin = 0; begin <= arrow;) {
+    const size_t end = std::min(text.find(',', begin), arrow);
+    std::optional<Factors> operand = parseLetters(text.substr(begin, end - begin));
+    if (!operand) return std::nullopt;
+    map.operands.push_back(*std::move(operand));
+    begin = end + 1;
+  }
+  return map;
+}
+
+std::string FactorMap::toString() const {
+  std::string text;
+  for (size_t at = 0; at < operands.size(); ++at) text += (at ? "," : "") + toLetters(operands[at]);
+  return text + "->" + toLetters(result);
+}
+
+Factors FactorMap::operandFactors() const {
+  Factors all;
+  for (const Factors& operand : operands) all = joined(std::move(all), operand);
+  return all;
+}
+
+Factors FactorMap::onlyInOperand(size_t operand) const {
+  return sorted(without(operands[operand], result));
+}
+
+Factors FactorMap::onlyInResult() const { return sorted(without(result, operandFactors())); }
+
+FactorRule& FactorRule::mark(const Factors& factors, FactorKind kind) {
+  for (int factor : factors) kinds[factor] = kind;
+  return *this;
+}
+
+Factors FactorRule::ofKind(FactorKind kind) const {
+  Factors factors = firstFactors(kinds.size());
+  std::erase_if(factors, [&](int factor) { return kinds[factor] != kind; });
+  return factors;
+}
+
+Layout FactorRule::operandLayout(size_t operand, const Strategy& strategy) const {
+  return {pick(strategy, operands[operand]), {}, Reduction::Sum};
+}
+
+Layout FactorRule::resultLayout(const Strategy& strategy) const {
+  Axes partial;
+  for (int factor : ofKind(FactorKind::Reduced)) partial = joined(partial, strategy[factor]);
+  return {pick(strategy, result), sorted(partial), partial.empty() ? Reduction::Sum : reduction};
+}
+
+Shape FactorRule::localSizes(const Mesh& mesh, const Strategy& strategy) const {
+  return largestLocalShape(mesh, {strategy}, sizes);
+}
+
+}  // namespace partita::ir

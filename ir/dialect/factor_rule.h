@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/layout/layout.h"
+
+namespace partita::ir {
+
+// Factors are numbered from 0 within an op, and written a-z, then A-Z.
+using Factors = std::vector<int>;
+constexpr int kMaxFactors = 52;
+
+std::string toLetters(const Factors& factors);
+std::optional<Factors> parseLetters(std::string_view letters);
+
+bool has(const Factors& factors, int factor);
+Factors firstFactors(size_t count, int from = 0);
+// These three keep the order of their first argument.
+Factors joined(Factors factors, const Factors& more);
+Factors without(Factors factors, const Factors& dropped);
+Factors common(Factors factors, const Factors& others);
+Factors sorted(Factors factors);
+
+template <class T>
+std::vector<T> pick(const std::vector<T>& byFactor, const Factors& factors) {
+  std::vector<T> picked;
+  picked.reserve(factors.size());
+  for (int factor : factors) picked.push_back(byFactor[factor]);
+  return picked;
+}
+
+// Which factor each dimension is: "ab,bc->ac".
+struct FactorMap {
+  std::vector<Factors> operands;
+  Factors result;
+
+  static std::optional<FactorMap> parse(std::string_view text);
+  std::string toString() const;
+  Factors operandFactors() const;
+  // Ascending: the operand's factors that the result lacks, and the result's that no operand has.
+  Factors onlyInOperand(size_t operand) const;
+  Factors onlyInResult() const;
+};
+
+enum class FactorKind {
+  PassThrough,  // Splitting it splits the work.
+  Reduced,      // Splitting it leaves a partial result.
+  Normalized,   // Splitting it makes ranks combine `statistics` numbers for each row.
+  Whole,        // It cannot be split.
+};
+
+// The mesh axes that split each factor.
+using Strategy = std::vector<Axes>;
+
+struct FactorRule : FactorMap {
+  Shape sizes;
+  std::vector<FactorKind> kinds;
+  Reduction reduction = Reduction::Sum;
+  int statistics = 0;
+  // The op's matrix products: each does one multiply-add for every point of its factors.
+  std::vector<Factors> products;
+  double productShare = 1;  // How much of them is not skipped.
+
+  FactorRule& mark(const Factors& factors, FactorKind kind);
+  Factors ofKind(FactorKind kind) const;
+  int64_t sizeOf(const Factors& factors) const { return elementCount(pick(sizes, factors)); }
+
+  Layout operandLayout(size_t operand, const Strategy& strategy) const;
+  Layout resultLayout(const Strategy& strategy) const;
+  Shape localSizes(const Mesh& mesh, const Strategy& strategy) const;
+};
+
+}  // namespace partita::ir

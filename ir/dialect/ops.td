@@ -1,0 +1,224 @@
+include "ir/dialect/dialect.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Partita_Tensor : StaticShapeTensorOf<[I1, I32, I64, F16, BF16, F32]>;
+
+class Partita_Op<string mnemonic, list<Trait> traits = []> : Op<Partita_Dialect, mnemonic, traits>;
+
+// Where values come from and go to. `shape` and `file_type` are what users see; the value holds the
+// same elements in the same order.
+
+class SourceOp<string mnemonic, list<Trait> traits = []> : Partita_Op<mnemonic, traits> {
+  let results = (outs Partita_Tensor:$result);
+  let hasVerifier = 1;
+}
+
+def InputOp : SourceOp<"input"> {
+  let summary = "A tensor that each run supplies; with `fill` it may be left out";
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, StrAttr:$file_type,
+                       OptionalAttr<I64Attr>:$fill);
+  let assemblyFormat = "$label attr-dict `:` type($result)";
+}
+
+def ParameterOp : SourceOp<"parameter", [Pure]> {
+  let summary = "A weight, stored in `file` or drawn at start-up";
+  let description = [{
+    `initializer` is `normal`, `zeros` or `ones`. A `fresh` parameter is meant to have no file. In a
+    training step, `role` is one of base/program/training.h's.
+  }];
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, StrAttr:$file_type,
+                       OptionalAttr<StrAttr>:$file, DefaultValuedAttr<I64Attr, "0">:$offset,
+                       DefaultValuedStrAttr<StrAttr, "normal">:$initializer,
+                       DefaultValuedAttr<F64Attr, "0.02">:$deviation, UnitAttr:$fresh,
+                       DefaultValuedStrAttr<StrAttr, "frozen">:$role);
+  let assemblyFormat = "$label attr-dict `:` type($result)";
+}
+
+def ConstantOp : SourceOp<"constant", [Pure]> {
+  let summary = "Values known when compiling";
+  let arguments = (ins ElementsAttr:$value);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def IotaOp : SourceOp<"iota", [Pure]> {
+  let summary = "Each element's global row-major index";
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def OutputOp : Partita_Op<"output"> {
+  let summary = "A tensor that each run returns";
+  let arguments = (ins Partita_Tensor:$value, StrAttr:$label, DenseI64ArrayAttr:$shape,
+                       StrAttr:$file_type);
+  let assemblyFormat = "$label `=` $value attr-dict `:` type($value)";
+  let hasVerifier = 1;
+}
+
+// Primitives. Floats of any width may be mixed; they are computed in f32.
+
+class PrimitiveOp<string mnemonic, dag own, string lead = "", list<Trait> traits = []>
+    : Partita_Op<mnemonic, [Pure, DeclareOpInterfaceMethods<FactorOp>] # traits> {
+  let arguments = !con((ins Variadic<Partita_Tensor>:$inputs, StrAttr:$factors), own);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat =
+      lead # " $factors `(` $inputs `)` attr-dict `:` functional-type($inputs, $result)";
+}
+
+def ElementwiseOp : PrimitiveOp<"elementwise", (ins FunctionAttr:$function), "$function"> {
+  let summary = "A scalar function; operands broadcast, so `copy` transposes and broadcasts";
+}
+
+def DotOp : PrimitiveOp<"dot", (ins)> {
+  let summary = "The product of two operands, summed over the factors that the result lacks";
+}
+
+def ReduceOp : PrimitiveOp<"reduce", (ins CombinerAttr:$combiner), "$combiner"> {
+  let summary = "Combines over the factors that the result lacks";
+}
+
+def GatherOp : PrimitiveOp<"gather", (ins UnitAttr:$wrap, OptionalAttr<I64Attr>:$padding)> {
+  let summary = "Looks up (table, indices) along the table's factors that the result lacks";
+  let description = [{
+    With `wrap`, a negative index counts from the end. The entry `padding` gets no gradient.
+  }];
+}
+
+def ScatterAddOp : PrimitiveOp<"scatter_add", (ins UnitAttr:$wrap)> {
+  let summary = "Adds (updates, indices) into zeros, along the factors that only the result has";
+}
+
+def AttentionGradientOp
+    : PrimitiveOp<"attention_gradient",
+                  (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
+                       DefaultValuedAttr<I64Attr, "0">:$window, I64Attr:$of)> {
+  let summary = "The gradient of attention's operand `of`";
+  let description = "Its operands are attention's, then attention's result and that one's gradient.";
+}
+
+def PagedAttentionOp
+    : PrimitiveOp<"paged_attention", (ins StrAttr:$axes, F64Attr:$scale,
+                                          DefaultValuedAttr<I64Attr, "0">:$window)> {
+  let summary = "Causal attention of a ragged batch's tokens, each to its own sequence";
+  let description = [{
+    Its operands are (query, key, value, key cache, value cache, sequences, pages), with the tables
+    of base/program/ragged.h. `axes` are the tokens, and one that is in no sequence has no defined result.
+    A generation step also stores the new keys and values in the caches, for the steps after it.
+  }];
+}
+
+def ReshapeOp : PrimitiveOp<"reshape", (ins)> {
+  let summary = "Regroups the operand's own factors into the result's";
+}
+
+def SliceOp : PrimitiveOp<"slice", (ins I64Attr:$start, I64Attr:$step)> {
+  let summary = "Index i of the result's own factors reads start + i * step of the operand's";
+}
+
+def ConcatOp : PrimitiveOp<"concat", (ins)> {
+  let summary = "Joins each operand's own factors, end to end, into the result's";
+}
+
+def CumSumOp : PrimitiveOp<"cumsum", (ins StrAttr:$axes)> {
+  let summary = "Running sums along `axes`";
+}
+
+// Composites.
+
+class Composite<string mnemonic, dag own>
+    : PrimitiveOp<mnemonic, own, "", [DeclareOpInterfaceMethods<CompositeOp>]>;
+
+def SoftmaxOp : Composite<"softmax", (ins StrAttr:$axes, UnitAttr:$log)> {
+  let summary = "Softmax, or its logarithm, over `axes`";
+}
+
+def NormOp : Composite<"norm", (ins StrAttr:$axes, F64Attr:$epsilon, UnitAttr:$centered)> {
+  let summary = "Layer norm if `centered`, else RMS norm, of (x[, scale[, bias]]) over `axes`";
+}
+
+def ArgMaxOp : Composite<"argmax", (ins UnitAttr:$smallest, UnitAttr:$last)> {
+  let summary = "The first, or `last`, index of the largest, or `smallest`, value";
+}
+
+def AttentionOp : Composite<"attention", (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
+                                              DefaultValuedAttr<I64Attr, "0">:$window)> {
+  let summary = "softmax(scale * query . key, masked) . value, of (query, key, value[, mask])";
+  let description = [{
+    `axes` are the queries' positions. Of the factors that the result lacks, those of `value` are
+    the keys' positions and the rest are the heads' width. A boolean mask keeps where it is true; a
+    float one is added. `causal` keeps keys j <= i, and a `window` those with j > i - window. A row
+    with no visible key is 0.
+  }];
+}
+
+def CrossEntropyOp : Composite<"cross_entropy", (ins)> {
+  let summary = "Each row's loss, of (logits, labels); 0 where the label is negative";
+}
+
+def DropoutOp : Composite<"dropout", (ins F64Attr:$rate, I64Attr:$stream)> {
+  let summary = "In a training step, zeroes elements at `rate` and scales the rest; else a copy";
+  let description = "Ops of one `stream` draw the same mask.";
+}
+
+// Training steps. The next two keep their operands' layout, even a partial one: they read a result
+// as its op leaves it, unless that op names a held layout.
+
+def AddPartsOp : Partita_Op<"add_parts", [Pure]> {
+  let summary = "The sum of values that lie alike";
+  let arguments = (ins Variadic<Partita_Tensor>:$parts);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat = "`(` $parts `)` attr-dict `:` functional-type($parts, $result)";
+  let hasVerifier = 1;
+}
+
+def AccumulateOp : Partita_Op<"accumulate"> {
+  let summary = "The sum over the microbatches so far";
+  let arguments = (ins Partita_Tensor:$input);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def MicrobatchOp : SourceOp<"microbatch"> {
+  let summary = "Counts from 0 while the ops up to `end_microbatches` run `count` times";
+  let arguments = (ins I64Attr:$count);
+  let assemblyFormat = "$count attr-dict `:` type($result)";
+}
+
+def EndMicrobatchesOp : Partita_Op<"end_microbatches"> {
+  let summary = "Ends the loop. Later ops see the values of its last turn.";
+  let assemblyFormat = "attr-dict";
+}
+
+def AssignOp : Partita_Op<"assign", [SameVariadicOperandSize]> {
+  let summary = "Gives parameters of one shape and layout new values. No later op may read them.";
+  let arguments = (ins Variadic<Partita_Tensor>:$targets, Variadic<Partita_Tensor>:$values);
+  let assemblyFormat =
+      "`(` $targets `)` `=` `(` $values `)` attr-dict `:` `(` type($targets) `)` `=` `(` type($values) `)`";
+  let hasVerifier = 1;
+}
+
+// Changes of layout.
+
+class LayoutOp<string mnemonic, list<Trait> traits = []> : Partita_Op<mnemonic, [Pure] # traits> {
+  let arguments = (ins Partita_Tensor:$input);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def ReshardOp : LayoutOp<"reshard"> {
+  let summary = "The same values in another layout";
+  let hasVerifier = 1;
+}
+
+class StepOp<string mnemonic, string kind> : LayoutOp<mnemonic, [CollectiveOp]> {
+  let extraClassDeclaration =
+      "::partita::ReshardKind kind() { return ::partita::ReshardKind::" # kind # "; }";
+}
+
+def LocalSliceOp : StepOp<"local_slice", "Slice">;
+def AllReduceOp : StepOp<"all_reduce", "AllReduce">;
+def AllGatherOp : StepOp<"all_gather", "AllGather">;
+def ReduceScatterOp : StepOp<"reduce_scatter", "ReduceScatter">;
+def AllToAllOp : StepOp<"all_to_all", "AllToAll">;
+def PermuteOp : StepOp<"permute", "Permute">;
+
+include "ir/dialect/pipeline_ops.td"

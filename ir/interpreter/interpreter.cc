@@ -1,0 +1,313 @@
+#include "ir/interpreter/interpreter.h"
+
+#include <cstring>
+
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/tensors/half.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+
+namespace partita::ir {
+namespace {
+
+// One tensor a rank.
+using Shards = std::vector<Tensor>;
+
+Box boxOf(const Mesh& mesh, mlir::Value value, int64_t rank) {
+  return localBox(mesh, layoutOf(value), shapeOf(value), rank);
+}
+
+Box overlap(Box box, const Box& other) {
+  for (auto [range, limit] : llvm::zip(box, other)) {
+    range.begin = std::max(range.begin, limit.begin);
+    range.end = std::max(range.begin, std::min(range.end, limit.end));
+  }
+  return box;
+}
+
+Tensor evaluateOn(const Mesh& mesh, int64_t rank, FactorOp op,
+                  std::vector<const Tensor*> operands) {
+  Evaluation on{op.factorRule(), std::move(operands), {}, dtypeOf(op->getResult(0))};
+  on.ranges.resize(on.rule.sizes.size());
+  std::vector<Term> terms = termsOf(op);
+  terms.push_back({op->getResult(0), on.rule.result});
+  for (const Term& term : terms) {
+    for (auto [factor, range] : llvm::zip(term.factors, boxOf(mesh, term.value, rank))) {
+      on.ranges[factor] = range;
+    }
+  }
+  return op.evaluate(on);
+}
+
+Tensor wholeConstant(mlir::Operation* op) {
+  if (auto constant = llvm::dyn_cast<ConstantOp>(op)) return toTensor(constant);
+  Tensor indices = Tensor::zeros(DType::I64, shapeOf(op->getResult(0)));
+  for (int64_t at = 0; at < indices.size(); ++at) indices.setInteger(at, at);
+  return indices;
+}
+
+std::string keyOf(ParameterOp op) {
+  return roleOf(op) < WeightRole::Master ? nameOf(op) : op.getRole().str() + "/" + nameOf(op);
+}
+
+class Interpreter {
+ public:
+  Interpreter(mlir::ModuleOp graph, const NamedTensors& given)
+      : mesh_(meshOf(graph)), given_(given) {}
+
+  NamedTensors run(mlir::Block& body) {
+    MicrobatchOp loop;
+    for (mlir::Operation* op = &body.front(); op != body.getTerminator(); op = op->getNextNode()) {
+      if (auto output = llvm::dyn_cast<OutputOp>(op)) {
+        give(nameOf(output), whole(op, output.getValue(), output.getShape()));
+      } else if (auto assign = llvm::dyn_cast<AssignOp>(op)) {
+        for (auto [target, value] : llvm::zip(assign.getTargets(), assign.getValues())) {
+          auto parameter = target.getDefiningOp<ParameterOp>();
+          give(keyOf(parameter), whole(op, value, parameter.getShape()));
+        }
+      } else if (llvm::isa<EndMicrobatchesOp>(op)) {
+        if (!loop || microbatch_ + 1 == loop.getCount()) continue;
+        ++microbatch_;
+        op = loop;
+        define(op);
+      } else if (!llvm::isa<PieceOp>(op)) {
+        if (llvm::isa<MicrobatchOp>(op)) loop = llvm::cast<MicrobatchOp>(op);
+        define(op);
+      }
+    }
+    return std::move(outputs_);
+  }
+
+ private:
+  // Several stages may give the same.
+  void give(const std::string& name, const Tensor& tensor) {
+    const auto [known, isNew] = outputs_.try_emplace(name, tensor);
+    const auto bitsOf = [](Scalar value) { return std::bit_cast<int64_t>(value); };
+    if (isNew || std::ranges::equal(known->second.values, tensor.values, {}, bitsOf, bitsOf))
+      return;
+    fail(name, ": the stages hold different values");
+  }
+
+  Tensor stack(StackOp op, const Box& box, int64_t rank) {
+    Tensor all = microbatch_ == 0 ? Tensor::zeros(dtypeOf(op), shapeOf(box)) : values_[op][rank];
+    const Tensor& rows = values_[op.getInput()][rank];
+    if (microbatch_ < box.front().size()) {
+      llvm::copy(rows.values, all.values.begin() + microbatch_ * rows.size());
+    }
+    return all;
+  }
+
+  void define(mlir::Operation* op) {
+    Shards shards = evaluate(op);
+    values_[op->getResult(0)] = std::move(shards);
+  }
+
+  Tensor whole(mlir::Operation* op, mlir::Value value, llvm::ArrayRef<int64_t> shape) {
+    Tensor tensor = assemble(op, value, wholeBox(shapeOf(value)), 0, mesh_.allAxes());
+    tensor.shape = shape.vec();
+    return tensor;
+  }
+
+  Tensor addParts(mlir::Operation* op, int64_t rank) {
+    llvm::SmallVector<mlir::Value> parts(op->getOperands());
+    if (llvm::isa<AccumulateOp>(op) && microbatch_ > 0) parts.push_back(op->getResult(0));
+    Tensor sum = values_[parts.front()][rank];
+    sum.type = dtypeOf(op->getResult(0));
+    for (int64_t at = 0; at < sum.size(); ++at) {
+      Scalar total = sum.values[at];
+      for (mlir::Value part : llvm::drop_begin(parts)) {
+        total = combine(Reduction::Sum, sum.type, total, values_[part][rank].values[at]);
+      }
+      sum.set(at, total);
+    }
+    return sum;
+  }
+
+  Shards evaluate(mlir::Operation* op) {
+    const Tensor whole = op->getNumOperands() == 0 ? load(op) : Tensor{};
+    Shards shards;
+    for (int64_t rank = 0; rank < mesh_.deviceCount(); ++rank) {
+      const Box box = boxOf(mesh_, op->getResult(0), rank);
+      if (op->getNumOperands() == 0) {
+        shards.push_back(whole.slice(box));
+      } else if (auto factorOp = llvm::dyn_cast<FactorOp>(op)) {
+        std::vector<const Tensor*> operands;
+        for (mlir::Value operand : op->getOperands()) operands.push_back(&values_[operand][rank]);
+        shards.push_back(evaluateOn(mesh_, rank, factorOp, operands));
+      } else if (llvm::isa<AddPartsOp, AccumulateOp, SumStagesOp>(op)) {
+        shards.push_back(addParts(op, rank));
+      } else if (llvm::isa<SendOp, ReceiveOp>(op)) {
+        shards.push_back(values_[op->getOperand(0)][rank]);
+      } else if (auto rows = llvm::dyn_cast<StackOp>(op)) {
+        shards.push_back(stack(rows, box, rank));
+      } else {
+        shards.push_back(move(op, box, rank));
+      }
+    }
+    return shards;
+  }
+
+  Tensor load(mlir::Operation* op) const {
+    if (llvm::isa<ConstantOp, IotaOp>(op)) return wholeConstant(op);
+    const mlir::Value value = op->getResult(0);
+    if (llvm::isa<MicrobatchOp>(op)) return Tensor::ofIntegers(DType::I64, {}, {microbatch_});
+    auto parameter = llvm::dyn_cast<ParameterOp>(op);
+    auto found = given_.find(parameter ? keyOf(parameter) : nameOf(op));
+    if (parameter && found == given_.end()) {
+      if (roleOf(parameter) > WeightRole::Master)
+        return Tensor::zeros(dtypeOf(value), shapeOf(value));
+      found = given_.find(nameOf(op));
+    }
+    auto input = llvm::dyn_cast<InputOp>(op);
+    Tensor tensor = Tensor::zeros(dtypeOf(value), shapeOf(value));
+    Tensor stored;
+    if (found != given_.end()) {
+      stored = found->second;
+    } else if (parameter && parameter.getFile()) {
+      const MappedFile file(parameter.getFile()->str());
+      const size_t offset = std::min<size_t>(parameter.getOffset(), file.bytes().size());
+      stored = decodeTensor(*parseDType(parameter.getFileType()), tensor.shape,
+                            file.bytes().substr(offset));
+    } else if (input && input.getFill()) {
+      stored = Tensor::ofIntegers(DType::I64, tensor.shape, Shape(tensor.size(), *input.getFill()));
+    }
+    if (stored.size() != tensor.size()) refuse(nameOf(op), " needs ", tensor.size(), " values");
+    for (int64_t at = 0; at < tensor.size(); ++at) {
+      tensor.values[at] = isFloat(stored.type) ? realAs(tensor.type, stored.real(at))
+                                               : integerAs(tensor.type, stored.integer(at));
+    }
+    return tensor;
+  }
+
+  // A rank's share of a change of layout, from only the ranks that it may hear from.
+  Tensor move(mlir::Operation* op, const Box& box, int64_t rank) {
+    auto collective = llvm::dyn_cast<CollectiveOp>(op);
+    const mlir::Value source = op->getOperand(0);
+    if (!collective) return assemble(op, source, box, rank, mesh_.allAxes());
+    const ReshardStep step = *describeStep(collective.kind(), mesh_, layoutOf(op->getOperand(0)),
+                                           layoutOf(op->getResult(0)));
+    if (step.kind == ReshardKind::Permute) {
+      return assemble(op, source, box, permuteSource(mesh_, step.group, step.targetGroup, rank),
+                      {});
+    }
+    return assemble(op, source, box, rank, step.kind == ReshardKind::Slice ? Axes{} : step.group);
+  }
+
+  // Builds `box` of `source` from the ranks that differ from `rank` along `group`.
+  Tensor assemble(mlir::Operation* op, mlir::Value source, const Box& box, int64_t rank,
+                  const Axes& group) {
+    const Layout layout = layoutOf(source);
+    const Axes reduced = common(layout.partial, group);
+    const int64_t count = elementCount(shapeOf(box));
+    std::vector<std::optional<Scalar>> parts(count * mesh_.size(reduced));
+    for (int64_t member = 0; member < mesh_.size(group); ++member) {
+      const int64_t peer = mesh_.peer(rank, group, member);
+      const Box held = boxOf(mesh_, source, peer);
+      const Box shared = overlap(box, held);
+      for (auto [from, to] : llvm::zip(offsetsOf(shared, held), offsetsOf(shared, box))) {
+        std::optional<Scalar>& part = parts[mesh_.index(peer, reduced) * count + to];
+        const Scalar value = values_[source][peer].values[from];
+        if (part && std::bit_cast<int64_t>(*part) != std::bit_cast<int64_t>(value)) {
+          fail(nameOf(op), ": rank ", peer, " holds another value than the ranks it copies");
+        }
+        part = value;
+      }
+    }
+    if (llvm::any_of(parts, [](const auto& part) { return !part; })) {
+      fail(nameOf(op), ": the group of rank ", rank, " lacks part of its slice");
+    }
+    Tensor out = Tensor::zeros(dtypeOf(source), shapeOf(box));
+    for (int64_t at = 0; at < count; ++at) {
+      Scalar total = *parts[at];
+      for (size_t next = at + count; next < parts.size(); next += count) {
+        total = combine(layout.reduction, out.type, total, *parts[next]);
+      }
+      out.set(at, total);
+    }
+    return out;
+  }
+
+  Mesh mesh_;
+  const NamedTensors& given_;
+  NamedTensors outputs_;
+  int64_t microbatch_ = 0;
+  llvm::DenseMap<mlir::Value, Shards> values_;
+};
+
+template <class Stored>
+void decodeAs(std::string_view bytes, Tensor& tensor) {
+  for (int64_t at = 0; at < tensor.size(); ++at) {
+    Stored value;
+    std::memcpy(&value, bytes.data() + at * sizeof value, sizeof value);
+    if constexpr (std::is_integral_v<Stored>) {
+      tensor.setInteger(at, static_cast<int64_t>(value));
+    } else {
+      tensor.setReal(at, static_cast<float>(value));
+    }
+  }
+}
+
+}  // namespace
+
+NamedTensors interpret(mlir::ModuleOp graph, const NamedTensors& given) {
+  return Interpreter(graph, given).run(bodyOf(graph));
+}
+
+bool ConstantEvaluator::isConstant(mlir::Value value) {
+  if (const auto known = isConstant_.find(value); known != isConstant_.end()) return known->second;
+  // A walk of its own, since graphs are deeper than the call stack.
+  std::vector<mlir::Value> pending{value};
+  while (!pending.empty()) {
+    mlir::Operation* op = pending.back().getDefiningOp();
+    const auto open = llvm::find_if(
+        op->getOperands(), [&](mlir::Value operand) { return !isConstant_.lookup(operand); });
+    const bool isSettled = open == op->getOperands().end();
+    if (!isSettled && !isConstant_.contains(*open)) {
+      pending.push_back(*open);
+      continue;
+    }
+    isConstant_[pending.back()] = isSettled && llvm::isa<ConstantOp, IotaOp, FactorOp>(op);
+    pending.pop_back();
+  }
+  return isConstant_[value];
+}
+
+const Tensor* ConstantEvaluator::evaluate(mlir::Value value) {
+  if (!isConstant(value)) return nullptr;
+  std::vector<mlir::Value> pending{value};
+  while (!values_.contains(value)) {
+    mlir::Operation* op = pending.back().getDefiningOp();
+    std::vector<const Tensor*> operands;
+    for (mlir::Value operand : op->getOperands()) {
+      if (!values_.contains(operand)) break;
+      operands.push_back(values_[operand].get());
+    }
+    if (operands.size() < op->getNumOperands()) {
+      pending.push_back(op->getOperand(operands.size()));
+      continue;
+    }
+    auto factorOp = llvm::dyn_cast<FactorOp>(op);
+    values_[pending.back()] = std::make_unique<Tensor>(
+        factorOp ? evaluateOn({}, 0, factorOp, operands) : wholeConstant(op));
+    pending.pop_back();
+  }
+  return values_[value].get();
+}
+
+Tensor decodeTensor(DType fileType, const Shape& shape, std::string_view bytes) {
+  if (static_cast<int64_t>(bytes.size()) / byteWidth(fileType) < elementCount(shape)) {
+    refuse(bytes.size(), " bytes are too few for ", nameOf(fileType), toString(shape));
+  }
+  // In the order of DType.
+  constexpr std::array kDecoders = {decodeAs<uint8_t>,  decodeAs<uint8_t>,  decodeAs<int8_t>,
+                                    decodeAs<uint16_t>, decodeAs<int16_t>,  decodeAs<uint32_t>,
+                                    decodeAs<int32_t>,  decodeAs<uint64_t>, decodeAs<int64_t>,
+                                    decodeAs<Float16>,  decodeAs<BFloat16>, decodeAs<float>,
+                                    decodeAs<double>};
+  Tensor tensor = Tensor::zeros(computeTypeFor(fileType), shape);
+  kDecoders[static_cast<int>(fileType)](bytes, tensor);
+  return tensor;
+}
+
+}  // namespace partita::ir

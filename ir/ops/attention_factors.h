@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ir/dialect/dialect.h"
+
+namespace partita::ir {
+
+// An attention op's factors by what they do. Together they are all of them.
+struct AttentionFactors {
+  Factors shared;      // Batch and heads: keys or values differ along these.
+  Factors groups;      // Query heads that share their keys and values.
+  Factors queries;     // Positions, ascending.
+  Factors keys;        // Positions, ascending.
+  Factors keyWidth;    // Summed in query . key.
+  Factors valueWidth;  // Only the values and the result have these.
+};
+
+struct AttentionTraits {
+  double scale = 1;
+  bool isCausal = false;
+  int64_t window = 0;
+  bool hasMask = false;
+};
+
+// Both take an attention op or one of its gradients.
+AttentionFactors factorsOf(mlir::Operation* op);
+AttentionTraits traitsOf(mlir::Operation* op);
+
+// Those of the gradient of the query (0), the key (1) or the value (2), in no special order.
+Factors gradientFactors(const AttentionFactors& factors, size_t operand);
+
+// Whether the fused kernels can run it, under its strategy if it has one.
+bool suitsAttentionKernels(AttentionOp op);
+
+}  // namespace partita::ir

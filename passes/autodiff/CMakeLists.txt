@@ -1,0 +1,2 @@
+partita_library(partita_autodiff LINK partita_pipeline)
+partita_uses_mlir(partita_autodiff)

@@ -1,0 +1,60 @@
+#include "passes/autodiff/activity.h"
+
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/elementwise.h"
+#include "ir/dialect/types.h"
+
+namespace partita::passes {
+namespace {
+
+// An activation that only multiplies something. Its own gradient needs its operand, and shares a
+// kernel with the product's, so saving it as well would only add traffic.
+bool isGate(mlir::Operation* op) {
+  return ir::appliesOneOf(op, {ir::Function::Silu, ir::Function::Gelu, ir::Function::GeluTanh}) &&
+         op->hasOneUse() && ir::appliesOneOf(*op->user_begin(), {ir::Function::Mul});
+}
+
+}  // namespace
+
+llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs) {
+  llvm::DenseSet<mlir::Value> active;
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (op.getNumResults() == 0 || !isFloat(ir::dtypeOf(op.getResult(0)))) continue;
+    bool isActive = llvm::is_contained(activeOperands(&op, active), true);
+    if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(op)) {
+      isActive = ir::roleOf(parameter) == WeightRole::Parameter;
+    } else if (auto input = llvm::dyn_cast<ir::InputOp>(op)) {
+      isActive = ofInputs && input.getLabel() != training::kLabels &&
+                 !input.getLabel().starts_with(training::kReservedPrefix);
+    }
+    if (isActive && !op.hasAttr(ir::kDetachedAttr)) active.insert(op.getResult(0));
+  }
+  return active;
+}
+
+std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir::Value>& active) {
+  std::vector<bool> flags;
+  for (mlir::Value operand : op->getOperands()) flags.push_back(active.contains(operand));
+  return flags;
+}
+
+bool isRecomputed(mlir::Operation* op, Recompute recompute) {
+  if (!llvm::isa<ir::FactorOp>(op) || (recompute == Recompute::None && !isGate(op))) return false;
+  const std::optional<int64_t> block = ir::blockOf(op);
+  const auto isElsewhere = [&](mlir::Operation* user) { return ir::blockOf(user) != block; };
+  if (llvm::any_of(op->getUsers(), isElsewhere)) return false;
+  if (recompute == Recompute::Full && block) return true;
+  // Working out a sum again would save both its terms instead.
+  if (auto map = llvm::dyn_cast<ir::ElementwiseOp>(op)) {
+    return map.getFunction() != ir::Function::Add && map.getFunction() != ir::Function::Sub;
+  }
+  return llvm::isa<ir::NormOp, ir::SoftmaxOp, ir::DropoutOp, ir::SliceOp, ir::ConcatOp,
+                   ir::ReshapeOp>(op);
+}
+
+bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, const Layout& read) {
+  return elementCount(largestLocalShape(mesh, read, shape)) >
+         elementCount(largestLocalShape(mesh, held, shape));
+}
+
+}  // namespace partita::passes

@@ -1,0 +1,139 @@
+// What follows the last microbatch: sums over ranks and stages, and every stage's update.
+
+#include "llvm/ADT/MapVector.h"
+
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/pieces.h"
+#include "ir/dialect/types.h"
+#include "passes/autodiff/steps.h"
+
+namespace partita::passes::train {
+namespace {
+
+using ir::Real;
+using ir::Term;
+
+// By stage: what its chunks add to a gradient. A stage that only reads the source has no parts.
+using StageParts = std::map<int64_t, std::vector<mlir::Value>>;
+
+struct SharedGradient {
+  mlir::Operation* source = nullptr;
+  Layout layout;
+  StageParts parts;
+  ByStage sums;
+};
+
+// In the order that the backward pass completes them.
+std::vector<SharedGradient> bySource(mlir::ModuleOp graph, const std::vector<Gradient>& gradients) {
+  const Pipeline pipeline = ir::pipelineOf(graph);
+  const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
+  const auto stageOf = [&](mlir::Operation* op) { return pieces.lookup(op).stageIn(pipeline); };
+  llvm::MapVector<mlir::Operation*, SharedGradient> all;
+  for (const Gradient& gradient : llvm::reverse(gradients)) {
+    SharedGradient& shared = all[gradient.source];
+    shared.source = gradient.source;
+    shared.layout = gradient.layout;
+    for (mlir::Operation* reader : gradient.source->getUsers()) shared.parts[stageOf(reader)];
+    for (mlir::Value part : gradient.parts) {
+      shared.parts[stageOf(part.getDefiningOp())].push_back(part);
+    }
+  }
+  const auto inOrder = llvm::make_second_range(llvm::reverse(all));
+  return {inOrder.begin(), inOrder.end()};
+}
+
+void sumGradients(mlir::ModuleOp graph, Finishes& finishes, std::vector<SharedGradient>& all) {
+  for (SharedGradient& shared : all) {
+    StepBuilder builder(graph, ir::nameOf(shared.source) + "/gradient");
+    for (const auto& [stage, parts] : shared.parts) {
+      finishes.enter(stage);
+      shared.sums[stage] =
+          parts.empty()
+              ? builder.filled(builder.real(0).value, shared.source->getResult(0), shared.layout)
+              : sumOf(builder, parts, shared.layout);
+    }
+  }
+  // Tied ones wait until each stage has done all that it can do alone.
+  for (SharedGradient& shared : all) {
+    shared.sums = finishes.sum(shared.sums, shared.layout, ir::nameOf(shared.source) + "/gradient");
+  }
+}
+
+void outputGradient(mlir::ModuleOp graph, Finishes& finishes, const SharedGradient& shared,
+                    const ByStage& factors) {
+  for (const auto& [stage, sum] : shared.sums) {
+    finishes.enter(stage);
+    StepBuilder builder(graph, "optimizer");
+    const Real factor(builder, {factors.at(stage), {}});
+    const Term g = Real(builder, builder.over(sum, shared.layout)) * factor;
+    builder.output(training::kGradientPrefix + ir::nameOf(shared.source), g.value, DType::F32);
+    g.value.getUsers().begin()->setAttr("shape", shared.source->getAttr("shape"));
+  }
+}
+
+// Gives every stage the total of one of the last stage's sums.
+ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum) {
+  ByStage parts;
+  StepBuilder builder(graph, "loss");
+  const int64_t last = finishes.stages() - 1;
+  for (int64_t stage = 0; stage < last; ++stage) {
+    parts[stage] = (isFloat(ir::dtypeOf(sum)) ? builder.real(0) : builder.integer(0)).value;
+  }
+  finishes.enter(last);
+  parts[last] = sumOf(builder, {sum}, {});
+  return finishes.sum(parts, {}, "loss");
+}
+
+}  // namespace
+
+ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums) {
+  const ByStage counts = share(graph, finishes, sums.count);
+  const ByStage losses = share(graph, finishes, sums.loss);
+  const ByStage correct = sums.correct ? share(graph, finishes, sums.correct) : ByStage();
+  std::map<std::string, ByStage> ofTerms;
+  for (const auto& [name, sum] : sums.ofTerms) ofTerms[name] = share(graph, finishes, sum);
+  StepBuilder builder(graph, "loss");
+  ByStage divisors;
+  for (const auto& [stage, count] : counts) {
+    finishes.enter(stage);
+    const Real divisor(builder,
+                       builder.apply(ir::Function::Max, {{count, {}}, builder.integer(1)}));
+    const Term mean = Real(builder, {losses.at(stage), {}}) / divisor;
+    builder.output(training::kLoss, mean.value, DType::F32);
+    builder.output(training::kCount, count, DType::I64);
+    if (sums.correct) builder.output(training::kCorrect, correct.at(stage), DType::I64);
+    for (const auto& [name, totals] : ofTerms) {
+      builder.output(name, totals.at(stage), ir::dtypeOf(totals.at(stage)));
+    }
+    divisors[stage] = Term(divisor).value;
+  }
+  return divisors;
+}
+
+void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Gradient>& gradients,
+                const std::function<ByStage()>& factors, const ProgramTraining& facts) {
+  std::vector<SharedGradient> all = bySource(graph, gradients);
+  sumGradients(graph, finishes, all);
+  std::vector<std::vector<Gradient>> byStage(finishes.stages()), statistics(finishes.stages());
+  for (const auto& [source, layout, parts, sums] : all) {
+    for (const auto& [stage, sum] : sums) {
+      const Gradient gradient{source, {sum}, layout, stage != sums.begin()->first};
+      (isStatistic(gradient) ? statistics : byStage)[stage].push_back(gradient);
+    }
+  }
+  const ByStage toTrue = factors();
+  ByStage squares;
+  for (const auto& [stage, own] : llvm::enumerate(byStage)) {
+    finishes.enter(stage);
+    squares[stage] = sumSquares(graph, own);
+  }
+  for (const auto& [stage, total] : finishes.sum(squares, {}, "gradient_norm")) {
+    finishes.enter(stage);
+    buildUpdate(graph, byStage[stage], total, toTrue.at(stage), facts);
+    updateStatistics(graph, statistics[stage], total);
+  }
+  if (facts.optimizer != Optimizer::None) return;
+  for (const SharedGradient& shared : all) outputGradient(graph, finishes, shared, toTrue);
+}
+
+}  // namespace partita::passes::train

@@ -1,0 +1,140 @@
+#include "passes/autodiff/train.h"
+
+#include "base/support/error.h"
+#include "ir/analysis/dimension_classes.h"
+#include "ir/builder/unused_ops.h"
+#include "ir/dialect/annotations.h"
+#include "ir/dialect/types.h"
+#include "ir/dialect/weight_notes.h"
+#include "ir/ops/attention_factors.h"
+#include "passes/autodiff/activity.h"
+#include "passes/autodiff/steps.h"
+#include "passes/graph_pass.h"
+#include "passes/partition/passes.h"
+#include "passes/pipeline/cut.h"
+
+namespace partita::passes {
+namespace train {
+namespace {
+
+using ir::Real;
+using ir::Term;
+
+// The fused kernels give no gradient to a mask.
+void decomposeUnfitAttention(mlir::ModuleOp graph, bool ofInputs) {
+  const llvm::DenseSet<mlir::Value> active = findActiveValues(graph, ofInputs);
+  std::vector<ir::AttentionOp> unfit;
+  for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
+    const bool trainsMask = op.getInputs().size() > 3 && active.contains(op.getInputs()[3]);
+    if (trainsMask || !ir::suitsAttentionKernels(op)) unfit.push_back(op);
+  }
+  for (ir::AttentionOp op : unfit) decompose(op);
+}
+
+bool usesF16(mlir::ModuleOp graph) {
+  return llvm::any_of(ir::bodyOf(graph), [](mlir::Operation& op) {
+    return op.getNumResults() > 0 && ir::dtypeOf(op.getResult(0)) == DType::F16;
+  });
+}
+
+// A parameter that the loss does not depend on is left alone, decay and all, as in PyTorch.
+void freezeUnreached(mlir::ModuleOp graph, const std::vector<Gradient>& gradients) {
+  llvm::DenseSet<mlir::Operation*> reached;
+  for (const Gradient& gradient : gradients) reached.insert(gradient.source);
+  if (reached.empty()) refuse("--train: the loss depends on no parameter that is not frozen");
+  for (ir::ParameterOp op : ir::bodyOf(graph).getOps<ir::ParameterOp>()) {
+    if (ir::roleOf(op) == WeightRole::Parameter && !reached.contains(op)) {
+      ir::setRole(op, WeightRole::Frozen);
+    }
+  }
+}
+
+// The loss is summed in the last chunk, where the backward pass starts. Returns the losses there.
+mlir::Value cutWithLossLast(mlir::ModuleOp graph, ir::OutputOp losses, LossSums& sums) {
+  const int64_t last = ir::pipelineOf(graph).chunks() - 1;
+  ir::setChunk(losses, last);
+  for (mlir::Value* sum : sums.all()) {
+    if (last > 0) ir::setChunk(sum->getDefiningOp(), last);
+  }
+  cutIntoChunks(graph);
+  const mlir::Value value = losses.getValue();
+  losses.erase();
+  return value;
+}
+
+ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
+  auto outputs = ir::bodyOf(graph).getOps<ir::OutputOp>();
+  const auto isLoss = [](ir::OutputOp op) { return op.getLabel() == kLossesOutput; };
+  if (llvm::count_if(outputs, isLoss) != 1 ||
+      llvm::count_if(outputs, std::not_fn(ir::isNextValue)) != 1) {
+    refuse("the graph has no loss to train with");
+  }
+  ir::OutputOp output = *llvm::find_if(outputs, isLoss);
+  checkPlan(graph);
+  if (Pipeline pipeline = ir::pipelineOf(graph); pipeline.stages > 1) {
+    pipeline.microbatches = job.microbatches;
+    ir::setPipeline(graph, pipeline);
+  }
+  ProgramTraining facts{.loss = job.loss,
+                        .optimizer = job.optimizer,
+                        .microbatches = job.microbatches,
+                        .mayPad = ir::independentBatchRows(graph) != 0,
+                        .scalesLoss = usesF16(graph)};
+  decomposeUnfitAttention(graph, job.optimizer == Optimizer::None);
+  const DropoutOrders dropoutOrders = findDropoutOrders(graph);
+  const std::vector<Gradient> statistics = takeStatistics(graph, job);
+  LossSums sums = sumLosses(graph, output.getValue(), facts);
+  StepBuilder builder(graph, "loss");
+  const bool isLoop = loops(graph, job);
+  for (mlir::Value* sum : sums.all()) {
+    if (isLoop) *sum = builder.accumulate(*sum);
+  }
+  const mlir::Value losses = cutWithLossLast(graph, output, sums);
+  Finishes finishes(graph);
+  // As early as can be, so that nothing is kept for it.
+  ByStage counts = isLoop ? ByStage() : outputMeans(graph, finishes, sums);
+
+  // The backward pass takes the mean over all elements, real or not; the update corrects that.
+  const auto elements = static_cast<double>(elementCount(ir::shapeOf(losses)) * job.microbatches);
+  const auto buildSeed = [&] {
+    const Real share(builder, builder.real(1 / elements));
+    return facts.scalesLoss ? share * lossScale(builder, job.optimizer) : share;
+  };
+  std::vector<Gradient> gradients = differentiate(graph, losses, Term(buildSeed()).value, job);
+  freezeUnreached(graph, gradients);
+  llvm::append_range(gradients, statistics);
+  if (isLoop) builder.endMicrobatches();
+  lowerDropout(graph, dropoutOrders,
+               job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr);
+  weighLossTerms(graph, facts.classes);
+
+  const auto buildFactors = [&] {
+    if (isLoop) counts = outputMeans(graph, finishes, sums);
+    ByStage factors;
+    for (const auto& [stage, count] : counts) {
+      finishes.enter(stage);
+      factors[stage] = Term(1 / (Real(builder, {count, {}}) * buildSeed())).value;
+    }
+    return factors;
+  };
+  finishStep(graph, finishes, gradients, buildFactors, facts);
+  ir::eraseUnusedOps(graph);
+  return facts;
+}
+
+}  // namespace
+
+bool loops(mlir::ModuleOp graph, const TrainingJob& job) {
+  return job.microbatches > 1 || ir::pipelineOf(graph).stages > 1;
+}
+
+}  // namespace train
+
+ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job) {
+  ProgramTraining facts;
+  runPasses(graph,
+            {{"partita-train", "", [&](mlir::ModuleOp op) { facts = train::build(op, job); }}});
+  return facts;
+}
+
+}  // namespace partita::passes

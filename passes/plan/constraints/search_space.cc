@@ -1,0 +1,249 @@
+#include "passes/plan/constraints/search_space.h"
+
+#include "strategy/plan/mesh.h"
+
+namespace partita::passes {
+namespace {
+
+using LayoutId = Catalog::LayoutId;
+using ListId = Catalog::ListId;
+
+constexpr size_t kMostGroupings = 20;
+constexpr size_t kMostPlacements = 24;
+constexpr size_t kMostFollowed = 12;
+constexpr size_t kMostSideTableReaders = 12;
+
+std::vector<ir::Strategy> strategiesOver(const OpFacts& op, const Mesh& mesh,
+                                         const std::vector<Axes>& groups, ir::Strategy base = {}) {
+  base.resize(op.rule.sizes.size());
+  std::vector<ir::Strategy> strategies{std::move(base)};
+  for (const Axes& group : groups) {
+    for (size_t at : llvm::seq(strategies.size())) {
+      for (size_t factor = 0; factor < op.rule.sizes.size(); ++factor) {
+        // Slices of one element gain nothing from being cut again.
+        if (!op.canSplit(factor) || mesh.size(strategies[at][factor]) >= op.rule.sizes[factor])
+          continue;
+        ir::Strategy finer = strategies[at];
+        llvm::append_range(finer[factor], group);
+        strategies.push_back(std::move(finer));
+      }
+    }
+  }
+  return strategies;
+}
+
+// The factors that are split, and the devices left over, take the nearest axes in any order.
+std::vector<ir::Strategy> placementsOf(Shape counts, const Mesh& mesh) {
+  counts.push_back(mesh.deviceCount() / elementCount(counts));
+  ir::Factors order = ir::firstFactors(counts.size());
+  std::erase_if(order, [&](int factor) { return counts[factor] == 1; });
+  std::vector<ir::Strategy> strategies;
+  do {
+    Axes free = mesh.allAxes();
+    ir::Strategy& strategy = strategies.emplace_back(counts.size());
+    for (int factor : order) strategy[factor] = takeAxes(mesh, free, counts[factor]);
+    strategy.pop_back();
+  } while (strategies.size() < kMostPlacements && std::ranges::next_permutation(order).found);
+  return strategies;
+}
+
+class SpaceBuilder {
+ public:
+  SpaceBuilder(const Decisions& decisions, const Grouping& grouping, Catalog& catalog)
+      : decisions_(decisions), graph_(decisions.graph), grouping_(grouping), catalog_(catalog) {}
+
+  SearchSpace build() {
+    if (grouping_.hasRoles) {
+      addRoleStrategies();
+    } else {
+      for (auto [op, decision] : llvm::zip(graph_.ops, decisions_.ops))
+        space_.ops.push_back(strategiesFor(op, decision));
+    }
+    const auto isOpen = std::mem_fn(&Decision::isOpen);
+    if (llvm::any_of(decisions_.ops, isOpen) && !llvm::all_of(decisions_.ops, isOpen)) followPins();
+    for (auto [value, held] : llvm::zip(graph_.values, decisions_.held)) {
+      space_.values.push_back(held ? catalog_.only(*held) : layoutsFor(value));
+    }
+    space_.optimizers = space_.values;
+    return std::move(space_);
+  }
+
+ private:
+  // All ops are open.
+  void addRoleStrategies() {
+    const Mesh& mesh = decisions_.mesh;
+    const auto splitBy = [&](const Roles& roles) {
+      return passes::strategiesFor(roles, graph_, mesh);
+    };
+    const std::vector<ir::Strategy> bases = splitBy({grouping_.batch, grouping_.sequence});
+    // One factor may be too small for the free group, as a few heads of keys are; this spreads it
+    // over those that make up one dimension.
+    const std::vector<ir::Strategy> spread =
+        grouping_.free.empty() ? bases
+                               : splitBy({grouping_.batch, grouping_.sequence, grouping_.free[0]});
+    std::map<std::tuple<int, ir::Strategy, ir::Strategy>, ListId> known;
+    for (auto [op, base, other] : llvm::zip(graph_.ops, bases, spread)) {
+      const auto [list, isNew] = known.try_emplace({op.type, base, other});
+      if (isNew) {
+        std::vector<LayoutId> ids{catalog_.idOf({other})};
+        for (const ir::Strategy& start : startsFor(op, base)) {
+          for (ir::Strategy& strategy : strategiesOver(op, mesh, grouping_.free, start))
+            ids.push_back(catalog_.idOf({std::move(strategy)}));
+        }
+        list->second = catalog_.setOf(std::move(ids));
+      }
+      space_.ops.push_back(list->second);
+    }
+  }
+
+  // Attention needs all the keys. It can gather them, or trade the sequence for another factor.
+  std::vector<ir::Strategy> startsFor(const OpFacts& op, ir::Strategy base) const {
+    std::vector<ir::Strategy> starts{base};
+    if (op.kernel.kind != KernelFacts::Kind::Attention || grouping_.sequence.empty()) return starts;
+    for (Axes& axes : base) axes = ir::without(axes, grouping_.sequence);
+    const std::vector<ir::Strategy> trades =
+        strategiesOver(op, decisions_.mesh, {grouping_.sequence}, base);
+    for (const ir::Strategy& trade : llvm::drop_begin(trades)) {
+      // More slices of the batch are another grouping's.
+      const auto factor = std::ranges::mismatch(trade, base).in1 - trade.begin();
+      if (!ir::has(graph_.batch, op.classes[factor])) starts.push_back(trade);
+    }
+    return starts;
+  }
+
+  ListId strategiesFor(const OpFacts& op, const Decision& decision) {
+    if (decision.axes) return catalog_.only({*decision.axes});
+    const auto [known, isNew] = known_.try_emplace({op.type, decision.counts});
+    if (!isNew) return known->second;
+    std::vector<LayoutId> ids;
+    for (ir::Strategy& strategy : decision.counts
+                                      ? placementsOf(*decision.counts, decisions_.mesh)
+                                      : strategiesOver(op, decisions_.mesh, grouping_.free)) {
+      ids.push_back(catalog_.idOf({std::move(strategy)}));
+    }
+    return known->second = catalog_.setOf(std::move(ids));
+  }
+
+  // A pin may use finer groups than the search does. Open ops get the strategies that carry its
+  // layouts on, downstream and then upstream, without a reshard.
+  void followPins() {
+    std::vector<std::vector<LayoutId>> offered(graph_.values.size());
+    for (size_t index = 0; index < graph_.ops.size(); ++index) {
+      const OpFacts& op = graph_.ops[index];
+      std::vector<LayoutId> followed;
+      for (auto [value, factors] : llvm::zip(op.operands, op.rule.operands)) {
+        if (value != kMadeInPlace) follow(index, factors, offered[value], followed);
+      }
+      offered[op.result] = catalog_.list(catalog_.resultLayouts(op, extend(index, followed)));
+    }
+    offered.assign(graph_.values.size(), {});
+    for (size_t index = graph_.ops.size(); index-- > 0;) {
+      const OpFacts& op = graph_.ops[index];
+      std::vector<LayoutId> followed;
+      follow(index, op.rule.result, offered[op.result], followed);
+      const ListId strategies = extend(index, followed);
+      for (auto [operand, value] : llvm::enumerate(op.operands)) {
+        if (value == kMadeInPlace) continue;
+        llvm::append_range(offered[value],
+                           catalog_.list(catalog_.operandLayouts(op, operand, strategies)));
+      }
+    }
+  }
+
+  void follow(size_t index, const ir::Factors& factors, const std::vector<LayoutId>& layouts,
+              std::vector<LayoutId>& followed) {
+    if (!decisions_.ops[index].isOpen()) return;
+    const OpFacts& op = graph_.ops[index];
+    const std::vector<LayoutId>& usual = catalog_.list(strategiesFor(op, {}));
+    for (LayoutId layout : layouts) {
+      if (followed.size() == kMostFollowed) return;
+      ir::Strategy strategy(op.rule.sizes.size());
+      for (auto [factor, axes] : llvm::zip(factors, catalog_.layout(layout).dims)) {
+        if (op.canSplit(factor)) strategy[factor] = axes;
+      }
+      const LayoutId id = catalog_.idOf({std::move(strategy)});
+      if (!llvm::is_contained(usual, id) && !llvm::is_contained(followed, id))
+        followed.push_back(id);
+    }
+  }
+
+  // Returns the strategies that the op's neighbours should follow in turn.
+  ListId extend(size_t index, const std::vector<LayoutId>& followed) {
+    ListId& strategies = space_.ops[index];
+    if (!decisions_.ops[index].isOpen()) return strategies;
+    const ListId added = catalog_.setOf(followed);
+    strategies = catalog_.unionOf({strategies, added});
+    return added;
+  }
+
+  // Those that its producer makes or its readers want.
+  ListId layoutsFor(const ValueFacts& value) {
+    const ListId whole = catalog_.only(Layout::whole(value.shape.size()));
+    // A choice for a side table would tie all of the model's blocks together, for next to no gain.
+    const bool isCostlyHub = !grouping_.hasRoles || value.uses.size() > kMostSideTableReaders;
+    std::vector<ListId> lists;
+    for (const Use& use : value.uses) {
+      if (value.isSideTable && isCostlyHub && decisions_.ops[use.op].isOpen()) return whole;
+      lists.push_back(catalog_.operandLayouts(graph_.ops[use.op], use.operand, space_.ops[use.op]));
+    }
+    if (value.kind == ValueFacts::Kind::Result) {
+      lists.push_back(
+          catalog_.resultLayouts(graph_.ops[value.producer], space_.ops[value.producer]));
+    }
+    return lists.empty() ? whole : catalog_.unionOf(std::move(lists));
+  }
+
+  const Decisions& decisions_;
+  const GraphFacts& graph_;
+  const Grouping& grouping_;
+  Catalog& catalog_;
+  SearchSpace space_;
+  std::map<std::pair<int, std::optional<Shape>>, ListId> known_;
+};
+
+}  // namespace
+
+std::vector<Grouping> freeGroupingsOf(const Mesh& mesh) {
+  if (mesh.sizes.empty()) return {Grouping{}};
+  if (mesh.sizes.size() == 1) return {{.free = {mesh.allAxes()}}};
+  std::vector<Grouping> groupings;
+  for (int64_t count : divisorsOf(mesh.deviceCount())) {
+    if (count == 1 || count == mesh.deviceCount() || groupings.size() == kMostGroupings) continue;
+    Axes far = mesh.allAxes();
+    Axes near = takeAxes(mesh, far, count);
+    groupings.push_back({.free = {std::move(far), std::move(near)}});
+  }
+  return groupings;
+}
+
+std::vector<Grouping> roleGroupingsOf(const GraphFacts& graph, const Mesh& mesh) {
+  int64_t rows = 1;
+  for (int id : graph.batch) rows *= graph.classes[id].size;
+  const int64_t length = sequenceLengthOf(graph);
+  std::vector<Grouping> groupings;
+  for (int64_t tensor : divisorsOf(mesh.deviceCount())) {
+    for (int64_t context : divisorsOf(mesh.deviceCount() / tensor)) {
+      if (context > length || mesh.deviceCount() / tensor / context > rows) continue;
+      Grouping& grouping =
+          groupings.emplace_back(Grouping{.batch = mesh.allAxes(), .hasRoles = true});
+      if (tensor > 1) grouping.free = {takeAxes(mesh, grouping.batch, tensor)};
+      grouping.sequence = takeAxes(mesh, grouping.batch, context);
+    }
+  }
+  return groupings;
+}
+
+ListId searchedStrategiesOf(const OpFacts& op, const Mesh& mesh, Catalog& catalog) {
+  std::vector<LayoutId> ids;
+  for (const Grouping& grouping : freeGroupingsOf(mesh)) {
+    for (ir::Strategy& strategy : strategiesOver(op, mesh, grouping.free))
+      ids.push_back(catalog.idOf({std::move(strategy)}));
+  }
+  return catalog.setOf(std::move(ids));
+}
+
+SearchSpace searchSpaceFor(const Decisions& decisions, const Grouping& grouping, Catalog& catalog) {
+  return SpaceBuilder(decisions, grouping, catalog).build();
+}
+
+}  // namespace partita::passes

@@ -1,0 +1,201 @@
+#include "passes/plan/facts/graph_facts.h"
+
+#include <map>
+
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "ir/analysis/dimension_classes.h"
+#include "ir/dialect/generation.h"
+#include "ir/dialect/types.h"
+#include "passes/plan/facts/kernel_traffic.h"
+
+namespace partita::passes {
+namespace {
+
+using Kernel = KernelFacts::Kind;
+
+// Sums of a graph's bytes must stay far from overflowing.
+constexpr double kMostBytes = 0x1p56;
+
+int64_t bytesOf(mlir::Value value) { return byteWidth(ir::dtypeOf(value)); }
+
+Kernel kernelKindOf(mlir::Operation* op) {
+  if (llvm::isa<ir::DotOp>(op)) return Kernel::Product;
+  if (llvm::isa<ir::AttentionOp>(op)) return Kernel::Attention;
+  if (llvm::isa<ir::GatherOp>(op)) return Kernel::Lookup;
+  const bool isPointwise =
+      llvm::isa<ir::ElementwiseOp, ir::SliceOp, ir::ConcatOp, ir::ReshapeOp>(op);
+  return isPointwise ? Kernel::Pointwise : Kernel::Rowwise;
+}
+
+class Gatherer {
+ public:
+  explicit Gatherer(mlir::ModuleOp graph) : graph_(graph), classes_(graph) {}
+
+  GraphFacts gather(const std::optional<TrainingJob>& job) {
+    facts_.batch = classes_.batch();
+    facts_.rows = ir::independentBatchRows(graph_);
+    for (int id = 0; id < classes_.count(); ++id) facts_.classes.push_back({classes_.sizeOf(id)});
+    for (mlir::Operation& op : ir::bodyOf(graph_).without_terminator()) add(&op);
+    for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
+    for (OpFacts& op : facts_.ops) op.kernel = kernelOf(op);
+    if (job) addGradientFacts(graph_, *job, facts_);
+    addKernelTraffic(facts_);
+    using Type = std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts,
+                            GradientFacts, std::vector<bool>>;
+    std::map<Type, int> types;
+    for (OpFacts& op : facts_.ops) {
+      const ir::FactorRule& rule = op.rule;
+      // Microbatches change the sizes of the batch's factors alone.
+      std::vector<bool> isOfBatch;
+      isOfBatch.reserve(op.classes.size());
+      for (int id : op.classes) isOfBatch.push_back(ir::has(facts_.batch, id));
+      const Type type{op.kind + rule.toString(),
+                      rule.sizes,
+                      rule.kinds,
+                      rule.productShare,
+                      op.kernel,
+                      op.gradient,
+                      isOfBatch};
+      op.type = types.try_emplace(type, types.size()).first->second;
+    }
+    return std::move(facts_);
+  }
+
+ private:
+  int indexOf(mlir::Value value) const { return indices_.lookup_or(value, kMadeInPlace); }
+
+  void add(mlir::Operation* op) {
+    if (llvm::isa<ir::InputOp>(op)) {
+      addValue(op, ValueFacts::Kind::Input).dependsOnInputs = true;
+    } else if (llvm::isa<ir::ParameterOp>(op)) {
+      addValue(op, ValueFacts::Kind::Parameter).dependsOnParameters = true;
+    } else if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
+      const int value = indexOf(output.getValue());
+      facts_.outputs.emplace_back(output, value);
+      if (value != kMadeInPlace) facts_.values[value].isOutput = true;
+    } else if (auto factorOp = llvm::dyn_cast<ir::FactorOp>(op)) {
+      addOp(factorOp);
+      // A lookup has a slot in which to report a bad index.
+      if (llvm::isa<ir::GatherOp>(op)) facts_.constantBytes += kBufferAlignment;
+    } else if (auto constant = llvm::dyn_cast<ir::ConstantOp>(op)) {
+      if (ir::splatOf(constant)) return;
+      facts_.constantBytes +=
+          roundUp(elementCount(ir::shapeOf(constant)) * bytesOf(constant), kBufferAlignment);
+    } else if (!llvm::isa<ir::IotaOp>(op)) {
+      refuse("the graph holds a ", ir::kindOf(op), " op; only a one-device graph can be planned");
+    }
+  }
+
+  ValueFacts& addValue(mlir::Operation* op, ValueFacts::Kind kind) {
+    const mlir::Value value = op->getResult(0);
+    const Shape shape = ir::shapeOf(value);
+    auto bytes = static_cast<double>(bytesOf(value));
+    for (int64_t size : shape) bytes *= static_cast<double>(size);
+    if (totalBytes_ += bytes; totalBytes_ > kMostBytes) {
+      refuse(printable(ir::nameOf(op)), ": with its shape ", toString(shape),
+             " the model is too large to plan; use smaller dimensions");
+    }
+    indices_[value] = static_cast<int>(facts_.values.size());
+    return facts_.values.emplace_back(
+        ValueFacts{op, kind, ir::nameOf(op), shape, bytesOf(value), classes_.ofValue(value)});
+  }
+
+  void addOp(ir::FactorOp factorOp) {
+    mlir::Operation* op = factorOp;
+    const int index = static_cast<int>(facts_.ops.size());
+    OpFacts& added =
+        facts_.ops.emplace_back(OpFacts{op, ir::nameOf(op), ir::kindOf(op), factorOp.factorRule(),
+                                        ir::declaredDimsOf(op), classes_.ofFactors(op)});
+    added.block = static_cast<int>(ir::blockOf(op).value_or(kNoBlock));
+    added.normalized = added.rule.ofKind(ir::FactorKind::Normalized);
+    if (llvm::isa<ir::ArgMaxOp>(op)) {
+      // Its last statistic is its result, which is resharded like any other partial value.
+      added.rule.mark(added.normalized, ir::FactorKind::Reduced);
+      --added.rule.statistics;
+    }
+    added.result = static_cast<int>(facts_.values.size());
+    ValueFacts& result = addValue(op, ValueFacts::Kind::Result);
+    result.producer = index;
+    for (mlir::Value operand : op->getOperands()) {
+      const int position = static_cast<int>(added.operands.size());
+      added.operands.push_back(indexOf(operand));
+      if (added.operands.back() == kMadeInPlace) continue;
+      ValueFacts& value = facts_.values[added.operands.back()];
+      result.dependsOnInputs |= value.dependsOnInputs;
+      result.dependsOnParameters |= value.dependsOnParameters;
+      if (!added.repeats(position)) value.uses.push_back({index, position});
+      const ValueFacts* parameter = parameterBehind(value);
+      if (parameter && !llvm::is_contained(added.parameters, parameter->name)) {
+        added.parameters.push_back(parameter->name);
+      }
+    }
+    for (int factor : added.rule.ofKind(ir::FactorKind::Whole)) {
+      ClassFacts& whole = facts_.classes[added.classes[factor]];
+      whole.isEverWhole = true;
+      whole.isCut |= llvm::isa<ir::SliceOp, ir::ConcatOp>(op);
+    }
+  }
+
+  const ValueFacts* parameterBehind(const ValueFacts& value) const {
+    const ValueFacts* source = &value;
+    while (source->kind == ValueFacts::Kind::Result) {
+      const OpFacts& op = facts_.ops[source->producer];
+      const bool keepsValues = op.kind == "copy" || op.kind == "cast" || op.kind == "reshape";
+      if (!keepsValues || op.operands.front() == kMadeInPlace) return nullptr;
+      source = &facts_.values[op.operands.front()];
+    }
+    return source->kind == ValueFacts::Kind::Parameter ? source : nullptr;
+  }
+
+  bool isSideTable(const ValueFacts& value) const {
+    if (value.uses.size() < 2 || value.dependsOnParameters) return false;
+    return !value.dependsOnInputs || llvm::all_of(value.uses, [&](const Use& use) {
+      const OpFacts& reader = facts_.ops[use.op];
+      const bool isMask =
+          (llvm::isa<ir::AttentionOp>(reader.op) && use.operand == 3) ||
+          (llvm::isa<ir::PagedAttentionOp>(reader.op) && use.operand >= ir::kSequences);
+      return (isMask || llvm::isa<ir::ElementwiseOp>(reader.op)) &&
+             elementCount(value.shape) <= elementCount(facts_.values[reader.result].shape) / 4;
+    });
+  }
+
+  KernelFacts kernelOf(const OpFacts& op) const {
+    const ValueFacts& result = facts_.values[op.result];
+    const DType type = ir::dtypeOf(op.op->getOperand(0));
+    KernelFacts kernel{.kind = kernelKindOf(op.op),
+                       .isHalf = type == DType::F16 || type == DType::BF16};
+    kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
+    kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
+    return kernel;
+  }
+
+  mlir::ModuleOp graph_;
+  const ir::DimensionClasses classes_;
+  llvm::DenseMap<mlir::Value, int> indices_;
+  double totalBytes_ = 0;
+  GraphFacts facts_;
+};
+
+}  // namespace
+
+bool OpFacts::repeats(size_t operand) const {
+  return llvm::any_of(llvm::seq(operand), [&](size_t earlier) {
+    return operands[earlier] == operands[operand] &&
+           rule.operands[earlier] == rule.operands[operand];
+  });
+}
+
+std::vector<PlannedOp> keysOf(const GraphFacts& graph) {
+  std::vector<PlannedOp> keys;
+  keys.reserve(graph.ops.size());
+  for (const OpFacts& op : graph.ops)
+    keys.push_back({.name = op.name, .kind = op.kind, .parameters = op.parameters});
+  return keys;
+}
+
+GraphFacts gatherFacts(mlir::ModuleOp graph, const std::optional<TrainingJob>& job) {
+  return Gatherer(graph).gather(job);
+}
+
+}  // namespace partita::passes

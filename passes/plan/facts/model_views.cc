@@ -1,0 +1,70 @@
+#include "passes/plan/facts/model_views.h"
+
+#include <numeric>
+
+namespace partita::passes {
+namespace {
+
+// As shrinkToMicrobatch would leave it.
+GraphFacts shrunk(GraphFacts graph, int64_t microbatches) {
+  for (int id : graph.batch) {
+    const int64_t divisor = std::gcd(microbatches, graph.classes[id].size);
+    microbatches /= divisor;
+    graph.classes[id].size /= divisor;
+    const auto shrink = [&](Shape& sizes, const std::vector<int>& classes) {
+      for (auto [size, own] : llvm::zip(sizes, classes)) size /= own == id ? divisor : 1;
+    };
+    for (ValueFacts& value : graph.values) shrink(value.shape, value.classes);
+    for (OpFacts& op : graph.ops) shrink(op.rule.sizes, op.classes);
+  }
+  return graph;
+}
+
+}  // namespace
+
+ModelViews::ModelViews(mlir::ModuleOp graph, const std::optional<TrainingJob>& job)
+    : graph_(graph),
+      trains_(job.has_value()),
+      whole_(gatherFacts(graph, job)),
+      folded_(foldBlocks(whole_)) {}
+
+const Units& ModelViews::units(Grain grain) {
+  const auto [known, isNew] = units_.try_emplace(grain == Grain::Ops);
+  if (isNew) known->second = unitsOf(whole_, grain == Grain::Ops);
+  return known->second;
+}
+
+const Folding& ModelViews::folding(Grain grain) {
+  const auto [known, isNew] = foldings_.try_emplace(grain);
+  Folding& folding = known->second;
+  if (isNew) {
+    folding = grain == Grain::Folded ? *folded_ : withoutFolding(whole_);
+    assignParts(whole_, units(grain), folding.opImages, folding.valueImages, folding.graph);
+  }
+  return folding;
+}
+
+const GraphFacts& ModelViews::microbatch(Grain grain, int64_t microbatches) {
+  if (microbatches == 1) return folding(grain).graph;
+  const auto [known, isNew] = microbatches_.try_emplace({grain, microbatches});
+  if (isNew) known->second = shrunk(folding(grain).graph, microbatches);
+  return known->second;
+}
+
+const std::vector<ChunkSlots>& ModelViews::slots(Pipeline pipeline) {
+  // By then the first chunk holds all that it ever will. A remainder enlarges interleaved groups.
+  if (pipeline.virtualStages == 1) {
+    pipeline.microbatches = std::min(pipeline.microbatches, pipeline.stages + 1);
+  } else if (pipeline.microbatches % pipeline.stages == 0) {
+    pipeline.microbatches = std::min(pipeline.microbatches, 3 * pipeline.stages);
+  }
+  const auto [known, isNew] =
+      slots_.try_emplace({pipeline.stages, pipeline.virtualStages, pipeline.microbatches});
+  if (isNew) {
+    known->second =
+        pipeline.stages == 1 ? std::vector<ChunkSlots>{{1, 1}} : slotsOf(pipeline, trains_);
+  }
+  return known->second;
+}
+
+}  // namespace partita::passes

@@ -1,0 +1,46 @@
+#pragma once
+
+// One model as the search sees it: folded or not, and cut into microbatches. All is made once.
+
+#include <map>
+
+#include "base/schedules/pipeline_schedule.h"
+#include "passes/plan/facts/fold.h"
+#include "passes/plan/facts/units.h"
+
+namespace partita::passes {
+
+// How finely a search tells ops apart.
+enum class Grain {
+  Folded,  // Repeated blocks are alike.
+  Units,   // Each block has choices of its own.
+  Ops,     // And a pipeline may be cut inside one.
+};
+
+class ModelViews {
+ public:
+  // The graph holds a whole batch.
+  ModelViews(mlir::ModuleOp graph, const std::optional<TrainingJob>& job);
+
+  mlir::ModuleOp graph() const { return graph_; }
+  const GraphFacts& whole() const { return whole_; }
+  bool canFold() const { return folded_.has_value(); }
+
+  const Units& units(Grain grain);
+  const Folding& folding(Grain grain);
+  // The count must divide the rows.
+  const GraphFacts& microbatch(Grain grain, int64_t microbatches);
+  const std::vector<ChunkSlots>& slots(Pipeline pipeline);
+
+ private:
+  mlir::ModuleOp graph_;
+  bool trains_;
+  GraphFacts whole_;
+  std::optional<Folding> folded_;
+  std::map<bool, Units> units_;
+  std::map<Grain, Folding> foldings_;
+  std::map<std::pair<Grain, int64_t>, GraphFacts> microbatches_;
+  std::map<std::tuple<int64_t, int64_t, int64_t>, std::vector<ChunkSlots>> slots_;
+};
+
+}  // namespace partita::passes

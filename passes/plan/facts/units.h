@@ -1,0 +1,28 @@
+#pragma once
+
+// The pieces that a pipeline's chunks are made of.
+
+#include "passes/plan/facts/graph_facts.h"
+
+namespace partita::passes {
+
+// Units are runs of ops, numbered in the model's order.
+struct Units {
+  // An op lies in one unit, unless it floats: then it goes wherever it is read, as a mask does.
+  std::vector<UnitSet> ofOps, ofValues;
+  std::vector<bool> floats;  // By op.
+  std::vector<int> blocks;   // By unit; kNoBlock outside the repeated blocks.
+
+  int count() const { return static_cast<int>(blocks.size()); }
+};
+
+// A unit is a repeated block, or outside those a product with the light ops that follow it. With
+// `opByOp` it is a single op.
+Units unitsOf(const GraphFacts& graph, bool opByOp);
+
+// Sorts the ops and values of `graph` into parts. Each stands for those of `model` that the images
+// map to it.
+void assignParts(const GraphFacts& model, const Units& units, const std::vector<int>& opImages,
+                 const std::vector<int>& valueImages, GraphFacts& graph);
+
+}  // namespace partita::passes

@@ -1,0 +1,133 @@
+#pragma once
+
+// What a step does with each value, whatever the strategies: the buffers that hold it and its
+// gradient, and the moves between them. The search and the printed plan price the same charges.
+
+#include <unordered_map>
+
+#include "llvm/ADT/Hashing.h"
+
+#include "passes/plan/facts/graph_facts.h"
+#include "strategy/plan/plan.h"
+
+namespace partita::passes {
+
+// A layout that follows from one choice.
+struct Place {
+  enum class Kind {
+    Made,       // An op's result, which may be partial.
+    Result,     // The same, reduced.
+    Read,       // An op's operand.
+    Part,       // The gradient that an op gives an operand.
+    Held,       // A value.
+    Optimizer,  // A parameter's gradient, master and moments.
+  };
+
+  Kind kind = Kind::Held;
+  int index = 0;  // Of the op, or for the last two of the value.
+  int operand = 0;
+
+  bool isOfOp() const { return kind < Kind::Held; }
+  bool operator==(const Place&) const = default;
+};
+
+struct Charge {
+  enum class Kind {
+    Buffer,    // Memory in the layout of `place`.
+    Pass,      // A kernel that runs over such memory.
+    Send,      // A reshard from `place` to `other`,
+    Fetch,     // and one the other way.
+    Message,   // To the next stage, or the one before.
+    StageSum,  // Of a tied weight's gradients.
+  };
+  // How many of its kind a stage has at once.
+  enum class Holding {
+    Passing,   // One, whatever the number of blocks.
+    Kept,      // One for each block, to the end of the step.
+    Saved,     // One for each block and each microbatch between its two passes.
+    Returned,  // One for each microbatch whose gradient has arrived.
+    Earlier,   // Without stages, one for each block before the last that its part stands for.
+  };
+  static constexpr int kHoldings = 5;
+  // Gathered: a slice is larger in `place` than as the value is held.
+  enum class When { Always, IfGathered, UnlessGathered };
+  // Which layouts of a reshard take memory that no buffer counts.
+  enum class Keeps { Sources, Targets, Between };
+
+  Kind kind = Kind::Buffer;
+  Place place;
+  std::optional<Place> other;  // With a condition or a twin, a buffer or a pass has one too.
+  int64_t elementBytes = 0;
+  int begin = 0, end = 0;  // The moments at which it takes memory.
+  Phase phase = Phase::Forward;
+  int64_t MemoryUse::* memory = &MemoryUse::staging;
+  Keeps keeps = Keeps::Targets;
+  When when = When::Always;
+
+  // The charge is void if `place` has this layout, as another then does its work.
+  std::optional<Place> twin;
+  // The twin is another reader's. A term joins only two choices, so the search then prices the way
+  // to the twin in place of the way to `other`.
+  bool hasSibling = false;
+  int64_t sharers = 1;    // How many readers are expected to take one copy.
+  double cover = 0;       // The share of the time of `place`'s op that can hide a reshard.
+  bool isRepeat = false;  // In the backward pass, of a result that is computed again.
+  int part = kNoPart;
+  Holding holding = Holding::Passing;
+  int form = 0;  // Equal for charges that come to the same amounts in the same layouts.
+
+  bool isBetweenStages() const { return kind == Kind::Message || kind == Kind::StageSum; }
+  bool isMove() const { return kind == Kind::Send || kind == Kind::Fetch; }
+  bool isLasting(int moments) const { return end - begin == moments && !isMove(); }
+};
+
+// A moment is an op's turn, its gradient's turn, or a parameter's update, in the order of time.
+struct Step {
+  std::optional<TrainingJob> job;
+  int64_t microbatches = 1;
+  bool isPipelined = false;
+  int moments = 1;
+  std::vector<std::vector<Charge>> charges;  // By value.
+  std::vector<bool> isRecomputed, isSaved;   // By op.
+
+  // The first moment after the forward pass.
+  int turn() const { return std::max<int>(isSaved.size(), 1); }
+  int backwardMomentOf(int op) const { return 2 * static_cast<int>(isSaved.size()) - 1 - op; }
+  int64_t timesOf(Phase phase) const { return phase == Phase::Update ? 1 : microbatches; }
+  // Whether the passes are tasks in a loop, so that gradients are added up in f32.
+  bool loops() const { return microbatches > 1 || isPipelined; }
+};
+
+// Of the pipeline, only its microbatches and whether it has stages count.
+Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline);
+// The job's ZeRO stage and recomputation are settled. If it `overwrites`, as CUDA kernels do, the
+// gradient of the logits takes their place.
+Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
+                  bool overlaps, bool overwrites);
+
+// Of a trained parameter's master and moments, and of its gradient as it waits for the update.
+int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job);
+int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step);
+
+// Numbers the forms of charges, alike for all the steps that it is given.
+class Forms {
+ public:
+  void number(const GraphFacts& graph, Step& step);
+
+ private:
+  struct Hash {
+    size_t operator()(const Shape& key) const { return llvm::hash_combine_range(key); }
+  };
+
+  std::unordered_map<Shape, int, Hash> numbers_;
+};
+
+// Parts of the two steps.
+Place readOf(const Use& use);
+Charge heldBuffer(const GraphFacts& graph, int value, const Step& step);
+Charge sendToHeld(const GraphFacts& graph, int value);
+Charge fetchFor(const GraphFacts& graph, int value, size_t use);
+// The last: gives each charge its part and holding, and adds those between stages.
+void spreadOverStages(const GraphFacts& graph, Step& step);
+
+}  // namespace partita::passes

@@ -1,0 +1,265 @@
+// Turns a step's charges into terms over the choices of one or two nodes.
+
+#include "passes/plan/pricing/pricer.h"
+
+namespace partita::passes {
+namespace {
+
+using ListId = Catalog::ListId;
+
+constexpr ListId kNoList = -1;
+// In place of a form, in the key of a table that is no charge's.
+constexpr int kOfFixed = -1, kOfKernels = -2;
+// So much dearer that the search never gathers the logits for a loss that has a choice.
+constexpr double kGatheredLogitsPenalty = 1000;
+
+void addEntry(solver::Table& table, const Amount& amount) {
+  table.costs.push_back(amount.cost);
+  table.bytes.push_back(amount.bytes);
+}
+
+void summarize(PricedTable& table, size_t rows) {
+  const auto& [costs, bytes] = table.entries;
+  const size_t columns = costs.size() / rows;
+  for (size_t start = 0; start < costs.size(); start += columns) {
+    addEntry(table.rows, {std::ranges::min(llvm::ArrayRef(costs).slice(start, columns)),
+                          std::ranges::min(llvm::ArrayRef(bytes).slice(start, columns))});
+  }
+  table.leastCost = std::ranges::min(costs);
+  table.hasCosts = std::ranges::max(costs) > 0;
+  table.hasBytes = std::ranges::max(bytes) > 0;
+}
+
+}  // namespace
+
+class Pricer::Builder {
+ public:
+  Builder(Pricer& pricer, const Step& step, const SearchSpace& space, bool isRough)
+      : pricer_(pricer),
+        graph_(pricer.graph_),
+        catalog_(pricer.catalog_),
+        step_(step),
+        space_(space),
+        isRough_(isRough) {}
+
+  PricedSpace build() {
+    priced_.parts = graph_.parts.size();
+    priced_.turn = step_.turn() - 1;
+    findPeakMoments();
+    numberNodes();
+    addFixed(&MemoryUse::weights, graph_.constantBytes);
+    addFixed(&MemoryUse::staging, pricer_.model_.cluster().workspaceBytes);
+    for (int op = 0; op < static_cast<int>(graph_.ops.size()); ++op) {
+      addKernels(op, Phase::Forward, op);
+      if (step_.job) addKernels(op, Phase::Backward, step_.backwardMomentOf(op));
+    }
+    for (auto [value, charges] : llvm::enumerate(step_.charges)) {
+      for (const Charge& charge : charges) addCharge(value, charge);
+    }
+    return std::move(priced_);
+  }
+
+ private:
+  // As in Ends. The first and the last go with the first node, and the others with the second.
+  struct Lists {
+    ListId place = kNoList, other = kNoList, twin = kNoList, held = kNoList, strategy = kNoList;
+  };
+
+  // In a single pass, saved values shrink and gradients grow steadily from block to block, so the
+  // peak is in the first or the last. One that stands for many would count all of both.
+  void findPeakMoments() {
+    priced_.mayPeak.assign(step_.moments, true);
+    if (!step_.job || step_.loops()) return;
+    for (auto [index, op] : llvm::enumerate(graph_.ops)) {
+      if (graph_.parts[op.part].members.size() > 1)
+        priced_.mayPeak[index] = priced_.mayPeak[step_.backwardMomentOf(index)] = false;
+    }
+  }
+
+  int addNode(size_t choices) {
+    priced_.choiceCounts.push_back(static_cast<int>(choices));
+    return static_cast<int>(priced_.choiceCounts.size() - 1);
+  }
+
+  int nodeFor(const std::vector<ListId>& lists, const std::vector<int>& nodes, size_t index,
+              int tiedTo) {
+    const bool isTied = tiedTo >= 0 && nodes[tiedTo] >= 0 && lists[tiedTo] == lists[index];
+    return isTied ? nodes[tiedTo] : addNode(catalog_.list(lists[index]).size());
+  }
+
+  // In the order that the model runs, each parameter just before its first reader.
+  void numberNodes() {
+    priced_.valueNodes.assign(graph_.values.size(), -1);
+    const auto number = [&](int value) {
+      if (value == kMadeInPlace || priced_.valueNodes[value] >= 0 || graph_.values[value].mainUse)
+        return;
+      priced_.valueNodes[value] =
+          nodeFor(space_.values, priced_.valueNodes, value, graph_.values[value].tiedTo);
+    };
+    for (auto [index, op] : llvm::enumerate(graph_.ops)) {
+      llvm::for_each(op.operands, number);
+      priced_.opNodes.push_back(nodeFor(space_.ops, priced_.opNodes, index, op.tiedTo));
+      number(op.result);
+    }
+    llvm::for_each(llvm::seq<int>(graph_.values.size()), number);
+    for (auto [value, node] : llvm::zip(graph_.values, priced_.valueNodes)) {
+      if (value.mainUse) node = priced_.opNodes[value.mainUse->op];
+    }
+  }
+
+  int nodeOf(const Place& place) const {
+    return (place.isOfOp() ? priced_.opNodes : priced_.valueNodes)[place.index];
+  }
+
+  void addFixed(int64_t MemoryUse::* memory, int64_t bytes) {
+    key_ = {kOfFixed, memory == &MemoryUse::weights};
+    add({.first = addNode(1), .end = step_.moments, .part = kEverywhere, .memory = memory},
+        [&](solver::Table& table) { addEntry(table, {0, bytes}); });
+  }
+
+  // The table is that of `key_`. One of zeros needs no term.
+  void add(PricedTerm term, llvm::function_ref<void(solver::Table&)> fill) {
+    const auto [known, isNew] =
+        (isRough_ ? pricer_.roughTables_ : pricer_.tables_).try_emplace(key_);
+    PricedTable& table = known->second;
+    if (isNew) {
+      fill(table.entries);
+      summarize(table, priced_.choiceCounts[term.first]);
+    }
+    term.table = &table;
+    if (!table.hasCosts && !table.hasBytes) return;
+    priced_.terms.push_back(term);
+    const bool isRepeated = graph_.parts[term.part].members.size() > 1;
+    if (step_.isPipelined || term.holding != Charge::Holding::Saved || !isRepeated ||
+        table.hasCosts)
+      return;
+    // The block stands for the last of its kind, and what the others saved outlasts its turns.
+    const auto first = static_cast<int>(std::ranges::find(graph_.ops, term.part, &OpFacts::part) -
+                                        graph_.ops.begin());
+    priced_.terms.back().holding = Charge::Holding::Passing;
+    term.holding = Charge::Holding::Earlier;
+    term.begin = std::min(term.begin, first);
+    term.end = std::max(term.end, step_.backwardMomentOf(first) + 1);
+    priced_.terms.push_back(term);
+  }
+
+  void addKernels(int op, Phase phase, int moment) {
+    key_ = {kOfKernels, graph_.ops[op].type, space_.ops[op], static_cast<int>(phase),
+            phase == Phase::Backward && step_.isRecomputed[op]};
+    add({.first = priced_.opNodes[op],
+         .begin = moment,
+         .end = moment + 1,
+         .part = graph_.ops[op].part},
+        [&](solver::Table& table) {
+          for (Catalog::LayoutId strategy : catalog_.list(space_.ops[op])) {
+            addEntry(table, pricer_.amountOf(step_, op, strategy, phase));
+          }
+        });
+  }
+
+  Lists listsOf(int value, const Charge& charge) {
+    Lists lists{pricer_.layoutsAt(charge.place, space_)};
+    if (charge.twin) lists.twin = pricer_.layoutsAt(*charge.twin, space_);
+    if (charge.cover > 0) lists.strategy = space_.ops[charge.place.index];
+    if (charge.hasSibling) {
+      lists.other = lists.twin;
+    } else if (charge.other) {
+      lists.other = pricer_.layoutsAt(*charge.other, space_);
+      if (charge.when != Charge::When::Always) lists.held = space_.values[value];
+    }
+    return lists;
+  }
+
+  void addCharge(int index, const Charge& charge) {
+    if (isRough_ && charge.kind == Charge::Kind::Buffer) return;
+    const ValueFacts& value = graph_.values[index];
+    const int first = nodeOf(charge.place);
+    int second = charge.other ? nodeOf(charge.hasSibling ? *charge.twin : *charge.other) : -1;
+    if (second == first) second = -1;
+    if (isRough_ && second >= 0) {
+      if (charge.kind == Charge::Kind::Send && !charge.twin && !charge.isRepeat)
+        addLeastSum(index, charge);
+      return;
+    }
+    const Lists lists = listsOf(index, charge);
+    const bool guardsLogits = value.isLogits && charge.isMove() && charge.phase == Phase::Forward &&
+                              llvm::all_of(value.uses, [&](const Use& use) {
+                                return catalog_.list(space_.ops[use.op]).size() > 1;
+                              });
+    key_ = {charge.form, lists.place,    lists.other, lists.twin,
+            lists.held,  lists.strategy, second < 0,  guardsLogits};
+    // A pipeline's slots last the whole step.
+    const bool isInSlot = step_.isPipelined && charge.holding == Charge::Holding::Saved;
+    const PricedTerm term{.first = first,
+                          .second = second,
+                          .begin = isInSlot ? 0 : charge.begin,
+                          .end = isInSlot ? step_.moments : charge.end,
+                          .part = charge.part,
+                          .phase = charge.phase,
+                          .holding = charge.holding,
+                          .memory = charge.memory};
+    add(term, [&](solver::Table& table) {
+      for (int row = 0; row < priced_.choiceCounts[first]; ++row) {
+        for (int column = 0; column < (second < 0 ? 1 : priced_.choiceCounts[second]); ++column) {
+          const Ends ends = endsOf(lists, row, second < 0 ? row : column);
+          Amount amount = pricer_.amountOf(step_, value, charge, ends);
+          if (guardsLogits && growsLogits(value, charge, ends))
+            amount.cost *= kGatheredLogitsPenalty;
+          addEntry(table, amount);
+        }
+      }
+    });
+  }
+
+  void addLeastSum(int index, const Charge& send) {
+    const Lists lists = listsOf(index, send);
+    key_ = {send.form, lists.place, lists.other, lists.twin, lists.held, lists.strategy, kNoList};
+    const PricedTerm term{.first = nodeOf(send.place), .part = send.part, .phase = send.phase};
+    add(term, [&](solver::Table& table) {
+      for (auto [row, layout] : llvm::enumerate(catalog_.list(lists.place))) {
+        solver::Cost least = catalog_.layout(layout).partial.empty() ? 0 : solver::kInfinite;
+        for (size_t column = 0; least > 0 && column < catalog_.list(lists.other).size(); ++column) {
+          const Ends ends = endsOf(lists, row, column);
+          least = std::min(least, pricer_.amountOf(step_, graph_.values[index], send, ends).cost);
+        }
+        addEntry(table, {least});
+      }
+    });
+  }
+
+  Ends endsOf(const Lists& lists, int row, int column) {
+    const auto at = [&](ListId list, int choice) {
+      return list == kNoList ? Ends::kNone : catalog_.list(list)[choice];
+    };
+    Ends ends{at(lists.place, row), at(lists.other, column), at(lists.twin, column),
+              at(lists.held, column), at(lists.strategy, row)};
+    // A sibling's part may be partial, which no reshard ends in.
+    if (ends.other != Ends::kNone) ends.other = catalog_.reduced(ends.other);
+    return ends;
+  }
+
+  bool growsLogits(const ValueFacts& value, const Charge& move, const Ends& ends) const {
+    return move.kind == Charge::Kind::Send ? pricer_.gathers(value, ends.place, ends.other)
+                                           : pricer_.gathers(value, ends.other, ends.place);
+  }
+
+  Pricer& pricer_;
+  const GraphFacts& graph_;
+  Catalog& catalog_;
+  const Step& step_;
+  const SearchSpace& space_;
+  PricedSpace priced_;
+  bool isRough_;
+  Key key_{};
+};
+
+PricedSpace Pricer::price(const Step& step, const SearchSpace& space) {
+  return Builder(*this, step, space, /*isRough=*/false).build();
+}
+
+PricedSpace Pricer::priceRoughly(const Step& step, const SearchSpace& space) {
+  if (std::exchange(roughOps_, space.ops) != space.ops) roughTables_.clear();
+  return Builder(*this, step, space, /*isRough=*/true).build();
+}
+
+}  // namespace partita::passes

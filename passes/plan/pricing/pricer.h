@@ -1,0 +1,84 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "passes/plan/constraints/search_space.h"
+#include "passes/plan/pricing/charges.h"
+#include "passes/plan/pricing/op_cost.h"
+#include "passes/plan/pricing/priced_space.h"
+
+namespace partita::passes {
+
+// What something adds to a whole step, and to the memory of its moments.
+struct Amount {
+  solver::Cost cost = 0;
+  int64_t bytes = 0;
+};
+
+// The layouts of a charge's places under one pair of choices.
+struct Ends {
+  static constexpr Catalog::LayoutId kNone = -1;
+
+  Catalog::LayoutId place = kNone, other = kNone, twin = kNone;
+  Catalog::LayoutId held = kNone;      // If there is a condition.
+  Catalog::LayoutId strategy = kNone;  // Of the op that covers it.
+};
+
+class Pricer {
+ public:
+  // Says whether a step of a reshard has yet to be paid for.
+  using StepFilter = llvm::function_ref<bool(const RouteStep&, const StepCost&)>;
+
+  Pricer(const GraphFacts& graph, CostModel model, Catalog& catalog)
+      : graph_(graph), model_(std::move(model)), catalog_(catalog) {}
+
+  const GraphFacts& graph() const { return graph_; }
+  const CostModel& model() const { return model_; }
+  Catalog& catalog() const { return catalog_; }
+
+  PricedSpace price(const Step& step, const SearchSpace& space);
+  // Only the time that an op's own choice settles: kernels, parameters, and the least that summing
+  // a partial result takes. It serves for bounds, at a fraction of the work, and lasts until the
+  // next.
+  PricedSpace priceRoughly(const Step& step, const SearchSpace& space);
+
+  // One layout for each choice of the place's node.
+  Catalog::ListId layoutsAt(const Place& place, const SearchSpace& space);
+  Amount amountOf(const Step& step, const ValueFacts& value, const Charge& charge, const Ends& ends,
+                  StepFilter isUnpaid = {});
+  // Of an op's kernels, forward or backward.
+  Amount amountOf(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
+  // Of one run, under the best of the strategies.
+  solver::Cost leastKernelCost(int op, Catalog::ListId strategies, Phase phase);
+  // Of one run.
+  const OpCost& opCost(int op, Catalog::LayoutId strategy, Phase phase);
+  bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
+
+ private:
+  class Builder;
+  using Key = std::array<int, 8>;
+  struct KeyHash {
+    size_t operator()(const Key& key) const noexcept {
+      uint64_t hash = 0;
+      for (int some : key) hash = (hash + static_cast<uint32_t>(some)) * 0x9e3779b97f4a7c15;
+      return hash ^ hash >> 32;
+    }
+  };
+
+  Amount moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
+                    StepFilter isUnpaid);
+
+  const GraphFacts& graph_;
+  CostModel model_;
+  Catalog& catalog_;
+  // By the op's type, then its strategy or list of them.
+  std::unordered_map<uint64_t, OpCost> opCosts_;
+  std::unordered_map<uint64_t, solver::Cost> leastKernelCosts_;
+  // Kept from one space or step to the next. The steps have the same microbatches.
+  std::unordered_map<Key, PricedTable, KeyHash> tables_;
+  // Most spaces are only ever priced roughly, so those tables are kept for one at a time.
+  std::unordered_map<Key, PricedTable, KeyHash> roughTables_;
+  std::vector<Catalog::ListId> roughOps_;
+};
+
+}  // namespace partita::passes

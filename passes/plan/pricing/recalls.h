@@ -1,0 +1,39 @@
+#pragma once
+
+// When the backward pass wants each value of the forward pass again.
+
+#include "passes/plan/pricing/charges.h"
+
+namespace partita::passes {
+
+struct Recall {
+  Place place;                 // An operand, or the result of the op whose gradient reads it.
+  int first = 0, last = 0;     // Moments.
+  bool isForGradient = false;  // And not only for computing an op again.
+};
+
+// By value, the earliest reader first. Fills in what the step computes again, and what it saves.
+std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, Step& step);
+
+// Of a value that has recalls.
+int firstMomentOf(const std::vector<Recall>& recalls);
+int lastMomentOf(const std::vector<Recall>& recalls);
+
+// Where the back end's buckets of collectives begin and end (backend/step/overlap.cc). Without
+// overlap every op is on its own.
+class Buckets {
+ public:
+  Buckets(const GraphFacts& graph, bool overlaps);
+
+  // The first op of the bucket `count` before the op's, and the last of the one after it.
+  int startBefore(int op, int count) const;
+  int endAfter(int op) const;
+
+ private:
+  int bucketOf(int op) const;
+
+  int ops_;
+  std::vector<int> starts_;
+};
+
+}  // namespace partita::passes

@@ -1,0 +1,395 @@
+// The charges of the step that passes/autodiff builds.
+
+#include "base/program/buckets.h"
+#include "passes/plan/pricing/recalls.h"
+
+namespace partita::passes {
+namespace {
+
+using Kernel = KernelFacts::Kind;
+using When = Charge::When;
+using Keeps = Charge::Keeps;
+using enum Charge::Kind;
+
+constexpr int64_t kWide = 4;  // The bytes of an f32.
+
+// A narrower row has one warp, whose threads wait at no barrier before they write.
+bool isLossOfWideRows(const OpFacts& op) {
+  constexpr int64_t kWidestForOneWarp = 1024;
+  return llvm::isa<ir::CrossEntropyOp>(op.op) && op.rule.sizeOf(op.normalized) > kWidestForOneWarp;
+}
+
+bool broadcasts(const OpFacts& op, int operand) {
+  return llvm::isa<ir::ElementwiseOp, ir::NormOp>(op.op) &&
+         !ir::without(op.rule.result, op.rule.operands[operand]).empty();
+}
+
+class StepBuilder {
+ public:
+  StepBuilder(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
+              bool overlaps, bool overwrites)
+      : graph_(graph),
+        job_(job),
+        overlaps_(overlaps),
+        overwrites_(overwrites),
+        step_{.job = job,
+              .microbatches = pipeline.microbatches,
+              .isPipelined = pipeline.stages > 1,
+              .isRecomputed = std::vector<bool>(graph.ops.size()),
+              .isSaved = std::vector<bool>(graph.ops.size())},
+        recalls_(findRecalls(graph, step_)),
+        buckets_(graph, overlaps),
+        nextUpdate_(2 * static_cast<int>(graph.ops.size())) {
+    step_.moments =
+        nextUpdate_ + 1 + llvm::count_if(graph.values, std::mem_fn(&ValueFacts::isTrained));
+  }
+
+  Step build() {
+    for (index_ = 0; index_ < std::ssize(graph_.values); ++index_) {
+      step_.charges.emplace_back();
+      addForward();
+      if (!recalls().empty()) addRecalls();
+      if (value().isTrained()) {
+        addParameterGradient();
+        addUpdate(nextUpdate_++);
+      } else if (value().hasGradient) {
+        addGradient();
+      }
+    }
+    spreadOverStages(graph_, step_);
+    return std::move(step_);
+  }
+
+ private:
+  const ValueFacts& value() const { return graph_.values[index_]; }
+  const std::vector<Recall>& recalls() const { return recalls_[index_]; }
+  Place held() const { return {Place::Kind::Held, index_}; }
+  Place optimizer() const { return {Place::Kind::Optimizer, index_}; }
+  bool isAgain() const { return value().producer >= 0 && step_.isRecomputed[value().producer]; }
+  bool isLibraryCall(int op) const { return graph_.ops[op].kernel.isLibraryCall(); }
+  void add(const Charge& charge) { step_.charges.back().push_back(charge); }
+
+  // Readers that lie alike share a reshard. That is usual for the products or the slices of one
+  // value, and for a parameter's readers, so one of them leads and the others name it as their
+  // twin.
+  void addShared(std::vector<Charge> charges) {
+    std::map<std::string_view, Charge*> leaders;
+    for (Charge& charge : charges) {
+      const bool isMain = value().mainUse && value().mainUse->op == charge.place.index;
+      if (isMain) leaders.try_emplace("", &charge);
+    }
+    for (Charge& charge : charges) {
+      if (charge.place.kind == Place::Kind::Result || value().isSideTable) continue;
+      // Each chunk has its own copy of a tied weight and of its gradient.
+      if (step_.isPipelined && value().mainUse &&
+          graph_.ops[charge.place.index].part != graph_.ops[value().mainUse->op].part)
+        continue;
+      const std::string& kind = graph_.ops[charge.place.index].kind;
+      if (value().mainUse ? leaders.empty() : kind != "dot" && kind != "slice") continue;
+      Charge* leader =
+          leaders.try_emplace(value().mainUse ? "" : std::string_view(kind), &charge).first->second;
+      if (leader == &charge) continue;
+      charge.twin = leader->place;
+      charge.hasSibling = !value().mainUse;
+      leader->begin = std::min(leader->begin, charge.begin);
+      leader->end = std::max(leader->end, charge.end);
+    }
+    llvm::append_range(step_.charges.back(), charges);
+  }
+
+  void addForward() {
+    Charge buffer = heldBuffer(graph_, index_, step_);
+    if (value().producer >= 0) {
+      add(sendToHeld(graph_, index_));
+      if (value().isOutput) buffer.end = static_cast<int>(graph_.ops.size());
+      if (step_.isSaved[value().producer]) buffer.end = lastMomentOf(recalls()) + 1;
+    }
+    add(buffer);
+    std::vector<Charge> fetches;
+    for (size_t use = 0; use < value().uses.size(); ++use) {
+      Charge& fetch = fetches.emplace_back(fetchFor(graph_, index_, use));
+      if (!value().mainUse) continue;
+      fetch.begin = buckets_.startBefore(fetch.begin, 1);
+      fetch.cover = overlaps_ ? 1 : 0;
+    }
+    addShared(std::move(fetches));
+  }
+
+  // A gather of a weight and the sum of its gradient share the time of the reader's gradient.
+  double backwardCover() const {
+    if (!overlaps_ || !value().mainUse) return 0;
+    return value().isTrained() && job_.zero == 3 ? 0.5 : 1;
+  }
+
+  void addRecalls() {
+    if (isAgain()) addRecomputed();
+    std::vector<Charge> fetches;
+    std::vector<Charge> copies;
+    for (const Recall& recall : recalls()) {
+      const int op = recall.place.index;
+      const bool isOperand = recall.place.kind == Place::Kind::Read;
+      const int early =
+          value().mainUse ? step_.backwardMomentOf(buckets_.endAfter(op)) : recall.first;
+      fetches.push_back({.kind = Fetch,
+                         .place = recall.place,
+                         .other = held(),
+                         .elementBytes = value().elementBytes,
+                         .begin = std::min(early, recall.first),
+                         .end = recall.last + 1,
+                         .phase = Phase::Backward,
+                         .when = isOperand && !isAgain() ? When::IfGathered : When::Always,
+                         .sharers = value().isSideTable ? std::ssize(recalls()) : 1,
+                         .cover = backwardCover(),
+                         .isRepeat = isAgain()});
+      // What is not gathered is kept as the reader had it.
+      if (!isOperand || isAgain() || value().isSideTable) continue;
+      copies.push_back({.place = recall.place,
+                        .other = held(),
+                        .elementBytes = value().elementBytes,
+                        .begin = op + 1,
+                        .end = recall.last + 1,
+                        .memory = &MemoryUse::activations,
+                        .when = When::UnlessGathered,
+                        .twin = held()});
+    }
+    addShared(std::move(fetches));
+    addShared(std::move(copies));
+  }
+
+  void addRecomputed() {
+    Charge send = sendToHeld(graph_, index_);
+    send.begin = firstMomentOf(recalls());
+    send.end = send.begin + 1;
+    send.phase = Phase::Backward;
+    send.isRepeat = true;
+    add(send);
+    // Generated kernels work a pointwise value out where they need it, but a sum is mostly the
+    // epilogue of a product.
+    const OpFacts& op = graph_.ops[value().producer];
+    const bool isFused = op.kernel.kind == Kernel::Pointwise && op.kind != "add";
+    const bool isStored = llvm::any_of(recalls(), [&](const Recall& recall) {
+      return recall.isForGradient && (isLibraryCall(recall.place.index) || !isFused);
+    });
+    if (!isStored) return;
+    add({.place = held(),
+         .elementBytes = value().elementBytes,
+         .begin = send.begin,
+         .end = lastMomentOf(recalls()) + 1,
+         .memory = &MemoryUse::activations});
+  }
+
+  // The charge, once for the part of each reader that gives one.
+  std::vector<Charge> forEachPart(Charge charge) const {
+    std::vector<Charge> charges;
+    for (const Use& use : value().uses) {
+      if (!graph_.ops[use.op].gradient.gives(use.operand)) continue;
+      charge.place = {Place::Kind::Part, use.op, use.operand};
+      charges.push_back(charge);
+    }
+    return charges;
+  }
+
+  // When all the parts of the value's gradient have been made.
+  int momentOfSum() const {
+    const bool isResult = value().producer >= 0;
+    return step_.backwardMomentOf(isResult ? value().producer : value().uses.front().op);
+  }
+
+  void addGradient() {
+    if (value().uses.empty()) return;
+    const int producer = value().producer;
+    const int moment = momentOfSum();
+    for (Charge part : forEachPart({.elementBytes = value().elementBytes,
+                                    .end = moment + 1,
+                                    .memory = &MemoryUse::activations})) {
+      const int reader = part.place.index;
+      const bool isFused = producer >= 0 && value().uses.size() == 1 && !isLibraryCall(reader) &&
+                           graph_.ops[producer].kernel.kind == Kernel::Pointwise &&
+                           !graph_.ops[producer].gradient.passesOn;
+      const bool takesPlace = overwrites_ && !step_.isPipelined && value().uses.size() == 1 &&
+                              isLossOfWideRows(graph_.ops[reader]) && recalls().size() == 1;
+      part.begin = step_.backwardMomentOf(reader) +
+                   (graph_.ops[reader].gradient.passesOn || takesPlace ? 1 : 0);
+      if (!isFused && part.begin < part.end) add(part);
+    }
+    std::vector<Charge> sends =
+        forEachPart({.kind = Send,
+                     .other = producer >= 0 ? Place{Place::Kind::Result, producer} : held(),
+                     .begin = moment,
+                     .end = moment + 1,
+                     .phase = Phase::Backward});
+    for (Charge& send : sends) {
+      const bool isWide =
+          !value().dependsOnInputs || broadcasts(graph_.ops[send.place.index], send.place.operand);
+      send.elementBytes = isWide ? kWide : value().elementBytes;
+    }
+    addShared(std::move(sends));
+    if (producer >= 0) return;
+    add({.place = held(),
+         .elementBytes = kWide,
+         .begin = moment,
+         .end = step_.moments,
+         .memory = &MemoryUse::activations});
+  }
+
+  // Whether parts are added up over the microbatches as they are made, and moved once a step.
+  bool partsMayWait() const { return step_.loops() && job_.zero < 2; }
+
+  // A part that moves between ranks is made in f32, and so the gradient is f32 too.
+  void addWidening(int moment, int end, When isSent) {
+    const int64_t extra = kWide - value().elementBytes;
+    if (extra == 0) return;
+    std::vector<Charge> parts = forEachPart({.other = optimizer(),
+                                             .elementBytes = extra,
+                                             .end = end,
+                                             .when = isSent,
+                                             .twin = optimizer()});
+    for (Charge& part : parts) {
+      // A table's sums are f32 to start with.
+      const bool isLookup = graph_.ops[part.place.index].kernel.kind == Kernel::Lookup;
+      part.begin = step_.backwardMomentOf(part.place.index) + (isLookup ? 1 : 0);
+      if (part.begin < part.end) add(part);
+    }
+    if (step_.loops() || parts.empty()) return;
+    const auto isMain = [&](const Charge& part) { return part.place.index == value().mainUse->op; };
+    const auto main = llvm::find_if(parts, isMain);
+    const Place made = (main == parts.end() ? parts.front() : *main).place;
+    add({.place = optimizer(),
+         .other = made,
+         .elementBytes = extra,
+         .begin = moment,
+         .end = step_.moments,
+         .memory = &MemoryUse::gradients,
+         .twin = made});
+    // The norm and the update read it.
+    add({.kind = Pass,
+         .place = optimizer(),
+         .other = made,
+         .elementBytes = 2 * extra,
+         .phase = Phase::Update,
+         .twin = made});
+  }
+
+  void addParameterGradient() {
+    const int moment = momentOfSum();
+    // Its sum sets off once its op has freed what it read, and may run beside later kernels.
+    const int lastBeside = buckets_.startBefore(value().uses.front().op, kBucketsInFlight);
+    const int end = std::max(step_.backwardMomentOf(lastBeside), moment + 1) + 1;
+    const bool loops = step_.loops();
+    for (Charge part : forEachPart({.elementBytes = value().elementBytes, .end = end})) {
+      part.begin = step_.backwardMomentOf(part.place.index);
+      // A table's rows are summed in f32, and then rounded.
+      if (graph_.ops[part.place.index].kernel.kind == Kernel::Lookup && part.elementBytes < kWide)
+        add({.place = part.place,
+             .elementBytes = kWide,
+             .begin = part.begin,
+             .end = part.begin + 1});
+      // A lone part that lies right is the gradient.
+      if (!loops && value().uses.size() == 1) part.other = part.twin = optimizer();
+      add(part);
+    }
+    const When isSent = partsMayWait() ? When::IfGathered : When::Always;
+    addWidening(moment, end, isSent);
+    addShared(forEachPart({.kind = Send,
+                           .other = optimizer(),
+                           .elementBytes = kWide,
+                           .begin = moment + 1,
+                           .end = end,
+                           .phase = Phase::Backward,
+                           .keeps = loops ? Keeps::Targets : Keeps::Between,
+                           .when = isSent,
+                           .cover = backwardCover()}));
+    Charge total{.place = optimizer(),
+                 .elementBytes = gradientBytesOf(value(), step_),
+                 .begin = loops ? 0 : moment,
+                 .end = step_.moments,
+                 .memory = &MemoryUse::gradients};
+    Charge adding{.kind = Pass,
+                  .place = optimizer(),
+                  .elementBytes = value().elementBytes + 2 * kWide,
+                  .phase = Phase::Backward};
+    if (partsMayWait()) {
+      total.other = adding.other = optimizer();
+      addShared(forEachPart(total));
+      addShared(forEachPart(adding));
+      return;
+    }
+    add(total);
+    if (loops) add(adding);
+  }
+
+  void addUpdate(int moment) {
+    const auto addPass = [&](const Place& place, int64_t bytes,
+                             const std::optional<Place>& twin = {}) {
+      add({.kind = Pass,
+           .place = place,
+           .other = twin,
+           .elementBytes = bytes,
+           .phase = Phase::Update,
+           .twin = twin});
+    };
+    Charge move{.kind = Send,
+                .other = optimizer(),
+                .elementBytes = kWide,
+                .begin = moment,
+                .end = moment + 1,
+                .phase = Phase::Update,
+                .when = When::UnlessGathered};
+    if (partsMayWait()) addShared(forEachPart(move));
+    const int64_t gradient = gradientBytesOf(value(), step_);
+    const int64_t state = optimizerBytesOf(value(), job_);
+    const int64_t own = value().elementBytes;
+    addPass(optimizer(), gradient);  // For the norm.
+    if (job_.optimizer == Optimizer::None) {
+      addPass(optimizer(), gradient + kWide);
+      add({.place = optimizer(),
+           .elementBytes = kWide,
+           .begin = moment,
+           .end = step_.moments,
+           .memory = &MemoryUse::gradients});
+      return;
+    }
+    add({.place = optimizer(),
+         .elementBytes = state,
+         .end = step_.moments,
+         .memory = &MemoryUse::optimizerState});
+    addPass(optimizer(), gradient + 2 * state + (own == kWide ? 2 * own : own));
+    // The new slices are gathered, and then put in their place.
+    add({.kind = Fetch,
+         .place = held(),
+         .other = optimizer(),
+         .elementBytes = own,
+         .begin = moment,
+         .end = moment + 1,
+         .phase = Phase::Update});
+    addPass(held(), 2 * own, optimizer());
+  }
+
+  const GraphFacts& graph_;
+  const TrainingJob& job_;
+  bool overlaps_, overwrites_;
+  Step step_;
+  std::vector<std::vector<Recall>> recalls_;
+  Buckets buckets_;
+  int nextUpdate_;
+  int index_ = 0;  // Of the value in hand.
+};
+
+}  // namespace
+
+Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
+                  bool overlaps, bool overwrites) {
+  return StepBuilder(graph, job, pipeline, overlaps, overwrites).build();
+}
+
+int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
+  if (job.optimizer == Optimizer::None) return 0;
+  return (parameter.elementBytes == kWide ? 0 : kWide) +
+         (job.optimizer == Optimizer::AdamW ? 2 * kWide : 0);
+}
+
+int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step) {
+  return step.loops() ? kWide : parameter.elementBytes;
+}
+
+}  // namespace partita::passes

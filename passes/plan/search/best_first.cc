@@ -1,0 +1,354 @@
+// The joint search. Candidates wait in order of a lower bound, and the first is split or bounded
+// more closely, until the first is a plan: none of the others can then beat it.
+
+#include <cmath>
+
+#include "base/support/error.h"
+#include "passes/plan/facts/model_work.h"
+#include "passes/plan/search/planner.h"
+#include "passes/plan/search/refinement.h"
+
+namespace partita::passes {
+namespace {
+
+constexpr auto kProgressInterval = std::chrono::seconds(5);
+// Bounds on memory are loose, so the hunt for the leanest plan takes its best after this many.
+constexpr int kMostLeanRounds = 200;
+// Out of time and with no plan at all, the search takes this many more steps towards one.
+constexpr int kMostLateSteps = 16;
+constexpr int kOpen = -1;
+
+// It is split in the order: setting; space and ZeRO stage; recomputation and loads. Until the last,
+// `job` is the first that has its ZeRO stage.
+struct Candidate {
+  int64_t stages = 1, microbatches = 1;
+  int job = kOpen, space = kOpen, loads = kOpen;
+  double key = 0;  // A bound on its cost or its peak, or those of its answer.
+  int64_t memoryLimit = 0;
+  std::unique_ptr<Refinement> refinement;
+
+  bool isPlan() const { return refinement && refinement->isDone(); }
+  int depth() const {
+    return (job != kOpen) + (loads != kOpen) + (refinement != nullptr) + isPlan();
+  }
+};
+
+// A cutoff under which a tie with `cost` is still found. Above 2^53, adding one changes nothing.
+solver::Cost justAbove(solver::Cost cost) {
+  return std::max(cost + 1, std::nextafter(cost, solver::kInfinite));
+}
+
+struct IsLater {
+  bool deepestFirst = false;
+
+  auto turnOf(const Candidate& some) const {
+    // A space's ZeRO stages share their rough tables, so they are split one after another.
+    const int early = some.loads == kOpen ? kOpen : some.job;
+    return std::tuple(deepestFirst ? -some.depth() : 0, some.key, some.stages, some.microbatches,
+                      early, some.space, some.job, some.loads);
+  }
+  bool operator()(const Candidate& a, const Candidate& b) const { return turnOf(a) > turnOf(b); }
+};
+
+}  // namespace
+
+class Planner::Search {
+ public:
+  Search(Planner& planner, Goal goal, const Jobs& jobs)
+      : planner_(planner),
+        context_(planner.context_),
+        goal_(goal),
+        jobs_(jobs),
+        deadlines_(deadlinesFor(planner, goal)),
+        isHurried_(goal == Goal::Any) {}
+
+  std::optional<Plan> run(const Shape& stageCounts, int64_t memoryLimit) {
+    limit_ = goal_ == Goal::Leanest ? std::numeric_limits<int64_t>::max() : memoryLimit;
+    for (int64_t stages : stageCounts) addSettings(stages);
+    while (!queue_.empty()) {
+      if (goal_ == Goal::Any && isPast(deadlines_.stop)) break;
+      if (goal_ == Goal::Fastest && isPast(deadlines_.hurry)) return finishInHaste();
+      if (goal_ == Goal::Fastest) reportProgress();
+      if (goal_ == Goal::Leanest && (rounds_ >= kMostLeanRounds || isPast(deadlines_.hurry)))
+        hurry();
+      Candidate next = pop();
+      if (!next.isPlan()) {
+        advance(std::move(next));
+      } else if (std::optional<Plan> plan = accept(std::move(next))) {
+        return plan;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // The fastest form of a recipe is soon found, and must be what the same flags give at leisure.
+  static Deadlines deadlinesFor(const Planner& planner, Goal goal) {
+    const PlanRequest& request = planner.context_.request();
+    const bool isRecipe =
+        request.tensorParallel || request.contextParallel || request.mode == PlanMode::DataParallel;
+    return goal == Goal::Fastest && isRecipe ? Deadlines() : planner.deadlines_;
+  }
+
+  static bool isPast(Clock::time_point deadline) { return Clock::now() >= deadline; }
+  IsLater isLater() const { return {isHurried_}; }
+
+  Candidate pop() {
+    std::ranges::pop_heap(queue_, isLater());
+    Candidate first = std::move(queue_.back());
+    queue_.pop_back();
+    return first;
+  }
+
+  void advance(Candidate candidate) {
+    if (candidate.refinement) {
+      refine(std::move(candidate));
+    } else if (candidate.loads != kOpen) {
+      startRefining(std::move(candidate));
+    } else if (candidate.job != kOpen) {
+      splitByJobAndLoads(candidate);
+    } else {
+      splitBySpaceAndZero(candidate);
+    }
+  }
+
+  // Gives up proving, and spends the time that is left on the candidates that are nearest to being
+  // plans. Returns the fastest that beats the rival.
+  std::optional<Plan> finishInHaste() {
+    planner_.ranOutOfTime_ = true;
+    hurry();
+    cutoff_ = std::min(cutoff_, planner_.rival_);
+    std::vector<Candidate> answered;
+    auto mayGoOn = [&, lateSteps = 0]() mutable {
+      return !isPast(deadlines_.stop) ||
+             (cutoff_ == solver::kInfinite && lateSteps++ < kMostLateSteps);
+    };
+    while (!queue_.empty() && mayGoOn()) {
+      Candidate next = pop();
+      if (next.isPlan()) {
+        answered.push_back(std::move(next));
+      } else if (next.key < cutoff_) {
+        advance(std::move(next));
+      }
+    }
+    for (Candidate& candidate : queue_) {
+      if (candidate.refinement) answered.push_back(std::move(candidate));
+    }
+    const auto costOf = [](const Candidate& some) { return some.refinement->answer().cost; };
+    std::ranges::sort(answered, {}, costOf);
+    for (const Candidate& candidate : answered) {
+      if (costOf(candidate) >= planner_.rival_) break;
+      if (Plan plan = planOf(candidate); plan.peakBytes.total() <= limit_) return plan;
+    }
+    return std::nullopt;
+  }
+
+  void push(Candidate candidate) {
+    if (candidate.key == solver::kInfinite) return;
+    queue_.push_back(std::move(candidate));
+    std::ranges::push_heap(queue_, isLater());
+  }
+
+  Setting& settingOf(const Candidate& candidate) const {
+    return planner_.settingFor(candidate.stages, candidate.microbatches);
+  }
+
+  void noteBound(solver::Cost bound) const {
+    if (goal_ == Goal::Fastest) planner_.bound_ = std::min(planner_.bound_, bound);
+  }
+
+  // From now on the deepest candidate goes first.
+  void hurry() {
+    if (isHurried_) return;
+    noteBound(queue_.front().key);
+    isHurried_ = true;
+    std::ranges::make_heap(queue_, isLater());
+  }
+
+  void reportProgress() {
+    if (!isPast(lastReport_ + kProgressInterval)) return;
+    lastReport_ = Clock::now();
+    const solver::Cost least = std::min(planner_.bound_, queue_.front().key);
+    const solver::Cost best = std::min(planner_.rival_, cutoff_);
+    context_.request().progress(
+        concat("searching: no step can take under ", formatSeconds(least / kCostsPerSecond),
+               best == solver::kInfinite
+                   ? ", and no plan that fits is known yet"
+                   : ", and the best so far takes " + formatSeconds(best / kCostsPerSecond)));
+  }
+
+  void addSettings(int64_t stages) {
+    const PlanRequest& request = context_.request();
+    const GraphFacts& whole = context_.model().whole();
+    const bool hasRecipe = request.tensorParallel || request.contextParallel;
+    // Otherwise each grouping, or each op, splits the batch in its own way.
+    const bool isDecided = hasRecipe || request.mode != PlanMode::Auto;
+    const int64_t slices = request.devices / stages / request.tensorParallel.value_or(1) /
+                           request.contextParallel.value_or(1);
+    const double busy = modelFlopsOf(whole) / static_cast<double>(request.devices) /
+                        std::max(request.cluster.peakFlopsPerSecond(true),
+                                 request.cluster.peakFlopsPerSecond(false));
+    const Shape rounds = virtualStagesFor(context_.choices(), context_.units(), stages);
+    for (int64_t microbatches : microbatchesFor(context_.choices(), whole)) {
+      if (isDecided && !suitsBatch(context_.choices(), whole, stages, microbatches, slices))
+        continue;
+      const double bubble =
+          static_cast<double>(stages - 1) / static_cast<double>(rounds.back() * microbatches);
+      const double least = std::floor(busy * (1 + bubble) * kCostsPerSecond);
+      // A hunt for the leanest that is cut short has then tried the smallest microbatches.
+      const auto turn = static_cast<double>(-microbatches);
+      push({stages, microbatches, kOpen, kOpen, kOpen, goal_ == Goal::Leanest ? turn : least});
+    }
+  }
+
+  // Whether a ZeRO stage that was left open does anything that an earlier one does not.
+  bool isDistinct(const Candidate& candidate, const std::optional<TrainingJob>& job) const {
+    const PlanRequest& request = context_.request();
+    if (!job || request.training->zero || request.randomSeed || job->zero == 0) return true;
+    if (candidate.stages == request.devices) return false;
+    return job->zero != 2 || candidate.microbatches > 1 || candidate.stages > 1;
+  }
+
+  // Ascending, so by how much they recompute.
+  std::vector<int> jobsLike(int job) const {
+    std::vector<int> alike = ir::firstFactors(jobs_.size());
+    std::erase_if(alike,
+                  [&](int other) { return jobs_[job] && jobs_[job]->zero != jobs_[other]->zero; });
+    return alike;
+  }
+
+  // Infinite if it cannot fit.
+  double keyOf(solver::Cost cost, int64_t peak) const {
+    if (goal_ == Goal::Leanest) return static_cast<double>(peak);
+    return peak <= limit_ ? cost : solver::kInfinite;
+  }
+
+  void splitBySpaceAndZero(const Candidate& parent) {
+    Setting& setting = settingOf(parent);
+    for (int space = 0; space < static_cast<int>(setting.spaceCount()); ++space) {
+      const std::vector<solver::Cost> costs = setting.leastKernelCosts(space);
+      for (int first = 0; first < std::ssize(jobs_); ++first) {
+        const std::vector<int> alike = jobsLike(first);
+        if (alike.front() != first || !isDistinct(parent, jobs_[first])) continue;
+        double key = solver::kInfinite;
+        for (int job : alike) {
+          for (auto [cost, peak] : llvm::zip(costs, setting.leastPeaks(space, jobs_[job])))
+            key = std::min(key, keyOf(cost, peak));
+        }
+        push({parent.stages, parent.microbatches, first, space, kOpen, std::max(parent.key, key)});
+      }
+    }
+  }
+
+  void splitByJobAndLoads(const Candidate& parent) {
+    Setting& setting = settingOf(parent);
+    std::vector<ByPart> weights;
+    const std::vector<solver::Cost> costs =
+        setting.roughCosts(parent.space, jobs_[parent.job], weights);
+    const bool isPlain = !jobs_[parent.job] || jobs_[parent.job]->recompute == Recompute::None;
+    for (int job : jobsLike(parent.job)) {
+      const ByPart repeats = setting.leastRepeatCosts(parent.space, jobs_[job]);
+      for (auto [loads, peak] : llvm::enumerate(setting.leastPeaks(parent.space, jobs_[job]))) {
+        const double cost = costs[loads] + (isPlain ? std::floor(weights[loads].dot(repeats)) : 0);
+        push({parent.stages, parent.microbatches, job, parent.space, static_cast<int>(loads),
+              std::max(parent.key, keyOf(cost, peak)), limit_});
+      }
+    }
+  }
+
+  // A candidate's next step is often the very next of the search.
+  const PricedSpace& pricedFor(const Candidate& candidate) {
+    const std::tuple name(candidate.stages, candidate.microbatches, candidate.job, candidate.space);
+    if (std::exchange(pricedName_, name) != name)
+      priced_ = settingOf(candidate).price(candidate.space, jobs_[candidate.job]);
+    return priced_;
+  }
+
+  void startRefining(Candidate candidate) {
+    candidate.refinement = std::make_unique<Refinement>(
+        pricedFor(candidate), settingOf(candidate).loads()[candidate.loads],
+        context_.choices().grain != Grain::Folded);
+    const Refinement& refinement = *candidate.refinement;
+    const double key = keyOf(refinement.leastCost(), refinement.leastPeak());
+    // Its cost is hardly above the rough one, so pushing it back would only price it twice.
+    const bool goesOn = goal_ != Goal::Leanest && key < cutoff_;
+    candidate.key = std::max(candidate.key, key);
+    if (goesOn) {
+      refine(std::move(candidate));
+    } else {
+      push(std::move(candidate));
+    }
+  }
+
+  void refine(Candidate candidate) {
+    ++rounds_;
+    Refinement& refinement = *candidate.refinement;
+    const PricedSpace& priced = pricedFor(candidate);
+    const StageLoads& loads = settingOf(candidate).loads()[candidate.loads];
+    if (goal_ == Goal::Leanest) {
+      refinement.lighten(priced, loads, {.deadline = deadlines_.stop});
+      candidate.key = static_cast<double>(refinement.isDone() ? refinement.answer().peak
+                                                              : refinement.leastPeak());
+      push(std::move(candidate));
+      return;
+    }
+    refinement.hasten(
+        priced, loads,
+        {.memoryLimit = candidate.memoryLimit, .cutoff = cutoff_, .deadline = deadlines_.stop});
+    candidate.key = std::max(candidate.key, refinement.leastCost());
+    const solver::Cost cost = refinement.answer().cost;
+    if (refinement.isDone()) {
+      // Under a lowered limit the bound is no longer that of the whole space.
+      if (candidate.memoryLimit == limit_) noteBound(candidate.key);
+      if (cost == solver::kInfinite) refinement.reopen();
+      candidate.key = cost == solver::kInfinite ? std::max(candidate.key, cutoff_) : cost;
+    }
+    cutoff_ = std::min(cutoff_, justAbove(cost));
+    push(std::move(candidate));
+  }
+
+  Plan planOf(const Candidate& candidate) {
+    Setting& setting = settingOf(candidate);
+    return planner_.describe(setting, candidate.space, jobs_[candidate.job],
+                             setting.loads()[candidate.loads].pipeline(),
+                             candidate.refinement->answer().choices);
+  }
+
+  // Folding may misjudge which of the neighbouring blocks' buffers are live together. The search
+  // then goes on with that much less room for this candidate.
+  std::optional<Plan> accept(Candidate candidate) {
+    const Refinement::Answer& answer = candidate.refinement->answer();
+    Plan plan = planOf(candidate);
+    if (plan.peakBytes.total() <= limit_) return plan;
+    candidate.memoryLimit = answer.peak - (plan.peakBytes.total() - limit_);
+    candidate.refinement->reopen();
+    push(std::move(candidate));
+    cutoff_ = solver::kInfinite;
+    for (const Candidate& other : queue_) {
+      if (other.refinement) cutoff_ = std::min(cutoff_, justAbove(other.refinement->answer().cost));
+    }
+    return std::nullopt;
+  }
+
+  Planner& planner_;
+  SearchContext& context_;
+  Goal goal_;
+  const Jobs& jobs_;
+  Deadlines deadlines_;
+  int64_t limit_ = 0;
+  bool isHurried_;
+  std::vector<Candidate> queue_;  // A heap.
+  solver::Cost cutoff_ = solver::kInfinite;
+  int rounds_ = 0;
+
+  Clock::time_point lastReport_ = Clock::now();
+  std::tuple<int64_t, int64_t, int, int> pricedName_;
+  PricedSpace priced_;
+};
+
+std::optional<Plan> Planner::search(Goal goal, const Shape& stages, const Jobs& jobs,
+                                    int64_t memoryLimit) {
+  return Search(*this, goal, jobs).run(stages, memoryLimit);
+}
+
+}  // namespace partita::passes

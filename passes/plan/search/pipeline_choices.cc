@@ -1,0 +1,216 @@
+#include "passes/plan/search/pipeline_choices.h"
+
+#include <numeric>
+
+#include "base/support/error.h"
+#include "passes/autodiff/train.h"
+#include "passes/plan/constraints/decisions.h"
+#include "strategy/plan/mesh.h"
+
+namespace partita::passes {
+namespace {
+
+constexpr int64_t kMostVirtualStages = 8;
+
+class Chooser {
+ public:
+  Chooser(const PlanRequest& request, ModelViews& model, bool heedsModelPins)
+      : request_(request), model_(model), pins_(request.pipeline) {
+    const auto isPinned = [](const OpFacts& op) { return op.op->hasAttr(ir::kShardAttr); };
+    const bool hasModelPins = heedsModelPins && (!ir::pinsOf(model.graph()).empty() ||
+                                                 llvm::any_of(model.whole().ops, isPinned));
+    choices_.hasOpPins =
+        !request.pins.empty() || request.checkpoint || request.randomSeed || hasModelPins;
+    choices_.grain = model.canFold() && !choices_.hasOpPins ? Grain::Folded : Grain::Units;
+    choices_.segment = pins_.segment.value_or(Segment::Cost);
+  }
+
+  PipelineChoices choose() {
+    checkRanges();
+    if (request_.checkpoint) {
+      takeSaved(*request_.checkpoint);
+    } else if (!pins_.microbatches && request_.training && request_.training->microbatches > 1) {
+      pins_.microbatches = request_.training->microbatches;
+    }
+    settleWhatIsNotSearched();
+    checkPairs();
+    // It has the words for why the batch cannot be cut so.
+    const int64_t rows = model_.whole().rows;
+    if (pins_.microbatches > 1 && (rows == 0 || rows % *pins_.microbatches != 0))
+      shrinkToMicrobatch(model_.graph(), *pins_.microbatches);
+    choices_.virtualStages = pins_.virtualStages;
+    choices_.microbatches = pins_.microbatches;
+    if (pins_.stages) {
+      choices_.stages = {*pins_.stages};
+      makeRoomForChunks(*pins_.stages * pins_.virtualStages.value_or(1));
+    } else {
+      listStages();
+    }
+    return std::move(choices_);
+  }
+
+ private:
+  bool hasRecipe() const { return request_.tensorParallel || request_.contextParallel; }
+
+  void checkRanges() const {
+    for (const auto& [flag, count] : {std::pair("--pipeline ", pins_.stages),
+                                      {"--virtual-stages ", pins_.virtualStages},
+                                      {"--microbatches ", pins_.microbatches}}) {
+      if (count && *count < 1) refuse(flag, *count, ": use a count from 1");
+    }
+    if (pins_.virtualStages > kMaxDevices)
+      refuse("--virtual-stages ", *pins_.virtualStages, ": use at most ", kMaxDevices);
+  }
+
+  void takeSaved(const Plan& saved) {
+    const Pipeline& pipeline = saved.pipeline;
+    if (pins_.stages && *pins_.stages != pipeline.stages && saved.knowsDevices &&
+        saved.devices() == request_.devices && !request_.adaptsCheckpoint) {
+      refuse(request_.checkpointName, " is a plan for ", pipeline.stages,
+             pipeline.stages == 1 ? " stage" : " stages", ", but --pipeline is ", *pins_.stages,
+             "; leave --pipeline out, or add --adapt-strategy for the nearest plan");
+    }
+    if (!pins_.stages) pins_.stages = std::gcd(pipeline.stages, request_.devices);
+    const bool keepsStages = pins_.stages == pipeline.stages;
+    if (!pins_.virtualStages && keepsStages) pins_.virtualStages = pipeline.virtualStages;
+    keepsCut_ = keepsStages && pipeline.stages > 1 && !pins_.segment &&
+                pins_.virtualStages == pipeline.virtualStages;
+
+    // Microbatches suit a job of the same kind, and a pipeline of any.
+    const bool isSameKind = saved.training.has_value() == request_.training.has_value();
+    const int64_t count = saved.training ? saved.training->microbatches : pipeline.microbatches;
+    if (pins_.microbatches || !isSameKind || (!keepsStages && count < pins_.stages)) return;
+    pins_.microbatches = std::gcd(count, std::max<int64_t>(model_.whole().rows, 1));
+    if (pins_.microbatches == count) return;
+    choices_.notes.push_back(concat("The saved ", count, " microbatches do not divide this batch, ",
+                                    "so a step has ", *pins_.microbatches, "."));
+  }
+
+  void settleWhatIsNotSearched() {
+    // A step that returns its gradients has those of its inputs only if it is not cut.
+    const bool returnsGradients =
+        request_.training && request_.training->optimizer == Optimizer::None;
+    const bool searches = request_.searchesPipeline && request_.mode == PlanMode::Auto &&
+                          !choices_.hasOpPins && !returnsGradients;
+    if (searches) return;
+    if (!pins_.stages && pins_.virtualStages > 1) {
+      refuse("--virtual-stages ", *pins_.virtualStages,
+             " needs stages to interleave; add --pipeline with a count from 2");
+    }
+    if (!pins_.stages) pins_.stages = 1;
+    if (!pins_.virtualStages) pins_.virtualStages = 1;
+    if (!pins_.microbatches && pins_.stages == 1) pins_.microbatches = 1;
+  }
+
+  // Of devices, that one stage needs a multiple of; 0 if the recipe's counts are absurd.
+  int64_t recipeDevices() const {
+    const int64_t tensor = request_.tensorParallel.value_or(1);
+    const int64_t context = request_.contextParallel.value_or(1);
+    const bool isSane = std::min(tensor, context) >= 1 && std::max(tensor, context) <= kMaxDevices;
+    return isSane ? tensor * context : 0;
+  }
+
+  bool suitsRecipe(int64_t stages) const {
+    return recipeDevices() > 0 && request_.devices / stages % recipeDevices() == 0;
+  }
+
+  void checkPairs() const {
+    if (pins_.stages && request_.devices % *pins_.stages != 0) {
+      refuse("--pipeline ", *pins_.stages, " does not divide --devices ", request_.devices,
+             "; use a count that does");
+    }
+    if (pins_.stages == 1 && pins_.virtualStages > 1) {
+      refuse("--virtual-stages ", *pins_.virtualStages, " and --pipeline 1 contradict each other, ",
+             "as one stage has nothing to interleave; use at least 2 stages");
+    }
+    if (!suitsRecipe(1)) {
+      refuse(recipeFlagsOf(request_), " does not divide --devices ", request_.devices,
+             "; use counts whose product does");
+    }
+    if (pins_.stages && !suitsRecipe(*pins_.stages)) {
+      refuse(recipeFlagsOf(request_), " and --pipeline ", *pins_.stages,
+             " together do not divide --devices ", request_.devices,
+             "; use counts whose product does");
+    }
+  }
+
+  void makeRoomForChunks(int64_t chunks) {
+    if (chunks == 1) return;
+    const auto most = [&] { return mostChunksOf(model_.units(choices_.grain), choices_.segment); };
+    if (choices_.segment == Segment::Cost && chunks > most()) choices_.grain = Grain::Ops;
+    if (keepsCut_) takeSavedCut();
+    if (!choices_.savedCut.empty() || chunks <= most()) return;
+    std::string flags = concat("--pipeline ", *pins_.stages);
+    if (pins_.virtualStages > 1) flags += concat(" --virtual-stages ", *pins_.virtualStages);
+    if (choices_.segment == Segment::Cost) {
+      refuse(flags, " makes ", chunks, " chunks, and the model has only ", most(),
+             most() == 1 ? " op" : " ops", " to share among them; use fewer");
+    }
+    refuse(flags, " makes ", chunks, " chunks, and --segment ", nameOf(choices_.segment),
+           " can fill only ", most(), "; use fewer, or --segment cost");
+  }
+
+  void takeSavedCut() {
+    const auto cutAt = [&](Grain grain) {
+      choices_.grain = grain;
+      return savedCutOf(model_.whole(), model_.units(grain), *request_.checkpoint,
+                        request_.checkpointName);
+    };
+    std::optional<Cut> cut = cutAt(choices_.grain);
+    if (!cut) cut = cutAt(Grain::Ops);
+    choices_.savedCut = cut.value_or(Cut());
+  }
+
+  void listStages() {
+    const int64_t each = pins_.virtualStages.value_or(1);
+    const int64_t most = mostChunksOf(model_.units(choices_.grain), choices_.segment) / each;
+    for (int64_t stages : divisorsOf(request_.devices)) {
+      if (stages == 1 ? each > 1 : stages > most || !suitsRecipe(stages)) continue;
+      // A recipe gives the batch the rest of the devices, if that can be made to fit.
+      (hasRecipe() && stages > 1 && each == 1 ? choices_.spareStages : choices_.stages)
+          .push_back(stages);
+    }
+    if (!choices_.stages.empty()) return;
+    refuse(
+        "--virtual-stages ", each, " and --devices ", request_.devices, " leave no pipeline of ",
+        "at least 2 stages that the model can fill; use fewer virtual stages, or add --pipeline");
+  }
+
+  const PlanRequest& request_;
+  ModelViews& model_;
+  PipelinePins pins_;
+  bool keepsCut_ = false;
+  PipelineChoices choices_;
+};
+
+}  // namespace
+
+PipelineChoices choosePipelines(const PlanRequest& request, ModelViews& model,
+                                bool heedsModelPins) {
+  return Chooser(request, model, heedsModelPins).choose();
+}
+
+Shape virtualStagesFor(const PipelineChoices& choices, const Units& units, int64_t stages) {
+  if (choices.virtualStages) return {*choices.virtualStages};
+  const int64_t most = stages == 1 ? 1 : mostChunksOf(units, choices.segment) / stages;
+  Shape counts(std::clamp<int64_t>(most, 1, kMostVirtualStages));
+  std::iota(counts.begin(), counts.end(), 1);
+  return counts;
+}
+
+Shape microbatchesFor(const PipelineChoices& choices, const GraphFacts& whole) {
+  return choices.microbatches ? Shape{*choices.microbatches}
+                              : divisorsOf(std::max<int64_t>(whole.rows, 1));
+}
+
+bool suitsBatch(const PipelineChoices& choices, const GraphFacts& whole, int64_t stages,
+                int64_t microbatches, int64_t slices) {
+  if (choices.microbatches) return true;
+  const auto hasRows = [&](int64_t count) { return count == 1 || whole.rows / count >= slices; };
+  if (!hasRows(microbatches)) return false;
+  return microbatches >= stages ||
+         llvm::none_of(microbatchesFor(choices, whole),
+                       [&](int64_t more) { return more > microbatches && hasRows(more); });
+}
+
+}  // namespace partita::passes

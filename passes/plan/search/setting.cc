@@ -1,0 +1,196 @@
+#include "passes/plan/search/setting.h"
+
+#include <cmath>
+
+#include "ir/dialect/generation.h"
+#include "passes/plan/constraints/zero.h"
+
+namespace partita::passes {
+namespace {
+
+Decisions decide(const GraphFacts& graph, SearchContext& context, int64_t stages) {
+  const PlanRequest& request = context.request();
+  Decisions decisions(graph, context.catalogFor(stages).mesh());
+  applyShardFlags(request.pins, stages, decisions);
+  if (request.tensorParallel || request.contextParallel) applyRecipe(request, decisions);
+  if (request.checkpoint) applyCheckpoint(request, decisions);
+  if (request.checkpoint) takeOptimizerLayouts(*request.checkpoint, request.training, decisions);
+  if (context.choices().hasOpPins) applyModelPins(context.model().graph(), stages, decisions);
+  if (request.randomSeed) {
+    if (!decisions.ops.empty() && llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
+      decisions.notes.emplace_back("--random-strategy draws nothing, as every op has a strategy.");
+    }
+    drawStrategies(*request.randomSeed, decisions);
+  }
+  if (request.mode != PlanMode::Auto) applyDataParallel(decisions);
+  if (ir::generationOf(context.model().graph())) holdEndsOfGenerationWhole(decisions);
+  for (const auto& [value, layout] : context.forcedLayouts()) decisions.held[value] = layout;
+  llvm::append_range(decisions.notes, context.choices().notes);
+  return decisions;
+}
+
+}  // namespace
+
+SearchContext::SearchContext(ModelViews& model, PlanRequest request, PipelineChoices choices)
+    : model_(model), request_(std::move(request)), choices_(std::move(choices)) {}
+
+Catalog& SearchContext::catalogFor(int64_t stages) {
+  const auto known = catalogs_.find(stages);
+  if (known != catalogs_.end()) return known->second;
+  return catalogs_.try_emplace(stages, meshOf(request_, stages)).first->second;
+}
+
+CostModel SearchContext::costModelFor(int64_t stages) {
+  return {request_.cluster, catalogFor(stages).mesh(), stages};
+}
+
+Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
+                            std::optional<TrainingJob> job) {
+  if (job) job->microbatches = pipeline.microbatches;
+  const bool overlaps = request_.overlaps && request_.cluster.isGpu();
+  Step step = job ? trainingStep(graph, *job, pipeline, overlaps, request_.cluster.isGpu())
+                  : inferenceStep(graph, pipeline);
+  forms_.number(graph, step);
+  return step;
+}
+
+std::shared_ptr<Spaces> SearchContext::roleSpacesFor(const Decisions& decisions,
+                                                     const Grouping& grouping, Catalog& catalog) {
+  // All that matters of a plain batch is whether its slices can be cut again.
+  const GraphFacts& graph = decisions.graph;
+  Shape sizes = decisions.mesh.sizes;
+  for (int id : graph.batch) sizes.push_back(graph.classes[id].size);
+  if (graph.batch.size() == 1)
+    sizes.back() = std::min(sizes.back(), decisions.mesh.size(grouping.batch) + 1);
+  std::shared_ptr<Spaces>& spaces = roleSpaces_[{grouping, sizes}];
+  if (!spaces)
+    spaces = std::make_shared<Spaces>(Spaces{searchSpaceFor(decisions, grouping, catalog)});
+  return spaces;
+}
+
+const Step& SearchContext::searchedStepFor(const Pipeline& pipeline,
+                                           const std::optional<TrainingJob>& job) {
+  const auto [known, isNew] =
+      steps_.try_emplace({pipeline.microbatches, pipeline.stages > 1, job ? *job->zero : 0,
+                          job ? *job->recompute : Recompute::None});
+  if (isNew)
+    known->second =
+        stepFor(model_.microbatch(choices_.grain, pipeline.microbatches), pipeline, job);
+  return known->second;
+}
+
+StageLoads SearchContext::loadsFor(const GraphFacts& graph, const Pipeline& pipeline) {
+  if (pipeline.stages > 1 && unitWeights_.empty())
+    unitWeights_ = weightsOf(model_.whole(), units(), request_.cluster);
+  const auto [known, isNew] = cuts_.try_emplace({pipeline.stages, pipeline.virtualStages});
+  if (isNew && pipeline.stages == 1) {
+    known->second = Cut(units().count());
+  } else if (isNew && !choices_.savedCut.empty()) {
+    known->second = choices_.savedCut;
+  } else if (isNew) {
+    known->second = cutOf(units(), unitWeights_, pipeline, choices_.segment);
+  }
+  return {graph.parts, known->second, pipeline, model_.slots(pipeline),
+          unevennessOf(known->second, unitWeights_, pipeline)};
+}
+
+Setting::Setting(SearchContext& context, int64_t stages, int64_t microbatches)
+    : context_(context),
+      pipeline_{.stages = stages, .microbatches = microbatches},
+      graph_(context.model().microbatch(context.choices().grain, microbatches)),
+      decisions_(decide(graph_, context, stages)),
+      pricer_(graph_, context.costModelFor(stages), context.catalogFor(stages)) {
+  // First, so that it wins a tie.
+  if (!decisions_.alongSequence.empty()) {
+    Decisions finer = decisions_;
+    for (const auto& [op, strategy] : finer.alongSequence) finer.ops[op].axes = strategy;
+    addSpaces(finer);
+  }
+  addSpaces(decisions_);
+  if (spaces_.empty()) return;
+  for (int64_t each : virtualStagesFor(context.choices(), context.units(), stages))
+    loads_.push_back(context.loadsFor(graph_, {stages, each, microbatches}));
+}
+
+void Setting::addSpaces(const Decisions& decisions) {
+  const PipelineChoices& choices = context_.choices();
+  const auto add = [&](const Grouping& grouping) {
+    spaces_.push_back(
+        std::make_shared<Spaces>(Spaces{searchSpaceFor(decisions, grouping, pricer_.catalog())}));
+  };
+  if (llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
+    add({});
+    return;
+  }
+  // With gradients, tied blocks make a graph too wide for that many choices.
+  const bool isNarrow = !context_.request().training || choices.grain != Grain::Folded;
+  if (choices.hasOpPins || (isNarrow && pipeline_ == Pipeline()))
+    llvm::for_each(freeGroupingsOf(decisions.mesh), add);
+  if (choices.hasOpPins) return;
+  for (const Grouping& grouping : roleGroupingsOf(graph_, decisions.mesh)) {
+    if (suitsBatch(choices, context_.model().whole(), pipeline_.stages, pipeline_.microbatches,
+                   decisions.mesh.size(grouping.batch)))
+      spaces_.push_back(context_.roleSpacesFor(decisions, grouping, pricer_.catalog()));
+  }
+}
+
+std::vector<solver::Cost> Setting::leastKernelCosts(size_t space) {
+  ByPart costs(graph_.parts.size());
+  for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
+    for (Phase phase : {Phase::Forward, Phase::Backward}) {
+      costs.at(op.part, phase) += static_cast<double>(pipeline_.microbatches) *
+                                  pricer_.leastKernelCost(index, strategies, phase);
+    }
+  }
+  std::vector<solver::Cost> bounds;
+  bounds.reserve(loads_.size());
+  for (const StageLoads& some : loads_) bounds.push_back(std::floor(some.stepCostOf(costs)));
+  return bounds;
+}
+
+std::vector<solver::Cost> Setting::roughCosts(size_t space, const std::optional<TrainingJob>& job,
+                                              std::vector<ByPart>& weights) {
+  const PricedSpace priced =
+      pricer_.priceRoughly(context_.searchedStepFor(pipeline_, job), spaceFor(space, job));
+  const ByPart least = priced.leastCosts();
+  std::vector<solver::Cost> bounds;
+  for (const StageLoads& some : loads_) {
+    weights.push_back(some.weightsAt(least));
+    bounds.push_back(priced.leastCostWith(weights.back()));
+  }
+  return bounds;
+}
+
+ByPart Setting::leastRepeatCosts(size_t space, const std::optional<TrainingJob>& job) {
+  const Step& step = context_.searchedStepFor(pipeline_, job);
+  ByPart costs(graph_.parts.size());
+  for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
+    if (!step.isRecomputed[index]) continue;
+    costs.at(op.part, Phase::Backward) +=
+        static_cast<double>(pipeline_.microbatches) *
+        pricer_.leastKernelCost(index, strategies, Phase::Forward);
+  }
+  return costs;
+}
+
+Shape Setting::leastPeaks(size_t space, const std::optional<TrainingJob>& job) {
+  const Step& step = context_.searchedStepFor(pipeline_, job);
+  const auto [read, isNew] = readElements_.try_emplace(space);
+  if (isNew) read->second = MemoryFloor::leastReadElements(pricer_, spaces_[space]->open);
+  return floors_.try_emplace(&step, graph_, step, decisions_.mesh.deviceCount())
+      .first->second.peaksWith(read->second, loads_);
+}
+
+const SearchSpace& Setting::spaceFor(size_t space, const std::optional<TrainingJob>& job) {
+  auto& [open, byZero] = *spaces_[space];
+  if (!job) return open;
+  const auto [tied, isNew] = byZero.try_emplace(*job->zero, open);
+  if (isNew) tieParameters(decisions_, *job->zero, tied->second, pricer_.catalog());
+  return tied->second;
+}
+
+PricedSpace Setting::price(size_t space, const std::optional<TrainingJob>& job) {
+  return pricer_.price(context_.searchedStepFor(pipeline_, job), spaceFor(space, job));
+}
+
+}  // namespace partita::passes

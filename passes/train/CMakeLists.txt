@@ -1,2 +1,0 @@
-partita_library(partita_train LINK partita_pipeline)
-partita_uses_mlir(partita_train)

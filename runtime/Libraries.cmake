@@ -1,0 +1,37 @@
+# The runtime's libraries, for the main build and for a compiled folder that builds from source.
+# The includer defines partita_base and partita_options(target).
+
+set(PARTITA_RUNTIME_DIR ${CMAKE_CURRENT_LIST_DIR})
+include(${PARTITA_RUNTIME_DIR}/Flags.cmake)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+# The C++ bindings are unused, and another machine's MPI may not have them.
+set(PARTITA_MPI_LIBRARIES ${MPI_CXX_LIBRARIES})
+list(FILTER PARTITA_MPI_LIBRARIES EXCLUDE REGEX "libmpi_?cxx")
+set_target_properties(MPI::MPI_CXX PROPERTIES INTERFACE_LINK_LIBRARIES "${PARTITA_MPI_LIBRARIES}")
+
+function(partita_runtime_library name)
+  list(TRANSFORM ARGN PREPEND ${PARTITA_RUNTIME_DIR}/)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} STATIC ${sources})
+  partita_options(${name})
+  target_compile_options(${name} PRIVATE -O2)
+  set_target_properties(${name} PROPERTIES
+    ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/partita)
+endfunction()
+
+# It leaves makeDevice to one of the targets' libraries.
+partita_runtime_library(partita_runtime core/*.cc train/*.cc serve/*.cc cli/*.cc abi/model/*.cc)
+# For the ragged batch, which is a public type.
+target_include_directories(partita_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(partita_runtime PUBLIC partita_base MPI::MPI_CXX)
+
+function(partita_add_cpu_runtime)
+  find_library(PARTITA_OPENBLAS openblas REQUIRED)
+  find_path(PARTITA_OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas REQUIRED)
+  partita_runtime_library(partita_runtime_cpu devices/cpu/*.cc)
+  target_compile_options(partita_runtime_cpu PRIVATE ${PARTITA_CPU_KERNEL_FLAGS})
+  target_include_directories(partita_runtime_cpu SYSTEM PRIVATE ${PARTITA_OPENBLAS_INCLUDE})
+  target_link_libraries(partita_runtime_cpu PUBLIC partita_runtime ${PARTITA_OPENBLAS})
+endfunction()

@@ -1,0 +1,37 @@
+#include "runtime/abi/model/given_tensor.h"
+
+#include <set>
+
+#include "base/support/error.h"
+#include "base/support/text.h"
+
+namespace partita::runtime {
+
+HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
+                           std::span<const std::byte> bytes) {
+  if (type < 0 || type > static_cast<int64_t>(DType::F64)) {
+    refuse("tensor ", printable(name), ": ", type, " is no element type");
+  }
+  const auto dtype = static_cast<DType>(type);
+  int64_t needed = byteWidth(dtype);
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(needed, size, &needed)) {
+      refuse("tensor ", printable(name), ": ", toString(shape), " is no shape");
+    }
+  }
+  if (needed != std::ssize(bytes)) {
+    refuse("tensor ", printable(name), ": ", nameOf(dtype), toString(shape), " takes ", needed,
+           " bytes, but ", bytes.size(), " are given");
+  }
+  return {std::move(name), dtype, std::move(shape), {bytes.begin(), bytes.end()}};
+}
+
+void checkNamesDiffer(const std::vector<HostTensor>& tensors) {
+  std::set<std::string_view> names;
+  for (const HostTensor& tensor : tensors) {
+    if (names.insert(tensor.name).second) continue;
+    refuse("tensor ", printable(tensor.name), " is given twice");
+  }
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,170 @@
+#pragma once
+
+// All that generated code sees of the runtime. It includes little, so that programs build quickly.
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include "base/layout/dtype.h"
+#include "base/program/ragged.h"
+
+namespace partita::runtime {
+
+using AxisList = std::initializer_list<int>;
+using StageList = std::initializer_list<int64_t>;
+
+enum class Activation { None, Relu, GeluTanh };
+
+// Row-major: out[b,m,n] = activation(a[b,m,k] * b[b,k,n] + bias[n] + residual[b,m,n]), summed in
+// f32. Pitches and strides count elements. Any size may be 0. The residual lies as `out` does.
+// Bias and residual may be null. `out` overlaps no operand.
+struct Matmul {
+  DType type = DType::F32;
+  int64_t batch = 1, m = 1, n = 1, k = 1;
+  bool transposeA = false;  // a is stored [k,m].
+  bool transposeB = false;  // b is stored [n,k].
+  int64_t pitchA = 0, pitchB = 0, pitchOut = 0;
+  int64_t strideA = 0, strideB = 0, strideOut = 0;  // Between batch entries.
+  Activation activation = Activation::None;
+  bool isWide = false;  // Only a and b have `type`, and the other three are f32.
+
+  DType outType() const { return isWide ? DType::F32 : type; }
+};
+
+// In elements; 0 along what a tensor lacks. The last dimension (the head's width, or the bias's
+// keys) has stride 1. `position` is the query's for query, bias and out, else the key's.
+struct AttentionStrides {
+  int64_t batch = 0, head = 0, group = 0, position = 0;
+};
+
+// out = softmax(scale * query . key + bias) . value, where `groups` query heads share each of the
+// `heads` key heads. A row with no visible key is 0. Any of the counts may be 0. The bias may be
+// null.
+struct Attention {
+  DType type = DType::F32;
+  DType biasType = DType::F32;  // `type` or F32.
+  int64_t batch = 1, heads = 1, groups = 1, queries = 1, keys = 1, keyWidth = 1, valueWidth = 1;
+  AttentionStrides query, key, value, bias, out;
+  float scale = 1;
+  // With i = firstQuery + the query's index: causal keeps keys j <= i, and a window (not 0, and
+  // only with causal) those with j > i - window.
+  bool causal = false;
+  int64_t window = 0;
+  int64_t firstQuery = 0;
+  // If set, dense [batch, heads, groups, queries]: the logarithm of each row's sum of exponentials,
+  // or -infinity if it sees no key. The forward call writes it and the backward call reads it.
+  float* statistics = nullptr;
+};
+
+// Of the result's gradient, and of the three that come from it. Those have every dimension of the
+// problem that is theirs, even where the operand itself has a stride of 0.
+struct AttentionGradientStrides {
+  AttentionStrides out, query, key, value;
+};
+
+// The floats of scratch that attendBackward takes for each of the statistics.
+constexpr int64_t kAttentionScratchPerRow = 3;
+
+// out[b, rows[b, i], :] += updates[b, i, :], from zeros. All three are dense, and `out` is f32. A
+// row of -1 is skipped. Any size may be 0.
+struct ScatterAdd {
+  DType type = DType::F32;  // Of the updates.
+  int64_t batch = 1, lookups = 1, rows = 1, width = 1;
+};
+
+// A dense [outer, rows, inner] array whose rows are cut among a group. The rows are those that this
+// rank holds of a dimension of `size`, split along `kept`; member i of the group has those of the
+// split along `kept` and then the group's axes.
+struct Cut {
+  int64_t outer = 1;
+  int64_t size = 1;
+  int64_t inner = 1;
+  AxisList kept;
+};
+
+class Step;
+
+// Queues one chunk's work on one microbatch. Chunks are numbered through the whole pipeline.
+using TaskFunction = void (*)(Step& step, int64_t chunk, bool isBackward, int64_t microbatch);
+
+// One rank's view of a step. Calls only queue work, in order, and throw partita::Error on failure.
+// A group is the ranks that differ only along its axes, numbered in the order of those axes.
+class Step {
+ public:
+  virtual ~Step() = default;
+
+  // Both are aligned to 256 bytes and start zeroed.
+  virtual std::byte* weights() = 0;
+  virtual std::byte* activations() = 0;
+  virtual void* stream() = 0;  // The cudaStream_t that kernels are launched on.
+  // False while a training step only evaluates.
+  virtual bool isTraining() const = 0;
+  // See ProgramInput::neutral.
+  virtual bool masksNothing() const = 0;
+  // Of a generation step.
+  virtual BatchExtents extents() const = 0;
+
+  // Comes before each statement, with its place in the stage's list in launches.json.
+  virtual void announce(int64_t statement) = 0;
+
+  // This rank's slice of a dimension of `size` that is split along `axes`.
+  virtual int64_t sliceBegin(int64_t size, AxisList axes) const = 0;
+  virtual int64_t sliceSize(int64_t size, AxisList axes) const = 0;
+
+  // `bytes` may be 0.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+                      const void* residual, void* out) = 0;
+  // False, with nothing queued, if the library cannot do it. On the CPU it always can.
+  [[nodiscard]] virtual bool attention(const Attention& problem, const void* query, const void* key,
+                                       const void* value, const void* bias, void* out) = 0;
+  // Likewise. It writes all of the three gradients, with zeros if this rank has no queries.
+  [[nodiscard]] virtual bool attentionBackward(const Attention& problem, const void* query,
+                                               const void* key, const void* value, const void* bias,
+                                               const void* out, const void* outGradient,
+                                               const AttentionGradientStrides& strides,
+                                               void* queryGradient, void* keyGradient,
+                                               void* valueGradient) = 0;
+  virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                          float* out) = 0;
+
+  // `in` and `out` never overlap, and `in` is left as it was. `staging` is null if the pieces are
+  // equal and contiguous (the cut is even, and outer is 1 on every rank). Otherwise it holds the
+  // group's size times the largest piece; the result may be up to that piece's size too.
+  virtual void allReduce(AxisList group, DType type, Reduction reduction, int64_t count,
+                         const void* in, void* out) = 0;
+  // `cut` describes out.
+  virtual void allGather(AxisList group, DType type, const Cut& cut, const void* in, void* out,
+                         void* staging) = 0;
+  // `cut` describes in.
+  virtual void reduceScatter(AxisList group, DType type, Reduction reduction, const Cut& cut,
+                             const void* in, void* out, void* staging) = 0;
+  // Member i gets piece i of every member's `in`, as piece "sender" of its `out`. Each staging
+  // buffer is as large as its side's array, or null if that side's outer is 1 on every rank.
+  virtual void allToAll(AxisList group, DType type, const Cut& inCut, const Cut& outCut,
+                        const void* in, void* out, void* inStaging, void* outStaging) = 0;
+  // See permuteSource in base/layout/layout.h.
+  virtual void permute(AxisList from, AxisList to, DType type, int64_t inCount, int64_t outCount,
+                       const void* in, void* out) = 0;
+
+  // The gathers and sums that are called between the first two form a bucket, which runs beside
+  // later work. Its buffers are in use until the third is called, which waits for the oldest.
+  virtual void openBucket() = 0;
+  virtual void sendBucket() = 0;
+  virtual void awaitBucket() = 0;
+
+  virtual int64_t stage() const = 0;
+  // Runs this stage's tasks, and trades their messages with the other stages. A step that does not
+  // train has only forward tasks. No bucket is in flight between tasks.
+  virtual void runSchedule(TaskFunction runTask) = 0;
+  // Among the ranks that have this one's place in `stages`, which are ascending.
+  virtual void allReduceStages(StageList stages, DType type, Reduction reduction, int64_t count,
+                               const void* in, void* out) = 0;
+};
+
+// Both are defined by the generated source.
+void runStep(Step& step);
+extern const uint32_t kManifestChecksum;
+
+}  // namespace partita::runtime

@@ -1,0 +1,152 @@
+#include "runtime/core/weights.h"
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "base/tensors/convert.h"
+#include "runtime/core/random.h"
+
+namespace partita::runtime {
+namespace {
+
+constexpr int64_t kBufferElements = 1 << 18;
+
+// Short runs come from a window onto the file: a system call for each would be slow.
+class RunReader {
+ public:
+  explicit RunReader(const InputFile& file) : file_(file) {}
+
+  void read(int64_t offset, int64_t bytes, std::byte* into) {
+    constexpr int64_t kShortRun = 256, kWindow = 4096;
+    if (bytes > kShortRun) {
+      file_.read(offset, bytes, into);
+      return;
+    }
+    if (offset < start_ || offset + bytes > start_ + std::ssize(window_)) {
+      start_ = offset;
+      window_.resize(std::clamp(file_.size() - offset, bytes, kWindow));
+      file_.read(start_, std::ssize(window_), window_.data());
+    }
+    std::memcpy(into, &window_[offset - start_], bytes);
+  }
+
+ private:
+  const InputFile& file_;
+  int64_t start_ = 0;
+  std::vector<std::byte> window_;
+};
+
+// Visits the whole tensor's runs that make up some of a slice's elements.
+void forEachRunOf(const Slice& slice, Range part,
+                  const std::function<void(const Overlap&)>& visit) {
+  forEachOverlap(Slice::whole(elementCount(slice.factors)), slice, part, visit);
+}
+
+void draw(const ProgramWeight& weight, uint64_t seed, const Slice& slice, Range part,
+          float* values) {
+  if (weight.initializer != Initializer::Normal) {
+    std::fill_n(values, part.size(), weight.initializer == Initializer::Ones ? 1.0F : 0.0F);
+    return;
+  }
+  const RandomStream stream(seed, weight.tensor.name);
+  const auto drawShare = [&](Range share) {
+    forEachRunOf(slice, share, [&](const Overlap& run) {
+      stream.drawNormal(run.inHeld, run.count, static_cast<float>(weight.deviation),
+                        values + (run.inWanted - part.begin));
+    });
+  };
+  constexpr int64_t kFewestForThread = 1 << 15;
+  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const int64_t threads = std::clamp<int64_t>(part.size() / kFewestForThread, 1, cores);
+  std::vector<std::future<void>> drawing;
+  for (int64_t thread = threads - 1; thread >= 0; --thread) {
+    const Range share = sliceOf(part.size(), threads, thread);
+    // A thread that cannot be had only defers its share.
+    const std::launch when =
+        thread == 0 ? std::launch::deferred : std::launch::async | std::launch::deferred;
+    drawing.insert(
+        drawing.begin(),
+        std::async(when, drawShare, Range{part.begin + share.begin, part.begin + share.end}));
+  }
+  for (std::future<void>& share : drawing) share.get();
+}
+
+}  // namespace
+
+const InputFile& FolderWeights::fileOf(const ProgramWeight& weight) {
+  // A model may have a file for each weight, which is more than may be open.
+  constexpr size_t kMostOpenFiles = 256;
+  if (files_.size() == kMostOpenFiles && !files_.contains(weight.file))
+    files_.erase(--files_.end());
+  return files_.try_emplace(weight.file, folder_ / weight.file).first->second;
+}
+
+TypedSource FolderWeights::sourceOf(const ProgramWeight& weight, const Slice& slice) {
+  if (weight.file.empty()) {
+    return {DType::F32, [this, &weight, slice](int64_t first, int64_t count, std::byte* into) {
+              draw(weight, seed_, slice, {first, first + count}, reinterpret_cast<float*>(into));
+            }};
+  }
+  const PlacedTensor& tensor = weight.tensor;
+  const int64_t width = byteWidth(tensor.fileType);
+  const int64_t end = weight.fileOffset + elementCount(tensor.factors) * width;
+  if (const int64_t size = fileOf(weight).size(); size < end) {
+    refuse(printable((folder_ / weight.file).string()), ": is cut off: it has ", size,
+           " bytes, and weight ", printable(tensor.name), " ends at ", end);
+  }
+  const auto read = [this, &weight, slice, width](int64_t first, int64_t count, std::byte* into) {
+    RunReader reader(fileOf(weight));
+    forEachRunOf(slice, {first, first + count}, [&](const Overlap& run) {
+      reader.read(weight.fileOffset + run.inHeld * width, run.count * width,
+                  into + (run.inWanted - first) * width);
+    });
+  };
+  return {tensor.fileType, read};
+}
+
+Slice localSlice(const Mesh& mesh, const PlacedTensor& tensor, int rank) {
+  return {tensor.factors, localBox(mesh, tensor.layout, tensor.factors, rank)};
+}
+
+void uploadSlice(const ProgramWeight& weight, int64_t count, const TypedSource& source,
+                 Device& device, std::byte* arena) {
+  const PlacedTensor& tensor = weight.tensor;
+  const int64_t row = weight.rowPitch == 0 || count == 0 ? 1 : count / weight.rows;
+  const int64_t capacity = std::min(roundUp(kBufferElements, row), count),
+                width = byteWidth(tensor.type);
+  std::vector<std::byte> raw(capacity * byteWidth(source.type)), converted(capacity * width);
+  for (int64_t first = 0; first < count; first += capacity) {
+    const int64_t held = std::min(capacity, count - first);
+    source.read(first, held, raw.data());
+    if (const auto at =
+            convertElements(source.type, raw.data(), tensor.type, converted.data(), held)) {
+      refuse("weight ", printable(tensor.name), " holds ",
+             elementToString(source.type, raw.data(), *at), ", which does not fit in ",
+             nameOf(tensor.type),
+             tensor.type == DType::F16 ? "; compile with --dtype bf16 or f32" : "");
+    }
+    if (weight.rowPitch == 0) {
+      device.upload(arena + tensor.offset + first * width, converted.data(), held * width);
+    } else {
+      device.uploadRows(arena + tensor.offset + first / row * weight.rowPitch * width,
+                        weight.rowPitch * width, converted.data(), row * width, held / row);
+    }
+  }
+}
+
+void loadWeights(const Manifest& manifest, const std::filesystem::path& folder, int rank,
+                 Device& device, std::byte* arena) {
+  FolderWeights values(folder, manifest.weightSeed);
+  for (const ProgramWeight& weight : manifest.weights) {
+    if (weight.file.empty() && weight.initializer == Initializer::Zeros) continue;
+    const Slice slice = localSlice(manifest.mesh, weight.tensor, rank);
+    uploadSlice(weight, slice.count(), values.sourceOf(weight, slice), device, arena);
+  }
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,82 @@
+#include <cmath>
+
+#include "runtime/devices/cpu/attention_tiles.h"
+
+namespace partita::runtime {
+namespace {
+
+using kernels::endOfVisibleKeys;
+using kernels::firstVisibleKey;
+
+// Queries [begin, begin + rows) of one head, to whose rows all pointers lead.
+template <class T, class Bias>
+void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t rows, const T* query,
+                const T* key, const T* value, const Bias* bias, T* out, float* statistics,
+                float* scratch) {
+  const int64_t keyWidth = problem.keyWidth, valueWidth = problem.valueWidth;
+  float *scores = scratch, *queryTile = scores + tile * tile,
+        *keyTile = queryTile + tile * keyWidth;
+  float *valueTile = keyTile + tile * keyWidth, *results = valueTile + tile * valueWidth;
+  const FloatMatrix queries = asFloats(query + begin * problem.query.position, rows, keyWidth,
+                                       problem.query.position, queryTile);
+  RunningSoftmax softmaxes[kLargestTile];
+  std::fill_n(results, rows * valueWidth, 0.0F);
+
+  const int64_t keyEnd = endOfVisibleKeys(problem, begin + rows - 1);
+  for (int64_t first = firstVisibleKey(problem, begin); first < keyEnd; first += tile) {
+    const int64_t count = std::min(tile, keyEnd - first);
+    const FloatMatrix keys = asFloats(key + first * problem.key.position, count, keyWidth,
+                                      problem.key.position, keyTile);
+    gemm(rows, count, keyWidth, problem.scale, queries, transposed(keys), false, scores, count);
+    for (int64_t row = 0; row < rows; ++row) {
+      float* line = scores + row * count;
+      const Range seen = maskLine(problem, bias, begin + row, first, count, line);
+      const float decay = softmaxes[row].absorb(line + seen.begin, seen.size());
+      for (int64_t at = 0; at < valueWidth; ++at) results[row * valueWidth + at] *= decay;
+    }
+    const FloatMatrix values = asFloats(value + first * problem.value.position, count, valueWidth,
+                                        problem.value.position, valueTile);
+    gemm(rows, valueWidth, count, 1, {scores, count}, values, true, results, valueWidth);
+  }
+
+  for (int64_t row = 0; row < rows; ++row) {
+    const float total = softmaxes[row].total;
+    if (statistics) statistics[begin + row] = softmaxes[row].largest + std::log(total);
+    T* line = out + (begin + row) * problem.out.position;
+    for (int64_t at = 0; at < valueWidth; ++at) {
+      line[at] = T(total == 0 ? 0.0F : results[row * valueWidth + at] / total);
+    }
+  }
+}
+
+template <class T, class Bias>
+void attend(const Attention& problem, const T* query, const T* key, const T* value,
+            const Bias* bias, T* out, float* scratch) {
+  // Scores, and rows of queries, keys, values and results.
+  const int64_t tile = tileSizeFor(problem, 1, 2 * (problem.keyWidth + problem.valueWidth));
+  for (int64_t head = 0; head < problem.batch * problem.heads * problem.groups; ++head) {
+    const auto offset = [&](const AttentionStrides& strides) {
+      return kernels::headOffset(problem, strides, head);
+    };
+    for (int64_t begin = 0; begin < problem.queries; begin += tile) {
+      attendTile(
+          problem, tile, begin, std::min(tile, problem.queries - begin),
+          query + offset(problem.query), key + offset(problem.key), value + offset(problem.value),
+          bias ? bias + offset(problem.bias) : nullptr, out + offset(problem.out),
+          problem.statistics ? problem.statistics + head * problem.queries : nullptr, scratch);
+    }
+  }
+}
+
+}  // namespace
+
+void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
+                  const void* bias, void* out, float* scratch) {
+  visitAttentionTypes(problem, [&]<class T, class Bias>(T, Bias) {
+    attend(problem, static_cast<const T*>(query), static_cast<const T*>(key),
+           static_cast<const T*>(value), static_cast<const Bias*>(bias), static_cast<T*>(out),
+           scratch);
+  });
+}
+
+}  // namespace partita::runtime

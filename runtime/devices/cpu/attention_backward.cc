@@ -1,0 +1,178 @@
+// The gradients of ir/ops/attention_gradient.cc. Weights are recomputed from the statistics, a tile
+// at a time.
+
+#include <vector>
+
+#include "runtime/devices/cpu/attention_tiles.h"
+
+namespace partita::runtime {
+namespace {
+
+template <class T, class Bias>
+class Backward {
+ public:
+  Backward(const Attention& problem, const AttentionGradientStrides& strides,
+           const AttentionBackwardOperands& operands, float* scratch)
+      : p_(problem),
+        strides_(strides),
+        operands_(operands),
+        tile_(tileSizeFor(p_, 2, 3 * p_.keyWidth + 2 * p_.valueWidth)),
+        weights_(scratch),
+        slopes_(weights_ + tile_ * tile_),
+        queryTile_(slopes_ + tile_ * tile_),
+        keyTile_(queryTile_ + tile_ * p_.keyWidth),
+        querySums_(keyTile_ + tile_ * p_.keyWidth),
+        valueTile_(querySums_ + tile_ * p_.keyWidth),
+        upstreamTile_(valueTile_ + tile_ * p_.valueWidth) {}
+
+  void run() {
+    for (batch_ = 0; batch_ < p_.batch; ++batch_) {
+      for (head_ = 0; head_ < p_.heads; ++head_) runKeyHead();
+    }
+  }
+
+ private:
+  // A weight is factor * exp(score - shift).
+  struct Row {
+    float shift, factor;
+    float meanSlope;  // The result's gradient . the result.
+  };
+
+  void runKeyHead() {
+    keySums_.assign(p_.keys * p_.keyWidth, 0.0F);
+    valueSums_.assign(p_.keys * p_.valueWidth, 0.0F);
+    for (group_ = 0; group_ < p_.groups; ++group_) {
+      for (int64_t begin = 0; begin < p_.queries; begin += tile_) {
+        runQueries({begin, std::min(begin + tile_, p_.queries)});
+      }
+    }
+    group_ = 0;
+    store(keySums_.data(), {0, p_.keys}, p_.keyWidth, operands_.keyGradient, strides_.key);
+    store(valueSums_.data(), {0, p_.keys}, p_.valueWidth, operands_.valueGradient, strides_.value);
+  }
+
+  void runQueries(Range queries) {
+    const int64_t rows = queries.size(), keyWidth = p_.keyWidth, valueWidth = p_.valueWidth;
+    const FloatMatrix query = load(operands_.query, p_.query, queries, keyWidth, queryTile_);
+    const FloatMatrix upstream =
+        load(operands_.outGradient, strides_.out, queries, valueWidth, upstreamTile_);
+    describeRows(queries, query, upstream);
+    std::fill_n(querySums_, rows * keyWidth, 0.0F);
+    forEachScoreTile(queries, query, [&](Range keys, FloatMatrix key) {
+      const int64_t count = keys.size();
+      const FloatMatrix value = load(operands_.value, p_.value, keys, valueWidth, valueTile_);
+      gemm(rows, count, valueWidth, 1, upstream, transposed(value), false, slopes_, count);
+      for (int64_t row = 0; row < rows; ++row) weighRow(queries, row, keys);
+      gemm(rows, keyWidth, count, p_.scale, {slopes_, count}, key, true, querySums_, keyWidth);
+      gemm(count, keyWidth, rows, p_.scale, {slopes_, count, true}, query, true,
+           keySums_.data() + keys.begin * keyWidth, keyWidth);
+      gemm(count, valueWidth, rows, 1, {weights_, count, true}, upstream, true,
+           valueSums_.data() + keys.begin * valueWidth, valueWidth);
+    });
+    store(querySums_, queries, keyWidth, operands_.queryGradient, strides_.query);
+  }
+
+  void describeRows(Range queries, FloatMatrix query, FloatMatrix upstream) {
+    const int64_t queryHead = (batch_ * p_.heads + head_) * p_.groups + group_;
+    const float* statistics = p_.statistics + queryHead * p_.queries + queries.begin;
+    bool hasCoarseRow = false;
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      const T* out = static_cast<const T*>(operands_.out) + offset(p_.out, queries.begin + row);
+      const float* gradient = upstream.data + row * upstream.pitch;
+      float sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t at = 0; at < p_.valueWidth; ++at) {
+        sum += gradient[at] * static_cast<float>(out[at]);
+      }
+      // Subtracting -infinity from a masked score would give NaN.
+      rows_[row] = {statistics[row] == -kInfinity ? kInfinity : statistics[row], 1, sum};
+      hasCoarseRow |= kernels::isCoarse(p_, statistics[row]);
+    }
+    if (!hasCoarseRow) return;
+
+    RunningSoftmax softmaxes[kLargestTile];
+    forEachScoreTile(queries, query, [&](Range keys, FloatMatrix /*key*/) {
+      for (int64_t row = 0; row < queries.size(); ++row) {
+        const Range seen = mask(queries, row, keys);
+        softmaxes[row].absorb(weights_ + row * keys.size() + seen.begin, seen.size());
+      }
+    });
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      if (!kernels::isCoarse(p_, statistics[row])) continue;
+      rows_[row].shift = softmaxes[row].largest;
+      rows_[row].factor = 1 / softmaxes[row].total;
+    }
+  }
+
+  // Calls `visit` for each tile of keys in sight, with the unmasked scores in `weights_`.
+  template <class Visitor>
+  void forEachScoreTile(Range queries, FloatMatrix query, const Visitor& visit) {
+    const int64_t end = kernels::endOfVisibleKeys(p_, queries.end - 1);
+    for (int64_t first = kernels::firstVisibleKey(p_, queries.begin); first < end; first += tile_) {
+      const Range keys{first, std::min(first + tile_, end)};
+      const FloatMatrix key = load(operands_.key, p_.key, keys, p_.keyWidth, keyTile_);
+      gemm(queries.size(), keys.size(), p_.keyWidth, p_.scale, query, transposed(key), false,
+           weights_, keys.size());
+      visit(keys, key);
+    }
+  }
+
+  Range mask(Range queries, int64_t row, Range keys) {
+    const auto* bias = static_cast<const Bias*>(operands_.bias);
+    return maskLine(p_, bias ? bias + offset(p_.bias, 0) : nullptr, queries.begin + row, keys.begin,
+                    keys.size(), weights_ + row * keys.size());
+  }
+
+  // Turns scores into weights, and the weights' gradients into the scores'.
+  void weighRow(Range queries, int64_t row, Range keys) {
+    const Range seen = mask(queries, row, keys);
+    const Row of = rows_[row];
+    float *weights = weights_ + row * keys.size(), *slopes = slopes_ + row * keys.size();
+    std::fill(slopes, slopes + seen.begin, 0.0F);
+    std::fill(slopes + seen.end, slopes + keys.size(), 0.0F);
+#pragma omp simd
+    for (int64_t at = seen.begin; at < seen.end; ++at) {
+      weights[at] = of.factor * kernels::fastExp(weights[at] - of.shift);
+      slopes[at] = weights[at] * (slopes[at] - of.meanSlope);
+    }
+  }
+
+  int64_t offset(const AttentionStrides& strides, int64_t position) const {
+    return batch_ * strides.batch + head_ * strides.head + group_ * strides.group +
+           position * strides.position;
+  }
+
+  FloatMatrix load(const void* operand, const AttentionStrides& strides, Range positions,
+                   int64_t width, float* tile) const {
+    return asFloats(static_cast<const T*>(operand) + offset(strides, positions.begin),
+                    positions.size(), width, strides.position, tile);
+  }
+
+  void store(const float* sums, Range positions, int64_t width, void* gradient,
+             const AttentionStrides& strides) const {
+    for (int64_t position = positions.begin; position < positions.end; ++position, sums += width) {
+      T* line = static_cast<T*>(gradient) + offset(strides, position);
+      for (int64_t at = 0; at < width; ++at) line[at] = T(sums[at]);
+    }
+  }
+
+  const Attention& p_;
+  const AttentionGradientStrides& strides_;
+  const AttentionBackwardOperands& operands_;
+  int64_t tile_;
+  float *weights_, *slopes_, *queryTile_, *keyTile_, *querySums_, *valueTile_, *upstreamTile_;
+  std::vector<float> keySums_, valueSums_;  // Of one key head.
+  Row rows_[kLargestTile] = {};
+  int64_t batch_ = 0, head_ = 0, group_ = 0;
+};
+
+}  // namespace
+
+void cpuAttentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                          const AttentionBackwardOperands& operands, float* scratch) {
+  visitAttentionTypes(problem, [&]<class T, class Bias>(T, Bias) {
+    Backward<T, Bias>(problem, strides, operands, scratch).run();
+  });
+}
+
+}  // namespace partita::runtime

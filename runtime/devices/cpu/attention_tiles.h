@@ -1,0 +1,91 @@
+#pragma once
+
+// What attention and its gradient share on the CPU.
+
+#include "runtime/devices/cpu/blas.h"
+#include "runtime/kernels/attention_indexing.h"
+
+namespace partita::runtime {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Passes over NaN. The lanes are spelled out because clang will not vectorise the plain loop.
+inline float largestOf(const float* values, int64_t count) {
+  constexpr int kLanes = 8;
+  float lanes[kLanes];
+  std::fill_n(lanes, kLanes, -kInfinity);
+  int64_t at = 0;
+  for (; at + kLanes <= count; at += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      lanes[lane] = std::max(lanes[lane], values[at + lane]);
+  }
+  for (; at < count; ++at) lanes[0] = std::max(lanes[0], values[at]);
+  return *std::max_element(lanes, lanes + kLanes);
+}
+
+// A row's online softmax.
+struct RunningSoftmax {
+  float largest = -kInfinity;
+  float total = 0;
+
+  // Turns scores into weights, and returns the factor by which earlier weights shrink. A NaN score
+  // gives a NaN weight, whatever it does to the maximum.
+  float absorb(float* scores, int64_t count) {
+    const float top = std::max(largest, largestOf(scores, count));
+    // While all is masked, subtracting the largest score would give NaN.
+    const float shift = top == -kInfinity ? 0 : top;
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t at = 0; at < count; ++at) {
+      scores[at] = kernels::fastExp(scores[at] - shift);
+      sum += scores[at];
+    }
+    const float decay = kernels::fastExp(largest - shift);
+    largest = top;
+    total = total * decay + sum;
+    return decay;
+  }
+};
+
+constexpr int64_t kLargestTile = 256;
+
+// For a scratch that holds `squares` square tiles, and a tile's rows of `columns` floats.
+inline int64_t tileSizeFor(const Attention& problem, int64_t squares, int64_t columns) {
+  for (int64_t tile = kLargestTile; tile > 0; tile /= 2) {
+    if (tile * (squares * tile + columns) <= kScratchFloats) return tile;
+  }
+  fail("attention heads of widths ", problem.keyWidth, " and ", problem.valueWidth,
+       " are too wide");
+}
+
+inline FloatMatrix transposed(FloatMatrix matrix) { return {matrix.data, matrix.pitch, true}; }
+
+// `line` holds query i's products with `count` keys from `first`. Adds the bias to those that it
+// sees, zeroes the others, and returns which it sees.
+template <class Bias>
+Range maskLine(const Attention& problem, const Bias* bias, int64_t i, int64_t first, int64_t count,
+               float* line) {
+  const auto from = std::clamp<int64_t>(kernels::firstVisibleKey(problem, i) - first, 0, count);
+  const auto to = std::clamp<int64_t>(kernels::endOfVisibleKeys(problem, i) - first, from, count);
+  if (bias) {
+    const Bias* addend = bias + i * problem.bias.position + first;
+    for (int64_t at = from; at < to; ++at) line[at] += static_cast<float>(addend[at]);
+  }
+  std::fill(line, line + from, 0.0F);
+  std::fill(line + to, line + count, 0.0F);
+  return {from, to};
+}
+
+// Calls `visit` with values of the operands' and the bias's C++ types.
+template <class Visitor>
+void visitAttentionTypes(const Attention& problem, const Visitor& visit) {
+  visitFloatType(problem.type, [&]<class T>(T) {
+    if (problem.biasType == DType::F32) {
+      visit(T{}, float{});
+    } else {
+      visit(T{}, T{});
+    }
+  });
+}
+
+}  // namespace partita::runtime

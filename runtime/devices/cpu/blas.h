@@ -1,0 +1,71 @@
+#pragma once
+
+// Products and attention on OpenBLAS, a tile at a time.
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "base/support/error.h"
+#include "base/tensors/half.h"
+#include "runtime/core/device.h"
+
+namespace partita::runtime {
+
+// The size of the `scratch` that these take.
+constexpr int64_t kScratchFloats = int64_t{3} * 512 * 512;
+
+void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+               const void* residual, void* out, float* scratch);
+void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
+                  const void* bias, void* out, float* scratch);
+void cpuAttentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                          const AttentionBackwardOperands& operands, float* scratch);
+
+// A row-major operand of gemm.
+struct FloatMatrix {
+  const float* data;
+  int64_t pitch;
+  bool isTransposed = false;
+};
+
+// out[m,n] = scale * a[m,k] * b[k,n] + (accumulate ? out : 0). All sizes and pitches fit an int.
+// Any size may be 0.
+void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatrix b,
+          bool accumulate, float* out, int64_t pitchOut);
+
+constexpr bool suitsBlas(int64_t rows, int64_t columns, int64_t pitch) {
+  return pitch >= std::max<int64_t>(columns, 1) &&
+         std::max(rows, pitch) <= std::numeric_limits<int32_t>::max();
+}
+
+// The matrix itself if BLAS can read it, or else a dense f32 copy in `scratch`.
+template <class T>
+FloatMatrix asFloats(const T* data, int64_t rows, int64_t columns, int64_t pitch, float* scratch) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (suitsBlas(rows, columns, pitch)) return {data, pitch};
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      scratch[row * columns + column] = static_cast<float>(data[row * pitch + column]);
+    }
+  }
+  return {scratch, std::max<int64_t>(columns, 1)};
+}
+
+// Calls `visit` with a value of the C++ type.
+template <class Visitor>
+void visitFloatType(DType type, const Visitor& visit) {
+  if (type == DType::F32) {
+    visit(float{});
+  } else if (type == DType::BF16) {
+    visit(BFloat16{});
+  } else if (type == DType::F16) {
+    visit(Float16{});
+  } else {
+    fail("products and attention take f32, bf16 or f16, not ", nameOf(type));
+  }
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,146 @@
+#include "runtime/devices/cpu/cpu_device.h"
+
+#include <cblas.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+
+#include "runtime/devices/cpu/blas.h"
+
+namespace partita::runtime {
+namespace {
+
+// A container may see many cores and yet be allowed the time of only a few.
+int limitToQuota(int cores) {
+  int64_t quota = 0, period = 0;
+  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
+  return quota > 0 && period > 0 ? std::min<int64_t>(cores, ceilDiv(quota, period)) : cores;
+}
+
+// A host's ranks may be bound to their own cores or share them all.
+int shareOfCores(const Ranks& ranks) {
+  cpu_set_t mine = {}, all = {};
+  sched_getaffinity(0, sizeof(mine), &mine);
+  const std::vector<std::byte> masks = ranks.gatherOnHost(&mine, sizeof(mine));
+  for (size_t at = 0; at < masks.size(); at += sizeof(cpu_set_t)) {
+    cpu_set_t theirs;
+    std::memcpy(&theirs, &masks[at], sizeof(theirs));
+    CPU_OR(&all, &all, &theirs);
+  }
+  const int share = limitToQuota(CPU_COUNT(&all)) / ranks.countOnHost();
+  return std::max(1, std::min(share, CPU_COUNT(&mine)));
+}
+
+}  // namespace
+
+CpuDevice::CpuDevice(const Ranks& ranks, const Manifest& manifest, int64_t largestMessageBytes)
+    : transport_(ranks, manifest, largestMessageBytes) {
+  const int threads = shareOfCores(ranks);
+  if (!std::getenv("OPENBLAS_NUM_THREADS") && !std::getenv("OMP_NUM_THREADS")) {
+    openblas_set_num_threads(threads);
+  }
+}
+
+void CpuDevice::Unmap::operator()(void* start) const { munmap(start, bytes); }
+
+// Pages are zeroed when first touched, so what a rank never uses costs nothing.
+std::byte* CpuDevice::allocate(int64_t bytes) {
+  const size_t size = std::max<int64_t>(bytes, 1);
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    fail("cannot allocate ", bytes, " bytes of memory; compile with smaller dimensions");
+  }
+  mappings_.emplace_back(start, Unmap{size});
+  heldBytes_ += bytes;
+  return static_cast<std::byte*>(start);
+}
+
+float* CpuDevice::scratch() {
+  if (!scratch_) scratch_ = reinterpret_cast<float*>(allocate(kScratchFloats * sizeof(float)));
+  return scratch_;
+}
+
+void CpuDevice::upload(std::byte* to, const void* from, int64_t bytes) {
+  copy(to, static_cast<const std::byte*>(from), bytes);
+}
+
+void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
+  copy(static_cast<std::byte*>(to), from, bytes);
+}
+
+double CpuDevice::run(int /*variant*/, const std::function<void()>& queueStep) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  queueStep();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+void CpuDevice::readClock(int64_t* nanoseconds) {
+  *nanoseconds =
+      std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+int64_t CpuDevice::queueDownload(const std::byte* from, int64_t bytes) {
+  downloads_[nextTicket_].assign(from, from + bytes);
+  return nextTicket_++;
+}
+
+void CpuDevice::awaitDownload(int64_t ticket, void* to) {
+  std::ranges::copy(downloads_.at(ticket), static_cast<std::byte*>(to));
+  downloads_.erase(ticket);
+}
+
+void CpuDevice::copy(std::byte* to, const std::byte* from, int64_t bytes) {
+  std::copy_n(from, bytes, to);
+}
+
+void CpuDevice::copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
+                           const std::byte* from) {
+  const int64_t arrayRun = pieces.arrayRun();
+  for (int64_t member = 0; member < pieces.count; ++member) {
+    const int64_t run = pieces.run(member);
+    int64_t inArray = pieces.firstRow(member) * pieces.rowBytes;
+    int64_t packed = pieces.packedOffset(member);
+    for (int64_t outer = 0; outer < pieces.outer; ++outer, inArray += arrayRun, packed += run) {
+      const bool packs = direction == Direction::Pack;
+      std::copy_n(from + (packs ? inArray : packed), run, to + (packs ? packed : inArray));
+    }
+  }
+}
+
+void CpuDevice::matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
+                       const void* residual, void* out) {
+  cpuMatmul(problem, a, b, bias, residual, out, scratch());
+}
+
+bool CpuDevice::attention(const Attention& problem, const void* query, const void* key,
+                          const void* value, const void* bias, void* out) {
+  cpuAttention(problem, query, key, value, bias, out, scratch());
+  return true;
+}
+
+bool CpuDevice::attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
+                                  const AttentionBackwardOperands& operands) {
+  cpuAttentionBackward(problem, strides, operands, scratch());
+  return true;
+}
+
+void CpuDevice::scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
+                           float* out) {
+  const int64_t width = problem.width;
+  std::fill_n(out, problem.batch * problem.rows * width, 0.0F);
+  visitFloatType(problem.type, [&]<class T>(T) {
+    for (int64_t lookup = 0; lookup < problem.batch * problem.lookups; ++lookup) {
+      if (rows[lookup] < 0) continue;
+      const T* update = static_cast<const T*>(updates) + lookup * width;
+      float* sums = out + (lookup / problem.lookups * problem.rows + rows[lookup]) * width;
+      for (int64_t at = 0; at < width; ++at) sums[at] += static_cast<float>(update[at]);
+    }
+  });
+}
+
+}  // namespace partita::runtime

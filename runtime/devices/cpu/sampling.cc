@@ -1,0 +1,41 @@
+#include "runtime/kernels/sampling.h"
+
+#include "runtime/devices/cpu/blas.h"
+
+namespace partita::runtime {
+namespace {
+
+template <class T>
+struct HostRow {
+  static constexpr int64_t kLeastOrderStep = kernels::kLeastOrderStepOf<T>;
+  const T* logits;
+  int32_t size;
+
+  float logitOf(int32_t token) const { return static_cast<float>(logits[token]); }
+
+  template <class Combine, class Map>
+  int64_t reduce(int64_t result, Combine combine, const Map& map) const {
+    for (int32_t token = 0; token < size; ++token) {
+      result = combine(result, map(logitOf(token), token));
+    }
+    return result;
+  }
+};
+
+}  // namespace
+
+void cpuSample(const SamplingProblem& problem) {
+  visitFloatType(problem.type, [&]<class T>(T) {
+    for (int64_t at = 0; at < problem.rows; ++at) {
+      const HostRow<T> row = {static_cast<const T*>(problem.logits) + at * problem.pitch,
+                              static_cast<int32_t>(problem.vocabulary)};
+      problem.tokens[at] =
+          problem.restrictions.rows == nullptr
+              ? kernels::sampleRow(row, problem.draws[at])
+              : kernels::sampleRestrictedRow(row, problem.draws[at], problem.restrictions,
+                                             setWordsFor(problem.vocabulary), at);
+    }
+  });
+}
+
+}  // namespace partita::runtime

@@ -1,0 +1,100 @@
+#include "runtime/devices/cuda/handles.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/support/error.h"
+
+namespace partita::runtime {
+
+void checkCuda(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
+    int device = 0, major = 0, minor = 0;
+    cudaGetDevice(&device);
+    cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+    cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
+    fail("this program was built for another kind of GPU; compile with --cuda-arch ", major, minor);
+  }
+  fail(call, " failed: ", cudaGetErrorString(status));
+}
+
+Stream makeStream() {
+  cudaStream_t stream = nullptr;
+  checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  return Stream(stream);
+}
+
+Event makeEvent() {
+  cudaEvent_t event = nullptr;
+  checkCuda(cudaEventCreate(&event), "cudaEventCreate");
+  return Event(event);
+}
+
+DeviceMemory allocateOnDevice(int64_t bytes) {
+  void* start = nullptr;
+  const cudaError_t status = cudaMalloc(&start, std::max<int64_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) {
+    size_t free = 0, total = 0;
+    cudaMemGetInfo(&free, &total);
+    fail("cannot allocate ", bytes, " bytes on the GPU, which has ", free, " of ", total,
+         " free; compile for more devices or with smaller dimensions");
+  }
+  checkCuda(status, "cudaMalloc");
+  return DeviceMemory(static_cast<std::byte*>(start));
+}
+
+PinnedMemory allocatePinned(int64_t bytes) {
+  void* start = nullptr;
+  checkCuda(cudaMallocHost(&start, bytes), "cudaMallocHost");
+  return PinnedMemory(static_cast<std::byte*>(start));
+}
+
+Replay capture(cudaStream_t stream, const std::function<void()>& queueWork) {
+  // NCCL's own threads make calls that a global capture would forbid.
+  checkCuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+            "cudaStreamBeginCapture");
+  cudaGraph_t graph = nullptr;
+  try {
+    queueWork();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    throw;
+  }
+  checkCuda(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(graph);
+  cudaGraphExec_t replay = nullptr;
+  checkCuda(cudaGraphInstantiateWithFlags(&replay, graph, 0), "cudaGraphInstantiate");
+  return Replay(replay);
+}
+
+void Stopwatch::time(cudaStream_t stream, const std::function<void()>& queueWork) {
+  checkCuda(cudaEventRecord(start_.get(), stream), "cudaEventRecord");
+  queueWork();
+  checkCuda(cudaEventRecord(stop_.get(), stream), "cudaEventRecord");
+}
+
+bool Stopwatch::hasStopped() const { return cudaEventQuery(stop_.get()) != cudaErrorNotReady; }
+
+double Stopwatch::milliseconds() const {
+  checkCuda(cudaEventSynchronize(stop_.get()), "work on the GPU");
+  float taken = 0;
+  checkCuda(cudaEventElapsedTime(&taken, start_.get(), stop_.get()), "cudaEventElapsedTime");
+  return taken;
+}
+
+}  // namespace partita::runtime
+
+namespace partita::kernels {
+
+// Declared in kernels/cuda.cuh, which only nvcc can read.
+void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments) {
+  if (blocks > std::numeric_limits<int32_t>::max()) {
+    fail("a kernel cannot be launched with ", blocks, " blocks");
+  }
+  runtime::checkCuda(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0,
+                                      static_cast<cudaStream_t>(stream)),
+                     "launching a kernel");
+}
+
+}  // namespace partita::kernels

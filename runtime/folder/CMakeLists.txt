@@ -1,0 +1,79 @@
+# Builds a compiled model:
+#   cmake -S . -B build && cmake --build build && cp build/program build/libpartita_model.so .
+# The two files must lie beside program.json.
+
+cmake_minimum_required(VERSION 3.22)
+
+set(PARTITA_PREBUILT "" CACHE PATH "Partita's lib/partita, to link instead of building runtime/")
+set(PARTITA_CPU_FLAGS "-march=native" CACHE STRING "The processor that CPU kernels are built for")
+
+if(PARTITA_PREBUILT)
+  # Partita's own build has tried this machine's compilers, and doing so again is slow.
+  set(CMAKE_CXX_COMPILER_FORCED ON)
+endif()
+project(PartitaModel LANGUAGES CXX)
+
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(runtime ${PROJECT_SOURCE_DIR}/runtime)
+include(${PROJECT_SOURCE_DIR}/settings.cmake)
+include(${runtime}/runtime/Flags.cmake)
+if(NOT PARTITA_TARGET MATCHES "^(cpu|cuda)$")
+  message(FATAL_ERROR "settings.cmake: PARTITA_TARGET is '${PARTITA_TARGET}', not cpu or cuda")
+endif()
+
+function(partita_options target)
+  target_include_directories(${target} PRIVATE ${runtime})
+  target_compile_options(${target} PRIVATE -std=c++20)
+endfunction()
+
+if(PARTITA_PREBUILT)
+  include(${PARTITA_PREBUILT}/Prebuilt.cmake)
+else()
+  find_package(ZLIB REQUIRED)
+  file(GLOB base_sources ${runtime}/base/*/*.cc)
+  add_library(partita_base STATIC ${base_sources})
+  partita_options(partita_base)
+  target_compile_options(partita_base PRIVATE -O2)
+  target_include_directories(partita_base SYSTEM PUBLIC ${runtime}/third_party)
+  target_link_libraries(partita_base PUBLIC ZLIB::ZLIB)
+  include(${runtime}/runtime/Libraries.cmake)
+  if(PARTITA_TARGET STREQUAL "cpu")
+    partita_add_cpu_runtime()
+  else()
+    include(${runtime}/runtime/devices/cuda/Cuda.cmake)
+    partita_find_cuda(missing)
+    if(missing)
+      message(FATAL_ERROR "The CUDA target needs ${missing}")
+    endif()
+    partita_add_cuda_runtime(${runtime} ${runtime}/third_party/cudnn_frontend
+                             -arch=sm_${PARTITA_CUDA_ARCH})
+  endif()
+endif()
+if(NOT TARGET partita_runtime_${PARTITA_TARGET})
+  message(FATAL_ERROR "${PARTITA_PREBUILT} was built without the ${PARTITA_TARGET} runtime")
+endif()
+
+if(PARTITA_TARGET STREQUAL "cpu")
+  add_library(partita_model SHARED step.cc)
+  partita_options(partita_model)
+  separate_arguments(processor_flags UNIX_COMMAND "${PARTITA_CPU_FLAGS}")
+  target_compile_options(partita_model PRIVATE ${PARTITA_CPU_KERNEL_FLAGS} ${processor_flags})
+else()
+  partita_compile_cuda(${PROJECT_SOURCE_DIR}/step.cu ${PROJECT_BINARY_DIR}/step.o
+                       -arch=sm_${PARTITA_CUDA_ARCH} -I${runtime})
+  add_library(partita_model SHARED ${PROJECT_BINARY_DIR}/step.o)
+  set_target_properties(partita_model PROPERTIES LINKER_LANGUAGE CXX)
+endif()
+# The step calls little of the runtime, so the linker is told what else to keep.
+target_link_options(partita_model PRIVATE
+  LINKER:--undefined=partitaProgramMain LINKER:--undefined=partitaCall1 LINKER:--no-undefined)
+# A process may hold several models, so each binds to its own step and runtime. The copy has a path
+# that no option's syntax can misread.
+configure_file(${runtime}/runtime/folder/exports.map exports.map COPYONLY)
+target_link_options(partita_model PRIVATE LINKER:-Bsymbolic LINKER:--version-script=exports.map)
+target_link_libraries(partita_model PRIVATE partita_runtime partita_runtime_${PARTITA_TARGET})
+
+add_executable(program ${runtime}/runtime/folder/main.cc)
+partita_options(program)
+target_link_libraries(program PRIVATE partita_model)
+set_target_properties(program PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")

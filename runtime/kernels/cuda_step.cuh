@@ -1,0 +1,60 @@
+#pragma once
+
+// All that a generated CUDA step includes.
+
+#include "runtime/kernels/activations.h"
+#include "runtime/kernels/arena.h"
+#include "runtime/kernels/attention.cuh"
+#include "runtime/kernels/attention_backward.cuh"
+#include "runtime/kernels/batch.h"
+#include "runtime/kernels/lanes.cuh"
+#include "runtime/kernels/paged_attention.cuh"
+#include "runtime/kernels/short_attention.cuh"
+
+namespace partita::kernels {
+
+// Unless it is short, through cuDNN if it can, and otherwise through a kernel built for these
+// widths. cuDNN takes the lowest finite bias for -infinity, so where the model may have put one
+// (kMaySwamp), the kernel goes over the rows that have no other.
+template <class T, class Bias, int kKeyWidth, int kValueWidth, bool kMaySwamp = false>
+void attend(runtime::Step& step, const runtime::Attention& problem, const T* query, const T* key,
+            const T* value, const Bias* bias, T* out) {
+  if (launchShortAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
+                                                            step.stream())) {
+    return;
+  }
+  if (!step.attention(problem, query, key, value, bias, out)) {
+    launchAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
+                                                     step.stream());
+  } else if (kMaySwamp && bias) {
+    launchAttention<T, Bias, kKeyWidth, kValueWidth, kMaySwamp>(problem, query, key, value, bias,
+                                                                out, step.stream());
+  }
+}
+
+// Likewise. cuDNN gets a row wrong if a huge finite bias masks all of it, so such rows are hidden
+// from it, and the kernels add their share. Where there are none, the kernels return at once.
+template <class T, class Bias, int kKeyWidth, int kValueWidth>
+void attendBackward(runtime::Step& step, const runtime::Attention& problem, const T* query,
+                    const T* key, const T* value, const Bias* bias, const T* out,
+                    const T* outGradient, const runtime::AttentionGradientStrides& strides,
+                    T* queryGradient, T* keyGradient, T* valueGradient, float* scratch) {
+  static_assert(sizeof(QueryTerms) == runtime::kAttentionScratchPerRow * sizeof(float));
+  runtime::Attention forLibrary = problem;
+  if (bias) {
+    const int64_t rows = problem.batch * problem.heads * problem.groups * problem.queries;
+    launch(hideCoarseRowsKernel<T>, (rows + kAttentionThreads - 1) / kAttentionThreads,
+           kAttentionThreads, step.stream(), problem, rows, scratch);
+    forLibrary.statistics = scratch;
+  }
+  const bool wasTaken =
+      step.attentionBackward(forLibrary, query, key, value, bias, out, outGradient, strides,
+                             queryGradient, keyGradient, valueGradient);
+  if (wasTaken && !bias) return;
+  launchAttentionBackward<kKeyWidth, kValueWidth, T, Bias>(
+      {problem, strides, query, key, value, bias, out, outGradient, queryGradient, keyGradient,
+       valueGradient, reinterpret_cast<QueryTerms*>(scratch), wasTaken},
+      step.stream());
+}
+
+}  // namespace partita::kernels

@@ -1,0 +1,40 @@
+#pragma once
+
+// What the binary and the JSON form of a strategy file agree on about pipelines and generation.
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "strategy/plan/plan.h"
+
+namespace partita {
+
+constexpr int64_t kMostChunks = int64_t{1} << 20;
+
+// One stage has nothing to interleave with.
+constexpr int64_t mostVirtualStages(int64_t stages) {
+  return stages == 1 ? 1 : kMostChunks / stages;
+}
+
+// A training step's microbatches alone are its job's, and need no pipeline.
+inline bool recordsPipeline(const Plan& plan) {
+  return plan.pipeline.chunks() > 1 || (!plan.training && plan.pipeline.microbatches > 1);
+}
+
+// In order, and none twice.
+inline bool areStagesOf(const Pipeline& pipeline, const std::vector<int64_t>& stages) {
+  return stages.empty() ||
+         (stages.front() >= 0 && stages.back() < pipeline.stages &&
+          std::ranges::adjacent_find(stages, std::greater_equal()) == stages.end());
+}
+
+// By the names of their flags.
+constexpr std::pair<const char*, std::optional<int64_t> GenerationJob::*> kGenerationLimits[] = {
+    {"max_batch_tokens", &GenerationJob::maxBatchTokens},
+    {"max_sequences", &GenerationJob::maxSequences},
+    {"max_context", &GenerationJob::maxContext},
+    {"kv_cache_tokens", &GenerationJob::cacheTokens}};
+
+}  // namespace partita

@@ -1,7 +1,0 @@
-#include "tests/gpu/routes.h"
-
-namespace partita::selftest {
-
-std::vector<Route> attentionRoutes() { return {{"on the CPU", queueInLibrary}}; }
-
-}  // namespace partita::selftest

@@ -1,0 +1,96 @@
+// Repeated blocks, and names.
+
+#include "gmock/gmock.h"
+
+#include "tests/passes/normalize/normalizing.h"
+
+namespace partita::testing {
+namespace {
+
+using Kinds = std::vector<std::string>;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::SizeIs;
+
+Value project(Model& m, Value x) { return m.builder.matmul(x, m.parameter({4, 4})); }
+
+::testing::AssertionResult findsBlocks(Model& m) {
+  return m.keepsValues({passes::findBlocksPass()}, 0);
+}
+
+TEST(Blocks, AreLinedUpHoweverTheModelOrderedThem) {
+  Model m;
+  Value x = m.input({2, 4});
+  const Value side = m.input({4});
+  Value shared;
+  for (int layer = 0; layer < 5; ++layer) {
+    Value gate;
+    if (layer % 2 == 0) gate = m.apply(Function::Tanh, {x});
+    const Value hidden = project(m, x);
+    if (layer % 2 != 0) gate = m.apply(Function::Tanh, {x});
+    if (layer == 0) shared = m.apply(Function::Sigmoid, {side});
+    x = m.add(x, m.mul(m.mul(gate, shared), hidden));
+    m.output(x);
+  }
+  m.output(project(m, x));
+  ASSERT_TRUE(findsBlocks(m));
+  EXPECT_THAT(blocksOf(m.module), SizeIs(5));
+  EXPECT_THAT(blocksOf(m.module), Each(Kinds{"tanh", "parameter", "dot", "mul", "mul", "add"}));
+  EXPECT_EQ(ir::blockOf(shared.getDefiningOp()), std::nullopt);
+}
+
+TEST(Blocks, MayAlternateOrShareTheirWeights) {
+  Model m;
+  Value x = m.input({2, 4});
+  const Value weight = m.parameter({4, 4});
+  for (int layer = 0; layer < 6; ++layer) {
+    x = m.apply(layer % 2 == 0 ? Function::Tanh : Function::Relu, {m.builder.matmul(x, weight)});
+  }
+  m.output(x);
+  ASSERT_TRUE(findsBlocks(m));
+  EXPECT_THAT(blocksOf(m.module), SizeIs(3));
+  EXPECT_THAT(blocksOf(m.module), Each(Kinds{"dot", "tanh", "dot", "relu"}));
+}
+
+TEST(Blocks, AreTheLayersAndNotTheRepeatsInsideOne) {
+  Model m;
+  Value x = m.input({2, 4});
+  for (int layer = 0; layer < 126; ++layer) {
+    x = m.apply(Function::Tanh, {m.add(x, project(m, project(m, project(m, x))))});
+  }
+  m.output(x);
+  ASSERT_TRUE(findsBlocks(m));
+  EXPECT_THAT(blocksOf(m.module), SizeIs(126));
+}
+
+TEST(Blocks, AreNotFoundWhereNothingRepeats) {
+  Model m;
+  m.output(project(m, m.apply(Function::Relu, {m.apply(Function::Relu, {m.input({2, 4})})})));
+  ASSERT_TRUE(findsBlocks(m));
+  EXPECT_THAT(blocksOf(m.module), SizeIs(0));
+}
+
+TEST(Names, AreKeptAndOnlyClashesGetASuffix) {
+  Model m;
+  Value x = m.input({2, 4});
+  for (const char* name : {"a", "b", "a", "a_2", ""}) {
+    x = ir::Builder::name(m.apply(Function::Tanh, {x}), name);
+  }
+  m.output(ir::Builder::name(project(m, x), "b"));
+  passes::runPasses(m.module, {passes::nameOpsPass()});
+  Kinds names;
+  for (ir::FactorOp op : ir::bodyOf(m.module).getOps<ir::FactorOp>())
+    names.push_back(ir::nameOf(op));
+  EXPECT_THAT(names, ElementsAre("a", "b_2", "a_3", "a_2", "tanh", "b"));
+}
+
+TEST(Normalize, RefusesAGraphThatHasBeenPlanned) {
+  Model m;
+  const Value product = project(m, m.input({2, 4}));
+  ir::setStrategy(product.getDefiningOp(), ir::Strategy(3));
+  m.output(product);
+  EXPECT_THAT(m.refusal(), ::testing::HasSubstr("planned already"));
+}
+
+}  // namespace
+}  // namespace partita::testing

@@ -1,0 +1,64 @@
+#include "tests/runtime/cuda_on_cpu/twin_device.h"
+
+#include <cstdlib>
+#include <string_view>
+
+#include "runtime/devices/cuda/portable/own_kernels.h"
+#include "tests/runtime/cuda_on_cpu/cudnn_stand_in.h"
+
+namespace partita::twin {
+
+namespace {
+
+bool refusesAttention() {
+  const char* refuses = std::getenv("PARTITA_TWIN_REFUSE_ATTENTION");
+  return refuses && std::string_view(refuses) == "1";
+}
+
+}  // namespace
+
+TwinDevice::TwinDevice(const runtime::Ranks& ranks, const Manifest& manifest)
+    : CpuDevice(ranks, manifest),
+      transport_(CpuDevice::transport(), *this, manifest.mesh, ranks.rank()) {}
+
+void TwinDevice::copyPieces(const runtime::Pieces& pieces, runtime::Direction direction,
+                            std::byte* to, const std::byte* from) {
+  runtime::launchCopyPieces(pieces, direction, to, from, stream());
+}
+
+void TwinDevice::matmul(const runtime::Matmul& problem, const void* a, const void* b,
+                        const void* bias, const void* residual, void* out) {
+  const auto library = [&](const runtime::Product& part) {
+    CpuDevice::matmul(part.problem, part.a, part.b, part.bias, part.residual, part.out);
+    return true;
+  };
+  runtime::queueProduct(runtime::productOf(problem, a, b, bias, residual, out), library, stream());
+}
+
+bool TwinDevice::attention(const runtime::Attention& problem, const void* query, const void* key,
+                           const void* value, const void* bias, void* out) {
+  const runtime::AttentionOperands operands{query, key, value, bias, out};
+  const auto answer = runtime::fuseAttention(problem, operands);
+  const auto* fused = std::get_if<runtime::FusedAttention>(&answer);
+  if (!fused || refusesAttention()) return false;
+  attendAsCudnn(*fused, operands, problem.statistics);
+  return true;
+}
+
+bool TwinDevice::attentionBackward(const runtime::Attention& problem,
+                                   const runtime::AttentionGradientStrides& strides,
+                                   const runtime::AttentionBackwardOperands& operands) {
+  const auto answer = runtime::fuseAttentionBackward(problem, strides, operands);
+  const auto* fused = std::get_if<runtime::FusedAttention>(&answer);
+  if (!fused || refusesAttention()) return false;
+  runtime::clearUnseenKeys(problem, strides, operands, stream());
+  differentiateAsCudnn(*fused, operands, problem.statistics);
+  return true;
+}
+
+void TwinDevice::scatterAdd(const runtime::ScatterAdd& problem, const void* updates,
+                            const int64_t* rows, float* out) {
+  scatter_.queue(problem, updates, rows, out, stream());
+}
+
+}  // namespace partita::twin

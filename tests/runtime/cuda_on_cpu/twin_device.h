@@ -1,0 +1,46 @@
+#pragma once
+
+#include <queue>
+
+#include "runtime/devices/cpu/cpu_device.h"
+#include "runtime/devices/cuda/portable/nan_safe_transport.h"
+#include "runtime/devices/cuda/portable/scatter_add.h"
+
+namespace partita::twin {
+
+// The CUDA runtime's portable parts, with the CPU device in the place of cuBLASLt, cuDNN and NCCL.
+class TwinDevice final : public runtime::CpuDevice {
+ public:
+  TwinDevice(const runtime::Ranks& ranks, const Manifest& manifest);
+
+  runtime::Transport& transport() override { return transport_; }
+  // The work is done as late as it may be, so that a missing wait or a reused buffer shows.
+  void queueAside(std::function<void()> queueWork) override { aside_.push(std::move(queueWork)); }
+  void rejoin() override {
+    aside_.front()();
+    aside_.pop();
+  }
+  bool wantsFewShapes() const override { return true; }
+  void sample(const runtime::SamplingProblem& problem) override {
+    runtime::launchSampling(problem, stream());
+  }
+  void copyPieces(const runtime::Pieces& pieces, runtime::Direction direction, std::byte* to,
+                  const std::byte* from) override;
+  void matmul(const runtime::Matmul& problem, const void* a, const void* b, const void* bias,
+              const void* residual, void* out) override;
+  // Refuses what the CUDA runtime does, and everything if PARTITA_TWIN_REFUSE_ATTENTION is 1.
+  bool attention(const runtime::Attention& problem, const void* query, const void* key,
+                 const void* value, const void* bias, void* out) override;
+  bool attentionBackward(const runtime::Attention& problem,
+                         const runtime::AttentionGradientStrides& strides,
+                         const runtime::AttentionBackwardOperands& operands) override;
+  void scatterAdd(const runtime::ScatterAdd& problem, const void* updates, const int64_t* rows,
+                  float* out) override;
+
+ private:
+  runtime::ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
+  runtime::NanSafeTransport transport_;
+  std::queue<std::function<void()>> aside_;
+};
+
+}  // namespace partita::twin

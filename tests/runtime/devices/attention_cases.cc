@@ -1,0 +1,220 @@
+#include "tests/runtime/devices/attention_cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace partita::selftest {
+
+using runtime::Attention;
+using runtime::AttentionStrides;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+std::vector<AttentionCase> attentionCases() {
+  return {
+      {.name = "plain"},
+      {.name = "f16", .type = DType::F16},
+      {.name = "heads first", .order = Order::HeadsFirst},
+      {.name = "one sequence and one head", .batch = 1, .heads = 1},
+      {.name = "as in BERT",
+       .queries = 128,
+       .keys = 128,
+       .keyWidth = 64,
+       .valueWidth = 64,
+       .order = Order::Packed,
+       .bias = Bias::OfKeys},
+      {.name = "a ragged second run of keys",
+       .batch = 1,
+       .groups = 2,
+       .queries = 70,
+       .keys = 104,
+       .bias = Bias::OfKeys},
+      {.name = "too many keys for the short kernel", .batch = 1, .keys = 136, .bias = Bias::OfKeys},
+      {.name = "f32 bias of keys", .bias = Bias::OfKeys, .hasWideBias = true},
+      {.name = "bias with masked rows", .bias = Bias::OfQueriesAndKeys},
+      {.name = "bias of heads", .groups = 2, .bias = Bias::OfHeads},
+      {.name = "rows under a huge bias", .groups = 2, .queries = 72, .bias = Bias::HugeOnWholeRows},
+      {.name = "causal rows under a huge bias",
+       .type = DType::F16,
+       .bias = Bias::HugeOnWholeRows,
+       .hasWideBias = true,
+       .causal = true},
+      {.name = "rows under the lowest bias", .queries = 72, .bias = Bias::LowestOnWholeRows},
+      {.name = "causal rows under the lowest bias",
+       .bias = Bias::LowestOnWholeRows,
+       .hasWideBias = true,
+       .causal = true},
+      {.name = "odd lengths", .queries = 7, .keys = 77},
+      {.name = "several tiles",
+       .batch = 1,
+       .heads = 1,
+       .queries = 300,
+       .keys = 300,
+       .causal = true},
+      {.name = "narrow values", .batch = 1, .keyWidth = 192, .valueWidth = 128},
+      {.name = "grouped", .groups = 3, .causal = true},
+      {.name = "one key head", .heads = 1, .groups = 4},
+      {.name = "causal with a bias", .bias = Bias::OfKeys, .causal = true},
+      {.name = "window", .causal = true, .window = 9},
+      {.name = "window with a bias", .bias = Bias::OfKeys, .causal = true, .window = 9},
+      {.name = "window beyond all keys", .causal = true, .window = int64_t{1} << 32},
+      {.name = "first queries", .queries = 16, .causal = true},
+      {.name = "middle queries", .queries = 16, .causal = true, .firstQuery = 13},
+      {.name = "last queries", .queries = 16, .causal = true, .window = 20, .firstQuery = 24},
+      {.name = "one query", .queries = 1, .causal = true, .firstQuery = 30},
+      {.name = "no queries", .queries = 0},
+      {.name = "no groups", .groups = 0},
+
+      {.name = "f32", .type = DType::F32, .bias = Bias::OfKeys, .mayBeRefused = true},
+      {.name = "f32 rows under a huge bias",
+       .type = DType::F32,
+       .batch = 1,
+       .heads = 1,
+       .queries = 12,
+       .keys = 300,
+       .bias = Bias::HugeOnWholeRows,
+       .mayBeRefused = true},
+      {.name = "f32 grouped window",
+       .type = DType::F32,
+       .batch = 1,
+       .groups = 2,
+       .queries = 70,
+       .keys = 90,
+       .keyWidth = 7,
+       .valueWidth = 13,
+       .causal = true,
+       .window = 37,
+       .firstQuery = 15,
+       .mayBeRefused = true},
+      {.name = "widest heads",
+       .type = DType::F32,
+       .batch = 1,
+       .heads = 1,
+       .queries = 9,
+       .keys = 34,
+       .keyWidth = 512,
+       .valueWidth = 511,
+       .mayBeRefused = true},
+      {.name = "one sequence's keys for all", .sharesKeys = true, .mayBeRefused = true},
+      {.name = "empty keys", .keyWidth = 0, .mayBeRefused = true},
+      {.name = "empty values", .valueWidth = 0, .mayBeRefused = true},
+      {.name = "width 12", .keyWidth = 12, .valueWidth = 12, .mayBeRefused = true},
+      {.name = "misaligned", .shift = 4, .mayBeRefused = true},
+      {.name = "bias of odd length", .keys = 37, .bias = Bias::OfKeys, .mayBeRefused = true},
+      {.name = "groups first", .groups = 3, .order = Order::GroupsFirst, .mayBeRefused = true},
+      {.name = "negative scale", .scaleSign = -1, .mayBeRefused = true},
+      {.name = "no keys", .keys = 0, .mayBeRefused = true},
+      {.name = "one key", .keys = 1, .mayBeRefused = true},
+      {.name = "queries past the keys", .causal = true, .firstQuery = 8, .mayBeRefused = true},
+      {.name = "window past the keys",
+       .keys = 16,
+       .causal = true,
+       .window = 4,
+       .mayBeRefused = true},
+      {.name = "later queries with a bias",
+       .queries = 16,
+       .bias = Bias::OfKeys,
+       .causal = true,
+       .firstQuery = 8,
+       .mayBeRefused = true}};
+}
+
+AttentionStrides stridesOf(Order order, int64_t heads, int64_t groups, int64_t positions,
+                           int64_t width) {
+  const int64_t head = positions * width, row = (order == Order::Packed ? 3 : 1) * heads * groups;
+  AttentionStrides strides{row * head, groups * width, width, row * width};
+  if (order == Order::HeadsFirst) strides = {row * head, groups * head, head, width};
+  if (order == Order::GroupsFirst) strides = {row * head, head, heads * head, width};
+  if (groups == 1) strides.group = 0;
+  return strides;
+}
+
+Attention problemOf(const AttentionCase& c) {
+  Attention p{c.type,      c.hasWideBias ? DType::F32 : c.type,
+              c.batch,     c.heads,
+              c.groups,    c.queries,
+              c.keys,      c.keyWidth,
+              c.valueWidth};
+  p.query = stridesOf(c.order, c.heads, c.groups, c.queries, c.keyWidth);
+  p.key = stridesOf(c.order, c.heads, 1, c.keys, c.keyWidth);
+  p.value = stridesOf(c.order, c.heads, 1, c.keys, c.valueWidth);
+  p.out = stridesOf(c.order, c.heads, c.groups, c.queries, c.valueWidth);
+  if (c.bias == Bias::OfKeys) p.bias = {c.keys, 0, 0, 0};
+  if (c.bias == Bias::OfQueriesAndKeys || c.swampsRows())
+    p.bias = {c.queries * c.keys, 0, 0, c.keys};
+  if (c.bias == Bias::OfHeads) {
+    p.bias = stridesOf(Order::HeadsFirst, c.heads, c.groups, c.queries, c.keys);
+  }
+  if (c.sharesKeys) p.key.batch = p.value.batch = 0;
+  p.scale = c.scaleSign / std::sqrt(static_cast<float>(std::max<int64_t>(c.keyWidth, 1)));
+  p.causal = c.causal;
+  p.window = c.window;
+  p.firstQuery = c.firstQuery;
+  return p;
+}
+
+int64_t offsetOf(const Attention& p, const AttentionStrides& strides, int64_t head,
+                 int64_t position) {
+  return head / p.groups / p.heads * strides.batch + head / p.groups % p.heads * strides.head +
+         head % p.groups * strides.group + position * strides.position;
+}
+
+std::vector<double> AttentionValues::weights(const Attention& p, int64_t head, int64_t i) const {
+  std::vector<double> scores(p.keys, -kInfinity);
+  double largest = -kInfinity;
+  for (int64_t j = 0; j < p.keys; ++j) {
+    const int64_t behind = p.firstQuery + i - j;
+    if (p.causal && (behind < 0 || (p.window != 0 && behind >= p.window))) continue;
+    const int64_t inQuery = offsetOf(p, p.query, head, i), inKey = offsetOf(p, p.key, head, j);
+    double dot = 0;
+    for (int64_t at = 0; at < p.keyWidth; ++at) dot += query[inQuery + at] * key[inKey + at];
+    scores[j] = dot * p.scale + (bias.empty() ? 0 : bias[offsetOf(p, p.bias, head, i) + j]);
+    largest = std::max(largest, scores[j]);
+  }
+  if (largest == -kInfinity) return std::vector<double>(p.keys);
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - largest);
+  for (double& score : scores) score /= total;
+  return scores;
+}
+
+std::vector<double> AttentionValues::result(const Attention& p, int64_t head,
+                                            const std::vector<double>& weights) const {
+  std::vector<double> sums(p.valueWidth);
+  for (int64_t j = 0; j < p.keys; ++j) {
+    const int64_t inValue = offsetOf(p, p.value, head, j);
+    for (int64_t at = 0; at < p.valueWidth; ++at) sums[at] += weights[j] * value[inValue + at];
+  }
+  return sums;
+}
+
+AttentionArrays::AttentionArrays(runtime::Device& device, const AttentionCase& c)
+    : problem(problemOf(c)),
+      biasKind(c.bias),
+      query(device, c.type, c.batch * problem.query.batch, c.shift),
+      key(device, c.type, c.batch * stridesOf(c.order, c.heads, 1, c.keys, c.keyWidth).batch,
+          c.shift),
+      value(device, c.type, c.batch * stridesOf(c.order, c.heads, 1, c.keys, c.valueWidth).batch,
+            c.shift),
+      bias(device, problem.biasType, c.batch * problem.bias.batch),
+      out(device, c.type, c.batch * problem.out.batch, c.shift) {}
+
+AttentionValues AttentionArrays::randomize(uint64_t seed) const {
+  // Scores differ enough for a key too many or too few to show.
+  AttentionValues in{query.randomize(seed, 2), key.randomize(seed + 1, 2),
+                     value.randomize(seed + 2, 1), bias.randomize(seed + 3, 2)};
+  const int64_t keys = problem.keys;
+  for (size_t at = 3; at < in.bias.size(); at += 5) in.bias[at] = -kInfinity;
+  if (biasKind == Bias::OfQueriesAndKeys) std::fill_n(&in.bias[keys], keys, -kInfinity);
+  if (biasKind == Bias::HugeOnWholeRows || biasKind == Bias::LowestOnWholeRows) {
+    // Both swamp the scores in f64 too. The second is bf16's lowest.
+    const double huge = biasKind == Bias::HugeOnWholeRows ? -0x1p100 : -0x1.fep127;
+    for (const int64_t i : {int64_t{2}, problem.queries - 3})
+      std::fill_n(&in.bias[i * keys], keys, huge);
+  }
+  bias.set(in.bias);
+  return in;
+}
+
+}  // namespace partita::selftest

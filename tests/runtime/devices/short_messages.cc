@@ -1,0 +1,12 @@
+// A CPU device that sends in parts, as the real one does only with messages above a gibibyte.
+
+#include "runtime/devices/cpu/cpu_device.h"
+
+namespace partita::runtime {
+
+std::unique_ptr<Device> makeDevice(const Ranks& ranks, const Manifest& manifest,
+                                   const NoteSink& /*note*/) {
+  return std::make_unique<CpuDevice>(ranks, manifest, /*largestMessageBytes=*/328);
+}
+
+}  // namespace partita::runtime

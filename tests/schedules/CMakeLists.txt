@@ -1,1 +1,0 @@
-partita_test(schedules_test LINK partita_base)

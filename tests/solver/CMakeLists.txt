@@ -1,1 +1,0 @@
-partita_test(solver_test LINK partita_strategy)

@@ -1,0 +1,1 @@
+partita_test(checkpoint_tool_test LINK partita_checkpoint_tool)

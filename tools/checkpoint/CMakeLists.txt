@@ -1,2 +1,0 @@
-partita_library(partita_checkpoint_tool
-  LINK partita_cli partita_compiler partita_formats nlohmann_json::nlohmann_json)

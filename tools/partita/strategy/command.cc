@@ -1,0 +1,78 @@
+#include "tools/partita/strategy/command.h"
+
+#include "base/support/error.h"
+#include "base/support/files.h"
+#include "base/support/text.h"
+#include "tools/partita/strategy/arguments.h"
+#include "tools/partita/strategy/report/report.h"
+#include "tools/partita/strategy/views.h"
+#include "tools/partita/values.h"
+
+namespace partita::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kDone = 0, kDiffers = 1;
+
+StrategyFormat formatOf(const StrategyArguments& arguments) {
+  using enum StrategyFormat;
+  try {
+    const auto format = parseChoice<StrategyFormat>(
+        arguments.format, {{"partita", Partita}, {"json", Json}, {"mindspore", MindSpore}});
+    // MindSpore itself tells its two forms by the name.
+    return format == MindSpore && arguments.output.ends_with(".json") ? MindSporeJson : format;
+  } catch (const Error& error) {
+    refuse("--format ", printable(arguments.format), ": ", error.what());
+  }
+}
+
+void writeOutput(const StrategyArguments& arguments, std::string_view bytes) {
+  std::error_code absent;
+  if (fs::equivalent(arguments.file, arguments.output, absent)) {
+    refuse("-o ", printable(arguments.output), " is the file to read; name another");
+  }
+  writeFileAtomically(arguments.output, bytes);
+}
+
+int run(const StrategyArguments& arguments, std::ostream& out, std::vector<std::string>& notes) {
+  const NamedFile file = {readStrategyFile(arguments.file), printable(arguments.file)};
+  const std::string& command = arguments.command;
+  if (command == "diff") {
+    const NamedFile other = {readStrategyFile(arguments.other), printable(arguments.other)};
+    return printDifferences(out, file, other, arguments.allLayers) ? kDiffers : kDone;
+  }
+  if (!file.mindSpore) notes = file.plan.notes;
+  if (command == "export") {
+    writeOutput(arguments, encodeStrategyFile(file, formatOf(arguments), notes));
+    return kDone;
+  }
+  if (file.mindSpore) notes = file.mindSpore->unread;
+  if (command == "report") {
+    writeOutput(arguments, renderReport(file.plan, fs::path(arguments.file).filename().string()));
+  } else if (command == "explain") {
+    arguments.name ? explainOp(out, file, *arguments.name) : explainPlan(out, file);
+  } else if (arguments.name) {
+    drawTensor(out, file, *arguments.name);
+  } else {
+    arguments.json ? showAsJson(out, file) : show(out, file, arguments.allLayers);
+  }
+  return kDone;
+}
+
+}  // namespace
+
+int runStrategyCommand(const std::vector<std::string>& words, std::ostream& out,
+                       std::ostream& notes) {
+  const StrategyArguments arguments = parseStrategyArguments(words);
+  if (!arguments.help.empty()) {
+    out << arguments.help;
+    return kDone;
+  }
+  std::vector<std::string> sentences;
+  const int status = run(arguments, out, sentences);
+  for (const std::string& sentence : sentences) notes << "note: " << sentence << '\n';
+  return status;
+}
+
+}  // namespace partita::cli

@@ -1,3 +1,0 @@
-add_subdirectory(report)
-
-partita_library(partita_strategy_tool LINK partita_cli partita_formats partita_report)
