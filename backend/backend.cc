@@ -23,9 +23,9 @@ PlacedTensor placed(mlir::Operation* op, mlir::Value value, int64_t offset) {
                       .layout = ir::layoutOf(value),
                       .type = ir::dtypeOf(value),
                       .offset = offset};
-  if (const auto shape = op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape")) {
-    tensor.shape = shape.asArrayRef().vec();
-    tensor.fileType = *ir::parseDType(op->getAttrOfType<mlir::StringAttr>("file_type"));
+  if (auto declared = llvm::dyn_cast<ir::DeclaredOp>(op)) {
+    tensor.shape = declared.getShape().vec();
+    tensor.fileType = declared.getFileType();
   }
   return tensor;
 }

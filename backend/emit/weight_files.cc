@@ -31,11 +31,9 @@ void WeightFiles::add(const Node& node, ProgramWeight& weight) {
 }
 
 void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
-  weight.initializer = op.getInitializer() == "zeros"  ? Initializer::Zeros
-                       : op.getInitializer() == "ones" ? Initializer::Ones
-                                                       : Initializer::Normal;
+  weight.initializer = op.getInitializer();
   weight.deviation = op.getDeviation().convertToDouble();
-  weight.role = ir::roleOf(op);
+  weight.role = op.getRole();
   if (drawsParameters_ || op.getFresh()) return;
   const std::string name = printable(weight.tensor.name);
   if (!op.getFile()) {

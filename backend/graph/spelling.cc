@@ -14,7 +14,7 @@ std::string_view lastCharacters(std::string_view text, size_t count) {
 
 const char* storageType(DType type) {
   if (type == DType::Bool) return "uint8_t";
-  return type == DType::BF16 ? "bf16" : type == DType::F16 ? "f16" : registerType(type);
+  return isNarrowFloat(type) ? partita::nameOf(type) : registerType(type);
 }
 
 const char* registerType(DType type) {

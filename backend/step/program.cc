@@ -22,7 +22,7 @@ int64_t optimizerBytesOf(const BufferPlan& buffers) {
   for (const Node* node : llvm::reverse(buffers.weights)) {
     const int64_t start = buffers.offsetOf(node);
     auto parameter = llvm::dyn_cast<ir::ParameterOp>(node->op);
-    if (parameter && ir::roleOf(parameter) > WeightRole::Parameter) bytes += end - start;
+    if (parameter && parameter.getRole() > WeightRole::Parameter) bytes += end - start;
     end = start;
   }
   return bytes;

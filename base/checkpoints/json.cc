@@ -9,6 +9,7 @@
 #include "base/support/files.h"
 #include "base/support/json_depth.h"
 #include "base/support/text.h"
+#include "base/support/enum_values.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {
@@ -170,8 +171,8 @@ class IndexParser {
     SavedTensor tensor{json.at("name").get<std::string>(),
                        choice(json.at("role"), SavedRole::Counter),
                        counts(json.at("shape")),
-                       choice(json.at("original_type"), DType::F64),
-                       choice(json.at("type"), DType::F64),
+                       choice(json.at("original_type"), kValuesOf<DType>.back()),
+                       choice(json.at("type"), kValuesOf<DType>.back()),
                        counts(json.at("factors"))};
     const std::string what = concat(where_, ": ", printable(tensor.key()));
     if (checkedByteCount(tensor.type, tensor.shape, what) !=

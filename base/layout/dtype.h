@@ -1,41 +1,54 @@
 #pragma once
 
+// The one table of element types. It includes little, since generated code includes it.
+
 #include <cstdint>
 
 namespace partita {
 
-// Programs compute in Bool, I32, I64, F16, BF16 and F32; the rest occur only in files.
+// In the order of the public ElementType, so a new one goes last.
 enum class DType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64 };
 
 // How the parts of a partial value combine.
 enum class Reduction { Sum, Max, Min, Product };
 
-constexpr bool isFloat(DType type) { return type >= DType::F16; }
+struct DTypeFacts {
+  const char* name = nullptr;
+  const char* torchName = nullptr;
+  int bits = 0;
+  int exponentBits = 0;     // 0 unless it is a float.
+  bool isComputed = false;  // The others occur only in files.
+  bool isInNumpy = false;
+};
 
-constexpr int64_t byteWidth(DType type) {
+constexpr DTypeFacts factsOf(DType type) {
+  // clang-format off
   switch (type) {
-    case DType::Bool:
-    case DType::U8:
-    case DType::I8:
-      return 1;
-    case DType::U16:
-    case DType::I16:
-    case DType::F16:
-    case DType::BF16:
-      return 2;
-    case DType::U32:
-    case DType::I32:
-    case DType::F32:
-      return 4;
-    default:
-      return 8;
+    case DType::Bool: return {"bool", "bool",      8,  0, true,  true};
+    case DType::U8:   return {"u8",   "uint8",     8,  0, false, true};
+    case DType::I8:   return {"i8",   "int8",      8,  0, false, true};
+    case DType::U16:  return {"u16",  "uint16",   16,  0, false, true};
+    case DType::I16:  return {"i16",  "int16",    16,  0, false, true};
+    case DType::U32:  return {"u32",  "uint32",   32,  0, false, true};
+    case DType::I32:  return {"i32",  "int32",    32,  0, true,  true};
+    case DType::U64:  return {"u64",  "uint64",   64,  0, false, true};
+    case DType::I64:  return {"i64",  "int64",    64,  0, true,  true};
+    case DType::F16:  return {"f16",  "float16",  16,  5, true,  true};
+    case DType::BF16: return {"bf16", "bfloat16", 16,  8, true,  false};
+    case DType::F32:  return {"f32",  "float32",  32,  8, true,  true};
+    case DType::F64:  return {"f64",  "float64",  64, 11, false, true};
   }
+  // clang-format on
+  return {};
 }
 
-constexpr const char* nameOf(DType type) {
-  constexpr const char* kNames[] = {"bool", "u8",  "i8",  "u16",  "i16", "u32", "i32",
-                                    "u64",  "i64", "f16", "bf16", "f32", "f64"};
-  return kNames[static_cast<int>(type)];
-}
+constexpr const char* nameOf(DType type) { return factsOf(type).name; }
+constexpr bool isFloat(DType type) { return factsOf(type).exponentBits > 0; }
+// What `--dtype` may name.
+constexpr bool isComputedFloat(DType type) { return isFloat(type) && factsOf(type).isComputed; }
+// Stored in fewer bits than f32, in which it is computed.
+constexpr bool isNarrowFloat(DType type) { return isFloat(type) && factsOf(type).bits < 32; }
+// base/tensors/storage_types.h holds every type to whole bytes.
+constexpr int64_t byteWidth(DType type) { return factsOf(type).bits / 8; }
 
 }  // namespace partita

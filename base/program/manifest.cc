@@ -8,6 +8,7 @@
 #include "base/support/error.h"
 #include "base/support/json_depth.h"
 #include "base/support/json_integer.h"
+#include "base/support/enum_values.h"
 #include "base/support/text.h"
 
 namespace partita {
@@ -17,25 +18,12 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
 constexpr std::array kReductionNames = {"sum", "max", "min", "product"};
-constexpr std::array kInitializerNames = {"normal", "zeros", "ones"};
-constexpr auto kTypeNames = [] {
-  std::array<const char*, static_cast<size_t>(DType::F64) + 1> names = {};
-  for (size_t type = 0; type < names.size(); ++type) names[type] = nameOf(static_cast<DType>(type));
-  return names;
-}();
 
-constexpr std::array kLossNames = {nameOf(Loss::Mse), nameOf(Loss::CrossEntropy),
-                                   nameOf(Loss::CausalLm)};
-constexpr std::array kOptimizerNames = {nameOf(Optimizer::Sgd), nameOf(Optimizer::AdamW),
-                                        nameOf(Optimizer::None)};
-constexpr auto kRoleNames = std::to_array(kWeightRoleNames);
-
-constexpr const auto& namesOf(Loss) { return kLossNames; }
-constexpr const auto& namesOf(Optimizer) { return kOptimizerNames; }
-constexpr const auto& namesOf(WeightRole) { return kRoleNames; }
-constexpr const auto& namesOf(DType) { return kTypeNames; }
+template <class Enum>
+constexpr const auto& namesOf(Enum) {
+  return kNamesOf<Enum>;
+}
 constexpr const auto& namesOf(Reduction) { return kReductionNames; }
-constexpr const auto& namesOf(Initializer) { return kInitializerNames; }
 
 // Each struct's fields are listed once, for writing and for reading.
 template <class T, class Visitor>

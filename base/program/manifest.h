@@ -41,8 +41,6 @@ struct ProgramOutput {
   int64_t rowPitch = 0;
 };
 
-enum class Initializer { Normal, Zeros, Ones };
-
 struct ProgramWeight {
   PlacedTensor tensor;
   // The whole tensor lies row-major in `file` (relative to the compiled folder) from `fileOffset`.

@@ -7,24 +7,34 @@
 #include <string>
 #include <vector>
 
+#include "base/program/weight_kinds.h"
+#include "base/program/optimizers.h"
+
 namespace partita {
 
 enum class Loss { Mse, CrossEntropy, CausalLm };
-// With None, the step changes nothing and returns its gradients.
-enum class Optimizer { Sgd, AdamW, None };
 enum class Recompute { None, Selective, Full };
 
 constexpr const char* nameOf(Loss loss) {
-  return loss == Loss::Mse ? "mse" : loss == Loss::CrossEntropy ? "cross-entropy" : "causal-lm";
-}
-
-constexpr const char* nameOf(Optimizer optimizer) {
-  return optimizer == Optimizer::Sgd ? "sgd" : optimizer == Optimizer::AdamW ? "adamw" : "none";
+  // clang-format off
+  switch (loss) {
+    case Loss::Mse:          return "mse";
+    case Loss::CrossEntropy: return "cross-entropy";
+    case Loss::CausalLm:     return "causal-lm";
+  }
+  // clang-format on
+  return nullptr;
 }
 
 constexpr const char* nameOf(Recompute recompute) {
-  if (recompute == Recompute::None) return "none";
-  return recompute == Recompute::Selective ? "selective" : "full";
+  // clang-format off
+  switch (recompute) {
+    case Recompute::None:      return "none";
+    case Recompute::Selective: return "selective";
+    case Recompute::Full:      return "full";
+  }
+  // clang-format on
+  return nullptr;
 }
 
 struct TrainingJob {
@@ -41,22 +51,6 @@ struct TrainingJob {
 
   bool operator==(const TrainingJob&) const = default;
 };
-
-// What a tensor of the weights arena is. A master and the moments bear their parameter's name.
-enum class WeightRole {
-  Constant,
-  Frozen,     // Any parameter that the step does not change.
-  Statistic,  // One that it changes without a gradient, such as a running mean.
-  Parameter,  // If it has a master, that rounded.
-  Master,
-  FirstMoment,
-  SecondMoment,
-  Counter,
-};
-
-constexpr const char* kWeightRoleNames[] = {"constant",      "frozen", "statistic",
-                                            "parameter",     "master", "first_moment",
-                                            "second_moment", "counter"};
 
 namespace training {
 

@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "base/support/error.h"
-#include "base/tensors/half.h"
+#include "base/tensors/storage_types.h"
 
 namespace partita {
 namespace {
@@ -17,44 +17,9 @@ namespace {
 using Exact = long double;
 static_assert(std::numeric_limits<Exact>::digits >= 64);
 
-template <class T>
-constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
-
-template <class Visitor>
-void visitType(DType type, const Visitor& visit) {
-  switch (type) {
-    case DType::Bool:
-      return visit(bool{});
-    case DType::U8:
-      return visit(uint8_t{});
-    case DType::I8:
-      return visit(int8_t{});
-    case DType::U16:
-      return visit(uint16_t{});
-    case DType::I16:
-      return visit(int16_t{});
-    case DType::U32:
-      return visit(uint32_t{});
-    case DType::I32:
-      return visit(int32_t{});
-    case DType::U64:
-      return visit(uint64_t{});
-    case DType::I64:
-      return visit(int64_t{});
-    case DType::F16:
-      return visit(Float16{});
-    case DType::BF16:
-      return visit(BFloat16{});
-    case DType::F32:
-      return visit(float{});
-    case DType::F64:
-      return visit(double{});
-  }
-}
-
 template <class Wide>
 void widen(DType type, const void* from, int64_t first, int64_t count, Wide* values) {
-  visitType(type, [&]<class T>(T) {
+  visitStorageType(type, [&]<class T>(T) {
     const auto* bytes = static_cast<const unsigned char*>(from) + first * sizeof(T);
     for (int64_t i = 0; i < count; ++i) {
       if constexpr (std::is_same_v<T, bool>) {
@@ -62,7 +27,7 @@ void widen(DType type, const void* from, int64_t first, int64_t count, Wide* val
       } else {
         T value;
         std::memcpy(&value, bytes + i * sizeof(T), sizeof(T));
-        values[i] = static_cast<std::conditional_t<kIsHalf<T>, float, T>>(value);
+        values[i] = static_cast<std::conditional_t<kIsNarrowFloat<T>, float, T>>(value);
       }
     }
   });
@@ -85,13 +50,13 @@ bool fits(Wide value) {
 template <class Wide>
 int64_t narrow(const Wide* values, DType type, void* to, int64_t first, int64_t count) {
   int64_t fitting = 0;
-  visitType(type, [&]<class T>(T) {
+  visitStorageType(type, [&]<class T>(T) {
     auto* bytes = static_cast<unsigned char*>(to) + first * sizeof(T);
     fitting = std::find_if_not(values, values + count, [](Wide x) { return fits<T>(x); }) - values;
     for (int64_t i = 0; i < count; ++i) {
       const bool isDefined = !std::is_integral_v<T> || fits<T>(values[i]);
       const T value(
-          static_cast<std::conditional_t<kIsHalf<T>, float, T>>(isDefined ? values[i] : 0));
+          static_cast<std::conditional_t<kIsNarrowFloat<T>, float, T>>(isDefined ? values[i] : 0));
       std::memcpy(bytes + i * sizeof(T), &value, sizeof(T));
     }
   });

@@ -7,6 +7,7 @@
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
 #include "base/tensors/numpy_formats.h"
+#include "base/support/enum_values.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {
@@ -67,9 +68,8 @@ class HeaderReader {
 
 DType typeOf(std::string_view descr, const std::string& where) {
   if (descr.find_first_of("<>|=") == 0) {
-    for (int index = 0; index <= static_cast<int>(DType::F64); ++index) {
-      const auto type = static_cast<DType>(index);
-      if (type != DType::BF16 && descr.substr(1) == typeCode(type)) return type;
+    for (const DType type : kValuesOf<DType>) {
+      if (factsOf(type).isInNumpy && descr.substr(1) == typeCode(type)) return type;
     }
   }
   refuse(where, ": the NumPy type '", printable(descr), "' is not a bool, an integer or a float");
@@ -156,7 +156,7 @@ HostTensor parseNpy(std::string_view file, const std::string& where) {
 }
 
 std::string toNpy(const HostTensor& tensor) {
-  const DType type = tensor.type == DType::BF16 ? DType::F32 : tensor.type;
+  const DType type = factsOf(tensor.type).isInNumpy ? tensor.type : DType::F32;
   std::string header = concat("{'descr': '", byteWidth(type) == 1 ? '|' : '<', typeCode(type),
                               "', 'fortran_order': False, 'shape': (");
   for (int64_t size : tensor.shape) header += concat(size, ", ");

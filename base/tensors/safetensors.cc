@@ -6,6 +6,7 @@
 #include "base/support/error.h"
 #include "base/support/json_depth.h"
 #include "base/support/text.h"
+#include "base/support/enum_values.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {
@@ -25,8 +26,8 @@ DType typeIn(const Json& entry, const std::string& where) {
   const auto field = entry.find("dtype");
   if (field == entry.end() || !field->is_string()) refuse(where, " has no dtype");
   const auto name = field->get<std::string>();
-  for (int type = 0; type <= static_cast<int>(DType::F64); ++type) {
-    if (storedName(static_cast<DType>(type)) == name) return static_cast<DType>(type);
+  for (const DType type : kValuesOf<DType>) {
+    if (storedName(type) == name) return type;
   }
   refuse(where, " has the unsupported type ", printable(name));
 }

@@ -153,7 +153,7 @@ Graph withTaps(mlir::ModuleOp planned, size_t& next, std::vector<std::string>& n
     const mlir::Value value = op->getResult(0);
     const DType type = ir::dtypeOf(value);
     auto tap = ir::OutputOp::create(builder, op->getLoc(), value, concat("partita.tap.", next),
-                                    ir::shapeOf(value), nameOf(type));
+                                    ir::shapeOf(value), type);
     if (const std::optional<Layout> held = ir::heldLayoutOf(op)) {
       ir::setHeldLayout(tap, held->reduced());
     }

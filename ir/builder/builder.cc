@@ -97,7 +97,7 @@ Value Builder::input(const std::string& name, const Shape& shape, DType fileType
   }
   auto op = InputOp::create(builder_, builder_.getUnknownLoc(),
                             tensorType(context(), computeTypeFor(fileType), shape), name, shape,
-                            nameOf(fileType), fill ? builder_.getI64IntegerAttr(*fill) : nullptr);
+                            fileType, fill ? builder_.getI64IntegerAttr(*fill) : nullptr);
   return checked(op, findValueFault(op));
 }
 
@@ -105,19 +105,18 @@ Value Builder::parameter(const ParameterSpec& spec) {
   if (llvm::any_of(spec.shape, [](int64_t size) { return size < 1; })) {
     refuse("parameter ", spec.name, ": the shape ", toString(spec.shape), " is empty");
   }
-  constexpr const char* kInitializers[] = {"normal", "zeros", "ones"};
   auto op = ParameterOp::create(builder_, builder_.getUnknownLoc(),
                                 tensorType(context(), computeTypeFor(spec.fileType), spec.shape),
-                                spec.name, spec.shape, nameOf(spec.fileType),
+                                spec.name, spec.shape, spec.fileType,
                                 spec.file.empty() ? nullptr : builder_.getStringAttr(spec.file),
-                                spec.offset, kInitializers[static_cast<int>(spec.initializer)],
+                                spec.offset, spec.initializer,
                                 llvm::APFloat(spec.deviation), spec.isFresh);
   return checked(op, findValueFault(op));
 }
 
 void Builder::output(const std::string& name, Value value, DType fileType) {
   OutputOp::create(builder_, builder_.getUnknownLoc(), value, name, shapeOf(value),
-                   nameOf(fileType));
+                   fileType);
 }
 
 Value Builder::scalar(double value, DType type) {

@@ -130,14 +130,6 @@ void setOptimizerLayout(mlir::Operation* op, const Layout& layout) {
   op->setAttr(kOptimizerAttr, toAttribute(op->getContext(), shapeOf(op->getResult(0)), layout));
 }
 
-WeightRole roleOf(ParameterOp op) {
-  return static_cast<WeightRole>(llvm::find(kWeightRoleNames, op.getRole()) - kWeightRoleNames);
-}
-
-void setRole(ParameterOp op, WeightRole role) {
-  op.setRole(kWeightRoleNames[static_cast<int>(role)]);
-}
-
 void detach(mlir::Operation* op) {
   op->setAttr(kDetachedAttr, mlir::UnitAttr::get(op->getContext()));
 }

@@ -53,9 +53,6 @@ void setHeldLayout(mlir::Operation* op, const Layout& layout);
 std::optional<Layout> optimizerLayoutOf(mlir::Operation* op);
 void setOptimizerLayout(mlir::Operation* op, const Layout& layout);
 
-WeightRole roleOf(ParameterOp op);
-void setRole(ParameterOp op, WeightRole role);
-
 // No gradient flows back through a detached op.
 void detach(mlir::Operation* op);
 

@@ -8,6 +8,8 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "base/layout/reshard_step.h"
+#include "base/program/weight_kinds.h"
+#include "base/support/enum_values.h"
 #include "ir/dialect/factor_rule.h"
 #include "ir/interpreter/evaluation.h"
 #include "ir/interpreter/tensor.h"
@@ -22,6 +24,12 @@ struct Term {
   mlir::Value value;
   Factors factors;
 };
+
+template <class Enum>
+bool namesOneOf(mlir::Attribute attribute) {
+  const auto name = llvm::dyn_cast<mlir::StringAttr>(attribute);
+  return name && valueNamed<Enum>(name.getValue());
+}
 
 mlir::LogicalResult verifyFactorOp(mlir::Operation* op);
 mlir::LogicalResult verifyCollectiveOp(mlir::Operation* op);

@@ -34,6 +34,18 @@ class Partita_Enum<string name, list<string> names>
   let cppNamespace = "::partita::ir";
 }
 
+// One of base/'s enumerations, written as its name, so that its table stays the only list.
+class Partita_NamedEnum<string type, string what>
+    : StringBasedAttr<CPred<"::partita::ir::namesOneOf<::partita::" # type # ">($_self)">, what> {
+  let returnType = "::partita::" # type;
+  let convertFromStorage = "*::partita::valueNamed<::partita::" # type # ">($_self.getValue())";
+  let constBuilderCall = "$_builder.getStringAttr(::partita::nameOf($0))";
+}
+
+def DTypeAttr : Partita_NamedEnum<"DType", "an element type, such as f32">;
+def InitializerAttr : Partita_NamedEnum<"Initializer", "normal, zeros or ones">;
+def WeightRoleAttr : Partita_NamedEnum<"WeightRole", "a weight's role, such as frozen">;
+
 // ir/dialect/functions.cc gives each its meaning.
 def FunctionAttr : Partita_Enum<"Function", [
   "Copy", "Cast", "Neg", "Abs", "Sign", "Relu", "Not",

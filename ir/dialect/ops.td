@@ -15,22 +15,19 @@ class SourceOp<string mnemonic, list<Trait> traits = []> : Partita_Op<mnemonic, 
 
 def InputOp : SourceOp<"input"> {
   let summary = "A tensor that each run supplies; with `fill` it may be left out";
-  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, StrAttr:$file_type,
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, DTypeAttr:$file_type,
                        OptionalAttr<I64Attr>:$fill);
   let assemblyFormat = "$label attr-dict `:` type($result)";
 }
 
 def ParameterOp : SourceOp<"parameter", [Pure]> {
   let summary = "A weight, stored in `file` or drawn at start-up";
-  let description = [{
-    `initializer` is `normal`, `zeros` or `ones`. A `fresh` parameter is meant to have no file. In a
-    training step, `role` is one of base/program/training.h's.
-  }];
-  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, StrAttr:$file_type,
+  let description = "A `fresh` parameter is meant to have no file.";
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, DTypeAttr:$file_type,
                        OptionalAttr<StrAttr>:$file, DefaultValuedAttr<I64Attr, "0">:$offset,
-                       DefaultValuedStrAttr<StrAttr, "normal">:$initializer,
+                       DefaultValuedAttr<InitializerAttr, "::partita::Initializer::Normal">:$initializer,
                        DefaultValuedAttr<F64Attr, "0.02">:$deviation, UnitAttr:$fresh,
-                       DefaultValuedStrAttr<StrAttr, "frozen">:$role);
+                       DefaultValuedAttr<WeightRoleAttr, "::partita::WeightRole::Frozen">:$role);
   let assemblyFormat = "$label attr-dict `:` type($result)";
 }
 
@@ -48,7 +45,7 @@ def IotaOp : SourceOp<"iota", [Pure]> {
 def OutputOp : Partita_Op<"output"> {
   let summary = "A tensor that each run returns";
   let arguments = (ins Partita_Tensor:$value, StrAttr:$label, DenseI64ArrayAttr:$shape,
-                       StrAttr:$file_type);
+                       DTypeAttr:$file_type);
   let assemblyFormat = "$label `=` $value attr-dict `:` type($value)";
   let hasVerifier = 1;
 }

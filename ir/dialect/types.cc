@@ -1,6 +1,8 @@
 #include "ir/dialect/types.h"
 
-#include "base/tensors/half.h"
+#include <cstring>
+
+#include "base/tensors/storage_types.h"
 
 namespace partita::ir {
 namespace {
@@ -18,15 +20,19 @@ mlir::Type elementType(mlir::MLIRContext* context, DType type) {
   if (type == DType::F16) return builder.getF16Type();
   if (type == DType::BF16) return builder.getBF16Type();
   if (isFloat(type)) return builder.getF32Type();
-  return builder.getIntegerType(type == DType::Bool ? 1 : 8 * byteWidth(type));
+  return builder.getIntegerType(type == DType::Bool ? 1 : factsOf(type).bits);
 }
 
-template <class Stored, class Convert>
-mlir::DenseElementsAttr packed(mlir::ShapedType type, const Tensor& tensor, Convert convert) {
-  std::vector<Stored> stored(tensor.size());
-  std::ranges::transform(tensor.values, stored.begin(), convert);
-  return mlir::DenseElementsAttr::getFromRawBuffer(
-      type, {reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(Stored)});
+DType toDType(mlir::Type element) {
+  if (element.isF32()) return DType::F32;
+  if (element.isBF16()) return DType::BF16;
+  if (element.isF16()) return DType::F16;
+  return element.isInteger(1) ? DType::Bool : element.isInteger(32) ? DType::I32 : DType::I64;
+}
+
+template <class Stored, class Number>
+Stored as(Number number) {
+  return Stored(static_cast<std::conditional_t<kIsNarrowFloat<Stored>, float, Stored>>(number));
 }
 
 double toDouble(llvm::APFloat value) {
@@ -40,13 +46,6 @@ int64_t toInteger(const llvm::APInt& value) {
 }
 
 }  // namespace
-
-std::optional<DType> parseDType(llvm::StringRef name) {
-  for (int type = 0; type <= static_cast<int>(DType::F64); ++type) {
-    if (name == nameOf(static_cast<DType>(type))) return static_cast<DType>(type);
-  }
-  return std::nullopt;
-}
 
 DType computeTypeFor(DType fileType) {
   if (isFloat(fileType)) return DType::F32;
@@ -65,13 +64,7 @@ mlir::RankedTensorType partitionedType(mlir::MLIRContext* context, DType type, c
                                      toAttribute(context, shape, layout));
 }
 
-DType dtypeOf(mlir::Value value) {
-  const mlir::Type element = typeOf(value).getElementType();
-  if (element.isF16()) return DType::F16;
-  if (element.isBF16()) return DType::BF16;
-  if (element.isF32()) return DType::F32;
-  return element.isInteger(1) ? DType::Bool : element.isInteger(32) ? DType::I32 : DType::I64;
-}
+DType dtypeOf(mlir::Value value) { return toDType(typeOf(value).getElementType()); }
 
 Shape shapeOf(mlir::Value value) {
   const LayoutAttr layout = encodingOf(value);
@@ -109,23 +102,22 @@ Layout toLayout(LayoutAttr attribute) {
 
 mlir::DenseElementsAttr toAttribute(mlir::MLIRContext* context, const Tensor& tensor) {
   const mlir::RankedTensorType type = tensorType(context, tensor.type, tensor.shape);
-  switch (tensor.type) {
-    case DType::Bool: {
-      llvm::SmallVector<bool> bits;
-      for (Scalar value : tensor.values) bits.push_back(value.integer != 0);
-      return mlir::DenseElementsAttr::get(type, bits);
-    }
-    case DType::I32:
-      return packed<int32_t>(type, tensor, [](Scalar value) { return value.integer; });
-    case DType::I64:
-      return packed<int64_t>(type, tensor, [](Scalar value) { return value.integer; });
-    case DType::F16:
-      return packed<Float16>(type, tensor, [](Scalar value) { return Float16(value.real); });
-    case DType::BF16:
-      return packed<BFloat16>(type, tensor, [](Scalar value) { return BFloat16(value.real); });
-    default:
-      return packed<float>(type, tensor, [](Scalar value) { return value.real; });
+  if (tensor.type == DType::Bool) {
+    llvm::SmallVector<bool> bits;
+    for (Scalar value : tensor.values) bits.push_back(value.integer != 0);
+    return mlir::DenseElementsAttr::get(type, bits);
   }
+  std::vector<char> bytes;
+  // A tensor of f64 is stored as its type says, in f32.
+  visitStorageType(toDType(type.getElementType()), [&]<class Stored>(Stored) {
+    bytes.resize(tensor.size() * sizeof(Stored));
+    for (auto [at, value] : llvm::enumerate(tensor.values)) {
+      const Stored stored =
+          std::is_integral_v<Stored> ? as<Stored>(value.integer) : as<Stored>(value.real);
+      std::memcpy(&bytes[at * sizeof stored], &stored, sizeof stored);
+    }
+  });
+  return mlir::DenseElementsAttr::getFromRawBuffer(type, bytes);
 }
 
 Tensor toTensor(ConstantOp constant) {

@@ -6,7 +6,6 @@
 
 namespace partita::ir {
 
-std::optional<DType> parseDType(llvm::StringRef name);
 // The type that a program holds a file's type in: floats are f32 until the precision is set.
 DType computeTypeFor(DType fileType);
 

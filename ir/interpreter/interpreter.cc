@@ -4,7 +4,7 @@
 
 #include "base/support/error.h"
 #include "base/support/files.h"
-#include "base/tensors/half.h"
+#include "base/tensors/storage_types.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 
@@ -48,7 +48,7 @@ Tensor wholeConstant(mlir::Operation* op) {
 }
 
 std::string keyOf(ParameterOp op) {
-  return roleOf(op) < WeightRole::Master ? nameOf(op) : op.getRole().str() + "/" + nameOf(op);
+  return op.getRole() < WeightRole::Master ? nameOf(op) : concat(nameOf(op.getRole()), "/", nameOf(op));
 }
 
 class Interpreter {
@@ -155,7 +155,7 @@ class Interpreter {
     auto parameter = llvm::dyn_cast<ParameterOp>(op);
     auto found = given_.find(parameter ? keyOf(parameter) : nameOf(op));
     if (parameter && found == given_.end()) {
-      if (roleOf(parameter) > WeightRole::Master)
+      if (parameter.getRole() > WeightRole::Master)
         return Tensor::zeros(dtypeOf(value), shapeOf(value));
       found = given_.find(nameOf(op));
     }
@@ -167,7 +167,7 @@ class Interpreter {
     } else if (parameter && parameter.getFile()) {
       const MappedFile file(parameter.getFile()->str());
       const size_t offset = std::min<size_t>(parameter.getOffset(), file.bytes().size());
-      stored = decodeTensor(*parseDType(parameter.getFileType()), tensor.shape,
+      stored = decodeTensor(parameter.getFileType(), tensor.shape,
                             file.bytes().substr(offset));
     } else if (input && input.getFill()) {
       stored = Tensor::ofIntegers(DType::I64, tensor.shape, Shape(tensor.size(), *input.getFill()));
@@ -299,14 +299,10 @@ Tensor decodeTensor(DType fileType, const Shape& shape, std::string_view bytes) 
   if (static_cast<int64_t>(bytes.size()) / byteWidth(fileType) < elementCount(shape)) {
     refuse(bytes.size(), " bytes are too few for ", nameOf(fileType), toString(shape));
   }
-  // In the order of DType.
-  constexpr std::array kDecoders = {decodeAs<uint8_t>,  decodeAs<uint8_t>,  decodeAs<int8_t>,
-                                    decodeAs<uint16_t>, decodeAs<int16_t>,  decodeAs<uint32_t>,
-                                    decodeAs<int32_t>,  decodeAs<uint64_t>, decodeAs<int64_t>,
-                                    decodeAs<Float16>,  decodeAs<BFloat16>, decodeAs<float>,
-                                    decodeAs<double>};
   Tensor tensor = Tensor::zeros(computeTypeFor(fileType), shape);
-  kDecoders[static_cast<int>(fileType)](bytes, tensor);
+  // A file's bools may be any bytes.
+  visitStorageType(fileType == DType::Bool ? DType::U8 : fileType,
+                   [&]<class Stored>(Stored) { decodeAs<Stored>(bytes, tensor); });
   return tensor;
 }
 

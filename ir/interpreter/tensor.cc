@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "base/tensors/half.h"
+#include "base/tensors/storage_types.h"
 
 namespace partita::ir {
 namespace {
@@ -18,11 +18,14 @@ int64_t lowest(DType type) { return type == DType::Bool ? 0 : -highest(type) - 1
 }  // namespace
 
 Scalar realAs(DType type, double value) {
-  const auto single = static_cast<float>(value);
-  if (type == DType::BF16) return {.real = static_cast<float>(BFloat16(single))};
-  if (type == DType::F16) return {.real = static_cast<float>(Float16(single))};
-  if (type == DType::F32) return {.real = single};
-  if (type == DType::F64) return {.real = value};
+  if (isFloat(type)) {
+    visitStorageType(type, [&]<class Stored>(Stored) {
+      if constexpr (kIsNarrowFloat<Stored> || std::is_same_v<Stored, float>) {
+        value = static_cast<float>(Stored(static_cast<float>(value)));
+      }
+    });
+    return {.real = value};
+  }
   if (type == DType::Bool) return {.integer = value != 0};
   if (std::isnan(value)) return {.integer = 0};
   if (value >= static_cast<double>(highest(type))) return {.integer = highest(type)};

@@ -9,10 +9,8 @@ std::string findSourceFault(mlir::Value value) {
   return firstFault({findValueFault(value), layoutOf(value).partial.empty() ? "" : "is partial"});
 }
 
-std::string findDeclarationFault(mlir::Value value, llvm::ArrayRef<int64_t> declared,
-                                 llvm::StringRef fileType) {
+std::string findDeclarationFault(mlir::Value value, llvm::ArrayRef<int64_t> declared) {
   if (std::string fault = findSourceFault(value); !fault.empty()) return fault;
-  if (!parseDType(fileType)) return concat("has the unknown file_type ", fileType.str());
   int64_t rest = elementCount(shapeOf(value));
   for (int64_t size : declared) rest = size > 0 && rest % size == 0 ? rest / size : 0;
   if (rest == 1) return "";
@@ -23,22 +21,16 @@ std::string findDeclarationFault(mlir::Value value, llvm::ArrayRef<int64_t> decl
 }  // namespace
 
 mlir::LogicalResult InputOp::verify() {
-  return report(*this, findDeclarationFault(getResult(), getShape(), getFileType()));
+  return report(*this, findDeclarationFault(getResult(), getShape()));
 }
 
 mlir::LogicalResult OutputOp::verify() {
-  return report(*this, findDeclarationFault(getValue(), getShape(), getFileType()));
+  return report(*this, findDeclarationFault(getValue(), getShape()));
 }
 
 mlir::LogicalResult ParameterOp::verify() {
-  if (!llvm::is_contained({"normal", "zeros", "ones"}, getInitializer())) {
-    return report(*this, concat("has the unknown initializer ", getInitializer().str()));
-  }
-  if (!llvm::is_contained(kWeightRoleNames, getRole())) {
-    return report(*this, concat("has the unknown role ", getRole().str()));
-  }
   if (static_cast<int64_t>(getOffset()) < 0) return report(*this, "has a negative offset");
-  return report(*this, findDeclarationFault(getResult(), getShape(), getFileType()));
+  return report(*this, findDeclarationFault(getResult(), getShape()));
 }
 
 mlir::LogicalResult ConstantOp::verify() {

@@ -22,7 +22,7 @@ llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs
     if (op.getNumResults() == 0 || !isFloat(ir::dtypeOf(op.getResult(0)))) continue;
     bool isActive = llvm::is_contained(activeOperands(&op, active), true);
     if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(op)) {
-      isActive = ir::roleOf(parameter) == WeightRole::Parameter;
+      isActive = parameter.getRole() == WeightRole::Parameter;
     } else if (auto input = llvm::dyn_cast<ir::InputOp>(op)) {
       isActive = ofInputs && input.getLabel() != training::kLabels &&
                  !input.getLabel().starts_with(training::kReservedPrefix);

@@ -175,7 +175,7 @@ void checkShape(ir::OutputOp output, Loss loss) {
   }
   if (need == nullptr) return;
   refuse("--loss ", nameOf(loss), " needs ", need, ", but the output ",
-         printable(output.getLabel().str()), " is ", output.getFileType().str(), toString(shape),
+         printable(output.getLabel().str()), " is ", nameOf(output.getFileType()), toString(shape),
          "; name another with --loss-output, or use another loss");
 }
 

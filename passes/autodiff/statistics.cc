@@ -12,7 +12,7 @@ std::vector<Gradient> takeStatistics(mlir::ModuleOp graph, const TrainingJob& jo
   mlir::Block& body = ir::bodyOf(graph);
   std::map<std::string, ir::ParameterOp> parameters;
   for (ir::ParameterOp op : body.getOps<ir::ParameterOp>()) {
-    if (ir::roleOf(op) == WeightRole::Statistic) parameters[ir::nameOf(op)] = op;
+    if (op.getRole() == WeightRole::Statistic) parameters[ir::nameOf(op)] = op;
   }
   std::vector<Gradient> statistics;
   for (ir::OutputOp output : llvm::to_vector(body.getOps<ir::OutputOp>())) {
@@ -30,7 +30,7 @@ std::vector<Gradient> takeStatistics(mlir::ModuleOp graph, const TrainingJob& jo
 
 bool isStatistic(const Gradient& gradient) {
   auto parameter = llvm::dyn_cast<ir::ParameterOp>(gradient.source);
-  return parameter && ir::roleOf(parameter) == WeightRole::Statistic;
+  return parameter && parameter.getRole() == WeightRole::Statistic;
 }
 
 void updateStatistics(mlir::ModuleOp graph, const std::vector<Gradient>& statistics,

@@ -34,7 +34,7 @@ ir::Term StepBuilder::counter(const std::string& name) {
   return scalarSource<ir::ParameterOp>(name, [&] {
     const mlir::Value value = parameter(
         {.name = name, .fileType = DType::I64, .initializer = Initializer::Zeros, .isFresh = true});
-    ir::setRole(value.getDefiningOp<ir::ParameterOp>(), WeightRole::Counter);
+    value.getDefiningOp<ir::ParameterOp>().setRole(WeightRole::Counter);
     return value;
   });
 }

@@ -43,8 +43,8 @@ void freezeUnreached(mlir::ModuleOp graph, const std::vector<Gradient>& gradient
   for (const Gradient& gradient : gradients) reached.insert(gradient.source);
   if (reached.empty()) refuse("--train: the loss depends on no parameter that is not frozen");
   for (ir::ParameterOp op : ir::bodyOf(graph).getOps<ir::ParameterOp>()) {
-    if (ir::roleOf(op) == WeightRole::Parameter && !reached.contains(op)) {
-      ir::setRole(op, WeightRole::Frozen);
+    if (op.getRole() == WeightRole::Parameter && !reached.contains(op)) {
+      op.setRole(WeightRole::Frozen);
     }
   }
 }

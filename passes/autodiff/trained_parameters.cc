@@ -91,7 +91,7 @@ void markTrained(mlir::ModuleOp graph, const TrainingJob& job, const Names& allN
   const llvm::DenseSet<mlir::Value> reached = findReached(graph);
   Names unsettled;
   for (ir::ParameterOp parameter : ir::bodyOf(graph).getOps<ir::ParameterOp>()) {
-    if (ir::roleOf(parameter) == WeightRole::Statistic) continue;
+    if (parameter.getRole() == WeightRole::Statistic) continue;
     const std::string name = parameter.getLabel().str();
     // A glob passes over constants, and a whole name does not.
     if (llvm::is_contained(job.trainable, name)) parameter->removeAttr(ir::kDetachedAttr);
@@ -102,7 +102,7 @@ void markTrained(mlir::ModuleOp graph, const TrainingJob& job, const Names& allN
         reached.contains(parameter)) {
       unsettled.push_back(concat(printable(name), " ", toString(parameter.getShape().vec())));
     }
-    ir::setRole(parameter, isTrained ? WeightRole::Parameter : WeightRole::Frozen);
+    parameter.setRole(isTrained ? WeightRole::Parameter : WeightRole::Frozen);
   }
   ir::dropWeightNotes(graph);
   if (unsettled.empty()) return;

@@ -1,10 +1,10 @@
-// The optimizer, with PyTorch's formulas. Each parameter's update is one assignment, and so one
-// kernel. A step whose gradient is not finite changes nothing but the loss scale.
+// The update around an optimizer's rule. Each parameter's is one assignment, and so one kernel.
+// A step whose gradient is not finite changes nothing but the loss scale.
 
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/activity.h"
-#include "passes/autodiff/steps.h"
+#include "passes/autodiff/optimizer_rules.h"
 
 namespace partita::passes::train {
 namespace {
@@ -13,6 +13,7 @@ using ir::Function;
 using ir::Real;
 using ir::Term;
 
+constexpr WeightRole kMomentRoles[] = {WeightRole::FirstMoment, WeightRole::SecondMoment};
 constexpr int64_t kStepsBeforeScaleGrows = 2000;
 // The scale stops falling at 2^-16: a gradient that overflows there does so for another reason.
 constexpr int64_t kLeastShift = -16 - training::kFirstScaleExponent;
@@ -35,15 +36,9 @@ class Updater {
         factor_(clipped(factor, norm)),
         rate_(builder.hyperparameter(training::kLearningRate)),
         updates_(builder.apply(Function::Add,
-                               {builder.counter(training::kUpdates), builder.integer(1)})) {
-    if (optimizer != Optimizer::AdamW) return;
-    const Real step(builder, updates_);
-    const Real beta1 = builder.hyperparameter(training::kBeta1);
-    const Real beta2 = builder.hyperparameter(training::kBeta2);
-    adam_ = Adam{beta1, beta2, builder.hyperparameter(training::kEpsilon),
-                 rate_ / (1 - beta1.apply(Function::Pow, step)),
-                 (1 - beta2.apply(Function::Pow, step)).apply(Function::Rsqrt)};
-  }
+                               {builder.counter(training::kUpdates), builder.integer(1)})),
+        rule_(ruleOf(optimizer, builder, rate_, updates_)),
+        momentCount_(factsOf(optimizer).moments) {}
 
   void update(const Gradient& gradient) {
     auto parameter = llvm::cast<ir::ParameterOp>(gradient.source);
@@ -53,22 +48,17 @@ class Updater {
       return Real(builder_, builder_.over(value, gradient.layout));
     };
     std::vector<std::pair<mlir::Value, mlir::Value>> changes;
-    const auto change = [&](mlir::Value state, const Real& next) {
-      changes.emplace_back(state, Term(next.where(isFinite_, read(state))).value);
-    };
 
     const Real g = read(gradient.parts[0]) * factor_;
-    std::optional<Real> step;
-    if (adam_) {
-      const mlir::Value first = stateOf(parameter, WeightRole::FirstMoment, gradient.layout);
-      const mlir::Value second = stateOf(parameter, WeightRole::SecondMoment, gradient.layout);
-      const Real m = read(first) * adam_->beta1 + g * (1 - adam_->beta1);
-      const Real v = read(second) * adam_->beta2 + g * g * (1 - adam_->beta2);
-      change(first, m);
-      change(second, v);
-      step = m / (v.apply(Function::Sqrt) * adam_->inverseBias + adam_->epsilon) * adam_->rate;
-    } else {
-      step = g * rate_;
+    std::vector<mlir::Value> states;
+    std::vector<Real> moments;
+    for (const WeightRole role : llvm::ArrayRef(kMomentRoles).take_front(momentCount_)) {
+      states.push_back(stateOf(parameter, role, gradient.layout));
+      moments.push_back(read(states.back()));
+    }
+    const Real step = rule_(g, moments);
+    for (auto [state, next] : llvm::zip(states, moments)) {
+      changes.emplace_back(state, Term(next.where(isFinite_, read(state))).value);
     }
 
     const DType type = ir::dtypeOf(parameter);
@@ -76,7 +66,7 @@ class Updater {
         type == DType::F32 ? parameter : stateOf(parameter, WeightRole::Master, gradient.layout);
     const Real old = read(master);
     const Real decay = builder_.hyperparameter(training::kDecayPrefix + name);
-    const Real next = (old - (*step + old * (rate_ * decay))).where(isFinite_, old);
+    const Real next = (old - (step + old * (rate_ * decay))).where(isFinite_, old);
     if (type != DType::F32) changes.emplace_back(master, Term(next).value);
     const std::pair<mlir::Value, mlir::Value> stored(parameter, builder_.cast(next, type).value);
     // A parameter that is stored whole is gathered from the ranks that updated its slices.
@@ -122,11 +112,6 @@ class Updater {
   }
 
  private:
-  struct Adam {
-    Real beta1, beta2, epsilon;
-    Real rate, inverseBias;  // Corrected for the moments' start at 0.
-  };
-
   Real clipped(const Real& factor, const Real& norm) {
     // Abs keeps a GPU from fusing the norm's product with this sum on only some stages, whose
     // copies of a tied weight would then differ.
@@ -139,12 +124,12 @@ class Updater {
   static mlir::Value stateOf(ir::ParameterOp parameter, WeightRole role, const Layout& layout) {
     auto state = llvm::cast<ir::ParameterOp>(mlir::OpBuilder(parameter).clone(*parameter));
     state.getResult().setType(ir::tensorType(state.getContext(), DType::F32, ir::shapeOf(state)));
-    ir::setRole(state, role);
+    state.setRole(role);
     ir::setHeldLayout(state, layout);
     if (role == WeightRole::Master) return state;
     state.removeFileAttr();
-    state.setFileType("f32");
-    state.setInitializer("zeros");
+    state.setFileType(DType::F32);
+    state.setInitializer(Initializer::Zeros);
     state.setFresh(true);
     return state;
   }
@@ -153,7 +138,8 @@ class Updater {
   Term isFinite_;
   Real factor_, rate_;
   Term updates_;
-  std::optional<Adam> adam_;
+  OptimizerRule rule_;
+  int momentCount_;
 };
 
 }  // namespace

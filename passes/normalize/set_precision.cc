@@ -209,7 +209,7 @@ class PrecisionSetter {
 
 void setPrecision(mlir::ModuleOp graph, DType type) {
   if (type == DType::F32) return;
-  if (type != DType::BF16 && type != DType::F16) {
+  if (!isComputedFloat(type)) {
     refuse("cannot compute in ", nameOf(type), "; use f32, bf16 or f16");
   }
   PrecisionSetter setter(graph, type);

@@ -63,9 +63,10 @@ void checkCombination(const RunSettings& settings, const Flags& given, Optimizer
   if (given.contains("--eval-every") && settings.evalData.empty()) {
     refuse("--eval-every needs --eval-data FILE");
   }
-  for (const char* flag : {"--betas", "--epsilon"}) {
-    if (!given.contains(flag) || optimizer == Optimizer::AdamW) continue;
-    refuse(flag, " is for AdamW, but this step was compiled with --optimizer sgd");
+  for (const auto& [flag, isTaken] : {std::pair("--betas", factsOf(optimizer).takesBetas),
+                                      {"--epsilon", factsOf(optimizer).takesEpsilon}}) {
+    if (!given.contains(flag) || isTaken) continue;
+    refuse(flag, " is for AdamW, but this step was compiled with --optimizer ", nameOf(optimizer));
   }
   if (given.contains("--benchmark")) return;
   if (!settings.steps) refuse("--steps is missing; give --steps N, or --benchmark N to time steps");

@@ -13,7 +13,7 @@ namespace partita::runtime {
 namespace {
 
 bool holdsEveryValue(DType from, DType to) {
-  return isFloat(from) && isFloat(to) && (from == to || (from != DType::F64 && to != DType::F16));
+  return isFloat(from) && isFloat(to) && factsOf(to).exponentBits >= factsOf(from).exponentBits;
 }
 
 // Through a buffer, since mapped pages would stay resident.

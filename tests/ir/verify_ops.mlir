@@ -110,7 +110,7 @@
 
 // -----
 
-// expected-error @+1 {{x: has the unknown file_type f8}}
+// expected-error @+1 {{attribute 'file_type' failed to satisfy constraint: an element type}}
 %x = partita.input "x" {file_type = "f8", shape = array<i64: 2, 3>} : tensor<2x3xf32>
 
 // -----

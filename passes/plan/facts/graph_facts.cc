@@ -164,7 +164,7 @@ class Gatherer {
     const ValueFacts& result = facts_.values[op.result];
     const DType type = ir::dtypeOf(op.op->getOperand(0));
     KernelFacts kernel{.kind = kernelKindOf(op.op),
-                       .isHalf = type == DType::F16 || type == DType::BF16};
+                       .isHalf = isNarrowFloat(type)};
     kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
     kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
     return kernel;

@@ -385,7 +385,7 @@ Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipelin
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
   if (job.optimizer == Optimizer::None) return 0;
   return (parameter.elementBytes == kWide ? 0 : kWide) +
-         (job.optimizer == Optimizer::AdamW ? 2 * kWide : 0);
+         factsOf(job.optimizer).moments * kWide;
 }
 
 int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step) {

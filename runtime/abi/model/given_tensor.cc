@@ -3,13 +3,14 @@
 #include <set>
 
 #include "base/support/error.h"
+#include "base/support/enum_values.h"
 #include "base/support/text.h"
 
 namespace partita::runtime {
 
 HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
                            std::span<const std::byte> bytes) {
-  if (type < 0 || type > static_cast<int64_t>(DType::F64)) {
+  if (type < 0 || type >= std::ssize(kValuesOf<DType>)) {
     refuse("tensor ", printable(name), ": ", type, " is no element type");
   }
   const auto dtype = static_cast<DType>(type);

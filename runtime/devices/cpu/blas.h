@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "base/support/error.h"
-#include "base/tensors/half.h"
+#include "base/tensors/storage_types.h"
 #include "runtime/core/device.h"
 
 namespace partita::runtime {
@@ -57,15 +57,13 @@ FloatMatrix asFloats(const T* data, int64_t rows, int64_t columns, int64_t pitch
 // Calls `visit` with a value of the C++ type.
 template <class Visitor>
 void visitFloatType(DType type, const Visitor& visit) {
-  if (type == DType::F32) {
-    visit(float{});
-  } else if (type == DType::BF16) {
-    visit(BFloat16{});
-  } else if (type == DType::F16) {
-    visit(Float16{});
-  } else {
-    fail("products and attention take f32, bf16 or f16, not ", nameOf(type));
-  }
+  visitStorageType(type, [&]<class T>(T value) {
+    if constexpr (kIsNarrowFloat<T> || std::is_same_v<T, float>) {
+      visit(value);
+    } else {
+      fail("products and attention cannot take ", nameOf(type));
+    }
+  });
 }
 
 }  // namespace partita::runtime

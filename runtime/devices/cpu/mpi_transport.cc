@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/tensors/storage_types.h"
 #include "runtime/kernels/cpu.h"
 
 namespace partita::runtime {
@@ -20,22 +21,18 @@ void combineInto(void* from, void* into, int* count, MPI_Datatype* /*type*/) {
 
 template <class Combine>
 MPI_User_function* combinerFor(DType type) {
-  switch (type) {
-    case DType::Bool:
-      return combineInto<uint8_t, uint8_t, Combine>;
-    case DType::I32:
-      return combineInto<int32_t, int32_t, Combine>;
-    case DType::I64:
-      return combineInto<int64_t, int64_t, Combine>;
-    case DType::F16:
-      return combineInto<Float16, float, Combine>;
-    case DType::BF16:
-      return combineInto<BFloat16, float, Combine>;
-    case DType::F32:
-      return combineInto<float, float, Combine>;
-    default:
-      fail("a collective cannot reduce ", nameOf(type));
-  }
+  MPI_User_function* combiner = nullptr;
+  visitStorageType(type, [&]<class T>(T) {
+    if constexpr (kIsNarrowFloat<T> || std::is_same_v<T, float>) {
+      combiner = combineInto<T, float, Combine>;
+    } else if constexpr (std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t>) {
+      combiner = combineInto<T, T, Combine>;
+    } else if constexpr (std::is_same_v<T, bool>) {
+      combiner = combineInto<uint8_t, uint8_t, Combine>;
+    }
+  });
+  if (combiner == nullptr) fail("a collective cannot reduce ", nameOf(type));
+  return combiner;
 }
 
 MPI_User_function* combinerFor(DType type, Reduction reduction) {

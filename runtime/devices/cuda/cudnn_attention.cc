@@ -40,7 +40,9 @@ void checkCudnn(cudnnStatus_t status, const char* call) {
 frontend::DataType_t cudnnTypeOf(DType type) {
   if (type == DType::BF16) return frontend::DataType_t::BFLOAT16;
   if (type == DType::I32) return frontend::DataType_t::INT32;
-  return type == DType::F16 ? frontend::DataType_t::HALF : frontend::DataType_t::FLOAT;
+  if (type == DType::F16) return frontend::DataType_t::HALF;
+  if (type == DType::F32) return frontend::DataType_t::FLOAT;
+  fail("cuDNN's attention cannot take ", nameOf(type));
 }
 
 void describe(Tensor_attributes& attributes, TensorId id, const FusedAttention::Tensor& tensor) {

@@ -269,7 +269,7 @@ TEST_F(Step, AFrozenWeightHasNoGradientAndNoState) {
   EXPECT_THAT(run().at("frozen").reals(), ElementsAre(1, 2));
   std::vector<std::string> roles;
   for (ir::ParameterOp op : ir::bodyOf(*step).getOps<ir::ParameterOp>()) {
-    if (op.getLabel() == "frozen") roles.push_back(op.getRole().str());
+    if (op.getLabel() == "frozen") roles.emplace_back(nameOf(op.getRole()));
   }
   EXPECT_THAT(roles, ElementsAre("frozen"));
 }

@@ -19,7 +19,7 @@ TEST(Precision, NarrowsParametersAndActivationsButNotInputsOrOutputs) {
        {weight, product, product.getDefiningOp()->getOperand(0), Value(output.getValue())}) {
     EXPECT_EQ(ir::dtypeOf(value), DType::BF16);
   }
-  EXPECT_EQ(output.getFileType(), "f32");
+  EXPECT_EQ(output.getFileType(), DType::F32);
 }
 
 TEST(Precision, ChangesNothingForF32) {

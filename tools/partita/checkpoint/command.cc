@@ -11,6 +11,7 @@
 #include "tools/partita/checkpoint/export.h"
 #include "tools/partita/checkpoint/planned_weights.h"
 #include "tools/partita/checkpoint/show.h"
+#include "base/support/enum_values.h"
 #include "tools/partita/print.h"
 
 namespace partita::checkpoint {
@@ -85,9 +86,8 @@ Arguments parse(const std::vector<std::string>& words, const std::set<std::strin
 }
 
 DType parseType(const std::string& text) {
-  for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-    if (text == nameOf(type)) return type;
-  }
+  const std::optional<DType> type = valueNamed<DType>(text);
+  if (type && isComputedFloat(*type)) return *type;
   refuse("--dtype ", printable(text), ": give f32, bf16 or f16");
 }
 

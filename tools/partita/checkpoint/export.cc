@@ -87,11 +87,10 @@ const char* torchTypeOf(const Weights& weights) {
   for (const Weight& weight : weights) {
     if (!isFloat(weight.type)) continue;
     const bool isAlike = common.value_or(weight.type) == weight.type;
-    common = isAlike ? weight.type : std::max({*common, weight.type, DType::F32});
+    const bool isDouble = common == DType::F64 || weight.type == DType::F64;
+    common = isAlike ? weight.type : isDouble ? DType::F64 : DType::F32;
   }
-  if (common == DType::F16) return "float16";
-  if (common == DType::BF16) return "bfloat16";
-  return common == DType::F64 ? "float64" : "float32";
+  return factsOf(common.value_or(DType::F32)).torchName;
 }
 
 std::string configFor(const Weights& weights, const std::string& saved) {

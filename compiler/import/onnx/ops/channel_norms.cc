@@ -66,7 +66,7 @@ Array track(Call& call, size_t operand, const Array& now, const Array& recorded,
            "export the model with its running statistics as initializers");
   }
   ir::detach(parameter);
-  ir::setRole(parameter, WeightRole::Statistic);
+  parameter.setRole(WeightRole::Statistic);
   // A layer that is called twice is updated twice.
   Array& running = call.statistics().try_emplace(parameter, stored).first->second;
   running = times(running, momentum) + times(recorded, 1 - momentum);

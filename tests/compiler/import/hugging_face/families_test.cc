@@ -184,11 +184,11 @@ TEST(HuggingFaceFamilies, ConfigAloneSetsTransformersInitializers) {
   const auto graph = model.import();
   auto parameters = parametersOf(*graph);
   for (auto [name, op] : parameters) EXPECT_FALSE(op.getFile() || op.getFresh()) << name;
-  EXPECT_EQ(parameters.at("transformer.ln_f.weight").getInitializer(), "ones");
-  EXPECT_EQ(parameters.at("transformer.ln_f.bias").getInitializer(), "zeros");
-  EXPECT_EQ(parameters.at("transformer.h.0.mlp.c_fc.bias").getInitializer(), "zeros");
+  EXPECT_EQ(parameters.at("transformer.ln_f.weight").getInitializer(), Initializer::Ones);
+  EXPECT_EQ(parameters.at("transformer.ln_f.bias").getInitializer(), Initializer::Zeros);
+  EXPECT_EQ(parameters.at("transformer.h.0.mlp.c_fc.bias").getInitializer(), Initializer::Zeros);
   const auto deviation = [&](const std::string& name) {
-    EXPECT_EQ(parameters.at(name).getInitializer(), "normal");
+    EXPECT_EQ(parameters.at(name).getInitializer(), Initializer::Normal);
     return parameters.at(name).getDeviation().convertToDouble();
   };
   EXPECT_EQ(deviation("transformer.wte.weight"), 0.5);

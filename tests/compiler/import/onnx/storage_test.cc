@@ -113,7 +113,7 @@ TEST_F(OnnxStorage, HalvesAndDoublesAreRead) {
             initializer { name: 'w' data_type: 16 dims: 2 raw_data: '\x80\x3f\x00\x40' }
             initializer { name: 'd' data_type: 11 dims: 2 double_data: [10, 20] }
             initializer { name: 'h' data_type: 10 dims: 2 int32_data: [0x5640, 0x5a40] } })"});
-  EXPECT_EQ(weight().getFileType(), "bf16");
+  EXPECT_EQ(weight().getFileType(), DType::BF16);
   EXPECT_TRUE(gives({2}, {111, 222}));
 }
 

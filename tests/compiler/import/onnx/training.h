@@ -48,7 +48,7 @@ class OnnxTraining : public OnnxTest {
   std::vector<std::string> trainedNames() const {
     std::vector<std::string> names;
     for (ir::ParameterOp op : ir::bodyOf(graph->module).getOps<ir::ParameterOp>()) {
-      if (ir::roleOf(op) == WeightRole::Parameter) names.push_back(ir::nameOf(op));
+      if (op.getRole() == WeightRole::Parameter) names.push_back(ir::nameOf(op));
     }
     return names;
   }
