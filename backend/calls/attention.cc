@@ -2,16 +2,20 @@
 
 #include "backend/calls/attention.h"
 
+#include "backend/calls/calls.h"
 #include "backend/calls/idle_masks.h"
 #include "backend/emit/expression.h"
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
 #include "base/support/error.h"
-#include "ir/ops/attention_factors.h"
+#include "ir/dialect/types.h"
+#include "ir/ops/attention_rows.h"
 #include "runtime/core/step.h"
 
 namespace partita::backend {
 namespace {
+
+using ir::kKey, ir::kMask, ir::kQuery, ir::kValue;
 
 bool fits(const View& view, const Arrangement& arrangement) {
   const auto hasStride = [&](const Factors& factors) { return view.strideOf(factors).has_value(); };
@@ -55,13 +59,13 @@ std::vector<Operand> typedOperands(LocalGraph& graph, const Node& node, DType ty
 
 // For query, key, value, bias and result. The shared factors are cut into a batch and heads where
 // the fewest operands then need a copy.
-std::vector<Arrangement> arrange(const Node& node, const std::vector<Operand>& operands) {
+std::vector<Arrangement> arrange(const Node& node, llvm::ArrayRef<Operand> operands) {
   const ir::AttentionFactors factors = ir::factorsOf(node.op);
-  const View query(node, operands[0]);
+  const View query(node, operands[kQuery]);
   const Factors shared = query.inMemoryOrder(factors.shared);
   const Factors groups = query.inMemoryOrder(factors.groups);
   const Factors keyWidth = query.inMemoryOrder(factors.keyWidth);
-  const Factors valueWidth = View(node, operands[2]).inMemoryOrder(factors.valueWidth);
+  const Factors valueWidth = View(node, operands[kValue]).inMemoryOrder(factors.valueWidth);
   const Factors queries = node.withoutUnits(factors.queries);
   const Factors keys = node.withoutUnits(factors.keys);
   const Factors laid = query.inMemoryOrder(ir::joined(shared, queries));
@@ -129,20 +133,8 @@ Factors Arrangement::order() const {
   return all;
 }
 
-AttentionCalls::AttentionCalls(LocalGraph& graph, Target target) : graph_(graph), target_(target) {
-  for (const Node* node : graph.order) {
-    if (node->kind != NodeKind::AttentionGradient) continue;
-    // Only copies and changes of layout lie between the forward op and its result here.
-    const Node* forward = node->operands.end()[-2].node;
-    while (forward->kind != NodeKind::Attention && forward->operands.size() == 1) {
-      forward = forward->operands[0].node;
-    }
-    if (forward->kind != NodeKind::Attention || forward->dims != node->dims) {
-      refuse(node->name, ": does not read the result of attention that is split as it is");
-    }
-    forwardOf_[node] = forward;
-    differentiated_[forward];
-  }
+Factors Arrangement::rows() const {
+  return ir::joined(ir::joined(ir::joined(batch, heads), groups), positions);
 }
 
 Node* AttentionCalls::addResult(const Node& node, DType type, const Arrangement& arrangement) {
@@ -155,100 +147,111 @@ Node* AttentionCalls::addResult(const Node& node, DType type, const Arrangement&
                      .isStored = true});
 }
 
-Call AttentionCalls::startCall(const char* function, const Node& node, const Forward& forward,
-                               std::vector<Operand>& operands, const Operand& out) {
+Call AttentionCalls::startCall(const char* function, const Node& node, const Problem& problem,
+                               const Operand& out, const Pointer& logSumExp) {
+  const std::vector<Operand>& operands = problem.operands;
   const ir::AttentionTraits traits = ir::traitsOf(node.op);
-  const DType biasType = traits.hasMask ? operands[3].node->type : forward.type;
-  const Arrangement& key = forward.arrangements[1];
-  const Arrangement& result = forward.arrangements.back();
+  const DType biasType = traits.hasMask ? operands[kMask].node->type : problem.type;
+  const Arrangement& key = problem.arrangements[kKey];
+  const Arrangement& result = problem.arrangements.back();
   const auto count = [&](const Factors& factors) { return node.countOf(factors).text(); };
 
   Call call{.text = function, .work = workOf(node, key, result)};
-  call.work.isHalf = forward.type != DType::F32;
+  call.work.isHalf = problem.type != DType::F32;
   for (const Operand& operand : operands) call.work.readBytes += operand.node->usualBytes();
   // On CUDA the template's arguments build the kernel that runs if cuDNN refuses.
   if (target_ == Target::Cuda) {
-    const bool maySwamp = node.kind == NodeKind::Attention && forward.type != DType::F32 &&
-                          traits.hasMask && isFloat(node.operands[3].node->type);
-    call.text += concat("<", storageType(forward.type), ", ", storageType(biasType), ", ",
+    const bool maySwamp = node.kind == NodeKind::Attention && problem.type != DType::F32 &&
+                          traits.hasMask && isFloat(node.operands[kMask].node->type);
+    call.text += concat("<", storageType(problem.type), ", ", storageType(biasType), ", ",
                         node.countOf(key.width).largest(), ", ",
                         node.countOf(result.width).largest(), maySwamp ? ", true>" : ">");
   }
-  call.text += concat("(\n    step,\n    {.type = ", enumText(forward.type),
+  call.text += concat("(\n    step,\n    {.type = ", enumText(problem.type),
                       ", .biasType = ", enumText(biasType), ", .batch = ", count(result.batch),
                       ", .heads = ", count(result.heads), ", .groups = ", count(result.groups),
                       ",\n     .queries = ", count(result.positions),
                       ", .keys = ", count(key.positions), ", .keyWidth = ", count(key.width),
                       ", .valueWidth = ", count(result.width), ",\n    ");
-  if (forward.statistics != nullptr) {
-    call.pointers.push_back({forward.statistics, {}, node.kind == NodeKind::Attention});
-  }
+  if (logSumExp.node != nullptr) call.pointers.push_back(logSumExp);
   constexpr const char* kFields[] = {"query", "key", "value", "bias"};
-  for (int at = 0; at < (traits.hasMask ? 4 : 3); ++at) {
+  for (size_t at = 0; at <= (traits.hasMask ? kMask : kValue); ++at) {
     const View view(node, operands[at]);
     call.pointers.push_back(view.use());
-    call.text += concat(" .", kFields[at], " = ", stridesText(view, forward.arrangements[at]), ",");
+    call.text += concat(" .", kFields[at], " = ", stridesText(view, problem.arrangements[at]), ",");
   }
   call.text +=
       concat("\n     .out = ", stridesText(View(node, out), result),
              ", .scale = ", literalText(DType::F32, {.real = traits.scale}), maskText(node),
-             forward.statistics != nullptr ? ",\n     .statistics = @" : "", "},\n    @, @, @, ",
-             biasText(graph_, traits.hasMask ? operands[3].node : nullptr));
+             logSumExp.node != nullptr ? ",\n     .statistics = @" : "", "},\n    @, @, @, ",
+             biasText(graph_, traits.hasMask ? operands[kMask].node : nullptr));
   return call;
 }
 
-void AttentionCalls::prepare(Node& node) {
-  const auto hasNodeType = [&](const Operand& operand) { return operand.node->type == node.type; };
-  const bool isUniform = llvm::all_of(llvm::ArrayRef(node.operands).take_front(3), hasNodeType);
-  Forward forward{.type = isUniform ? node.type : DType::F32};
-  std::vector<Operand> operands = typedOperands(graph_, node, forward.type);
-  forward.arrangements = arrange(node, operands);
-  for (auto [operand, arrangement] : llvm::zip(operands, forward.arrangements)) {
-    operand = fitted(graph_, node, operand, arrangement);
+AttentionCalls::Problem AttentionCalls::problemOf(const Node& node, size_t count, DType outType) {
+  const auto hasOutType = [&](const Operand& operand) { return operand.node->type == outType; };
+  const bool isUniform = llvm::all_of(llvm::ArrayRef(node.operands).take_front(kMask), hasOutType);
+  Problem problem{.type = isUniform ? outType : DType::F32};
+  problem.operands = typedOperands(graph_, node, problem.type);
+  problem.arrangements = arrange(node, llvm::ArrayRef(problem.operands).take_front(count));
+  for (size_t at = 0; at < count; ++at) {
+    problem.operands[at] = fitted(graph_, node, problem.operands[at], problem.arrangements[at]);
   }
-  const Arrangement& result = forward.arrangements.back();
-  if (differentiated_.contains(&node)) {
-    const Size rows = node.countOf(ir::without(result.order(), result.width));
-    forward.statistics = graph_.addScratch(DType::F32, rows.largest());
-    differentiated_[&node] = forward;
+  return problem;
+}
+
+std::vector<Node*> AttentionCalls::addForwardCall(const Node& node) {
+  auto op = llvm::cast<ir::AttentionOp>(node.op);
+  const Problem problem = problemOf(node, node.operands.size(), ir::dtypeOf(op.getResult()));
+  const Arrangement& result = problem.arrangements.back();
+  Node* logSumExp = nullptr;
+  if (op.getLogSumExp() && !op.getLogSumExp().use_empty()) {
+    logSumExp = graph_.add(
+        {.kind = NodeKind::Scratch, .dims = node.dims, .result = result.rows(), .isStored = true});
   }
-  Node* out = addResult(node, forward.type, result);
-  out->call = startCall("attend", node, forward, operands, {out, out->result});
+  Node* out = addResult(node, problem.type, result);
+  out->call = startCall("attend", node, problem, {out, out->result}, written(logSumExp));
   out->call.text += ", @);";
   out->call.pointers.push_back(written(out));
   out->call.work.writtenBytes = out->usualBytes();
-  becomeView(node, {out, out->result}, out->dims, Factors(node.result));
+  return {out, logSumExp};
 }
 
-void AttentionCalls::addBackwardCall(const Node& node, Forward& forward) {
-  std::vector<Operand> operands = typedOperands(graph_, node, forward.type);
-  const size_t out = operands.size() - 2;
-  const Arrangement& result = forward.arrangements.back();
-  for (auto [at, operand] : llvm::enumerate(operands)) {
-    operand = fitted(graph_, node, operand, at < out ? forward.arrangements[at] : result);
-  }
+std::vector<Node*> AttentionCalls::addBackwardCall(const Node& node) {
+  auto op = llvm::cast<ir::AttentionGradientOp>(node.op);
+  Problem problem = problemOf(node, op.outIndex(), node.operands[op.outIndex()].node->type);
+  const Arrangement& result = problem.arrangements.back();
+  Operand& out = problem.operands[op.outIndex()];
+  Operand& given = problem.operands[op.upstreamIndex()];
+  for (Operand* operand : {&out, &given}) *operand = fitted(graph_, node, *operand, result);
+  const Pointer logSumExp =
+      densePointer(graph_, node, problem.operands[op.logSumExpIndex()], result.rows());
   Node* scratch = graph_.addScratch(
-      DType::F32, runtime::kAttentionScratchPerRow * forward.statistics->largestStoredCount());
-  Call call = startCall("attendBackward", node, forward, operands, operands[out]);
-  const View upstream(node, operands.back());
-  call.pointers.insert(call.pointers.end(), {View(node, operands[out]).use(), upstream.use()});
+      DType::F32, runtime::kAttentionScratchPerRow * node.countOf(result.rows()).largest());
+  Call call = startCall("attendBackward", node, problem, out, logSumExp);
+  const View upstream(node, given);
+  call.pointers.insert(call.pointers.end(), {View(node, out).use(), upstream.use()});
   call.text += ", @, @,\n    {" + stridesText(upstream, result);
-  for (const Arrangement& arrangement : llvm::ArrayRef(forward.arrangements).take_front(3)) {
-    Node* gradient = forward.gradients.emplace_back(addResult(node, forward.type, arrangement));
+  std::vector<Node*> gradients;
+  for (const Arrangement& arrangement : llvm::ArrayRef(problem.arrangements).take_front(kMask)) {
+    Node* gradient = gradients.emplace_back(addResult(node, problem.type, arrangement));
     call.pointers.push_back(written(gradient));
     call.work.writtenBytes += gradient->usualBytes();
     call.text += ", " + stridesText(View(node, {gradient, gradient->result}), arrangement);
   }
   call.text += "},\n    @, @, @, @);";
   call.pointers.push_back(written(scratch));
-  forward.gradients.back()->call = std::move(call);
+  gradients.back()->call = std::move(call);
+  return gradients;
 }
 
-void AttentionCalls::prepareGradient(Node& node) {
-  Forward& forward = differentiated_.at(forwardOf_.at(&node));
-  if (forward.gradients.empty()) addBackwardCall(node, forward);
-  Node* gradient = forward.gradients[llvm::cast<ir::AttentionGradientOp>(node.op).getOf()];
-  becomeView(node, {gradient, gradient->result}, gradient->dims, Factors(node.result));
+void AttentionCalls::prepare(Node& node) {
+  std::vector<Node*>& results = results_[node.op];
+  if (results.empty()) {
+    results = node.kind == NodeKind::Attention ? addForwardCall(node) : addBackwardCall(node);
+  }
+  Node* result = results[node.resultIndex];
+  becomeView(node, {result, result->result}, result->dims, Factors(node.result));
 }
 
 }  // namespace partita::backend

@@ -12,36 +12,39 @@ struct Arrangement {
   // The order in which projections write heads and read them.
   std::vector<Factors> inOrder() const { return {batch, positions, heads, groups, width}; }
   Factors order() const;
+  // The order of the log-sum-exp.
+  Factors rows() const;
 };
 
-// Prepares attention, and later its gradients, which need what the forward call left.
+// Prepares attention and its gradient. An op's first node makes the call, and each of its nodes
+// becomes a view of what that call wrote.
 class AttentionCalls {
  public:
-  // Looks ahead for the gradients.
-  AttentionCalls(LocalGraph& graph, Target target);
+  AttentionCalls(LocalGraph& graph, Target target) : graph_(graph), target_(target) {}
 
   void prepare(Node& node);
-  // The first of an op's gradients makes the call that computes all three.
-  void prepareGradient(Node& node);
 
  private:
-  struct Forward {
+  // The operands as the runtime takes them.
+  struct Problem {
     DType type = DType::F32;
     std::vector<Arrangement> arrangements;  // Of the query, key, value, bias and result.
-    Node* statistics = nullptr;
-    std::vector<Node*> gradients;
+    std::vector<Operand> operands;
   };
 
-  // Starts a call with the problem and the forward operands, which come first in `operands`.
-  Call startCall(const char* function, const Node& node, const Forward& forward,
-                 std::vector<Operand>& operands, const Operand& out);
-  void addBackwardCall(const Node& node, Forward& forward);
+  // `count` is that of attention's own operands, which come first.
+  Problem problemOf(const Node& node, size_t count, DType outType);
+  // Starts a call with the problem and those operands.
+  Call startCall(const char* function, const Node& node, const Problem& problem, const Operand& out,
+                 const Pointer& logSumExp);
+  // These two return a node for each of the op's results.
+  std::vector<Node*> addForwardCall(const Node& node);
+  std::vector<Node*> addBackwardCall(const Node& node);
   Node* addResult(const Node& node, DType type, const Arrangement& arrangement);
 
   LocalGraph& graph_;
   Target target_;
-  std::map<const Node*, const Node*> forwardOf_;
-  std::map<const Node*, Forward> differentiated_;
+  llvm::DenseMap<mlir::Operation*, std::vector<Node*>> results_;
 };
 
 }  // namespace partita::backend

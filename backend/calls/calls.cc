@@ -88,10 +88,8 @@ void prepareCalls(LocalGraph& graph, const Options& options) {
       prepareMatmul(graph, product->second, options.target);
     } else if (taken.contains(node)) {
       continue;
-    } else if (node->kind == NodeKind::Attention) {
+    } else if (node->kind == NodeKind::Attention || node->kind == NodeKind::AttentionGradient) {
       attention.prepare(*node);
-    } else if (node->kind == NodeKind::AttentionGradient) {
-      attention.prepareGradient(*node);
     } else if (node->kind == NodeKind::PagedAttention) {
       preparePagedAttention(graph, *node, options.target);
     } else if (node->kind == NodeKind::Scatter) {

@@ -129,15 +129,24 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
     } else if (llvm::isa<ir::PieceOp>(op)) {
       add({.kind = NodeKind::Piece, .op = &op});
       forgetShared();
-    } else if (Node* node = read(&op, nodeOf); op.getNumResults() > 0) {
-      nodeOf[op.getResult(0)] = node;
+    } else if (op.getNumResults() == 0) {
+      read(&op, 0, nodeOf);
+    } else {
+      for (const auto& [index, result] : llvm::enumerate(op.getResults())) {
+        if (op.getNumResults() > 1 && result.use_empty()) continue;
+        Node* node = read(&op, index, nodeOf);
+        nodeOf[result] = node;
+      }
     }
   }
 }
 
-Node* LocalGraph::read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, Node*>& nodeOf) {
-  const mlir::Value value = op->getNumResults() > 0 ? op->getResult(0) : op->getOperand(0);
-  Node node{.type = ir::dtypeOf(value), .name = ir::nameOf(op), .op = op};
+Node* LocalGraph::read(mlir::Operation* op, size_t resultIndex,
+                       const llvm::DenseMap<mlir::Value, Node*>& nodeOf) {
+  const mlir::Value value =
+      op->getNumResults() > 0 ? op->getResult(resultIndex) : op->getOperand(0);
+  Node node{
+      .type = ir::dtypeOf(value), .name = ir::nameOf(op), .op = op, .resultIndex = resultIndex};
   readKind(op, node);
   const Factors plain = ir::firstFactors(ir::rankOf(value));
   const ir::FactorMap map = llvm::isa<ir::FactorOp>(op)
@@ -154,8 +163,8 @@ Node* LocalGraph::read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, No
     measure(operand, factors);
   }
   // Last, since a change of layout has the dimensions of its result.
-  measure(value, map.result);
-  node.result = map.result;
+  node.result = map.resultFactors(resultIndex);
+  measure(value, node.result);
   node.isStored = !node.isGenerated() || node.isInPlace();
   return llvm::isa<ir::AddPartsOp>(op) ? addInPairs(node) : add(std::move(node));
 }

@@ -84,6 +84,7 @@ struct Node {
   Factors result;
   std::string name;
   mlir::Operation* op = nullptr;  // Where it came from, if the dialect has it.
+  size_t resultIndex = 0;         // An op has a node for each result that is read.
 
   Function function = Function::Copy;
   Reduction reduction = Reduction::Sum;
@@ -151,7 +152,8 @@ class LocalGraph {
   std::map<const Node*, int64_t> neutralInputs;  // See ProgramInput::neutral.
 
  private:
-  Node* read(mlir::Operation* op, const llvm::DenseMap<mlir::Value, Node*>& nodeOf);
+  Node* read(mlir::Operation* op, size_t resultIndex,
+             const llvm::DenseMap<mlir::Value, Node*>& nodeOf);
   Node* addInPairs(const Node& sum);
 
   using MapKey = std::tuple<Function, DType, std::vector<Operand>, Dims, bool>;

@@ -5,11 +5,11 @@
 
 #include "base/checkpoints/weight_checkpoint.h"
 #include "base/program/manifest.h"
+#include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/files.h"
 #include "base/support/json_depth.h"
 #include "base/support/text.h"
-#include "base/support/enum_values.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {

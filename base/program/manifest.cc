@@ -5,10 +5,10 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/json_depth.h"
 #include "base/support/json_integer.h"
-#include "base/support/enum_values.h"
 #include "base/support/text.h"
 
 namespace partita {

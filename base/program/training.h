@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/program/weight_kinds.h"
 #include "base/program/optimizers.h"
+#include "base/program/weight_kinds.h"
 
 namespace partita {
 

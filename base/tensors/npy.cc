@@ -3,11 +3,11 @@
 #include <optional>
 #include <tuple>
 
+#include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
 #include "base/tensors/numpy_formats.h"
-#include "base/support/enum_values.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {

@@ -3,10 +3,10 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/json_depth.h"
 #include "base/support/text.h"
-#include "base/support/enum_values.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {

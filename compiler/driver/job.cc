@@ -61,8 +61,7 @@ std::string findDoubles(const ImportedModel& imported) {
     return first.str();
   if (imported.onnx) return "";
   for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
-    if (input.getFileType() == DType::F64)
-      return "the input " + printable(input.getLabel().str());
+    if (input.getFileType() == DType::F64) return "the input " + printable(input.getLabel().str());
   }
   return "";
 }

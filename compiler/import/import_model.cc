@@ -52,16 +52,14 @@ void checkIsModel(mlir::ModuleOp graph, const std::string& name) {
         op.hasAttr(ir::kHeldAttr) || llvm::any_of(op.getResults(), ir::isPartitioned)) {
       refuse(name, ": is already planned or partitioned; give the one-device graph");
     }
-    if (llvm::isa<ir::AddPartsOp, ir::AccumulateOp, ir::MicrobatchOp, ir::EndMicrobatchesOp,
-                  ir::AssignOp, ir::AttentionGradientOp>(op)) {
+    if (llvm::isa<ir::TrainingOp>(op) || op.getNumResults() > 1) {
       refuse(name, ": holds the op ", ir::kindOf(&op),
              " of a training step; give the model, with --train");
     }
     if (llvm::isa<ir::PagedAttentionOp>(op) || ir::generationOf(graph)) {
       refuse(name, ": is a generation step; give the Hugging Face folder, with --generate");
     }
-    if (llvm::isa<ir::InputOp, ir::ParameterOp, ir::OutputOp>(op) &&
-        !labels.emplace(ir::kindOf(&op), ir::nameOf(&op)).second) {
+    if (llvm::isa<ir::DeclaredOp>(op) && !labels.emplace(ir::kindOf(&op), ir::nameOf(&op)).second) {
       refuse(name, ": has more than one ", ir::kindOf(&op), " named ", printable(ir::nameOf(&op)));
     }
   }

@@ -8,14 +8,17 @@
 namespace partita::ir {
 namespace {
 
-std::vector<Term> termsWithResult(mlir::Operation* op) {
+std::vector<Term> termsWithResults(mlir::Operation* op) {
   std::vector<Term> terms = termsOf(op);
-  terms.push_back({op->getResult(0), factorMapOf(op).result});
+  const FactorMap map = factorMapOf(op);
+  for (const auto& [at, result] : llvm::enumerate(op->getResults())) {
+    terms.push_back({result, map.resultFactors(at)});
+  }
   return terms;
 }
 
 llvm::ArrayRef<int64_t> declaredShapeOf(mlir::Operation* op) {
-  return op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef();
+  return llvm::cast<DeclaredOp>(op).getShape();
 }
 
 int64_t batchRowsOf(const DimensionClasses& classes) {
@@ -51,19 +54,20 @@ DimensionClasses::DimensionClasses(mlir::ModuleOp graph) {
   int dims = 0;
   for (mlir::Operation& op : bodyOf(graph)) {
     if (op.getNumResults() == 0) continue;
-    const mlir::Value result = op.getResult(0);
-    classes_[result] = firstFactors(rankOf(result), dims);
-    dims += rankOf(result);
+    for (const mlir::Value result : op.getResults()) {
+      classes_[result] = firstFactors(rankOf(result), dims);
+      dims += rankOf(result);
+    }
     sets.grow(dims);
     if (llvm::isa<FactorOp>(op)) {
       std::map<int, int> firstWith;
-      for (const Term& term : termsWithResult(&op)) {
+      for (const Term& term : termsWithResults(&op)) {
         for (auto [factor, dim] : llvm::zip(term.factors, classes_[term.value])) {
           sets.join(firstWith.try_emplace(factor, dim).first->second, dim);
         }
       }
     } else if (op.getNumOperands() == 1) {
-      for (auto [from, to] : llvm::zip(classes_[op.getOperand(0)], classes_[result])) {
+      for (auto [from, to] : llvm::zip(classes_[op.getOperand(0)], classes_[op.getResult(0)])) {
         sets.join(from, to);
       }
     }
@@ -83,7 +87,7 @@ DimensionClasses::DimensionClasses(mlir::ModuleOp graph) {
 
 std::vector<int> DimensionClasses::ofFactors(mlir::Operation* op) const {
   std::vector<int> classes;
-  for (const Term& term : termsWithResult(op)) {
+  for (const Term& term : termsWithResults(op)) {
     for (auto [factor, dimensionClass] : llvm::zip(term.factors, ofValue(term.value))) {
       classes.resize(std::max<size_t>(classes.size(), factor + 1));
       classes[factor] = dimensionClass;

@@ -105,18 +105,16 @@ Value Builder::parameter(const ParameterSpec& spec) {
   if (llvm::any_of(spec.shape, [](int64_t size) { return size < 1; })) {
     refuse("parameter ", spec.name, ": the shape ", toString(spec.shape), " is empty");
   }
-  auto op = ParameterOp::create(builder_, builder_.getUnknownLoc(),
-                                tensorType(context(), computeTypeFor(spec.fileType), spec.shape),
-                                spec.name, spec.shape, spec.fileType,
-                                spec.file.empty() ? nullptr : builder_.getStringAttr(spec.file),
-                                spec.offset, spec.initializer,
-                                llvm::APFloat(spec.deviation), spec.isFresh);
+  auto op = ParameterOp::create(
+      builder_, builder_.getUnknownLoc(),
+      tensorType(context(), computeTypeFor(spec.fileType), spec.shape), spec.name, spec.shape,
+      spec.fileType, spec.file.empty() ? nullptr : builder_.getStringAttr(spec.file), spec.offset,
+      spec.initializer, llvm::APFloat(spec.deviation), spec.isFresh);
   return checked(op, findValueFault(op));
 }
 
 void Builder::output(const std::string& name, Value value, DType fileType) {
-  OutputOp::create(builder_, builder_.getUnknownLoc(), value, name, shapeOf(value),
-                   fileType);
+  OutputOp::create(builder_, builder_.getUnknownLoc(), value, name, shapeOf(value), fileType);
 }
 
 Value Builder::scalar(double value, DType type) {

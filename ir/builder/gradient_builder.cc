@@ -1,9 +1,29 @@
 #include "ir/builder/gradient_builder.h"
 
 #include "ir/dialect/annotations.h"
+#include "llvm/ADT/SetVector.h"
+
+#include "base/support/error.h"
 #include "ir/dialect/types.h"
 
 namespace partita::ir {
+namespace {
+
+// Lies just after the op.
+mlir::Operation* copyWithSavedResults(SavingOp op) {
+  FactorRule rule = plainRule(op);
+  mlir::OperationState state(op.getLoc(), op->getName(), op->getOperands(),
+                             op->getResult(0).getType(), op->getAttrDictionary().getValue());
+  for (const auto& [type, factors] : op.savedResults()) {
+    state.addTypes(tensorType(op.getContext(), type, pick(rule.sizes, factors)));
+    rule.sideResults.push_back(factors);
+  }
+  mlir::Operation* copy = mlir::OpBuilder(op->getNextNode()).create(state);
+  setFactorMap(copy, rule);
+  return copy;
+}
+
+}  // namespace
 
 GradientBuilder::GradientBuilder(FactorOp op, mlir::Value upstream, std::vector<bool> wanted,
                                  Recall recall, mlir::Operation* place)
@@ -27,8 +47,9 @@ Term GradientBuilder::operand(size_t index) {
   return {recall_({op_->getOperand(index), rule_.operands[index]}), rule_.operands[index]};
 }
 
-Term GradientBuilder::result() {
-  return {recall_({op_->getResult(0), rule_.result}), rule_.result};
+Term GradientBuilder::result(size_t index) {
+  const Factors& factors = rule_.resultFactors(index);
+  return {recall_({op_->getResult(index), factors}), factors};
 }
 
 TermBuilder::OpSpec GradientBuilder::specFor(size_t operand) const {
@@ -53,17 +74,26 @@ void GradientBuilder::give(size_t operand, const Term& gradient) {
   gradients_[operand] = arrange(cast(fitted, spec.type), spec.result, spec.newSizes).value;
 }
 
+void addSavedResults(SavingOp op) {
+  if (op->getNumResults() > 1) refuse(nameOf(op), ": only its first result has a gradient");
+  op->getResult(0).replaceAllUsesWith(copyWithSavedResults(op)->getResult(0));
+  op.erase();
+}
+
 llvm::SmallVector<mlir::Value> savedForGradient(FactorOp op, const std::vector<bool>& wanted) {
-  llvm::SmallVector<mlir::Value> saved;
-  const auto note = [&](const Term& term) {
-    if (!llvm::is_contained(saved, term.value)) saved.push_back(term.value);
-    return term.value;
-  };
   // The rule is tried out, with the result standing in for its own gradient.
   mlir::Operation* next = op->getNextNode();
-  GradientBuilder(op, op->getResult(0), wanted, note, next).run();
+  const auto saving = llvm::dyn_cast<SavingOp>(op.getOperation());
+  mlir::Operation* tried = saving ? copyWithSavedResults(saving) : op.getOperation();
+  llvm::SetVector<mlir::Value> saved;
+  const auto note = [&](const Term& term) {
+    if (term.value.getDefiningOp() != tried) saved.insert(term.value);
+    if (term.value == tried->getResult(0)) saved.insert(op->getResult(0));
+    return term.value;
+  };
+  GradientBuilder(llvm::cast<FactorOp>(tried), tried->getResult(0), wanted, note, next).run();
   while (next->getPrevNode() != op) next->getPrevNode()->erase();
-  return saved;
+  return {saved.begin(), saved.end()};
 }
 
 }  // namespace partita::ir

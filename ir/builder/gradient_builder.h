@@ -25,7 +25,7 @@ class GradientBuilder : public TermBuilder {
   Term upstream() const { return {upstream_, rule_.result}; }
   // Asking for one of these two makes the step save it, or compute it again.
   Term operand(size_t index);
-  Term result();
+  Term result(size_t index = 0);
 
   // A rule's answer. It is summed over the factors that the operand lacks, and broadcast along
   // those that the term lacks.
@@ -45,7 +45,10 @@ class GradientBuilder : public TermBuilder {
   int nextFactor_;
 };
 
-// The forward values that an op's gradient reads.
+// Replaces the op by one that also gives the results that its gradient reads.
+void addSavedResults(SavingOp op);
+
+// The values that an op's gradient reads, of those that the forward pass has without training.
 llvm::SmallVector<mlir::Value> savedForGradient(FactorOp op, const std::vector<bool>& wanted);
 
 }  // namespace partita::ir

@@ -44,9 +44,16 @@ Term TermBuilder::create(llvm::StringRef opName, const std::vector<Term>& operan
     state.addOperands(operand.value);
     map.operands.push_back(renumbered(operand.factors));
   }
-  Shape shape;
-  for (int factor : spec.result) shape.push_back(std::max<int64_t>(sizes[factor], 0));
-  state.addTypes(tensorType(context(), spec.type, shape));
+  const auto addResult = [&](DType type, const Factors& factors) {
+    Shape shape;
+    for (int factor : factors) shape.push_back(std::max<int64_t>(sizes[factor], 0));
+    state.addTypes(tensorType(context(), type, shape));
+  };
+  addResult(spec.type, spec.result);
+  for (const auto& [type, factors] : spec.sideResults) {
+    addResult(type, factors);
+    map.sideResults.push_back(renumbered(factors));
+  }
   state.addAttributes(spec.attributes);
   state.addAttribute("factors", builder_.getStringAttr(map.toString()));
   if (spec.axes) {

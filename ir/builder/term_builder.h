@@ -30,7 +30,9 @@ class TermBuilder {
     std::map<int, int64_t> newSizes;  // Of the result's factors that no operand has.
     std::optional<Factors> axes;
     llvm::SmallVector<mlir::NamedAttribute> attributes;
+    std::vector<SideResult> sideResults;
   };
+  // Returns its first result.
   template <class Op>
   Term create(const std::vector<Term>& operands, const OpSpec& spec) {
     return create(Op::getOperationName(), operands, spec);

@@ -19,7 +19,7 @@ void setText(mlir::Operation* op, llvm::StringRef attribute, llvm::StringRef tex
 }  // namespace
 
 std::string nameOf(mlir::Operation* op) {
-  return textOf(op, llvm::isa<InputOp, ParameterOp, OutputOp>(op) ? "label" : kNameAttr).str();
+  return textOf(op, llvm::isa<DeclaredOp>(op) ? "label" : kNameAttr).str();
 }
 
 void setName(mlir::Operation* op, llvm::StringRef name) { setText(op, kNameAttr, name); }

@@ -44,8 +44,8 @@ void setDeclaredDims(mlir::Operation* op, const DeclaredDims& dims);
 std::optional<Strategy> strategyOf(mlir::Operation* op);
 void setStrategy(mlir::Operation* op, const Strategy& strategy);
 
-// The layout that a source is stored in, or that a result is brought to once for all its readers.
-// On an output op, the layout that it is returned in.
+// The layout that a source is stored in, or that a first result is brought to once for all its
+// readers. On an output op, the layout that it is returned in.
 std::optional<Layout> heldLayoutOf(mlir::Operation* op);
 void setHeldLayout(mlir::Operation* op, const Layout& layout);
 

@@ -25,6 +25,21 @@ struct Term {
   Factors factors;
 };
 
+// A result after an op's first.
+struct SideResult {
+  DType type = DType::F32;
+  Factors factors;
+};
+
+enum class KernelKind {
+  View,       // Its readers index its operand.
+  Pointwise,  // These three are generated, and may share a kernel.
+  Rowwise,
+  Lookup,
+  Product,  // A matrix library's.
+  Own,      // One of the runtime's.
+};
+
 template <class Enum>
 bool namesOneOf(mlir::Attribute attribute) {
   const auto name = llvm::dyn_cast<mlir::StringAttr>(attribute);

@@ -58,39 +58,4 @@ def FunctionAttr : Partita_Enum<"Function", [
 // In the order of partita::Reduction.
 def CombinerAttr : Partita_Enum<"Combiner", ["Sum", "Max", "Min", "Product"]>;
 
-def FactorOp : OpInterface<"FactorOp"> {
-  let cppNamespace = "::partita::ir";
-  let description = [{
-    An op whose `factors` attribute names its operands' and its result's dimensions with letters,
-    as an einsum does. Where several factors act as one dimension, they count in row-major order
-    by letter. Factors of size 1 may appear anywhere.
-  }];
-  let methods = [
-    InterfaceMethod<"How the op may be split.", "::partita::ir::FactorRule", "factorRule">,
-    InterfaceMethod<"What is wrong with the op's types or factors, or nothing.",
-                    "std::string", "findFault", (ins "const ::partita::ir::FactorRule&":$rule)>,
-    InterfaceMethod<"The meaning, slow and obvious.", "::partita::ir::Tensor", "evaluate",
-                    (ins "const ::partita::ir::Evaluation&":$on)>,
-    InterfaceMethod<"Builds the gradients of the operands that the builder wants.", "void",
-                    "gradient", (ins "::partita::ir::GradientBuilder&":$builder)>,
-  ];
-  let verify = [{ return ::partita::ir::verifyFactorOp($_op); }];
-}
-
-def CompositeOp : OpInterface<"CompositeOp"> {
-  let cppNamespace = "::partita::ir";
-  let description = "An op that primitives can stand in for.";
-  let methods = [
-    InterfaceMethod<"Builds those primitives over the op's own factors.", "::partita::ir::Term",
-                    "decompose", (ins "::partita::ir::TermBuilder&":$builder)>,
-  ];
-}
-
-def CollectiveOp : OpInterface<"CollectiveOp"> {
-  let cppNamespace = "::partita::ir";
-  let description = "One step of a reshard. Its group and dimensions follow from its two types.";
-  let methods = [InterfaceMethod<"", "::partita::ReshardKind", "kind">];
-  let verify = [{ return ::partita::ir::verifyCollectiveOp($_op); }];
-}
-
 #endif

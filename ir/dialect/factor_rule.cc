@@ -10,6 +10,19 @@ namespace {
 
 constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
+// "ab,,c" has three.
+bool parseList(std::string_view text, std::vector<Factors>& list) {
+  list.reserve(std::ranges::count(text, ',') + 1);
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find(',', begin), text.size());
+    std::optional<Factors> factors = parseLetters(text.substr(begin, end - begin));
+    if (!factors) return false;
+    list.push_back(*std::move(factors));
+    begin = end + 1;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::string toLetters(const Factors& factors) {
@@ -68,24 +81,22 @@ Factors sorted(Factors factors) {
 std::optional<FactorMap> FactorMap::parse(std::string_view text) {
   const size_t arrow = text.find("->");
   if (arrow == std::string_view::npos) return std::nullopt;
-  std::optional<Factors> result = parseLetters(text.substr(arrow + 2));
+  const size_t comma = std::min(text.find(',', arrow), text.size());
+  std::optional<Factors> result = parseLetters(text.substr(arrow + 2, comma - arrow - 2));
   if (!result) return std::nullopt;
   FactorMap map{{}, *std::move(result)};
-  map.operands.reserve(std::ranges::count(text, ',') + 1);
-  for (size_t begin = 0; begin <= arrow;) {
-    const size_t end = std::min(text.find(',', begin), arrow);
-    std::optional<Factors> operand = parseLetters(text.substr(begin, end - begin));
-    if (!operand) return std::nullopt;
-    map.operands.push_back(*std::move(operand));
-    begin = end + 1;
-  }
+  if (!parseList(text.substr(0, arrow), map.operands)) return std::nullopt;
+  if (comma < text.size() && !parseList(text.substr(comma + 1), map.sideResults))
+    return std::nullopt;
   return map;
 }
 
 std::string FactorMap::toString() const {
   std::string text;
   for (size_t at = 0; at < operands.size(); ++at) text += (at ? "," : "") + toLetters(operands[at]);
-  return text + "->" + toLetters(result);
+  text += "->" + toLetters(result);
+  for (const Factors& side : sideResults) text += "," + toLetters(side);
+  return text;
 }
 
 Factors FactorMap::operandFactors() const {
@@ -115,10 +126,13 @@ Layout FactorRule::operandLayout(size_t operand, const Strategy& strategy) const
   return {pick(strategy, operands[operand]), {}, Reduction::Sum};
 }
 
-Layout FactorRule::resultLayout(const Strategy& strategy) const {
+Layout FactorRule::resultLayout(const Strategy& strategy, size_t index) const {
+  const Factors& factors = resultFactors(index);
   Axes partial;
-  for (int factor : ofKind(FactorKind::Reduced)) partial = joined(partial, strategy[factor]);
-  return {pick(strategy, result), sorted(partial), partial.empty() ? Reduction::Sum : reduction};
+  for (int factor : without(ofKind(FactorKind::Reduced), factors)) {
+    partial = joined(partial, strategy[factor]);
+  }
+  return {pick(strategy, factors), sorted(partial), partial.empty() ? Reduction::Sum : reduction};
 }
 
 Shape FactorRule::localSizes(const Mesh& mesh, const Strategy& strategy) const {

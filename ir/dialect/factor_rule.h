@@ -32,11 +32,15 @@ std::vector<T> pick(const std::vector<T>& byFactor, const Factors& factors) {
   return picked;
 }
 
-// Which factor each dimension is: "ab,bc->ac".
+// Which factor each dimension is: "ab,bc->ac", or "ab->ac,ac" for two results.
 struct FactorMap {
   std::vector<Factors> operands;
   Factors result;
+  std::vector<Factors> sideResults;  // Those after the first.
 
+  const Factors& resultFactors(size_t index) const {
+    return index == 0 ? result : sideResults[index - 1];
+  }
   static std::optional<FactorMap> parse(std::string_view text);
   std::string toString() const;
   Factors operandFactors() const;
@@ -47,7 +51,7 @@ struct FactorMap {
 
 enum class FactorKind {
   PassThrough,  // Splitting it splits the work.
-  Reduced,      // Splitting it leaves a partial result.
+  Reduced,      // Splitting it leaves the results that lack it partial.
   Normalized,   // Splitting it makes ranks combine `statistics` numbers for each row.
   Whole,        // It cannot be split.
 };
@@ -69,7 +73,7 @@ struct FactorRule : FactorMap {
   int64_t sizeOf(const Factors& factors) const { return elementCount(pick(sizes, factors)); }
 
   Layout operandLayout(size_t operand, const Strategy& strategy) const;
-  Layout resultLayout(const Strategy& strategy) const;
+  Layout resultLayout(const Strategy& strategy, size_t index = 0) const;
   Shape localSizes(const Mesh& mesh, const Strategy& strategy) const;
 };
 

@@ -1,4 +1,4 @@
-include "ir/dialect/dialect.td"
+include "ir/dialect/interfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Partita_Tensor : StaticShapeTensorOf<[I1, I32, I64, F16, BF16, F32]>;
@@ -13,14 +13,14 @@ class SourceOp<string mnemonic, list<Trait> traits = []> : Partita_Op<mnemonic, 
   let hasVerifier = 1;
 }
 
-def InputOp : SourceOp<"input"> {
+def InputOp : SourceOp<"input", [DeclaredOp, GivenOp]> {
   let summary = "A tensor that each run supplies; with `fill` it may be left out";
   let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, DTypeAttr:$file_type,
                        OptionalAttr<I64Attr>:$fill);
   let assemblyFormat = "$label attr-dict `:` type($result)";
 }
 
-def ParameterOp : SourceOp<"parameter", [Pure]> {
+def ParameterOp : SourceOp<"parameter", [Pure, DeclaredOp, GivenOp]> {
   let summary = "A weight, stored in `file` or drawn at start-up";
   let description = "A `fresh` parameter is meant to have no file.";
   let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$shape, DTypeAttr:$file_type,
@@ -31,18 +31,18 @@ def ParameterOp : SourceOp<"parameter", [Pure]> {
   let assemblyFormat = "$label attr-dict `:` type($result)";
 }
 
-def ConstantOp : SourceOp<"constant", [Pure]> {
+def ConstantOp : SourceOp<"constant", [Pure, MadeInPlaceOp]> {
   let summary = "Values known when compiling";
   let arguments = (ins ElementsAttr:$value);
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
-def IotaOp : SourceOp<"iota", [Pure]> {
+def IotaOp : SourceOp<"iota", [Pure, MadeInPlaceOp]> {
   let summary = "Each element's global row-major index";
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
-def OutputOp : Partita_Op<"output"> {
+def OutputOp : Partita_Op<"output", [DeclaredOp]> {
   let summary = "A tensor that each run returns";
   let arguments = (ins Partita_Tensor:$value, StrAttr:$label, DenseI64ArrayAttr:$shape,
                        DTypeAttr:$file_type);
@@ -52,48 +52,70 @@ def OutputOp : Partita_Op<"output"> {
 
 // Primitives. Floats of any width may be mixed; they are computed in f32.
 
-class PrimitiveOp<string mnemonic, dag own, string lead = "", list<Trait> traits = []>
+// `kernel` is a KernelKind. Each of the operands' `names` gives an index, as `kMask`, and a getter,
+// as `getMask()`, which is null if the operand is left out.
+class PrimitiveOp<string mnemonic, string kernel, list<string> names, dag own,
+                  list<Trait> traits = [], string lead = "">
     : Partita_Op<mnemonic, [Pure, DeclareOpInterfaceMethods<FactorOp>] # traits> {
   let arguments = !con((ins Variadic<Partita_Tensor>:$inputs, StrAttr:$factors), own);
   let results = (outs Partita_Tensor:$result);
   let assemblyFormat =
-      lead # " $factors `(` $inputs `)` attr-dict `:` functional-type($inputs, $result)";
+      lead # " $factors `(` $inputs `)` attr-dict `:` functional-type($inputs, results)";
+  string namedOperands = !interleave(!foreach(i, !range(names),
+      "static constexpr size_t k" # names[i] # " = " # i # ";\n" #
+      "::mlir::Value get" # names[i] # "() { return " # i # " < getNumOperands() ? getOperand(" #
+      i # ") : ::mlir::Value(); }\n"), "");
+  let extraClassDeclaration = namedOperands;
+  let extraClassDefinition =
+      "KernelKind $cppClass::kernelKind() { return KernelKind::" # kernel # "; }";
 }
 
-def ElementwiseOp : PrimitiveOp<"elementwise", (ins FunctionAttr:$function), "$function"> {
+def ElementwiseOp : PrimitiveOp<"elementwise", "Pointwise", [], (ins FunctionAttr:$function), [], "$function"> {
   let summary = "A scalar function; operands broadcast, so `copy` transposes and broadcasts";
 }
 
-def DotOp : PrimitiveOp<"dot", (ins)> {
+def DotOp : PrimitiveOp<"dot", "Product", ["Lhs", "Rhs"], (ins), [ProductOp, SummingOp]> {
   let summary = "The product of two operands, summed over the factors that the result lacks";
 }
 
-def ReduceOp : PrimitiveOp<"reduce", (ins CombinerAttr:$combiner), "$combiner"> {
+def ReduceOp
+    : PrimitiveOp<"reduce", "Rowwise", [], (ins CombinerAttr:$combiner), [SummingOp], "$combiner"> {
   let summary = "Combines over the factors that the result lacks";
 }
 
-def GatherOp : PrimitiveOp<"gather", (ins UnitAttr:$wrap, OptionalAttr<I64Attr>:$padding)> {
-  let summary = "Looks up (table, indices) along the table's factors that the result lacks";
+def GatherOp : PrimitiveOp<"gather", "Lookup", ["Table", "Indices"],
+                           (ins UnitAttr:$wrap, OptionalAttr<I64Attr>:$padding)> {
+  let summary = "Looks up along the table's factors that the result lacks";
   let description = [{
     With `wrap`, a negative index counts from the end. The entry `padding` gets no gradient.
   }];
 }
 
-def ScatterAddOp : PrimitiveOp<"scatter_add", (ins UnitAttr:$wrap)> {
-  let summary = "Adds (updates, indices) into zeros, along the factors that only the result has";
+def ScatterAddOp : PrimitiveOp<"scatter_add", "Own", ["Updates", "Indices"], (ins UnitAttr:$wrap),
+                               [SummingOp]> {
+  let summary = "Adds the updates into zeros, along the factors that only the result has";
 }
 
 def AttentionGradientOp
-    : PrimitiveOp<"attention_gradient",
+    : PrimitiveOp<"attention_gradient", "Own", [],
                   (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
-                       DefaultValuedAttr<I64Attr, "0">:$window, I64Attr:$of)> {
-  let summary = "The gradient of attention's operand `of`";
-  let description = "Its operands are attention's, then attention's result and that one's gradient.";
+                       DefaultValuedAttr<I64Attr, "0">:$window), [AxesOp, TrainingOp]> {
+  let summary = "The gradients of attention's query, key and value";
+  let description = [{
+    Its operands are attention's, then attention's two results and the first one's gradient.
+  }];
+  let results = (outs Partita_Tensor:$of_query, Partita_Tensor:$of_key, Partita_Tensor:$of_value);
+  let extraClassDeclaration = [{
+    size_t outIndex() { return getNumOperands() - 3; }
+    size_t logSumExpIndex() { return getNumOperands() - 2; }
+    size_t upstreamIndex() { return getNumOperands() - 1; }
+  }];
 }
 
 def PagedAttentionOp
-    : PrimitiveOp<"paged_attention", (ins StrAttr:$axes, F64Attr:$scale,
-                                          DefaultValuedAttr<I64Attr, "0">:$window)> {
+    : PrimitiveOp<"paged_attention", "Own", [],
+                  (ins StrAttr:$axes, F64Attr:$scale, DefaultValuedAttr<I64Attr, "0">:$window),
+                  [ProductOp, AxesOp]> {
   let summary = "Causal attention of a ragged batch's tokens, each to its own sequence";
   let description = [{
     Its operands are (query, key, value, key cache, value cache, sequences, pages), with the tables
@@ -102,55 +124,67 @@ def PagedAttentionOp
   }];
 }
 
-def ReshapeOp : PrimitiveOp<"reshape", (ins)> {
+def ReshapeOp : PrimitiveOp<"reshape", "View", [], (ins), [RegroupingOp, CheapOp]> {
   let summary = "Regroups the operand's own factors into the result's";
 }
 
-def SliceOp : PrimitiveOp<"slice", (ins I64Attr:$start, I64Attr:$step)> {
+def SliceOp
+    : PrimitiveOp<"slice", "View", [], (ins I64Attr:$start, I64Attr:$step), [RegroupingOp, CheapOp]> {
   let summary = "Index i of the result's own factors reads start + i * step of the operand's";
 }
 
-def ConcatOp : PrimitiveOp<"concat", (ins)> {
+def ConcatOp : PrimitiveOp<"concat", "Pointwise", [], (ins), [RegroupingOp, CheapOp]> {
   let summary = "Joins each operand's own factors, end to end, into the result's";
 }
 
-def CumSumOp : PrimitiveOp<"cumsum", (ins StrAttr:$axes)> {
+def CumSumOp : PrimitiveOp<"cumsum", "Rowwise", [], (ins StrAttr:$axes), [AxesOp]> {
   let summary = "Running sums along `axes`";
 }
 
 // Composites.
 
-class Composite<string mnemonic, dag own>
-    : PrimitiveOp<mnemonic, own, "", [DeclareOpInterfaceMethods<CompositeOp>]>;
+class Composite<string mnemonic, string kernel, list<string> names, dag own, list<Trait> traits = []>
+    : PrimitiveOp<mnemonic, kernel, names, own, [DeclareOpInterfaceMethods<CompositeOp>] # traits>;
 
-def SoftmaxOp : Composite<"softmax", (ins StrAttr:$axes, UnitAttr:$log)> {
+def SoftmaxOp
+    : Composite<"softmax", "Rowwise", [], (ins StrAttr:$axes, UnitAttr:$log), [AxesOp, CheapOp]> {
   let summary = "Softmax, or its logarithm, over `axes`";
 }
 
-def NormOp : Composite<"norm", (ins StrAttr:$axes, F64Attr:$epsilon, UnitAttr:$centered)> {
-  let summary = "Layer norm if `centered`, else RMS norm, of (x[, scale[, bias]]) over `axes`";
+def NormOp : Composite<"norm", "Rowwise", ["Input", "Scale", "Bias"],
+                       (ins StrAttr:$axes, F64Attr:$epsilon, UnitAttr:$centered), [AxesOp, CheapOp]> {
+  let summary = "Layer norm if `centered`, else RMS norm, over `axes`; the scale and bias are optional";
 }
 
-def ArgMaxOp : Composite<"argmax", (ins UnitAttr:$smallest, UnitAttr:$last)> {
+def ArgMaxOp : Composite<"argmax", "Rowwise", [], (ins UnitAttr:$smallest, UnitAttr:$last)> {
   let summary = "The first, or `last`, index of the largest, or `smallest`, value";
 }
 
-def AttentionOp : Composite<"attention", (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
-                                              DefaultValuedAttr<I64Attr, "0">:$window)> {
-  let summary = "softmax(scale * query . key, masked) . value, of (query, key, value[, mask])";
+def AttentionOp
+    : Composite<"attention", "Own", ["Query", "Key", "Value", "Mask"],
+                (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
+                     DefaultValuedAttr<I64Attr, "0">:$window),
+                [ProductOp, AxesOp, DeclareOpInterfaceMethods<SavingOp>]> {
+  let summary = "softmax(scale * query . key, masked) . value; the mask is optional";
   let description = [{
     `axes` are the queries' positions. Of the factors that the result lacks, those of `value` are
     the keys' positions and the rest are the heads' width. A boolean mask keeps where it is true; a
     float one is added. `causal` keeps keys j <= i, and a `window` those with j > i - window. A row
-    with no visible key is 0.
+    with no visible key is 0. The log-sum-exp of each row's scores is f32, and -infinity for such
+    a row; no gradient flows back through it.
+  }];
+  let results = (outs Partita_Tensor:$result, Optional<Partita_Tensor>:$log_sum_exp);
+  let extraClassDeclaration = namedOperands # [{
+    operator ::mlir::Value() { return getResult(); }
   }];
 }
 
-def CrossEntropyOp : Composite<"cross_entropy", (ins)> {
-  let summary = "Each row's loss, of (logits, labels); 0 where the label is negative";
+def CrossEntropyOp : Composite<"cross_entropy", "Rowwise", ["Logits", "Labels"], (ins)> {
+  let summary = "Each row's loss; 0 where the label is negative";
 }
 
-def DropoutOp : Composite<"dropout", (ins F64Attr:$rate, I64Attr:$stream)> {
+def DropoutOp
+    : Composite<"dropout", "Rowwise", [], (ins F64Attr:$rate, I64Attr:$stream), [CheapOp]> {
   let summary = "In a training step, zeroes elements at `rate` and scales the rest; else a copy";
   let description = "Ops of one `stream` draw the same mask.";
 }
@@ -158,7 +192,7 @@ def DropoutOp : Composite<"dropout", (ins F64Attr:$rate, I64Attr:$stream)> {
 // Training steps. The next two keep their operands' layout, even a partial one: they read a result
 // as its op leaves it, unless that op names a held layout.
 
-def AddPartsOp : Partita_Op<"add_parts", [Pure]> {
+def AddPartsOp : Partita_Op<"add_parts", [Pure, PartsOp, TrainingOp]> {
   let summary = "The sum of values that lie alike";
   let arguments = (ins Variadic<Partita_Tensor>:$parts);
   let results = (outs Partita_Tensor:$result);
@@ -166,7 +200,7 @@ def AddPartsOp : Partita_Op<"add_parts", [Pure]> {
   let hasVerifier = 1;
 }
 
-def AccumulateOp : Partita_Op<"accumulate"> {
+def AccumulateOp : Partita_Op<"accumulate", [PartsOp, TrainingOp]> {
   let summary = "The sum over the microbatches so far";
   let arguments = (ins Partita_Tensor:$input);
   let results = (outs Partita_Tensor:$result);
@@ -174,18 +208,18 @@ def AccumulateOp : Partita_Op<"accumulate"> {
   let hasVerifier = 1;
 }
 
-def MicrobatchOp : SourceOp<"microbatch"> {
+def MicrobatchOp : SourceOp<"microbatch", [TrainingOp]> {
   let summary = "Counts from 0 while the ops up to `end_microbatches` run `count` times";
   let arguments = (ins I64Attr:$count);
   let assemblyFormat = "$count attr-dict `:` type($result)";
 }
 
-def EndMicrobatchesOp : Partita_Op<"end_microbatches"> {
+def EndMicrobatchesOp : Partita_Op<"end_microbatches", [TrainingOp]> {
   let summary = "Ends the loop. Later ops see the values of its last turn.";
   let assemblyFormat = "attr-dict";
 }
 
-def AssignOp : Partita_Op<"assign", [SameVariadicOperandSize]> {
+def AssignOp : Partita_Op<"assign", [SameVariadicOperandSize, TrainingOp]> {
   let summary = "Gives parameters of one shape and layout new values. No later op may read them.";
   let arguments = (ins Variadic<Partita_Tensor>:$targets, Variadic<Partita_Tensor>:$values);
   let assemblyFormat =

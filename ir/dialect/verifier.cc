@@ -23,15 +23,17 @@ std::string findUnknownAttribute(mlir::Operation* op) {
 std::string findMapFault(mlir::Operation* op) {
   const llvm::StringRef text = op->getAttrOfType<mlir::StringAttr>("factors").getValue();
   const std::optional<FactorMap> map = FactorMap::parse(text);
-  if (!map || map->operands.size() != op->getNumOperands()) {
+  if (!map || map->operands.size() != op->getNumOperands() ||
+      map->sideResults.size() + 1 != op->getNumResults()) {
     return concat("\"", text.str(), "\" does not name the dimensions of ", op->getNumOperands(),
-                  " operands and a result, each letter once in a tensor");
+                  " operands and ", op->getNumResults() == 1 ? "a result" : "several results",
+                  ", each letter once in a tensor");
   }
   std::array<int64_t, kMaxFactors> sizes{};
-  for (size_t at = 0; at <= map->operands.size(); ++at) {
-    const bool isResult = at == map->operands.size();
-    const Factors& factors = isResult ? map->result : map->operands[at];
-    const Shape shape = shapeOf(isResult ? op->getResult(0) : op->getOperand(at));
+  const size_t count = map->operands.size();
+  for (size_t at = 0; at < count + op->getNumResults(); ++at) {
+    const Factors& factors = at < count ? map->operands[at] : map->resultFactors(at - count);
+    const Shape shape = shapeOf(at < count ? op->getOperand(at) : op->getResult(at - count));
     if (shape.size() != factors.size()) {
       return concat("\"", toLetters(factors), "\" does not fit the shape ", toString(shape));
     }
@@ -46,6 +48,7 @@ std::string findMapFault(mlir::Operation* op) {
   const Factors all = sorted(joined(map->operandFactors(), map->result));
   if (all != firstFactors(all.size())) return concat("\"", text.str(), "\" skips a letter");
   const auto isKnown = [&](const Factors& factors) { return without(factors, all).empty(); };
+  if (!llvm::all_of(map->sideResults, isKnown)) return "a later result has a dimension of its own";
   if (const auto axes = op->getAttrOfType<mlir::StringAttr>("axes")) {
     const std::optional<Factors> factors = parseLetters(axes.getValue());
     if (!factors || !isKnown(*factors)) return concat("has no axes \"", axes.str(), "\"");
@@ -85,9 +88,10 @@ std::string findPartitionFault(mlir::Operation* op, const FactorRule& rule) {
       return concat("operand ", index, " needs a reshard: it is not split as the others are");
     }
   }
-  if (!isPartitioned(op->getResult(0)) ||
-      layoutOf(op->getResult(0)) != rule.resultLayout(strategy)) {
-    return "the result's layout does not follow from the operands'";
+  for (const auto& [index, value] : llvm::enumerate(op->getResults())) {
+    if (!isPartitioned(value) || layoutOf(value) != rule.resultLayout(strategy, index)) {
+      return "the result's layout does not follow from the operands'";
+    }
   }
   for (int factor : rule.ofKind(FactorKind::Normalized)) {
     if (!strategy[factor].empty()) return "must be decomposed to split " + toLetters({factor});
@@ -139,13 +143,14 @@ std::string findFactorOpFault(mlir::Operation* op) {
   for (mlir::Value operand : op->getOperands()) {
     if (std::string fault = findValueFault(operand); !fault.empty()) return fault;
   }
-  if (std::string fault = firstFault({findValueFault(op->getResult(0)), findMapFault(op)});
-      !fault.empty()) {
-    return fault;
+  for (mlir::Value result : op->getResults()) {
+    if (std::string fault = findValueFault(result); !fault.empty()) return fault;
   }
+  if (std::string fault = findMapFault(op); !fault.empty()) return fault;
   auto self = llvm::cast<FactorOp>(op);
   if (std::string fault = self.findFault(plainRule(op)); !fault.empty()) return fault;
-  if (isPartitioned(op->getResult(0)) || llvm::any_of(op->getOperands(), isPartitioned)) {
+  if (llvm::any_of(op->getResults(), isPartitioned) ||
+      llvm::any_of(op->getOperands(), isPartitioned)) {
     return findPartitionFault(op, self.factorRule());
   }
   const std::optional<Strategy> strategy = strategyOf(op);

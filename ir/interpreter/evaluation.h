@@ -13,6 +13,7 @@ struct Evaluation {
   std::vector<const Tensor*> operands;
   Box ranges;
   DType resultType = DType::F32;
+  size_t resultIndex = 0;  // The one that is asked for, whose factors are `rule.result`.
 
   const Tensor& operand(size_t index) const { return *operands[index]; }
   Tensor zeroResult() const;

@@ -26,12 +26,15 @@ Box overlap(Box box, const Box& other) {
   return box;
 }
 
-Tensor evaluateOn(const Mesh& mesh, int64_t rank, FactorOp op,
+Tensor evaluateOn(const Mesh& mesh, int64_t rank, mlir::OpResult result,
                   std::vector<const Tensor*> operands) {
-  Evaluation on{op.factorRule(), std::move(operands), {}, dtypeOf(op->getResult(0))};
+  auto op = llvm::cast<FactorOp>(result.getOwner());
+  Evaluation on{
+      op.factorRule(), std::move(operands), {}, dtypeOf(result), result.getResultNumber()};
   on.ranges.resize(on.rule.sizes.size());
   std::vector<Term> terms = termsOf(op);
   terms.push_back({op->getResult(0), on.rule.result});
+  if (on.resultIndex > 0) on.rule.result = on.rule.resultFactors(on.resultIndex);
   for (const Term& term : terms) {
     for (auto [factor, range] : llvm::zip(term.factors, boxOf(mesh, term.value, rank))) {
       on.ranges[factor] = range;
@@ -48,7 +51,8 @@ Tensor wholeConstant(mlir::Operation* op) {
 }
 
 std::string keyOf(ParameterOp op) {
-  return op.getRole() < WeightRole::Master ? nameOf(op) : concat(nameOf(op.getRole()), "/", nameOf(op));
+  return op.getRole() < WeightRole::Master ? nameOf(op)
+                                           : concat(nameOf(op.getRole()), "/", nameOf(op));
 }
 
 class Interpreter {
@@ -99,8 +103,10 @@ class Interpreter {
   }
 
   void define(mlir::Operation* op) {
-    Shards shards = evaluate(op);
-    values_[op->getResult(0)] = std::move(shards);
+    for (const mlir::OpResult result : op->getResults()) {
+      Shards shards = evaluate(result);
+      values_[result] = std::move(shards);
+    }
   }
 
   Tensor whole(mlir::Operation* op, mlir::Value value, llvm::ArrayRef<int64_t> shape) {
@@ -124,18 +130,19 @@ class Interpreter {
     return sum;
   }
 
-  Shards evaluate(mlir::Operation* op) {
+  Shards evaluate(mlir::OpResult result) {
+    mlir::Operation* op = result.getOwner();
     const Tensor whole = op->getNumOperands() == 0 ? load(op) : Tensor{};
     Shards shards;
     for (int64_t rank = 0; rank < mesh_.deviceCount(); ++rank) {
-      const Box box = boxOf(mesh_, op->getResult(0), rank);
+      const Box box = boxOf(mesh_, result, rank);
       if (op->getNumOperands() == 0) {
         shards.push_back(whole.slice(box));
-      } else if (auto factorOp = llvm::dyn_cast<FactorOp>(op)) {
+      } else if (llvm::isa<FactorOp>(op)) {
         std::vector<const Tensor*> operands;
         for (mlir::Value operand : op->getOperands()) operands.push_back(&values_[operand][rank]);
-        shards.push_back(evaluateOn(mesh_, rank, factorOp, operands));
-      } else if (llvm::isa<AddPartsOp, AccumulateOp, SumStagesOp>(op)) {
+        shards.push_back(evaluateOn(mesh_, rank, result, operands));
+      } else if (llvm::isa<PartsOp, SumStagesOp>(op)) {
         shards.push_back(addParts(op, rank));
       } else if (llvm::isa<SendOp, ReceiveOp>(op)) {
         shards.push_back(values_[op->getOperand(0)][rank]);
@@ -149,7 +156,7 @@ class Interpreter {
   }
 
   Tensor load(mlir::Operation* op) const {
-    if (llvm::isa<ConstantOp, IotaOp>(op)) return wholeConstant(op);
+    if (llvm::isa<MadeInPlaceOp>(op)) return wholeConstant(op);
     const mlir::Value value = op->getResult(0);
     if (llvm::isa<MicrobatchOp>(op)) return Tensor::ofIntegers(DType::I64, {}, {microbatch_});
     auto parameter = llvm::dyn_cast<ParameterOp>(op);
@@ -167,8 +174,7 @@ class Interpreter {
     } else if (parameter && parameter.getFile()) {
       const MappedFile file(parameter.getFile()->str());
       const size_t offset = std::min<size_t>(parameter.getOffset(), file.bytes().size());
-      stored = decodeTensor(parameter.getFileType(), tensor.shape,
-                            file.bytes().substr(offset));
+      stored = decodeTensor(parameter.getFileType(), tensor.shape, file.bytes().substr(offset));
     } else if (input && input.getFill()) {
       stored = Tensor::ofIntegers(DType::I64, tensor.shape, Shape(tensor.size(), *input.getFill()));
     }
@@ -267,7 +273,7 @@ bool ConstantEvaluator::isConstant(mlir::Value value) {
       pending.push_back(*open);
       continue;
     }
-    isConstant_[pending.back()] = isSettled && llvm::isa<ConstantOp, IotaOp, FactorOp>(op);
+    isConstant_[pending.back()] = isSettled && llvm::isa<MadeInPlaceOp, FactorOp>(op);
     pending.pop_back();
   }
   return isConstant_[value];
@@ -287,9 +293,9 @@ const Tensor* ConstantEvaluator::evaluate(mlir::Value value) {
       pending.push_back(op->getOperand(operands.size()));
       continue;
     }
-    auto factorOp = llvm::dyn_cast<FactorOp>(op);
-    values_[pending.back()] = std::make_unique<Tensor>(
-        factorOp ? evaluateOn({}, 0, factorOp, operands) : wholeConstant(op));
+    const auto result = llvm::cast<mlir::OpResult>(pending.back());
+    values_[result] = std::make_unique<Tensor>(
+        llvm::isa<FactorOp>(op) ? evaluateOn({}, 0, result, operands) : wholeConstant(op));
     pending.pop_back();
   }
   return values_[value].get();

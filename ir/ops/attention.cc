@@ -26,13 +26,14 @@ std::optional<Term> visibleKeys(AttentionOp op, TermBuilder& builder) {
 }  // namespace
 
 AttentionTraits traitsOf(mlir::Operation* op) {
-  const auto read = [](auto typed, size_t unmasked) {
+  const auto read = [](auto typed, size_t ownOperands) {
     return AttentionTraits{typed.getScale().convertToDouble(), typed.getCausal(),
-                           static_cast<int64_t>(typed.getWindow()),
-                           typed.getInputs().size() > unmasked};
+                           static_cast<int64_t>(typed.getWindow()), ownOperands > kMask};
   };
   auto forward = llvm::dyn_cast<AttentionOp>(op);
-  return forward ? read(forward, 3) : read(llvm::cast<AttentionGradientOp>(op), 5);
+  if (forward) return read(forward, forward.getNumOperands());
+  auto gradient = llvm::cast<AttentionGradientOp>(op);
+  return read(gradient, gradient.outIndex());
 }
 
 Factors gradientFactors(const AttentionFactors& factors, size_t operand) {
@@ -57,9 +58,9 @@ bool suitsAttentionKernels(AttentionOp op) {
 
 AttentionFactors factorsOf(mlir::Operation* op) {
   FactorMap map = factorMapOf(op);
-  if (llvm::isa<AttentionGradientOp>(op)) {
-    map.result = map.operands.back();
-    map.operands.resize(map.operands.size() - 2);
+  if (auto gradient = llvm::dyn_cast<AttentionGradientOp>(op)) {
+    map.result = map.operands[gradient.outIndex()];
+    map.operands.resize(gradient.outIndex());
   }
   Factors scored = joined(map.operands[kQuery], map.operands[kKey]);
   if (map.operands.size() > kMask) scored = joined(scored, map.operands[kMask]);
@@ -88,8 +89,12 @@ std::string AttentionOp::findFault(const FactorRule& rule) {
   const auto window = static_cast<int64_t>(getWindow());
   if (window < 0 || (window > 0 && !getCausal())) return "a window must be positive, and causal";
   const AttentionFactors factors = factorsOf(*this);
-  if (rule.operands.size() > kMask) {
-    const DType type = dtypeOf(getInputs()[kMask]);
+  if (getLogSumExp() && (dtypeOf(getLogSumExp()) != DType::F32 ||
+                         sorted(rule.resultFactors(1)) != sorted(factors.rows()))) {
+    return "the log-sum-exp must be f32, with the factors " + toLetters(factors.rows());
+  }
+  if (getMask()) {
+    const DType type = dtypeOf(getMask());
     if (type != DType::Bool && !isFloat(type)) return concat("the mask is ", nameOf(type));
     if (rule.sizeOf(common(factors.keyWidth, rule.operands[kMask])) > 1) {
       return "the mask has a dimension that neither the values nor the result have";
@@ -98,7 +103,7 @@ std::string AttentionOp::findFault(const FactorRule& rule) {
   const Factors ofKeys = joined(rule.operands[kKey], rule.operands[kValue]);
   const Factors ofBoth = common(rule.operands[kQuery], rule.operands[kKey]);
   return firstFault(
-      {expectFloats(*this, getInputs().take_front(3)),
+      {expectFloats(*this, getInputs().take_front(kMask)),
        expectNone(rule, rule.onlyInResult(), "in no operand"),
        expectNone(rule, without(factors.queries, rule.result), "not in the result"),
        expectNone(rule, without(factors.queries, rule.operands[kQuery]), "not in the query"),
@@ -111,6 +116,10 @@ std::string AttentionOp::findFault(const FactorRule& rule) {
 Tensor AttentionOp::evaluate(const Evaluation& on) {
   Tensor out = on.zeroResult();
   const AttentionRows rows(*this, on);
+  if (on.resultIndex > 0) {
+    for (auto [r, at] : llvm::enumerate(on.inResult(rows.rows))) out.setReal(at, rows.logSumExp(r));
+    return out;
+  }
   const auto valueWidth = on.inOperand(kValue, rows.factors.valueWidth);
   const auto outWidth = on.inResult(rows.factors.valueWidth);
   for (auto [r, outRow] : llvm::enumerate(on.inResult(rows.rows))) {
@@ -135,7 +144,7 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   products.value.setType(tensorType(getContext(), DType::F32, shapeOf(products.value)));
   Term scores =
       builder.apply(Function::Mul, {products, builder.real(getScale().convertToDouble())});
-  if (operands.size() > kMask) {
+  if (getMask()) {
     scores = isFloat(dtypeOf(operands[kMask].value))
                  ? builder.apply(Function::Add, {scores, operands[kMask]})
                  : builder.apply(Function::Select, {operands[kMask], scores, hidden});
@@ -154,6 +163,10 @@ Term AttentionOp::decompose(TermBuilder& builder) {
                      factors.keys);
 }
 
+std::vector<SideResult> AttentionOp::savedResults() {
+  return {{DType::F32, factorsOf(*this).rows()}};
+}
+
 // A mask that needs a gradient has the op decomposed first.
 void AttentionOp::gradient(GradientBuilder& builder) {
   if (builder.wants(kMask)) fail("internal error: the mask of ", nameOf(*this), " is trained");
@@ -161,22 +174,25 @@ void AttentionOp::gradient(GradientBuilder& builder) {
   for (size_t index = 0; index < getInputs().size(); ++index) {
     operands.push_back(builder.operand(index));
   }
-  operands.push_back(builder.result());
-  operands.push_back(builder.upstream());
-  std::vector<std::pair<size_t, Term>> gradients;
+  operands.insert(operands.end(), {builder.result(0), builder.result(1), builder.upstream()});
+  std::vector<SideResult> results;
   for (const size_t operand : {kQuery, kKey, kValue}) {
-    if (!builder.wants(operand)) continue;
-    TermBuilder::OpSpec spec = builder.specFor(operand);
+    const TermBuilder::OpSpec own = builder.specFor(operand);
     const Factors needed = gradientFactors(factorsOf(*this), operand);
-    spec.result = joined(common(spec.result, needed), needed);
-    spec.axes = axesOf(*this);
-    spec.attributes = {builder.attribute("scale", getScale().convertToDouble()),
-                       builder.attribute("window", static_cast<int64_t>(getWindow())),
-                       builder.attribute("of", static_cast<int64_t>(operand))};
-    builder.addFlag(spec, "causal", getCausal());
-    gradients.emplace_back(operand, builder.create<AttentionGradientOp>(operands, spec));
+    results.push_back({own.type, joined(common(own.result, needed), needed)});
   }
-  for (const auto& [operand, gradient] : gradients) builder.give(operand, gradient);
+  TermBuilder::OpSpec spec{
+      .type = results.front().type,
+      .result = results.front().factors,
+      .axes = axesOf(*this),
+      .attributes = {builder.attribute("scale", getScale().convertToDouble()),
+                     builder.attribute("window", static_cast<int64_t>(getWindow()))},
+      .sideResults = {results.begin() + 1, results.end()}};
+  builder.addFlag(spec, "causal", getCausal());
+  mlir::Operation* all = builder.create<AttentionGradientOp>(operands, spec).value.getDefiningOp();
+  for (const auto& [operand, result] : llvm::enumerate(results)) {
+    builder.give(operand, {all->getResult(operand), result.factors});
+  }
 }
 
 }  // namespace partita::ir

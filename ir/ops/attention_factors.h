@@ -12,6 +12,9 @@ struct AttentionFactors {
   Factors keys;        // Positions, ascending.
   Factors keyWidth;    // Summed in query . key.
   Factors valueWidth;  // Only the values and the result have these.
+
+  // One query each.
+  Factors rows() const { return joined(joined(shared, groups), queries); }
 };
 
 struct AttentionTraits {
@@ -21,11 +24,11 @@ struct AttentionTraits {
   bool hasMask = false;
 };
 
-// Both take an attention op or one of its gradients.
+// Both take an attention op or its gradient.
 AttentionFactors factorsOf(mlir::Operation* op);
 AttentionTraits traitsOf(mlir::Operation* op);
 
-// Those of the gradient of the query (0), the key (1) or the value (2), in no special order.
+// Those of the gradient of the query, the key or the value, in no special order.
 Factors gradientFactors(const AttentionFactors& factors, size_t operand);
 
 // Whether the fused kernels can run it, under its strategy if it has one.

@@ -10,29 +10,35 @@ namespace partita::ir {
 FactorRule AttentionGradientOp::factorRule() {
   FactorRule rule = plainRule(*this);
   const AttentionFactors factors = factorsOf(*this);
-  const Factors rows = joined(joined(factors.shared, factors.groups), factors.queries);
-  rule.mark(without(firstFactors(rule.sizes.size()), rows), FactorKind::Whole);
-  return rule.mark(without(rows, rule.result), FactorKind::Reduced);
+  rule.mark(without(firstFactors(rule.sizes.size()), factors.rows()), FactorKind::Whole);
+  return rule.mark(without(factors.rows(), factors.shared), FactorKind::Reduced);
 }
 
 std::string AttentionGradientOp::findFault(const FactorRule& rule) {
-  if (std::string fault = expectOperands(*this, 5, 6); !fault.empty()) return fault;
-  if (getOf() > kValue) return "must be of operand 0, 1 or 2";
-  const Factors expected = gradientFactors(factorsOf(*this), getOf());
-  const size_t last = rule.operands.size() - 1;
-  return firstFault(
-      {expectFloats(*this, getInputs().take_front(3)),
-       expectFloats(*this, getInputs().take_back(2)),
-       sorted(rule.result) == sorted(expected) ? ""
-                                               : "must have the factors " + toLetters(expected),
-       rule.operands[last] == rule.operands[last - 1] ? "" : "the last two operands differ"});
+  if (std::string fault = expectOperands(*this, 6, 7); !fault.empty()) return fault;
+  const AttentionFactors factors = factorsOf(*this);
+  for (const size_t of : {kQuery, kKey, kValue}) {
+    const Factors expected = gradientFactors(factors, of);
+    if (!isFloat(dtypeOf(getResult(of))) || sorted(rule.resultFactors(of)) != sorted(expected)) {
+      return concat("result ", of, " must be floats with the factors ", toLetters(expected));
+    }
+  }
+  if (dtypeOf(getOperand(logSumExpIndex())) != DType::F32 ||
+      sorted(rule.operands[logSumExpIndex()]) != sorted(factors.rows())) {
+    return "the log-sum-exp must be f32, with the factors " + toLetters(factors.rows());
+  }
+  const bool isAlike = rule.operands[outIndex()] == rule.operands[upstreamIndex()];
+  return firstFault({expectFloats(*this, getInputs().take_front(kMask)),
+                     expectFloats(*this, getInputs().drop_front(outIndex())),
+                     isAlike ? "" : "attention's result and its gradient differ in factors"});
 }
 
+// The weights are worked out afresh. Kernels take the log-sum-exp to save that work.
 Tensor AttentionGradientOp::evaluate(const Evaluation& on) {
   const AttentionRows rows(*this, on);
   const AttentionFactors& factors = rows.factors;
-  const size_t upstream = on.operands.size() - 1;
-  const size_t of = getOf();
+  const size_t upstream = upstreamIndex();
+  const size_t of = on.resultIndex;
   // Each gradient adds up multiples of rows of one operand.
   const size_t source = of == kQuery ? kKey : of == kKey ? kQuery : upstream;
   const Factors& width = of == kValue ? factors.valueWidth : factors.keyWidth;
@@ -53,7 +59,7 @@ Tensor AttentionGradientOp::evaluate(const Evaluation& on) {
         const int64_t at = rows.at(upstream, r) + inOut[e];
         slope += on.operand(upstream).real(at) *
                  (on.operand(kValue).real(rows.at(kValue, r, j) + inValue[e]) -
-                  on.operand(upstream - 1).real(at));
+                  on.operand(outIndex()).real(at));
       }
       const double multiple = weight * (of == kValue ? 1 : getScale().convertToDouble() * slope);
       for (size_t d = 0; d < to.size(); ++d) {

@@ -6,7 +6,7 @@ namespace partita::ir {
 
 AttentionRows::AttentionRows(mlir::Operation* op, const Evaluation& on)
     : factors(factorsOf(op)),
-      rows(joined(joined(factors.shared, factors.groups), factors.queries)),
+      rows(factors.rows()),
       on_(on),
       traits_(traitsOf(op)),
       queryWidth_(on.inOperand(kQuery, factors.keyWidth)),
@@ -34,6 +34,13 @@ double AttentionRows::score(size_t row, int64_t key) const {
   // In f32, where a huge mask swallows the score.
   if (isFloat(on_.operand(kMask).type)) return realAs(DType::F32, sum + mask).real;
   return mask != 0 ? sum : -HUGE_VAL;
+}
+
+double AttentionRows::logSumExp(size_t row) const {
+  // The heaviest key's weight is exp(its score - the answer).
+  const std::vector<double> all = weights(row);
+  const auto heaviest = std::ranges::max_element(all);
+  return *heaviest == 0 ? -HUGE_VAL : score(row, heaviest - all.begin()) - std::log(*heaviest);
 }
 
 std::vector<double> AttentionRows::weights(size_t row) const {

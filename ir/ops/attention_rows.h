@@ -4,7 +4,9 @@
 
 namespace partita::ir {
 
-enum AttentionOperand { kQuery, kKey, kValue, kMask };
+// The gradient's operands start with the same.
+constexpr size_t kQuery = AttentionOp::kQuery, kKey = AttentionOp::kKey,
+                 kValue = AttentionOp::kValue, kMask = AttentionOp::kMask;
 
 // One device's share of an attention op or of its gradient, a query at a time.
 class AttentionRows {
@@ -14,6 +16,7 @@ class AttentionRows {
   size_t count() const { return row_[kQuery].size(); }
   // Softmax's, for each key; zeros if all are masked.
   std::vector<double> weights(size_t row) const;
+  double logSumExp(size_t row) const;
   // Where a row starts in an operand, and where a key adds to that.
   int64_t at(size_t operand, size_t row) const { return row_[operand][row]; }
   int64_t at(size_t operand, size_t row, size_t key) const {

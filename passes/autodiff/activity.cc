@@ -48,8 +48,7 @@ bool isRecomputed(mlir::Operation* op, Recompute recompute) {
   if (auto map = llvm::dyn_cast<ir::ElementwiseOp>(op)) {
     return map.getFunction() != ir::Function::Add && map.getFunction() != ir::Function::Sub;
   }
-  return llvm::isa<ir::NormOp, ir::SoftmaxOp, ir::DropoutOp, ir::SliceOp, ir::ConcatOp,
-                   ir::ReshapeOp>(op);
+  return llvm::isa<ir::CheapOp>(op);
 }
 
 bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, const Layout& read) {

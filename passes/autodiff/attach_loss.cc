@@ -65,7 +65,7 @@ void refuseReservedNames(mlir::ModuleOp graph, const std::vector<LossTerm>& term
   std::set<std::string> reserved = {training::kLabels, training::kNextSentenceLabel};
   for (const LossTerm& term : terms) reserved.insert(term.labels);
   for (mlir::Operation& op : ir::bodyOf(graph)) {
-    if (!llvm::isa<ir::InputOp, ir::ParameterOp>(op)) continue;
+    if (!llvm::isa<ir::GivenOp>(op)) continue;
     const std::string name = ir::nameOf(&op);
     // An importer may ask whether the step trains.
     if (name == training::kDrops && op.hasAttr("fill")) continue;

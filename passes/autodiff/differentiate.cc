@@ -12,12 +12,14 @@
 namespace partita::passes::train {
 namespace {
 
+size_t numberOf(mlir::Value result) { return llvm::cast<mlir::OpResult>(result).getResultNumber(); }
+
 // The layout that add_parts finds a value in.
 Layout partLayoutOf(mlir::Value part) {
   mlir::Operation* op = part.getDefiningOp();
   if (const std::optional<Layout> held = ir::heldLayoutOf(op)) return *held;
-  if (llvm::isa<ir::AddPartsOp, ir::AccumulateOp>(op)) return partLayoutOf(op->getOperand(0));
-  return ownLayoutOf(op);
+  if (llvm::isa<ir::PartsOp>(op)) return partLayoutOf(op->getOperand(0));
+  return ownLayoutOf(op, numberOf(part));
 }
 
 // Parts that lie alike are added before they are moved, so that they share a collective.
@@ -87,7 +89,7 @@ class Differentiator {
           [&](auto known) { visit(known); });
       // A parameter's gradient is sent off as soon as it is complete.
       for (mlir::Value operand : op->getOperands()) {
-        const bool isSource = llvm::isa<ir::ParameterOp, ir::InputOp>(operand.getDefiningOp());
+        const bool isSource = llvm::isa<ir::GivenOp>(operand.getDefiningOp());
         if (isSource && firstReader[operand] == op) finish(operand);
       }
     }
@@ -137,7 +139,7 @@ class Differentiator {
   mlir::Value widened(StepBuilder& builder, mlir::Value part) {
     if (ir::dtypeOf(part) == DType::F32) return part;
     mlir::Operation* op = part.getDefiningOp();
-    const bool isSum = llvm::isa<ir::DotOp, ir::ReduceOp, ir::ScatterAddOp>(op);
+    const bool isSum = llvm::isa<ir::SummingOp>(op);
     if (!isSum || passedOn_.contains(part)) part = builder.addParts({part}, std::nullopt);
     makeF32(part);
     return part;
@@ -170,12 +172,12 @@ class Differentiator {
   // A forward value for `reader`, or for an op with its strategy.
   mlir::Value recall(const ir::Term& term, mlir::Operation* reader) {
     mlir::Operation* op = term.value.getDefiningOp();
-    if (recomputed_.contains(op)) return recompute(op);
+    if (recomputed_.contains(op)) return recompute(op)->getResult(numberOf(term.value));
     const std::optional<ir::Strategy> strategy = ir::strategyOf(reader);
     const Layout read =
         strategy ? Layout{ir::pick(*strategy, term.factors)} : Layout::whole(term.factors.size());
-    const Layout held = restingLayoutOf(op);
-    if (llvm::isa<ir::ConstantOp, ir::IotaOp>(op) ||
+    const Layout held = restingLayoutOf(op, numberOf(term.value));
+    if (llvm::isa<ir::MadeInPlaceOp>(op) ||
         !isGatheredAgain(mesh_, ir::shapeOf(term.value), held, read)) {
       return term.value;
     }
@@ -188,14 +190,15 @@ class Differentiator {
     return copy;
   }
 
-  mlir::Value recompute(mlir::Operation* op) {
-    if (const mlir::Value known = again_.lookup(op->getResult(0))) return known;
+  mlir::Operation* recompute(mlir::Operation* op) {
+    if (const mlir::Value known = again_.lookup(op->getResult(0))) return known.getDefiningOp();
     llvm::SmallVector<mlir::Value> operands;
     for (const ir::Term& term : ir::termsOf(op)) operands.push_back(recall(term, op));
     mlir::Operation* clone = mlir::OpBuilder(ir::bodyOf(graph_).getTerminator()).clone(*op);
     clone->setOperands(operands);
     clones_.insert(clone);
-    return again_[op->getResult(0)] = clone->getResult(0);
+    again_[op->getResult(0)] = clone->getResult(0);
+    return clone;
   }
 
   void finish(mlir::Value value) {
@@ -254,6 +257,9 @@ mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
 
 std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::Value losses, mlir::Value seed,
                                     const TrainingJob& job) {
+  for (ir::SavingOp op : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::SavingOp>())) {
+    ir::addSavedResults(op);
+  }
   return Differentiator(graph, job).run(losses, seed);
 }
 

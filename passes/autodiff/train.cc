@@ -25,7 +25,7 @@ void decomposeUnfitAttention(mlir::ModuleOp graph, bool ofInputs) {
   const llvm::DenseSet<mlir::Value> active = findActiveValues(graph, ofInputs);
   std::vector<ir::AttentionOp> unfit;
   for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
-    const bool trainsMask = op.getInputs().size() > 3 && active.contains(op.getInputs()[3]);
+    const bool trainsMask = op.getMask() && active.contains(op.getMask());
     if (trainsMask || !ir::suitsAttentionKernels(op)) unfit.push_back(op);
   }
   for (ir::AttentionOp op : unfit) decompose(op);

@@ -9,7 +9,8 @@ bool mayLack(Operation* op, const Form& form, size_t operand, const Factors& los
   if (llvm::isa<ir::DropoutOp, ir::ScatterAddOp, ir::AttentionGradientOp, ir::PagedAttentionOp>(op))
     return false;
   if (llvm::isa<ir::AttentionOp>(op)) {
-    if (operand == 0 || operand == 3) return operand == 3;
+    if (operand == ir::AttentionOp::kQuery) return false;
+    if (operand == ir::AttentionOp::kMask) return true;
     return ir::without(lost, ir::common(form.result, form.operands[0].factors)).empty();
   }
   if (llvm::isa<ir::NormOp>(op)) {
@@ -62,8 +63,8 @@ Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
 }
 
 bool putKeysLast(ir::AttentionOp op, Form& form) {
-  if (form.operands.size() < 4) return false;
-  ir::Term& mask = form.operands[3];
+  if (form.operands.size() <= ir::AttentionOp::kMask) return false;
+  ir::Term& mask = form.operands[ir::AttentionOp::kMask];
   const Factors keys = ir::common(form.onlyInOperand(2), mask.factors);
   if (keys.empty() || ir::has(keys, mask.factors.back())) return false;
   const Factors positions = ir::joined(ir::common(form.axes, mask.factors), keys);

@@ -36,7 +36,7 @@ bool isUniform(const Progression& progression) {
 }
 
 int64_t workOf(Operation* op) {
-  if (!llvm::isa<ir::DotOp, ir::AttentionOp>(op)) return sizeOf(op->getResult(0));
+  if (!llvm::isa<ir::ProductOp>(op)) return sizeOf(op->getResult(0));
   double work = 1;
   for (int64_t size : ir::plainRule(op).sizes) work *= static_cast<double>(size);
   return static_cast<int64_t>(std::min(work, kLargest));
@@ -56,7 +56,7 @@ Constants::Constants(mlir::ModuleOp graph) {
   for (Operation& op : ir::bodyOf(graph)) {
     // Dropout draws another mask in every step, whatever it drops from.
     if (llvm::isa<ir::DropoutOp>(op)) continue;
-    if (!llvm::isa<ir::ConstantOp, ir::IotaOp, ir::FactorOp>(op) || isPinned(&op) ||
+    if (!llvm::isa<ir::MadeInPlaceOp, ir::FactorOp>(op) || isPinned(&op) ||
         !llvm::all_of(op.getOperands(), [&](Value operand) { return isConstant(operand); })) {
       continue;
     }

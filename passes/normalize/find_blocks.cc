@@ -128,7 +128,7 @@ class BlockFinder {
         Block last;
         llvm::append_range(last, llvm::make_first_range(twins->earlier));
         std::ranges::sort(last, {}, [&](Operation* op) { return facts_.at(op).position; });
-        if (llvm::none_of(last, llvm::IsaPred<ir::DotOp, ir::AttentionOp>)) break;
+        if (llvm::none_of(last, llvm::IsaPred<ir::ProductOp>)) break;
         run.push_back(std::move(last));
       }
       Block earlier;

@@ -34,7 +34,7 @@ class MaskReader {
     if (distances_.keys() == 1 || hidden.find_first_unset() < own) return std::nullopt;
 
     visible_ = {own, hidden.find_last_unset() + 1};
-    const ir::Term mask = form_.operands[3];
+    const ir::Term mask = form_.operands[ir::AttentionOp::kMask];
     return Band{visible_.end < distances_.count() ? visible_.size() : 0, amongVisible(mask)};
   }
 
@@ -81,9 +81,9 @@ void findCausality(mlir::ModuleOp graph) {
   std::map<std::vector<const void*>, std::optional<Band>> known;
   std::vector<std::pair<ir::AttentionOp, Band>> found;
   for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
-    if (op->getNumOperands() < 4) continue;
+    if (!op.getMask()) continue;
     const auto [entry, isNew] = known.try_emplace(
-        {op->getOperand(3).getAsOpaquePointer(), op.getFactorsAttr().getAsOpaquePointer(),
+        {op.getMask().getAsOpaquePointer(), op.getFactorsAttr().getAsOpaquePointer(),
          op.getAxesAttr().getAsOpaquePointer(), op.getCausalAttr().getAsOpaquePointer(),
          op.getWindowAttr().getAsOpaquePointer(), op->getOperand(0).getType().getAsOpaquePointer(),
          op->getOperand(1).getType().getAsOpaquePointer()});
@@ -94,7 +94,7 @@ void findCausality(mlir::ModuleOp graph) {
     Form form = Form::of(op);
     // A factor that only the mask has must not be lost.
     const Factors before = form.operandFactors();
-    form.operands[3] = band.mask;
+    form.operands[ir::AttentionOp::kMask] = band.mask;
     if (!areSameSet(before, form.operandFactors())) continue;
     form.store(op);
     op.setCausal(true);

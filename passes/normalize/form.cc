@@ -3,10 +3,7 @@
 namespace partita::passes::normalize {
 namespace {
 
-bool takesAxes(Operation* op) {
-  return llvm::isa<ir::CumSumOp, ir::SoftmaxOp, ir::NormOp, ir::AttentionOp, ir::PagedAttentionOp>(
-      op);
-}
+bool takesAxes(Operation* op) { return llvm::isa<ir::AxesOp>(op); }
 
 }  // namespace
 
@@ -136,9 +133,7 @@ bool isPinned(Operation* op) {
          op->getDiscardableAttr(ir::kDetachedAttr);
 }
 
-bool isRearranging(Operation* op) {
-  return llvm::isa<ir::ReshapeOp, ir::SliceOp, ir::ConcatOp>(op);
-}
+bool isRearranging(Operation* op) { return llvm::isa<ir::RegroupingOp>(op); }
 
 std::optional<Function> functionOf(Value value) {
   auto op = madeBy<ir::ElementwiseOp>(value);

@@ -119,8 +119,8 @@ std::optional<Function> findSimplerFunction(Operation* op, Form& form) {
 }
 
 bool simplifyMask(ir::AttentionOp op, Form& form) {
-  if (form.operands.size() < 4) return false;
-  ir::Term& mask = form.operands[3];
+  if (form.operands.size() <= ir::AttentionOp::kMask) return false;
+  ir::Term& mask = form.operands[ir::AttentionOp::kMask];
   const bool isAdded = isFloat(ir::dtypeOf(mask.value));
   if (isSplat(mask.value, isAdded ? 0 : 1) && !isPinned(op)) {
     form.operands.pop_back();

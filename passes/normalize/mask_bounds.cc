@@ -53,8 +53,8 @@ std::optional<Bounds> resultOf(Function function, Bounds a, Bounds b, Bounds c) 
 MaskBounds::MaskBounds(ir::AttentionOp op, Constants& constants)
     : form(Form::of(op)), distances(op, constants, form.sizes), constants_(constants) {
   if (distances.count() > kMostDistances) return;
-  ofMask_ = boundsOf(form.operands[3]);
-  if (!isFloat(ir::dtypeOf(form.operands[3].value))) {
+  ofMask_ = boundsOf(form.operands[ir::AttentionOp::kMask]);
+  if (!isFloat(ir::dtypeOf(form.operands[ir::AttentionOp::kMask].value))) {
     const auto added = [](double keeps) { return keeps != 0 ? 0 : -HUGE_VAL; };
     for (Bounds& bounds : ofMask_) bounds = {added(bounds.least), added(bounds.most)};
   }

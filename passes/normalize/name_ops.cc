@@ -14,9 +14,9 @@ void nameOps(mlir::ModuleOp graph) {
   std::vector<Operation*> ops;
   std::vector<Operation*> others;
   for (Operation& op : ir::bodyOf(graph)) {
-    if (!llvm::isa<ir::FactorOp, ir::ConstantOp, ir::IotaOp>(op)) continue;
+    if (!llvm::isa<ir::FactorOp, ir::MadeInPlaceOp>(op)) continue;
     op.removeDiscardableAttr(kPinnedAttr);
-    (llvm::isa<ir::DotOp, ir::AttentionOp>(op) ? ops : others).push_back(&op);
+    (llvm::isa<ir::ProductOp>(op) ? ops : others).push_back(&op);
   }
   llvm::append_range(ops, others);
 

@@ -25,9 +25,7 @@ enum class Need {
 
 bool holdsFloats(Value value) { return isFloat(ir::dtypeOf(value)); }
 
-bool isProduct(Operation* op) {
-  return llvm::isa<ir::DotOp, ir::AttentionOp, ir::PagedAttentionOp>(op);
-}
+bool isProduct(Operation* op) { return llvm::isa<ir::ProductOp>(op); }
 
 bool isPointwise(Operation* op) { return llvm::isa<ir::ElementwiseOp>(op) || isRearranging(op); }
 
@@ -63,7 +61,8 @@ Need needOf(mlir::OpOperand& operand, Need ofResult) {
   if (ofResult == Need::Everything || ir::appliesOneOf(op, {Function::Sin, Function::Cos})) {
     return Need::Everything;
   }
-  const bool isMask = llvm::isa<ir::AttentionOp>(op) && operand.getOperandNumber() == 3;
+  const bool isMask =
+      llvm::isa<ir::AttentionOp>(op) && operand.getOperandNumber() == ir::AttentionOp::kMask;
   if (isMask || llvm::isa<ir::SoftmaxOp>(op)) return Need::WithLastProduct;
 
   Need passed = isPointwise(op) ? ofResult : Need::None;
@@ -103,8 +102,7 @@ class PrecisionSetter {
     Value result = op->getResult(0);
     if (llvm::isa<ir::InputOp>(op) || readsAny(op, ofInputs_)) ofInputs_.insert(result);
     if (!holdsFloats(result)) return;
-    if (llvm::isa<ir::InputOp, ir::ParameterOp>(op) || isProduct(op) ||
-        readsAny(op, activations_)) {
+    if (llvm::isa<ir::GivenOp>(op) || isProduct(op) || readsAny(op, activations_)) {
       activations_.insert(result);
     }
     if (isExtreme(op)) extremes_.insert(result);

@@ -87,8 +87,9 @@ class Simplifier {
       for (const auto rewriteMask : {simplifyMask, putKeysLast}) {
         if (!rewriteMask(attention, form)) continue;
         isChanged = true;
-        if (form.operands.size() < 4) break;
-        form.operands[3].value = merge(form.operands[3].value.getDefiningOp());
+        if (form.operands.size() <= ir::AttentionOp::kMask) break;
+        form.operands[ir::AttentionOp::kMask].value =
+            merge(form.operands[ir::AttentionOp::kMask].value.getDefiningOp());
       }
     }
 
@@ -148,7 +149,7 @@ class Simplifier {
   // apart, since a user may pin each by its name.
   Value merge(Operation* op) {
     Value result = op->getResult(0);
-    if (llvm::isa<ir::DotOp, ir::AttentionOp, ir::InputOp, ir::ParameterOp>(op) || isPinned(op)) {
+    if (llvm::isa<ir::ProductOp, ir::GivenOp>(op) || isPinned(op)) {
       return result;
     }
     const Value first = known_.try_emplace(keyOf(op), result).first->second;

@@ -1,6 +1,7 @@
 // Composites become primitives under the same strategy, so that splitting what they
 // normalise is an ordinary split reduction. Attention stays where its own kernels can run it.
 
+#include "base/support/error.h"
 #include "ir/builder/term_builder.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
@@ -10,6 +11,9 @@
 namespace partita::passes {
 
 void decompose(ir::CompositeOp op) {
+  if (op->getNumResults() > 1) {
+    refuse(ir::nameOf(op), ": cannot be decomposed, since it has several results");
+  }
   const ir::FactorRule rule = ir::plainRule(op);
   std::map<int, int64_t> sizes;
   for (int factor : rule.result) sizes[factor] = rule.sizes[factor];

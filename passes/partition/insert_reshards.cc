@@ -11,10 +11,6 @@
 namespace partita::passes {
 namespace {
 
-bool isMadeInPlace(mlir::Operation* op) { return llvm::isa<ir::ConstantOp, ir::IotaOp>(op); }
-
-bool keepsLayout(mlir::Operation* op) { return llvm::isa<ir::AddPartsOp, ir::AccumulateOp>(op); }
-
 void changeOrigin(mlir::Operation* op, mlir::Operation* origin) {
   op->removeAttr(ir::kBlockAttr);
   ir::inheritOrigin(op, origin);
@@ -44,7 +40,9 @@ class Partitioner {
       for (mlir::OpOperand& operand : op->getOpOperands()) {
         read(operand, rule.operandLayout(operand.getOperandNumber(), strategy));
       }
-      define(op, rule.resultLayout(strategy));
+      // Backwards, so that the reshards after the op come in the results' order.
+      for (size_t at = op->getNumResults(); at-- > 0;)
+        define(op, rule.resultLayout(strategy, at), at);
     } else if (llvm::isa<ir::OutputOp>(op)) {
       read(op->getOpOperand(0), ir::heldLayoutOf(op).value_or(ir::layoutOf(op->getOperand(0))));
     } else if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) {
@@ -54,12 +52,12 @@ class Partitioner {
       define(op, layout);
       if (llvm::isa<ir::StackOp>(op)) layout.dims.erase(layout.dims.begin());
       read(op->getOpOperand(0), layout);
-    } else if (keepsLayout(op)) {
+    } else if (llvm::isa<ir::PartsOp>(op)) {
       define(op, layoutOfParts(op));
     } else if (auto assign = llvm::dyn_cast<ir::AssignOp>(op)) {
       const Layout layout = ir::layoutOf(assign.getTargets().front());
       for (mlir::OpOperand& value : assign.getValuesMutable()) read(value, layout);
-    } else if (op->getNumResults() > 0 && !isMadeInPlace(op)) {
+    } else if (op->getNumResults() > 0 && !llvm::isa<ir::MadeInPlaceOp>(op)) {
       define(op, ir::heldLayoutOf(op).value_or(Layout::whole(ir::rankOf(op->getResult(0)))));
     }
   }
@@ -77,17 +75,18 @@ class Partitioner {
     return layout;
   }
 
-  void define(mlir::Operation* op, const Layout& own) {
-    mlir::Value result = op->getResult(0);
+  void define(mlir::Operation* op, const Layout& own, size_t index = 0) {
+    mlir::Value result = op->getResult(index);
     result.setType(typeIn(own, result));
-    const Layout held = ir::heldLayoutOf(op).value_or(own.reduced());
+    const std::optional<Layout> named = index == 0 ? ir::heldLayoutOf(op) : std::nullopt;
+    const Layout held = named.value_or(own.reduced());
     if (held == own) return;
     mlir::OpBuilder after(op->getNextNode());
     auto reshard = ir::ReshardOp::create(after, op->getLoc(), typeIn(held, result), result);
     ir::inheritOrigin(reshard, op);
-    const bool offersParts = !ir::heldLayoutOf(op);
+    const bool offersParts = !named;
     result.replaceUsesWithIf(reshard, [&](mlir::OpOperand& use) {
-      return use.getOwner() != reshard && !(offersParts && keepsLayout(use.getOwner()));
+      return use.getOwner() != reshard && !(offersParts && llvm::isa<ir::PartsOp>(use.getOwner()));
     });
   }
 
@@ -97,7 +96,7 @@ class Partitioner {
     if (value.getType() == type) return;
     mlir::Operation* reader = operand.getOwner();
     mlir::OpBuilder before(reader);
-    if (isMadeInPlace(value.getDefiningOp())) {
+    if (llvm::isa<ir::MadeInPlaceOp>(value.getDefiningOp())) {
       mlir::Operation* copy = before.insert(value.getDefiningOp()->clone());
       copy->getResult(0).setType(type);
       changeOrigin(copy, reader);

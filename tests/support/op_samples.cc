@@ -62,8 +62,9 @@ ir::Tensor draw(const Operand& operand, const Shape& shape, std::mt19937& random
 }
 
 ir::TermBuilder::OpSpec specOf(const Recipe& recipe, const Shape& sizes, ir::Builder& builder) {
-  ir::TermBuilder::OpSpec spec{.type = recipe.result,
-                               .result = ir::FactorMap::parse(recipe.equation)->result};
+  const ir::FactorMap map = *ir::FactorMap::parse(recipe.equation);
+  ir::TermBuilder::OpSpec spec{.type = recipe.result, .result = map.result};
+  for (const ir::Factors& side : map.sideResults) spec.sideResults.push_back({recipe.result, side});
   for (int factor : spec.result) spec.newSizes[factor] = sizes.at(factor);
   if (recipe.axes) spec.axes = ir::parseLetters(*recipe.axes);
   for (const llvm::StringRef flag : recipe.flags) builder.addFlag(spec, flag, true);
@@ -92,8 +93,10 @@ ir::NamedTensors build(const std::string& name, const Recipe& recipe, const Shap
     inputs[label] = draw(operand, shape, random);
     terms.push_back({input, factors});
   }
-  builder.output(name, builder.create<Op>(terms, specOf(recipe, sizes, builder)).value,
-                 recipe.result);
+  const mlir::Value first = builder.create<Op>(terms, specOf(recipe, sizes, builder)).value;
+  for (const auto& [at, result] : llvm::enumerate(first.getDefiningOp()->getResults())) {
+    builder.output(at == 0 ? name : concat(name, "_result", at), result, recipe.result);
+  }
   return inputs;
 }
 
@@ -257,14 +260,11 @@ void addAttention(Samples& samples, DType type) {
   masked.operands.back() = {type};
   add<ir::AttentionOp>(samples, "attention_biased", type, masked);
 
-  for (const auto& [of, result] : {std::pair(0, "acbe"), {1, "adbe"}, {2, "abdf"}}) {
-    Recipe gradient = recipe;
-    gradient.equation = concat("acbe,adbe,adbf,acbf,acbf->", result);
-    gradient.operands.resize(5, {type});
-    gradient.integers = {{"of", of}};
-    add<ir::AttentionGradientOp>(samples, concat("attention_gradient", of), type, gradient);
-    samples.back().standsAlone = samples.end()[-2].standsAlone = false;
-  }
+  Recipe gradient = recipe;
+  gradient.equation = "acbe,adbe,adbf,acbf,abc,acbf->acbe,adbe,abdf";
+  gradient.operands = {{type}, {type}, {type}, {type}, {DType::F32}, {type}};
+  add<ir::AttentionGradientOp>(samples, "attention_gradient", type, gradient);
+  samples.back().standsAlone = samples.end()[-2].standsAlone = false;
 
   recipe.equation = "acbge,adbe,adbf->acbgf";
   recipe.evenSizes = {2, 2, 4, 4, 8, 8, 2};

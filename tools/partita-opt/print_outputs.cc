@@ -21,7 +21,7 @@ ir::NamedTensors readGiven(mlir::ModuleOp graph, const std::string& file) {
   }
   for (mlir::Operation& op : ir::bodyOf(graph)) {
     const auto found = given.find(ir::nameOf(&op));
-    if (!llvm::isa<ir::InputOp, ir::ParameterOp>(op) || found == given.end()) continue;
+    if (!llvm::isa<ir::GivenOp>(op) || found == given.end()) continue;
     const Shape shape = op.getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef().vec();
     if (found->second.shape != shape) {
       refuse(file, ": ", found->first, " has the shape ", toString(found->second.shape),

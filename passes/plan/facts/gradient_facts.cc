@@ -12,8 +12,6 @@ namespace {
 using ir::Function;
 using Kernel = KernelFacts::Kind;
 
-constexpr size_t kMaskOperand = 3;
-
 Shape statisticBytesOf(const OpFacts& op, const GradientFacts& gradient) {
   const int64_t wide = byteWidth(DType::F32);
   if (llvm::isa<ir::SoftmaxOp, ir::CrossEntropyOp>(op.op)) return {wide};
@@ -31,8 +29,8 @@ int64_t gradientWidthOf(mlir::Value value) {
 GradientFacts gradientOf(const OpFacts& op, std::vector<bool> wanted) {
   const std::vector<bool> given = wanted;
   // Attention with a trained mask is decomposed first, and its own rule would refuse it.
-  if (llvm::isa<ir::AttentionOp>(op.op) && wanted.size() > kMaskOperand)
-    wanted[kMaskOperand] = false;
+  if (llvm::isa<ir::AttentionOp>(op.op) && wanted.size() > ir::AttentionOp::kMask)
+    wanted[ir::AttentionOp::kMask] = false;
   const llvm::SmallVector<mlir::Value> saved =
       ir::savedForGradient(llvm::cast<ir::FactorOp>(op.op), wanted);
   const mlir::Value result = op.op->getResult(0);

@@ -153,7 +153,7 @@ class Gatherer {
     return !value.dependsOnInputs || llvm::all_of(value.uses, [&](const Use& use) {
       const OpFacts& reader = facts_.ops[use.op];
       const bool isMask =
-          (llvm::isa<ir::AttentionOp>(reader.op) && use.operand == 3) ||
+          (llvm::isa<ir::AttentionOp>(reader.op) && use.operand == ir::AttentionOp::kMask) ||
           (llvm::isa<ir::PagedAttentionOp>(reader.op) && use.operand >= ir::kSequences);
       return (isMask || llvm::isa<ir::ElementwiseOp>(reader.op)) &&
              elementCount(value.shape) <= elementCount(facts_.values[reader.result].shape) / 4;
@@ -163,8 +163,7 @@ class Gatherer {
   KernelFacts kernelOf(const OpFacts& op) const {
     const ValueFacts& result = facts_.values[op.result];
     const DType type = ir::dtypeOf(op.op->getOperand(0));
-    KernelFacts kernel{.kind = kernelKindOf(op.op),
-                       .isHalf = isNarrowFloat(type)};
+    KernelFacts kernel{.kind = kernelKindOf(op.op), .isHalf = isNarrowFloat(type)};
     kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
     kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
     return kernel;

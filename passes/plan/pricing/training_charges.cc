@@ -384,8 +384,7 @@ Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipelin
 
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
   if (job.optimizer == Optimizer::None) return 0;
-  return (parameter.elementBytes == kWide ? 0 : kWide) +
-         factsOf(job.optimizer).moments * kWide;
+  return (parameter.elementBytes == kWide ? 0 : kWide) + factsOf(job.optimizer).moments * kWide;
 }
 
 int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step) {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "base/support/error.h"
 #include "base/support/enum_values.h"
+#include "base/support/error.h"
 #include "base/support/text.h"
 
 namespace partita::runtime {

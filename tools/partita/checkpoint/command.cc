@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "strategy/formats/strategy_file.h"
@@ -11,7 +12,6 @@
 #include "tools/partita/checkpoint/export.h"
 #include "tools/partita/checkpoint/planned_weights.h"
 #include "tools/partita/checkpoint/show.h"
-#include "base/support/enum_values.h"
 #include "tools/partita/print.h"
 
 namespace partita::checkpoint {
