@@ -9,7 +9,7 @@
 
 namespace partita::backend {
 
-enum class Target { Cpu, Cuda };
+using v1::Target;
 
 struct Options {
   Target target = Target::Cpu;

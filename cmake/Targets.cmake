@@ -16,7 +16,7 @@ else()
 endif()
 
 function(partita_options target)
-  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:${PARTITA_WARNINGS}>"
     # Debian's abseil was built with the older name mangling.

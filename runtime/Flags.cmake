@@ -8,7 +8,7 @@ set(PARTITA_CPU_KERNEL_FLAGS
 # CUDA language would add seconds to every compiled folder's build.
 function(partita_compile_cuda source object)
   add_custom_command(OUTPUT ${object}
-    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${PARTITA_NVCC} -std=c++20 -O3 -Xcompiler=-fPIC ${ARGN}
-            -MD -MF ${object}.d -c ${source} -o ${object}
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${PARTITA_NVCC} -std=c++20 -O3 -Xcompiler=-fPIC
+            -I${PROJECT_SOURCE_DIR}/include ${ARGN} -MD -MF ${object}.d -c ${source} -o ${object}
     DEPENDS ${source} DEPFILE ${object}.d VERBATIM)
 endfunction()

@@ -23,8 +23,6 @@ endfunction()
 
 # It leaves makeDevice to one of the targets' libraries.
 partita_runtime_library(partita_runtime core/*.cc train/*.cc serve/*.cc cli/*.cc abi/model/*.cc)
-# For the ragged batch, which is a public type.
-target_include_directories(partita_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(partita_runtime PUBLIC partita_base MPI::MPI_CXX)
 
 function(partita_add_cpu_runtime)

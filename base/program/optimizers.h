@@ -2,11 +2,11 @@
 
 // The one table of optimizers. Their formulas are in passes/autodiff/optimizer_rules.cc.
 
+#include "partita/choices.h"
+
 namespace partita {
 
-// In the order of the public enumeration, so a new one goes last. With None, the step changes
-// nothing and returns its gradients.
-enum class Optimizer { Sgd, AdamW, None };
+using v1::Optimizer;
 
 struct OptimizerFacts {
   const char* name = nullptr;
@@ -27,5 +27,9 @@ constexpr OptimizerFacts factsOf(Optimizer optimizer) {
 }
 
 constexpr const char* nameOf(Optimizer optimizer) { return factsOf(optimizer).name; }
+
+namespace v1 {
+using partita::nameOf;  // For argument-dependent lookup.
+}
 
 }  // namespace partita

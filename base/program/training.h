@@ -12,8 +12,7 @@
 
 namespace partita {
 
-enum class Loss { Mse, CrossEntropy, CausalLm };
-enum class Recompute { None, Selective, Full };
+using v1::Loss, v1::Recompute;
 
 constexpr const char* nameOf(Loss loss) {
   // clang-format off
@@ -35,6 +34,10 @@ constexpr const char* nameOf(Recompute recompute) {
   }
   // clang-format on
   return nullptr;
+}
+
+namespace v1 {
+using partita::nameOf;  // For argument-dependent lookup.
 }
 
 struct TrainingJob {

@@ -3,13 +3,18 @@
 #include <cstdint>
 #include <optional>
 
+#include "partita/choices.h"
+
 namespace partita {
 
-// How a model is cut into chunks.
-enum class Segment { Cost, Layer, Uniform };
+using v1::Segment;
 
 constexpr const char* nameOf(Segment segment) {
   return segment == Segment::Cost ? "cost" : segment == Segment::Layer ? "layer" : "uniform";
+}
+
+namespace v1 {
+using partita::nameOf;  // For argument-dependent lookup.
 }
 
 // Every stage has the same mesh, and its ranks are consecutive: rank `r` of stage `s` is rank

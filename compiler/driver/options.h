@@ -15,12 +15,9 @@
 
 namespace partita {
 
-enum class Target { Cpu, Cuda };
+using v1::Mode, v1::Target;
 
 constexpr const char* nameOf(Target target) { return target == Target::Cpu ? "cpu" : "cuda"; }
-
-// What happens to an op that nobody gave a strategy.
-enum class Mode { Auto, SemiAuto, DataParallel };
 
 // `loadStrategy` supplies what is left out, and otherwise TrainingJob's defaults do.
 struct TrainingOptions {

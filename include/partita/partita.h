@@ -24,15 +24,6 @@ namespace detail {
 struct Planned;
 }
 
-// What happens to an op that nobody gave a strategy.
-enum class Mode { Auto, SemiAuto, DataParallel };
-
-enum class Loss { Mse, CrossEntropy, CausalLm };
-// With None, a run takes the inputs and "labels", and changes nothing. It returns "loss", and
-// "gradient/NAME" for each trained parameter and each floating input.
-enum class Optimizer { Sgd, AdamW, None };
-enum class Recompute { None, Selective, Full };
-
 // A loaded strategy supplies what is left empty.
 struct TrainingJob {
   Loss loss = Loss::Mse;
@@ -52,9 +43,6 @@ struct GenerationJob {
   std::optional<int64_t> maxContext;
   std::optional<int64_t> kvCacheTokens;
 };
-
-// Where a pipeline is cut.
-enum class Segment { Cost, Layer, Uniform };
 
 struct PlanOptions {
   // A loaded strategy supplies whichever of these three are left out. Without one they are 1,
@@ -82,7 +70,7 @@ struct PlanOptions {
 };
 
 struct OpPlan {
-  enum class Source { User, Checkpoint, Search, Default };
+  using Source = StrategySource;
 
   std::string name;
   std::string kind;  // "dot", "add".
@@ -135,8 +123,6 @@ class Plan {
 };
 
 absl::StatusOr<Plan> plan(const Model& model, const PlanOptions& options = {});
-
-enum class Target { Cpu, Cuda };
 
 struct CompileOptions {
   std::optional<Target> target;  // By default that of the plan's cluster.

@@ -11,10 +11,9 @@
 #include <utility>
 #include <vector>
 
-namespace partita::v1 {
+#include "partita/choices.h"
 
-// Bool is a byte that holds 0 or 1. Models compute in Bool, I32, I64, F16, BF16 and F32.
-enum class ElementType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64 };
+namespace partita::v1 {
 
 template <class T>
 constexpr ElementType elementTypeOf() {

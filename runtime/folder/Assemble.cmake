@@ -25,7 +25,8 @@ partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder/runtime/runtime
 partita_assemble(${PARTITA_RUNTIME_DIR}/abi/caller ${share}/folder/runtime/backend/runtime/api/caller
   *.cc)
 partita_assemble(${PROJECT_SOURCE_DIR}/include ${share}/folder/include
-  partita/generation.h partita/ragged_batch.h partita/runtime.h partita/tensor.h partita/training.h)
+  partita/choices.h partita/generation.h partita/ragged_batch.h partita/runtime.h partita/tensor.h
+  partita/training.h)
 set(libraries partita_base partita_runtime partita_runtime_cpu)
 if(PARTITA_HAS_CUDA)
   partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder-cuda/runtime/runtime

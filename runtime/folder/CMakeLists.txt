@@ -22,7 +22,7 @@ if(NOT PARTITA_TARGET MATCHES "^(cpu|cuda)$")
 endif()
 
 function(partita_options target)
-  target_include_directories(${target} PRIVATE ${runtime})
+  target_include_directories(${target} PRIVATE ${runtime} ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(${target} PRIVATE -std=c++20)
 endfunction()
 

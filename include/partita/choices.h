@@ -1,0 +1,28 @@
+#pragma once
+
+// The enumerations of the API. Partita's own sources use the same ones, so each is defined once.
+// A later release may add values at their ends.
+
+namespace partita::v1 {
+
+// Bool is a byte that holds 0 or 1. Models compute in Bool, I32, I64, F16, BF16 and F32.
+enum class ElementType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64 };
+
+enum class Target { Cpu, Cuda };
+
+// What happens to an op that nobody gave a strategy.
+enum class Mode { Auto, SemiAuto, DataParallel };
+
+// Where an op's strategy came from.
+enum class StrategySource { User, Checkpoint, Search, Default };
+
+// Where a pipeline is cut.
+enum class Segment { Cost, Layer, Uniform };
+
+enum class Loss { Mse, CrossEntropy, CausalLm };
+// With None, a run takes the inputs and "labels", and changes nothing. It returns "loss", and
+// "gradient/NAME" for each trained parameter and each floating input.
+enum class Optimizer { Sgd, AdamW, None };
+enum class Recompute { None, Selective, Full };
+
+}  // namespace partita::v1
