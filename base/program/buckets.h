@@ -17,4 +17,9 @@ constexpr int64_t bucketBytesFor(int64_t totalBytes) {
   return std::min(kLargestBucketBytes, totalBytes / kFewestBuckets);
 }
 
+// Whether a bucket that holds `bytes` takes no more. `totalBytes` travel in it and its fellows.
+constexpr bool isBucketFull(int64_t bytes, int64_t totalBytes) {
+  return bytes >= bucketBytesFor(totalBytes);
+}
+
 }  // namespace partita
