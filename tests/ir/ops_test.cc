@@ -197,7 +197,7 @@ TEST_F(Ops, AllHaveASample) {
 
   // Names are distinct, and inputs lie in each function's domain.
   const ir::NamedTensors outputs = ir::interpret(graph.module, inputs);
-  EXPECT_EQ(outputs.size(), opSamples().size());
+  EXPECT_EQ(std::ssize(outputs), llvm::range_size(ir::bodyOf(graph.module).getOps<ir::OutputOp>()));
   for (const auto& [name, tensor] : outputs) {
     EXPECT_TRUE(llvm::all_of(tensor.reals(), [](double x) { return std::isfinite(x); })) << name;
   }
