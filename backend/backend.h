@@ -5,7 +5,7 @@
 #include "backend/graph/work.h"
 #include "base/layout/reshard_step.h"
 #include "base/program/manifest.h"
-#include "ir/dialect/dialect.h"
+#include "ir/dialect/pieces.h"
 
 namespace partita::backend {
 
@@ -50,12 +50,21 @@ struct StageSum {
   std::string name;
 };
 
-// A statement of the step.
+enum class Stream { Main, Side };
+
+// A statement of the step. It begins when the one before it on its stream, and all that it waits
+// for, have ended.
 struct Launch {
   std::string name;
   Work work;
   int64_t turns = 1;  // Times a step; 0 if only an evaluation runs it.
   std::vector<StepCollective> collectives;
+  Stream stream = Stream::Main;
+  std::vector<int64_t> waitsFor;  // Earlier places in its stage's list.
+  bool isWait = false;            // It does no work of its own.
+  bool isInLoop = false;          // Over microbatches.
+  std::optional<ir::Piece> piece;
+  std::optional<StageSum> stageSum;
 };
 
 struct StageSummary {
@@ -63,6 +72,7 @@ struct StageSummary {
   int64_t activationBytes = 0;
   int64_t optimizerBytes = 0;  // The part of the weights that is masters, moments and counters.
   int64_t slotBytes = 0;       // The part of the activations that microbatches under way hold.
+  int64_t livePeakBytes = 0;   // What the activations would take with no gaps between buffers.
   std::vector<Launch> launches;
 };
 

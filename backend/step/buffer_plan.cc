@@ -80,6 +80,15 @@ void share(std::vector<Buffer> buffers, BufferPlan& plan) {
     int64_t offset, end, first, last;
   };
   std::vector<Placed> placed;
+  std::map<int64_t, int64_t> changes;
+  for (const Buffer& buffer : buffers) {
+    changes[buffer.first] += buffer.bytes;
+    changes[buffer.last + 1] -= buffer.bytes;
+  }
+  int64_t live = 0;
+  for (const auto& [when, bytes] : changes) {
+    plan.livePeakBytes = std::max(plan.livePeakBytes, live += bytes);
+  }
   for (Buffer& buffer : buffers) {
     int64_t offset = 0;
     for (const Placed& other : placed) {
@@ -139,6 +148,7 @@ void placeChunk(const Stages& stages, int64_t chunk, const ChunkSlots& slots,
        {&buffers.slot, &buffers.returned, &buffers.forwardOut, &buffers.backwardOut}) {
     ring->offset = plan.activationBytes;
     plan.activationBytes += ring->slots * ring->stride;
+    plan.livePeakBytes += ring->slots * ring->stride;
   }
   for (const auto& [kind, out] : {std::pair(Kind::Forward, buffers.forwardOut),
                                   std::pair(Kind::Backward, buffers.backwardOut)}) {

@@ -34,6 +34,7 @@ struct BufferPlan {
   std::vector<ChunkBuffers> chunks;  // The stage's own, in order; none without a pipeline.
   int64_t weightBytes = 0;
   int64_t activationBytes = 0;
+  int64_t livePeakBytes = 0;
 
   int64_t offsetOf(const Node* node) const { return places.at(node).offset; }
 };

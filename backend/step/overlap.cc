@@ -152,6 +152,7 @@ class Overlapper {
     for (size_t at : bucket.collectives) text += "  " + in_[at].call.text + "\n";
     out_.push_back(statementFor(bucket, text + "  step.sendBucket();\n}"));
     out_.back().collectives = bucket.collectives.size();
+    out_.back().isBucket = true;
     inFlight_.push_back(bucket);
   }
 

@@ -30,6 +30,7 @@ int64_t optimizerBytesOf(const BufferPlan& buffers) {
 
 StageSummary summarizeMemory(const BufferPlan& buffers) {
   StageSummary summary{buffers.weightBytes, buffers.activationBytes, optimizerBytesOf(buffers)};
+  summary.livePeakBytes = buffers.livePeakBytes;
   for (const ChunkBuffers& chunk : buffers.chunks) {
     for (const MessageBuffer& ring : {chunk.slot, chunk.returned}) {
       summary.slotBytes += ring.slots * ring.stride;
@@ -43,11 +44,27 @@ bool runsInTraining(const Statement& statement) {
 }
 
 void listStatements(const Program& program, int64_t stage, Summary& summary) {
+  std::deque<int64_t> inFlight;
+  std::vector<int64_t> lastOnMain;
   for (const Statement& statement : program.schedule.stages[stage]) {
     const int64_t turns = statement.isInLoop ? program.graph.microbatches : 1;
     Launch& launch = summary.stages[stage].launches.emplace_back(
         Launch{statement.isWait ? "waiting for " + statement.name : statement.name,
                statement.call.work, statement.mode == Mode::Evaluation ? 0 : turns});
+    launch.isWait = statement.isWait;
+    launch.isInLoop = statement.isInLoop;
+    launch.piece = statement.piece;
+    if (statement.isBucket) {
+      launch.stream = Stream::Side;
+      launch.waitsFor = lastOnMain;
+      inFlight.push_back(statement.number);
+    } else if (launch.turns > 0) {
+      lastOnMain = {statement.number};
+    }
+    if (statement.isWait) {
+      launch.waitsFor = {inFlight.front()};
+      inFlight.pop_front();
+    }
     if (!runsInTraining(statement)) continue;
     for (const auto& [node, offset, isWritten] : statement.call.pointers) {
       if (isWritten && node->kind == NodeKind::Collective) {
@@ -57,9 +74,8 @@ void listStatements(const Program& program, int64_t stage, Summary& summary) {
         launch.collectives.push_back(summary.eachCollective.back());
       } else if (isWritten && node->kind == NodeKind::StageSum) {
         const StageGroup group = program.stages.groupOf(*node);
-        if (group.front() != stage) continue;
-        summary.stageSums.push_back(
-            {group, node->largestStoredCount() * byteWidth(node->type), node->name});
+        launch.stageSum = {group, node->largestStoredCount() * byteWidth(node->type), node->name};
+        if (group.front() == stage) summary.stageSums.push_back(*launch.stageSum);
       }
     }
   }

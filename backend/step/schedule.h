@@ -14,8 +14,9 @@ struct Statement {
   std::string name;  // Of the op that it ends with.
   int64_t collectives = 0;
   bool mayOverlap = false;  // It is a collective that can go into a bucket.
-  bool isWait = false;      // For a bucket.
-  bool isInLoop = false;    // Over microbatches. Those that are come first.
+  bool isBucket = false;
+  bool isWait = false;    // For a bucket.
+  bool isInLoop = false;  // Over microbatches. Those that are come first.
   Mode mode = Mode::Always;
   std::optional<ir::Piece> piece;  // Each one's statements are neighbours.
   // Each pair is a result, and an operand whose memory it may take.

@@ -39,14 +39,15 @@ LaunchList priceLaunches(const backend::Summary& step, const CostModel& model) {
   LaunchList list;
   for (const backend::StageSummary& stage : step.stages) {
     list.emplace_back();
-    for (const auto& [name, work, turns, collectives] : stage.launches) {
-      ListedLaunch& listed = list.back().emplace_back(
-          ListedLaunch{name, kKindNames[static_cast<int>(work.kind)], work.bytes(), work.flops()});
-      listed.turns = turns;
+    for (const backend::Launch& launch : stage.launches) {
+      const backend::Work& work = launch.work;
+      ListedLaunch& listed = list.back().emplace_back(ListedLaunch{
+          launch.name, kKindNames[static_cast<int>(work.kind)], work.bytes(), work.flops()});
+      listed.turns = launch.turns;
       listed.rooflineSeconds = std::max(work.bytes() / cluster.memoryBytesPerSecond,
                                         work.flops() / cluster.peakFlopsPerSecond(work.isHalf));
       listed.predictedSeconds = predictedSeconds(work, model);
-      for (const backend::StepCollective& each : collectives) {
+      for (const backend::StepCollective& each : launch.collectives) {
         listed.bytes += static_cast<double>(each.bytes);
         listed.predictedSeconds += model.collectiveSeconds(each.kind, each.group, each.bytes);
       }
