@@ -32,6 +32,7 @@ struct StepCollective {
   int64_t turns = 1;  // Times a step.
   std::string name;
   int64_t stage = 0;
+  std::vector<int64_t> stagedBytes;  // Of each side that goes through a staging copy.
 };
 
 // What a chunk hands to its neighbour for each microbatch.
@@ -52,6 +53,13 @@ struct StageSum {
 
 enum class Stream { Main, Side };
 
+// A buffer that a launch writes.
+struct LaunchResult {
+  std::string name;         // Of the op whose value it holds. Scratch has none.
+  int64_t bytes = 0;        // Without padding. A generation step's are those of decoding one token.
+  bool overwrites = false;  // Whether it takes an operand's memory.
+};
+
 // A statement of the step. It begins when the one before it on its stream, and all that it waits
 // for, have ended.
 struct Launch {
@@ -65,6 +73,8 @@ struct Launch {
   bool isInLoop = false;          // Over microbatches.
   std::optional<ir::Piece> piece;
   std::optional<StageSum> stageSum;
+  std::vector<LaunchResult> results;
+  int64_t copies = 1;  // Equal kernels that share the launch. `name` is the first's.
 };
 
 struct StageSummary {

@@ -1,5 +1,7 @@
 // A dot as out[batch, rows, columns] = lhs[batch, rows, inner] . rhs[batch, inner, columns].
 
+#include <numeric>
+
 #include "backend/calls/calls.h"
 #include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
@@ -118,7 +120,7 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
                          .dims = dot.dims,
                          .operands = {lhs, rhs},
                          .result = order,
-                         .name = dot.name,
+                         .name = product.last->name,
                          .isStored = true,
                          .pitch = mayPad ? paddedPitch(dot, columns, type) : 0});
   for (const std::optional<Operand>& operand : {product.bias, product.residual}) {
@@ -145,13 +147,16 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   if (outType != type) call.text += ", .isWide = true";
   call.text += concat("},\n            @, @, ", bias, ", ", residual, ", @);");
   call.pointers.push_back(written(out));
-  call.work = {.kind = Work::Kind::Product,
-               .writtenBytes = out->usualBytes(),
-               .batch = dot.countOf(batch).usual(),
-               .m = dot.countOf(rows).usual(),
-               .n = dot.countOf(columns).usual(),
-               .k = dot.countOf(inner).usual(),
-               .isHalf = type != DType::F32};
+  call.work = {
+      .kind = Work::Kind::Product,
+      .writtenBytes = out->usualBytes(),
+      .batch = dot.countOf(batch).usual(),
+      .m = dot.countOf(rows).usual(),
+      .n = dot.countOf(columns).usual(),
+      .k = dot.countOf(inner).usual(),
+      .isHalf = type != DType::F32,
+      .alignment = std::gcd(std::gcd(a.pitch.largest(), b.pitch.largest()), pitch.largest())};
+  call.name = dot.name;
   for (const Operand& operand : out->operands) call.work.readBytes += operand.node->usualBytes();
   out->call = std::move(call);
   becomeView(*product.last, {out, order}, dot.dims, product.result);

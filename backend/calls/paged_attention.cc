@@ -54,6 +54,25 @@ Pointer tableOf(LocalGraph& graph, const Node& node, const Operand& table) {
   return view.isDense(order) ? view.use() : densePointer(graph, node, table, order);
 }
 
+// Where each step gives the count of tokens, it also decides how much of the caches is read.
+Work workOf(const Node& node) {
+  const auto bytesOf = [&](ir::PagedOperand operand) {
+    return node.operands[operand].node->usualBytes();
+  };
+  Work work{Work::Kind::PagedAttention,
+            bytesOf(ir::kNewQuery) + bytesOf(ir::kNewKey) + bytesOf(ir::kNewValue),
+            node.usualBytes()};
+  if (llvm::any_of(node.dims, std::mem_fn(&Dim::varies))) return work;
+  const ir::FactorRule rule = llvm::cast<ir::FactorOp>(node.op).factorRule();
+  work.readBytes += rule.productShare * (bytesOf(ir::kKeyCache) + bytesOf(ir::kValueCache));
+  for (const Factors& product : rule.products) {
+    double points = rule.productShare;
+    for (int factor : product) points *= static_cast<double>(node.dims[factor].largestExtent());
+    work.instructions += points;
+  }
+  return work;
+}
+
 }  // namespace
 
 void preparePagedAttention(LocalGraph& graph, Node& node, Target target) {
@@ -117,6 +136,7 @@ void preparePagedAttention(LocalGraph& graph, Node& node, Target target) {
   if (scratch != nullptr) call.pointers.push_back(written(scratch));
   call.text += concat("\n     .keyCache = @, .valueCache = @,\n     .sequences = @, .pages = @,",
                       "\n     .out = @}", scratch != nullptr ? ", @, stream" : "", ");");
+  call.work = workOf(node);
   out->call = std::move(call);
   becomeView(node, {out, out->result}, out->dims, Factors(node.result));
 }

@@ -39,6 +39,7 @@ struct Call {
   std::string text;
   std::vector<Pointer> pointers;
   Work work;
+  std::string name;  // If it is not its node's.
 };
 
 enum class NodeKind {

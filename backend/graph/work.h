@@ -6,7 +6,16 @@ namespace partita::backend {
 
 // What a statement does on its busiest rank. A generation step's is that of decoding one token.
 struct Work {
-  enum class Kind { Other, Kernel, Product, Attention, AttentionGradient, Scatter, Collective };
+  enum class Kind {
+    Other,
+    Kernel,
+    Product,
+    Attention,
+    AttentionGradient,
+    Scatter,
+    Collective,
+    PagedAttention
+  };
 
   Kind kind = Kind::Other;
   double readBytes = 0, writtenBytes = 0;
@@ -17,6 +26,7 @@ struct Work {
   int64_t batch = 0, m = 0, n = 0, k = 0, valueWidth = 0;
   double visibleShare = 1;  // Of the scores.
   bool isHalf = false;
+  int64_t alignment = 0;  // Of a product: the elements that all three pitches are multiples of.
 
   double bytes() const { return readBytes + writtenBytes; }
   // Of its products.

@@ -120,6 +120,7 @@ void shareWithOperands(std::vector<Buffer> buffers, const Statements& statements
         continue;
       host->last = guest->last;
       hosts[result] = host->node;
+      plan.overwriters.insert(result);
       bufferOf[result] = host;
       bufferOf.erase(operand);
     }

@@ -32,6 +32,7 @@ struct BufferPlan {
   std::vector<const Node*> inputs, weights;
   llvm::DenseMap<const Node*, const Node*> jointOf;  // Of weights whose rows are interleaved.
   std::vector<ChunkBuffers> chunks;  // The stage's own, in order; none without a pipeline.
+  llvm::DenseSet<const Node*> overwriters;
   int64_t weightBytes = 0;
   int64_t activationBytes = 0;
   int64_t livePeakBytes = 0;

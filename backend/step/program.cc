@@ -13,8 +13,12 @@ StepCollective describeCollective(const LocalGraph& graph, const Node& node, boo
                     ir::layoutOf(node.op->getOperand(0)), ir::layoutOf(node.op->getResult(0)));
   const int64_t elements =
       std::max(countOf(node.operands[0].node->shape()).largest(), countOf(node.shape()).largest());
-  return {step.kind, step.group, elements * byteWidth(node.type), isInLoop ? graph.microbatches : 1,
-          node.name};
+  StepCollective collective{step.kind, step.group, elements * byteWidth(node.type),
+                            isInLoop ? graph.microbatches : 1, node.name};
+  for (const Pointer& staging : llvm::drop_begin(node.call.pointers, 2)) {
+    collective.stagedBytes.push_back(staging.node->largestStoredCount() * byteWidth(node.type));
+  }
+  return collective;
 }
 
 int64_t optimizerBytesOf(const BufferPlan& buffers) {
@@ -52,6 +56,12 @@ void listStatements(const Program& program, int64_t stage, Summary& summary) {
         Launch{statement.isWait ? "waiting for " + statement.name : statement.name,
                statement.call.work, statement.mode == Mode::Evaluation ? 0 : turns});
     launch.isWait = statement.isWait;
+    launch.copies = statement.copies;
+    for (const auto& [node, offset, isWritten] : statement.call.pointers) {
+      if (!isWritten || statement.isWait) continue;
+      launch.results.push_back({node->name, static_cast<int64_t>(node->usualBytes()),
+                                program.buffers[stage].overwriters.contains(node)});
+    }
     launch.isInLoop = statement.isInLoop;
     launch.piece = statement.piece;
     if (statement.isBucket) {

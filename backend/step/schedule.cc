@@ -48,8 +48,8 @@ class Scheduler {
                                        : concat("launch(", name, ", ", blocks, ", ", source.threads,
                                                 ", stream,\n            ");
     call.text += llvm::join(arguments, copies > 1 ? ",\n            " : ", ") + ");";
-    Statement statement{std::move(call),
-                        copies > 1 ? concat(op, " and ", copies - 1, " more") : op};
+    Statement statement{std::move(call), op};
+    statement.copies = copies;
     if (copies == 1) statement.overwrites = source.overwrites;
     return statement;
   }
@@ -84,7 +84,8 @@ Schedule scheduleStep(LocalGraph& graph, const Stages& stages, const Options& op
     } else if (!node->call.text.empty()) {
       const bool isCollective =
           node->kind == NodeKind::Collective || node->kind == NodeKind::StageSum;
-      add({node->call, node->name, isCollective ? 1 : 0, node->mayOverlap});
+      add({node->call, node->kind == NodeKind::Dot ? node->call.name : node->name,
+           isCollective ? 1 : 0, node->mayOverlap});
     } else if (const auto group = groups.find(position); group != groups.end()) {
       add(scheduler.launchOf(group->second));
     }

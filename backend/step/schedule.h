@@ -21,6 +21,7 @@ struct Statement {
   std::optional<ir::Piece> piece;  // Each one's statements are neighbours.
   // Each pair is a result, and an operand whose memory it may take.
   std::vector<std::pair<Node*, Node*>> overwrites;
+  int64_t copies = 1;
   int64_t number = 0;  // In its stage.
 };
 

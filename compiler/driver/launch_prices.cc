@@ -1,5 +1,7 @@
 #include "compiler/driver/launch_prices.h"
 
+#include "base/support/error.h"
+
 namespace partita {
 namespace {
 
@@ -7,7 +9,8 @@ using Kind = backend::Work::Kind;
 
 // In the order of Kind.
 constexpr std::array kKindNames = {
-    "other", "kernel", "product", "attention", "attention gradient", "scatter", "collective"};
+    "other",   "kernel",     "product",        "attention", "attention gradient",
+    "scatter", "collective", "paged attention"};
 
 double predictedSeconds(const backend::Work& work, const CostModel& model) {
   // The model takes the forward pass's traffic, which is about half of the gradient's.
@@ -41,8 +44,10 @@ LaunchList priceLaunches(const backend::Summary& step, const CostModel& model) {
     list.emplace_back();
     for (const backend::Launch& launch : stage.launches) {
       const backend::Work& work = launch.work;
-      ListedLaunch& listed = list.back().emplace_back(ListedLaunch{
-          launch.name, kKindNames[static_cast<int>(work.kind)], work.bytes(), work.flops()});
+      ListedLaunch& listed = list.back().emplace_back(
+          ListedLaunch{launch.copies > 1 ? concat(launch.name, " and ", launch.copies - 1, " more")
+                                         : launch.name,
+                       kKindNames[static_cast<int>(work.kind)], work.bytes(), work.flops()});
       listed.turns = launch.turns;
       listed.rooflineSeconds = std::max(work.bytes() / cluster.memoryBytesPerSecond,
                                         work.flops() / cluster.peakFlopsPerSecond(work.isHalf));
