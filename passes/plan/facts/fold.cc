@@ -7,27 +7,44 @@ namespace {
 
 constexpr int kFewestBlocks = 4;
 
+struct Block {
+  int start = 0, size = 0;  // Its ops.
+  int first = 0;            // The first block of its stack.
+  int keptFor = 0;          // The block that stands for it.
+  bool isFolded = false;    // Whether its stack is.
+};
+
 class Folder {
  public:
   explicit Folder(const GraphFacts& model) : model_(model) {}
 
   std::optional<Folding> fold() {
-    if (!findBlocks() || !isChain()) return std::nullopt;
-    std::map<Shape, int> kinds;
-    for (int block = 0; block < count_; ++block) {
-      const bool isEnd = block == 0 || block == count_ - 1;
-      keptFor_.push_back(isEnd ? block : kinds.try_emplace(kindOf(block), block).first->second);
+    findBlocks();
+    for (int first = 0, end = 0; first < std::ssize(blocks_); first = end) {
+      while (end < std::ssize(blocks_) && blocks_[end].first == first) ++end;
+      foldStack(first, end - 1);
     }
-    if (std::ssize(kinds) + 2 == count_) return std::nullopt;
+    if (llvm::none_of(blocks_, std::mem_fn(&Block::isFolded))) return std::nullopt;
     number();
     connect();
     return std::move(folding_);
   }
 
  private:
-  int blockOf(int op) const { return model_.ops[op].block; }
-  int twinOf(int op, int block) const { return op + (block - blockOf(op)) * size_; }
-  bool isKept(int block) const { return block == kNoBlock || keptFor_[block] == block; }
+  int blockOf(int op) const { return blockOfOps_[op]; }
+  int twinOf(int op, int block) const {
+    return op - blocks_[blockOf(op)].start + blocks_[block].start;
+  }
+  bool isKept(int block) const { return block == kNoBlock || blocks_[block].keptFor == block; }
+  bool areOfOneStack(int block, int other) const {
+    return block != kNoBlock && other != kNoBlock && blocks_[block].first == blocks_[other].first;
+  }
+  // The block whose choices this one shares, or kNoBlock.
+  int leaderOf(int block) const {
+    const bool follows =
+        block != kNoBlock && blocks_[block].isFolded && blocks_[block].first != block;
+    return follows ? blocks_[block].first : kNoBlock;
+  }
 
   // The block that makes the value, or that alone reads the parameter.
   int homeOf(int index) const {
@@ -45,28 +62,56 @@ class Folder {
     return model_.ops[twinOf(use.op, block)].operands[use.operand];
   }
 
-  // Whether they lie end to end, and their ops pair off.
-  bool findBlocks() {
-    const auto isIn = [](const OpFacts& op) { return op.block != kNoBlock; };
-    start_ = static_cast<int>(llvm::find_if(model_.ops, isIn) - model_.ops.begin());
-    size_ = static_cast<int>(std::ranges::count(model_.ops, 0, &OpFacts::block));
-    const int total = static_cast<int>(llvm::count_if(model_.ops, isIn));
-    if (size_ == 0 || total % size_ != 0) return false;
-    count_ = total / size_;
-    return count_ >= kFewestBlocks && llvm::all_of(llvm::seq(total), [&](int at) {
-             const OpFacts& op = model_.ops[start_ + at];
-             const OpFacts& first = model_.ops[start_ + at % size_];
-             return op.block == at / size_ && op.rule.sizes == first.rule.sizes &&
-                    op.rule.operands == first.rule.operands;
+  // A stack is a run of blocks that lie end to end, each reading the last, and whose ops pair off.
+  void findBlocks() {
+    for (int op = 0; op < std::ssize(model_.ops); ++op) {
+      const int marked = model_.ops[op].block;
+      const int next = static_cast<int>(blocks_.size());
+      if (marked != kNoBlock && (op == 0 || model_.ops[op - 1].block != marked))
+        blocks_.push_back({.start = op, .first = next, .keptFor = next});
+      if (marked != kNoBlock) ++blocks_.back().size;
+      blockOfOps_.push_back(marked == kNoBlock ? kNoBlock : static_cast<int>(blocks_.size()) - 1);
+    }
+    for (size_t block = 1; block < blocks_.size(); ++block) {
+      if (continues(blocks_[block - 1], blocks_[block]))
+        blocks_[block].first = blocks_[block - 1].first;
+    }
+  }
+
+  bool continues(const Block& before, const Block& block) const {
+    if (block.start != before.start + before.size || block.size != before.size) return false;
+    // Two towers may be alike.
+    const auto isFromBefore = [&](int value) {
+      return value != kMadeInPlace && model_.values[value].producer >= before.start &&
+             model_.values[value].producer < block.start;
+    };
+    const auto readsBefore = [&](int at) {
+      return llvm::any_of(model_.ops[block.start + at].operands, isFromBefore);
+    };
+    return llvm::any_of(llvm::seq(block.size), readsBefore) &&
+           llvm::all_of(llvm::seq(block.size), [&](int at) {
+             const OpFacts& op = model_.ops[block.start + at];
+             const OpFacts& twin = model_.ops[before.start + at];
+             return op.kind == twin.kind && op.rule.sizes == twin.rule.sizes &&
+                    op.rule.operands == twin.rule.operands;
            });
   }
 
+  void foldStack(int first, int last) {
+    if (last - first + 1 < kFewestBlocks || !isChain(first, last)) return;
+    std::map<Shape, int> kinds;
+    for (int block = first + 1; block < last; ++block)
+      blocks_[block].keptFor = kinds.try_emplace(kindOf(block), block).first->second;
+    for (int block = first; block <= last; ++block)
+      blocks_[block].isFolded = std::ssize(kinds) < last - first - 1;
+  }
+
   // Whether only a block itself and the next read what it makes, the last block aside.
-  bool isChain() const {
+  bool isChain(int first, int last) const {
     return llvm::all_of(llvm::seq<int>(model_.values.size()), [&](int index) {
       const int home = homeOf(index);
       const ValueFacts& value = model_.values[index];
-      if (home == kNoBlock || home == count_ - 1) return true;
+      if (home < first || home >= last) return true;
       return !value.isOutput && llvm::all_of(value.uses, [&](const Use& use) {
         return blockOf(use.op) == home || blockOf(use.op) == home + 1;
       });
@@ -76,18 +121,18 @@ class Folder {
   // Equal for blocks that cost the same.
   Shape kindOf(int block) const {
     Shape kind;
-    for (int at = 0; at < size_; ++at) {
-      const OpFacts& op = model_.ops[start_ + block * size_ + at];
+    const Block& own = blocks_[block];
+    for (const OpFacts& op : llvm::ArrayRef(model_.ops).slice(own.start, own.size)) {
       kind.push_back(op.type);
       for (int operand : op.operands) {
         const int home = operand == kMadeInPlace ? kNoBlock : homeOf(operand);
-        if (home == kNoBlock) {
+        if (!areOfOneStack(home, block)) {
           kind.insert(kind.end(), {-1, operand});
           continue;
         }
         const ValueFacts& value = model_.values[operand];
         const int anchor = value.producer >= 0 ? value.producer : value.uses.front().op;
-        kind.insert(kind.end(), {block - home, twinOf(anchor, 0), value.producer >= 0,
+        kind.insert(kind.end(), {block - home, twinOf(anchor, own.first), value.producer >= 0,
                                  value.hasGradient, value.elementBytes});
       }
     }
@@ -101,16 +146,18 @@ class Folder {
              .constantBytes = model_.constantBytes,
              .rows = model_.rows};
     for (auto [index, op] : llvm::enumerate(model_.ops)) {
-      opImages.push_back(isKept(op.block) ? static_cast<int>(graph.ops.size())
-                                          : opImages[twinOf(index, keptFor_[op.block])]);
-      if (isKept(op.block)) graph.ops.push_back(op);
+      const int block = blockOf(index);
+      opImages.push_back(isKept(block) ? static_cast<int>(graph.ops.size())
+                                       : opImages[twinOf(index, blocks_[block].keptFor)]);
+      if (isKept(block)) graph.ops.push_back(op);
     }
     for (auto [index, value] : llvm::enumerate(model_.values)) {
       valueImages.push_back(static_cast<int>(graph.values.size()));
       if (isKept(homeOf(index))) graph.values.push_back(value);
     }
     for (auto [index, image] : llvm::enumerate(valueImages)) {
-      if (!isKept(homeOf(index))) image = valueImages[twinOfValue(index, keptFor_[homeOf(index)])];
+      const int home = homeOf(index);
+      if (!isKept(home)) image = valueImages[twinOfValue(index, blocks_[home].keptFor)];
     }
   }
 
@@ -123,31 +170,33 @@ class Folder {
     }
     int before = kNoBlock, current = kNoBlock;  // Kept blocks.
     for (auto [index, original] : llvm::enumerate(model_.ops)) {
-      if (!isKept(original.block)) continue;
-      if (original.block != current) before = std::exchange(current, original.block);
+      if (!isKept(blockOf(index))) continue;
+      if (blockOf(index) != current) before = std::exchange(current, blockOf(index));
       OpFacts& op = graph.ops[opImages[index]];
       op.result = valueImages[op.result];
       for (auto [position, operand] : llvm::enumerate(op.operands)) {
         if (operand == kMadeInPlace) continue;
         const int home = homeOf(operand);
-        const bool isHandedOn = current != kNoBlock && home != kNoBlock && home != current;
+        const bool isHandedOn =
+            home != current && areOfOneStack(home, current) && blocks_[home].isFolded;
         operand = valueImages[isHandedOn ? twinOfValue(operand, before) : operand];
         if (!original.repeats(position))
           graph.values[operand].uses.push_back({opImages[index], static_cast<int>(position)});
       }
-      if (current > 0) op.tiedTo = opImages[twinOf(index, 0)];
+      if (leaderOf(current) != kNoBlock) op.tiedTo = opImages[twinOf(index, leaderOf(current))];
     }
     for (int index = 0; index < std::ssize(model_.values); ++index) {
-      if (homeOf(index) <= 0 || !isKept(homeOf(index))) continue;
-      const int first = twinOfValue(index, 0);
-      if (first != kMadeInPlace && homeOf(first) == 0)
+      const int leader = leaderOf(homeOf(index));
+      if (leader == kNoBlock || !isKept(homeOf(index))) continue;
+      const int first = twinOfValue(index, leader);
+      if (first != kMadeInPlace && homeOf(first) == leader)
         graph.values[valueImages[index]].tiedTo = valueImages[first];
     }
   }
 
   const GraphFacts& model_;
-  int start_ = 0, size_ = 0, count_ = 0;  // The blocks' first op, the ops in each, and how many.
-  std::vector<int> keptFor_;              // By block.
+  std::vector<Block> blocks_;
+  std::vector<int> blockOfOps_;
   Folding folding_;
 };
 

@@ -28,9 +28,14 @@ ModelViews::ModelViews(mlir::ModuleOp graph, const std::optional<TrainingJob>& j
       whole_(gatherFacts(graph, job)),
       folded_(foldBlocks(whole_)) {}
 
+int64_t ModelViews::blockCount() const {
+  return whole_.ops.empty() ? 0
+                            : std::ranges::max_element(whole_.ops, {}, &OpFacts::block)->block + 1;
+}
+
 const Units& ModelViews::units(Grain grain) {
-  const auto [known, isNew] = units_.try_emplace(grain == Grain::Ops);
-  if (isNew) known->second = unitsOf(whole_, grain == Grain::Ops);
+  const auto [known, isNew] = units_.try_emplace(std::max(grain, Grain::Units));
+  if (isNew) known->second = unitsOf(whole_, grain);
   return known->second;
 }
 

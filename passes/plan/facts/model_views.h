@@ -10,13 +10,6 @@
 
 namespace partita::passes {
 
-// How finely a search tells ops apart.
-enum class Grain {
-  Folded,  // Repeated blocks are alike.
-  Units,   // Each block has choices of its own.
-  Ops,     // And a pipeline may be cut inside one.
-};
-
 class ModelViews {
  public:
   // The graph holds a whole batch.
@@ -24,6 +17,7 @@ class ModelViews {
 
   mlir::ModuleOp graph() const { return graph_; }
   const GraphFacts& whole() const { return whole_; }
+  int64_t blockCount() const;  // In all its stacks.
   bool canFold() const { return folded_.has_value(); }
 
   const Units& units(Grain grain);
@@ -37,7 +31,7 @@ class ModelViews {
   bool trains_;
   GraphFacts whole_;
   std::optional<Folding> folded_;
-  std::map<bool, Units> units_;
+  std::map<Grain, Units> units_;
   std::map<Grain, Folding> foldings_;
   std::map<std::pair<Grain, int64_t>, GraphFacts> microbatches_;
   std::map<std::tuple<int64_t, int64_t, int64_t>, std::vector<ChunkSlots>> slots_;

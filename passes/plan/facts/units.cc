@@ -5,11 +5,12 @@
 namespace partita::passes {
 namespace {
 
-std::vector<bool> findFloatingOps(const GraphFacts& graph, bool opByOp) {
+std::vector<bool> findFloatingOps(const GraphFacts& graph, Grain grain) {
   std::vector<bool> floats;
   for (const OpFacts& op : graph.ops) {
     const ValueFacts& result = graph.values[op.result];
-    const bool isTable = !opByOp && !result.dependsOnParameters && !op.kernel.isLibraryCall();
+    const bool isTable =
+        grain != Grain::Ops && !result.dependsOnParameters && !op.kernel.isLibraryCall();
     const bool operandsFloat = llvm::all_of(op.operands, [&](int value) {
       return value == kMadeInPlace || graph.values[value].producer < 0 ||
              floats[graph.values[value].producer];
@@ -46,14 +47,14 @@ class PartNumbers {
 
 }  // namespace
 
-Units unitsOf(const GraphFacts& graph, bool opByOp) {
+Units unitsOf(const GraphFacts& graph, Grain grain) {
   Units units{.ofOps = std::vector<UnitSet>(graph.ops.size()),
-              .floats = findFloatingOps(graph, opByOp)};
+              .floats = findFloatingOps(graph, grain)};
   bool hasProduct = false;
   for (auto [index, op] : llvm::enumerate(graph.ops)) {
     if (units.floats[index]) continue;
     const bool isProduct = op.kernel.isLibraryCall();
-    if (opByOp || units.blocks.empty() || op.block != units.blocks.back() ||
+    if (grain > Grain::Units || units.blocks.empty() || op.block != units.blocks.back() ||
         (op.block == kNoBlock && isProduct && hasProduct)) {
       units.blocks.push_back(op.block);
       hasProduct = false;

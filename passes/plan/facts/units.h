@@ -6,6 +6,14 @@
 
 namespace partita::passes {
 
+// How finely a search tells ops apart.
+enum class Grain {
+  Folded,        // The blocks of a stack are alike.
+  Units,         // Each block has choices of its own.
+  OpsButTables,  // And a pipeline may be cut inside one,
+  Ops,           // or inside the making of a mask.
+};
+
 // Units are runs of ops, numbered in the model's order.
 struct Units {
   // An op lies in one unit, unless it floats: then it goes wherever it is read, as a mask does.
@@ -16,9 +24,9 @@ struct Units {
   int count() const { return static_cast<int>(blocks.size()); }
 };
 
-// A unit is a repeated block, or outside those a product with the light ops that follow it. With
-// `opByOp` it is a single op.
-Units unitsOf(const GraphFacts& graph, bool opByOp);
+// A unit is a repeated block, or outside those a product with the light ops that follow it. At a
+// finer grain it is a single op.
+Units unitsOf(const GraphFacts& graph, Grain grain);
 
 // Sorts the ops and values of `graph` into parts. Each stands for those of `model` that the images
 // map to it.

@@ -63,6 +63,51 @@ TEST(Blocks, AreTheLayersAndNotTheRepeatsInsideOne) {
   EXPECT_THAT(blocksOf(m.module), SizeIs(126));
 }
 
+TEST(Blocks, OfAnEncoderAndItsDecoderAreNumberedInTurn) {
+  for (const auto& [encoders, decoders] : {std::pair{2, 5}, {9, 2}}) {
+    Model m;
+    Value memory = m.input({2, 4}), x = m.input({2, 4});
+    for (int layer = 0; layer < encoders; ++layer)
+      memory = m.apply(Function::Tanh, {project(m, memory)});
+    for (int layer = 0; layer < decoders; ++layer) x = m.mul(x, project(m, memory));
+    m.output(x);
+    ASSERT_TRUE(findsBlocks(m));
+    std::vector<Kinds> expected(encoders, {"parameter", "dot", "tanh"});
+    expected.insert(expected.end(), decoders, {"parameter", "dot", "mul"});
+    EXPECT_EQ(blocksOf(m.module), expected);
+  }
+}
+
+TEST(Blocks, OfTwoTowersThatTakeTurnsAreSortedApart) {
+  Model m;
+  Value left = m.input({2, 4}), right = m.input({2, 4});
+  for (int layer = 0; layer < 4; ++layer) {
+    left = m.apply(Function::Tanh, {project(m, left)});
+    if (layer < 3) right = m.apply(Function::Relu, {project(m, right)});
+  }
+  m.output(m.mul(left, right));
+  ASSERT_TRUE(findsBlocks(m));
+  std::vector<Kinds> expected(4, {"parameter", "dot", "tanh"});
+  expected.insert(expected.end(), 3, {"parameter", "dot", "relu"});
+  EXPECT_EQ(blocksOf(m.module), expected);
+}
+
+TEST(Blocks, OfStacksWhoseLayersBeginAlikeAreWholeLayers) {
+  for (const auto& [dense, sparse] : {std::pair{2, 6}, {6, 2}}) {
+    Model m;
+    Value x = m.input({2, 4});
+    for (int layer = 0; layer < dense + sparse; ++layer) {
+      x = m.add(x, project(m, x));
+      x = m.mul(x, m.apply(layer < dense ? Function::Tanh : Function::Relu, {x}));
+    }
+    m.output(x);
+    ASSERT_TRUE(findsBlocks(m));
+    std::vector<Kinds> expected(dense, {"parameter", "dot", "add", "tanh", "mul"});
+    expected.insert(expected.end(), sparse, {"parameter", "dot", "add", "relu", "mul"});
+    EXPECT_EQ(blocksOf(m.module), expected);
+  }
+}
+
 TEST(Blocks, AreNotFoundWhereNothingRepeats) {
   Model m;
   m.output(project(m, m.apply(Function::Relu, {m.apply(Function::Relu, {m.input({2, 4})})})));

@@ -1,0 +1,202 @@
+// A block turns one value into the next. Walking back from two such values in step pairs each op of
+// the later block with its twin in the earlier one; where both walks meet the same value, that is
+// shared work. Blocks may differ in their constants, and in scales, windows and the like.
+
+#include "passes/normalize/stacks.h"
+
+#include "passes/normalize/form.h"
+
+namespace partita::passes::normalize {
+namespace {
+
+// How many earlier ops like a block's last are tried as the end of the block before it.
+constexpr int kMostTries = 32;
+
+using Path = llvm::ArrayRef<Operation*>;  // From its end.
+
+struct Facts {
+  int kind = 0;   // Equal for ops that may be twins.
+  int depth = 0;  // Of the longest path from a source.
+  int position = 0;
+};
+
+// Repeated blocks along a path.
+struct Run {
+  Stack blocks;                // Last block first.
+  size_t end = 0, stride = 0;  // The last block's last op on the path, and how many it has there.
+
+  size_t covered() const { return blocks.size() * stride; }
+};
+
+class StackFinder {
+ public:
+  explicit StackFinder(mlir::ModuleOp graph) {
+    std::map<std::pair<std::string, std::vector<const void*>>, int> kinds;
+    for (Operation& op : ir::bodyOf(graph)) {
+      if (op.getNumResults() == 0) continue;
+      Facts facts{.position = static_cast<int>(facts_.size())};
+      for (Value operand : op.getOperands()) {
+        facts.depth = std::max(facts.depth, facts_.at(operand.getDefiningOp()).depth + 1);
+      }
+      std::vector<const void*> traits{op.getResult(0).getType().getAsOpaquePointer()};
+      for (const char* name : {"factors", "axes"}) {
+        traits.push_back(op.getAttr(name).getAsOpaquePointer());
+      }
+      facts.kind = kinds.try_emplace({ir::kindOf(&op), traits}, kinds.size()).first->second;
+      facts_[&op] = facts;
+      deepestFirst_.push_back(&op);
+    }
+    std::ranges::sort(deepestFirst_, {}, [&](Operation* op) {
+      return std::pair(-facts_.at(op).depth, facts_.at(op).position);
+    });
+  }
+
+  // An encoder lies on its decoder's path, and a second tower on a path of its own.
+  std::vector<Stack> find() {
+    for (Operation* op : deepestFirst_) searchAlong(newPathTo(op));
+    return std::move(stacks_);
+  }
+
+ private:
+  struct Twins {
+    llvm::DenseMap<Operation*, Operation*> earlier;
+    Operation* start = nullptr;  // What the earlier block begins from.
+  };
+
+  bool isShallower(Operation* left, Operation* right) const {
+    return facts_.at(left).depth < facts_.at(right).depth;
+  }
+
+  // The longest that shares no op with an earlier path.
+  std::vector<Operation*> newPathTo(Operation* op) {
+    std::vector<Operation*> path;
+    while (op != nullptr && op->getNumOperands() > 0 && onPaths_.insert(op).second) {
+      path.push_back(std::exchange(op, nullptr));
+      for (Value operand : path.back()->getOperands()) {
+        Operation* source = operand.getDefiningOp();
+        if (!onPaths_.contains(source) && (op == nullptr || isShallower(op, source))) op = source;
+      }
+    }
+    return path;
+  }
+
+  void searchAlong(Path path) {
+    const auto isTaken = [&](Operation* op) { return taken_.contains(op); };
+    while (!(path = path.drop_while(isTaken)).empty()) {
+      const Path free = path.take_until(isTaken);
+      Run run = findLongestRun(free);
+      if (run.blocks.size() < 2) {
+        path = path.drop_front(free.size());
+        continue;
+      }
+      yieldToNext(run, free);
+      for (const Block& block : run.blocks) taken_.insert_range(block);
+      std::ranges::reverse(run.blocks);
+      stacks_.push_back(std::move(run.blocks));
+    }
+  }
+
+  // Of equal runs it is the one that ends last and has the smallest blocks.
+  Run findLongestRun(Path path) {
+    seen_.clear();
+    Run best;
+    for (size_t end = 0; end + best.covered() < path.size(); ++end) {
+      int tries = 0;
+      for (size_t before = end + 1; before < path.size() && tries < kMostTries; ++before) {
+        if (facts_.at(path[before]).kind != facts_.at(path[end]).kind) continue;
+        ++tries;
+        Run run = findRun(path, end, before - end);
+        if (run.covered() > best.covered()) best = std::move(run);
+      }
+    }
+    return best;
+  }
+
+  // Dense and expert layers begin with the same attention, so the dense run that ends last ends
+  // inside the first expert layer. It is turned back to where that layer begins.
+  void yieldToNext(Run& run, Path path) {
+    const Run next = findLongestRun(path.take_front(run.end + run.stride));
+    if (next.blocks.empty()) return;
+    const Block& first = next.blocks.back();
+    const auto isShared = [&](Operation* op) { return llvm::is_contained(first, op); };
+    const size_t shared = path.drop_front(run.end).take_while(isShared).size();
+    const size_t border = run.end + shared;
+    if (shared == 0 || shared >= std::min(run.stride, first.size()) ||
+        border + run.stride >= path.size()) {
+      return;
+    }
+    seen_.clear();
+    Run earlier = findRun(path, border, run.stride);
+    if (earlier.covered() == run.covered()) run = std::move(earlier);
+  }
+
+  // Pairs the block from `middle` to `end` with the one that ends at `middle`.
+  std::optional<Twins> pairBlocks(Operation* end, Operation* middle) const {
+    Twins twins;
+    llvm::DenseSet<Operation*> inEarlier;
+    std::vector<std::pair<Operation*, Operation*>> pending{{end, middle}};
+    for (size_t next = 0; next < pending.size(); ++next) {
+      const auto [op, twin] = pending[next];
+      if (op == middle) {
+        if (twins.start != nullptr && twins.start != twin) return std::nullopt;
+        twins.start = twin;
+        continue;
+      }
+      if (op == twin) continue;
+      if (facts_.at(op).kind != facts_.at(twin).kind ||
+          op->getNumOperands() != twin->getNumOperands()) {
+        return std::nullopt;
+      }
+      if (op->getNumOperands() == 0) continue;
+      if (taken_.contains(op) || taken_.contains(twin)) return std::nullopt;
+      const auto [known, isNew] = twins.earlier.try_emplace(op, twin);
+      if (!isNew && known->second == twin) continue;
+      if (!isNew || !inEarlier.insert(twin).second || inEarlier.contains(op) ||
+          twins.earlier.contains(twin)) {
+        return std::nullopt;
+      }
+      for (auto [left, right] : llvm::zip(op->getOperands(), twin->getOperands())) {
+        pending.emplace_back(left.getDefiningOp(), right.getDefiningOp());
+      }
+    }
+    if (twins.start == nullptr || inEarlier.contains(twins.start)) return std::nullopt;
+    return twins;
+  }
+
+  Run findRun(Path path, size_t place, size_t stride) {
+    Run run{.end = place, .stride = stride};
+    Stack& blocks = run.blocks;
+    Operation* end = path[place];
+    Operation* middle = path[place + stride];
+    // A pair that has been seen was the tail of a longer run, or of none.
+    while (seen_.insert({end, middle}).second) {
+      const std::optional<Twins> twins = pairBlocks(end, middle);
+      if (!twins) break;
+      if (blocks.empty()) {
+        Block last;
+        llvm::append_range(last, llvm::make_first_range(twins->earlier));
+        std::ranges::sort(last, {}, [&](Operation* op) { return facts_.at(op).position; });
+        if (llvm::none_of(last, llvm::IsaPred<ir::ProductOp>)) break;
+        blocks.push_back(std::move(last));
+      }
+      Block earlier;
+      for (Operation* op : blocks.back()) earlier.push_back(twins->earlier.lookup(op));
+      if (earlier.size() != twins->earlier.size() || llvm::is_contained(earlier, nullptr)) break;
+      blocks.push_back(std::move(earlier));
+      end = std::exchange(middle, twins->start);
+    }
+    return run;
+  }
+
+  llvm::DenseMap<Operation*, Facts> facts_;
+  std::vector<Operation*> deepestFirst_;
+  llvm::DenseSet<Operation*> onPaths_, taken_;
+  llvm::DenseSet<std::pair<Operation*, Operation*>> seen_;
+  std::vector<Stack> stacks_;
+};
+
+}  // namespace
+
+std::vector<Stack> findStacks(mlir::ModuleOp graph) { return StackFinder(graph).find(); }
+
+}  // namespace partita::passes::normalize

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ir/dialect/dialect.h"
+
+namespace partita::passes::normalize {
+
+using Block = std::vector<mlir::Operation*>;
+// Two or more blocks, each of which reads the one before. Twins have the same place in theirs.
+using Stack = std::vector<Block>;
+
+// No op is in two of them. The first is the one that covers most of the graph's longest path.
+std::vector<Stack> findStacks(mlir::ModuleOp graph);
+
+}  // namespace partita::passes::normalize
