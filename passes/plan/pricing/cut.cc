@@ -8,6 +8,7 @@
 #include "base/support/text.h"
 #include "passes/plan/pricing/op_cost.h"
 #include "strategy/formats/match_ops.h"
+#include "strategy/formats/placement.h"
 
 namespace partita::passes {
 namespace {
@@ -147,6 +148,7 @@ std::optional<Cut> savedCutOf(const GraphFacts& graph, const Units& units, const
                               const std::string& fileName) {
   Cut cut;
   const OpFacts* last = nullptr;
+  size_t furthest = 0;  // Among the saved ops.
   for (auto [index, match] : llvm::enumerate(matchOps(saved.ops, keysOf(graph)))) {
     if (units.floats[index] || !match || !saved.ops[*match].chunk) continue;
     const OpFacts& op = graph.ops[index];
@@ -155,7 +157,10 @@ std::optional<Cut> savedCutOf(const GraphFacts& graph, const Units& units, const
       refuse(fileName, ": ", printable(op.name), " is in chunk ", chunk, ", and there are only ",
              saved.pipeline.chunks(), "; number them from 0");
     }
+    furthest = std::max<size_t>(furthest, *match);
     if (last != nullptr && chunk < cut.back()) {
+      // Lining up a stack that the file did not know has moved it behind a later op.
+      if (*match < furthest && hasAxes(saved.ops[*match])) continue;
       refuse(fileName, ": ", printable(op.name), " is in chunk ", chunk, ", but runs after ",
              printable(last->name), " of chunk ", cut.back(),
              "; keep the chunks in the model's order, or add --segment cost to cut anew");

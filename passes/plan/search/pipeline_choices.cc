@@ -156,8 +156,11 @@ class Chooser {
       return savedCutOf(model_.whole(), model_.units(grain), *request_.checkpoint,
                         request_.checkpointName);
     };
-    std::optional<Cut> cut = cutAt(choices_.grain);
-    if (!cut) cut = cutAt(Grain::Ops);
+    // A file that knows fewer blocks may cut inside one, and yet have left masks to their readers.
+    const Grain finest =
+        request_.checkpoint->blockCount < model_.blockCount() ? Grain::OpsButTables : Grain::Ops;
+    std::optional<Cut> cut = cutAt(std::min(choices_.grain, finest));
+    if (!cut) cut = cutAt(finest);
     choices_.savedCut = cut.value_or(Cut());
   }
 
