@@ -4,6 +4,7 @@
 
 #include "nlohmann/json.hpp"
 
+#include "base/support/error.h"
 #include "tests/tools/partita/command.h"
 #include "tools/partita/fold_layers.h"
 
@@ -95,6 +96,21 @@ TEST(FoldLayers, AGlobIsShownOnlyIfItMatchesJustItsRow) {
   }
   EXPECT_THAT(rows,
               ElementsAre("embed ", "h.*.a 0-2", "h.0.b 0,2", "node_0 0-2", "h.1.b 1", "head "));
+}
+
+TEST(FoldLayers, EachStackHasRowsOfItsOwn) {
+  std::vector<cli::LayerItem> items;
+  for (int64_t layer = 0; layer < 5; ++layer) {
+    const std::string stem = layer < 2 ? concat("encoder.", layer) : concat("decoder.", layer - 2);
+    items.push_back({stem + ".fc2.weight", layer, "x"});
+    items.push_back({concat("node_", 10 * layer), layer, "x"});
+    if (layer >= 2) items.push_back({stem + ".cross", layer, "x"});
+  }
+  std::vector<std::string> rows;
+  for (const cli::FoldedRow& row : cli::foldLayers(items))
+    rows.push_back(row.name + " " + row.layers);
+  EXPECT_THAT(rows, ElementsAre("encoder.*.fc2.weight 0-1", "node_0 0-1",
+                                "decoder.*.fc2.weight 2-4", "node_20 2-4", "decoder.*.cross 2-4"));
 }
 
 TEST_F(PlanCommand, ALoadedStrategySuppliesWhatIsLeftOut) {

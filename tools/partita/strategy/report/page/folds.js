@@ -22,9 +22,9 @@ function lookOf(ops) {
     [op.kind, op.tuples, op.source, moves(op), ownParameters(op).map(moves)]));
 }
 
-// "model.layers.3." if nearly all the names start so.
-function prefixOf(ops, layer) {
-  const pattern = new RegExp(`^.*?(?<![0-9])${layer}[./_](?=.)`);
+// "model.layers.3." if nearly all the names start so. `number` is a regular expression.
+function prefixOf(ops, number) {
+  const pattern = new RegExp(`^.*?(?<![0-9])${number}[./_](?=.)`);
   const prefixes = groupBy(ops, (op) => pattern.exec(op.name)?.[0] ?? "");
   return [...prefixes].find(([, named]) => named.length > ops.length / 2)?.[0] ?? "";
 }
@@ -49,7 +49,9 @@ function foldOps() {
   const layerOf = new Map(ops.map((op, at) => [op, layers[at]]));
   const units = runsOf(ops, (op) => layerOf.get(op)).map((run) => {
     const number = layerOf.get(run[0]);
-    return {number, ops: run, prefix: number === null ? "" : prefixOf(run, number)};
+    // The names of a second stack count from 0 again.
+    const prefix = number === null ? "" : prefixOf(run, number) || prefixOf(run, "[0-9]+");
+    return {number, ops: run, prefix};
   });
   const alike = runsOf(units, (unit) => unit.number === null ? null : lookOf(unit.ops));
   return alike.flatMap((run) => {
