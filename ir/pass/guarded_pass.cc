@@ -1,0 +1,61 @@
+#include "ir/pass/guarded_pass.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassInstrumentation.h"
+#include "mlir/Pass/PassManager.h"
+
+#include "base/support/error.h"
+
+namespace partita::passes {
+namespace {
+
+class FailureWatcher : public mlir::PassInstrumentation {
+ public:
+  explicit FailureWatcher(mlir::Pass*& culprit) : culprit_(culprit) {}
+  void runAfterPassFailed(mlir::Pass* pass, mlir::Operation* /*op*/) override { culprit_ = pass; }
+
+ private:
+  mlir::Pass*& culprit_;
+};
+
+}  // namespace
+
+void GuardedPass::checkInput(mlir::ModuleOp graph) const {
+  if (!ir::isGraph(graph)) refuse("expected one function of partita ops");
+}
+
+void GuardedPass::runOnOperation() {
+  try {
+    checkInput(getOperation());
+    run(getOperation());
+  } catch (const std::exception& error) {
+    thrown_ = std::current_exception();
+    mlir::emitError(getOperation().getLoc(), error.what());
+    signalPassFailure();
+  }
+}
+
+void addPasses(mlir::OpPassManager& manager, const PassList& passes) {
+  for (const mlir::PassAllocatorFunction& create : passes) manager.addPass(create());
+}
+
+void runPasses(mlir::ModuleOp graph, const PassList& passes, Verifying verifying) {
+  auto manager = mlir::PassManager::on<mlir::ModuleOp>(graph.getContext());
+  addPasses(manager, passes);
+  manager.enableVerifier(verifying == Verifying::AfterEach);
+  mlir::Pass* culprit = nullptr;
+  manager.addInstrumentation(std::make_unique<FailureWatcher>(culprit));
+  std::string fault;
+  const mlir::ScopedDiagnosticHandler handler(
+      graph.getContext(), [&](mlir::Diagnostic& diagnostic) { fault = diagnostic.str(); });
+
+  if (succeeded(manager.run(graph)) &&
+      (verifying == Verifying::AfterEach || succeeded(mlir::verify(graph)))) {
+    return;
+  }
+  const auto* guarded = dynamic_cast<const GuardedPass*>(culprit);
+  if (guarded != nullptr && guarded->thrown()) std::rethrow_exception(guarded->thrown());
+  fail("internal error after ", culprit ? culprit->getArgument().str() : "the passes", ": ", fault);
+}
+
+}  // namespace partita::passes
