@@ -11,8 +11,13 @@
 #include "ir/dialect/weight_notes.h"
 #include "passes/autodiff/train.h"
 #include "passes/autodiff/trained_parameters.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_ATTACHLOSS
+#include "passes/passes.h.inc"
+
 namespace {
 
 using ir::Function;
@@ -188,25 +193,39 @@ mlir::Value buildLosses(ir::Builder& builder, const std::vector<LossTerm>& terms
   return crossEntropies(builder, predicted, loss == Loss::CausalLm);
 }
 
+struct AttachLoss : impl::AttachLossBase<AttachLoss> {
+  using Base::Base;
+
+  void run(mlir::ModuleOp graph) override {
+    const TrainingJob job{.loss = loss,
+                          .lossOutput = lossOutput,
+                          .frozen = {frozen.begin(), frozen.end()},
+                          .trainable = {trainable.begin(), trainable.end()}};
+    const std::vector<LossTerm> terms = findTerms(graph, job);
+    refuseReservedNames(graph, terms);
+    const std::vector<std::string> parameterNames = allParameterNames(graph);
+    for (const LossTerm& term : terms) checkShape(term.output, job.loss);
+
+    ir::Builder builder(graph);
+    builder.setScope("loss");
+    const mlir::Value losses = buildLosses(builder, terms, job.loss);
+    for (ir::OutputOp old : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::OutputOp>())) {
+      if (!ir::isNextValue(old)) old.erase();
+    }
+    builder.output(kLossesOutput.str(), ir::Builder::name(losses, "loss"), DType::F32);
+    ir::eraseUnusedOps(graph);
+    markTrained(graph, job, parameterNames);
+  }
+};
+
 }  // namespace
 
-std::string attachLoss(mlir::ModuleOp graph, const TrainingJob& job) {
-  const std::vector<LossTerm> terms = findTerms(graph, job);
-  refuseReservedNames(graph, terms);
-  const std::vector<std::string> parameterNames = allParameterNames(graph);
-  for (const LossTerm& term : terms) checkShape(term.output, job.loss);
-  std::string name = ir::nameOf(terms[0].output);
-
-  ir::Builder builder(graph);
-  builder.setScope("loss");
-  const mlir::Value losses = buildLosses(builder, terms, job.loss);
-  for (ir::OutputOp old : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::OutputOp>())) {
-    if (!ir::isNextValue(old)) old.erase();
-  }
-  builder.output(kLossesOutput.str(), ir::Builder::name(losses, "loss"), DType::F32);
-  ir::eraseUnusedOps(graph);
-  markTrained(graph, job, parameterNames);
-  return name;
+void attachLoss(mlir::ModuleOp graph, const TrainingJob& job) {
+  const AttachLossOptions options{job.loss,
+                                  job.lossOutput,
+                                  {job.frozen.begin(), job.frozen.end()},
+                                  {job.trainable.begin(), job.trainable.end()}};
+  runPasses(graph, {[&] { return createAttachLoss(options); }});
 }
 
 }  // namespace partita::passes

@@ -9,11 +9,14 @@
 #include "passes/autodiff/activity.h"
 #include "passes/autodiff/steps.h"
 #include "passes/autodiff/train.h"
-#include "passes/graph_pass.h"
-#include "passes/partition/passes.h"
+#include "passes/passes.h"
 #include "passes/pipeline/cut.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_INFER
+#include "passes/passes.h.inc"
+
 namespace {
 
 // Makes the output hold all the microbatches' rows.
@@ -38,32 +41,33 @@ void stackRows(ir::OutputOp output, int64_t microbatches) {
   output.setShape(declared);
 }
 
-void build(mlir::ModuleOp graph) {
-  const Pipeline pipeline = ir::pipelineOf(graph);
-  const auto outputs = llvm::to_vector(ir::bodyOf(graph).getOps<ir::OutputOp>());
-  cutIntoChunks(graph);
-  const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
-  train::StepBuilder(graph, "").endMicrobatches();
-  Finishes finishes(graph);
-  for (ir::OutputOp output : outputs) {
-    stackRows(output, pipeline.microbatches);
-    finishes.enter(pieces.lookup(output).stageIn(pipeline));
-    output->moveBefore(ir::bodyOf(graph).getTerminator());
+struct Infer : impl::InferBase<Infer> {
+  void run(mlir::ModuleOp graph) override {
+    if (!ir::bodyOf(graph).getOps<ir::EndMicrobatchesOp>().empty()) {
+      refuse("the graph already loops over microbatches");
+    }
+    const Pipeline pipeline = ir::pipelineOf(graph);
+    if (pipeline == Pipeline()) return markAllAnalysesPreserved();
+    const auto outputs = llvm::to_vector(ir::bodyOf(graph).getOps<ir::OutputOp>());
+    cutIntoChunks(graph);
+    const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
+    train::StepBuilder(graph, "").endMicrobatches();
+    Finishes finishes(graph);
+    for (ir::OutputOp output : outputs) {
+      stackRows(output, pipeline.microbatches);
+      finishes.enter(pieces.lookup(output).stageIn(pipeline));
+      output->moveBefore(ir::bodyOf(graph).getTerminator());
+    }
+    if (pipeline.microbatches > 1) train::startMicrobatches(graph, pipeline.microbatches);
+    ir::eraseUnusedOps(graph);
   }
-  if (pipeline.microbatches > 1) train::startMicrobatches(graph, pipeline.microbatches);
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 
 int64_t buildInferenceStep(mlir::ModuleOp graph) {
-  checkPlan(graph);
-  if (!ir::bodyOf(graph).getOps<ir::EndMicrobatchesOp>().empty()) {
-    refuse("the graph already loops over microbatches");
-  }
-  const Pipeline pipeline = ir::pipelineOf(graph);
-  const int64_t rows = ir::independentBatchRows(graph) * pipeline.microbatches;
-  if (pipeline != Pipeline()) runPasses(graph, {{"partita-infer", "", build}});
+  const int64_t rows = ir::independentBatchRows(graph) * ir::pipelineOf(graph).microbatches;
+  runPasses(graph, {createInfer});
   return rows;
 }
 

@@ -5,6 +5,7 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/steps.h"
+#include "passes/patterns.h"
 
 namespace partita::passes::train {
 
@@ -49,7 +50,7 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
   StepBuilder sources(graph, "dropout");
   const ir::Term key = sources.scalarInput(training::kRandomKey, DType::I64);
   const ir::Term drops = sources.scalarInput(training::kDrops, DType::Bool);
-  for (ir::DropoutOp op : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::DropoutOp>())) {
+  applyTo<ir::DropoutOp>(graph, [&](ir::DropoutOp op, mlir::PatternRewriter& rewriter) {
     const ir::FactorRule rule = ir::plainRule(op);
     const DropoutOrder& order = orders.at(op.getStream());
     ir::TermBuilder builder(op.getOperation());
@@ -74,9 +75,9 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
                                              .attributes = {builder.attribute(Function::Select)}});
     if (const auto held = ir::heldLayoutOf(op))
       ir::setHeldLayout(result.value.getDefiningOp(), *held);
-    op.getResult().replaceAllUsesWith(result.value);
-    op.erase();
-  }
+    rewriter.replaceOp(op, result.value);
+    return mlir::success();
+  });
 }
 
 }  // namespace partita::passes::train

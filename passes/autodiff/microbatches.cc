@@ -16,7 +16,7 @@ namespace partita::passes {
 namespace {
 
 void setRows(mlir::Operation* op, const std::function<int64_t(int64_t)>& change) {
-  Shape shape = op->getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef().vec();
+  Shape shape = llvm::cast<ir::DeclaredOp>(op).getShape().vec();
   shape.front() = change(shape.front());
   op->setAttr("shape", mlir::DenseI64ArrayAttr::get(op->getContext(), shape));
 }

@@ -9,11 +9,15 @@
 #include "ir/ops/attention_factors.h"
 #include "passes/autodiff/activity.h"
 #include "passes/autodiff/steps.h"
-#include "passes/graph_pass.h"
-#include "passes/partition/passes.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
 #include "passes/pipeline/cut.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_TRAIN
+#include "passes/passes.h.inc"
+
 namespace train {
 namespace {
 
@@ -23,12 +27,14 @@ using ir::Term;
 // The fused kernels give no gradient to a mask.
 void decomposeUnfitAttention(mlir::ModuleOp graph, bool ofInputs) {
   const llvm::DenseSet<mlir::Value> active = findActiveValues(graph, ofInputs);
-  std::vector<ir::AttentionOp> unfit;
+  llvm::DenseSet<mlir::Operation*> unfit;
   for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
     const bool trainsMask = op.getMask() && active.contains(op.getMask());
-    if (trainsMask || !ir::suitsAttentionKernels(op)) unfit.push_back(op);
+    if (trainsMask || !ir::suitsAttentionKernels(op)) unfit.insert(op);
   }
-  for (ir::AttentionOp op : unfit) decompose(op);
+  applyTo<ir::AttentionOp>(graph, [&](ir::AttentionOp op, mlir::PatternRewriter& rewriter) {
+    return unfit.contains(op) ? decompose(op, rewriter) : mlir::failure();
+  });
 }
 
 bool usesF16(mlir::ModuleOp graph) {
@@ -70,7 +76,6 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
     refuse("the graph has no loss to train with");
   }
   ir::OutputOp output = *llvm::find_if(outputs, isLoss);
-  checkPlan(graph);
   if (Pipeline pipeline = ir::pipelineOf(graph); pipeline.stages > 1) {
     pipeline.microbatches = job.microbatches;
     ir::setPipeline(graph, pipeline);
@@ -122,6 +127,25 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   return facts;
 }
 
+class Train : public impl::TrainBase<Train> {
+ public:
+  using Base::Base;
+  Train(const TrainOptions& options, ProgramTraining& facts) : Base(options), facts_(&facts) {}
+
+  void run(mlir::ModuleOp graph) override {
+    const int64_t count = microbatches > 0 ? microbatches : ir::pipelineOf(graph).microbatches;
+    const ProgramTraining facts = build(graph, {.loss = loss,
+                                                .optimizer = optimizer,
+                                                .microbatches = count,
+                                                .zero = zero.getValue(),
+                                                .recompute = recompute.getValue()});
+    if (facts_ != nullptr) *facts_ = facts;
+  }
+
+ private:
+  ProgramTraining* facts_ = nullptr;
+};
+
 }  // namespace
 
 bool loops(mlir::ModuleOp graph, const TrainingJob& job) {
@@ -131,9 +155,10 @@ bool loops(mlir::ModuleOp graph, const TrainingJob& job) {
 }  // namespace train
 
 ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job) {
+  const TrainOptions options{job.loss, job.optimizer, job.recompute.value_or(Recompute::None),
+                             job.zero.value_or(0), job.microbatches};
   ProgramTraining facts;
-  runPasses(graph,
-            {{"partita-train", "", [&](mlir::ModuleOp op) { facts = train::build(op, job); }}});
+  runPasses(graph, {[&] { return std::make_unique<train::Train>(options, facts); }});
   return facts;
 }
 

@@ -13,8 +13,8 @@ namespace partita::passes {
 constexpr llvm::StringLiteral kLossesOutput = "partita.losses";
 
 // Adds the labels as an input, replaces the outputs by each element's loss, and gives the
-// parameters that are trained that role. Returns the name of the output that it took.
-std::string attachLoss(mlir::ModuleOp graph, const TrainingJob& job);
+// parameters that are trained that role.
+void attachLoss(mlir::ModuleOp graph, const TrainingJob& job);
 
 // Leaves the graph the rows of one microbatch. Refuses a graph whose rows affect each other.
 void shrinkToMicrobatch(mlir::ModuleOp graph, int64_t microbatches);

@@ -3,14 +3,11 @@
 // A generation step is planned at the sizes of a step that decodes, and compiled at its limits.
 
 #include "ir/dialect/generation.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
 
-struct StepSizes {
-  int64_t tokens = 1, sequences = 1;
-  int64_t listedPages = 1;  // Of all the sequences together.
-  int64_t cachePages = 1;
-};
+using StepSizes = ResizeOptions;
 
 // Changes those dimensions all through a normalised graph. Strategies and layouts stay.
 void resizeStep(mlir::ModuleOp graph, const StepSizes& sizes);

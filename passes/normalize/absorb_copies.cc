@@ -6,13 +6,13 @@ namespace {
 // Whether the op means the same if an operand, which is constant along `lost`, lacks them.
 bool mayLack(Operation* op, const Form& form, size_t operand, const Factors& lost) {
   if (lost.empty()) return true;
-  if (llvm::isa<ir::DropoutOp, ir::ScatterAddOp, ir::AttentionGradientOp, ir::PagedAttentionOp>(op))
-    return false;
   if (llvm::isa<ir::AttentionOp>(op)) {
     if (operand == ir::AttentionOp::kQuery) return false;
     if (operand == ir::AttentionOp::kMask) return true;
     return ir::without(lost, ir::common(form.result, form.operands[0].factors)).empty();
   }
+  // Nothing is known of what an op's own kernel reads, and dropout draws for each element.
+  if (isOfKind(op, ir::KernelKind::Own) || llvm::isa<ir::DropoutOp>(op)) return false;
   if (llvm::isa<ir::NormOp>(op)) {
     const auto hasLost = [&](const ir::Term& term) {
       return !ir::common(term.factors, lost).empty();
@@ -22,7 +22,7 @@ bool mayLack(Operation* op, const Form& form, size_t operand, const Factors& los
   }
   const Factors consumed = ir::sorted(ir::without(lost, form.result));
   // Any part of what is all the same is a broadcast too.
-  if (llvm::isa<ir::SliceOp, ir::ReshapeOp>(op) && consumed == form.onlyInOperand(0)) return true;
+  if (isOfKind(op, ir::KernelKind::View) && consumed == form.onlyInOperand(0)) return true;
   return consumed.empty() && ir::common(lost, form.axes).empty();
 }
 
@@ -54,9 +54,9 @@ bool absorbCopies(Operation* op, Form& form) {
 
 Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
   Factors needed = ir::common(form.result, ir::joined(form.operandFactors(), made));
-  if (llvm::isa<ir::DotOp, ir::GatherOp>(op)) return needed;
+  if (isOfKind(op, ir::KernelKind::Product) || isOfKind(op, ir::KernelKind::Lookup)) return needed;
   const auto size = [&](const ir::Term& term) { return sizeOf(term.factors, form.sizes); };
-  const ir::Term& guide = llvm::isa<ir::AttentionOp, ir::PagedAttentionOp>(op)
+  const ir::Term& guide = llvm::isa<ir::ProductOp>(op)
                               ? form.operands[0]
                               : *std::ranges::max_element(form.operands, {}, size);
   return orderedLike(needed, guide.factors);

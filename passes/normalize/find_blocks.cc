@@ -4,9 +4,13 @@
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/form.h"
 #include "passes/normalize/stacks.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_FINDBLOCKS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -77,38 +81,34 @@ bool liesInOnePiece(const Stack& stack, const Block& order) {
   });
 }
 
-void findBlocks(mlir::ModuleOp graph) {
-  ir::eraseUnusedOps(graph);
-  mlir::Block& body = ir::bodyOf(graph);
-  for (Operation& op : body) op.removeDiscardableAttr(ir::kBlockAttr);
-  std::vector<Stack> placed;
-  for (Stack& stack : findStacks(graph)) {
-    const Block leading = findLeadingOps(body, stack, placed.empty());
-    adoptParameters(stack);
-    const std::optional<Block> order = orderAround(body, stack, leading);
-    const auto staysWhole = [&](const Stack& other) { return liesInOnePiece(other, *order); };
-    if (!order || !llvm::all_of(placed, staysWhole)) continue;
-    for (Operation* op : *order) op->moveBefore(body.getTerminator());
-    placed.push_back(std::move(stack));
-  }
-  llvm::sort(placed, [](const Stack& a, const Stack& b) {
-    return a.front().front()->isBeforeInBlock(b.front().front());
-  });
-  int64_t number = 0;
-  for (const Stack& stack : placed) {
-    for (const Block& block : stack) {
-      for (Operation* op : block) ir::setBlock(op, number);
-      ++number;
+struct FindBlocks : impl::FindBlocksBase<FindBlocks> {
+  void run(mlir::ModuleOp graph) override {
+    ir::eraseUnusedOps(graph);
+    mlir::Block& body = ir::bodyOf(graph);
+    for (Operation& op : body) op.removeDiscardableAttr(ir::kBlockAttr);
+    std::vector<Stack> placed;
+    for (Stack& stack : findStacks(graph)) {
+      const Block leading = findLeadingOps(body, stack, placed.empty());
+      adoptParameters(stack);
+      const std::optional<Block> order = orderAround(body, stack, leading);
+      const auto staysWhole = [&](const Stack& other) { return liesInOnePiece(other, *order); };
+      if (!order || !llvm::all_of(placed, staysWhole)) continue;
+      for (Operation* op : *order) op->moveBefore(body.getTerminator());
+      placed.push_back(std::move(stack));
+    }
+    llvm::sort(placed, [](const Stack& a, const Stack& b) {
+      return a.front().front()->isBeforeInBlock(b.front().front());
+    });
+    int64_t number = 0;
+    for (const Stack& stack : placed) {
+      for (const Block& block : stack) {
+        for (Operation* op : block) ir::setBlock(op, number);
+        ++number;
+      }
     }
   }
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass findBlocksPass() {
-  return {"partita-find-blocks", "Finds the model's repeated blocks, and lines their ops up",
-          normalize::findBlocks};
-}
-
 }  // namespace partita::passes

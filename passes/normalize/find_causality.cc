@@ -6,9 +6,13 @@
 
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/mask_bounds.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_FINDCAUSALITY
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -75,40 +79,37 @@ class MaskReader {
   Range visible_;
 };
 
-void findCausality(mlir::ModuleOp graph) {
-  Constants constants(graph);
-  // Layers share their mask, so it is read once.
-  std::map<std::vector<const void*>, std::optional<Band>> known;
-  std::vector<std::pair<ir::AttentionOp, Band>> found;
-  for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
-    if (!op.getMask()) continue;
-    const auto [entry, isNew] = known.try_emplace(
-        {op.getMask().getAsOpaquePointer(), op.getFactorsAttr().getAsOpaquePointer(),
-         op.getAxesAttr().getAsOpaquePointer(), op.getCausalAttr().getAsOpaquePointer(),
-         op.getWindowAttr().getAsOpaquePointer(), op->getOperand(0).getType().getAsOpaquePointer(),
-         op->getOperand(1).getType().getAsOpaquePointer()});
-    if (isNew) entry->second = MaskReader(op, constants).findBand();
-    if (entry->second) found.emplace_back(op, *entry->second);
+struct FindCausality : impl::FindCausalityBase<FindCausality> {
+  void run(mlir::ModuleOp graph) override {
+    Constants constants(graph);
+    // Layers share their mask, so it is read once.
+    std::map<std::vector<const void*>, std::optional<Band>> known;
+    std::vector<std::pair<ir::AttentionOp, Band>> found;
+    for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
+      if (!op.getMask()) continue;
+      const auto [entry, isNew] = known.try_emplace(
+          {op.getMask().getAsOpaquePointer(), op.getFactorsAttr().getAsOpaquePointer(),
+           op.getAxesAttr().getAsOpaquePointer(), op.getCausalAttr().getAsOpaquePointer(),
+           op.getWindowAttr().getAsOpaquePointer(),
+           op->getOperand(0).getType().getAsOpaquePointer(),
+           op->getOperand(1).getType().getAsOpaquePointer()});
+      if (isNew) entry->second = MaskReader(op, constants).findBand();
+      if (entry->second) found.emplace_back(op, *entry->second);
+    }
+    for (auto& [op, band] : found) {
+      Form form = Form::of(op);
+      // A factor that only the mask has must not be lost.
+      const Factors before = form.operandFactors();
+      form.operands[ir::AttentionOp::kMask] = band.mask;
+      if (!areSameSet(before, form.operandFactors())) continue;
+      form.store(op);
+      op.setCausal(true);
+      op.setWindow(band.window);
+    }
+    ir::eraseUnusedOps(graph);
   }
-  for (auto& [op, band] : found) {
-    Form form = Form::of(op);
-    // A factor that only the mask has must not be lost.
-    const Factors before = form.operandFactors();
-    form.operands[ir::AttentionOp::kMask] = band.mask;
-    if (!areSameSet(before, form.operandFactors())) continue;
-    form.store(op);
-    op.setCausal(true);
-    op.setWindow(band.window);
-  }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass findCausalityPass() {
-  return {"partita-find-causality", "Turns causal and sliding masks into attributes of attention",
-          normalize::findCausality};
-}
-
 }  // namespace partita::passes

@@ -3,9 +3,13 @@
 
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/constants.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_FOLDCONSTANTS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -41,30 +45,27 @@ std::optional<bool> findOnlyAnswer(Value value, const Constants& constants) {
   return isSame ? std::optional(answer) : std::nullopt;
 }
 
-void foldConstants(mlir::ModuleOp graph) {
-  Constants constants(graph);
-  const auto needsOwnValue = [&](Operation* reader) { return !isSmall(reader, constants); };
-  for (Operation& op : ir::bodyOf(graph)) {
-    if (op.getNumResults() == 0 || !constants.isConstant(op.getResult(0))) continue;
-    Value result = op.getResult(0);
-    if (const std::optional<bool> answer = findOnlyAnswer(result, constants)) {
-      Form form;
-      form.add(createScalar(&op, *answer ? 1 : 0, DType::Bool));
-      form.result = addFactors(form.sizes, ir::shapeOf(result));
-      takeOver(&op, createElementwise(&op, Function::Copy, form, DType::Bool));
-    } else if (isPartOfStored(&op) ||
-               (isSmall(&op, constants) && llvm::any_of(op.getUsers(), needsOwnValue))) {
-      result.replaceAllUsesWith(createConstant(&op, *constants.evaluate(result, INT64_MAX)));
+struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
+  void run(mlir::ModuleOp graph) override {
+    Constants constants(graph);
+    const auto needsOwnValue = [&](Operation* reader) { return !isSmall(reader, constants); };
+    for (Operation& op : ir::bodyOf(graph)) {
+      if (op.getNumResults() == 0 || !constants.isConstant(op.getResult(0))) continue;
+      Value result = op.getResult(0);
+      if (const std::optional<bool> answer = findOnlyAnswer(result, constants)) {
+        Form form;
+        form.add(createScalar(&op, *answer ? 1 : 0, DType::Bool));
+        form.result = addFactors(form.sizes, ir::shapeOf(result));
+        takeOver(&op, createElementwise(&op, Function::Copy, form, DType::Bool));
+      } else if (isPartOfStored(&op) ||
+                 (isSmall(&op, constants) && llvm::any_of(op.getUsers(), needsOwnValue))) {
+        result.replaceAllUsesWith(createConstant(&op, *constants.evaluate(result, INT64_MAX)));
+      }
     }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass foldConstantsPass() {
-  return {"partita-fold-constants", "Computes small constant subgraphs", normalize::foldConstants};
-}
-
 }  // namespace partita::passes

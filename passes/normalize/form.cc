@@ -135,6 +135,11 @@ bool isPinned(Operation* op) {
 
 bool isRearranging(Operation* op) { return llvm::isa<ir::RegroupingOp>(op); }
 
+bool isOfKind(Operation* op, ir::KernelKind kind) {
+  auto computed = llvm::dyn_cast<ir::FactorOp>(op);
+  return computed && computed.kernelKind() == kind;
+}
+
 std::optional<Function> functionOf(Value value) {
   auto op = madeBy<ir::ElementwiseOp>(value);
   return op ? std::optional(op.getFunction()) : std::nullopt;

@@ -65,6 +65,7 @@ Form expand(const ir::Term& term, Shape& sizes);
 // A pinned op must outlive the phase, so that its pin is honoured. So must a detached one.
 bool isPinned(Operation* op);
 bool isRearranging(Operation* op);
+bool isOfKind(Operation* op, ir::KernelKind kind);
 // The op that makes `value`, if it is of this kind and may be merged into its readers.
 template <class Op>
 Op madeBy(Value value) {

@@ -3,39 +3,30 @@
 #include "llvm/ADT/StringSet.h"
 
 #include "passes/normalize/form.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_MARKPINNEDOPS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
-bool isPlanned(Operation& op) {
-  return op.hasAttr(ir::kStrategyAttr) || op.hasAttr(ir::kHeldAttr) ||
-         llvm::isa<ir::ReshardOp, ir::CollectiveOp>(op) ||
-         llvm::any_of(op.getResults(), ir::isPartitioned);
-}
-
-void markPinnedOps(mlir::ModuleOp graph) {
-  llvm::StringSet<> names;
-  for (const std::string& pin : ir::pinsOf(graph)) {
-    names.insert(llvm::StringRef(pin).rsplit('=').first.trim());
-  }
-  for (Operation& op : ir::bodyOf(graph)) {
-    if (isPlanned(op)) {
-      refuse("the graph has been planned already; give it as it was before planning");
+struct MarkPinnedOps : impl::MarkPinnedOpsBase<MarkPinnedOps> {
+  void run(mlir::ModuleOp graph) override {
+    llvm::StringSet<> names;
+    for (const std::string& pin : ir::pinsOf(graph)) {
+      names.insert(llvm::StringRef(pin).rsplit('=').first.trim());
     }
-    if (llvm::isa<ir::FactorOp>(op) && names.contains(ir::nameOf(&op))) {
-      op.setDiscardableAttr(kPinnedAttr, mlir::UnitAttr::get(graph.getContext()));
+    for (Operation& op : ir::bodyOf(graph)) {
+      if (llvm::isa<ir::FactorOp>(op) && names.contains(ir::nameOf(&op))) {
+        op.setDiscardableAttr(kPinnedAttr, mlir::UnitAttr::get(graph.getContext()));
+      }
     }
   }
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass markPinnedOpsPass() {
-  return {"partita-mark-pinned-ops", "Protects the ops that the model pins by name",
-          normalize::markPinnedOps};
-}
-
 }  // namespace partita::passes

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/graph_pass.h"
+#include "ir/pass/guarded_pass.h"
 
 namespace partita::passes {
 
@@ -10,6 +10,8 @@ struct NormalizeOptions {
 };
 
 // From an imported graph to the one that is planned.
-std::vector<GraphPass> normalizePasses(const NormalizeOptions& options);
+PassList normalizePasses(const NormalizeOptions& options);
+// As `partita-normalize`.
+void registerNormalizePasses();
 
 }  // namespace partita::passes

@@ -4,9 +4,13 @@
 
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/polynomial.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_RECOGNIZEACTIVATIONS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -75,21 +79,17 @@ void recognize(const Activation& activation, Operation* op) {
   }
 }
 
-void recognizeActivations(mlir::ModuleOp graph) {
-  for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
-    for (const Activation& activation : kActivations) {
-      if (functionOf(op) == activation.gate) recognize(activation, op);
+struct RecognizeActivations : impl::RecognizeActivationsBase<RecognizeActivations> {
+  void run(mlir::ModuleOp graph) override {
+    for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
+      for (const Activation& activation : kActivations) {
+        if (functionOf(op) == activation.gate) recognize(activation, op);
+      }
     }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass recognizeActivationsPass() {
-  return {"partita-recognize-activations", "Finds GELU and SiLU among primitives",
-          normalize::recognizeActivations};
-}
-
 }  // namespace partita::passes

@@ -7,9 +7,13 @@
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/verifier.h"
 #include "passes/normalize/mask_bounds.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_RECOGNIZEATTENTION
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -304,22 +308,18 @@ bool hasLoss(mlir::ModuleOp graph) {
   });
 }
 
-void recognizeAttention(mlir::ModuleOp graph) {
-  const auto constants = hasLoss(graph) ? std::make_unique<Constants>(graph) : nullptr;
-  for (ir::DotOp dot : ir::bodyOf(graph).getOps<ir::DotOp>()) {
-    if (isPinned(dot) || !isFloat(ir::dtypeOf(dot))) continue;
-    Matcher matcher(dot, constants.get());
-    if (!matcher.tryToReplace(0)) matcher.tryToReplace(1);
+struct RecognizeAttention : impl::RecognizeAttentionBase<RecognizeAttention> {
+  void run(mlir::ModuleOp graph) override {
+    const auto constants = hasLoss(graph) ? std::make_unique<Constants>(graph) : nullptr;
+    for (ir::DotOp dot : ir::bodyOf(graph).getOps<ir::DotOp>()) {
+      if (isPinned(dot) || !isFloat(ir::dtypeOf(dot))) continue;
+      Matcher matcher(dot, constants.get());
+      if (!matcher.tryToReplace(0)) matcher.tryToReplace(1);
+    }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass recognizeAttentionPass() {
-  return {"partita-recognize-attention", "Finds attention among primitives",
-          normalize::recognizeAttention};
-}
-
 }  // namespace partita::passes

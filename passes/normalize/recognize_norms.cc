@@ -3,9 +3,13 @@
 
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/polynomial.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_RECOGNIZENORMS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -180,19 +184,15 @@ void recognize(Operation* op) {
   }
 }
 
-void recognizeNorms(mlir::ModuleOp graph) {
-  for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
-    if (exponentToDivide(op) != 0) recognize(op);
+struct RecognizeNorms : impl::RecognizeNormsBase<RecognizeNorms> {
+  void run(mlir::ModuleOp graph) override {
+    for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
+      if (exponentToDivide(op) != 0) recognize(op);
+    }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass recognizeNormsPass() {
-  return {"partita-recognize-norms", "Finds layer and RMS norms among primitives",
-          normalize::recognizeNorms};
-}
-
 }  // namespace partita::passes

@@ -2,9 +2,13 @@
 
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/polynomial.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_RECOGNIZESOFTMAX
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -40,19 +44,15 @@ void recognize(Operation* op) {
   }
 }
 
-void recognizeSoftmax(mlir::ModuleOp graph) {
-  for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
-    if (functionOf(op) == Function::Exp) recognize(op);
+struct RecognizeSoftmax : impl::RecognizeSoftmaxBase<RecognizeSoftmax> {
+  void run(mlir::ModuleOp graph) override {
+    for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
+      if (functionOf(op) == Function::Exp) recognize(op);
+    }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass recognizeSoftmaxPass() {
-  return {"partita-recognize-softmax", "Finds softmax among primitives",
-          normalize::recognizeSoftmax};
-}
-
 }  // namespace partita::passes

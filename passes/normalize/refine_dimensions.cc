@@ -4,9 +4,13 @@
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/dimension_cuts.h"
 #include "passes/normalize/form.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_REFINEDIMENSIONS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -127,45 +131,41 @@ void refineSource(Operation* op, const Shape& shape) {
   }
 }
 
-void refineDimensions(mlir::ModuleOp graph) {
-  joinReshapes(graph);
-  ir::eraseUnusedOps(graph);
-  const ir::DimensionClasses classes(graph);
-  const std::vector<Shape> factorsOf = chooseFactors(graph, classes);
+struct RefineDimensions : impl::RefineDimensionsBase<RefineDimensions> {
+  void run(mlir::ModuleOp graph) override {
+    joinReshapes(graph);
+    ir::eraseUnusedOps(graph);
+    const ir::DimensionClasses classes(graph);
+    const std::vector<Shape> factorsOf = chooseFactors(graph, classes);
 
-  // Backwards, so that an op's operands still have the shapes that its letters describe.
-  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(ir::bodyOf(graph)))) {
-    if (op.getNumResults() == 0) continue;
-    Shape sizes;
-    if (op.getNumOperands() == 0) {
-      for (int dimension : classes.ofValue(op.getResult(0)))
-        addFactors(sizes, factorsOf[dimension]);
-      refineSource(&op, sizes);
-      continue;
-    }
-    std::vector<Factors> pieces;
-    for (int dimension : classes.ofFactors(&op)) {
-      pieces.push_back(addFactors(sizes, factorsOf[dimension]));
-    }
-    const auto isUncut = [](const Factors& factors) { return factors.size() == 1; };
-    if (llvm::all_of(pieces, isUncut) && !isRearranging(&op)) continue;
-    Form form = Form::of(&op);
-    form.substitute(pieces);
-    form.sizes = std::move(sizes);
-    if (isRearranging(&op)) {
-      refineRearranging(&op, form);
-    } else {
-      form.store(&op);
+    // Backwards, so that an op's operands still have the shapes that its letters describe.
+    for (Operation& op : llvm::make_early_inc_range(llvm::reverse(ir::bodyOf(graph)))) {
+      if (op.getNumResults() == 0) continue;
+      Shape sizes;
+      if (op.getNumOperands() == 0) {
+        for (int dimension : classes.ofValue(op.getResult(0)))
+          addFactors(sizes, factorsOf[dimension]);
+        refineSource(&op, sizes);
+        continue;
+      }
+      std::vector<Factors> pieces;
+      for (int dimension : classes.ofFactors(&op)) {
+        pieces.push_back(addFactors(sizes, factorsOf[dimension]));
+      }
+      const auto isUncut = [](const Factors& factors) { return factors.size() == 1; };
+      if (llvm::all_of(pieces, isUncut) && !isRearranging(&op)) continue;
+      Form form = Form::of(&op);
+      form.substitute(pieces);
+      form.sizes = std::move(sizes);
+      if (isRearranging(&op)) {
+        refineRearranging(&op, form);
+      } else {
+        form.store(&op);
+      }
     }
   }
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass refineDimensionsPass() {
-  return {"partita-refine-dimensions", "Cuts dimensions into factors, so that reshapes vanish",
-          normalize::refineDimensions};
-}
-
 }  // namespace partita::passes

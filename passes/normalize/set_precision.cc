@@ -8,9 +8,13 @@
 #include "ir/dialect/elementwise.h"
 #include "ir/dialect/generation.h"
 #include "passes/normalize/form.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_SETPRECISION
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -176,7 +180,7 @@ class PrecisionSetter {
     if (need == Need::Everything) return given;
     if (isProduct(op)) return narrow_;
     if (given != DType::F32 || llvm::isa<ir::InputOp>(op)) return given;
-    if (llvm::isa<ir::ReshapeOp, ir::SliceOp, ir::GatherOp>(op)) {
+    if (isOfKind(op, ir::KernelKind::View) || isOfKind(op, ir::KernelKind::Lookup)) {
       return ir::dtypeOf(op->getOperand(0));
     }
     if (need > Need::Range && (isPointwise(op) || llvm::isa<ir::ParameterOp>(op))) return given;
@@ -205,21 +209,20 @@ class PrecisionSetter {
   llvm::DenseMap<std::pair<Value, int>, Value> casts_;
 };
 
-void setPrecision(mlir::ModuleOp graph, DType type) {
-  if (type == DType::F32) return;
-  if (!isComputedFloat(type)) {
-    refuse("cannot compute in ", nameOf(type), "; use f32, bf16 or f16");
+struct SetPrecision : impl::SetPrecisionBase<SetPrecision> {
+  using Base::Base;
+
+  void run(mlir::ModuleOp graph) override {
+    const DType type = dtype;
+    if (type == DType::F32) return markAllAnalysesPreserved();
+    if (!isComputedFloat(type)) {
+      refuse("cannot compute in ", nameOf(type), "; use f32, bf16 or f16");
+    }
+    PrecisionSetter setter(graph, type);
+    for (Operation& op : ir::bodyOf(graph)) setter.visit(&op);
   }
-  PrecisionSetter setter(graph, type);
-  for (Operation& op : ir::bodyOf(graph)) setter.visit(&op);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass setPrecisionPass(DType type) {
-  return {"partita-set-precision", "Gives parameters and activations the compute type",
-          [type](mlir::ModuleOp graph) { normalize::setPrecision(graph, type); }};
-}
-
 }  // namespace partita::passes

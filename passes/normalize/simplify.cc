@@ -6,9 +6,13 @@
 #include "ir/dialect/functions.h"
 #include "passes/normalize/absorb_copies.h"
 #include "passes/normalize/identities.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_SIMPLIFY
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -160,18 +164,14 @@ class Simplifier {
   std::map<Key, Value> known_;
 };
 
-void simplify(mlir::ModuleOp graph) {
-  Simplifier simplifier;
-  for (Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph))) simplifier.visit(&op);
-  ir::eraseUnusedOps(graph);
-}
+struct Simplify : impl::SimplifyBase<Simplify> {
+  void run(mlir::ModuleOp graph) override {
+    Simplifier simplifier;
+    for (Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph))) simplifier.visit(&op);
+    ir::eraseUnusedOps(graph);
+  }
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass simplifyPass() {
-  return {"partita-simplify", "Absorbs copies, and removes identities, repeats and dead ops",
-          normalize::simplify};
-}
-
 }  // namespace partita::passes

@@ -4,9 +4,13 @@
 #include "base/support/text.h"
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/constants.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_SLICEGATHERS
+#include "passes/passes.h.inc"
+
 namespace normalize {
 namespace {
 
@@ -54,39 +58,35 @@ void replaceBySlice(ir::GatherOp gather, Form form, const Progression& indices) 
   gather->replaceAllUsesWith(createElementwise(gather, Function::Copy, copy, type));
 }
 
-void sliceGathers(mlir::ModuleOp graph) {
-  ir::eraseUnusedOps(graph);
-  Constants constants(graph);
-  for (ir::GatherOp gather : ir::bodyOf(graph).getOps<ir::GatherOp>()) {
-    const Value indices = gather->getOperand(1);
-    const Form form = Form::of(gather);
-    const int64_t size = sizeOf(form.onlyInOperand(0), form.sizes);
-    std::optional<Progression> progression = constants.progressionOf(indices);
-    if (!progression) {
-      const ir::Tensor* known = constants.evaluate(indices, kMostWork);
-      if (known == nullptr) continue;
-      const auto [least, greatest] = std::ranges::minmax(known->integers());
+struct SliceGathers : impl::SliceGathersBase<SliceGathers> {
+  void run(mlir::ModuleOp graph) override {
+    ir::eraseUnusedOps(graph);
+    Constants constants(graph);
+    for (ir::GatherOp gather : ir::bodyOf(graph).getOps<ir::GatherOp>()) {
+      const Value indices = gather->getOperand(1);
+      const Form form = Form::of(gather);
+      const int64_t size = sizeOf(form.onlyInOperand(0), form.sizes);
+      std::optional<Progression> progression = constants.progressionOf(indices);
+      if (!progression) {
+        const ir::Tensor* known = constants.evaluate(indices, kMostWork);
+        if (known == nullptr) continue;
+        const auto [least, greatest] = std::ranges::minmax(known->integers());
+        checkIndices(gather, size, least, greatest);
+        progression = fitProgression(*known);
+        if (!progression) continue;
+      }
+      const auto [least, greatest] = progression->bounds(ir::shapeOf(indices));
       checkIndices(gather, size, least, greatest);
-      progression = fitProgression(*known);
-      if (!progression) continue;
+      if (greatest < 0) progression->first += size;
+      // A slice would give the padding entry a gradient.
+      if ((least >= 0 || greatest < 0) && !isPinned(gather) && !gather.getPadding()) {
+        replaceBySlice(gather, form, *progression);
+      }
     }
-    const auto [least, greatest] = progression->bounds(ir::shapeOf(indices));
-    checkIndices(gather, size, least, greatest);
-    if (greatest < 0) progression->first += size;
-    // A slice would give the padding entry a gradient.
-    if ((least >= 0 || greatest < 0) && !isPinned(gather) && !gather.getPadding()) {
-      replaceBySlice(gather, form, *progression);
-    }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
 }  // namespace
 }  // namespace normalize
-
-GraphPass sliceGathersPass() {
-  return {"partita-slice-gathers", "Checks known indices, and makes evenly spaced ones a slice",
-          normalize::sliceGathers};
-}
-
 }  // namespace partita::passes

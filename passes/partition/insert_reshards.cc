@@ -6,9 +6,13 @@
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
 #include "passes/partition/layouts.h"
-#include "passes/partition/passes.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_INSERTRESHARDS
+#include "passes/passes.h.inc"
+
 namespace {
 
 void changeOrigin(mlir::Operation* op, mlir::Operation* origin) {
@@ -118,16 +122,16 @@ class Partitioner {
       reshards_;
 };
 
-}  // namespace
-
-void insertReshards(mlir::ModuleOp graph) {
-  checkPlan(graph);
-  Partitioner partitioner(graph);
-  // The range steps over what is inserted after the op in hand.
-  for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph).without_terminator())) {
-    partitioner.partition(&op);
+struct InsertReshards : impl::InsertReshardsBase<InsertReshards> {
+  void run(mlir::ModuleOp graph) override {
+    Partitioner partitioner(graph);
+    // The range steps over what is inserted after the op in hand.
+    for (mlir::Operation& op : llvm::make_early_inc_range(ir::bodyOf(graph).without_terminator())) {
+      partitioner.partition(&op);
+    }
+    ir::eraseUnusedOps(graph);
   }
-  ir::eraseUnusedOps(graph);
-}
+};
 
+}  // namespace
 }  // namespace partita::passes

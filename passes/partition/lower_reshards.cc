@@ -3,10 +3,15 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
-#include "passes/partition/passes.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
 #include "strategy/plan/reshard_planner.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_LOWERRESHARDS
+#include "passes/passes.h.inc"
+
 namespace {
 
 llvm::StringRef opNameOf(ReshardKind kind) {
@@ -28,32 +33,34 @@ llvm::StringRef opNameOf(ReshardKind kind) {
   }
 }
 
-mlir::Value createStep(ir::ReshardOp reshard, ReshardKind kind, mlir::Value from, mlir::Type to) {
-  mlir::OpBuilder builder(reshard);
+mlir::Value createStep(mlir::OpBuilder& builder, ir::ReshardOp reshard, ReshardKind kind,
+                       mlir::Value from, mlir::Type to) {
   mlir::OperationState state(reshard.getLoc(), opNameOf(kind), from, to);
   mlir::Operation* step = builder.create(state);
   ir::inheritOrigin(step, reshard);
   return step->getResult(0);
 }
 
-}  // namespace
-
-void lowerReshards(mlir::ModuleOp graph) {
-  const Mesh mesh = ir::meshOf(graph);
-  const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
-  std::map<ir::Piece, llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Value>> steps;
-  for (auto reshard : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::ReshardOp>())) {
-    mlir::Value value = reshard.getInput();
-    for (const ReshardMove& move : planReshard(mesh, ir::layoutOf(value), ir::layoutOf(reshard))) {
-      const mlir::Type type = ir::partitionedType(graph.getContext(), ir::dtypeOf(value),
-                                                  ir::shapeOf(value), mesh, move.result);
-      mlir::Value& step = steps[pieces.lookup(reshard).scope()][{value, type}];
-      if (!step) step = createStep(reshard, move.kind, value, type);
-      value = step;
-    }
-    reshard.getResult().replaceAllUsesWith(value);
-    reshard.erase();
+struct LowerReshards : impl::LowerReshardsBase<LowerReshards> {
+  void run(mlir::ModuleOp graph) override {
+    const Mesh mesh = ir::meshOf(graph);
+    const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
+    std::map<ir::Piece, llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Value>> steps;
+    applyTo<ir::ReshardOp>(graph, [&](ir::ReshardOp reshard, mlir::PatternRewriter& rewriter) {
+      mlir::Value value = reshard.getInput();
+      for (const ReshardMove& move :
+           planReshard(mesh, ir::layoutOf(value), ir::layoutOf(reshard))) {
+        const mlir::Type type = ir::partitionedType(graph.getContext(), ir::dtypeOf(value),
+                                                    ir::shapeOf(value), mesh, move.result);
+        mlir::Value& step = steps[pieces.lookup(reshard).scope()][{value, type}];
+        if (!step) step = createStep(rewriter, reshard, move.kind, value, type);
+        value = step;
+      }
+      rewriter.replaceOp(reshard, value);
+      return mlir::success();
+    });
   }
-}
+};
 
+}  // namespace
 }  // namespace partita::passes

@@ -1,19 +1,18 @@
 #include "passes/partition/partition.h"
 
-#include "passes/partition/passes.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
 
-std::vector<GraphPass> partitionPasses() {
-  return {
-      {"partita-decompose-composites", "Turn composites but attention into primitives",
-       decomposeComposites},
-      {"partita-insert-reshards", "Give each value a layout, and make changes of layout explicit",
-       insertReshards},
-      {"partita-lower-reshards", "Turn reshards into local slices and collectives", lowerReshards},
-      {"partita-verify-collectives", "Prove that all ranks' collectives match in order",
-       verifyCollectives},
-  };
+PassList partitionPasses() {
+  return {createDecomposeComposites, createInsertReshards, createLowerReshards,
+          createVerifyCollectives};
+}
+
+void registerPartitionPasses() {
+  mlir::PassPipelineRegistration<>(
+      "partita-partition", "From a planned graph to local shapes and collectives",
+      [](mlir::OpPassManager& manager) { addPasses(manager, partitionPasses()); });
 }
 
 }  // namespace partita::passes

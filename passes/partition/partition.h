@@ -1,11 +1,13 @@
 #pragma once
 
-#include "passes/graph_pass.h"
+#include "ir/pass/guarded_pass.h"
 
 namespace partita::passes {
 
 // From a planned graph to one of local shapes and collectives. Attention is the only composite that
 // is left. An op with no strategy runs whole on every device.
-std::vector<GraphPass> partitionPasses();
+PassList partitionPasses();
+// As `partita-partition`.
+void registerPartitionPasses();
 
 }  // namespace partita::passes

@@ -7,9 +7,14 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/pieces.h"
 #include "passes/partition/layouts.h"
+#include "passes/passes.h"
 #include "passes/pipeline/handover.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_CUTINTOCHUNKS
+#include "passes/passes.h.inc"
+
 namespace {
 
 class Cutter {
@@ -86,6 +91,10 @@ class Cutter {
   llvm::DenseMap<mlir::Value, int64_t> lastReader_;
   // The values that later chunks read, each with its latest send.
   std::vector<std::pair<mlir::Value, mlir::Value>> underWay_;
+};
+
+struct CutIntoChunks : impl::CutIntoChunksBase<CutIntoChunks> {
+  void run(mlir::ModuleOp graph) override { cutIntoChunks(graph); }
 };
 
 }  // namespace

@@ -33,7 +33,7 @@
 // RUN: not partita-opt %s --partita-plan='cluster=moon' 2>&1 | FileCheck %s --check-prefix=CLUSTER
 // CLUSTER: error: {{.*}}moon
 // RUN: not partita-opt %t.planned.mlir --partita-simplify 2>&1 | FileCheck %s --check-prefix=LATE
-// LATE: error: partita-simplify takes a one-device graph
+// LATE: error: the graph has been planned already
 
 func.func @step() {
   %x = partita.input "x" {file_type = "f32", shape = array<i64: 4, 3>, fill = 1} : tensor<4x3xf32>

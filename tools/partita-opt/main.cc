@@ -2,12 +2,28 @@
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
-#include "ir/dialect/dialect.h"
-#include "tools/partita-opt/pipelines.h"
+#include "passes/normalize/normalize.h"
+#include "passes/partition/partition.h"
+#include "passes/passes.h"
+#include "tools/partita-opt/passes.h"
+
+namespace partita::passes {
+#define GEN_PASS_REGISTRATION
+#include "passes/passes.h.inc"
+}  // namespace partita::passes
+
+namespace partita::opt {
+#define GEN_PASS_REGISTRATION
+#include "tools/partita-opt/passes.h.inc"
+}  // namespace partita::opt
 
 int main(int argc, char** argv) {
-  partita::opt::registerPassesAndPhases();
+  using namespace partita;
+  passes::registerGraphPasses();
+  passes::registerNormalizePasses();
+  passes::registerPartitionPasses();
+  opt::registerToolPasses();
   mlir::DialectRegistry dialects;
-  dialects.insert<partita::ir::PartitaDialect, mlir::func::FuncDialect>();
+  dialects.insert<ir::PartitaDialect, mlir::func::FuncDialect>();
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Partita's passes\n", dialects));
 }

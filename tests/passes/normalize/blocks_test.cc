@@ -1,5 +1,3 @@
-// Repeated blocks, and names.
-
 #include "gmock/gmock.h"
 
 #include "tests/passes/normalize/normalizing.h"
@@ -9,13 +7,12 @@ namespace {
 
 using Kinds = std::vector<std::string>;
 using ::testing::Each;
-using ::testing::ElementsAre;
 using ::testing::SizeIs;
 
 Value project(Model& m, Value x) { return m.builder.matmul(x, m.parameter({4, 4})); }
 
 ::testing::AssertionResult findsBlocks(Model& m) {
-  return m.keepsValues({passes::findBlocksPass()}, 0);
+  return m.keepsValues({passes::createFindBlocks}, 0);
 }
 
 TEST(Blocks, AreLinedUpHoweverTheModelOrderedThem) {
@@ -113,20 +110,6 @@ TEST(Blocks, AreNotFoundWhereNothingRepeats) {
   m.output(project(m, m.apply(Function::Relu, {m.apply(Function::Relu, {m.input({2, 4})})})));
   ASSERT_TRUE(findsBlocks(m));
   EXPECT_THAT(blocksOf(m.module), SizeIs(0));
-}
-
-TEST(Names, AreKeptAndOnlyClashesGetASuffix) {
-  Model m;
-  Value x = m.input({2, 4});
-  for (const char* name : {"a", "b", "a", "a_2", ""}) {
-    x = ir::Builder::name(m.apply(Function::Tanh, {x}), name);
-  }
-  m.output(ir::Builder::name(project(m, x), "b"));
-  passes::runPasses(m.module, {passes::nameOpsPass()});
-  Kinds names;
-  for (ir::FactorOp op : ir::bodyOf(m.module).getOps<ir::FactorOp>())
-    names.push_back(ir::nameOf(op));
-  EXPECT_THAT(names, ElementsAre("a", "b_2", "a_3", "a_2", "tanh", "b"));
 }
 
 TEST(Normalize, RefusesAGraphThatHasBeenPlanned) {

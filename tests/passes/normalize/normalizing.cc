@@ -36,8 +36,7 @@ void Model::output(Value value) {
   builder.output(concat("y", outputs++), value, ir::dtypeOf(value));
 }
 
-::testing::AssertionResult Model::keepsValues(const std::vector<passes::GraphPass>& passes,
-                                              double tolerance) {
+::testing::AssertionResult Model::keepsValues(const passes::PassList& passes, double tolerance) {
   const ir::NamedTensors before = ir::interpret(module, given);
   passes::runPasses(module, passes);
   ::testing::AssertionResult result = areClose(ir::interpret(module, given), before, tolerance);

@@ -4,7 +4,7 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 #include "passes/normalize/normalize.h"
-#include "passes/normalize/steps.h"
+#include "passes/passes.h"
 #include "tests/support/graphs.h"
 
 namespace partita::testing {
@@ -35,8 +35,7 @@ struct Model : Graph {
   void output(Value value);
 
   // Runs the passes, and compares the outputs from before and after.
-  ::testing::AssertionResult keepsValues(const std::vector<passes::GraphPass>& passes,
-                                         double tolerance = 1e-5);
+  ::testing::AssertionResult keepsValues(const passes::PassList& passes, double tolerance = 1e-5);
   ::testing::AssertionResult normalizes(const passes::NormalizeOptions& options = {},
                                         double tolerance = 1e-5);
   // Without running the graph.

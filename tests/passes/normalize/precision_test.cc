@@ -5,13 +5,17 @@
 namespace partita::testing {
 namespace {
 
+mlir::PassAllocatorFunction settingPrecision(DType type) {
+  return [type] { return passes::createSetPrecision({type}); };
+}
+
 TEST(Precision, NarrowsParametersAndActivationsButNotInputsOrOutputs) {
   Model m;
   const Value x = m.input({4, 3});
   const Value weight = m.parameter({3, 5});
   const Value product = m.builder.matmul(x, weight);
   m.output(m.add(product, m.builder.matmul(x, m.parameter({3, 5}))));
-  ASSERT_TRUE(m.keepsValues({passes::setPrecisionPass(DType::BF16)}, 0.02));
+  ASSERT_TRUE(m.keepsValues({settingPrecision(DType::BF16)}, 0.02));
   EXPECT_EQ(m.census(), (Census{{"cast", 1}, {"dot", 2}, {"add", 1}}));
   EXPECT_EQ(ir::dtypeOf(x), DType::F32);
   auto output = m.first<ir::OutputOp>();
@@ -26,7 +30,7 @@ TEST(Precision, ChangesNothingForF32) {
   Model m;
   m.output(m.builder.matmul(m.builder.cast(m.input({4, 3}), DType::F16), m.parameter({3, 5})));
   const std::string before = m.text();
-  passes::runPasses(m.module, {passes::setPrecisionPass(DType::F32)});
+  passes::runPasses(m.module, {settingPrecision(DType::F32)});
   EXPECT_EQ(m.text(), before);
 }
 
@@ -98,7 +102,7 @@ TEST(Precision, LeavesWhatCannotOutgrowItNarrowBeforeAPool) {
   const Value product = m.builder.matmul(m.input({4, 3}), m.parameter({3, 5}));
   const Value active = m.apply(Function::Relu, {m.add(product, m.parameter({5}))});
   m.output(m.mean(active, 0));
-  ASSERT_TRUE(m.keepsValues({passes::setPrecisionPass(DType::BF16)}, 0.02));
+  ASSERT_TRUE(m.keepsValues({settingPrecision(DType::BF16)}, 0.02));
   EXPECT_EQ(ir::dtypeOf(product), DType::BF16);
   EXPECT_EQ(ir::dtypeOf(active), DType::BF16);
 }

@@ -144,11 +144,11 @@ TEST(RandomGraphs, OfFloatsKeepTheirValues) {
 
 // partita-opt runs them in any order, on graphs that nothing has prepared.
 TEST(RandomGraphs, SurvivePassesInAnyOrder) {
-  const std::vector<passes::GraphPass> all = passes::normalizePasses({});
+  const passes::PassList all = passes::normalizePasses({});
   for (unsigned seed = 0; seed < 1000; ++seed) {
     RandomGraph graph(seed, seed % 2 == 0 ? DType::I64 : DType::F32);
-    std::vector<passes::GraphPass> drawn(6);
-    for (passes::GraphPass& pass : drawn) pass = all[graph.random() % all.size()];
+    passes::PassList drawn(6);
+    for (mlir::PassAllocatorFunction& pass : drawn) pass = all[graph.random() % all.size()];
     ASSERT_TRUE(graph.keepsValues(drawn)) << "seed " << seed;
   }
 }

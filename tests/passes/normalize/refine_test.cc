@@ -4,7 +4,7 @@ namespace partita::testing {
 namespace {
 
 ::testing::AssertionResult refines(Model& model) {
-  return model.keepsValues({passes::refineDimensionsPass()}, 0);
+  return model.keepsValues({passes::createRefineDimensions}, 0);
 }
 
 TEST(Refine, GivesAFusedQkvWeightItsHeads) {

@@ -11,7 +11,7 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 ::testing::AssertionResult simplifies(Model& model) {
-  return model.keepsValues({passes::refineDimensionsPass(), passes::simplifyPass()}, 0);
+  return model.keepsValues({passes::createRefineDimensions, passes::createSimplify}, 0);
 }
 
 TEST(Simplify, FoldsATransposeIntoAProductThatKeepsItsNameAndDimensions) {
@@ -154,14 +154,6 @@ TEST(Gathers, PastTheEndAreRefusedWithTheSizeAndTheIndex) {
   uneven.output(
       uneven.builder.take(uneven.parameter({5}), uneven.integers({3}, {0, -2, 1}), 0, false));
   EXPECT_THAT(uneven.refusal(), AllOf(HasSubstr("index -2"), HasSubstr("5 entries")));
-}
-
-TEST(Fold, ComputesSmallSubgraphs) {
-  Model m;
-  const Value angles = m.mul(m.builder.cast(m.builder.iota(6), DType::F32), m.real(0.25));
-  m.output(m.mul(m.input({2, 6}), m.apply(Function::Cos, {angles})));
-  ASSERT_TRUE(m.keepsValues({passes::foldConstantsPass()}, 0));
-  EXPECT_EQ(m.census(), (Census{{"mul", 1}}));
 }
 
 TEST(Fold, LeavesLargeComparisonsAsOpsUnlessTheyHaveOneAnswer) {

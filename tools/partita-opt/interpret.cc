@@ -1,4 +1,4 @@
-#include "tools/partita-opt/print_outputs.h"
+// Prints a line for each output: "y: f32[2] = 1 2.5".
 
 #include "llvm/Support/Format.h"
 
@@ -7,8 +7,13 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/verifier.h"
 #include "ir/interpreter/interpreter.h"
+#include "tools/partita-opt/passes.h"
 
 namespace partita::opt {
+
+#define GEN_PASS_DEF_INTERPRET
+#include "tools/partita-opt/passes.h.inc"
+
 namespace {
 
 ir::NamedTensors readGiven(mlir::ModuleOp graph, const std::string& file) {
@@ -22,7 +27,7 @@ ir::NamedTensors readGiven(mlir::ModuleOp graph, const std::string& file) {
   for (mlir::Operation& op : ir::bodyOf(graph)) {
     const auto found = given.find(ir::nameOf(&op));
     if (!llvm::isa<ir::GivenOp>(op) || found == given.end()) continue;
-    const Shape shape = op.getAttrOfType<mlir::DenseI64ArrayAttr>("shape").asArrayRef().vec();
+    const Shape shape = llvm::cast<ir::DeclaredOp>(op).getShape().vec();
     if (found->second.shape != shape) {
       refuse(file, ": ", found->first, " has the shape ", toString(found->second.shape),
              ", but the graph takes ", toString(shape));
@@ -31,25 +36,28 @@ ir::NamedTensors readGiven(mlir::ModuleOp graph, const std::string& file) {
   return given;
 }
 
-}  // namespace
+struct Interpret : impl::InterpretBase<Interpret> {
+  using Base::Base;
 
-void printOutputs(mlir::ModuleOp graph, const std::string& tensorFile) {
-  if (const std::string fault = ir::findAxesFault(ir::meshOf(graph), {}); !fault.empty()) {
-    refuse(fault);
-  }
-  llvm::raw_ostream& out = llvm::outs();
-  for (const auto& [name, tensor] : ir::interpret(graph, readGiven(graph, tensorFile))) {
-    out << name << ": " << nameOf(tensor.type) << toString(tensor.shape) << " =";
-    for (const ir::Scalar value : tensor.values) {
-      if (isFloat(tensor.type)) {
-        out << llvm::format(" %.9g", value.real);
-      } else {
-        out << " " << value.integer;
-      }
+  void run(mlir::ModuleOp graph) override {
+    if (const std::string fault = ir::findAxesFault(ir::meshOf(graph), {}); !fault.empty()) {
+      refuse(fault);
     }
-    out << "\n";
+    llvm::raw_ostream& out = llvm::outs();
+    for (const auto& [name, tensor] : ir::interpret(graph, readGiven(graph, inputs))) {
+      out << name << ": " << nameOf(tensor.type) << toString(tensor.shape) << " =";
+      for (const ir::Scalar value : tensor.values) {
+        if (isFloat(tensor.type)) {
+          out << llvm::format(" %.9g", value.real);
+        } else {
+          out << " " << value.integer;
+        }
+      }
+      out << "\n";
+    }
+    out.flush();
   }
-  out.flush();
-}
+};
 
+}  // namespace
 }  // namespace partita::opt

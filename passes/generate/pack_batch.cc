@@ -1,9 +1,15 @@
+#include "base/support/error.h"
 #include "ir/builder/builder.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
-#include "passes/generate/generate.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_PACKBATCH
+#include "passes/passes.h.inc"
+
 namespace {
 
 // A reshard would give the op a copy to write into, which the next step would not see.
@@ -46,19 +52,17 @@ void packBatch(mlir::ModuleOp graph, const BatchLayout& layout) {
   }
 }
 
-}  // namespace
-
-void buildGenerationStep(mlir::ModuleOp graph, const ProgramGeneration& generation) {
-  resizeStep(graph, {.tokens = generation.maxBatchTokens,
-                     .sequences = generation.maxSequences,
-                     .listedPages = generation.maxSequences * pagesFor(generation.maxContext),
-                     .cachePages = generation.cachePages});
-  holdCachesInPlace(graph);
-  packBatch(graph, generation.batchLayout());
-  for (ir::OutputOp logits : ir::bodyOf(graph).getOps<ir::OutputOp>()) {
-    ir::setHeldLayout(logits, Layout::whole(ir::rankOf(logits.getValue())));
+struct PackBatch : impl::PackBatchBase<PackBatch> {
+  void run(mlir::ModuleOp graph) override {
+    const std::optional<ProgramGeneration> generation = ir::generationOf(graph);
+    if (!generation) refuse("the graph is no generation step");
+    holdCachesInPlace(graph);
+    packBatch(graph, generation->batchLayout());
+    for (ir::OutputOp logits : ir::bodyOf(graph).getOps<ir::OutputOp>()) {
+      ir::setHeldLayout(logits, Layout::whole(ir::rankOf(logits.getValue())));
+    }
   }
-  ir::setGeneration(graph, generation);
-}
+};
 
+}  // namespace
 }  // namespace partita::passes

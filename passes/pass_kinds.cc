@@ -1,12 +1,19 @@
+#include "passes/pass_kinds.h"
+
 #include "base/support/error.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/verifier.h"
-#include "passes/partition/passes.h"
 
 namespace partita::passes {
 namespace {
+
+bool isPlanned(mlir::Operation& op) {
+  return op.getDiscardableAttr(ir::kStrategyAttr) || op.getDiscardableAttr(ir::kHeldAttr) ||
+         llvm::isa<ir::ReshardOp, ir::CollectiveOp>(op) ||
+         llvm::any_of(op.getResults(), ir::isPartitioned);
+}
 
 std::string findHeldFault(mlir::Operation* op, mlir::Value value, const Mesh& mesh) {
   const std::optional<Layout> held = ir::heldLayoutOf(op);
@@ -20,7 +27,7 @@ std::string findHeldFault(mlir::Operation* op, mlir::Value value, const Mesh& me
 }
 
 std::string findPlanFault(mlir::Operation* op, const Mesh& mesh) {
-  if (llvm::isa<ir::AssignOp, ir::EndMicrobatchesOp, ir::PieceOp>(op)) return "";
+  if (op->getNumResults() == 0 && !llvm::isa<ir::OutputOp>(op)) return "";
   const mlir::Value value = llvm::isa<ir::OutputOp>(op) ? op->getOperand(0) : op->getResult(0);
   if (ir::isPartitioned(value)) return "is already partitioned";
   for (const llvm::StringRef name : {ir::kStrategyAttr, ir::kHeldAttr}) {
@@ -34,7 +41,15 @@ std::string findPlanFault(mlir::Operation* op, const Mesh& mesh) {
 
 }  // namespace
 
-void checkPlan(mlir::ModuleOp graph) {
+void BeforePlanningPass::checkInput(mlir::ModuleOp graph) const {
+  GuardedPass::checkInput(graph);
+  if (llvm::any_of(ir::bodyOf(graph), isPlanned)) {
+    refuse("the graph has been planned already; give it as it was before planning");
+  }
+}
+
+void AfterPlanningPass::checkInput(mlir::ModuleOp graph) const {
+  GuardedPass::checkInput(graph);
   if (graph->hasAttr(ir::kMeshAttr) &&
       !graph->hasAttrOfType<mlir::DenseI64ArrayAttr>(ir::kMeshAttr)) {
     refuse(ir::kMeshAttr.str(), " must be an array<i64>");
