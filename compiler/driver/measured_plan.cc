@@ -113,18 +113,13 @@ MemoryUse memoryOf(const backend::Summary& step, const Plan& plan, int64_t works
           .optimizerState = step.optimizerBytes};
 }
 
-// As one pass, so that the graph is verified once: no code is made from it.
-void partitionAtOnce(mlir::ModuleOp graph) {
-  for (const passes::GraphPass& pass : passes::partitionPasses()) pass.run(graph);
-}
-
 }  // namespace
 
 void measure(PlannedGraph& planned, const Job& job) {
   Plan& plan = planned.plan;
   const mlir::OwningOpRef<mlir::ModuleOp> copy = planned.graph->clone();
   const backend::Options options = buildStep(*copy, plan.training, job);
-  passes::runPasses(*copy, {{"partitioning", "", partitionAtOnce}});
+  passes::runPasses(*copy, passes::partitionPasses(), passes::Verifying::AtEnd);
   const backend::Summary step = backend::measureProgram(*copy, options);
   const int64_t workspace = job.hardware().cluster.workspaceBytes + libraryBytesOf(step, plan);
   plan.peakBytes = memoryOf(step, plan, workspace);

@@ -5,9 +5,13 @@
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/verifier.h"
-#include "passes/partition/passes.h"
+#include "passes/passes.h"
 
 namespace partita::passes {
+
+#define GEN_PASS_DEF_VERIFYCOLLECTIVES
+#include "passes/passes.h.inc"
+
 namespace {
 
 class ScheduleBuilder {
@@ -91,27 +95,33 @@ void verifySchedule(const Schedule& schedule) {
   if (const std::string fault = findScheduleFault(schedule); !fault.empty()) fail(fault);
 }
 
-void verifyCollectives(mlir::ModuleOp graph) {
-  // A stage's ranks all run one list, so a collective that has met once will always meet.
-  llvm::DenseSet<std::tuple<mlir::OperationName, mlir::Type, mlir::Type>> seen;
-  verifySchedule(scheduleOfThose(graph, [&](mlir::Operation* op) {
-    return seen.insert({op->getName(), op->getOperand(0).getType(), op->getResult(0).getType()})
-        .second;
-  }));
+namespace {
 
-  for (const auto findFault : {ir::findPipelineFault, ir::findPieceFault}) {
-    if (const std::string fault = findFault(graph); !fault.empty()) refuse(fault);
-  }
-  if (!ir::hasPieces(graph)) return;
-  const bool trains = llvm::any_of(ir::bodyOf(graph).getOps<ir::PieceOp>(), [](ir::PieceOp op) {
-    return ir::pieceOf(op).kind == ir::Piece::Kind::Backward;
-  });
-  // A step that trains also evaluates.
-  for (const bool runsBackward : std::set{false, trains}) {
-    const PipelineSchedule turns = partita::scheduleOf(ir::pipelineOf(graph), runsBackward);
-    partita::verifySchedule(turns);
-    verifySchedule(scheduleOfStages(graph, turns));
-  }
-}
+struct VerifyCollectives : impl::VerifyCollectivesBase<VerifyCollectives> {
+  void run(mlir::ModuleOp graph) override {
+    markAllAnalysesPreserved();
+    // A stage's ranks all run one list, so a collective that has met once will always meet.
+    llvm::DenseSet<std::tuple<mlir::OperationName, mlir::Type, mlir::Type>> seen;
+    verifySchedule(scheduleOfThose(graph, [&](mlir::Operation* op) {
+      return seen.insert({op->getName(), op->getOperand(0).getType(), op->getResult(0).getType()})
+          .second;
+    }));
 
+    for (const auto findFault : {ir::findPipelineFault, ir::findPieceFault}) {
+      if (const std::string fault = findFault(graph); !fault.empty()) refuse(fault);
+    }
+    if (!ir::hasPieces(graph)) return;
+    const bool trains = llvm::any_of(ir::bodyOf(graph).getOps<ir::PieceOp>(), [](ir::PieceOp op) {
+      return ir::pieceOf(op).kind == ir::Piece::Kind::Backward;
+    });
+    // A step that trains also evaluates.
+    for (const bool runsBackward : std::set{false, trains}) {
+      const PipelineSchedule turns = partita::scheduleOf(ir::pipelineOf(graph), runsBackward);
+      partita::verifySchedule(turns);
+      verifySchedule(scheduleOfStages(graph, turns));
+    }
+  }
+};
+
+}  // namespace
 }  // namespace partita::passes

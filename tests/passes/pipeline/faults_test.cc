@@ -198,7 +198,8 @@ TEST_F(Stages, SumsOverStagesInDifferentOrdersAreACompileError) {
   }
   ASSERT_EQ(sums.size(), 4);
   sums[0]->moveAfter(sums[1]);
-  EXPECT_THAT([&] { passes::partitionPasses().back().run(*step); }, throwsError("deadlock"));
+  EXPECT_THAT([&] { passes::runPasses(*step, {passes::partitionPasses().back()}); },
+              throwsError("deadlock"));
 }
 
 // Two stages of two ranks, whose every piece has a collective.
