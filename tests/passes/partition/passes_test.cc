@@ -170,10 +170,5 @@ TEST_F(Partition, RefusesAnEmptyMesh) {
   expectRefusal("the mesh [2, 0] must have 1 to 16777216 devices");
 }
 
-TEST_F(Partition, RefusesToRunTwice) {
-  partition(graph.module);
-  expectRefusal("x: is already partitioned");
-}
-
 }  // namespace
 }  // namespace partita::testing

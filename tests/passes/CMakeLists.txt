@@ -1,0 +1,1 @@
+partita_test(passes_test MLIR LINK partita_pass_support partita_test_support)

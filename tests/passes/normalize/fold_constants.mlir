@@ -1,0 +1,24 @@
+// RUN: partita-opt %s --partita-fold-constants | FileCheck %s
+
+func.func @step() {
+  // CHECK:      %[[X:.*]] = partita.input
+  %x = partita.input "x" {file_type = "f32", shape = array<i64: 3>} : tensor<3xf32>
+  // CHECK-NEXT: %[[HALVES:.*]] = partita.constant {{.*}}[0.000000e+00, 5.000000e-01, 1.000000e+00]
+  %positions = partita.iota : tensor<3xi64>
+  %reals = partita.elementwise cast "a->a"(%positions) : (tensor<3xi64>) -> tensor<3xf32>
+  %half = partita.constant {value = dense<0.5> : tensor<f32>} : tensor<f32>
+  %halves = partita.elementwise mul "a,->a"(%reals, %half)
+      : (tensor<3xf32>, tensor<f32>) -> tensor<3xf32>
+  // CHECK-NEXT: partita.elementwise add "a,a->a"(%[[X]], %[[HALVES]])
+  %y = partita.elementwise add "a,a->a"(%x, %halves)
+      : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xf32>
+  partita.output "y" = %y {file_type = "f32", shape = array<i64: 3>} : tensor<3xf32>
+
+  // A kernel makes a large one faster than it could read it.
+  // CHECK:      partita.iota
+  // CHECK-NEXT: partita.elementwise cast
+  %many = partita.iota : tensor<5000xi64>
+  %large = partita.elementwise cast "a->a"(%many) : (tensor<5000xi64>) -> tensor<5000xf32>
+  partita.output "large" = %large {file_type = "f32", shape = array<i64: 5000>} : tensor<5000xf32>
+  return
+}
