@@ -6,6 +6,7 @@
 #include "backend/emit/weight_files.h"
 #include "backend/graph/generation.h"
 #include "backend/step/program.h"
+#include "base/support/checksum.h"
 #include "base/support/files.h"
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/annotations.h"

@@ -1,4 +1,5 @@
-partita_library(partita_base GLOB */*.cc LINK nlohmann_json::nlohmann_json ZLIB::ZLIB)
+partita_library(partita_base GLOB */*.cc LINK nlohmann_json::nlohmann_json ${PARTITA_BASE_LIBRARIES})
+target_include_directories(partita_base SYSTEM PRIVATE ${PARTITA_ZIP_INCLUDE} ${PARTITA_DEFLATE_INCLUDE})
 partita_precompile(partita_base <nlohmann/json.hpp>)
 # Everything depends on this library, so nothing is built against the layers.
 add_dependencies(partita_base partita_layers)

@@ -5,6 +5,7 @@
 
 #include "base/checkpoints/weight_checkpoint.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/files.h"

@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "base/checkpoints/crc.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 
@@ -135,7 +135,7 @@ void CheckpointReader::readBlocks(const SavedTensor& tensor, const SavedSlice& s
   shard(slice.file).read(slice.offset + begin, size, blocks_.data());
   const std::string_view bytes(blocks_.data(), size);
   for (int64_t block = 0; block < blocks.size(); ++block) {
-    if (blockChecksumOf(bytes.substr(block * kChecksumBlockBytes, kChecksumBlockBytes)) !=
+    if (checksumOf(bytes.substr(block * kChecksumBlockBytes, kChecksumBlockBytes)) !=
         checksums[blocks.begin + block]) {
       refuseDamage(tensor, slice);
     }

@@ -2,9 +2,9 @@
 #include <charconv>
 #include <iomanip>
 
-#include "base/checkpoints/crc.h"
 #include "base/checkpoints/writer.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/tensors/tensor_formats.h"
 
@@ -75,7 +75,7 @@ void ShardWriter::append(std::string_view bytes) {
       const int64_t count =
           std::min({kChecksumBlockBytes - inBlock, total - done_, std::ssize(rest)});
       if (inBlock == 0) checksums_.push_back(0);
-      checksums_.back() = blockChecksumOf(rest.substr(0, count), checksums_.back());
+      checksums_.back() = checksumOf(rest.substr(0, count), checksums_.back());
       rest.remove_prefix(count);
       done_ += count;
     }

@@ -8,6 +8,7 @@
 #include "base/checkpoints/output_paths.h"
 #include "base/checkpoints/writer.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/files.h"
 #include "base/support/text.h"

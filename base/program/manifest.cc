@@ -1,7 +1,5 @@
 #include "base/program/manifest.h"
 
-#include <zlib.h>
-
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -206,10 +204,6 @@ Manifest parseManifest(std::string_view json) {
   } catch (const Json::exception& error) {
     refuse("program.json: is malformed: ", printable(error.what()));
   }
-}
-
-uint32_t checksumOf(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 }  // namespace partita

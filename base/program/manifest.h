@@ -156,7 +156,4 @@ const Entry* findTensor(const std::vector<Entry>& entries, std::string_view name
 std::string toJson(const Manifest& manifest);
 Manifest parseManifest(std::string_view json);
 
-// CRC-32. Generated code holds its manifest's, so that the two cannot be mixed up.
-uint32_t checksumOf(std::string_view bytes);
-
 }  // namespace partita

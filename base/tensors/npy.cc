@@ -1,3 +1,5 @@
+#include "base/tensors/npy.h"
+
 #include <algorithm>
 #include <charconv>
 #include <optional>
@@ -7,7 +9,6 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
-#include "base/tensors/numpy_formats.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {
@@ -155,7 +156,7 @@ HostTensor parseNpy(std::string_view file, const std::string& where) {
   return tensor;
 }
 
-std::string toNpy(const HostTensor& tensor) {
+NpyParts toNpy(const HostTensor& tensor) {
   const DType type = factsOf(tensor.type).isInNumpy ? tensor.type : DType::F32;
   std::string header = concat("{'descr': '", byteWidth(type) == 1 ? '|' : '<', typeCode(type),
                               "', 'fortran_order': False, 'shape': (");
@@ -165,11 +166,12 @@ std::string toNpy(const HostTensor& tensor) {
   header.resize(roundUp(std::ssize(header) + 13, 64) - 13, ' ');
   std::string file =
       concat(kNpyMagic, toLittleEndian(2, 2), toLittleEndian(header.size() + 1, 4), header, '\n');
+  if (type == tensor.type) return {std::move(file), asText(tensor.bytes)};
   const size_t dataStart = file.size();
   const int64_t count = elementCount(tensor.shape);
   file.resize(dataStart + count * byteWidth(type));
   std::ignore = convertElements(tensor.type, tensor.bytes.data(), type, &file[dataStart], count);
-  return file;
+  return {std::move(file), {}};
 }
 
 }  // namespace partita

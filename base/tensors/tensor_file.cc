@@ -7,7 +7,8 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
-#include "base/tensors/numpy_formats.h"
+#include "base/tensors/npy.h"
+#include "base/tensors/npz.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {
@@ -36,7 +37,7 @@ std::vector<HostTensor> readTensors(const std::filesystem::path& path) {
   if (bytes.starts_with(kNpyMagic)) {
     tensors.push_back(parseNpy(bytes, where));
   } else if (isNpz(bytes)) {
-    tensors = parseNpz(bytes, where);
+    tensors = readNpz(path, bytes);
   } else {
     for (const StoredTensor& stored : parseSafetensorsHeader(bytes, where)) {
       const int64_t size = elementCount(stored.shape) * byteWidth(stored.type);
@@ -58,7 +59,7 @@ void checkTensorNames(const std::filesystem::path& path, const std::vector<std::
   std::set<std::string_view> seen;
   for (const std::string& name : names) {
     if (!seen.insert(name).second) refuse(where, ": two tensors are named ", printable(name));
-    if (isArchive ? name.size() > 65000 : !isUtf8(name) || name == "__metadata__") {
+    if (isArchive ? name.size() > 65000 || name.find('\0') != std::string::npos : !isUtf8(name) || name == "__metadata__") {
       refuse(where, ": this format cannot hold the name ", printable(name), "; use ",
              isArchive ? ".safetensors" : ".npz");
     }
@@ -78,7 +79,9 @@ void writeTensors(const std::filesystem::path& path, const std::vector<HostTenso
   }
   checkTensorNames(path, names);
   if (path.extension() == ".npy") {
-    file.append(toNpy(tensors.front()));
+    const NpyParts npy = toNpy(tensors.front());
+    file.append(npy.head);
+    file.append(npy.rest);
   } else if (path.extension() == ".npz") {
     writeNpz(tensors, file);
   } else {

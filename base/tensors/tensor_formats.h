@@ -1,6 +1,6 @@
 #pragma once
 
-// The formats behind tensor_file.h. `where` starts every refusal.
+// The safetensors format, and what the other formats share with it. `where` starts every refusal.
 
 #include <bit>
 #include <cstring>
@@ -16,21 +16,12 @@ namespace partita {
 
 static_assert(std::endian::native == std::endian::little, "the formats are read in place");
 
-constexpr std::string_view kNpyMagic = "\x93NUMPY";
-
 std::vector<StoredTensor> parseSafetensorsHeader(std::string_view file, const std::string& where);
 // Gives the tensors their offsets, one after another, and returns the file's bytes before the
 // first.
 std::string layOutSafetensors(std::vector<StoredTensor>& tensors,
                               const std::map<std::string, std::string>& metadata = {});
 void writeSafetensors(const std::vector<HostTensor>& tensors, AtomicFile& file);
-
-HostTensor parseNpy(std::string_view file, const std::string& where);
-// NumPy has no bf16, so that is written as f32.
-std::string toNpy(const HostTensor& tensor);
-
-std::vector<HostTensor> parseNpz(std::string_view file, const std::string& where);
-void writeNpz(const std::vector<HostTensor>& tensors, AtomicFile& file);
 
 // Refuses a shape whose bytes or strides would overflow.
 int64_t checkedByteCount(DType type, const Shape& shape, const std::string& where);

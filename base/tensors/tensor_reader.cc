@@ -1,7 +1,6 @@
 #include "base/tensors/tensor_reader.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +10,8 @@
 
 #include "base/support/error.h"
 #include "base/support/text.h"
-#include "base/tensors/numpy_formats.h"
+#include "base/tensors/npy.h"
+#include "base/tensors/npz.h"
 #include "base/tensors/tensor_formats.h"
 
 namespace partita {
@@ -66,15 +66,16 @@ std::vector<FileTensor> TensorReader::list(const std::filesystem::path& path) {
     }
     return tensors;
   }
-  for (const NpzMember& member : listNpz(bytes, where)) {
-    tensors.push_back(member.isDeflated
-                          ? unpackToDisk(member, file)
-                          : locate(member.name, member.packed, bytes, path, member.where));
+  const NpzArchive archive(path);
+  for (const NpzMember& member : archive.members()) {
+    tensors.push_back(member.offset ? locate(member.name, bytes.substr(*member.offset, member.size),
+                                             bytes, path, member.where)
+                                    : unpackToDisk(member, archive));
   }
   return tensors;
 }
 
-FileTensor TensorReader::unpackToDisk(const NpzMember& member, const MappedFile& archive) {
+FileTensor TensorReader::unpackToDisk(const NpzMember& member, const NpzArchive& archive) {
   const std::filesystem::path folder = std::filesystem::temp_directory_path();
   const auto failToWrite = [&] {
     fail(member.where, " cannot be unpacked into ", printable(folder.string()), ": ",
@@ -87,14 +88,12 @@ FileTensor TensorReader::unpackToDisk(const NpzMember& member, const MappedFile&
     unlink(name.c_str());
   }
   const int64_t start = lseek(unpacked_, 0, SEEK_END);
-  unpack(member, [&](std::string_view part) {
+  archive.unpack(member, [&](std::string_view part) {
     while (!part.empty()) {
       const ssize_t written = write(unpacked_, part.data(), part.size());
       if (written < 0 && errno != EINTR) failToWrite();
       part.remove_prefix(std::max<ssize_t>(written, 0));
     }
-    // Otherwise all that has been read of the archive would stay resident.
-    madvise(const_cast<char*>(archive.bytes().data()), archive.bytes().size(), MADV_DONTNEED);
   });
   const std::string file = concat("/proc/self/fd/", unpacked_);
   const MappedFile whole(file);

@@ -12,6 +12,7 @@
 
 namespace partita {
 
+class NpzArchive;
 struct NpzMember;
 
 // A tensor whose elements are still on disk.
@@ -36,7 +37,7 @@ class TensorReader {
   HostTensor read(const FileTensor& tensor, const Range& rows);
 
  private:
-  FileTensor unpackToDisk(const NpzMember& member, const MappedFile& archive);
+  FileTensor unpackToDisk(const NpzMember& member, const NpzArchive& archive);
   const InputFile& opened(const std::string& file);
 
   std::map<std::string, std::unique_ptr<InputFile>> open_;

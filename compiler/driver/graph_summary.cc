@@ -1,6 +1,7 @@
 // Checkpoints keep these summaries, so a change to their wording makes old runs refuse to resume.
 // They leave out all that another batch size, sequence length or rate of dropout changes.
 
+#include "base/support/checksum.h"
 #include "compiler/driver/graph_summary.h"
 
 #include <charconv>

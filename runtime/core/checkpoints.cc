@@ -9,6 +9,7 @@
 #include "base/checkpoints/match.h"
 #include "base/checkpoints/shares.h"
 #include "base/checkpoints/writer.h"
+#include "base/support/checksum.h"
 #include "base/support/text.h"
 #include "runtime/core/save_room.h"
 #include "runtime/core/storage_work.h"

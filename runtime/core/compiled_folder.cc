@@ -1,5 +1,6 @@
 #include "runtime/core/compiled_folder.h"
 
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/files.h"
 #include "base/support/text.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/checkpoints/crc.h"
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
-#include "base/tensors/numpy_formats.h"
+#include "base/tensors/npz.h"
 #include "runtime/core/input_checks.h"
 
 namespace partita::runtime {
@@ -14,19 +14,6 @@ namespace {
 
 bool holdsEveryValue(DType from, DType to) {
   return isFloat(from) && isFloat(to) && factsOf(to).exponentBits >= factsOf(from).exponentBits;
-}
-
-// Through a buffer, since mapped pages would stay resident.
-uint32_t checksumOfPart(const InputFile& file, Range bytes) {
-  constexpr int64_t kAtOnce = 1 << 20;
-  std::string buffer;
-  uint32_t checksum = 0;
-  for (; bytes.begin < bytes.end; bytes.begin += kAtOnce) {
-    buffer.resize(std::min(kAtOnce, bytes.size()));
-    file.read(bytes.begin, std::ssize(buffer), buffer.data());
-    checksum = blockChecksumOf(buffer, checksum);
-  }
-  return checksum;
 }
 
 }  // namespace
@@ -142,15 +129,11 @@ uint32_t Table::checksumOf(int64_t example) {
 
 void Table::checkArchives(int share, int shares) const {
   for (size_t at = share; at < files_.size(); at += shares) {
-    const MappedFile archive(files_[at]);
-    if (!isNpz(archive.bytes())) continue;
-    for (const NpzMember& member : listNpz(archive.bytes(), printable(files_[at].string()))) {
+    if (!isNpz(MappedFile(files_[at]).bytes())) continue;
+    const NpzArchive archive(files_[at]);
+    for (const NpzMember& member : archive.members()) {
       // A compressed member was checked as it was unpacked.
-      if (member.isDeflated) continue;
-      const int64_t begin = member.packed.data() - archive.bytes().data();
-      const Range bytes = {begin, begin + std::ssize(member.packed)};
-      if (checksumOfPart(InputFile(files_[at]), bytes) == member.checksum) continue;
-      refuse(member.where, " is damaged: it does not match its checksum");
+      if (member.offset) archive.unpack(member, [](std::string_view) {});
     }
   }
 }

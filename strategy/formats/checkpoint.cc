@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/files.h"
 #include "base/support/text.h"

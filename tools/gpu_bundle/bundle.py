@@ -213,6 +213,8 @@ def add_executables(names: list[str], settings: list[str], steps: Path, bundle: 
     call("cmake", "-S", HERE / "programs", "-B", built, "-G", "Ninja", *settings, *lists)
     call("cmake", "--build", built, "--parallel", str(len(os.sched_getaffinity(0))))
     shutil.copy(built / "libpartita_runtime.so", bundle)
+    for library in (BUILD / "share/partita/folder/runtime/third_party/lib").iterdir():
+        shutil.copy(library, bundle, follow_symlinks=False)
     for name in names:
         shutil.copy(built / name, bundle / "programs" / name / "program")
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/support/checksum.h"
 #include "runtime/abi/model/call.h"
 #include "runtime/abi/model/verb.h"
 #include "runtime/serve/engine.h"

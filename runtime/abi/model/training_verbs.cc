@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "base/support/checksum.h"
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
 #include "runtime/abi/model/verb.h"

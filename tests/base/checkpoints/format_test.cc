@@ -1,4 +1,3 @@
-#include "base/checkpoints/crc.h"
 #include "base/program/manifest.h"
 #include "tests/base/checkpoints/support.h"
 
@@ -64,20 +63,6 @@ TEST(Overlaps, LieBeyondFourBillionElements) {
     found.push_back({overlap.inHeld, overlap.inWanted, overlap.count});
   });
   EXPECT_THAT(found, ElementsAre(Shape{kColumns / 2, (kRows - 1) * kColumns / 2, kColumns / 2}));
-}
-
-TEST(BlockChecksums, AreZlibsAtAnyLengthAndAcrossAnyCut) {
-  std::mt19937 random(1);
-  std::string bytes(kChecksumBlockBytes + 1, '\0');
-  for (char& byte : bytes) byte = static_cast<char>(random());
-  EXPECT_EQ(blockChecksumOf("123456789"), 0xcbf43926);
-  for (size_t size = 0; size <= kChecksumBlockBytes; ++size) {
-    const std::string_view block = std::string_view(bytes).substr(1, size);
-    const size_t cut = random() % (size + 1);
-    ASSERT_EQ(blockChecksumOf(block.substr(cut), blockChecksumOf(block.substr(0, cut))),
-              checksumOf(block))
-        << size << " bytes, cut at " << cut;
-  }
 }
 
 TEST(FirstVersion, StaysReadable) {

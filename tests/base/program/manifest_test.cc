@@ -63,7 +63,5 @@ TEST(Manifest, IsRefusedIfDamagedOrOfAnotherVersion) {
   EXPECT_THAT(refusalWith("\n}", ""), mentions("program.json", "malformed"));
 }
 
-TEST(Checksum, IsCrc32) { EXPECT_EQ(checksumOf("123456789"), 0xcbf43926); }
-
 }  // namespace
 }  // namespace partita

@@ -4,8 +4,10 @@
 
 #include <fstream>
 #include <map>
+#include <numeric>
 
 #include "base/tensors/tensor_formats.h"
+#include "base/tensors/tensor_reader.h"
 #include "tests/base/tensors/tensors.h"
 
 namespace partita {
@@ -62,12 +64,17 @@ class TensorFile : public testing::Test {
 };
 
 TEST_F(TensorFile, ReadsWhatNumPyAndSafetensorsWrite) {
-  for (const char* name : {"stored.npz", "deflated.npz", "tensors.safetensors"}) {
+  for (const char* name : {"stored.npz", "deflated.npz", "streamed.npz", "tensors.safetensors"}) {
     expectTheSamples(sample(name));
   }
   for (const char* name : {"matrix.npy", "column_major_big_endian.npy"}) {
     expectTheMatrix(readByName(sample(name)).at(""));
   }
+}
+
+// Every size and offset of this file is in a zip64 field.
+TEST_F(TensorFile, ReadsAnArchiveThatTheFirstReleaseWrote) {
+  expectTheMatrix(readByName(sample("first_release.npz")).at("matrix"));
 }
 
 TEST_F(TensorFile, IsRecognisedByItsContentsNotItsName) {
@@ -93,11 +100,32 @@ TEST_F(TensorFile, ReadsBackWhatItWrites) {
   }
 }
 
+TEST_F(TensorFile, ReadsRowsOfALargeArchiveWhereTheyLie) {
+  std::vector<int32_t> values(size_t{3} << 18);
+  std::iota(values.begin(), values.end(), 0);
+  const fs::path path = folder.path() / "large.npz";
+  writeTensors(path, {makeTensor<int32_t>("first", DType::I32, {1}, {-1}),
+                      makeTensor<int32_t>("large", DType::I32, {std::ssize(values)}, values)});
+  EXPECT_EQ(asText(readByName(path).at("large").bytes), bytesOf<int32_t>(values));
+  TensorReader reader;
+  const FileTensor large = reader.list(path).at(1);
+  EXPECT_EQ(large.file, path);
+  EXPECT_THAT(toDoubles(reader.read(large, {700'000, 700'002})), ElementsAre(700'000, 700'001));
+}
+
+TEST_F(TensorFile, NamesTheMemberWhoseValuesAreDamaged) {
+  std::string bytes = readFile(sample("stored.npz"));
+  bytes[bytes.find(bytesOf<int64_t>({7, -8}))] = 9;
+  EXPECT_THAT(refusalFor(bytes), mentions("given", "ids.npy", "checksum"));
+}
+
 TEST_F(TensorFile, WidensBf16ForNumPy) {
-  writeTensors(folder.path() / "out.npy", {makeTensor<uint16_t>("x", DType::BF16, {1}, {0xc020})});
-  const HostTensor tensor = readTensors(folder.path() / "out.npy").at(0);
-  EXPECT_EQ(tensor.type, DType::F32);
-  EXPECT_THAT(toDoubles(tensor), ElementsAre(-2.5));
+  for (const char* name : {"out.npy", "out.npz"}) {
+    writeTensors(folder.path() / name, {makeTensor<uint16_t>("x", DType::BF16, {1}, {0xc020})});
+    const HostTensor tensor = readTensors(folder.path() / name).at(0);
+    EXPECT_EQ(tensor.type, DType::F32);
+    EXPECT_THAT(toDoubles(tensor), ElementsAre(-2.5));
+  }
 }
 
 TEST_F(TensorFile, RefusesNamesThatAFormatCannotHold) {
@@ -106,6 +134,7 @@ TEST_F(TensorFile, RefusesNamesThatAFormatCannotHold) {
   };
   EXPECT_THAT(refusal("x.npy", {"a", "b"}), mentions("x.npy", "one tensor"));
   EXPECT_THAT(refusal("x.npz", {"a", "a"}), mentions("two tensors"));
+  EXPECT_THAT(refusal("x.npz", {std::string("a\0b", 3)}), mentions("a\\x00b", ".safetensors"));
   EXPECT_THAT(refusal("x", {"__metadata__"}), mentions("__metadata__", ".npz"));
   EXPECT_THAT(refusal("x", {"\xff"}), mentions("\\xff"));
 }

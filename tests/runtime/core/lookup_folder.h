@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/files.h"
 #include "base/tensors/tensor_file.h"
 #include "tests/base/tensors/tensors.h"

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/support/checksum.h"
 #include "runtime/devices/cpu/cpu_device.h"
 #include "tests/runtime/core/lookup_folder.h"
 #include "tests/runtime/core/process.h"

@@ -9,7 +9,8 @@ function(partita_selftest name folder library)
   add_executable(${name} ${ARGN})
   partita_options(${name})
   target_link_libraries(${name} PRIVATE partita_selftest ${library})
-  set_target_properties(${name} PROPERTIES
+  # In a bundle, the libraries that a machine may lack lie beside it.
+  set_target_properties(${name} PROPERTIES BUILD_RPATH $ORIGIN
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
 endfunction()
 

@@ -10,6 +10,7 @@
 
 #include "base/program/decoding.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/files.h"
 #include "runtime/core/step.h"
 #include "runtime/kernels/math.h"

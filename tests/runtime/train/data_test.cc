@@ -182,7 +182,8 @@ TEST(TensorReader, ReadsRowsOfWhatNumPyWrites) {
 }
 
 TEST_F(DataOnOneRank, ReadsAColumnMajorArrayOfThreeDimensions) {
-  std::string npy = toNpy(counting("", {2, 2, 3}));
+  writeTensors(at("cube.npy"), {counting("", {2, 2, 3})});
+  std::string npy = readFile(at("cube.npy"));
   npy.replace(npy.find("False"), 5, "True ");
   writeFileAtomically(at("cube.npy"), npy);
   TensorReader reader;

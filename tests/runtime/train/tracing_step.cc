@@ -15,6 +15,7 @@
 
 #include "base/layout/box_copy.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/tensors/tensor_file.h"
 #include "runtime/core/step.h"
 

@@ -28,7 +28,7 @@ list(REMOVE_ITEM system_libraries ${archives})
 add_library(runtime SHARED ${root}/runtime/folder/main.cc)
 target_link_libraries(runtime PRIVATE -Wl,--whole-archive ${files} -Wl,--no-whole-archive
                               PUBLIC ${system_libraries})
-set_target_properties(runtime PROPERTIES OUTPUT_NAME partita_runtime)
+set_target_properties(runtime PROPERTIES OUTPUT_NAME partita_runtime INSTALL_RPATH $ORIGIN)
 
 foreach(name ${PROGRAMS})
   if(PARTITA_TARGET STREQUAL "cpu")
