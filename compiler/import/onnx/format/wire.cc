@@ -4,8 +4,15 @@
 #include <cstring>
 #include <vector>
 
+#include "google/protobuf/io/coded_stream.h"
+
 namespace partita::onnx_import {
 namespace {
+
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
+
+constexpr size_t kLongestVarint = 10;
 
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
@@ -39,15 +46,14 @@ struct Field {
   std::string_view whole;
 };
 
+// A stream of its own, since none can span more than 2 GB.
 std::optional<uint64_t> takeVarint(std::string_view& bytes) {
+  CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                          static_cast<int>(std::min(bytes.size(), kLongestVarint)));
   uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  return std::nullopt;
+  if (!stream.ReadVarint64(&value)) return std::nullopt;
+  bytes.remove_prefix(stream.CurrentPosition());
+  return value;
 }
 
 std::optional<Field> takeField(std::string_view& bytes) {
@@ -72,8 +78,8 @@ std::optional<Field> takeField(std::string_view& bytes) {
 }
 
 void appendVarint(std::string& out, uint64_t value) {
-  for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
-  out.push_back(static_cast<char>(value));
+  uint8_t bytes[kLongestVarint];
+  out.append(bytes, CodedOutputStream::WriteVarint64ToArray(value, bytes));
 }
 
 void appendDelimited(std::string& out, uint64_t number, std::string_view payload) {
