@@ -1,13 +1,8 @@
 #include "base/checkpoints/module_names.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/checkpoints/weight_checkpoint.h"
-#include "base/support/error.h"
 #include "base/support/files.h"
-#include "base/support/json_depth.h"
-#include "base/support/json_integer.h"
-#include "base/support/text.h"
+#include "base/support/json_fields.h"
 
 namespace partita {
 
@@ -23,23 +18,16 @@ std::string toJson(const ModuleNames& names) {
 }
 
 ModuleNames parseModuleNames(std::string_view json) {
-  checkJsonDepth(json, kModuleNamesFile);
+  using Fields = JsonFields<void, Json>;
   ModuleNames names;
-  try {
-    const Json all = Json::parse(json);
+  Fields::read(json, kModuleNamesFile, [&](const Json& all) {
     for (const auto& [name, entry] : all.get_ref<const Json::object_t&>()) {
       ModuleTensor& tensor = names[name];
       entry.at("names").get_to(tensor.names);
       entry.at("transposed").get_to(tensor.isTransposed);
-      if (!entry.contains("shape")) continue;
-      tensor.shape.emplace();
-      for (const Json& size : entry.at("shape")) {
-        tensor.shape->push_back(jsonInteger<int64_t>(size, kModuleNamesFile));
-      }
+      Fields::decode(entry.value("shape", Json()), tensor.shape, kModuleNamesFile);
     }
-  } catch (const Json::exception& error) {
-    refuse(kModuleNamesFile, ": is malformed: ", printable(error.what()));
-  }
+  });
   return names;
 }
 

@@ -59,7 +59,8 @@ void checkTensorNames(const std::filesystem::path& path, const std::vector<std::
   std::set<std::string_view> seen;
   for (const std::string& name : names) {
     if (!seen.insert(name).second) refuse(where, ": two tensors are named ", printable(name));
-    if (isArchive ? name.size() > 65000 || name.find('\0') != std::string::npos : !isUtf8(name) || name == "__metadata__") {
+    if (isArchive ? name.size() > 65000 || name.find('\0') != std::string::npos
+                  : !isUtf8(name) || name == "__metadata__") {
       refuse(where, ": this format cannot hold the name ", printable(name), "; use ",
              isArchive ? ".safetensors" : ".npz");
     }

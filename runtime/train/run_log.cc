@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -13,6 +12,7 @@
 #include <utility>
 
 #include "base/support/files.h"
+#include "base/support/numbers.h"
 #include "base/support/text.h"
 #include "runtime/core/input_checks.h"
 
@@ -21,9 +21,7 @@ namespace {
 
 // The shortest text that gives the same f32. JSON has no NaN or infinity.
 std::string jsonNumber(double value) {
-  if (!std::isfinite(value)) return "null";
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof(text), static_cast<float>(value)).ptr};
+  return std::isfinite(value) ? shortestText(static_cast<float>(value)) : "null";
 }
 
 std::string clockTime(double seconds) {

@@ -1,6 +1,7 @@
-#include <charconv>
 
 #include "partita/training.h"
+
+#include "base/support/numbers.h"
 #include "runtime/abi/caller/connection.h"
 
 namespace partita::v1 {
@@ -10,25 +11,15 @@ using Settings = std::vector<std::pair<std::string, std::string>>;
 
 Failure movedFrom() { return {Failure::Kind::Refused, "the object has been moved from"}; }
 
-// These two are exact, and heed no locale.
-std::string textOf(double value) {
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof(text), value).ptr};
-}
-
-double numberIn(const std::string& text) {
-  double value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
-}
+double numberIn(const std::string& text) { return parseNumber<double>(text).value_or(0); }
 
 Settings settingsOf(const Hyperparameters& values) {
-  Settings settings = {{"learning_rate", textOf(values.learningRate)},
-                       {"weight_decay", textOf(values.weightDecay)},
-                       {"beta1", textOf(values.beta1)},
-                       {"beta2", textOf(values.beta2)},
-                       {"epsilon", textOf(values.epsilon)}};
-  if (values.clipNorm) settings.emplace_back("clip_norm", textOf(*values.clipNorm));
+  Settings settings = {{"learning_rate", shortestText(values.learningRate)},
+                       {"weight_decay", shortestText(values.weightDecay)},
+                       {"beta1", shortestText(values.beta1)},
+                       {"beta2", shortestText(values.beta2)},
+                       {"epsilon", shortestText(values.epsilon)}};
+  if (values.clipNorm) settings.emplace_back("clip_norm", shortestText(*values.clipNorm));
   return settings;
 }
 
@@ -181,9 +172,9 @@ Result<BatchSynchronizer> BatchSynchronizer::create(Trainer& trainer, Stream str
     if (!trainer.state_) return movedFrom();
     Settings settings = {{"last_batch", std::to_string(static_cast<int>(options.lastBatch))},
                          {"batches_per_agreement", std::to_string(options.batchesPerAgreement)}};
-    if (options.padValue) settings.emplace_back("pad_value", textOf(*options.padValue));
+    if (options.padValue) settings.emplace_back("pad_value", shortestText(*options.padValue));
     for (const auto& [column, value] : options.padValues) {
-      settings.emplace_back("pad_column", textOf(value) + " " + column);
+      settings.emplace_back("pad_column", shortestText(value) + " " + column);
     }
     const Result<detail::Reply> reply = trainer.state_->call("batches.open", std::move(settings));
     if (!reply.ok()) return reply.failure();

@@ -1,11 +1,11 @@
 // A released verb keeps its meaning for good.
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <set>
 
 #include "base/support/checksum.h"
+#include "base/support/numbers.h"
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
 #include "runtime/abi/model/verb.h"
@@ -26,23 +26,14 @@ struct LoadedTrainer : ApiObject {
 
 template <class T>
 T numberIn(std::string_view text) {
-  T value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    refuse(printable(text), " is not a number");
-  }
-  return value;
+  if (const std::optional<T> value = parseNumber<T>(text)) return *value;
+  refuse(printable(text), " is not a number");
 }
 
 template <class T>
 std::optional<T> numberOf(const Call& call, std::string_view key) {
   const std::optional<std::string> text = call.setting(key);
   return text ? std::optional(numberIn<T>(*text)) : std::nullopt;
-}
-
-std::string textOf(double value) {
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof(text), value).ptr};
 }
 
 // Ranks with other settings would train copies that drift apart, or wait in other collectives. It
@@ -155,9 +146,9 @@ void start(Call& call) {
 void finish(Call& call) {
   const StepReport report = call.object<LoadedTrainer>().session->finish();
   call.give("step", std::to_string(report.step));
-  call.give("loss", textOf(report.loss));
+  call.give("loss", shortestText(report.loss));
   call.give("count", std::to_string(report.count));
-  if (report.gradientNorm) call.give("gradient_norm", textOf(*report.gradientNorm));
+  if (report.gradientNorm) call.give("gradient_norm", shortestText(*report.gradientNorm));
   if (report.correct) call.give("correct", std::to_string(*report.correct));
 }
 

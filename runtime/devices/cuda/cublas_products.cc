@@ -1,7 +1,7 @@
 // cuBLASLt is column-major, so it is asked for out^T = b^T a^T: its A is our b, and its B our a.
 
-#include "base/support/checksum.h"
 #include "runtime/devices/cuda/cublas_products.h"
+#include "base/support/checksum.h"
 
 #include <algorithm>
 #include <limits>
