@@ -4,6 +4,7 @@ set(PARTITA_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend CACH
 
 include(Libraries.cmake)
 partita_add_cpu_runtime()
+target_link_libraries(partita_runtime PRIVATE CLI11::CLI11)
 partita_precompile(partita_runtime <nlohmann/json.hpp>)
 
 # What a program links to embed compiled folders: Partita::runtime.

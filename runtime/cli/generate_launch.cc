@@ -10,6 +10,7 @@
 
 #include "base/support/files.h"
 #include "base/support/text.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/cli/launcher.h"
 #include "runtime/cli/run_command.h"
 #include "runtime/serve/lines.h"
@@ -60,7 +61,7 @@ int launchGeneration(const std::filesystem::path& program, const Options& option
   std::signal(SIGPIPE, SIG_IGN);
   checkPaths(options.requests, options.outputs);
   const TemporaryFolder folder;
-  Flags flags = options.flags;
+  GivenFlags flags = options.flags;
   std::future<void> reading, writing;
   if (options.requests && isOwnStream(*options.requests)) {
     const std::string pipe = makePipe(folder.path() / "requests");
@@ -83,13 +84,9 @@ int launchGeneration(const std::filesystem::path& program, const Options& option
         });
   }
 
-  std::vector<std::string> arguments = {"generate"};
-  for (const auto& [flag, values] : flags) {
-    arguments.push_back(values.empty() ? flag : flag + "=" + values.front());
-  }
   int status = 0;
   try {
-    status = launchRanks(program, arguments, ranks);
+    status = launchRanks(program, wordsOf(Command::Generate, flags), ranks);
   } catch (const Error&) {
     // This names the user's stream, and rank 0 only knows the pipe.
     standIn.reset();

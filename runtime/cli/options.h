@@ -1,37 +1,49 @@
 #pragma once
 
+// What a compiled program's flags ask for.
+
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "runtime/cli/flag_table.h"
+#include "runtime/train/learning_rate.h"
+#include "runtime/train/synchronizer.h"
+#include "runtime/train/training_session.h"
 
 namespace partita::runtime {
 
-// The values of each flag that was given, such as "--lr".
-using Flags = std::map<std::string, std::vector<std::string>>;
-
-enum class Command { Run, Train, Generate };
+struct TrainingOptions {
+  std::vector<std::filesystem::path> data, evalData;
+  std::optional<int64_t> steps;
+  int64_t epochs = 1;
+  std::optional<uint64_t> shuffleSeed;
+  LastBatch lastBatch = LastBatch::Pad;
+  Hyperparameters hyperparameters;
+  LearningRateCurve curve;
+  TrainingSession::Options session;  // But for its weights.
+  std::optional<std::filesystem::path> log, save, resume, resumeIfPresent;
+  bool overwrites = false;
+  std::optional<int64_t> evalEvery, saveEvery;
+};
 
 struct Options {
   Command command = Command::Run;
-  bool wantsHelp = false;
+  GivenFlags flags;
+  std::optional<std::string> help;  // If that is all that was asked for.
   std::optional<std::filesystem::path> inputs, requests, outputs, weights, profile;
   std::optional<int64_t> benchmarkSteps;
   std::optional<int64_t> sequences, context;  // What a benchmark of `generate` decodes.
-  Flags flags;
+  double timeoutSeconds = kDefaultTimeoutSeconds;
+  bool sharesGpus = false;
+  TrainingOptions training;
 };
 
-// The arguments after the program's name.
-Options parseOptions(const std::vector<std::string>& arguments);
-
-std::optional<std::string> valueOf(const Flags& flags, const std::string& flag);
-int64_t parseCount(const std::string& flag, const std::string& text, int64_t least, int64_t most);
-// Whether a resumed run takes the flag over. Those that name what is written never are.
-bool isSavedFlag(std::string_view flag);
-
-std::string_view usage(Command command);
+// Takes the words after the program's name. Refuses bad values, and flags that exclude each other.
+Options parseOptions(const std::vector<std::string>& words);
+// For flags of `train` that a weight checkpoint has had a part in. Refuses bad values.
+TrainingOptions trainingOptionsOf(const GivenFlags& flags);
 
 }  // namespace partita::runtime

@@ -4,42 +4,21 @@
 #include <mpi.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <csignal>
 #include <iostream>
 
-#include "base/support/text.h"
 #include "runtime/cli/generate_command.h"
 #include "runtime/cli/generate_launch.h"
 #include "runtime/cli/launcher.h"
 #include "runtime/cli/options.h"
 #include "runtime/cli/reports.h"
 #include "runtime/cli/run_command.h"
-#include "runtime/cli/run_settings.h"
 #include "runtime/cli/train_command.h"
 #include "runtime/cli/train_launch.h"
 #include "runtime/cli/written_paths.h"
 
 namespace partita::runtime {
 namespace {
-
-double timeoutOf(const Flags& flags) {
-  const std::optional<std::string> text = valueOf(flags, "--timeout");
-  if (!text) return kDefaultTimeoutSeconds;
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), seconds);
-  if (error != std::errc() || *end != '\0' || !(seconds >= 0.1)) {
-    refuse("--timeout ", printable(*text), ": give a number of seconds, from 0.1");
-  }
-  return seconds;
-}
-
-Options checkedOptions(const std::vector<std::string>& arguments) {
-  Options options = parseOptions(arguments);
-  if (options.command == Command::Train) settingsOf(options.flags);
-  timeoutOf(options.flags);
-  return options;
-}
 
 // Once one rank has left, mpirun ends the others, frozen or not.
 [[noreturn]] void endLostJob(const std::string& verdict, bool isOwn) {
@@ -54,15 +33,15 @@ Options checkedOptions(const std::vector<std::string>& arguments) {
 
 // Faulty arguments are refused later, by all ranks together.
 JobPolicy policyFor(const std::vector<std::string>& arguments) {
-  Flags flags;
+  Options options;
   try {
-    flags = checkedOptions(arguments).flags;
+    options = parseOptions(arguments);
   } catch (const Error&) {
-    flags.clear();
+    options = {};
   }
-  return {std::make_shared<Watchdog>(Watchdog::Options{timeoutOf(flags), endLostJob,
+  return {std::make_shared<Watchdog>(Watchdog::Options{options.timeoutSeconds, endLostJob,
                                                        [] { return deferredStopSignal() != 0; }}),
-          flags.contains("--share-gpus")};
+          options.sharesGpus};
 }
 
 int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& arguments,
@@ -74,11 +53,11 @@ int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& argu
   try {
     Options options;
     ranks.together([&] {
-      options = checkedOptions(arguments);
-      if (ranks.isRoot()) checkWrittenPaths(options.flags, folder.path);
+      options = parseOptions(arguments);
+      if (ranks.isRoot()) checkWrittenPaths(options.command, options.flags, folder.path);
     });
-    if (options.wantsHelp) {
-      if (ranks.isRoot()) std::cout << usage(options.command);
+    if (options.help) {
+      if (ranks.isRoot()) std::cout << *options.help;
     } else if (options.command == Command::Generate) {
       generateCommand(folder, options, ranks, engine);
     } else if (options.command == Command::Train) {
@@ -119,8 +98,8 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
   folder.path = program.parent_path();
   const std::optional<int64_t> started = externalRankCount();
   const std::optional<Options> options =
-      started ? std::nullopt : std::optional(checkedOptions(arguments));
-  if (options && !options->wantsHelp) {
+      started ? std::nullopt : std::optional(parseOptions(arguments));
+  if (options && !options->help) {
     if (options->command == Command::Train) discardClosedStreams();
     const int64_t devices = folder.readManifest().rankCount();
     if (devices > 1 && options->command == Command::Generate) {

@@ -21,11 +21,11 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kAllSteps = std::numeric_limits<int64_t>::max();
 
-fs::path logOf(const Options& options) { return valueOf(options.flags, "--log").value_or(""); }
+fs::path logOf(const Options& options) { return options.training.log.value_or(""); }
 
 WeightSource findWeights(const Options& options, const Ranks& ranks) {
-  if (const auto path = valueOf(options.flags, "--resume")) return {*path, true};
-  const auto path = valueOf(options.flags, "--resume-if-present");
+  if (options.training.resume) return {options.training.resume, true};
+  const std::optional<fs::path>& path = options.training.resumeIfPresent;
   if (path && holdsCheckpoint(ranks, *path, logOf(options))) return {*path, true};
   return {options.weights};
 }
@@ -47,7 +47,7 @@ SavedRun savedRunOf(const Ranks& ranks, const std::string& state, const fs::path
   ranks.together([&] {
     try {
       saved = parseSavedRun(state);
-      settingsOf(saved.flags);
+      trainingOptionsOf(saved.flags);
     } catch (const Error& error) {
       refuse(printable(checkpoint.string()), ": cannot be resumed: ", error.what());
     }
@@ -55,8 +55,10 @@ SavedRun savedRunOf(const Ranks& ranks, const std::string& state, const fs::path
   return saved;
 }
 
-// `given` is the command line alone: what a resumed run takes over may be of no use to it.
-void checkCombination(const RunSettings& settings, const Flags& given, Optimizer optimizer) {
+// `options` are the command line alone: what a resumed run takes over may be of no use to it.
+void checkCombination(const TrainingOptions& settings, const Options& options,
+                      Optimizer optimizer) {
+  const GivenFlags& given = options.flags;
   for (const char* flag : {"--save-every", "--overwrite"}) {
     if (given.contains(flag) && !settings.save) refuse(flag, " needs --save CKPT");
   }
@@ -68,7 +70,7 @@ void checkCombination(const RunSettings& settings, const Flags& given, Optimizer
     if (!given.contains(flag) || isTaken) continue;
     refuse(flag, " is for AdamW, but this step was compiled with --optimizer ", nameOf(optimizer));
   }
-  if (given.contains("--benchmark")) return;
+  if (options.benchmarkSteps) return;
   if (!settings.steps) refuse("--steps is missing; give --steps N, or --benchmark N to time steps");
   if (settings.steps == 0 && settings.evalData.empty() && !settings.save) {
     refuse("--steps 0 only evaluates; give --eval-data FILE");
@@ -87,10 +89,10 @@ void checkLastBatch(const DataSet& data, const BatchFormat& format, bool mayPad,
 }
 
 // For a checkpoint that knows only its data's size, first row and paths.
-bool seemsTheSameData(const DataMark& now, const Flags& flags, const DataMark& former,
-                      const Flags& formerFlags) {
-  const auto filesOf = [](const Flags& from) {
-    std::vector<fs::path> files = settingsOf(from).data;
+bool seemsTheSameData(const DataMark& now, const GivenFlags& flags, const DataMark& former,
+                      const GivenFlags& formerFlags) {
+  const auto filesOf = [](const GivenFlags& from) {
+    std::vector<fs::path> files = trainingOptionsOf(from).data;
     for (fs::path& file : files) file = fs::weakly_canonical(fs::absolute(file));
     return files;
   };
@@ -99,7 +101,8 @@ bool seemsTheSameData(const DataMark& now, const Flags& flags, const DataMark& f
 }
 
 // The saved position, in its epoch's own order, if the data still has the rows that it was in.
-DataMark findMark(DataSet& data, const SavedRun& saved, const Flags& flags, const NoteSink& note) {
+DataMark findMark(DataSet& data, const SavedRun& saved, const GivenFlags& flags,
+                  const NoteSink& note) {
   DataMark mark = data.markStart();
   if (!saved.data) return mark;
   const DataMark& former = *saved.data;
@@ -113,10 +116,11 @@ DataMark findMark(DataSet& data, const SavedRun& saved, const Flags& flags, cons
     note(data.name() + " is not the checkpoint's data, so it is read from its start");
     return mark;
   }
-  const EpochOrder order = former.order.value_or(EpochOrder{settingsOf(saved.flags).shuffleSeed,
-                                                            data.order().block,
-                                                            {{0, former.examples}},
-                                                            {former.examples}});
+  const EpochOrder order =
+      former.order.value_or(EpochOrder{trainingOptionsOf(saved.flags).shuffleSeed,
+                                       data.order().block,
+                                       {{0, former.examples}},
+                                       {former.examples}});
   mark.position = former.position;
   data.resumeEpoch(mark.position.epoch, order.in(*rows, mark.examples));
   if (mark.examples > former.examples) {
@@ -126,7 +130,7 @@ DataMark findMark(DataSet& data, const SavedRun& saved, const Flags& flags, cons
 }
 
 void openData(TrainingRun& run, const SavedRun& saved, int64_t steps, const NoteSink& note) {
-  const RunSettings& settings = run.settings;
+  const TrainingOptions& settings = run.settings;
   const bool drops = settings.lastBatch == LastBatch::Drop;
   if (steps > 0) {
     if (settings.data.empty()) refuse("--data is missing; give the files to train on");
@@ -155,10 +159,10 @@ void prepare(TrainingRun& run, const Options& options, const SavedRun& saved,
   run.data.reset();
   int64_t steps = 0;
   run.ranks.together([&] {
-    run.settings = settingsOf(run.record.flags);
-    const RunSettings& settings = run.settings;
-    checkCombination(settings, options.flags, run.format.training().optimizer);
-    if (run.ranks.isRoot()) checkWrittenPaths(run.record.flags, compiledFolder);
+    run.settings = trainingOptionsOf(run.record.flags);
+    const TrainingOptions& settings = run.settings;
+    checkCombination(settings, options, run.format.training().optimizer);
+    if (run.ranks.isRoot()) checkWrittenPaths(Command::Train, run.record.flags, compiledFolder);
     checkNoDecay(run.manifest, compiledFolder, settings.session.noDecay);
     steps =
         options.benchmarkSteps ? !settings.data.empty() : settings.steps.value_or(0) - saved.step;
@@ -224,8 +228,8 @@ int trainCommand(const CompiledFolder& folder, const Options& options, const Ran
   });
   TrainingRun run{.ranks = ranks, .manifest = manifest, .format = BatchFormat(manifest)};
   // Claimed first, so that no other job changes a checkpoint that this one resumes and replaces.
-  if (const auto path = valueOf(options.flags, "--save")) {
-    run.target = claimTarget(ranks, *path, options.flags.contains("--overwrite"), logOf(options));
+  if (const std::optional<fs::path>& path = options.training.save) {
+    run.target = claimTarget(ranks, *path, options.training.overwrites, logOf(options));
   }
   const WeightSource weights = findWeights(options, ranks);
   if (run.target) checkReplacing(ranks, *run.target, weights, logOf(options));

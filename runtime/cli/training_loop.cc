@@ -134,7 +134,7 @@ class Loop {
       if (batch) {
         Hyperparameters values = settings_.hyperparameters;
         values.learningRate *=
-            settings_.schedule.factorAfter(session_.steps(), settings_.steps.value_or(0));
+            settings_.curve.factorAfter(session_.steps(), settings_.steps.value_or(0));
         started_.push_back({run_.data.get(), at, batch->realExamples, values.learningRate});
         session_.startStep(std::move(*batch), values);
         started_.back().returned = ProgressMeter::Clock::now();
@@ -189,7 +189,7 @@ class Loop {
   }
 
   TrainingRun& run_;
-  const RunSettings& settings_;
+  const TrainingOptions& settings_;
   const Ranks& ranks_;
   TrainingSession& session_;
   int64_t lastStep_;

@@ -2,7 +2,8 @@
 
 #include <memory>
 
-#include "runtime/cli/run_settings.h"
+#include "runtime/cli/options.h"
+#include "runtime/cli/saved_run.h"
 #include "runtime/train/data_set.h"
 #include "runtime/train/training_session.h"
 
@@ -14,7 +15,7 @@ struct TrainingRun {
   const Manifest& manifest;
   BatchFormat format;
   SavedRun record;  // For its checkpoints.
-  RunSettings settings;
+  TrainingOptions settings;
   std::unique_ptr<DataSet> data, evalData;  // Either may be null.
   std::optional<SaveTarget> target;
   bool resumes = false;

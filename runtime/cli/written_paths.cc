@@ -10,16 +10,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// To `generate`, a dash is a standard stream.
-std::vector<std::string> pathsOf(const Flags& flags, const std::string& flag) {
-  const auto found = flags.find(flag);
-  if (found == flags.end()) return {};
-  std::vector<std::string> paths = found->second;
-  if (flags.contains("--requests") && flag != "--profile") std::erase(paths, "-");
-  // A folder in place of a file gets a better refusal when it is read.
-  if (flag == "--inputs" || flag == "--requests" || flag.ends_with("data")) {
-    std::error_code absent;
-    std::erase_if(paths, [&](const std::string& path) { return fs::is_directory(path, absent); });
+struct FlaggedPath {
+  const ProgramFlag* flag;
+  fs::path path;
+};
+
+std::vector<FlaggedPath> pathsOf(Command command, const GivenFlags& flags,
+                                 ProgramFlag::Trait trait) {
+  std::vector<FlaggedPath> paths;
+  for (const auto& [name, values] : flags) {
+    const ProgramFlag* flag = findFlag(command, name);
+    if (!flag->has(trait)) continue;
+    for (const std::string& path : values) {
+      // To `generate`, a dash is a standard stream.
+      if (path == "-" && flags.contains("--requests") && name != "--profile") continue;
+      // A folder in place of a file gets a better refusal when it is read.
+      std::error_code absent;
+      if (trait != ProgramFlag::Reads || !fs::is_directory(path, absent))
+        paths.push_back({flag, path});
+    }
   }
   return paths;
 }
@@ -36,27 +45,22 @@ void requireOutsideProgram(const std::string& flag, const fs::path& output,
 
 }  // namespace
 
-void checkWrittenPaths(const Flags& flags, const fs::path& compiledFolder) {
-  for (const std::string flag : {"--outputs", "--profile", "--log", "--save"}) {
-    for (const fs::path output : pathsOf(flags, flag)) {
-      const auto avoid = [&](std::initializer_list<const char*> others, const char* what) {
-        for (const char* other : others) {
-          for (const std::string& path : pathsOf(flags, other)) {
-            requireApart(flag, output, path, concat(what, " of ", other));
-          }
-        }
-      };
-      avoid({"--inputs", "--requests", "--data", "--eval-data"}, "a file");
-      if (flag == "--profile") avoid({"--outputs"}, "also the file");
-      if (flag == "--log") {
-        for (const char* other : {"--save", "--resume", "--resume-if-present", "--weights"}) {
-          for (const std::string& path : pathsOf(flags, other))
-            requireUnreserved(flag, output, path);
-        }
-      }
-      requireOutsideCheckpoints(flag, output);
-      requireOutsideProgram(flag, output, compiledFolder);
+void checkWrittenPaths(Command command, const GivenFlags& flags, const fs::path& compiledFolder) {
+  const std::vector<FlaggedPath> outputs = pathsOf(command, flags, ProgramFlag::Writes);
+  for (const auto& [written, output] : outputs) {
+    const std::string flag = written->name;
+    for (const auto& [other, path] : pathsOf(command, flags, ProgramFlag::Reads)) {
+      requireApart(flag, output, path, concat("a file of ", other->name));
     }
+    for (const auto& [other, path] : outputs) {
+      if (flag != "--profile" || other == written) continue;
+      requireApart(flag, output, path, concat("also the file of ", other->name));
+    }
+    for (const FlaggedPath& checkpoint : pathsOf(command, flags, ProgramFlag::Weights)) {
+      if (flag == "--log") requireUnreserved(flag, output, checkpoint.path);
+    }
+    requireOutsideCheckpoints(flag, output);
+    requireOutsideProgram(flag, output, compiledFolder);
   }
 }
 

@@ -47,11 +47,12 @@ endif()
 # Other projects' headers and small libraries, so that a cluster need install none of them.
 set(carried ${share}/folder/runtime/third_party)
 find_path(PARTITA_JSON_INCLUDE nlohmann/json.hpp REQUIRED)
-file(COPY ${PARTITA_JSON_INCLUDE}/nlohmann ${PARTITA_ZIP_INCLUDE}/zip.h
+find_path(PARTITA_CLI_INCLUDE CLI/CLI.hpp REQUIRED)
+file(COPY ${PARTITA_JSON_INCLUDE}/nlohmann ${PARTITA_CLI_INCLUDE}/CLI ${PARTITA_ZIP_INCLUDE}/zip.h
           ${PARTITA_ZIP_INCLUDE}/zipconf.h ${PARTITA_DEFLATE_INCLUDE}/libdeflate.h
      DESTINATION ${carried})
 file(COPY ${PARTITA_BASE_LIBRARIES} DESTINATION ${carried}/lib FOLLOW_SYMLINK_CHAIN)
-foreach(package nlohmann-json3-dev libzip-dev libdeflate-dev)
+foreach(package nlohmann-json3-dev libcli11-dev libzip-dev libdeflate-dev)
   file(GLOB license /usr/share/doc/${package}/copyright)
   file(COPY ${license} DESTINATION ${carried}/licenses/${package})
 endforeach()

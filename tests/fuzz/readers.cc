@@ -16,7 +16,8 @@
 #include "compiler/import/hugging_face/import_hugging_face.h"
 #include "compiler/import/onnx/import_onnx.h"
 #include "ir/builder/builder.h"
-#include "runtime/cli/run_settings.h"
+#include "runtime/cli/options.h"
+#include "runtime/cli/saved_run.h"
 #include "runtime/serve/request.h"
 #include "strategy/formats/cluster_file.h"
 #include "strategy/formats/strategy_file.h"
@@ -163,12 +164,15 @@ const std::vector<Reader>& readers() {
        },
        files({"compiler/import/hugging_face/fixtures/llama/config.json",
               "compiler/import/hugging_face/fixtures/qwen3/config.json"})},
-      {"saved_run", [](std::string_view bytes) { runtime::parseSavedRun(std::string(bytes)); },
+      {"saved_run",
+       [](std::string_view bytes) {
+         runtime::trainingOptionsOf(runtime::parseSavedRun(std::string(bytes)).flags);
+       },
        [] {
          const runtime::EpochOrder order = {1, 1, {{2, 5}, {0, 2}}, {3, 5}};
          return Texts{
              R"({"step": 1, )" +
-             toJson(runtime::SavedRun{{{"--lr", {"1"}}},
+             toJson(runtime::SavedRun{{{"--lr", {"1"}}, {"--betas", {"0.5,0.25"}}},
                                       runtime::DataMark{{0, 2}, 5, 7, {{5, {7, 8}}}, order}})
                  .substr(1)};
        }},

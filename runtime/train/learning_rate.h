@@ -8,7 +8,7 @@
 namespace partita::runtime {
 
 // What the learning rate is multiplied by, as in transformers' schedules with warm-up.
-struct Schedule {
+struct LearningRateCurve {
   enum class Decay { Constant, Linear, Cosine };
 
   Decay decay = Decay::Constant;
