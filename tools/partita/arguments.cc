@@ -6,8 +6,8 @@
 
 #include "base/support/files.h"
 #include "base/support/text.h"
-#include "runtime/cli/options.h"
-#include "tools/partita/flags.h"
+#include "runtime/cli/command_line.h"
+#include "runtime/cli/flags.h"
 #include "tools/partita/plan_options.h"
 
 namespace partita::cli {
@@ -71,22 +71,9 @@ class Parser {
   }
 
   Arguments parse(const std::vector<std::string>& words) {
-    try {
-      app_.parse(std::vector(words.rbegin(), words.rend()));
-    } catch (const CLI::CallForVersion&) {
-      return {.text = app_.version() + "\n"};
-    } catch (const CLI::CallForHelp&) {
-      return {.text = app_.help()};
-    } catch (const CLI::ParseError& error) {
-      const std::string message = printable(error.what());
-      // CLI11 says "--dim: 1 required missing" and "json was given a disallowed flag override".
-      if (message.ends_with("missing"))
-        refuse(message.substr(0, message.find(':')), " needs a value");
-      if (message.ends_with("flag override"))
-        refuse("--", message.substr(0, message.find(' ')), " takes no value");
-      refuse(message);
-    }
+    if (const std::optional<std::string> text = parseWords(app_, words)) return {.text = *text};
     checkComplete();
+    result_.programArguments = runtime::wordsOf(runtime::Command::Run, runFlags_);
     return result_;
   }
 
@@ -120,18 +107,8 @@ class Parser {
   void addRun() {
     CLI::App& command = addCommand(Command::Run, "run", "Runs a compiled folder",
                                    "out --inputs in.safetensors --outputs out.safetensors");
-    result_.programArguments = {"run"};
     addPath(command, "DIR", "What `partita compile` wrote", result_.folder);
-    const auto forward = [&](Text group, Text name, Text value, Text help) {
-      Flags(command, group).once(name, value, help, [this, name](Text text) {
-        result_.programArguments.insert(result_.programArguments.end(), {name, text});
-      });
-    };
-    forward("Options", "--inputs", "FILE", "Whole tensors: .safetensors, .npz or .npy");
-    forward("Options", "--outputs", "FILE", "The same formats (default: print a summary)");
-    forward("Options", "--benchmark", "N", "Times N steps, and prints one line of JSON");
-    forward("Options", "--profile", "FILE", "Also times each kernel, and writes a Chrome trace");
-    forward("Options", "--weights", "CKPT", "A training checkpoint, in place of DIR's weights");
+    runtime::addProgramFlags(command, runtime::Command::Run, runFlags_);
   }
 
   void checkComplete() const {
@@ -162,6 +139,7 @@ class Parser {
   CLI::App app_{"Partita compiles a neural network into a program that runs on many GPUs.",
                 "partita"};
   Arguments result_;
+  runtime::GivenFlags runFlags_;
 };
 
 constexpr const char* kTrainExample = R"(
@@ -177,9 +155,7 @@ Example:
 
 // The program's own help, as `partita` is called.
 std::string helpOfProgram(Text command, const char* example) {
-  const std::string_view usage =
-      runtime::usage(command == "train" ? runtime::Command::Train : runtime::Command::Generate);
-  return absl::StrReplaceAll(std::string(usage),
+  return absl::StrReplaceAll(*runtime::readCommandLine({command, "--help"}).help,
                              {{"program " + command, concat("partita ", command, " DIR")},
                               {"this program's folder", "the folder DIR"}}) +
          example;
@@ -203,11 +179,6 @@ Arguments forwardToProgram(std::vector<std::string> words, const char* example) 
 Arguments parseArguments(const std::vector<std::string>& words) {
   if (!words.empty() && words[0] == "train") return forwardToProgram(words, kTrainExample);
   if (!words.empty() && words[0] == "generate") return forwardToProgram(words, kGenerateExample);
-  // CLI11 would take the next word for the value.
-  for (Text word : words) {
-    if (word.starts_with("--") && word.find('=') == word.size() - 1)
-      refuse(printable(word), " needs a value");
-  }
   return Parser().parse(words);
 }
 

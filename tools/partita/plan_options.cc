@@ -1,7 +1,7 @@
 #include "tools/partita/plan_options.h"
 
 #include "base/support/text.h"
-#include "tools/partita/flags.h"
+#include "runtime/cli/flags.h"
 #include "tools/partita/values.h"
 
 namespace partita::cli {
