@@ -22,7 +22,8 @@ function(partita_runtime_library name)
 endfunction()
 
 # It leaves makeDevice to one of the targets' libraries.
-partita_runtime_library(partita_runtime core/*.cc train/*.cc serve/*.cc cli/*.cc abi/model/*.cc)
+partita_runtime_library(partita_runtime
+  core/*.cc core/*/*.cc train/*.cc serve/*.cc cli/*.cc abi/model/*.cc)
 target_link_libraries(partita_runtime PUBLIC partita_base MPI::MPI_CXX)
 
 function(partita_add_cpu_runtime)

@@ -5,8 +5,8 @@
 
 #include "base/support/files.h"
 #include "base/support/text.h"
-#include "runtime/core/storage_work.h"
-#include "runtime/core/weights.h"
+#include "runtime/core/watchdog/storage_work.h"
+#include "runtime/core/weights/weights.h"
 
 namespace partita::runtime {
 namespace {

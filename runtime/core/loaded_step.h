@@ -9,12 +9,12 @@
 #include <optional>
 
 #include "base/program/launch_list.h"
-#include "runtime/core/checkpoints.h"
 #include "runtime/core/compiled_folder.h"
 #include "runtime/core/device.h"
 #include "runtime/core/profiler.h"
 #include "runtime/core/rank_step.h"
 #include "runtime/core/ranks.h"
+#include "runtime/core/weights/checkpoints.h"
 
 namespace partita::runtime {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/support/text.h"
-#include "runtime/core/pulse_socket.h"
+#include "runtime/core/watchdog/pulse_socket.h"
 
 namespace partita::runtime {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "base/support/error.h"
 #include "runtime/core/transport.h"
-#include "runtime/core/waiter.h"
+#include "runtime/core/watchdog/waiter.h"
 
 namespace partita::runtime {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/layout/box_copy.h"
-#include "runtime/core/checkpoints.h"
+#include "runtime/core/weights/checkpoints.h"
 #include "runtime/devices/cpu/cpu_device.h"
 #include "tests/base/checkpoints/samples.h"
 

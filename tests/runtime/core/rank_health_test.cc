@@ -1,4 +1,4 @@
-#include "runtime/core/rank_health.h"
+#include "runtime/core/watchdog/rank_health.h"
 
 #include <gmock/gmock.h>
 

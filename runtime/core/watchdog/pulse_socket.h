@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "runtime/core/rank_health.h"
+#include "runtime/core/watchdog/rank_health.h"
 
 namespace partita::runtime {
 

@@ -1,4 +1,4 @@
-#include "runtime/core/save_room.h"
+#include "runtime/core/weights/save_room.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "runtime/core/checkpoints.h"
+#include "runtime/core/weights/checkpoints.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,8 +11,8 @@
 #include "base/checkpoints/writer.h"
 #include "base/support/checksum.h"
 #include "base/support/text.h"
-#include "runtime/core/save_room.h"
-#include "runtime/core/storage_work.h"
+#include "runtime/core/watchdog/storage_work.h"
+#include "runtime/core/weights/save_room.h"
 
 namespace partita::runtime {
 namespace {

@@ -15,7 +15,7 @@
 #include "base/program/manifest.h"
 #include "runtime/core/device.h"
 #include "runtime/core/ranks.h"
-#include "runtime/core/weights.h"
+#include "runtime/core/weights/weights.h"
 
 namespace partita {
 class CheckpointLock;

@@ -1,4 +1,4 @@
-#include "runtime/core/pulse_socket.h"
+#include "runtime/core/watchdog/pulse_socket.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>

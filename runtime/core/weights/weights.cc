@@ -1,4 +1,4 @@
-#include "runtime/core/weights.h"
+#include "runtime/core/weights/weights.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "runtime/core/waiter.h"
+#include "runtime/core/watchdog/waiter.h"
 
 #include "base/support/error.h"
 #include "base/support/text.h"

@@ -1,4 +1,4 @@
-#include "runtime/core/watchdog.h"
+#include "runtime/core/watchdog/watchdog.h"
 
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "base/support/error.h"
-#include "runtime/core/pulse_socket.h"
-#include "runtime/core/storage_work.h"
+#include "runtime/core/watchdog/pulse_socket.h"
+#include "runtime/core/watchdog/storage_work.h"
 
 namespace partita::runtime {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "runtime/core/watchdog.h"
+#include "runtime/core/watchdog/watchdog.h"
 
 namespace partita::runtime {
 
