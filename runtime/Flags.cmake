@@ -1,4 +1,6 @@
-# How kernels are compiled, generated or not.
+# How the runtime and kernels, generated or not, are compiled.
+
+set(PARTITA_RUNTIME_FLAGS -O2 CACHE STRING "How the runtime is optimised, but for its kernels")
 
 # These let loops vectorise without changing any result.
 set(PARTITA_CPU_KERNEL_FLAGS

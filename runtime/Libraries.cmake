@@ -16,7 +16,7 @@ function(partita_runtime_library name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_library(${name} STATIC ${sources})
   partita_options(${name})
-  target_compile_options(${name} PRIVATE -O2)
+  target_compile_options(${name} PRIVATE ${PARTITA_RUNTIME_FLAGS})
   set_target_properties(${name} PROPERTIES
     ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/partita)
 endfunction()

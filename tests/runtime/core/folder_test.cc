@@ -10,6 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kPrebuilt = "-DPARTITA_PREBUILT=" PARTITA_BINARY_DIR "/lib/partita";
+
 class Folder : public testing::Test {
  protected:
   void write(const std::string& target, const std::string& stepName) {
@@ -31,36 +33,42 @@ class Folder : public testing::Test {
     const Outcome outcome = Process(scratch.path(), words).wait();
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   }
-  void build(const std::string& prebuilt) {
-    // Without ccache, the runtime's sources take minutes on two cores.
-    call({"cmake", "-S", folder, "-B", "build", "-GNinja", "-DPARTITA_PREBUILT=" + prebuilt,
-          concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
-    call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()), "cmake", "--build", "build"});
+  void build(std::vector<std::string> settings) {
+    settings.insert(settings.begin(), {"cmake", "-S", folder, "-B", "build", "-GNinja",
+                                       concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
+    call(settings);
+    call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()),
+          "CCACHE_SLOPPINESS=pch_defines,time_macros", "cmake", "--build", "build"});
     for (const char* name : {"program", "libpartita_model.so"}) {
       fs::copy_file(scratch.path() / "build" / name, folder / name);
     }
     fs::remove_all(scratch.path() / "build");
   }
+  void expectItsOwnLibrariesAreLoaded() {
+    const std::string loaded = Process(scratch.path(), {"ldd", moved / "program"}).wait().out;
+    const fs::path carried = moved / "runtime/third_party/lib";
+    EXPECT_THAT(loaded, mentions((carried / "libzip").string(), (carried / "libdeflate").string()));
+  }
   Outcome runMoved() {
-    const fs::path moved = scratch.path() / "moved here";
     fs::rename(folder, moved);
     return Process(scratch.path(), {moved / "program", "run", "--inputs", "in.npy"}).wait();
   }
 
   const TemporaryFolder scratch;
-  const fs::path folder = scratch.path() / "a folder";
+  const fs::path folder = scratch.path() / "a folder", moved = scratch.path() / "moved here";
   const std::string totals = "total: f64[2] = 180, 930\n";
 };
 
 TEST_F(Folder, BuildsAgainstThePrebuiltRuntime) {
   write("cpu", "lookup_step.cc");
-  build(PARTITA_BINARY_DIR "/lib/partita");
+  build({kPrebuilt});
   EXPECT_THAT(runMoved().out, mentions(totals));
+  expectItsOwnLibrariesAreLoaded();
 }
 
 TEST_F(Folder, AnEmbeddedModelWaitsForABusyRankAndNamesAFrozenOne) {
   write("cpu", "lookup_step.cc");
-  build(PARTITA_BINARY_DIR "/lib/partita");
+  build({kPrebuilt});
   std::vector<std::string> words = mpirun(2, scratch.path());
   words.insert(words.end(), {PARTITA_BINARY_DIR "/tests/bin/embedding_host", folder});
   const Outcome outcome = Process(scratch.path(), words).wait();
@@ -70,8 +78,21 @@ TEST_F(Folder, AnEmbeddedModelWaitsForABusyRankAndNamesAFrozenOne) {
 
 TEST_F(Folder, BuildsFromItsOwnSources) {
   write("cpu", "lookup_step.cc");
-  build("");
+  const fs::path carried = folder / "runtime/third_party/lib";
+  build({"-DPARTITA_RUNTIME_FLAGS=-O0", "-DCMAKE_LIBRARY_PATH=" + carried.string()});
   EXPECT_THAT(runMoved().out, mentions(totals));
+  expectItsOwnLibrariesAreLoaded();
+}
+
+TEST_F(Folder, SaysWhatToInstallIfItCannotLinkALibrary) {
+  write("cpu", "lookup_step.cc");
+  writeFileAtomically(scratch.path() / "libzip.so", "for another processor");
+  const Outcome outcome =
+      Process(scratch.path(), {"cmake", "-S", folder, "-B", "build", "-GNinja",
+                               "-DCMAKE_LIBRARY_PATH=" + scratch.path().string()})
+          .wait();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, mentions("libzip-dev"));
 }
 
 TEST_F(Folder, CudaStepRunsOnTheTwin) {
@@ -85,7 +106,7 @@ TEST_F(Folder, CudaProgramRunsOrSaysThatItHasNoGpu) {
     GTEST_SKIP() << "the CUDA runtime was not built";
   }
   write("cuda", "lookup_step.cu");
-  build(PARTITA_BINARY_DIR "/lib/partita");
+  build({kPrebuilt});
   const std::string library = readFile(folder / "libpartita_model.so");
   for (const char* symbol : {".nv_fatbin", "ncclCommInitRank", "cublasLtMatmul"}) {
     EXPECT_NE(library.find(symbol), std::string::npos) << symbol;
