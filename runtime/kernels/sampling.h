@@ -2,7 +2,8 @@
 
 // The sampler of both targets. A Row has `reduce(identity, combine, map)`, which combines the
 // int64 map(logit, token) of all its tokens. Integers combine alike in any order, so a token does
-// not depend on how threads share the row.
+// not depend on how threads share the row. A stored row also takes `changeOf(first, count)`, which
+// gives for a few neighbouring tokens the function change(logit, place) that goes before `map`.
 
 #include <cstring>
 
@@ -11,11 +12,20 @@
 
 #ifdef __CUDACC__
 #define PARTITA_ON_DEVICE __device__ __forceinline__
+// For a path that few tokens take, which would be copied for each token of an unrolled loop.
+#define PARTITA_RARELY_ON_DEVICE __device__ __noinline__ inline
 #else
 #define PARTITA_ON_DEVICE inline
+#define PARTITA_RARELY_ON_DEVICE inline
 #endif
 
 namespace partita::kernels {
+
+struct Unchanged {
+  PARTITA_ON_DEVICE auto operator()(int32_t /*first*/, uint32_t /*count*/) const {
+    return [](float logit, int /*place*/) { return logit; };
+  }
+};
 
 // An integer that sorts as the float does, with NaN last.
 PARTITA_ON_DEVICE int32_t orderOf(float value) {
@@ -54,7 +64,7 @@ PARTITA_ON_DEVICE float uniformOf(int64_t key, int32_t token) {
 
 // Large values decide the draw, so they come from the end at which floats are dense. It is below
 // -log(uniform).
-PARTITA_ON_DEVICE float gumbelNoise(float uniform) { return -logf(-log1pf(-uniform)); }
+PARTITA_RARELY_ON_DEVICE float gumbelNoise(float uniform) { return -logf(-log1pf(-uniform)); }
 
 // The best of logit + Gumbel noise is a draw from the softmax. Each token has its own noise, so
 // rounding changes the draw only where two scores nearly tie.
@@ -93,6 +103,24 @@ PARTITA_ON_DEVICE int32_t sampleRow(const Row& row, const runtime::Draw& draw) {
   }
 }
 
+// An empty set reads one word and masks it, since nvcc would copy each loop for a test of that.
+struct TokenSet {
+  const uint32_t* words;
+  uint32_t mask;  // All ones, or 0 if it is empty.
+
+  // From the lowest bit up, whether it holds each of `count` tokens from `first`.
+  PARTITA_ON_DEVICE uint32_t bitsOf(uint32_t first, uint32_t count) const {
+    constexpr uint32_t kInWord = runtime::kTokensInSetWord;
+    const uint64_t low = words[first / kInWord & mask];
+    const uint64_t high = words[(first + count - 1) / kInWord & mask];
+    return static_cast<uint32_t>((high << kInWord | low) >> first % kInWord) & mask;
+  }
+};
+
+PARTITA_RARELY_ON_DEVICE float withPenalty(float logit, float penalty) {
+  return logit < 0 ? logit * penalty : logit / penalty;
+}
+
 // A row as its restriction leaves it. The stored logits stay the model's, and a penalty is not
 // rounded to their type.
 template <class Row>
@@ -100,29 +128,25 @@ struct RestrictedRow {
   static constexpr int64_t kLeastOrderStep = 1;
   Row row;
   float penalty;
-  const uint32_t *penalized, *banned;  // Null for none.
+  TokenSet penalized, banned;
 
-  PARTITA_ON_DEVICE static bool holds(const uint32_t* set, int32_t token) {
-    constexpr uint32_t kInWord = runtime::kTokensInSetWord;
-    const auto at = static_cast<uint32_t>(token);
-    return set != nullptr && (set[at / kInWord] >> at % kInWord & 1) != 0;
-  }
-
-  PARTITA_ON_DEVICE float restricted(float logit, int32_t token) const {
-    if (holds(banned, token)) return -INFINITY;
-    if (!holds(penalized, token)) return logit;
-    return logit < 0 ? logit * penalty : logit / penalty;
+  // The sets are read once for all of a vector's tokens, which also keeps the kernel small.
+  PARTITA_ON_DEVICE auto changeOf(int32_t first, uint32_t count) const {
+    return [bans = banned.bitsOf(first, count), penalties = penalized.bitsOf(first, count),
+            factor = penalty](float logit, int place) -> float {
+      if ((penalties >> place & 1) != 0) logit = withPenalty(logit, factor);
+      return (bans >> place & 1) != 0 ? -INFINITY : logit;
+    };
   }
 
   PARTITA_ON_DEVICE float logitOf(int32_t token) const {
-    return restricted(row.logitOf(token), token);
+    return changeOf(token, 1)(row.logitOf(token), 0);
   }
 
   template <class Combine, class Map>
   PARTITA_ON_DEVICE int64_t reduce(int64_t identity, Combine combine, const Map& map) const {
-    return row.reduce(identity, combine, [&](float logit, int32_t token) {
-      return map(restricted(logit, token), token);
-    });
+    return row.reduce(identity, combine, map,
+                      [&](int32_t first, uint32_t count) { return changeOf(first, count); });
   }
 };
 
@@ -131,9 +155,10 @@ template <class Row>
 PARTITA_ON_DEVICE int32_t sampleRestrictedRow(const Row& row, const runtime::Draw& draw,
                                               const runtime::Restrictions& restrictions,
                                               int64_t setWords, int64_t at) {
-  const runtime::RowRestriction own = restrictions.rows[at];
+  const runtime::RowRestriction& own = restrictions.rows[at];
   const auto set = [&](int32_t number) {
-    return number == 0 ? nullptr : restrictions.sets + (number - 1) * setWords;
+    return number == 0 ? TokenSet{reinterpret_cast<const uint32_t*>(&own.banned), 0}
+                       : TokenSet{restrictions.sets + (number - 1) * setWords, ~0U};
   };
   return sampleRow(RestrictedRow<Row>{row, own.penalty, set(own.penalized), set(own.banned)}, draw);
 }

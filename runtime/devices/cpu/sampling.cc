@@ -13,10 +13,11 @@ struct HostRow {
 
   float logitOf(int32_t token) const { return static_cast<float>(logits[token]); }
 
-  template <class Combine, class Map>
-  int64_t reduce(int64_t result, Combine combine, const Map& map) const {
+  template <class Combine, class Map, class ChangeOf = kernels::Unchanged>
+  int64_t reduce(int64_t result, Combine combine, const Map& map,
+                 const ChangeOf& changeOf = {}) const {
     for (int32_t token = 0; token < size; ++token) {
-      result = combine(result, map(logitOf(token), token));
+      result = combine(result, map(changeOf(token, 1)(logitOf(token), 0), token));
     }
     return result;
   }

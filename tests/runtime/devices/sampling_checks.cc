@@ -24,7 +24,7 @@ constexpr Case kCases[] = {{"one token", DType::F32, 1, 1},
                            {"rows at every alignment", DType::F16, 211, 211, 3},
                            {"padded rows", DType::F32, 4099, 4104},
                            {"a large vocabulary with ties", DType::BF16, 20001, 20001},
-                           {"penalties and bans", DType::BF16, 211, 216, 1, true}};
+                           {"penalties and bans", DType::BF16, 211, 211, 1, true}};
 
 // The key is set for each run.
 constexpr runtime::Draw kDraws[] = {
@@ -59,20 +59,21 @@ int64_t tokenOf(std::span<const double> logits, const runtime::Draw& draw) {
   return std::ranges::max_element(scores) - scores.begin();
 }
 
-// Rows take turns to have nothing, a penalty, bans, and both. Set 1 holds the odd tokens, and set 2
-// every fourth.
-constexpr uint32_t kSetWords[] = {0xaaaaaaaa, 0x88888888};
+// Set 1 holds half of the tokens, and set 2 a quarter, in no pattern.
+bool isInSet(int64_t set, int64_t token) { return kernels::hashed(set, token) % (2 * set) == 0; }
 
+// Rows take turns to have nothing, a penalty, bans, and both.
 runtime::RowRestriction restrictionOf(int64_t row) {
   return {row < 4 ? 1.3F : 0.7F, row % 2 == 1 ? 1 : 0, row % 4 >= 2 ? 2 : 0};
 }
 
 void applyRestriction(std::span<double> logits, const runtime::RowRestriction& restriction) {
-  for (size_t token = 1; token < logits.size(); token += 2) {
+  for (int64_t token = 0; token < std::ssize(logits); ++token) {
     double& logit = logits[token];
-    if (restriction.penalized != 0)
+    if (restriction.penalized != 0 && isInSet(1, token))
       logit *= logit < 0 ? restriction.penalty : 1 / restriction.penalty;
-    if (restriction.banned != 0 && token % 4 == 3) logit = -std::numeric_limits<double>::infinity();
+    if (restriction.banned != 0 && isInSet(2, token))
+      logit = -std::numeric_limits<double>::infinity();
   }
 }
 
@@ -85,9 +86,13 @@ runtime::Restrictions uploadRestrictions(runtime::Device& device, int64_t vocabu
   };
   std::vector<runtime::RowRestriction> rows(kRows);
   for (int64_t row = 0; row < kRows; ++row) rows[row] = restrictionOf(row);
-  std::vector<uint32_t> sets;
-  for (const uint32_t word : kSetWords)
-    sets.insert(sets.end(), runtime::setWordsFor(vocabulary), word);
+  const int64_t words = runtime::setWordsFor(vocabulary);
+  std::vector<uint32_t> sets(2 * words);
+  for (const int64_t set : {1, 2}) {
+    for (int64_t token = 0; token < vocabulary; ++token) {
+      sets[(set - 1) * words + token / 32] |= uint32_t{isInSet(set, token)} << token % 32;
+    }
+  }
   return {uploaded(rows), uploaded(sets)};
 }
 

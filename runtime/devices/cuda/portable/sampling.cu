@@ -19,8 +19,9 @@ struct BlockRow {
     return static_cast<float>(logits[token]);
   }
 
-  template <class Combine, class Map>
-  __device__ __forceinline__ int64_t reduce(int64_t result, Combine combine, const Map& map) const {
+  template <class Combine, class Map, class ChangeOf = kernels::Unchanged>
+  __device__ __forceinline__ int64_t reduce(int64_t result, Combine combine, const Map& map,
+                                            const ChangeOf& changeOf = {}) const {
     const auto thread = static_cast<int32_t>(threadIdx.x);
     const auto toAlignment = -reinterpret_cast<uintptr_t>(logits) % kAccessBytes / sizeof(T);
     const int32_t begin = kernels::minimum(static_cast<int32_t>(toAlignment), size);
@@ -28,13 +29,16 @@ struct BlockRow {
 #pragma unroll 4
     for (int32_t first = begin + thread * kWidth; first < end; first += kRowThreads * kWidth) {
       const auto values = kernels::loadVector<kWidth>(logits + first);
+      const auto change = changeOf(first, kWidth);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        result = combine(result, map(static_cast<float>(values[i]), first + i));
+        result = combine(result, map(change(static_cast<float>(values[i]), i), first + i));
       }
     }
     const int32_t atAnEnd = thread < begin ? thread : end + thread - begin;
-    if (atAnEnd < size) result = combine(result, map(logitOf(atAnEnd), atAnEnd));
+    if (atAnEnd < size) {
+      result = combine(result, map(changeOf(atAnEnd, 1)(logitOf(atAnEnd), 0), atAnEnd));
+    }
     return kernels::rowReduce<kRowThreads>(result, combine);
   }
 };
