@@ -35,8 +35,6 @@ struct ZipError : zip_error_t {
     case ZIP_ER_MEMORY:
     case ZIP_ER_READ:
       fail(where, ": reading failed: ", zip_error_strerror(error));
-    case ZIP_ER_EXISTS:
-      refuse(where, ": two tensors have the same name");
     case ZIP_ER_NOPASSWD:
     case ZIP_ER_ENCRNOTSUPP:
       refuse(where, " is encrypted");
@@ -58,13 +56,31 @@ zip_t* openArchive(const Source& source, int flags, ZipError& error) {
   return archive;
 }
 
-OpenMember openMember(zip_t* archive, const NpzMember& member) {
-  OpenMember opened(zip_fopen_index(archive, member.index, 0), zip_fclose);
+OpenMember openMember(zip_t* archive, const NpzMember& member, zip_flags_t flags = 0) {
+  OpenMember opened(zip_fopen_index(archive, member.index, flags), zip_fclose);
   if (!opened) refuseArchive(member.where, zip_get_error(archive));
   return opened;
 }
 
-NpzMember findMember(zip_t* archive, zip_source_t* source, uint64_t index,
+// libzip has no call for a member's offset, but it does not read ahead.
+int64_t offsetOf(zip_t* archive, zip_source_t* source, const NpzMember& member) {
+  char first = 0;
+  if (zip_fread(openMember(archive, member, ZIP_FL_COMPRESSED).get(), &first, 1) != 1) {
+    refuse(member.where, " is empty or cut off");
+  }
+  return zip_source_tell(source) - 1;
+}
+
+// No checksum covers a name, but it is repeated before the member. libzip's own check of that,
+// ZIP_CHECKCONS, also refuses sound files, such as those that `zip` writes to a pipe.
+bool isNamedBefore(const InputFile& file, int64_t offset, std::string_view name) {
+  constexpr int64_t kLongestExtraField = 0xffff;
+  std::string before(std::min(offset, std::ssize(name) + kLongestExtraField), '\0');
+  file.read(offset - std::ssize(before), std::ssize(before), before.data());
+  return before.rfind(name) != std::string::npos;
+}
+
+NpzMember findMember(const InputFile& file, zip_t* archive, zip_source_t* source, uint64_t index,
                      const std::string& where) {
   zip_stat_t facts;
   if (zip_stat_index(archive, index, ZIP_FL_ENC_RAW, &facts) != 0) {
@@ -75,14 +91,15 @@ NpzMember findMember(zip_t* archive, zip_source_t* source, uint64_t index,
                    .index = index,
                    .size = facts.size,
                    .checksum = facts.crc};
+  const int64_t offset = offsetOf(archive, source, member);
+  if (!isNamedBefore(file, offset, name)) refuse(member.where, " has a damaged name or header");
+  if (facts.comp_method == ZIP_CM_STORE) {
+    if (member.size > static_cast<uint64_t>(file.size() - offset))
+      refuse(member.where, " is cut off");
+    member.offset = offset;
+  }
   if (name.ends_with(kExtension)) name.remove_suffix(kExtension.size());
   member.name = name;
-  const OpenMember opened = openMember(archive, member);
-  if (facts.comp_method != ZIP_CM_STORE) return member;
-  // libzip has no call for a member's offset, but it does not read ahead.
-  char first = 0;
-  if (zip_fread(opened.get(), &first, 1) != 1) refuse(member.where, ": is not a .npy array");
-  member.offset = zip_source_tell(source) - 1;
   return member;
 }
 
@@ -97,15 +114,12 @@ NpzArchive::NpzArchive(const std::filesystem::path& path)
   const std::string where = printable(path.string());
   ZipError error;
   const Source source(zip_source_file_create(path.c_str(), 0, 0, &error), zip_source_free);
-  archive_.reset(openArchive(source, ZIP_RDONLY | ZIP_CHECKCONS, error));
+  archive_.reset(openArchive(source, ZIP_RDONLY, error));
   if (!archive_) refuseArchive(where, &error);
   std::set<std::string> names;
   for (int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index) {
     const NpzMember& member =
-        members_.emplace_back(findMember(archive_.get(), source.get(), index, where));
-    if (member.offset && member.size > static_cast<uint64_t>(file_.size() - *member.offset)) {
-      refuse(member.where, " is cut off");
-    }
+        members_.emplace_back(findMember(file_, archive_.get(), source.get(), index, where));
     if (!names.insert(member.name).second) {
       refuse(where, ": two tensors are named ", printable(member.name));
     }

@@ -31,7 +31,7 @@ bool isNpz(std::string_view file);
 // Holds no member in memory.
 class NpzArchive {
  public:
-  // Refuses a damaged directory, and members that cannot be unpacked.
+  // Refuses a damaged directory, and encrypted members.
   explicit NpzArchive(const std::filesystem::path& path);
 
   const std::vector<NpzMember>& members() const { return members_; }

@@ -77,6 +77,10 @@ TEST_F(TensorFile, ReadsAnArchiveThatTheFirstReleaseWrote) {
   expectTheMatrix(readByName(sample("first_release.npz")).at("matrix"));
 }
 
+TEST_F(TensorFile, ReadsAnArchiveThatWasPaddedToABlock) {
+  expectTheSamples(holding(readFile(sample("stored.npz")) + std::string(100, '\0')));
+}
+
 TEST_F(TensorFile, IsRecognisedByItsContentsNotItsName) {
   expectTheSamples(holding(readFile(sample("deflated.npz"))));
 }
