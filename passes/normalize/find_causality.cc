@@ -107,6 +107,7 @@ struct FindCausality : impl::FindCausalityBase<FindCausality> {
       op.setWindow(band.window);
     }
     ir::eraseUnusedOps(graph);
+    if (found.empty()) markAllAnalysesPreserved();
   }
 };
 

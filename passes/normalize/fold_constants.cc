@@ -47,6 +47,7 @@ std::optional<bool> findOnlyAnswer(Value value, const Constants& constants) {
 
 struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
   void run(mlir::ModuleOp graph) override {
+    bool hasFound = false;
     Constants constants(graph);
     const auto needsOwnValue = [&](Operation* reader) { return !isSmall(reader, constants); };
     for (Operation& op : ir::bodyOf(graph)) {
@@ -61,8 +62,10 @@ struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
                  (isSmall(&op, constants) && llvm::any_of(op.getUsers(), needsOwnValue))) {
         result.replaceAllUsesWith(createConstant(&op, *constants.evaluate(result, INT64_MAX)));
       }
+      hasFound |= result.use_empty();
     }
     ir::eraseUnusedOps(graph);
+    if (!hasFound) markAllAnalysesPreserved();
   }
 };
 

@@ -66,27 +66,31 @@ bool tryToReplace(const Activation& activation, const Operand& gate, const Opera
   return false;
 }
 
-void recognize(const Activation& activation, Operation* op) {
+bool recognize(const Activation& activation, Operation* op) {
   Form form = Form::of(op);
   const Operand gate = Operand::of({op->getResult(0), form.result});
   const Operand argument = form.operand(0);
   // Every path from the argument leads to x, unless it ends in a constant.
   Operand x = argument;
   for (int step = 0; step <= kMostSteps; ++step) {
-    if (tryToReplace(activation, gate, argument, x, form.sizes) || !isArithmetic(x.value)) return;
+    if (tryToReplace(activation, gate, argument, x, form.sizes)) return true;
+    if (!isArithmetic(x.value)) break;
     const Form maker = expand(x, form.sizes);
     x = maker.operand(ir::splatOf(maker.operands[0].value) ? maker.operands.size() - 1 : 0);
   }
+  return false;
 }
 
 struct RecognizeActivations : impl::RecognizeActivationsBase<RecognizeActivations> {
   void run(mlir::ModuleOp graph) override {
+    bool hasFound = false;
     for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
       for (const Activation& activation : kActivations) {
-        if (functionOf(op) == activation.gate) recognize(activation, op);
+        if (functionOf(op) == activation.gate) hasFound |= recognize(activation, op);
       }
     }
     ir::eraseUnusedOps(graph);
+    if (!hasFound) markAllAnalysesPreserved();
   }
 };
 

@@ -310,13 +310,15 @@ bool hasLoss(mlir::ModuleOp graph) {
 
 struct RecognizeAttention : impl::RecognizeAttentionBase<RecognizeAttention> {
   void run(mlir::ModuleOp graph) override {
+    bool hasFound = false;
     const auto constants = hasLoss(graph) ? std::make_unique<Constants>(graph) : nullptr;
     for (ir::DotOp dot : ir::bodyOf(graph).getOps<ir::DotOp>()) {
       if (isPinned(dot) || !isFloat(ir::dtypeOf(dot))) continue;
       Matcher matcher(dot, constants.get());
-      if (!matcher.tryToReplace(0)) matcher.tryToReplace(1);
+      hasFound |= matcher.tryToReplace(0) || matcher.tryToReplace(1);
     }
     ir::eraseUnusedOps(graph);
+    if (!hasFound) markAllAnalysesPreserved();
   }
 };
 

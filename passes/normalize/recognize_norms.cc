@@ -165,7 +165,7 @@ void replaceByNorm(Value end, const Statistic& statistic, const ScaleAndBias& fo
            createOp(last, ir::NormOp::getOperationName(), form, ir::dtypeOf(end), attributes));
 }
 
-void recognize(Operation* op) {
+bool recognize(Operation* op) {
   Form form = Form::of(op);
   const Operand root = Operand::of({op->getResult(0), form.result});
   for (const Statistic& statistic : readStatistics(form.operand(0), form.sizes)) {
@@ -180,16 +180,19 @@ void recognize(Operation* op) {
         replaced.insert(end.getDefiningOp());
       }
     }
-    if (!replaced.empty()) return;
+    if (!replaced.empty()) return true;
   }
+  return false;
 }
 
 struct RecognizeNorms : impl::RecognizeNormsBase<RecognizeNorms> {
   void run(mlir::ModuleOp graph) override {
+    bool hasFound = false;
     for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
-      if (exponentToDivide(op) != 0) recognize(op);
+      if (exponentToDivide(op) != 0) hasFound |= recognize(op);
     }
     ir::eraseUnusedOps(graph);
+    if (!hasFound) markAllAnalysesPreserved();
   }
 };
 

@@ -20,9 +20,9 @@ Operand withoutShift(const Operand& shifted, const Factors& axes, Shape& sizes) 
              : shifted;
 }
 
-void recognize(Operation* op) {
+bool recognize(Operation* op) {
   Form form = Form::of(op);
-  if (!form.onlyInResult().empty()) return;
+  if (!form.onlyInResult().empty()) return false;
   const Operand powers = Operand::of({op->getResult(0), form.result});
   for (Value end : possibleEnds(powers.value, powers.value)) {
     Algebra algebra(form.sizes, [&](Value value) { return value == powers.value || isSum(value); });
@@ -40,16 +40,19 @@ void recognize(Operation* op) {
     form.operands[0] = withoutShift(form.operand(0), form.axes, form.sizes);
     Operation* last = end.getDefiningOp();
     takeOver(last, createOp(last, ir::SoftmaxOp::getOperationName(), form, ir::dtypeOf(end)));
-    return;
+    return true;
   }
+  return false;
 }
 
 struct RecognizeSoftmax : impl::RecognizeSoftmaxBase<RecognizeSoftmax> {
   void run(mlir::ModuleOp graph) override {
+    bool hasFound = false;
     for (ir::ElementwiseOp op : ir::bodyOf(graph).getOps<ir::ElementwiseOp>()) {
-      if (functionOf(op) == Function::Exp) recognize(op);
+      if (functionOf(op) == Function::Exp) hasFound |= recognize(op);
     }
     ir::eraseUnusedOps(graph);
+    if (!hasFound) markAllAnalysesPreserved();
   }
 };
 

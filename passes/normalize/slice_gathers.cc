@@ -60,6 +60,7 @@ void replaceBySlice(ir::GatherOp gather, Form form, const Progression& indices) 
 
 struct SliceGathers : impl::SliceGathersBase<SliceGathers> {
   void run(mlir::ModuleOp graph) override {
+    bool hasFound = false;
     ir::eraseUnusedOps(graph);
     Constants constants(graph);
     for (ir::GatherOp gather : ir::bodyOf(graph).getOps<ir::GatherOp>()) {
@@ -81,9 +82,11 @@ struct SliceGathers : impl::SliceGathersBase<SliceGathers> {
       // A slice would give the padding entry a gradient.
       if ((least >= 0 || greatest < 0) && !isPinned(gather) && !gather.getPadding()) {
         replaceBySlice(gather, form, *progression);
+        hasFound = true;
       }
     }
     ir::eraseUnusedOps(graph);
+    if (!hasFound) markAllAnalysesPreserved();
   }
 };
 
