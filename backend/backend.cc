@@ -5,7 +5,9 @@
 #include "backend/emit/step_source.h"
 #include "backend/emit/weight_files.h"
 #include "backend/graph/generation.h"
-#include "backend/step/program.h"
+#include "backend/lower.h"
+#include "backend/step/passes.h"
+#include "backend/summary.h"
 #include "base/support/checksum.h"
 #include "base/support/files.h"
 #include "ir/analysis/dimension_classes.h"
@@ -47,49 +49,64 @@ IndexCheck indexCheckOf(const Node& gather, int64_t offset) {
   return check;
 }
 
-std::vector<MessageBuffer> unlessEmpty(const MessageBuffer& buffer) {
-  return buffer.bytes == 0 ? std::vector<MessageBuffer>() : std::vector{buffer};
+std::vector<MessageBuffer> unlessEmpty(step::RingAttr ring) {
+  if (ring.getBytes() == 0) return {};
+  return {{ring.getOffset(), ring.getBytes(), ring.getSlots(), ring.getStride()}};
 }
 
-Manifest describeStage(const Program& program, int64_t stage, WeightFiles& files) {
-  const BufferPlan& buffers = program.buffers[stage];
-  Manifest manifest{.mesh = program.graph.mesh,
-                    .groups = program.graph.groups,
-                    .weightBytes = buffers.weightBytes,
-                    .activationBytes = buffers.activationBytes};
-  for (const Node* node : buffers.inputs) {
+int64_t offsetOf(step::BufferOp buffer) { return static_cast<int64_t>(*buffer.getOffset()); }
+
+void describeWeight(const Node& node, int64_t offset, Manifest& manifest, WeightFiles& files) {
+  if (node.operands.empty()) {
+    files.add(node, manifest.weights.emplace_back(
+                        ProgramWeight{placed(node.op, node.op->getResult(0), offset)}));
+  }
+  // A weight with operands is those, side by side.
+  for (const Operand& part : node.operands) {
+    describeWeight(*part.node, offset, manifest, files);
+    offset += part.node->largestStoredCount() / node.interleavedRows * byteWidth(node.type);
+    if (node.interleavedRows == 1) continue;
+    manifest.weights.back().rows = node.interleavedRows;
+    manifest.weights.back().rowPitch = node.largestStoredCount() / node.interleavedRows;
+  }
+}
+
+Manifest describeStage(const LoweredStep& lowered, step::StageOp op, int64_t stage,
+                       WeightFiles& files) {
+  const LocalGraph& graph = lowered.graph;
+  const auto& buffers = lowered.builder.buffersOf(stage);
+  const auto offsetAt = [&](const Node* node) { return offsetOf(buffers.lookup(node)); };
+  Manifest manifest{.mesh = graph.mesh,
+                    .groups = graph.groups,
+                    .weightBytes = static_cast<int64_t>(*op.getWeightBytes()),
+                    .activationBytes = static_cast<int64_t>(*op.getActivationBytes())};
+  std::vector<const Node*> inputs, weights;
+  for (const Node* node : llvm::make_first_range(buffers)) {
+    if (node->kind == NodeKind::Input) inputs.push_back(node);
+    if (node->kind == NodeKind::Weight) weights.push_back(node);
+  }
+  llvm::sort(inputs, [](const Node* a, const Node* b) { return a->op->isBeforeInBlock(b->op); });
+  for (const Node* node : inputs) {
     auto input = llvm::cast<ir::InputOp>(node->op);
-    manifest.inputs.push_back({placed(input, input, buffers.offsetOf(node)), input.getFill()});
-    const std::map<const Node*, int64_t>& neutral = program.graph.neutralInputs;
-    if (neutral.contains(node)) manifest.inputs.back().neutral = neutral.at(node);
+    manifest.inputs.push_back({placed(input, input, offsetAt(node)), input.getFill()});
+    if (graph.neutralInputs.contains(node))
+      manifest.inputs.back().neutral = graph.neutralInputs.at(node);
   }
-  for (const Node* node : program.stages.each[stage].nodes) {
-    if (node->faultSlot != nullptr) {
-      manifest.indexChecks.push_back(indexCheckOf(*node, buffers.offsetOf(node->faultSlot)));
-    } else if (node->kind == NodeKind::StageSum) {
-      const StageGroup group = program.stages.groupOf(*node);
-      if (!llvm::is_contained(manifest.stageGroups, group)) manifest.stageGroups.push_back(group);
-    }
+  for (const Node* node : lowered.stages[stage].lookups) {
+    manifest.indexChecks.push_back(indexCheckOf(*node, offsetAt(node->faultSlot)));
   }
-  for (Output output : program.stages.each[stage].outputs) {
+  op.walk([&](step::SumStagesOp sum) {
+    const StageGroup group = sum.getStages().vec();
+    if (!llvm::is_contained(manifest.stageGroups, group)) manifest.stageGroups.push_back(group);
+  });
+  for (Output output : lowered.stages[stage].outputs) {
     manifest.outputs.push_back(
-        {placed(output.op, output.op.getValue(), buffers.offsetOf(output.node)),
-         output.node->pitch});
+        {placed(output.op, output.op.getValue(), offsetAt(output.node)), output.node->pitch});
   }
-  for (const Node* node : buffers.weights) {
-    manifest.weights.push_back({placed(node->op, node->op->getResult(0), buffers.offsetOf(node))});
-    if (const Node* joint = buffers.jointOf.lookup(node)) {
-      manifest.weights.back().rows = joint->interleavedRows;
-      manifest.weights.back().rowPitch = joint->largestStoredCount() / joint->interleavedRows;
-    }
-    files.add(*node, manifest.weights.back());
-  }
-  for (const ChunkBuffers& chunk : buffers.chunks) {
-    manifest.chunks.push_back({.forwardIn = unlessEmpty(chunk.slot),
-                               .forwardOut = unlessEmpty(chunk.forwardOut),
-                               .backwardIn = unlessEmpty(chunk.returned),
-                               .backwardOut = unlessEmpty(chunk.backwardOut)});
-  }
+  // A weight without elements shares its offset with the next.
+  std::ranges::sort(weights, {},
+                    [&](const Node* node) { return std::pair(offsetAt(node), node->name); });
+  for (const Node* node : weights) describeWeight(*node, offsetAt(node), manifest, files);
   return manifest;
 }
 
@@ -120,15 +137,16 @@ std::vector<std::string> labelsOf(mlir::ModuleOp graph) {
   return {labels.begin(), labels.end()};
 }
 
-Manifest describe(mlir::ModuleOp graph, const Program& program, const Options& options,
+Manifest describe(mlir::ModuleOp graph, const LoweredStep& lowered, const Options& options,
                   WeightFiles& files) {
   int64_t batchRows = 0;
   if (!options.training) {
     batchRows = options.batchRows ? *options.batchRows : ir::independentBatchRows(graph);
   }
   std::vector<Manifest> stages;
-  for (int64_t stage = 0; stage < std::ssize(program.buffers); ++stage) {
-    Manifest& manifest = stages.emplace_back(describeStage(program, stage, files));
+  const step::ProgramOp program = lowered.builder.program();
+  for (auto [stage, op] : llvm::enumerate(stagesOf(program))) {
+    Manifest& manifest = stages.emplace_back(describeStage(lowered, op, stage, files));
     manifest.training = options.training;
     manifest.batchRows = batchRows;
     manifest.weightSeed = options.randomWeights.value_or(0);
@@ -138,27 +156,42 @@ Manifest describe(mlir::ModuleOp graph, const Program& program, const Options& o
   if (options.training && options.model) {
     stages.front().training->untrained = untrainedOf(options.model, stages, files);
   }
-  if (!program.stages.isPipeline()) return std::move(stages.front());
-  return joinStages(program.stages.pipeline, std::move(stages), labelsOf<ir::InputOp>(graph),
+  const Pipeline& pipeline = lowered.graph.pipeline;
+  if (pipeline.stages == 1) return std::move(stages.front());
+  const std::map<ir::Piece, step::PieceOp> pieces = piecesOf(program);
+  for (int64_t chunk = 0; chunk < pipeline.chunks(); ++chunk) {
+    step::PieceOp forward = pieces.at({ir::Piece::Kind::Forward, chunk});
+    step::PieceOp backward = pieces.at({ir::Piece::Kind::Backward, chunk});
+    stages[pipeline.stageOf(chunk)].chunks.push_back(
+        {.forwardIn = unlessEmpty(forward.getInboxAttr()),
+         .forwardOut = unlessEmpty(forward.getOutboxAttr()),
+         .backwardIn = unlessEmpty(backward.getInboxAttr()),
+         .backwardOut = unlessEmpty(backward.getOutboxAttr())});
+  }
+  return joinStages(pipeline, std::move(stages), labelsOf<ir::InputOp>(graph),
                     labelsOf<ir::OutputOp>(graph));
 }
 
 }  // namespace
 
 Summary measureProgram(mlir::ModuleOp graph, const Options& options) {
-  return summarize(Program(graph, options));
+  const LoweredStep lowered(graph, options);
+  passes::runPasses(lowered.builder.module(), step::schedulingPasses(options),
+                    passes::Verifying::AtEnd);
+  return summarize(lowered.builder.program());
 }
 
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
                      const std::filesystem::path& folder) {
-  const Program program(graph, options);
+  const LoweredStep lowered(graph, options);
+  const step::ProgramOp program = lowered.builder.program();
+  passes::runPasses(lowered.builder.module(), step::allPasses(options));
   WeightFiles files(folder, options.randomWeights.has_value());
-  const std::string json = toJson(describe(graph, program, options, files));
+  const std::string json = toJson(describe(graph, lowered, options, files));
   files.finish();
   writeFileAtomically(folder / "program.json", json);
   writeFileAtomically(folder / (options.target == Target::Cuda ? "step.cu" : "step.cc"),
-                      stepSource(program.graph, program.stages, program.schedule, program.buffers,
-                                 options.target, checksumOf(json)));
+                      stepSource(program, options.target, checksumOf(json)));
   return summarize(program);
 }
 

@@ -106,7 +106,8 @@ struct Summary {
 Summary writeProgram(mlir::ModuleOp graph, const Options& options,
                      const std::filesystem::path& folder);
 
-// What writeProgram would return. No file is touched.
+// What writeProgram would return. It stops at the buffer plan: nothing is proved, printed or
+// written.
 Summary measureProgram(mlir::ModuleOp graph, const Options& options);
 
 }  // namespace partita::backend

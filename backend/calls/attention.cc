@@ -1,13 +1,9 @@
 // Attention as the runtime takes it: strides along batch, head, group and position.
 
-#include "backend/calls/attention.h"
-
 #include "backend/calls/calls.h"
 #include "backend/calls/idle_masks.h"
-#include "backend/emit/expression.h"
-#include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
-#include "base/support/error.h"
+#include "backend/step/builder.h"
 #include "ir/dialect/types.h"
 #include "ir/ops/attention_rows.h"
 #include "runtime/core/step.h"
@@ -16,6 +12,23 @@ namespace partita::backend {
 namespace {
 
 using ir::kKey, ir::kMask, ir::kQuery, ir::kValue;
+
+// The factors of each of the five dimensions of one of attention's tensors.
+struct Arrangement {
+  Factors batch, heads, groups, positions, width;
+
+  // The order in which projections write heads and read them.
+  std::vector<Factors> inOrder() const { return {batch, positions, heads, groups, width}; }
+  Factors order() const {
+    Factors all;
+    for (const Factors& factors : inOrder()) all = ir::joined(std::move(all), factors);
+    return all;
+  }
+  // The order of the log-sum-exp.
+  Factors rows() const {
+    return ir::joined(ir::joined(ir::joined(batch, heads), groups), positions);
+  }
+};
 
 bool fits(const View& view, const Arrangement& arrangement) {
   const auto hasStride = [&](const Factors& factors) { return view.strideOf(factors).has_value(); };
@@ -34,11 +47,10 @@ Operand fitted(LocalGraph& graph, const Node& node, const Operand& operand,
   return storedCopy(graph, node, operand, order);
 }
 
-std::string stridesText(const View& view, const Arrangement& arrangement) {
-  return concat("{", view.strideOf(arrangement.batch)->text(), ", ",
-                view.strideOf(arrangement.heads)->text(), ", ",
-                view.strideOf(arrangement.groups)->text(), ", ",
-                view.strideOf(arrangement.positions)->text(), "}");
+Strides stridesOf(const Node& node, const Operand& operand, const Arrangement& arrangement) {
+  const View view(node, operand);
+  return {*view.strideOf(arrangement.batch), *view.strideOf(arrangement.heads),
+          *view.strideOf(arrangement.groups), *view.strideOf(arrangement.positions)};
 }
 
 // The operands in `type`, and the mask as something to add to the scores.
@@ -91,167 +103,122 @@ std::vector<Arrangement> arrange(const Node& node, llvm::ArrayRef<Operand> opera
   return best;
 }
 
-std::string maskText(const Node& node) {
-  const ir::AttentionTraits traits = ir::traitsOf(node.op);
-  if (!traits.isCausal) return "";
-  // The partitioner leaves attention whole only if a rank's queries are neighbours.
-  Affine firstQuery;
-  for (int factor : ir::factorsOf(node.op).queries) {
-    firstQuery = firstQuery * node.dims[factor].size + Affine::of(node.dims[factor].begin());
-  }
-  return concat(", .causal = true, .window = ", traits.window,
-                ", .firstQuery = ", affineText(firstQuery));
-}
+// The operands as the runtime takes them.
+struct Problem {
+  DType type = DType::F32;
+  std::vector<Arrangement> arrangements;  // Of the query, key, value, bias and result.
+  std::vector<Operand> operands;
+};
 
-const char* biasText(LocalGraph& graph, const Node* bias) {
-  if (bias == nullptr) return "nullptr";
-  return mayBeIdle(graph, *bias) ? "step.masksNothing() ? nullptr : @" : "@";
-}
-
-Work workOf(const Node& node, const Arrangement& key, const Arrangement& result) {
-  const auto count = [&](const Factors& factors) { return node.countOf(factors).usual(); };
-  const bool isForward = node.kind == NodeKind::Attention;
-  Work work{.kind = isForward ? Work::Kind::Attention : Work::Kind::AttentionGradient,
-            .batch = count(result.batch) * count(result.heads) * count(result.groups),
-            .m = count(result.positions),
-            .n = count(key.positions),
-            .k = count(key.width),
-            .valueWidth = count(result.width)};
-  // The rank with the last queries sees the most.
-  if (ir::traitsOf(node.op).isCausal && work.n > 0) {
-    work.visibleShare =
-        1 - std::min(static_cast<double>(work.m) / static_cast<double>(work.n), 1.0) / 2;
-  }
-  return work;
-}
-
-}  // namespace
-
-Factors Arrangement::order() const {
-  Factors all;
-  for (const Factors& factors : inOrder()) all = ir::joined(std::move(all), factors);
-  return all;
-}
-
-Factors Arrangement::rows() const {
-  return ir::joined(ir::joined(ir::joined(batch, heads), groups), positions);
-}
-
-Node* AttentionCalls::addResult(const Node& node, DType type, const Arrangement& arrangement) {
-  return graph_.add({.kind = node.kind,
-                     .type = type,
-                     .dims = node.dims,
-                     .operands = node.operands,
-                     .result = arrangement.order(),
-                     .name = node.name,
-                     .isStored = true});
-}
-
-Call AttentionCalls::startCall(const char* function, const Node& node, const Problem& problem,
-                               const Operand& out, const Pointer& logSumExp) {
-  const std::vector<Operand>& operands = problem.operands;
-  const ir::AttentionTraits traits = ir::traitsOf(node.op);
-  const DType biasType = traits.hasMask ? operands[kMask].node->type : problem.type;
-  const Arrangement& key = problem.arrangements[kKey];
-  const Arrangement& result = problem.arrangements.back();
-  const auto count = [&](const Factors& factors) { return node.countOf(factors).text(); };
-
-  Call call{.text = function, .work = workOf(node, key, result)};
-  call.work.isHalf = problem.type != DType::F32;
-  for (const Operand& operand : operands) call.work.readBytes += operand.node->usualBytes();
-  // On CUDA the template's arguments build the kernel that runs if cuDNN refuses.
-  if (target_ == Target::Cuda) {
-    const bool maySwamp = node.kind == NodeKind::Attention && problem.type != DType::F32 &&
-                          traits.hasMask && isFloat(node.operands[kMask].node->type);
-    call.text += concat("<", storageType(problem.type), ", ", storageType(biasType), ", ",
-                        node.countOf(key.width).largest(), ", ",
-                        node.countOf(result.width).largest(), maySwamp ? ", true>" : ">");
-  }
-  call.text += concat("(\n    step,\n    {.type = ", enumText(problem.type),
-                      ", .biasType = ", enumText(biasType), ", .batch = ", count(result.batch),
-                      ", .heads = ", count(result.heads), ", .groups = ", count(result.groups),
-                      ",\n     .queries = ", count(result.positions),
-                      ", .keys = ", count(key.positions), ", .keyWidth = ", count(key.width),
-                      ", .valueWidth = ", count(result.width), ",\n    ");
-  if (logSumExp.node != nullptr) call.pointers.push_back(logSumExp);
-  constexpr const char* kFields[] = {"query", "key", "value", "bias"};
-  for (size_t at = 0; at <= (traits.hasMask ? kMask : kValue); ++at) {
-    const View view(node, operands[at]);
-    call.pointers.push_back(view.use());
-    call.text += concat(" .", kFields[at], " = ", stridesText(view, problem.arrangements[at]), ",");
-  }
-  call.text +=
-      concat("\n     .out = ", stridesText(View(node, out), result),
-             ", .scale = ", literalText(DType::F32, {.real = traits.scale}), maskText(node),
-             logSumExp.node != nullptr ? ",\n     .statistics = @" : "", "},\n    @, @, @, ",
-             biasText(graph_, traits.hasMask ? operands[kMask].node : nullptr));
-  return call;
-}
-
-AttentionCalls::Problem AttentionCalls::problemOf(const Node& node, size_t count, DType outType) {
+// `count` is that of attention's own operands, which come first.
+Problem problemOf(LocalGraph& graph, const Node& node, size_t count, DType outType) {
   const auto hasOutType = [&](const Operand& operand) { return operand.node->type == outType; };
   const bool isUniform = llvm::all_of(llvm::ArrayRef(node.operands).take_front(kMask), hasOutType);
   Problem problem{.type = isUniform ? outType : DType::F32};
-  problem.operands = typedOperands(graph_, node, problem.type);
+  problem.operands = typedOperands(graph, node, problem.type);
   problem.arrangements = arrange(node, llvm::ArrayRef(problem.operands).take_front(count));
   for (size_t at = 0; at < count; ++at) {
-    problem.operands[at] = fitted(graph_, node, problem.operands[at], problem.arrangements[at]);
+    problem.operands[at] = fitted(graph, node, problem.operands[at], problem.arrangements[at]);
   }
   return problem;
 }
 
-std::vector<Node*> AttentionCalls::addForwardCall(const Node& node) {
-  auto op = llvm::cast<ir::AttentionOp>(node.op);
-  const Problem problem = problemOf(node, node.operands.size(), ir::dtypeOf(op.getResult()));
+// What both calls have in common. `rest` are the operands after the result.
+template <class Op>
+Op callOn(const Lowering& into, const Node& node, Node& writer, const Problem& problem,
+          const Pointer& logSumExp, const Operand& out, llvm::ArrayRef<Pointer> rest) {
+  const ir::AttentionTraits traits = ir::traitsOf(node.op);
+  const auto use = [&](size_t at) { return View(node, problem.operands[at]).use(); };
+  const auto strides = [&](size_t at) {
+    return stridesOf(node, problem.operands[at], problem.arrangements[at]);
+  };
+  std::vector<Pointer> pointers = {logSumExp,
+                                   use(kQuery),
+                                   use(kKey),
+                                   use(kValue),
+                                   traits.hasMask ? use(kMask) : Pointer(),
+                                   View(node, out).use()};
+  llvm::append_range(pointers, rest);
+  auto call = into.builder.call<Op>(writer, pointers);
+
+  const Arrangement &key = problem.arrangements[kKey], &result = problem.arrangements.back();
+  call.setBatch(node.countOf(result.batch));
+  call.setHeads(node.countOf(result.heads));
+  call.setGroups(node.countOf(result.groups));
+  call.setQueries(node.countOf(result.positions));
+  call.setKeys(node.countOf(key.positions));
+  call.setKeyWidth(node.countOf(key.width));
+  call.setValueWidth(node.countOf(result.width));
+  call.setScale(llvm::APFloat(static_cast<float>(traits.scale)));
+  call.setQueryStrides(strides(kQuery));
+  call.setKeyStrides(strides(kKey));
+  call.setValueStrides(strides(kValue));
+  call.setOutStrides(stridesOf(node, out, result));
+  if (traits.hasMask) {
+    call.setBiasStrides(strides(kMask));
+    call.setBiasMayBeIdle(mayBeIdle(into.graph, *problem.operands[kMask].node));
+  }
+  if (traits.isCausal) {
+    // The partitioner leaves attention whole only if a rank's queries are neighbours.
+    Affine firstQuery;
+    for (int factor : ir::factorsOf(node.op).queries) {
+      firstQuery = firstQuery * node.dims[factor].size + Affine::of(node.dims[factor].begin());
+    }
+    call.setCausal(true);
+    call.setWindow(traits.window);
+    call.setFirstQuery(firstQuery);
+  }
+  return call;
+}
+
+}  // namespace
+
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionOp op) {
+  LocalGraph& graph = into.graph;
+  const Problem problem = problemOf(graph, node, node.operands.size(), ir::dtypeOf(op.getResult()));
   const Arrangement& result = problem.arrangements.back();
   Node* logSumExp = nullptr;
   if (op.getLogSumExp() && !op.getLogSumExp().use_empty()) {
-    logSumExp = graph_.add(
+    logSumExp = graph.add(
         {.kind = NodeKind::Scratch, .dims = node.dims, .result = result.rows(), .isStored = true});
   }
-  Node* out = addResult(node, problem.type, result);
-  out->call = startCall("attend", node, problem, {out, out->result}, written(logSumExp));
-  out->call.text += ", @);";
-  out->call.pointers.push_back(written(out));
-  out->call.work.writtenBytes = out->usualBytes();
+  Node* out = addResult(graph, node, problem.type, result.order());
+  auto call =
+      callOn<step::AttentionOp>(into, node, *out, problem, {logSumExp}, {out, out->result}, {});
+  call.setBiasMaySwamp(problem.type != DType::F32 && call.getBias() &&
+                       isFloat(node.operands[kMask].node->type));
   return {out, logSumExp};
 }
 
-std::vector<Node*> AttentionCalls::addBackwardCall(const Node& node) {
-  auto op = llvm::cast<ir::AttentionGradientOp>(node.op);
-  Problem problem = problemOf(node, op.outIndex(), node.operands[op.outIndex()].node->type);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionGradientOp op) {
+  LocalGraph& graph = into.graph;
+  Problem problem = problemOf(graph, node, op.outIndex(), node.operands[op.outIndex()].node->type);
   const Arrangement& result = problem.arrangements.back();
-  Operand& out = problem.operands[op.outIndex()];
-  Operand& given = problem.operands[op.upstreamIndex()];
-  for (Operand* operand : {&out, &given}) *operand = fitted(graph_, node, *operand, result);
+  const Operand out = fitted(graph, node, problem.operands[op.outIndex()], result);
+  const Operand upstream = fitted(graph, node, problem.operands[op.upstreamIndex()], result);
   const Pointer logSumExp =
-      densePointer(graph_, node, problem.operands[op.logSumExpIndex()], result.rows());
-  Node* scratch = graph_.addScratch(
+      densePointer(graph, node, problem.operands[op.logSumExpIndex()], result.rows());
+  Node* scratch = graph.addScratch(
       DType::F32, runtime::kAttentionScratchPerRow * node.countOf(result.rows()).largest());
-  Call call = startCall("attendBackward", node, problem, out, logSumExp);
-  const View upstream(node, given);
-  call.pointers.insert(call.pointers.end(), {View(node, out).use(), upstream.use()});
-  call.text += ", @, @,\n    {" + stridesText(upstream, result);
   std::vector<Node*> gradients;
   for (const Arrangement& arrangement : llvm::ArrayRef(problem.arrangements).take_front(kMask)) {
-    Node* gradient = gradients.emplace_back(addResult(node, problem.type, arrangement));
-    call.pointers.push_back(written(gradient));
-    call.work.writtenBytes += gradient->usualBytes();
-    call.text += ", " + stridesText(View(node, {gradient, gradient->result}), arrangement);
+    gradients.push_back(addResult(graph, node, problem.type, arrangement.order()));
   }
-  call.text += "},\n    @, @, @, @);";
-  call.pointers.push_back(written(scratch));
-  gradients.back()->call = std::move(call);
+  auto call =
+      callOn<step::AttentionGradientOp>(into, node, *gradients.back(), problem, logSumExp, out,
+                                        {View(node, upstream).use(),
+                                         {gradients[kQuery]},
+                                         {gradients[kKey]},
+                                         {gradients[kValue]},
+                                         {scratch}});
+  const auto strides = [&](size_t of) {
+    return stridesOf(node, {gradients[of], gradients[of]->result}, problem.arrangements[of]);
+  };
+  call.setOutGradientStrides(stridesOf(node, upstream, result));
+  call.setQueryGradientStrides(strides(kQuery));
+  call.setKeyGradientStrides(strides(kKey));
+  call.setValueGradientStrides(strides(kValue));
   return gradients;
-}
-
-void AttentionCalls::prepare(Node& node) {
-  std::vector<Node*>& results = results_[node.op];
-  if (results.empty()) {
-    results = node.kind == NodeKind::Attention ? addForwardCall(node) : addBackwardCall(node);
-  }
-  Node* result = results[node.resultIndex];
-  becomeView(node, {result, result->result}, result->dims, Factors(node.result));
 }
 
 }  // namespace partita::backend

@@ -1,7 +1,9 @@
 #include "backend/calls/calls.h"
 
-#include "backend/calls/attention.h"
 #include "backend/graph/view.h"
+#include "backend/step/builder.h"
+#include "base/support/error.h"
+#include "ir/dialect/annotations.h"
 
 namespace partita::backend {
 namespace {
@@ -16,7 +18,7 @@ void multiplyAndSum(LocalGraph& graph, Node& dot) {
 }
 
 void prepareGather(LocalGraph& graph, Node& gather) {
-  gather.faultSlot = graph.addScratch(DType::I64, 1);
+  gather.faultSlot = graph.addFaultSlot();
   // A rank that holds none of the table still reads an element, and discards it.
   const auto mayBeEmpty = [](const Dim& dim) { return (dim.varies() ? 1 : dim.size) < dim.parts; };
   Operand& table = gather.operands[0];
@@ -45,6 +47,15 @@ Node* storedOutput(LocalGraph& graph, Node* node) {
   return node;
 }
 
+std::vector<Node*> addCallOf(const Lowering& into, const Node& node) {
+  return llvm::TypeSwitch<mlir::Operation*, std::vector<Node*>>(node.op)
+      .Case<ir::AttentionOp, ir::AttentionGradientOp, ir::PagedAttentionOp, ir::ScatterAddOp,
+            ir::SumStagesOp>([&](auto op) { return addCall(into, node, op); })
+      .Default([](mlir::Operation* other) -> std::vector<Node*> {
+        fail("internal error: ", ir::kindOf(other), " reached the back end");
+      });
+}
+
 }  // namespace
 
 Readers findReaders(const LocalGraph& graph) {
@@ -60,6 +71,16 @@ Readers findReaders(const LocalGraph& graph) {
   return readers;
 }
 
+Node* addResult(LocalGraph& graph, const Node& node, DType type, const Factors& order) {
+  return graph.add({.kind = NodeKind::Library,
+                    .type = type,
+                    .dims = node.dims,
+                    .operands = node.operands,
+                    .result = order,
+                    .name = node.name,
+                    .isStored = true});
+}
+
 Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand,
                      const Factors& order) {
   const View view(user, operand);
@@ -67,13 +88,15 @@ Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand
   return {storedCopy(graph, user, operand, order).node, {}};
 }
 
-void prepareCalls(LocalGraph& graph, const Options& options) {
+void prepareCalls(const Lowering& into, const Options& options) {
+  LocalGraph& graph = into.graph;
   if (options.fusion && !options.training) joinProducts(graph);
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
-  AttentionCalls attention(graph, options.target);
+  llvm::DenseMap<mlir::Operation*, std::vector<Node*>> resultsOf;
   llvm::DenseSet<Node*> taken;
   llvm::DenseMap<Node*, Product> endingAt;
   for (Node* node : std::exchange(graph.order, {})) {
+    into.builder.follow(*node);
     if (node->kind == NodeKind::Piece) graph.forgetShared();
     if (node->kind == NodeKind::Dot && isMatrixProduct(*node)) {
       Product product = findProduct(*node, readers, taken);
@@ -85,17 +108,19 @@ void prepareCalls(LocalGraph& graph, const Options& options) {
     }
 
     if (const auto product = endingAt.find(node); product != endingAt.end()) {
-      prepareMatmul(graph, product->second, options.target);
+      prepareMatmul(into, product->second);
     } else if (taken.contains(node)) {
       continue;
-    } else if (node->kind == NodeKind::Attention || node->kind == NodeKind::AttentionGradient) {
-      attention.prepare(*node);
-    } else if (node->kind == NodeKind::PagedAttention) {
-      preparePagedAttention(graph, *node, options.target);
-    } else if (node->kind == NodeKind::Scatter) {
-      prepareScatter(graph, *node);
+    } else if (node->kind == NodeKind::Library) {
+      // An op's first node makes the call.
+      std::vector<Node*>& results = resultsOf[node->op];
+      if (results.empty()) results = addCallOf(into, *node);
+      Node* result = results[node->resultIndex];
+      becomeView(*node, {result, result->result}, result->dims, Factors(node->result));
     } else if (node->kind == NodeKind::Collective) {
-      prepareCollective(graph, *node);
+      prepareCollective(into, *node);
+    } else if (node->kind == NodeKind::Stack) {
+      prepareStack(into, *node);
     } else if (node->kind == NodeKind::Gather) {
       prepareGather(graph, *node);
     } else if ((node->kind == NodeKind::Reduce || node->kind == NodeKind::CumSum) &&
@@ -106,7 +131,11 @@ void prepareCalls(LocalGraph& graph, const Options& options) {
     }
     graph.order.push_back(node);
   }
-  for (Output& output : graph.outputs) output.node = storedOutput(graph, output.node);
+  for (Output& output : graph.outputs) {
+    // A copy must be made on the stage that has the value.
+    if (output.piece) graph.startPiece(output.piece);
+    output.node = storedOutput(graph, output.node);
+  }
 }
 
 }  // namespace partita::backend

@@ -8,8 +8,19 @@
 
 namespace partita::backend {
 
+namespace step {
+class StepBuilder;
+}
+
+// What calls are added to.
+struct Lowering {
+  LocalGraph& graph;
+  step::StepBuilder& builder;
+  Target target = Target::Cpu;
+};
+
 // Afterwards every output, and all that a call reads, is marked as stored.
-void prepareCalls(LocalGraph& graph, const Options& options);
+void prepareCalls(const Lowering& into, const Options& options);
 
 // For a step that changes no weight, and before its calls are prepared.
 void joinProducts(LocalGraph& graph);
@@ -39,12 +50,21 @@ bool isMatrixProduct(const Node& dot);
 Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node*>& taken);
 
 // These append what the node needs to the graph's order. The caller then appends the node.
-void prepareMatmul(LocalGraph& graph, const Product& product, Target target);
-void preparePagedAttention(LocalGraph& graph, Node& node, Target target);
-void prepareScatter(LocalGraph& graph, Node& node);
-void prepareCollective(LocalGraph& graph, Node& node);
+void prepareMatmul(const Lowering& into, const Product& product);
+void prepareCollective(const Lowering& into, Node& node);
+void prepareStack(const Lowering& into, Node& node);
 void splitReduction(LocalGraph& graph, Node& reduce);  // For CUDA, where it pays.
 
+// An op that has a kernel of its own. Each appends its call, and returns the nodes that hold the
+// op's results.
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionGradientOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAttentionOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAddOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::SumStagesOp op);
+
+// A stored result of `node`'s call that lies in `order`.
+Node* addResult(LocalGraph& graph, const Node& node, DType type, const Factors& order);
 // The operand's elements, dense in `order`.
 Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand,
                      const Factors& order);

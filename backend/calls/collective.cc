@@ -1,85 +1,71 @@
 // Collectives, with the staging buffers that uneven or strided pieces go through.
 
 #include "backend/calls/calls.h"
-#include "backend/graph/spelling.h"
-#include "base/support/error.h"
+#include "backend/step/builder.h"
 #include "ir/dialect/types.h"
 
 namespace partita::backend {
 namespace {
 
-// One side of a collective, whose dimension `dim` the group cuts into pieces.
-class Side {
- public:
-  Side(const Dims& dims, int dim)
-      : cut_(dims[dim]),
-        outer_(countOf({dims.begin(), dims.begin() + dim})),
-        inner_(countOf({dims.begin() + dim + 1, dims.end()})) {}
-
-  std::string text() const {
-    return concat("{", outer_.text(), ", ", cut_.sizeText(), ", ", inner_.text(), ", ",
-                  axesText(cut_.axes), "}");
-  }
-  bool isStrided() const { return outer_ != 1; }
-  bool isEven(int64_t members) const { return cut_.splitsEvenly(cut_.parts * members); }
-  int64_t stagedCount(int64_t members) const {
-    return members * (outer_ * inner_).largest() * ceilDiv(cut_.size, cut_.parts * members);
-  }
-
- private:
-  Dim cut_;
-  Size outer_, inner_;
-};
+Cut cutOf(const Dims& dims, int dim) {
+  return {countOf(Dims(dims.begin(), dims.begin() + dim)), dims[dim],
+          countOf(Dims(dims.begin() + dim + 1, dims.end()))};
+}
 
 }  // namespace
 
-void prepareCollective(LocalGraph& graph, Node& node) {
+void prepareCollective(const Lowering& into, Node& node) {
+  const auto& [graph, builder, target] = into;
   const Layout from = ir::layoutOf(node.op->getOperand(0));
-  const ReshardStep step = *describeStep(llvm::cast<ir::CollectiveOp>(node.op).kind(), graph.mesh,
+  const ReshardStep move = *describeStep(llvm::cast<ir::CollectiveOp>(node.op).kind(), graph.mesh,
                                          from, ir::layoutOf(node.op->getResult(0)));
   // A permute is sent from rank to rank, and needs no group.
-  if (step.kind != ReshardKind::Permute && !llvm::is_contained(graph.groups, step.group)) {
-    graph.groups.push_back(step.group);
+  if (move.kind != ReshardKind::Permute && !llvm::is_contained(graph.groups, move.group)) {
+    graph.groups.push_back(move.group);
   }
-  node.mayOverlap = step.kind != ReshardKind::Permute && step.kind != ReshardKind::AllToAll &&
-                    from.reduction == Reduction::Sum;
   const Dims in = node.operands[0].node->shape();
   const Dims out = node.shape();
-  const int64_t members = graph.mesh.size(step.group);
-  Call& call = node.call;
-  call.pointers = {
-      densePointer(graph, {.dims = in, .name = node.name}, node.operands[0], node.result),
-      written(&node)};
-  call.work.kind = Work::Kind::Collective;
-  const auto staging = [&](const Side& side, bool needsEqualPieces) {
-    if (!side.isStrided() && (!needsEqualPieces || side.isEven(members))) return ", nullptr";
-    call.pointers.push_back(written(graph.addScratch(node.type, side.stagedCount(members))));
-    return ", @";
+  std::vector<Pointer> pointers = {
+      densePointer(graph, {.dims = in, .name = node.name}, node.operands[0], node.result), {&node}};
+  const auto staged = [&](const Cut& cut, bool needsEqualPieces) {
+    const int64_t members = graph.mesh.size(move.group), pieces = cut.dim.parts * members;
+    pointers.emplace_back();
+    if (cut.outer != 1 || (needsEqualPieces && !cut.dim.splitsEvenly(pieces))) {
+      pointers.back().node = graph.addScratch(
+          node.type, members * (cut.outer * cut.inner).largest() * ceilDiv(cut.dim.size, pieces));
+    }
+    return cut;
   };
-  const std::string group = axesText(step.group);
-  const std::string type = enumText(node.type);
-  const std::string reduction = concat("Reduction::", nameOf(from.reduction));
 
-  if (step.kind == ReshardKind::AllReduce) {
-    call.text = concat("step.allReduce(", group, ", ", type, ", ", reduction, ", ",
-                       countOf(in).text(), ", @, @);");
-  } else if (step.kind == ReshardKind::AllGather) {
-    const Side side(out, step.fromDim);
-    call.text = concat("step.allGather(", group, ", ", type, ", ", side.text(), ", @, @",
-                       staging(side, true), ");");
-  } else if (step.kind == ReshardKind::ReduceScatter) {
-    const Side side(in, step.toDim);
-    call.text = concat("step.reduceScatter(", group, ", ", type, ", ", reduction, ", ", side.text(),
-                       ", @, @", staging(side, true), ");");
-  } else if (step.kind == ReshardKind::AllToAll) {
-    const Side sent(in, step.toDim);
-    const Side received(out, step.fromDim);
-    const char* sentStaging = staging(sent, false);
-    call.text = concat("step.allToAll(", group, ", ", type, ", ", sent.text(), ", ",
-                       received.text(), ", @, @", sentStaging, staging(received, false), ");");
+  if (move.kind == ReshardKind::AllReduce) {
+    auto call = builder.call<step::AllReduceOp>(node, pointers);
+    call.setGroup(move.group);
+    call.setReduction(from.reduction);
+    call.setCount(countOf(in));
+  } else if (move.kind == ReshardKind::AllGather) {
+    const Cut cut = staged(cutOf(out, move.fromDim), true);
+    auto call = builder.call<step::AllGatherOp>(node, pointers);
+    call.setGroup(move.group);
+    call.setCut(cut);
+  } else if (move.kind == ReshardKind::ReduceScatter) {
+    const Cut cut = staged(cutOf(in, move.toDim), true);
+    auto call = builder.call<step::ReduceScatterOp>(node, pointers);
+    call.setGroup(move.group);
+    call.setReduction(from.reduction);
+    call.setCut(cut);
+  } else if (move.kind == ReshardKind::AllToAll) {
+    const Cut sent = staged(cutOf(in, move.toDim), false);
+    const Cut received = staged(cutOf(out, move.fromDim), false);
+    auto call = builder.call<step::AllToAllOp>(node, pointers);
+    call.setGroup(move.group);
+    call.setInCut(sent);
+    call.setOutCut(received);
   } else {
-    call.text = concat("step.permute(", group, ", ", axesText(step.targetGroup), ", ", type, ", ",
-                       countOf(in).text(), ", ", countOf(out).text(), ", @, @);");
+    auto call = builder.call<step::PermuteOp>(node, pointers);
+    call.setGroup(move.group);
+    call.setTarget(move.targetGroup);
+    call.setInCount(countOf(in));
+    call.setOutCount(countOf(out));
   }
 }
 

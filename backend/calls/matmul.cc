@@ -1,11 +1,8 @@
 // A dot as out[batch, rows, columns] = lhs[batch, rows, inner] . rhs[batch, inner, columns].
 
-#include <numeric>
-
 #include "backend/calls/calls.h"
-#include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
-#include "base/support/error.h"
+#include "backend/step/builder.h"
 
 namespace partita::backend {
 namespace {
@@ -76,7 +73,8 @@ bool isMatrixProduct(const Node& dot) {
          !(factors.rows.empty() && factors.columns.empty());
 }
 
-void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
+void prepareMatmul(const Lowering& into, const Product& product) {
+  const auto& [graph, builder, target] = into;
   const Node dot = *product.dot;
   const DType type =
       product.lhs.node->type == product.rhs.node->type ? product.lhs.node->type : DType::F32;
@@ -105,14 +103,11 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   }
   const Matrix a = matrixOf(graph, dot, lhs, batch, rows, inner);
   const Matrix b = matrixOf(graph, dot, rhs, batch, inner, columns);
-  Call call{.pointers = {a.first, b.first}};
   const auto addend = [&](const std::optional<Operand>& operand, const Factors& factors) {
-    if (!operand) return "nullptr";
-    call.pointers.push_back(densePointer(graph, dot, *operand, factors));
-    return "@";
+    return operand ? densePointer(graph, dot, *operand, factors) : Pointer();
   };
-  const char* bias = addend(product.bias, columns);
-  const char* residual = addend(product.residual, order);
+  const Pointer bias = addend(product.bias, columns);
+  const Pointer residual = addend(product.residual, order);
 
   const bool mayPad = target == Target::Cuda && !product.residual;
   Node* out = graph.add({.kind = NodeKind::Dot,
@@ -126,39 +121,21 @@ void prepareMatmul(LocalGraph& graph, const Product& product, Target target) {
   for (const std::optional<Operand>& operand : {product.bias, product.residual}) {
     if (operand) out->operands.push_back(*operand);
   }
-  const Size pitch = out->pitch != 0 ? out->pitch : dot.countOf(columns);
 
-  call.text = concat("step.matmul({.type = ", enumText(type));
-  if (!batch.empty()) call.text += ", .batch = " + dot.countOf(batch).text();
-  call.text += concat(
-      ", .m = ", dot.countOf(rows).text(), ", .n = ", dot.countOf(columns).text(),
-      ", .k = ", dot.countOf(inner).text(), a.isTransposed ? ", .transposeA = true" : "",
-      b.isTransposed ? ", .transposeB = true" : "", ",\n             .pitchA = ", a.pitch.text(),
-      ", .pitchB = ", b.pitch.text(), ", .pitchOut = ", pitch.text());
-  if (!batch.empty()) {
-    call.text +=
-        concat(", .strideA = ", a.batchStride.text(), ", .strideB = ", b.batchStride.text(),
-               ", .strideOut = ", (pitch * dot.countOf(rows)).text());
-  }
-  if (product.activation) {
-    call.text += concat(", .activation = Activation::",
-                        product.activation == Function::Relu ? "Relu" : "GeluTanh");
-  }
-  if (outType != type) call.text += ", .isWide = true";
-  call.text += concat("},\n            @, @, ", bias, ", ", residual, ", @);");
-  call.pointers.push_back(written(out));
-  call.work = {
-      .kind = Work::Kind::Product,
-      .writtenBytes = out->usualBytes(),
-      .batch = dot.countOf(batch).usual(),
-      .m = dot.countOf(rows).usual(),
-      .n = dot.countOf(columns).usual(),
-      .k = dot.countOf(inner).usual(),
-      .isHalf = type != DType::F32,
-      .alignment = std::gcd(std::gcd(a.pitch.largest(), b.pitch.largest()), pitch.largest())};
-  call.name = dot.name;
-  for (const Operand& operand : out->operands) call.work.readBytes += operand.node->usualBytes();
-  out->call = std::move(call);
+  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, {out}});
+  call.setLabel(dot.name);
+  call.setBatch(dot.countOf(batch));
+  call.setM(dot.countOf(rows));
+  call.setN(dot.countOf(columns));
+  call.setK(dot.countOf(inner));
+  call.setTransposeA(a.isTransposed);
+  call.setTransposeB(b.isTransposed);
+  call.setPitchA(a.pitch);
+  call.setPitchB(b.pitch);
+  call.setPitchOut(out->pitch != 0 ? out->pitch : dot.countOf(columns));
+  call.setStrideA(a.batchStride);
+  call.setStrideB(b.batchStride);
+  call.setActivation(product.activation);
   becomeView(*product.last, {out, order}, dot.dims, product.result);
 }
 

@@ -1,18 +1,22 @@
 // Paged attention as its kernels take it: strides for the new tokens, and dense caches.
 
 #include "backend/calls/calls.h"
-#include "backend/emit/expression.h"
-#include "backend/graph/spelling.h"
 #include "backend/graph/view.h"
+#include "backend/step/builder.h"
 #include "base/support/error.h"
 #include "runtime/kernels/paged_problem.h"
 
 namespace partita::backend {
 namespace {
 
-// Appends a pointer to the operand, which lies along `outer` with any strides, and returns those.
-std::string addRows(LocalGraph& graph, const Node& node, const Operand& operand,
-                    const std::vector<Factors>& outer, const Factors& width, Call& call) {
+struct Rows {
+  Pointer first;
+  Strides strides;
+};
+
+// The operand, which lies along `outer` with any strides.
+Rows rowsOf(LocalGraph& graph, const Node& node, const Operand& operand,
+            const std::vector<Factors>& outer, const Factors& width) {
   const int64_t alignment =
       node.countOf(width).isMultipleOf(kernels::kPagedVector) ? kernels::kPagedVector : 1;
   View view(node, operand);
@@ -25,10 +29,9 @@ std::string addRows(LocalGraph& graph, const Node& node, const Operand& operand,
     for (const Factors& factors : outer) order = ir::joined(order, factors);
     view = View(node, storedCopy(graph, node, operand, ir::joined(order, width)));
   }
-  call.pointers.push_back(view.use());
-  std::string text = "{@";
-  for (const Factors& factors : outer) text += ", " + view.strideOf(factors)->text();
-  return text + "}";
+  Rows rows{view.use()};
+  for (const Factors& factors : outer) rows.strides.push_back(*view.strideOf(factors));
+  return rows;
 }
 
 // The call writes into a cache. Only a generation step keeps that, and any other gets a copy.
@@ -55,28 +58,26 @@ Pointer tableOf(LocalGraph& graph, const Node& node, const Operand& table) {
 }
 
 // Where each step gives the count of tokens, it also decides how much of the caches is read.
-Work workOf(const Node& node) {
-  const auto bytesOf = [&](ir::PagedOperand operand) {
-    return node.operands[operand].node->usualBytes();
-  };
-  Work work{Work::Kind::PagedAttention,
-            bytesOf(ir::kNewQuery) + bytesOf(ir::kNewKey) + bytesOf(ir::kNewValue),
-            node.usualBytes()};
-  if (llvm::any_of(node.dims, std::mem_fn(&Dim::varies))) return work;
-  const ir::FactorRule rule = llvm::cast<ir::FactorOp>(node.op).factorRule();
-  work.readBytes += rule.productShare * (bytesOf(ir::kKeyCache) + bytesOf(ir::kValueCache));
+void setWork(step::PagedAttentionOp call, const Node& node, const ir::FactorRule& rule) {
+  const auto bytesOf = [&](ir::PagedOperand of) { return node.operands[of].node->usualBytes(); };
+  const double share = llvm::any_of(node.dims, std::mem_fn(&Dim::varies)) ? 0 : rule.productShare;
+  double multiplications = 0;
   for (const Factors& product : rule.products) {
-    double points = rule.productShare;
+    double points = share;
     for (int factor : product) points *= static_cast<double>(node.dims[factor].largestExtent());
-    work.instructions += points;
+    multiplications += points;
   }
-  return work;
+  call.setMultiplications(llvm::APFloat(multiplications));
+  call.setWrittenBytes(llvm::APFloat(node.usualBytes()));
+  call.setReadBytes(llvm::APFloat(bytesOf(ir::kNewQuery) + bytesOf(ir::kNewKey) +
+                                  bytesOf(ir::kNewValue) +
+                                  share * (bytesOf(ir::kKeyCache) + bytesOf(ir::kValueCache))));
 }
 
 }  // namespace
 
-void preparePagedAttention(LocalGraph& graph, Node& node, Target target) {
-  auto op = llvm::cast<ir::PagedAttentionOp>(node.op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAttentionOp op) {
+  LocalGraph& graph = into.graph;
   const ir::PagedFactors factors = ir::pagedFactorsOf(op);
   const auto asIn = [&](ir::PagedOperand operand, const Factors& some) {
     return ir::common(node.operands[operand].factors, some);
@@ -87,58 +88,56 @@ void preparePagedAttention(LocalGraph& graph, Node& node, Target target) {
   const Factors valueWidth = asIn(ir::kValueCache, factors.valueWidth);
   const int64_t width = node.countOf(keyWidth).largest();
 
-  const std::optional<ProgramGeneration>& generation = graph.generation;
-  const auto sizeOf = [&](ir::PagedOperand table) {
-    return node.countOf(node.operands[table].factors).largest();
-  };
-  const std::string extents = generation ? "step.extents()"
-                                         : concat("{", node.countOf(factors.tokens).text(), ", ",
-                                                  sizeOf(ir::kSequences) / kSequenceWords, "}");
-  const int64_t longest = generation ? generation->maxContext : sizeOf(ir::kPages) * kPageTokens;
-  const auto window = static_cast<int64_t>(op.getWindow());
-
-  Call call{concat(
-      "attendPaged<", storageType(node.type), ", ", width, ">(\n    {.extents = ", extents,
-      ", .heads = ", node.countOf(heads).text(), ", .groups = ", node.countOf(groups).text(),
-      ", .longest = ", longest, ", .window = ", window == 0 ? longest : std::min(window, longest),
-      ", .scale = ", literalText(DType::F32, {.real = op.getScale().convertToDouble()}), ",")};
-  const auto addField = [&](const char* field, ir::PagedOperand operand,
-                            const std::vector<Factors>& outer, const Factors& row) {
-    const std::string rows = addRows(graph, node, node.operands[operand], outer, row, call);
-    call.text += concat("\n     .", field, " = ", rows, ",");
-  };
-  addField("query", ir::kNewQuery, {factors.tokens, heads, groups}, keyWidth);
-  addField("key", ir::kNewKey, {factors.tokens, heads}, keyWidth);
-  addField("value", ir::kNewValue, {factors.tokens, heads}, valueWidth);
-
-  const Factors pages(factors.slots.begin(), factors.slots.end() - 1);
-  const Factors cached = ir::joined(ir::joined(pages, heads), {factors.slots.back()});
-  for (const auto& [cache, row] :
-       {std::pair(ir::kKeyCache, keyWidth), {ir::kValueCache, valueWidth}}) {
-    call.pointers.push_back(
-        written(cacheOf(graph, node, node.operands[cache], ir::joined(cached, row))));
-  }
-  for (const ir::PagedOperand table : {ir::kSequences, ir::kPages}) {
-    call.pointers.push_back(tableOf(graph, node, node.operands[table]));
-  }
-  Node* scratch = target == Target::Cuda
+  const std::vector<Operand>& operands = node.operands;
+  const Rows query =
+      rowsOf(graph, node, operands[ir::kNewQuery], {factors.tokens, heads, groups}, keyWidth);
+  const Rows key = rowsOf(graph, node, operands[ir::kNewKey], {factors.tokens, heads}, keyWidth);
+  const Rows value =
+      rowsOf(graph, node, operands[ir::kNewValue], {factors.tokens, heads}, valueWidth);
+  const Factors slots(factors.slots.begin(), factors.slots.end() - 1);
+  const Factors cached = ir::joined(ir::joined(slots, heads), {factors.slots.back()});
+  Node* keyCache = cacheOf(graph, node, operands[ir::kKeyCache], ir::joined(cached, keyWidth));
+  Node* valueCache =
+      cacheOf(graph, node, operands[ir::kValueCache], ir::joined(cached, valueWidth));
+  const Pointer sequences = tableOf(graph, node, operands[ir::kSequences]);
+  const Pointer pages = tableOf(graph, node, operands[ir::kPages]);
+  Node* scratch = into.target == Target::Cuda
                       ? graph.addScratch(DType::F32, kernels::pagedScratchFloats(width))
                       : nullptr;
-  Node* out = graph.add(
-      {.kind = node.kind,
-       .type = node.type,
-       .dims = node.dims,
-       .operands = node.operands,
-       .result = ir::joined(ir::joined(ir::joined(factors.tokens, heads), groups), valueWidth),
-       .name = node.name,
-       .isStored = true});
-  call.pointers.push_back(written(out));
-  if (scratch != nullptr) call.pointers.push_back(written(scratch));
-  call.text += concat("\n     .keyCache = @, .valueCache = @,\n     .sequences = @, .pages = @,",
-                      "\n     .out = @}", scratch != nullptr ? ", @, stream" : "", ");");
-  call.work = workOf(node);
-  out->call = std::move(call);
-  becomeView(node, {out, out->result}, out->dims, Factors(node.result));
+  Node* out =
+      addResult(graph, node, node.type,
+                ir::joined(ir::joined(ir::joined(factors.tokens, heads), groups), valueWidth));
+
+  auto call = into.builder.call<step::PagedAttentionOp>(*out, {query.first,
+                                                               key.first,
+                                                               value.first,
+                                                               {keyCache},
+                                                               {valueCache},
+                                                               sequences,
+                                                               pages,
+                                                               {out},
+                                                               {scratch}});
+  const auto sizeOf = [&](ir::PagedOperand table) {
+    return node.countOf(operands[table].factors).largest();
+  };
+  if (!graph.generation) {
+    call.setTokenCount(node.countOf(factors.tokens));
+    call.setSequenceCount(sizeOf(ir::kSequences) / kSequenceWords);
+  }
+  const uint64_t longest =
+      graph.generation ? graph.generation->maxContext : sizeOf(ir::kPages) * kPageTokens;
+  call.setHeads(node.countOf(heads));
+  call.setGroups(node.countOf(groups));
+  call.setWidth(width);
+  call.setLongest(longest);
+  call.setWindow(op.getWindow() == 0 ? longest : std::min(op.getWindow(), longest));
+  call.setScaleAttr(
+      mlir::Builder(op).getF32FloatAttr(static_cast<float>(op.getScale().convertToDouble())));
+  call.setQueryStrides(query.strides);
+  call.setKeyStrides(key.strides);
+  call.setValueStrides(value.strides);
+  setWork(call, node, op.factorRule());
+  return {out};
 }
 
 }  // namespace partita::backend

@@ -1,7 +1,7 @@
 // A kernel as nested loops that the C++ compiler vectorises.
 
 #include "backend/emit/printer.h"
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "backend/kernels/loop_order.h"
 #include "base/support/error.h"
 
@@ -57,8 +57,9 @@ class RowPrinter : LoopPrinter {
     for (int id : pass.reductions) {
       const Instruction& reduce = kernel_.body[id];
       const bool isPlainSum = isFloat(reduce.type) && reduce.reduction == Reduction::Sum;
-      clauses += concat(" reduction(", isPlainSum ? "+" : concat("by", nameOf(reduce.reduction)),
-                        " : ", total(id), ")");
+      clauses +=
+          concat(" reduction(", isPlainSum ? "+" : concat("by", reductionText(reduce.reduction)),
+                 " : ", total(id), ")");
     }
     const auto reportsFaults = [&](int id) {
       return kernel_.body[id].opcode == Opcode::CheckIndex;
@@ -182,11 +183,10 @@ class BlockPrinter : LoopPrinter {
 }  // namespace
 
 KernelSource printForCpu(const Kernel& kernel) {
-  const Kernel ordered = withLoopsInMemoryOrder(kernel);
-  const bool suitsBlocks = ordered.has(Opcode::Reduce) && !ordered.has(Opcode::Scan) &&
-                           isContiguousAcrossRows(ordered) &&
-                           ordered.rows.back().size.largest() >= kFewestRowsToVectorise;
-  return suitsBlocks ? BlockPrinter(ordered).source() : RowPrinter(ordered).source();
+  const bool suitsBlocks = kernel.has(Opcode::Reduce) && !kernel.has(Opcode::Scan) &&
+                           isContiguousAcrossRows(kernel) &&
+                           kernel.rows.back().size.largest() >= kFewestRowsToVectorise;
+  return suitsBlocks ? BlockPrinter(kernel).source() : RowPrinter(kernel).source();
 }
 
 }  // namespace partita::backend

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "backend/emit/cuda_thread_printer.h"
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "backend/kernels/loop_order.h"
 #include "base/support/error.h"
 
@@ -45,7 +45,7 @@ class PartsPrinter : CudaThreadPrinter {
     defineLoops(rows_, "row");
     printWalk(reduce);
     line(concat("totals = columnReduce<", threadsAcross_, ", ", kBlockThreads, ">(totals, ",
-                nameOf(kernel().body[reduce].reduction), "{});"));
+                reductionText(kernel().body[reduce].reduction), "{});"));
     line(concat("if (threadIdx.x >= ", threadsAcross_, " || row >= ", rows, ") return;"));
     if (isAcross_) openLanes();
     define(reduce, "totals[" + totalSlot + "]");

@@ -1,8 +1,7 @@
 // A kernel as the work of one CUDA thread.
 
 #include "backend/emit/cuda_thread_printer.h"
-#include "backend/graph/spelling.h"
-#include "backend/kernels/loop_order.h"
+#include "backend/emit/spelling.h"
 #include "base/support/error.h"
 
 namespace partita::backend {
@@ -78,9 +77,8 @@ class CudaPrinter : CudaThreadPrinter {
 
 KernelSource printForCuda(const Kernel& kernel) {
   if (kernel.has(Opcode::ColumnSum)) return printStripsForCuda(kernel);
-  const Kernel ordered = withLoopsInMemoryOrder(kernel);
-  if (ordered.parts.size != 1) return printPartsForCuda(ordered);
-  return CudaPrinter(ordered, chooseCudaShape(ordered)).source();
+  if (kernel.parts.size != 1) return printPartsForCuda(kernel);
+  return CudaPrinter(kernel, chooseCudaShape(kernel)).source();
 }
 
 }  // namespace partita::backend

@@ -2,7 +2,7 @@
 // its own columns, so that their totals stay in its registers.
 
 #include "backend/emit/cuda_thread_printer.h"
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "base/support/error.h"
 
 namespace partita::backend {
@@ -68,9 +68,7 @@ class StripsPrinter : CudaThreadPrinter {
 }  // namespace
 
 KernelSource printStripsForCuda(const Kernel& kernel) {
-  const std::optional<CudaShape> shape = chooseStripShape(kernel);
-  if (!shape) fail("internal error: a kernel has too many sums down its columns");
-  return StripsPrinter(kernel, *shape).source();
+  return StripsPrinter(kernel, chooseCudaShape(kernel)).source();
 }
 
 }  // namespace partita::backend

@@ -1,6 +1,6 @@
 #include "backend/emit/cuda_thread_printer.h"
 
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "base/support/error.h"
 
 namespace partita::backend {
@@ -13,7 +13,7 @@ CudaThreadPrinter::CudaThreadPrinter(const Kernel& kernel, const CudaShape& shap
 
 std::string CudaThreadPrinter::blocksText(const Size& count, int64_t itemsInBlock) {
   if (count.isConstant()) return std::to_string(ceilDiv(count.factor, itemsInBlock));
-  return concat("(", count.text(), " + ", itemsInBlock - 1, ") / ", itemsInBlock);
+  return concat("(", sizeText(count), " + ", itemsInBlock - 1, ") / ", itemsInBlock);
 }
 
 KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
@@ -22,9 +22,6 @@ KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
       finish(concat("__global__ void __launch_bounds__(", shape_.blockThreads, ")"), "");
   source.blocks = blocks;
   source.threads = shape_.blockThreads;
-  if (kernel_.parts.size == 1 || kernel_.has(Opcode::ColumnSum)) {
-    source.overwrites = findOverwrites(kernel_, shape_);
-  }
   return source;
 }
 
@@ -102,7 +99,7 @@ void CudaThreadPrinter::printPass(const Pass& pass) {
   forEachStep([&] { printVector(pass); });
   for (int id : pass.reductions) {
     define(id, concat("rowReduce<", shape_.rowThreads, ">(", total(id), ", ",
-                      nameOf(kernel_.body[id].reduction), "{})"));
+                      reductionText(kernel_.body[id].reduction), "{})"));
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "base/support/error.h"
 
 namespace partita::backend {
@@ -126,9 +126,9 @@ std::string affineText(const Affine& index,
     text += text.empty() ? (isNegative ? "-" : "") : (isNegative ? " - " : " + ");
     const std::string name = atomText ? atomText(atom) : "";
     const Size magnitude = isNegative ? size * -1 : size;
-    text += name.empty()     ? magnitude.text()
+    text += name.empty()     ? sizeText(magnitude)
             : magnitude == 1 ? name
-                             : name + " * " + magnitude.text();
+                             : name + " * " + sizeText(magnitude);
   }
   return text.empty() ? "0" : text;
 }

@@ -1,7 +1,7 @@
 #include "backend/emit/printer.h"
 
 #include "backend/emit/expression.h"
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "base/support/error.h"
 
 namespace partita::backend {
@@ -31,16 +31,16 @@ void KernelPrinter::close() {
 
 KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) {
   std::string text = "(", picks;
-  const size_t count = kernel_.buffers.size() + symbols_.size() + (kernel_.isBatched ? 1 : 0);
+  const size_t count = kernel_.parameters.size() + symbols_.size() + (kernel_.isBatched ? 1 : 0);
   size_t written = 0;
   const auto separator = [&] { return ++written < count ? "," : ""; };
-  for (auto [index, buffer] : llvm::enumerate(kernel_.buffers)) {
+  for (auto [index, parameter] : llvm::enumerate(kernel_.parameters)) {
     std::string shape;
-    for (const Dim& dim : buffer.node->shape()) {
-      shape += (shape.empty() ? "" : ", ") + dim.extent().text();
+    for (const Size& extent : parameter.extents) {
+      shape += (shape.empty() ? "" : ", ") + sizeText(extent);
     }
     const std::string type =
-        concat(buffer.isWritten ? "" : "const ", storageType(buffer.node->type));
+        concat(parameter.isWritten ? "" : "const ", storageType(parameter.type));
     const std::string name = bufferName(index);
     text += kernel_.isBatched ? concat("\n    const Each<", type, "> all_", name)
                               : concat("\n    ", type, "* ", promise, name);
@@ -49,7 +49,7 @@ KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) 
         concat("  ", type, "* const ", name, " = all_", name, ".at[blockIdx.x / blocksEach];\n");
   }
   for (const Symbol& symbol : symbols_) {
-    text += concat("\n    ", offsetType(), " ", symbol.name(), separator());
+    text += concat("\n    ", offsetType(), " ", symbolName(symbol), separator());
   }
   text += kernel_.isBatched ? "\n    unsigned blocksEach\n) {\n" + picks : "\n) {\n";
   return {std::move(qualifiers), text + body_ + "}\n", {symbols_.begin(), symbols_.end()}};
@@ -58,8 +58,8 @@ KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) 
 std::string KernelPrinter::text(const Size& size) {
   symbols_.insert(size.symbols.begin(), size.symbols.end());
   return size.isConstant() || (size.factor == 1 && size.symbols.size() == 1)
-             ? size.text()
-             : "(" + size.text() + ")";
+             ? sizeText(size)
+             : "(" + sizeText(size) + ")";
 }
 
 std::string KernelPrinter::text(const Affine& index, bool isWide) {
@@ -87,8 +87,8 @@ std::string KernelPrinter::value(int id) const {
 }
 
 std::string KernelPrinter::bufferName(int buffer) const {
-  const KernelBuffer& of = kernel_.buffers[buffer];
-  return concat(of.node->kind == NodeKind::Scratch ? "fault" : of.isWritten ? "out" : "in", buffer);
+  const KernelParameter& of = kernel_.parameters[buffer];
+  return concat(of.isFaultSlot ? "fault" : of.isWritten ? "out" : "in", buffer);
 }
 
 std::string KernelPrinter::address(int id) {
@@ -159,8 +159,8 @@ void KernelPrinter::addToTotal(int id) {
   if (isFloat(instruction.type) && instruction.reduction == Reduction::Sum) {
     line(concat(total(id), " += ", next, ";"));
   } else {
-    line(concat(total(id), " = ", nameOf(instruction.reduction), "{}(", total(id), ", ", next,
-                ");"));
+    line(concat(total(id), " = ", reductionText(instruction.reduction), "{}(", total(id), ", ",
+                next, ");"));
   }
 }
 

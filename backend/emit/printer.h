@@ -4,18 +4,15 @@
 
 namespace partita::backend {
 
-// A kernel's text without its name, so that equal kernels can be told.
+// A kernel's text, before and after its name.
 struct KernelSource {
   std::string qualifiers;
   std::string text;             // From the opening of the parameters on.
   std::vector<Symbol> symbols;  // Its parameters after the buffers.
 
-  // For CUDA. Each pair is a result, and an operand whose memory it may take.
+  // For CUDA.
   std::string blocks;
   int threads = 0;
-  std::vector<std::pair<Node*, Node*>> overwrites;
-
-  std::string grid() const { return blocks + ", " + std::to_string(threads); }
 };
 
 KernelSource printForCpu(const Kernel& kernel);

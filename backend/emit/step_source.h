@@ -1,12 +1,10 @@
 #pragma once
 
-#include "backend/step/buffer_plan.h"
+#include "backend/step/dialect.h"
 
 namespace partita::backend {
 
-// The whole of step.cc or step.cu, for all stages.
-std::string stepSource(const LocalGraph& graph, const Stages& stages, const Schedule& schedule,
-                       const std::vector<BufferPlan>& buffers, Target target,
-                       uint32_t manifestChecksum);
+// The whole of step.cc or step.cu, for all stages of a finished step.
+std::string stepSource(step::ProgramOp program, Target target, uint32_t manifestChecksum);
 
 }  // namespace partita::backend

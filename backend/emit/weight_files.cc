@@ -1,6 +1,6 @@
 #include "backend/emit/weight_files.h"
 
-#include "backend/graph/spelling.h"
+#include "backend/emit/spelling.h"
 #include "base/support/error.h"
 #include "base/support/file_copy.h"
 #include "base/support/files.h"

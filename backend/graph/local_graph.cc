@@ -1,6 +1,5 @@
 #include "backend/graph/local_graph.h"
 
-#include "base/support/error.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 
@@ -43,15 +42,10 @@ void readKind(mlir::Operation* op, Node& node) {
         node.indexed = ir::factorMapOf(op).onlyInOperand(0);
         node.wraps = gather.getWrap();
       })
-      .Case([&](ir::ScatterAddOp scatter) {
-        node.kind = NodeKind::Scatter;
-        node.wraps = scatter.getWrap();
-      })
       .Case([&](ir::AddPartsOp) { node.function = Function::Add; })
       .Case([&](ir::AccumulateOp) { node.kind = NodeKind::Accumulate; })
       .Case([&](ir::AssignOp) { node.kind = NodeKind::Assign; })
       .Case([&](ir::MicrobatchOp) { node.kind = NodeKind::Microbatch; })
-      .Case([&](ir::AttentionGradientOp) { node.kind = NodeKind::AttentionGradient; })
       .Case([&](ir::ReshapeOp) { node.kind = NodeKind::Slice; })
       .Case([&](ir::SliceOp slice) {
         node.kind = NodeKind::Slice;
@@ -61,16 +55,11 @@ void readKind(mlir::Operation* op, Node& node) {
       .Case([&](ir::ConcatOp) { node.kind = NodeKind::Concat; })
       .Case([&](ir::LocalSliceOp) { node.kind = NodeKind::LocalSlice; })
       .Case([&](ir::DotOp) { node.kind = NodeKind::Dot; })
-      .Case([&](ir::AttentionOp) { node.kind = NodeKind::Attention; })
-      .Case([&](ir::PagedAttentionOp) { node.kind = NodeKind::PagedAttention; })
       .Case([&](ir::CollectiveOp) { node.kind = NodeKind::Collective; })
       .Case([&](ir::SendOp) { node.function = Function::Copy; })
       .Case([&](ir::ReceiveOp) { node.kind = NodeKind::Received; })
       .Case([&](ir::StackOp) { node.kind = NodeKind::Stack; })
-      .Case([&](ir::SumStagesOp) { node.kind = NodeKind::StageSum; })
-      .Default([](mlir::Operation* other) {
-        fail("internal error: ", ir::kindOf(other), " reached the back end");
-      });
+      .Default([&](mlir::Operation*) { node.kind = NodeKind::Library; });
 }
 
 }  // namespace
@@ -119,16 +108,25 @@ double Node::usualBytes() const {
 
 LocalGraph::LocalGraph(mlir::ModuleOp graph)
     : mesh(ir::meshOf(graph)), generation(ir::generationOf(graph)), counts_(graph) {
+  if (ir::hasPieces(graph)) pipeline = ir::pipelineOf(graph);
   llvm::DenseMap<mlir::Value, Node*> nodeOf;
+  ir::PieceOp piece;
+  // What kernels compute before the first piece, such as a splat, belongs to no stage. So each
+  // piece that reads it has its own. This holds the last piece that did.
+  llvm::DenseMap<mlir::Value, ir::PieceOp> remadeIn;
   for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
-    if (auto loop = llvm::dyn_cast<ir::MicrobatchOp>(op)) microbatches = loop.getCount();
+    for (const mlir::Value operand : op.getOperands()) {
+      const auto made = remadeIn.find(operand);
+      if (made == remadeIn.end() || std::exchange(made->second, piece) == piece) continue;
+      nodeOf[operand] = read(operand.getDefiningOp(), 0, nodeOf);
+    }
+    if (auto loop = llvm::dyn_cast<ir::MicrobatchOp>(op)) pipeline.microbatches = loop.getCount();
     if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
-      outputs.push_back({output, nodeOf.at(output.getValue())});
+      outputs.push_back({output, nodeOf.at(output.getValue()), piece});
     } else if (llvm::isa<ir::EndMicrobatchesOp>(op)) {
       add({.kind = NodeKind::LoopEnd});
-    } else if (llvm::isa<ir::PieceOp>(op)) {
-      add({.kind = NodeKind::Piece, .op = &op});
-      forgetShared();
+    } else if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) {
+      startPiece(piece = start);
     } else if (op.getNumResults() == 0) {
       read(&op, 0, nodeOf);
     } else {
@@ -136,6 +134,11 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
         if (op.getNumResults() > 1 && result.use_empty()) continue;
         Node* node = read(&op, index, nodeOf);
         nodeOf[result] = node;
+        if (piece) node->stage = ir::pieceOf(piece).stageIn(pipeline);
+        if (pipeline.stages > 1 && !piece && node->isGenerated()) remadeIn[result] = nullptr;
+        if (llvm::isa<ir::SendOp>(op) && ir::pieceOf(piece).kind != ir::Piece::Kind::Finish) {
+          node->isStored = node->isSent = true;
+        }
       }
     }
   }
@@ -224,6 +227,17 @@ Node* LocalGraph::addScratch(DType type, int64_t count) {
               .dims = {{count}},
               .result = {0},
               .isStored = true});
+}
+
+Node* LocalGraph::addFaultSlot() {
+  Node* slot = addScratch(DType::I64, 1);
+  slot->kind = NodeKind::FaultSlot;
+  return slot;
+}
+
+void LocalGraph::startPiece(ir::PieceOp op) {
+  add({.kind = NodeKind::Piece, .op = op});
+  forgetShared();
 }
 
 void LocalGraph::forgetShared() {

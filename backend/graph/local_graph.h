@@ -8,8 +8,7 @@
 
 #include "backend/graph/generation.h"
 #include "backend/graph/size.h"
-#include "backend/graph/work.h"
-#include "ir/dialect/dialect.h"
+#include "ir/dialect/pieces.h"
 
 namespace partita::backend {
 
@@ -32,14 +31,10 @@ struct Pointer {
   bool isWritten = false;
 };
 
-inline Pointer written(Node* node) { return {node, {}, true}; }
-
-// A statement of the generated step. Each '@' in its text stands for the next pointer.
-struct Call {
-  std::string text;
+// An op of the step that the runtime computes, and the nodes that its operands lie in.
+struct LibraryCall {
+  mlir::Operation* op = nullptr;
   std::vector<Pointer> pointers;
-  Work work;
-  std::string name;  // If it is not its node's.
 };
 
 enum class NodeKind {
@@ -47,7 +42,8 @@ enum class NodeKind {
   Input,
   Weight,  // With operands, it is those weights side by side.
   Scratch,
-  Received,  // From another stage; its operand lies there.
+  FaultSlot,  // Where a lookup reports an index outside its table.
+  Received,   // From another stage; its operand lies there.
   // Where a piece of a pipeline starts.
   Piece,
   // Where the loop over microbatches, which starts with the step, ends.
@@ -68,13 +64,9 @@ enum class NodeKind {
   LocalSlice,
   // What the runtime computes, by `call`.
   Dot,
-  Attention,
-  AttentionGradient,
-  PagedAttention,
-  Scatter,
   Collective,
   Stack,
-  StageSum,
+  Library,  // Any other: backend/calls/calls.cc finds it by its op.
 };
 
 struct Node {
@@ -102,9 +94,10 @@ struct Node {
   int64_t pitch = 0;
   int64_t interleavedRows = 1;   // Of a joint weight: each has a share of every part.
   bool isOnlyEvaluated = false;  // A step that trains does not need it.
-  Call call;
-  bool mayOverlap = false;    // A gather or a sum, which can go into a bucket.
-  Node* faultSlot = nullptr;  // Where a lookup reports an index outside its table.
+  int64_t stage = 0;             // Of the piece that its op is in.
+  bool isSent = false;           // To the next piece of a pipeline.
+  LibraryCall call;
+  Node* faultSlot = nullptr;  // Of a lookup.
 
   bool isGenerated() const { return kind >= NodeKind::Splat && kind <= NodeKind::LocalSlice; }
   bool isInPlace() const { return kind == NodeKind::Accumulate || kind == NodeKind::Assign; }
@@ -125,6 +118,7 @@ struct Node {
 struct Output {
   ir::OutputOp op;
   Node* node = nullptr;
+  ir::PieceOp piece;  // Null without a pipeline.
 };
 
 class LocalGraph {
@@ -141,15 +135,17 @@ class LocalGraph {
                  bool isStored = false);
   Operand addSplat(DType type, double value);
   Node* addScratch(DType type, int64_t count);
+  Node* addFaultSlot();
   // Later nodes reuse no earlier map or splat, which may be another stage's.
   void forgetShared();
+  void startPiece(ir::PieceOp op);
 
   Mesh mesh;
   std::optional<ProgramGeneration> generation;
   std::vector<Node*> order;
   std::vector<Output> outputs;
   std::vector<Axes> groups;  // Of the collectives.
-  int64_t microbatches = 1;
+  Pipeline pipeline;
   std::map<const Node*, int64_t> neutralInputs;  // See ProgramInput::neutral.
 
  private:

@@ -2,21 +2,7 @@
 
 #include <algorithm>
 
-#include "base/support/error.h"
-
 namespace partita::backend {
-
-namespace {
-
-const char* countName(const Dim& dim) {
-  return dim.count == ir::Count::Tokens ? "tokens" : "sequences";
-}
-
-}  // namespace
-
-std::string Dim::sizeText() const {
-  return varies() ? concat("step.extents().", countName(*this)) : std::to_string(size);
-}
 
 Size Dim::extent() const {
   if (!varies() && splitsEvenly(parts)) return size / parts;
@@ -28,22 +14,6 @@ Size Dim::begin() const {
   if (!splitsEvenly(parts)) return Size(Symbol{Symbol::Kind::Begin, *this});
   // As a multiple of the slice's number, so that its alignment shows.
   return Size(Symbol{Symbol::Kind::Begin, {parts, axes, parts}}) * (size / parts);
-}
-
-std::string Symbol::name() const {
-  if (kind == Kind::Microbatch) return "microbatch";
-  std::string text =
-      dim.isUnit() ? "slice" : concat(kind == Kind::Extent ? "size" : "begin", dim.size);
-  if (dim.varies()) text = concat(kind == Kind::Extent ? "" : "first_of_", countName(dim));
-  if (!dim.axes.empty()) text += "_on";
-  for (int axis : dim.axes) text += concat("_", axis);
-  return text;
-}
-
-std::string Symbol::definition() const {
-  if (dim.axes.empty()) return dim.sizeText();
-  return concat(kind == Kind::Extent ? "step.sliceSize(" : "step.sliceBegin(", dim.sizeText(), ", ",
-                axesText(dim.axes), ")");
 }
 
 int64_t Size::largest() const {
@@ -58,13 +28,6 @@ int64_t Size::usual() const {
   Size fixed = *this;
   std::erase_if(fixed.symbols, [](const Symbol& symbol) { return symbol.dim.varies(); });
   return fixed.largest();
-}
-
-std::string Size::text() const {
-  std::string product;
-  for (const Symbol& symbol : symbols) product += (product.empty() ? "" : " * ") + symbol.name();
-  if (product.empty()) return std::to_string(factor);
-  return factor == 1 ? product : concat(product, " * ", factor);
 }
 
 Size operator*(Size left, const Size& right) {
@@ -123,12 +86,6 @@ Affine operator*(const Affine& left, const Size& right) {
   Affine scaled = left;
   for (Affine::Term& term : scaled.terms) term.size = term.size * right;
   return Affine{} + scaled;
-}
-
-std::string axesText(const Axes& axes) {
-  std::string text;
-  for (int axis : axes) text += concat(text.empty() ? "" : ", ", axis);
-  return "{" + text + "}";
 }
 
 }  // namespace partita::backend

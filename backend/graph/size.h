@@ -3,7 +3,6 @@
 // Sizes and indices of which a part is known only on each rank, at run time.
 
 #include <compare>
-#include <string>
 #include <vector>
 
 #include "base/layout/layout.h"
@@ -22,7 +21,6 @@ struct Dim {
 
   bool varies() const { return count != ir::Count::Fixed; }
   bool splitsEvenly(int64_t ways) const { return ways == 1 || (!varies() && size % ways == 0); }
-  std::string sizeText() const;
 
   // Of this rank's slice.
   Size extent() const;
@@ -41,9 +39,6 @@ struct Symbol {
   Kind kind = Kind::Extent;
   Dim dim;
 
-  std::string name() const;
-  std::string definition() const;
-
   auto operator<=>(const Symbol&) const = default;
 };
 
@@ -61,7 +56,6 @@ struct Size {
   int64_t largest() const;
   // The same, but in a generation step of one token.
   int64_t usual() const;
-  std::string text() const;
 
   auto operator<=>(const Size&) const = default;
 };
@@ -106,6 +100,16 @@ inline Affine operator-(const Affine& left, const Affine& right) { return left +
 // One for each dimension of a tensor, counted within this rank's slice.
 using Index = std::vector<Affine>;
 
-std::string axesText(const Axes& axes);  // "{0, 2}"
+// In elements, outermost first.
+using Strides = std::vector<Size>;
+
+// A dense [outer, dim, inner] array, whose middle dimension a group of ranks cuts into pieces.
+struct Cut {
+  Size outer;
+  Dim dim;
+  Size inner;
+
+  bool operator==(const Cut&) const = default;
+};
 
 }  // namespace partita::backend

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backend/kernels/loop_order.h"
+#include "base/support/error.h"
 
 namespace partita::backend {
 namespace {
@@ -49,16 +50,14 @@ bool suitsOneThreadForEachRow(const Kernel& kernel) {
 bool needsWideOffsets(const Kernel& kernel) {
   // With room for a last block that reaches past the end, and for the terms of an offset.
   constexpr int64_t kLimit = int64_t{1} << 30;
-  const auto isLarge = [](const KernelBuffer& of) {
-    return of.node->largestStoredCount() > kLimit;
-  };
+  const auto isLarge = [](const KernelParameter& of) { return of.storedCount > kLimit; };
   const auto hasLargeSymbol = [](const Instruction& instruction) {
     return llvm::any_of(instruction.index.terms, [](const Affine::Term& term) {
       return std::abs(term.size.largest()) > kLimit;
     });
   };
   return (countOf(kernel.rows) * countOf(kernel.columns)).largest() > kLimit ||
-         llvm::any_of(kernel.buffers, isLarge) || llvm::any_of(kernel.body, hasLargeSymbol);
+         llvm::any_of(kernel.parameters, isLarge) || llvm::any_of(kernel.body, hasLargeSymbol);
 }
 
 bool isVectorAccess(const Kernel& kernel, const Instruction& instruction, int lanes) {
@@ -93,6 +92,11 @@ std::vector<Loop> paddedLoops(std::vector<Loop> loops, const CudaShape& shape) {
 }
 
 CudaShape chooseCudaShape(const Kernel& kernel) {
+  if (kernel.has(Opcode::ColumnSum)) {
+    const std::optional<CudaShape> shape = chooseStripShape(kernel);
+    if (!shape) fail("internal error: a kernel has too many sums down its columns");
+    return *shape;
+  }
   const bool scans = kernel.has(Opcode::Scan), reduces = kernel.has(Opcode::Reduce);
   const bool hasThreadForEachRow = reduces && suitsOneThreadForEachRow(kernel);
   CudaShape shape = scans || hasThreadForEachRow ? CudaShape{} : chooseLanes(kernel);

@@ -20,6 +20,7 @@ struct CudaShape {
   bool hasWideOffsets = false;
 };
 
+// For any kernel but the first stage of a split reduction.
 CudaShape chooseCudaShape(const Kernel& kernel);
 // For a kernel with column sums, unless its threads have too few registers for them.
 std::optional<CudaShape> chooseStripShape(const Kernel& kernel);
@@ -32,7 +33,7 @@ std::vector<Loop> paddedLoops(std::vector<Loop> loops, const CudaShape& shape);
 // Whether a load or a store can move `lanes` elements in one aligned access.
 bool isVectorAccess(const Kernel& kernel, const Instruction& instruction, int lanes);
 
-// Each pair is a result, and an operand whose memory it may take.
-std::vector<std::pair<Node*, Node*>> findOverwrites(const Kernel& kernel, const CudaShape& shape);
+// Pairs of parameters, one after another: a result, and an operand whose memory it may take.
+std::vector<int> findOverwrites(const Kernel& kernel);
 
 }  // namespace partita::backend

@@ -2,6 +2,7 @@
 
 // The one kernel IR of both targets: scalar instructions over rows and columns.
 
+#include "backend/graph/work.h"
 #include "backend/kernels/fusion.h"
 
 namespace partita::backend {
@@ -46,20 +47,40 @@ struct Instruction {
 struct Loop {
   int id = 0;
   Size size;
+
+  bool operator==(const Loop&) const = default;
+};
+
+// What a kernel's code knows of one of its buffers.
+struct KernelParameter {
+  DType type = DType::F32;
+  std::vector<Size> extents;
+  int64_t storedCount = 0;  // With padding, on the rank that has most.
+  bool isWritten = false;
+  bool isFaultSlot = false;
+
+  Size count() const;
+  bool operator==(const KernelParameter&) const = default;
 };
 
 struct KernelBuffer {
   Node* node = nullptr;
   bool isWritten = false;
+
+  bool operator==(const KernelBuffer&) const = default;
 };
 
 struct Kernel {
+  static inline const Loop kOnePart{-1, 1};
+
   // Outermost first. There is always a column; without a reduction, just the innermost loop.
   std::vector<Loop> rows, columns;
   // Of a reduction in parts, or of column sums. It is neither a row nor a column. Else of size 1.
-  Loop parts{-1, 1};
+  Loop parts = kOnePart;
   std::vector<Instruction> body;  // Each after its inputs.
   std::vector<Level> levels;
+  std::vector<KernelParameter> parameters;
+  // One a parameter, until the kernel is in a step, whose launches name the buffers.
   std::vector<KernelBuffer> buffers;
   bool isBatched = false;  // Whether it takes several sets of buffers.
 
@@ -67,6 +88,8 @@ struct Kernel {
   int add(const KernelBuffer& buffer);
   bool has(Opcode opcode) const;
   const Loop& innermost() const { return columns.back(); }
+
+  bool operator==(const Kernel&) const = default;
 };
 
 Size countOf(const std::vector<Loop>& loops);

@@ -8,7 +8,7 @@ double votesFor(const Kernel& kernel, const Loop& loop) {
   double votes = 0;
   for (auto [instruction, level] : llvm::zip(kernel.body, kernel.levels)) {
     if (level == Level::Row || !isContiguousAlong(instruction, loop)) continue;
-    votes += static_cast<double>(kernel.buffers[instruction.buffer].node->largestStoredCount());
+    votes += static_cast<double>(kernel.parameters[instruction.buffer].storedCount);
   }
   return votes;
 }
@@ -27,7 +27,8 @@ bool isContiguousAlong(const Instruction& instruction, const Loop& loop) {
 }
 
 Kernel withLoopsInMemoryOrder(Kernel kernel) {
-  if (!kernel.has(Opcode::Reduce) || kernel.has(Opcode::Scan)) return kernel;
+  if (!kernel.has(Opcode::Reduce) || kernel.has(Opcode::Scan) || kernel.has(Opcode::ColumnSum))
+    return kernel;
   moveFavouriteLast(kernel, kernel.rows);
   moveFavouriteLast(kernel, kernel.columns);
   kernel.levels.clear();

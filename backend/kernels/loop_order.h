@@ -11,7 +11,7 @@ namespace partita::backend {
 bool isContiguousAlong(const Instruction& instruction, const Loop& loop);
 
 // With the loops along which most is contiguous last among the rows and among the columns. Kernels
-// without a reduction stay as they are.
+// without a reduction, or with running sums or column sums, stay as they are.
 Kernel withLoopsInMemoryOrder(Kernel kernel);
 
 // Whether more of what changes with the columns is contiguous along the last row loop than along

@@ -54,14 +54,24 @@ std::vector<int> Instruction::inputs() const {
   return all;
 }
 
+Size KernelParameter::count() const {
+  Size product;
+  for (const Size& extent : extents) product = product * extent;
+  return product;
+}
+
 int Kernel::add(const KernelBuffer& buffer) {
-  const auto known = std::ranges::find(buffers, buffer.node, &KernelBuffer::node);
-  if (known != buffers.end()) {
-    known->isWritten |= buffer.isWritten;
-    return known - buffers.begin();
+  const int at = std::ranges::find(buffers, buffer.node, &KernelBuffer::node) - buffers.begin();
+  if (at == buffers.size()) {
+    const Node& node = *buffers.emplace_back(buffer).node;
+    KernelParameter& parameter =
+        parameters.emplace_back(KernelParameter{.type = node.type,
+                                                .storedCount = node.largestStoredCount(),
+                                                .isFaultSlot = node.kind == NodeKind::FaultSlot});
+    for (int factor : node.result) parameter.extents.push_back(node.dims[factor].extent());
   }
-  buffers.push_back(buffer);
-  return buffers.size() - 1;
+  parameters[at].isWritten = buffers[at].isWritten |= buffer.isWritten;
+  return at;
 }
 
 bool Kernel::has(Opcode opcode) const {

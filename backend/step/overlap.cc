@@ -1,27 +1,25 @@
-#include "backend/step/overlap.h"
+// Gathers collectives into buckets that run beside the computation. Gathers of weights start a
+// bucket ahead of their use; collectives whose results can wait, such as gradients', finish later.
 
 #include <deque>
 
+#include "backend/step/passes.h"
+#include "backend/step/timeline.h"
 #include "base/program/buckets.h"
 
-namespace partita::backend {
+namespace partita::backend::step {
+
+#define GEN_PASS_DEF_OVERLAP
+#include "backend/step/passes.h.inc"
+
 namespace {
 
 // A result that is needed sooner than this is waited for where it is.
 constexpr size_t kShortestWait = 4;
 
-bool touches(const Statement& statement, const Node* node) {
-  return llvm::is_contained(llvm::map_range(statement.call.pointers, std::mem_fn(&Pointer::node)),
-                            node);
-}
-
-// A collective's pointers are its operand, its result, and any staging.
-const Node* resultOf(const Statement& collective) { return collective.call.pointers[1].node; }
-
-int64_t bytesOf(const Statement& collective) {
-  const Node* operand = collective.call.pointers[0].node;
-  return std::max(operand->largestStoredCount(), resultOf(collective)->largestStoredCount()) *
-         byteWidth(operand->type);
+bool mayOverlap(Statement statement) {
+  auto transfer = llvm::dyn_cast<Transfer>(*statement);
+  return transfer && transfer.mayStart() && !llvm::isa<SumStagesOp>(*statement);
 }
 
 struct Bucket {
@@ -30,22 +28,25 @@ struct Bucket {
   int64_t bytes = 0;
 };
 
-// Works on one piece of a pipeline, on the loop over microbatches, or on what follows that.
+// Works on one piece of a pipeline, on the loop over microbatches, or on what follows that. It
+// moves the statements to the end of their run, one by one in their new order.
 class Overlapper {
  public:
-  explicit Overlapper(llvm::ArrayRef<Statement> statements)
-      : in_(statements), roles_(statements.size()), followerOf_(statements.size()) {
+  explicit Overlapper(std::vector<Statement> run)
+      : in_(std::move(run)),
+        out_(in_[0]->getContext()),
+        roles_(in_.size()),
+        followerOf_(in_.size()) {
+    out_.setInsertionPointAfter(in_.back());
     for (auto [at, statement] : llvm::enumerate(in_)) {
-      for (const Pointer& pointer : statement.call.pointers) users_[pointer.node].push_back(at);
+      for (const Access& access : accesses_.emplace_back(accessesOf(statement))) {
+        users_[access.buffer].push_back(at);
+      }
     }
-    std::map<Role, int64_t> totals;
     for (size_t at = 0; at < in_.size(); ++at) {
-      if (!in_[at].mayOverlap) continue;
+      if (!mayOverlap(in_[at])) continue;
       roles_[at] = findRole(at);
-      totals[roles_[at]] += bytesOf(in_[at]);
-    }
-    for (auto [role, bytes] : totals) {
-      limits_[role] = bucketBytesFor(bytes);
+      totals_[roles_[at]] += bytesOf(at);
     }
     for (size_t at = 0; at < in_.size(); ++at) {
       if (roles_[at] != Role::Prefetched) continue;
@@ -54,40 +55,45 @@ class Overlapper {
     }
   }
 
-  Statements run() {
+  void run() {
     for (size_t at = 0; at < in_.size(); ++at) {
       if (roles_[at] == Role::Prefetched) {
         prefetch(at);
       } else if (roles_[at] != Role::Follower) {
-        waitForOperands(in_[at]);
+        waitForOperands(at);
         if (roles_[at] == Role::Deferred) {
           defer(at);
         } else {
-          out_.push_back(in_[at]);
+          append(at);
         }
       }
     }
     start(std::exchange(filling_, {}));
     while (!inFlight_.empty()) awaitOldest();
-    return std::move(out_);
   }
 
  private:
   // A follower only puts a collective's result in its place, and moves with the wait for it.
   enum class Role { Plain, Prefetched, Deferred, Follower };
 
+  // A transfer's accesses are its operand, its result, and any staging.
+  BufferOp operandOf(size_t transfer) const { return accesses_[transfer][0].buffer; }
+  BufferOp resultOf(size_t transfer) const { return accesses_[transfer][1].buffer; }
+  int64_t bytesOf(size_t transfer) const {
+    return std::max(operandOf(transfer).getBytes(), resultOf(transfer).getBytes());
+  }
+
   Role findRole(size_t at) {
-    if (in_[at].call.pointers[0].node->kind == NodeKind::Weight) return Role::Prefetched;
-    const Node* result = resultOf(in_[at]);
-    const std::vector<size_t>& users = users_[result];
+    if (operandOf(at).isWeight()) return Role::Prefetched;
+    const std::vector<size_t>& users = users_[resultOf(at)];
     const auto next = llvm::find_if(users, [&](size_t user) { return user > at; });
     if (next == users.end()) return Role::Deferred;
-    const auto isOnlyItsOwn = [&](const Pointer& pointer) {
-      const bool lasts = pointer.node->kind == NodeKind::Weight || pointer.node->isInPlace();
-      return users_[pointer.node].back() == *next &&
-             (pointer.node == result || (lasts && pointer.isWritten));
+    const auto isOnlyItsOwn = [&](Access access) {
+      const bool lasts = access.buffer.isWeight() || access.buffer.getKind() == BufferKind::Sum;
+      return users_[access.buffer].back() == *next &&
+             (access.buffer == resultOf(at) || (lasts && access.isWritten));
     };
-    if (llvm::all_of(in_[*next].call.pointers, isOnlyItsOwn)) {
+    if (llvm::all_of(accesses_[*next], isOnlyItsOwn)) {
       roles_[*next] = Role::Follower;
       followerOf_[at] = *next;
       return Role::Deferred;
@@ -95,14 +101,15 @@ class Overlapper {
     return *next - at > kShortestWait ? Role::Deferred : Role::Plain;
   }
 
-  bool hasRoom(const Bucket& bucket, size_t at) const {
-    return bucket.collectives.empty() || (bucket.bytes < limits_.at(roles_[at]) &&
-                                          in_[bucket.collectives[0]].mode == in_[at].mode);
+  bool hasRoom(const Bucket& bucket, size_t at) {
+    return bucket.collectives.empty() ||
+           (!isBucketFull(bucket.bytes, totals_.at(roles_[at])) &&
+            in_[bucket.collectives[0]].getMode() == in_[at].getMode());
   }
 
   void add(Bucket& bucket, size_t at) const {
     bucket.collectives.push_back(at);
-    bucket.bytes += bytesOf(in_[at]);
+    bucket.bytes += bytesOf(at);
     if (followerOf_[at]) bucket.followers.push_back(*followerOf_[at]);
   }
 
@@ -120,11 +127,16 @@ class Overlapper {
     if (!hasRoom(filling_, at)) start(std::exchange(filling_, {}));
   }
 
-  void waitForOperands(const Statement& statement) {
-    waitFor([&](size_t collective) { return touches(statement, resultOf(in_[collective])); });
+  void waitForOperands(size_t at) {
+    waitFor([&](size_t collective) {
+      return llvm::any_of(accesses_[at], [&](const Access& access) {
+        return access.buffer == resultOf(collective) ||
+               (access.isWritten && access.buffer == operandOf(collective));
+      });
+    });
   }
 
-  void waitFor(const std::function<bool(size_t)>& isNeeded) {
+  void waitFor(llvm::function_ref<bool(size_t)> isNeeded) {
     const auto holdsOne = [&](const Bucket& bucket) {
       return llvm::any_of(bucket.collectives, isNeeded);
     };
@@ -132,61 +144,52 @@ class Overlapper {
     while (llvm::any_of(inFlight_, holdsOne)) awaitOldest();
   }
 
-  // It names all of the bucket's buffers, which keeps them alive.
-  Statement statementFor(const Bucket& bucket, std::string text) const {
-    const Statement& first = in_[bucket.collectives[0]];
-    Statement statement{.call = {.text = std::move(text), .work = first.call.work},
-                        .name = first.name,
-                        .isInLoop = first.isInLoop,
-                        .mode = first.mode,
-                        .piece = first.piece};
-    for (size_t at : bucket.collectives)
-      llvm::append_range(statement.call.pointers, in_[at].call.pointers);
-    return statement;
+  void append(size_t at) { in_[at]->moveBefore(out_.getBlock(), out_.getInsertionPoint()); }
+
+  template <class Op>
+  Op appendFor(const Bucket& bucket) {
+    Statement first = in_[bucket.collectives[0]];
+    return Op::create(out_, first->getLoc(), first.getLabel(), Stream::Side, first.getMode(),
+                      nullptr);
   }
 
   void start(const Bucket& bucket) {
     if (bucket.collectives.empty()) return;
     if (std::ssize(inFlight_) == kBucketsInFlight) awaitOldest();
-    std::string text = "{\n  step.openBucket();\n";
-    for (size_t at : bucket.collectives) text += "  " + in_[at].call.text + "\n";
-    out_.push_back(statementFor(bucket, text + "  step.sendBucket();\n}"));
-    out_.back().collectives = bucket.collectives.size();
-    out_.back().isBucket = true;
+    mlir::Block& body = appendFor<StartOp>(bucket).getRegion().emplaceBlock();
+    for (size_t at : bucket.collectives) in_[at]->moveBefore(&body, body.end());
     inFlight_.push_back(bucket);
   }
 
   void awaitOldest() {
-    out_.push_back(statementFor(inFlight_.front(), "step.awaitBucket();"));
-    out_.back().isWait = true;
-    for (size_t follower : inFlight_.front().followers) out_.push_back(in_[follower]);
+    appendFor<WaitOp>(inFlight_.front());
+    for (size_t follower : inFlight_.front().followers) append(follower);
     inFlight_.pop_front();
   }
 
-  llvm::ArrayRef<Statement> in_;
-  llvm::DenseMap<const Node*, std::vector<size_t>> users_;
+  std::vector<Statement> in_;
+  mlir::OpBuilder out_;
+  std::vector<Accesses> accesses_;
+  llvm::DenseMap<mlir::Operation*, std::vector<size_t>> users_;
   std::vector<Role> roles_;
   std::vector<std::optional<size_t>> followerOf_;
-  std::map<Role, int64_t> limits_;
+  std::map<Role, int64_t> totals_;
   std::vector<Bucket> prefetches_;
   size_t due_ = 0;
   Bucket filling_;
   std::deque<Bucket> inFlight_;
-  Statements out_;
+};
+
+struct Overlap : impl::OverlapBase<Overlap> {
+  void runOn(ProgramOp program) override {
+    const auto isScheduled = [](Statement each) { return llvm::isa<StartOp, WaitOp>(*each); };
+    for (std::vector<Statement>& run : runsOf(program)) {
+      if (llvm::any_of(run, mayOverlap) && llvm::none_of(run, isScheduled)) {
+        Overlapper(std::move(run)).run();
+      }
+    }
+  }
 };
 
 }  // namespace
-
-void overlapCollectives(Statements& statements) {
-  Statements overlapped;
-  for (llvm::ArrayRef<Statement> rest = statements; !rest.empty();) {
-    const llvm::ArrayRef<Statement> part = rest.take_while([&](const Statement& statement) {
-      return statement.isInLoop == rest.front().isInLoop && statement.piece == rest.front().piece;
-    });
-    llvm::append_range(overlapped, Overlapper(part).run());
-    rest = rest.drop_front(part.size());
-  }
-  statements = std::move(overlapped);
-}
-
-}  // namespace partita::backend
+}  // namespace partita::backend::step

@@ -2,13 +2,16 @@
 
 #include "gmock/gmock.h"
 
+#include "backend/lower.h"
+#include "backend/step/passes.h"
+#include "backend/step/traffic.h"
 #include "base/support/error.h"
+#include "base/support/files.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/train.h"
 #include "passes/partition/partition.h"
-#include "passes/partition/verify_collectives.h"
 #include "tests/passes/pipeline/support.h"
 
 namespace partita::testing {
@@ -198,12 +201,15 @@ TEST_F(Stages, SumsOverStagesInDifferentOrdersAreACompileError) {
   }
   ASSERT_EQ(sums.size(), 4);
   sums[0]->moveAfter(sums[1]);
-  EXPECT_THAT([&] { passes::runPasses(*step, {passes::partitionPasses().back()}); },
+  const TemporaryFolder folder;
+  const backend::Options options{.randomWeights = 1, .training = ProgramTraining()};
+  EXPECT_THAT([&] { backend::writeProgram(*step, options, folder.path()); },
               throwsError("deadlock"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
 // Two stages of two ranks, whose every piece has a collective.
-class StageSchedule : public ::testing::Test {
+class StageTraffic : public ::testing::Test {
  protected:
   void SetUp() override {
     const Pipeline pipeline{2, 1, 4};
@@ -218,47 +224,51 @@ class StageSchedule : public ::testing::Test {
     passes::runPasses(graph.module, passes::partitionPasses());
     turns = scheduleOf(pipeline, true);
   }
-  std::string fault() const {
-    return passes::findScheduleFault(passes::scheduleOfStages(graph.module, turns));
+  backend::step::Traffic traffic() const {
+    const backend::Options options{.target = backend::Target::Cuda, .training = ProgramTraining()};
+    const backend::LoweredStep lowered(graph.module, options);
+    passes::runPasses(lowered.builder.module(), backend::step::schedulingPasses(options));
+    return trafficOfStages(lowered.builder.program(), turns);
   }
+  void play() const { playThrough(traffic()); }
 
   Graph graph;
   PipelineSchedule turns;
 };
 
-TEST_F(StageSchedule, ARankThatSendsBeforeItsCollectiveIsFound) {
-  passes::Schedule schedule = passes::scheduleOfStages(graph.module, turns);
-  ASSERT_EQ(passes::findScheduleFault(schedule), "");
+TEST_F(StageTraffic, ARankThatSendsBeforeItsCollectiveIsFound) {
+  backend::step::Traffic posts = traffic();
+  ASSERT_NO_THROW(playThrough(posts));
   // The last stage's ranks receive and then gather. One of them, and the first stage's other rank,
   // now swap their first two calls.
-  ASSERT_EQ(schedule.ranks[0][0].kind, ReshardKind::AllGather);
-  ASSERT_EQ(schedule.ranks[0][1].kind, ReshardKind::Send);
-  std::swap(schedule.ranks[0][0], schedule.ranks[0][1]);
-  std::swap(schedule.ranks[2][0], schedule.ranks[2][1]);
-  EXPECT_THAT([&] { passes::verifySchedule(schedule); },
+  ASSERT_EQ(posts.ranks[0][0].kind, ReshardKind::AllGather);
+  ASSERT_EQ(posts.ranks[0][1].kind, ReshardKind::Send);
+  std::swap(posts.ranks[0][0], posts.ranks[0][1]);
+  std::swap(posts.ranks[2][0], posts.ranks[2][1]);
+  EXPECT_THAT([&] { playThrough(posts); },
               throwsError("deadlock: rank 0 is at the message of the forward of microbatch 0"));
 }
 
-TEST_F(StageSchedule, StagesThatBothSendBeforeTheyReceiveAreFound) {
+TEST_F(StageTraffic, StagesThatBothSendBeforeTheyReceiveAreFound) {
   for (std::vector<Turn>& stage : turns.stages) {
     for (const Turn& turn : std::exchange(stage, {})) {
       stage.push_back({turn.tasks, turn.sends, {}});
       stage.push_back({{}, {}, turn.receives});
     }
   }
-  EXPECT_THAT(fault(), HasSubstr("deadlock"));
+  EXPECT_THAT([&] { play(); }, throwsError("deadlock"));
 }
 
-TEST_F(StageSchedule, MessagesOutOfOrderAreFound) {
+TEST_F(StageTraffic, MessagesOutOfOrderAreFound) {
   const auto receives = [](const Turn& turn) { return !turn.receives.empty(); };
   llvm::find_if(turns.stages[1], receives)->receives[0].microbatch = 1;
-  EXPECT_THAT(fault(), HasSubstr("do not match"));
+  EXPECT_THAT([&] { play(); }, throwsError("do not match"));
 }
 
-TEST_F(StageSchedule, AMessageThatIsNotAllReceivedIsFound) {
+TEST_F(StageTraffic, AMessageThatIsNotAllReceivedIsFound) {
   ir::SendOp send = *ir::bodyOf(graph.module).getOps<ir::SendOp>().begin();
   mlir::OpBuilder(send).clone(*send);
-  EXPECT_THAT(fault(), HasSubstr("sizes do not match"));
+  EXPECT_THAT([&] { play(); }, throwsError("sizes do not match"));
 }
 
 }  // namespace

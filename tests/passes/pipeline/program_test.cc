@@ -81,6 +81,24 @@ TEST_P(Pipelines, GiveOneDevicesGradientsOverMoreMicrobatchesThanSlots) {
   EXPECT_TRUE(areCloseGradients(run(graph, compiling, inputs), expected));
 }
 
+// A library reads its operands from memory, so each stage must write such a constant itself.
+TEST_P(Pipelines, GiveEachStageTheSplatsThatItsProductsRead) {
+  ir::Builder& b = graph.builder;
+  const mlir::Value halves =
+      b.constant(ir::Tensor::ofReals(DType::F32, {2, 2}, {0.5, 0.5, 0.5, 0.5}));
+  mlir::Value h = b.input("x", {2, 2}, DType::F32);
+  for (const int64_t chunk : {0, 1}) {
+    h = b.matmul(h, halves);
+    ir::setChunk(h.getDefiningOp(), chunk);
+  }
+  b.output("y", h, DType::F32);
+  ir::setPipeline(graph.module, {2, 1, 1});
+  backend::Options compiling = options();
+  compiling.batchRows = passes::buildInferenceStep(graph.module);
+  const ir::NamedTensors inputs = {{"x", ir::Tensor::ofReals(DType::F32, {2, 2}, {1, 3, 5, 7})}};
+  EXPECT_THAT(run(graph, compiling, inputs).at("y").reals(), ::testing::ElementsAre(2, 2, 6, 6));
+}
+
 std::unique_ptr<Compiled> compileEqualLayers(int64_t layers, const Pipeline& pipeline) {
   Graph graph;
   buildEqualLayers(graph, layers, pipeline);

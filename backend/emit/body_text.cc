@@ -1,0 +1,160 @@
+#include "backend/emit/body_text.h"
+
+#include "backend/emit/expression.h"
+#include "backend/emit/spelling.h"
+#include "backend/step/timeline.h"
+
+namespace partita::backend {
+namespace {
+
+// In the order of step::Arena.
+constexpr std::array kArenaNames = {"weights", "buffers", "task.slot", "task.returned"};
+
+// For each place in the first parent's region, the op of every parent that prints there.
+std::vector<llvm::SmallVector<mlir::Operation*, 1>> childrenOf(
+    llvm::ArrayRef<mlir::Operation*> parents) {
+  std::vector<llvm::SmallVector<mlir::Operation*, 1>> children;
+  for (mlir::Operation* parent : parents) {
+    size_t at = 0;
+    for (mlir::Operation& op : parent->getRegion(0).front()) {
+      if (!llvm::isa<step::Statement, step::RepeatOp, step::MicrobatchesOp>(op)) continue;
+      if (at == children.size()) children.emplace_back();
+      children[at++].push_back(&op);
+    }
+  }
+  return children;
+}
+
+}  // namespace
+
+BodyPrinter::BodyPrinter(step::ProgramOp program, Target target, const KernelTable& kernels)
+    : target_(target), kernels_(kernels), microbatches_(program.pipeline().microbatches) {
+  for (const step::StageOp stage : stagesOf(program)) {
+    int64_t number = 0;
+    for (const step::Occurrence& each : unroll(stage)) numbers_[each.statement].push_back(number++);
+  }
+}
+
+std::string BodyPrinter::text(llvm::ArrayRef<mlir::Operation*> copies) {
+  tables_.clear();
+  const std::string body = regionText(Copies(copies), 1);
+  std::string text =
+      "[[maybe_unused]] const Arena weights{step.weights()}, buffers{step.activations()};\n";
+  if (target_ == Target::Cuda) text += "[[maybe_unused]] void* const stream = step.stream();\n";
+  if (std::exchange(hasModes_, false))
+    text += "[[maybe_unused]] const bool trains = step.isTraining();\n";
+  for (const Symbol& symbol : std::exchange(symbols_, {})) {
+    if (symbol.kind == Symbol::Kind::Microbatch) continue;
+    text += concat("[[maybe_unused]] const int64_t ", symbolName(symbol), " = ",
+                   symbolDefinition(symbol), ";\n");
+  }
+  return text + "\n" + body;
+}
+
+std::string BodyPrinter::regionText(const Copies& parents, int64_t turns) {
+  std::string text;
+  for (const Copies& copies : childrenOf(parents)) {
+    std::string own;
+    if (auto repeat = llvm::dyn_cast<step::RepeatOp>(copies[0])) {
+      own = concat("// The names are those of the first turn.\nfor (int64_t layer = 0; layer < ",
+                   repeat.getTurns(), "; ++layer) {\n",
+                   indented(regionText(copies, static_cast<int64_t>(repeat.getTurns()))), "}\n\n");
+      text += "\n";
+    } else if (llvm::isa<step::Statement>(copies[0])) {
+      own = statementOf(copies, turns);
+    } else {
+      own = concat("for (int64_t microbatch = 0; microbatch < ", microbatches_,
+                   "; ++microbatch) {\n", indented(regionText(copies, 1)), "}\n\n");
+      // Its tables end with it.
+      tables_.clear();
+    }
+    if (!llvm::isa<step::RepeatOp>(parents[0])) text += std::exchange(newTables_, {});
+    text += own;
+  }
+  return text;
+}
+
+std::string BodyPrinter::statementOf(const Copies& copies, int64_t turns) {
+  std::vector<int64_t> numbers;
+  for (mlir::Operation* copy : copies) llvm::append_range(numbers, numbers_.at(copy));
+  std::string text = "step.announce(" + offsetText(std::move(numbers), turns) + ");\n";
+  if (llvm::isa<step::StartOp>(copies[0])) {
+    text += "{\n  step.openBucket();\n";
+    for (const Copies& transfer : childrenOf(copies)) text += indented(callOf(transfer, turns));
+    text += "  step.sendBucket();\n}";
+  } else {
+    text += callOf(copies, turns);
+  }
+  auto statement = llvm::cast<step::Statement>(copies[0]);
+  if (statement.getMode() != step::Mode::Always) {
+    hasModes_ = true;
+    text =
+        concat(statement.getMode() == step::Mode::Training ? "if (trains) {\n" : "if (!trains) {\n",
+               indented(text), "}");
+  }
+  return concat("// ", commentText(statement.getLabel()), "\n", text, "\n");
+}
+
+std::string BodyPrinter::callOf(const Copies& copies, int64_t turns) {
+  const auto address = [&](mlir::OpOperand& operand) {
+    return addressOf(copies, operand.getOperandNumber(), turns);
+  };
+  return statementText(copies[0], {target_, kernels_, symbols_, address});
+}
+
+std::string BodyPrinter::addressOf(const Copies& copies, unsigned operand, int64_t turns) {
+  std::vector<int64_t> offsets;
+  for (mlir::Operation* copy : copies) {
+    for (int64_t turn = 0; turn < turns; ++turn) {
+      offsets.push_back(
+          static_cast<int64_t>(*step::bufferOf(copy->getOperand(operand), turn).getOffset()));
+    }
+  }
+  const mlir::Value first = step::resolve(copies[0]->getOperand(operand), 0);
+  step::BufferOp buffer = step::bufferOf(first);
+  std::string text =
+      concat(kArenaNames[static_cast<int>(*buffer.getArena())], ".at<",
+             storageType(buffer.getElement()), ">(", offsetText(std::move(offsets), turns), ")");
+  if (auto view = first.getDefiningOp<step::ViewOp>()) {
+    const Affine offset = view.getOffset();
+    for (const auto& [atom, size] : offset.terms)
+      symbols_.insert(size.symbols.begin(), size.symbols.end());
+    text += " + (" + affineText(offset) + ")";
+  }
+  return text;
+}
+
+// One offset for each turn of a loop, copy after copy. Those that follow no rule go into a table.
+std::string BodyPrinter::offsetText(std::vector<int64_t> offsets, size_t turns) {
+  if (llvm::equal(llvm::ArrayRef(offsets).drop_front(turns),
+                  llvm::ArrayRef(offsets).drop_back(turns))) {
+    offsets.resize(turns);
+  }
+  const bool isShared = offsets.size() == turns;
+  const int64_t stride = turns > 1 ? offsets[1] - offsets[0] : 0;
+  std::vector<int64_t> starts;
+  for (auto [at, offset] : llvm::enumerate(offsets)) {
+    if (at % turns == 0) {
+      starts.push_back(offset);
+    } else if (offset - offsets[at - 1] != stride) {
+      return tableOf(offsets) +
+             (isShared ? "[layer]" : concat("[task.copy * ", turns, " + layer]"));
+    }
+  }
+  const Affine start = isShared ? Affine::of(starts[0]) : Affine::ofValue(0);
+  return affineText(start + Affine::ofLoop(0) * stride, [&](const Atom& atom) -> std::string {
+    if (atom.kind == Atom::Kind::Value) return tableOf(starts) + "[task.copy]";
+    return atom.kind == Atom::Kind::Loop ? "layer" : "";
+  });
+}
+
+std::string BodyPrinter::tableOf(const std::vector<int64_t>& offsets) {
+  const auto [table, isNew] = tables_.try_emplace(offsets, concat("kOffsets", tables_.size()));
+  if (isNew) {
+    newTables_ +=
+        concat("static constexpr int64_t ", table->second, "[] = ", listText(offsets), ";\n");
+  }
+  return table->second;
+}
+
+}  // namespace partita::backend

@@ -1,0 +1,268 @@
+#include "backend/emit/statement_text.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include "backend/emit/expression.h"
+#include "backend/emit/spelling.h"
+
+namespace partita::backend {
+namespace {
+
+using step::elementOf;
+
+class StatementPrinter : StatementContext {
+ public:
+  explicit StatementPrinter(const StatementContext& context) : StatementContext(context) {}
+
+  std::string print(step::LaunchOp op) {
+    const auto& [name, source, isBatched] = kernels.of(op);
+    const Kernel& kernel = op.getKernel();
+    const size_t copies = op.copies();
+    std::vector<std::string> arguments;
+    for (auto [index, parameter] : llvm::enumerate(kernel.parameters)) {
+      std::vector<std::string> each;
+      for (mlir::OpOperand& copy : op->getOpOperands().slice(index * copies, copies)) {
+        each.push_back(at(copy));
+      }
+      arguments.push_back(!isBatched
+                              ? each[0]
+                              : concat("Each<", parameter.isWritten ? "" : "const ",
+                                       storageType(parameter.type), ">{", listText(each), "}"));
+    }
+    for (const Symbol& symbol : source.symbols) arguments.push_back(text(Size(symbol)));
+    if (target == Target::Cpu) return concat(name, "(", llvm::join(arguments, ", "), ");");
+    // The count of blocks is made of the loops' sizes.
+    note(countOf(kernel.rows) * countOf(kernel.columns));
+    if (isBatched) arguments.push_back(source.blocks);
+    return concat("launch(", name, ", ",
+                  copies > 1 ? concat(copies, " * (", source.blocks, ")") : source.blocks, ", ",
+                  source.threads, ", stream,\n            ",
+                  llvm::join(arguments, copies > 1 ? ",\n            " : ", "), ");");
+  }
+
+  std::string print(step::CopyOp op) {
+    return call("step.copy", {at(op.getOutMutable()), at(op.getInMutable()),
+                              text(op.getCount() * byteWidth(elementOf(op.getOut())))});
+  }
+
+  std::string print(step::MatmulOp op) {
+    const bool isBatched = op.getBatch() != 1;
+    std::string problem =
+        concat("{.type = ", type(op.getA()), isBatched ? field("batch", op.getBatch()) : "",
+               field("m", op.getM()), field("n", op.getN()), field("k", op.getK()),
+               op.getTransposeA() ? ", .transposeA = true" : "",
+               op.getTransposeB() ? ", .transposeB = true" : "",
+               ",\n             .pitchA = ", text(op.getPitchA()), field("pitchB", op.getPitchB()),
+               field("pitchOut", op.getPitchOut()));
+    if (isBatched) {
+      problem += field("strideA", op.getStrideA()) + field("strideB", op.getStrideB()) +
+                 field("strideOut", op.getPitchOut() * op.getM());
+    }
+    if (op.getActivation()) {
+      problem += concat(", .activation = Activation::",
+                        op.getActivation() == Function::Relu ? "Relu" : "GeluTanh");
+    }
+    if (elementOf(op.getOut()) != elementOf(op.getA())) problem += ", .isWide = true";
+    return call("step.matmul",
+                {problem + "},\n            " + at(op.getAMutable()), at(op.getBMutable()),
+                 at(op.getBiasMutable()), at(op.getResidualMutable()), at(op.getOutMutable())});
+  }
+
+  std::string print(step::AttentionOp op) {
+    return attentionText("attend", op, op.getBiasMaySwamp()) + ");";
+  }
+
+  std::string print(step::AttentionGradientOp op) {
+    std::string head = attentionText("attendBackward", op, false);
+    head += concat(
+        ", ", at(op.getOutGradientMutable()), ",\n    ",
+        listText(std::array{text(op.getOutGradientStrides()), text(op.getQueryGradientStrides()),
+                            text(op.getKeyGradientStrides()), text(op.getValueGradientStrides())}));
+    return head + ",\n    " +
+           joined({at(op.getQueryGradientMutable()), at(op.getKeyGradientMutable()),
+                   at(op.getValueGradientMutable()), at(op.getScratchMutable())}) +
+           ");";
+  }
+
+  std::string print(step::PagedAttentionOp op) {
+    const auto rows = [&](const char* name, mlir::OpOperand& operand, const Strides& strides) {
+      return concat("\n     .", name, " = {", at(operand), ", ", text(strides).substr(1), ",");
+    };
+    return concat("attendPaged<", storageType(elementOf(op.getOut())), ", ", op.getWidth(),
+                  ">(\n    {.extents = ",
+                  op.getTokenCount()
+                      ? concat("{", text(*op.getTokenCount()), ", ", *op.getSequenceCount(), "}")
+                      : "step.extents()",
+                  field("heads", op.getHeads()), field("groups", op.getGroups()),
+                  ", .longest = ", op.getLongest(), ", .window = ", op.getWindow(),
+                  ", .scale = ", text(op.getScale()), ",",
+                  rows("query", op.getQueryMutable(), op.getQueryStrides()),
+                  rows("key", op.getKeyMutable(), op.getKeyStrides()),
+                  rows("value", op.getValueMutable(), op.getValueStrides()),
+                  "\n     .keyCache = ", at(op.getKeyCacheMutable()),
+                  ", .valueCache = ", at(op.getValueCacheMutable()),
+                  ",\n     .sequences = ", at(op.getSequencesMutable()),
+                  ", .pages = ", at(op.getPagesMutable()),
+                  ",\n     .out = ", at(op.getOutMutable()), "}",
+                  op.getScratch() ? ", " + at(op.getScratchMutable()) + ", stream" : "", ");");
+  }
+
+  std::string print(step::ScatterAddOp op) {
+    return call(
+        "step.scatterAdd",
+        {concat("{.type = ", type(op.getUpdates()), field("batch", op.getBatch()),
+                field("lookups", op.getLookups()), field("rows", op.getRows()),
+                field("width", op.getWidth()), "},\n                ", at(op.getUpdatesMutable())),
+         at(op.getIndicesMutable()), at(op.getOutMutable())});
+  }
+
+  std::string print(step::AllReduceOp op) {
+    return call("step.allReduce", {listText(op.getGroup()), type(op.getOut()),
+                                   text(op.getReduction()), text(op.getCount()), inAndOut(op)});
+  }
+
+  std::string print(step::AllGatherOp op) {
+    return call("step.allGather", {listText(op.getGroup()), type(op.getOut()), text(op.getCut()),
+                                   inAndOut(op), at(op.getStagingMutable())});
+  }
+
+  std::string print(step::ReduceScatterOp op) {
+    return call("step.reduceScatter",
+                {listText(op.getGroup()), type(op.getOut()), text(op.getReduction()),
+                 text(op.getCut()), inAndOut(op), at(op.getStagingMutable())});
+  }
+
+  std::string print(step::AllToAllOp op) {
+    return call("step.allToAll", {listText(op.getGroup()), type(op.getOut()), text(op.getInCut()),
+                                  text(op.getOutCut()), inAndOut(op), at(op.getInStagingMutable()),
+                                  at(op.getOutStagingMutable())});
+  }
+
+  std::string print(step::PermuteOp op) {
+    return call("step.permute",
+                {listText(op.getGroup()), listText(op.getTarget()), type(op.getOut()),
+                 text(op.getInCount()), text(op.getOutCount()), inAndOut(op)});
+  }
+
+  std::string print(step::SumStagesOp op) {
+    return call("step.allReduceStages", {listText(op.getStages()), type(op.getOut()),
+                                         text(Reduction::Sum), text(op.getCount()), inAndOut(op)});
+  }
+
+  static std::string print(step::WaitOp /*op*/) { return "step.awaitBucket();"; }
+
+ private:
+  // Up to the result.
+  template <class Op>
+  std::string attentionText(std::string head, Op op, bool maySwamp) {
+    const DType bias = elementOf(op.getBias() ? op.getBias() : op.getOut());
+    // On CUDA the template's arguments build the kernel that runs if cuDNN refuses.
+    if (target == Target::Cuda) {
+      head += concat("<", storageType(elementOf(op.getOut())), ", ", storageType(bias), ", ",
+                     op.getKeyWidth().largest(), ", ", op.getValueWidth().largest(),
+                     maySwamp ? ", true>" : ">");
+    }
+    head += concat("(\n    step,\n    {.type = ", type(op.getOut()),
+                   ", .biasType = ", enumText(bias), field("batch", op.getBatch()),
+                   field("heads", op.getHeads()), field("groups", op.getGroups()),
+                   ",\n     .queries = ", text(op.getQueries()), field("keys", op.getKeys()),
+                   field("keyWidth", op.getKeyWidth()), field("valueWidth", op.getValueWidth()),
+                   ",\n     .query = ", text(op.getQueryStrides()),
+                   field("key", op.getKeyStrides()), field("value", op.getValueStrides()),
+                   op.getBias() ? field("bias", *op.getBiasStrides()) : "",
+                   ",\n     .out = ", text(op.getOutStrides()), field("scale", op.getScale()));
+    if (op.getCausal()) {
+      head += concat(", .causal = true, .window = ", op.getWindow(),
+                     field("firstQuery", op.getFirstQuery().value_or(Affine())));
+    }
+    if (op.getStatistics()) head += ",\n     .statistics = " + at(op.getStatisticsMutable());
+    return head + "},\n    " +
+           joined({at(op.getQueryMutable()), at(op.getKeyMutable()), at(op.getValueMutable()),
+                   (op.getBiasMayBeIdle() ? "step.masksNothing() ? nullptr : " : "") +
+                       at(op.getBiasMutable()),
+                   at(op.getOutMutable())});
+  }
+
+  std::string at(mlir::OpOperand& operand) { return address(operand); }
+  std::string at(const mlir::MutableOperandRange& optional) {
+    return optional.empty() ? "nullptr" : at(optional[0]);
+  }
+  template <class Op>
+  std::string inAndOut(Op op) {
+    return joined({at(op.getInMutable()), at(op.getOutMutable())});
+  }
+
+  void note(const Size& size) { symbols.insert(size.symbols.begin(), size.symbols.end()); }
+  std::string text(const Size& size) {
+    note(size);
+    return sizeText(size);
+  }
+  std::string text(const Affine& index) {
+    for (const Affine::Term& term : index.terms) note(term.size);
+    return affineText(index);
+  }
+  std::string text(const Strides& strides) {
+    return listText(llvm::map_range(strides, [&](const Size& stride) { return text(stride); }));
+  }
+  std::string text(const Cut& cut) {
+    return listText(std::array{text(cut.outer), wholeSizeText(cut.dim), text(cut.inner),
+                               listText(cut.dim.axes)});
+  }
+  static std::string text(Reduction reduction) {
+    return concat("Reduction::", reductionText(reduction));
+  }
+  static std::string text(const llvm::APFloat& value) {
+    return literalText(DType::F32, {.real = value.convertToFloat()});
+  }
+  static std::string type(mlir::Value operand) { return enumText(elementOf(operand)); }
+  template <class T>
+  std::string field(const char* name, const T& value) {
+    return concat(", .", name, " = ", text(value));
+  }
+
+  static std::string joined(std::initializer_list<std::string> parts) {
+    return llvm::join(parts, ", ");
+  }
+  static std::string call(const char* function, std::initializer_list<std::string> arguments) {
+    return concat(function, "(", joined(arguments), ");");
+  }
+};
+
+}  // namespace
+
+KernelTable::KernelTable(step::ProgramOp program, Target target) {
+  llvm::MapVector<step::KernelAttr, Entry> found;
+  program.walk([&](step::LaunchOp launch) {
+    const size_t number = found.size();
+    Entry& entry = found[launch.getKernelAttr()];
+    if (entry.name.empty())
+      entry.name = concat("k", number, "_", identifierText(launch.getLabel()));
+    entry.isBatched |= launch.copies() > 1;
+  });
+  for (auto& [attribute, entry] : found) {
+    Kernel kernel = attribute.getValue();
+    kernel.isBatched = entry.isBatched;
+    entry.source = target == Target::Cuda ? printForCuda(kernel) : printForCpu(kernel);
+    definitions_ += concat(definitions_.empty() ? "" : "\n", entry.source.qualifiers, " ",
+                           entry.name, entry.source.text);
+    entries_[attribute] = std::move(entry);
+  }
+}
+
+// A statement that has no `print` above does not compile.
+std::string statementText(mlir::Operation* statement, const StatementContext& context) {
+  return llvm::TypeSwitch<mlir::Operation*, std::string>(statement)
+      .Case<
+#define GET_OP_LIST
+#include "backend/step/ops.cc.inc"
+          >([&]<class Op>(Op op) -> std::string {
+        if constexpr (Op::template hasTrait<step::Statement::Trait>() &&
+                      !std::is_same_v<Op, step::StartOp>) {
+          return StatementPrinter(context).print(op);
+        }
+        fail("internal error: ", Op::getOperationName().str(), " has no call");
+      });
+}
+
+}  // namespace partita::backend

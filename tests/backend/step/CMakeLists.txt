@@ -1,0 +1,1 @@
+partita_test(step_test MLIR LINK partita_backend partita_partition partita_test_gradients)
