@@ -76,5 +76,4 @@ def DecomposeComposites
 def InsertReshards
     : AfterPlanning<"insert-reshards", "Give each value a layout, and make its changes explicit">;
 def LowerReshards : AnyTime<"lower-reshards", "Turn reshards into local slices and collectives">;
-def VerifyCollectives
-    : AnyTime<"verify-collectives", "Prove that all ranks' collectives match in order">;
+def VerifyPieces : AnyTime<"verify-pieces", "Refuse an op that reads what its stage does not have">;

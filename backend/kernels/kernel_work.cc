@@ -30,10 +30,10 @@ Work workOf(const Kernel& kernel) {
     }
   }
   for (const auto& [access, count] : touched) {
-    const Node& node = *kernel.buffers[access.first].node;
-    const auto whole = static_cast<double>(node.countOf(node.result).usual());
+    const KernelParameter& parameter = kernel.parameters[access.first];
+    const auto whole = static_cast<double>(parameter.count().usual());
     (access.second == Opcode::Load ? work.readBytes : work.writtenBytes) +=
-        std::min(count, whole) * static_cast<double>(byteWidth(node.type));
+        std::min(count, whole) * static_cast<double>(byteWidth(parameter.type));
   }
   return work;
 }

@@ -20,7 +20,9 @@ bool isEarlyLookUp(const Kernel& kernel, const Pass& first, int load, const Inst
 
 }  // namespace
 
-std::vector<std::pair<Node*, Node*>> findOverwrites(const Kernel& kernel, const CudaShape& shape) {
+std::vector<int> findOverwrites(const Kernel& kernel) {
+  if (kernel.parts.size != 1 && !kernel.has(Opcode::ColumnSum)) return {};
+  const CudaShape shape = chooseCudaShape(kernel);
   const int rowsInBlock = shape.rowThreads == 0 ? 1 : shape.blockThreads / shape.rowThreads;
   // Spare threads would read the last row after it has changed.
   const bool repeatsRows =
@@ -30,23 +32,23 @@ std::vector<std::pair<Node*, Node*>> findOverwrites(const Kernel& kernel, const 
   const bool hasBarrier = shape.rowThreads > kWarpThreads && !plan.passes[0].reductions.empty();
   const Size elements = countOf(kernel.rows) * countOf(kernel.columns);
 
-  std::vector<std::pair<Node*, Node*>> pairs;
+  std::vector<int> pairs;
   for (int id : plan.passes.back().inside) {
     const Instruction& store = kernel.body[id];
     if (store.opcode != Opcode::Store || kernel.levels[id] != Level::InnerColumn) continue;
-    Node* result = kernel.buffers[store.buffer].node;
-    if (result->countOf(result->result) != elements) continue;
-    for (int buffer = 0; buffer < std::ssize(kernel.buffers); ++buffer) {
-      const auto& [operand, isWritten] = kernel.buffers[buffer];
+    const KernelParameter& result = kernel.parameters[store.buffer];
+    if (result.count() != elements) continue;
+    for (int buffer = 0; buffer < std::ssize(kernel.parameters); ++buffer) {
+      const KernelParameter& operand = kernel.parameters[buffer];
       const auto isSafe = [&](int load) {
         const Instruction& access = kernel.body[load];
         return access.buffer != buffer || (load < id && access.index == store.index) ||
                (hasBarrier && isEarlyLookUp(kernel, plan.passes[0], load, store));
       };
-      if (!isWritten && byteWidth(operand->type) == byteWidth(result->type) &&
-          operand->largestStoredCount() == result->largestStoredCount() &&
+      if (!operand.isWritten && byteWidth(operand.type) == byteWidth(result.type) &&
+          operand.storedCount == result.storedCount &&
           llvm::all_of(llvm::seq<int>(kernel.body.size()), isSafe)) {
-        pairs.emplace_back(result, operand);
+        pairs.insert(pairs.end(), {store.buffer, buffer});
       }
     }
   }

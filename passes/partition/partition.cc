@@ -5,8 +5,7 @@
 namespace partita::passes {
 
 PassList partitionPasses() {
-  return {createDecomposeComposites, createInsertReshards, createLowerReshards,
-          createVerifyCollectives};
+  return {createDecomposeComposites, createInsertReshards, createLowerReshards, createVerifyPieces};
 }
 
 void registerPartitionPasses() {

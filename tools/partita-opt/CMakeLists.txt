@@ -10,4 +10,4 @@ partita_uses_mlir(partita-opt)
 set_target_properties(partita-opt PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 target_compile_options(partita-opt PRIVATE -fPIC)
 target_link_libraries(partita-opt PRIVATE partita_normalize partita_plan partita_autodiff
-  partita_generate)
+  partita_generate partita_backend)

@@ -2,6 +2,7 @@
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
+#include "backend/step/passes.h"
 #include "passes/normalize/normalize.h"
 #include "passes/partition/partition.h"
 #include "passes/passes.h"
@@ -25,5 +26,6 @@ int main(int argc, char** argv) {
   opt::registerToolPasses();
   mlir::DialectRegistry dialects;
   dialects.insert<ir::PartitaDialect, mlir::func::FuncDialect>();
+  backend::step::registerDialectAndPasses(dialects);
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Partita's passes\n", dialects));
 }
