@@ -1,11 +1,11 @@
 #include "compiler/api/graph.h"
 
 #include "base/support/text.h"
-#include "compiler/import/import_model.h"
+#include "compiler/driver/settle_options.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 #include "runtime/abi/model/given_tensor.h"
-#include "strategy/plan/plan.h"
+#include "strategy/options/words.h"
 #include "strategy/plan/status.h"
 
 namespace partita::v1::detail {
@@ -13,10 +13,13 @@ namespace {
 
 static_assert(static_cast<int>(ElementType::F64) == static_cast<int>(DType::F64));
 
+// Parameters that were given values name this in place of a file.
+constexpr const char* kHeldWeightsFile = "memory";
+
 void checkCounts(const std::string& name, const Strategy& strategy) {
   for (const Shape& tuple : strategy) {
     if (llvm::all_of(tuple, [](int64_t count) { return count >= 1; })) continue;
-    refuse(name, ": the strategy ", toText(strategy), " has a count below 1");
+    refuse(name, ": the strategy ", toString(strategy), " has a count below 1");
   }
 }
 
@@ -28,32 +31,22 @@ partita::Initializer toInternal(Initializer::Kind kind) {
 
 }  // namespace
 
-std::string toText(const Strategy& strategy) { return toString(strategy); }
-
-void appendWeights(const Weights& weights, AtomicFile& file) {
-  for (const auto& bytes : weights) {
-    file.append({reinterpret_cast<const char*>(bytes->data()), bytes->size()});
-  }
-}
-
 void Graph::import(const std::filesystem::path& path, const ImportOptions& options) {
-  partita::ImportOptions import = {.dims = options.dims, .numLabels = options.numLabels};
-  import.ignoreUnusedWeights = options.ignoreUnusedWeights;
-  import.weightsAsStored = options.weightsAsStored;
-  if (options.forGeneration) import.generation.emplace();
-  module_ = importModel(path, import, *context_).graph;
-  importedFrom_ = absolute(path);
+  if (path.empty()) refuse("the model's path is empty");
+  const OptionWords words = settleOptions(wordsOf({options}), std::nullopt, path, ignoreNote);
+  ImportRequest request = {parseOptions(words)};
+  if (options.forGeneration) request.generation = GenerationJob();
+  imported_ = ModelSource(absolute(path)).importedFor(request);
   importOptions_ = options;
 }
 
 void Graph::attempt(llvm::function_ref<void()> work) {
+  const std::scoped_lock lock(*mutex_);
   if (status_.ok()) status_ = catchErrors(work);
 }
 
 ir::Builder Graph::startOp() {
-  if (!importedFrom_.empty()) {
-    refuse(printable(importedFrom_.string()), ": an imported model takes strategies, but no ops");
-  }
+  if (imported_) refuse(imported_->name(), ": an imported model takes strategies, but no ops");
   return ir::Builder(*module_);
 }
 
@@ -124,7 +117,7 @@ Value Graph::addParameter(const TensorView& values) {
     const mlir::Value value = builder.parameter({.name = copy.name,
                                                  .shape = copy.shape,
                                                  .fileType = copy.type,
-                                                 .file = kWeightsFile,
+                                                 .file = kHeldWeightsFile,
                                                  .offset = weightBytes_});
     weightBytes_ += std::ssize(copy.bytes);
     weights_.push_back(std::make_shared<std::vector<std::byte>>(std::move(copy.bytes)));
@@ -168,7 +161,7 @@ void Graph::shard(int64_t index, const Strategy& strategy) {
     const Made& made = made_[index];
     if (!made.op) refuse(made.description, ": takes no strategy; set one on an op that reads it");
     checkCounts(made.description, strategy);
-    made.op->setAttr(ir::kShardAttr, mlir::StringAttr::get(context_.get(), toText(strategy)));
+    made.op->setAttr(ir::kShardAttr, mlir::StringAttr::get(context_.get(), toString(strategy)));
   });
 }
 
@@ -186,15 +179,20 @@ Shape Graph::shapeAt(int64_t index) const {
 std::vector<std::string> Graph::pins() const {
   std::vector<std::string> texts;
   texts.reserve(pins_.size());
-  for (const auto& [name, strategy] : pins_) texts.push_back(name + "=" + toText(strategy));
+  for (const auto& [name, strategy] : pins_) texts.push_back(name + "=" + toString(strategy));
   return texts;
 }
 
+void Graph::requireOutput() const {
+  if (imported_ || !ir::bodyOf(*module_).getOps<ir::OutputOp>().empty()) return;
+  refuse("the model has no output; add one with Model::output");
+}
+
 std::string Graph::print(const std::string& weightsFile) const {
-  if (ir::bodyOf(*module_).getOps<ir::OutputOp>().empty()) {
-    refuse("the model has no output; add one with Model::output");
-  }
-  const mlir::OwningOpRef<mlir::ModuleOp> copy = module_.get().clone();
+  const std::scoped_lock lock(*mutex_);
+  requireOutput();
+  const mlir::OwningOpRef<mlir::ModuleOp> copy =
+      (imported_ ? imported_->imported().graph : module_).get().clone();
   for (const std::string& pin : pins()) ir::addPin(*copy, pin);
   for (ir::ParameterOp parameter : ir::bodyOf(*copy).getOps<ir::ParameterOp>()) {
     if (weights_.empty() || !parameter.getFile()) continue;
@@ -210,10 +208,10 @@ std::string Graph::print(const std::string& weightsFile) const {
 }
 
 ModelSource Graph::source() const {
-  if (importedFrom_.empty()) return {.text = print(kWeightsFile), .weights = weights_};
-  return {.path = importedFrom_, .import = importOptions_, .pins = pins()};
+  requireOutput();
+  ModelSource source = imported_ ? *imported_ : ModelSource(context_, *module_, weights_);
+  source.setPins(pins());
+  return source;
 }
-
-ModelSource sourceOf(const Model& model) { return Graph::of(model)->source(); }
 
 }  // namespace partita::v1::detail

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <mutex>
 #include <set>
 
-#include "compiler/api/source.h"
+#include "compiler/driver/model_source.h"
 #include "ir/builder/builder.h"
+#include "partita/model.h"
 
 namespace partita::v1::detail {
 
@@ -33,8 +35,12 @@ class Graph : public std::enable_shared_from_this<Graph> {
   Shape shapeAt(int64_t index) const;
   // With no `weightsFile`, the parameters that were given values are printed without.
   std::string print(const std::string& weightsFile) const;
+  // The model as it is now. The caller holds the mutex.
   ModelSource source() const;
-  const Weights& weights() const { return weights_; }
+  const ImportOptions& importOptions() const { return importOptions_; }
+  const HeldWeights& weights() const { return weights_; }
+  // The model and its plans share an MLIR context, which one thread uses at a time.
+  const std::shared_ptr<std::mutex>& mutex() const { return mutex_; }
 
  private:
   struct Made {
@@ -50,16 +56,18 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::string claim(const std::string& kind, const std::string& name);
   mlir::Value resolve(const Value& value, const std::string& user) const;
   std::vector<std::string> pins() const;
+  void requireOutput() const;
 
-  std::unique_ptr<mlir::MLIRContext> context_ = ir::createContext();
+  std::shared_ptr<std::mutex> mutex_ = std::make_shared<std::mutex>();
+  std::shared_ptr<mlir::MLIRContext> context_ = ir::createContext();
   mlir::OwningOpRef<mlir::ModuleOp> module_ = ir::createGraph(*context_);
   absl::Status status_;
   std::vector<Made> made_;
   std::set<std::pair<std::string, std::string>> names_;
   std::map<std::string, Strategy> pins_;
-  Weights weights_;
+  HeldWeights weights_;
   int64_t weightBytes_ = 0;
-  std::filesystem::path importedFrom_;
+  std::optional<ModelSource> imported_;  // In place of `module_`.
   ImportOptions importOptions_;
 };
 

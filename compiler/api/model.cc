@@ -1,5 +1,6 @@
 #include "partita/model.h"
 
+#include "base/support/files.h"
 #include "base/support/text.h"
 #include "compiler/api/graph.h"
 #include "ir/dialect/types.h"
@@ -263,7 +264,7 @@ absl::Status Model::save(const fs::path& file) const {
     text.append(graph_->print(weightsFile.filename().string()));
     if (!graph_->weights().empty()) {
       AtomicFile weights(weightsFile);
-      detail::appendWeights(graph_->weights(), weights);
+      for (const std::string_view piece : piecesOf(graph_->weights())) weights.append(piece);
       weights.commit();
     }
     text.commit();

@@ -1,13 +1,11 @@
 #include "compiler/driver/compiler.h"
 
-#include "base/checkpoints/weight_checkpoint.h"
+#include "base/checkpoints/output_paths.h"
 #include "base/support/text.h"
-#include "compiler/driver/graph_summary.h"
-#include "compiler/driver/job.h"
-#include "compiler/driver/output_folder.h"
-#include "compiler/driver/process.h"
+#include "compiler/driver/compile_folder.h"
 #include "compiler/driver/program_folder.h"
-#include "compiler/import/hugging_face/import_hugging_face.h"
+#include "compiler/import/hugging_face/model_files.h"
+#include "compiler/verify/verify.h"
 #include "strategy/formats/checkpoint.h"
 #include "strategy/plan/status.h"
 
@@ -16,78 +14,84 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void refuseOverlap(const OutputFolder& output, const fs::path& folder, const Job& job) {
-  for (const fs::path& source : job.sources()) {
-    if (!output.holds(source)) continue;
-    refuse("-o ", printable(folder.string()), ": holds the model's ", printable(source.string()),
-           "; name another folder");
+void requireApartFromInputs(const fs::path& path, const Job& job) {
+  for (const fs::path& file : job.source().files()) {
+    std::error_code absent;
+    if (!equivalent(file, path, absent)) continue;
+    refuse("--save-strategy ", printable(path.string()),
+           " is part of the model; name another file");
   }
-  const std::optional<fs::path>& strategy = job.options().saveStrategy;
-  if (strategy && output.holds(*strategy)) {
-    refuse("--save-strategy ", printable(strategy->string()), " lies in the folder that -o ",
-           "replaces, which gets its own plan.strategy; name a file outside it");
-  }
+  const auto avoid = [&](const fs::path& input, const char* what) {
+    if (is_regular_file(input)) requireApart("--save-strategy", path, input, what);
+  };
+  for (const fs::path& file : hugging_face::namedCompanions(job.source().path()))
+    avoid(file, "part of the model");
+  avoid(job.options().loadStrategy.value_or(""), "the file of --load-strategy");
+  avoid(job.options().cluster.value_or(""), "the file of --cluster");
+  requireOutsideCheckpoints("--save-strategy", path);
 }
+
+// Plans, and writes the file of --save-strategy. A bad path is refused before the search, and the
+// file is seen only once the whole command has succeeded.
+class Planning {
+ public:
+  explicit Planning(const Job& job) {
+    if (const std::optional<fs::path>& path = job.options().saveStrategy) {
+      requireApartFromInputs(*path, job);
+      file_.emplace(*path);
+    }
+    planned = job.plan();
+    if (file_) file_->append(encodeStrategyCheckpoint(planned.plan));
+  }
+
+  void commit() {
+    if (file_) file_->commit();
+  }
+
+  PlannedGraph planned;
+
+ private:
+  std::optional<AtomicFile> file_;
+};
 
 }  // namespace
 
-absl::StatusOr<PlanReport> plan(const fs::path& model, const Options& options,
-                                bool compareWithBf16) {
+absl::StatusOr<PlanReport> plan(const Call& call, bool compareWithBf16) {
   return catchErrors([&] {
-    Job job(model, options, Purpose::Planning);
-    PlanReport report = {job.plan().plan};
-    if (!options.fusion) options.note("the predictions assume fusion, despite --disable fusion");
+    const Job job(ModelSource(call.model), call.options, Purpose::Planning, call.note);
+    Planning planning(job);
+    PlanReport report = {std::move(planning.planned.plan)};
+    if (!job.options().uses(Optimization::Fusion)) {
+      job.note("the predictions assume fusion, despite --disable fusion");
+    }
     if (compareWithBf16 && report.plan.cluster.isGpu() && report.plan.dtype == DType::F32) {
       // A model that does not suit bf16 still has its plan.
       absl::StatusOr<Plan> half = catchErrors([&] { return job.replan(report.plan, DType::BF16); });
       if (half.ok()) report.inBf16 = *std::move(half);
     }
-    job.commit();
+    planning.commit();
     return report;
   });
 }
 
-absl::StatusOr<Compilation> compile(const fs::path& model, const fs::path& folder,
-                                    const Options& options, bool build) {
+absl::StatusOr<Compilation> compile(const Call& call, const fs::path& folder, bool build) {
   return catchErrors([&] {
-    Job job(model, options, Purpose::Building);
+    const Job job(ModelSource(call.model), call.options, Purpose::Building, call.note);
     if (build) checkCudaArch(job.hardware());
-    PlannedGraph planned = job.plan();
+    Planning planning(job);
+    return compileFolder(job, std::move(planning.planned), folder, build,
+                         [&] { planning.commit(); });
+  });
+}
 
-    const DeferredSignals signals;
-    OutputFolder output(folder);
-    refuseOverlap(output, folder, job);
-    const backend::Summary step =
-        writeFolder(*planned.graph, planned.plan.training, job, output.staging());
-    if (planned.plan.training && is_directory(model)) {
-      const std::string unusual =
-          copyModelFiles(model, options.numLabels, output.staging() / kModelFolder);
-      if (!unusual.empty()) {
-        options.note(concat("every checkpoint and export will also carry these from ",
-                            printable(model.string()), ": ", unusual,
-                            "; move out any that are private, and compile again"));
-      }
-    }
-    describeModel(model, job.model(), output.staging());
-    if (const ModuleNames names = job.moduleNames(); planned.plan.training && !names.empty()) {
-      create_directories(output.staging() / kModelFolder);
-      writeFileAtomically(output.staging() / kModelFolder / kModuleNamesFile, toJson(names));
-    }
-    saveCheckpoint(planned.plan, output.staging() / "plan.strategy");
-    if (build) {
-      options.note("building the program");
-      buildFolders({output.staging()});
-    }
-    throwIfStopped();
-    output.commit({kProgramName, kLibraryName});
-    job.commit();
-    return Compilation{.plan = std::move(planned.plan),
-                       .target = job.hardware().target,
-                       .kernels = step.kernels,
-                       .launches = step.launches,
-                       .collectives = step.collectives,
-                       .weightBytes = step.weightBytes,
-                       .activationBytes = step.activationBytes};
+absl::StatusOr<Verification> verify(const Call& call, const std::optional<fs::path>& inputs) {
+  return catchErrors([&] {
+    const Job job(ModelSource(call.model), call.options, Purpose::Building, call.note);
+    requireVerifiable(job);
+    Planning planning(job);
+    Verification verification = verifyPlan(job, planning.planned, inputs);
+    planning.commit();
+    return verification;
   });
 }
 

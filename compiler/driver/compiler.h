@@ -1,6 +1,6 @@
 #pragma once
 
-// Plans, compiles and verifies a model: an .onnx file, a Hugging Face folder or an .mlir file.
+// The commands that plan, compile and verify. Each makes a Job (job.h) and takes it to its end.
 // A refused input or call is InvalidArgument; a failed build or run is Internal.
 
 #include <filesystem>
@@ -10,10 +10,17 @@
 
 #include "absl/status/statusor.h"
 
-#include "compiler/driver/options.h"
+#include "compiler/driver/notes.h"
+#include "strategy/options/options.h"
 #include "strategy/plan/plan.h"
 
 namespace partita {
+
+struct Call {
+  std::filesystem::path model;  // An .onnx file, a Hugging Face folder or an .mlir file.
+  OptionWords options;
+  Notes note = ignoreNote;
+};
 
 struct PlanReport {
   Plan plan;
@@ -21,8 +28,7 @@ struct PlanReport {
 };
 
 // With `compareWithBf16`, an f32 plan for GPUs comes with `inBf16`.
-absl::StatusOr<PlanReport> plan(const std::filesystem::path& model, const Options& options,
-                                bool compareWithBf16 = false);
+absl::StatusOr<PlanReport> plan(const Call& call, bool compareWithBf16 = false);
 
 struct Compilation {
   Plan plan;
@@ -37,8 +43,7 @@ struct Compilation {
 
 // `folder` must be absent, empty, or an earlier compiled folder with nothing added. Unless the call
 // succeeds, nothing changes. SIGTERM, SIGINT and SIGHUP wait until it has cleaned up.
-absl::StatusOr<Compilation> compile(const std::filesystem::path& model,
-                                    const std::filesystem::path& folder, const Options& options,
+absl::StatusOr<Compilation> compile(const Call& call, const std::filesystem::path& folder,
                                     bool build = true);
 
 // The executable of a compiled folder.
@@ -71,7 +76,7 @@ struct Verification {
 };
 
 // Runs the plan and a one-device program, on `inputs` or on seeded random ones.
-absl::StatusOr<Verification> verify(const std::filesystem::path& model, const Options& options,
+absl::StatusOr<Verification> verify(const Call& call,
                                     const std::optional<std::filesystem::path>& inputs = {});
 
 // Something that compiling or running needs.

@@ -121,14 +121,7 @@ Cluster namedCluster(const std::string& name) {
 
 Choice chooseCluster(const Options& options, const Cluster* loaded, Purpose purpose) {
   const bool wantsCuda = options.target == Target::Cuda || options.cudaArch;
-  if (options.cluster) {
-    Cluster cluster = namedCluster(*options.cluster);
-    if (wantsCuda && !cluster.isGpu()) {
-      refuse("--cluster ", printable(*options.cluster), " has no GPUs, but ",
-             options.cudaArch ? "--cuda-arch" : "--target cuda", " needs them; leave one out");
-    }
-    return {std::move(cluster), ""};
-  }
+  if (options.cluster) return {namedCluster(*options.cluster), ""};
   if (options.target == Target::Cpu) return {clusterNamed("cpu"), "from --target"};
   if (loaded && (loaded->isGpu() || !wantsCuda)) return {*loaded, "from --load-strategy"};
   if (options.cudaArch) return clusterOfArch(options, purpose);
@@ -138,30 +131,40 @@ Choice chooseCluster(const Options& options, const Cluster* loaded, Purpose purp
 
 }  // namespace
 
-Hardware chooseHardware(const Options& options, const Cluster* loaded, Purpose purpose) {
+Hardware hardwareFor(Cluster cluster, const v1::CompileOptions& options) {
   if (options.cudaArch) {
     numberOf(*options.cudaArch);
     if (options.target == Target::Cpu) {
       refuse("--cuda-arch ", *options.cudaArch, " does not go with --target cpu; leave one out");
     }
   }
-  Choice choice = chooseCluster(options, loaded, purpose);
-  Hardware hardware = {std::move(choice.cluster)};
+  if (!cluster.isGpu() && (options.target == Target::Cuda || options.cudaArch)) {
+    refuse("--cluster ", printable(cluster.name), " has no GPUs, but ",
+           options.cudaArch ? "--cuda-arch" : "--target cuda", " needs them; leave one out");
+  }
+  Hardware hardware = {std::move(cluster)};
   hardware.target = options.target.value_or(hardware.cluster.isGpu() ? Target::Cuda : Target::Cpu);
   if (hardware.target == Target::Cuda) {
     hardware.cudaArch = options.cudaArch.value_or(std::to_string(hardware.cluster.cudaArch));
   }
+  return hardware;
+}
+
+Hardware chooseHardware(const Options& options, const Cluster* loaded, Purpose purpose,
+                        const Notes& note) {
+  const Choice choice = chooseCluster(options, loaded, purpose);
+  Hardware hardware = hardwareFor(choice.cluster, options);
   std::string taken = "cluster " + printable(hardware.cluster.name);
   if (!choice.reason.empty()) taken += " (" + choice.reason + ")";
   if (purpose == Purpose::Building) {
     taken += concat(", target ", nameOf(hardware.target));
     if (hardware.target == Target::Cuda) taken += " for sm_" + hardware.cudaArch;
   }
-  options.note(taken);
+  note(taken);
   const int64_t described = hardware.cluster.devices;
   if (described > 0 && options.devices > described) {
-    options.note(concat("--devices ", *options.devices, " is more than the cluster's ", described,
-                        "; the others are taken to be alike, and on its last link"));
+    note(concat("--devices ", *options.devices, " is more than the cluster's ", described,
+                "; the others are taken to be alike, and on its last link"));
   }
   return hardware;
 }

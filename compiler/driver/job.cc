@@ -1,33 +1,24 @@
 #include "compiler/driver/job.h"
 
-#include "base/checkpoints/output_paths.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "compiler/driver/batch_rows.h"
 #include "compiler/driver/generation_job.h"
 #include "compiler/driver/machine.h"
 #include "compiler/driver/measured_plan.h"
-#include "compiler/driver/training_job.h"
+#include "compiler/driver/settle_options.h"
 #include "compiler/import/hugging_face/import_hugging_face.h"
-#include "compiler/import/hugging_face/model_files.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/weight_notes.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
-#include "strategy/formats/checkpoint.h"
 #include "strategy/formats/strategy_file.h"
+#include "strategy/options/recorded.h"
 
 namespace partita {
 namespace {
-
-namespace fs = std::filesystem;
-
-passes::PlanMode toPlanMode(Mode mode) {
-  if (mode == Mode::Auto) return passes::PlanMode::Auto;
-  return mode == Mode::SemiAuto ? passes::PlanMode::SemiAuto : passes::PlanMode::DataParallel;
-}
 
 void requireRuntime(Target target) {
   const Installation installation = Installation::ofThisProcess();
@@ -42,13 +33,13 @@ void requireRuntime(Target target) {
 }
 
 // A mask that is an input, or that normalising could not read, may still be causal.
-void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Options& options) {
+void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Notes& note) {
   if (job.loss != Loss::CausalLm) return;
   for (ir::AttentionOp op : ir::bodyOf(graph).getOps<ir::AttentionOp>()) {
     if (op.getCausal()) continue;
-    options.note(concat("--loss causal-lm predicts each next token, but the attention ",
-                        printable(ir::nameOf(op)), " is not known to be causal; if it sees later ",
-                        "tokens, the model will learn to copy them"));
+    note(concat("--loss causal-lm predicts each next token, but the attention ",
+                printable(ir::nameOf(op)), " is not known to be causal; if it sees later ",
+                "tokens, the model will learn to copy them"));
     return;
   }
 }
@@ -66,82 +57,81 @@ std::string findDoubles(const ImportedModel& imported) {
   return "";
 }
 
-void refuseDoubles(const ImportedModel& imported, const fs::path& model) {
-  const std::string place = findDoubles(imported);
+void refuseDoubles(const ModelSource& model) {
+  const std::string place = findDoubles(model.imported());
   if (place.empty()) return;
-  refuse(printable(model.string()), ": ", place, " works in f64 (double), and Partita computes in ",
-         "f32 at most, which keeps 7 digits; add --dtype f32 to accept that");
+  refuse(model.name(), ": ", place, " works in f64 (double), and Partita computes in f32 at most, ",
+         "which keeps 7 digits; add --dtype f32 to accept that");
+}
+
+std::optional<Plan> loadStrategy(const Options& given) {
+  if (!given.loadStrategy) {
+    if (!given.adaptStrategy) return std::nullopt;
+    refuse("--adapt-strategy needs a file to adapt; add --load-strategy FILE");
+  }
+  Plan plan = readStrategyFile(*given.loadStrategy).plan;
+  if (!plan.knowsDevices && !given.devices) {
+    refuse(printable(given.loadStrategy->string()),
+           " does not say how many devices it is for; add --devices N");
+  }
+  return plan;
+}
+
+ImportRequest importRequestFor(const Options& options, const std::optional<Plan>& loaded) {
+  ImportRequest request = {options};
+  request.training = trainingJobOf(options);
+  if (options.generation) request.generation = completeGenerationJob(options);
+  if (loaded) request.fallbackDims = loaded->dims;
+  if (request.training) {
+    request.training->microbatches = options.microbatches.value_or(
+        loaded && loaded->training ? loaded->training->microbatches : 1);
+  }
+  return request;
 }
 
 }  // namespace
 
-Job::Job(const fs::path& model, const Options& options, Purpose purpose)
-    : model_(model), options_(options) {
-  ImportOptions import = {.dims = options.dims, .numLabels = options.numLabels};
-  import.ignoreUnusedWeights = options.ignoreUnusedWeights;
-  if (options.loadStrategy) {
-    checkpoint_ = readStrategyFile(*options.loadStrategy).plan;
-    if (!checkpoint_->knowsDevices && !options.devices) {
-      refuse(printable(options.loadStrategy->string()),
-             " does not say how many devices it is for; add --devices N");
-    }
-    options_.devices = options.devices.value_or(checkpoint_->devices());
-    options_.dtype = options.dtype.value_or(checkpoint_->dtype);
-    import.fallbackDims = checkpoint_->dims;
-  } else if (options.adaptStrategy) {
-    refuse("--adapt-strategy needs a file to adapt; add --load-strategy FILE");
-  }
-  import.generation =
-      chooseGenerationJob(options, checkpoint_ ? checkpoint_->generation : std::nullopt);
-  const bool loadsTraining = checkpoint_ && !import.generation;
-  training_ = chooseTrainingJob(options, loadsTraining ? checkpoint_->training : std::nullopt);
-  import.training = training_;
-  import.weightsAsStored = options.weightsAsStored;
-  imported_ = importModel(model, import, *context_);
-  import_ = import;
-  if (!options_.dtype) refuseDoubles(imported_, model);
-  for (const std::string& pin : options.modelShards) ir::addPin(*imported_.graph, pin);
-  if (options.saveStrategy) openStrategyFile(*options.saveStrategy);
+Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, Notes note)
+    : note_(std::move(note)),
+      checkpoint_(loadStrategy(parseOptions(given))),
+      words_(settleOptions(given, checkpoint_, source.path(), note_)),
+      options_(parseOptions(words_)),
+      source_(source.importedFor(importRequestFor(options_, checkpoint_))) {
+  training_ = source_.request().training;
+  if (checkpoint_ && !options_.devices) options_.devices = checkpoint_->devices();
+  if (!options_.dtype) refuseDoubles(source_);
   if (purpose == Purpose::Building) requireWeights();
   const bool hasCluster = checkpoint_ && checkpoint_->hasCluster();
-  hardware_ = chooseHardware(options, hasCluster ? &checkpoint_->cluster : nullptr, purpose);
+  hardware_ =
+      chooseHardware(options_, hasCluster ? &checkpoint_->cluster : nullptr, purpose, note_);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
 }
 
-std::vector<fs::path> Job::sources() const {
-  std::set<fs::path> files = {model_};
-  if (is_directory(model_)) {
-    files.insert({model_ / "config.json", model_ / "model.safetensors.index.json"});
-  }
-  for (ir::ParameterOp parameter : ir::bodyOf(*imported_.graph).getOps<ir::ParameterOp>()) {
-    if (parameter.getFile()) files.insert(parameter.getFile()->str());
-  }
-  return {files.begin(), files.end()};
+Job Job::toBuild(const v1::CompileOptions& options) const {
+  const Options checked = parseOptions(wordsOf({{}, {}, options}));
+  Job job = *this;
+  static_cast<v1::CompileOptions&>(job.options_) = checked;
+  job.note_ = ignoreNote;
+  job.requireWeights();
+  job.hardware_ = hardwareFor(hardware_.cluster, checked);
+  requireRuntime(job.hardware_.target);
+  return job;
 }
 
-PlannedGraph Job::plan() {
+PlannedGraph Job::plan() const {
   const passes::PlanRequest request = {
       .devices = options_.devices.value_or(1),
       .cluster = hardware_.cluster,
-      .mode = toPlanMode(options_.mode),
-      .pins = options_.shards,
-      .tensorParallel = options_.tensorParallel,
-      .contextParallel = options_.contextParallel,
-      .randomSeed = options_.randomStrategy,
-      .memoryLimit = options_.memoryLimit,
+      .options = options_,
       .training = training_,
-      .overlaps = options_.overlap,
-      .pipeline = options_.pipeline,
-      .searchesPipeline = !ir::generationOf(*imported_.graph),
-      .timeLimitSeconds = options_.timeLimitSeconds,
-      .progress = options_.note,
+      .searchesPipeline = !ir::generationOf(model()),
+      .progress = note_,
       .checkpoint = checkpoint_,
       .checkpointName = printable(options_.loadStrategy.value_or("").string()),
-      .adaptsCheckpoint = options_.adaptStrategy,
-      .dims = imported_.dims,
-      .dtype = options_.dtype.value_or(DType::F32)};
+      .dims = source_.imported().dims,
+      .dtype = options_.computeType()};
   mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(request.dtype);
-  if (training_) noteDoubts(*graph, *training_, options_);
+  if (training_) noteDoubts(*graph, *training_, note_);
   PlannedGraph planned = planBesideLibraries(request, [&](const passes::PlanRequest& beside) {
     if (ir::generationOf(*graph)) return planGeneration(*graph, beside, *this);
     if (training_) return planToFit(*graph, beside, *this);
@@ -152,21 +142,21 @@ PlannedGraph Job::plan() {
   const bool keepsLimit = !options_.memoryLimit && checkpoint_ &&
                           planned.plan.peakBytes.total() <= checkpoint_->memoryLimit;
   planned.plan.memoryLimit = keepsLimit ? checkpoint_->memoryLimit : options_.memoryLimit;
-  for (const std::string& note : planned.plan.notes) options_.note(note);
-  if (strategyFile_) strategyFile_->append(encodeCheckpoint(planned.plan));
+  for (const std::string& note : planned.plan.notes) note_(note);
+  recordOtherOptions(words_, planned.plan);
   return planned;
 }
 
 Plan Job::replan(const Plan& plan, DType dtype) const {
-  const passes::PlanRequest request = {.devices = plan.devices(),
-                                       .cluster = plan.cluster,
-                                       .memoryLimit = options_.memoryLimit,
-                                       .training = plan.training,
-                                       .overlaps = options_.overlap,
-                                       .findsRunnersUp = false,
-                                       .checkpoint = plan,
-                                       .dims = plan.dims,
-                                       .dtype = dtype};
+  const passes::PlanRequest request = {
+      .devices = plan.devices(),
+      .cluster = plan.cluster,
+      .options = {.memoryLimit = options_.memoryLimit, .disable = options_.disable},
+      .training = plan.training,
+      .findsRunnersUp = false,
+      .checkpoint = plan,
+      .dims = plan.dims,
+      .dtype = dtype};
   const auto makePlan = [&](const passes::PlanRequest& beside) {
     PlannedGraph planned = {wholeBatch(dtype)};
     if (ir::generationOf(*planned.graph)) return planGeneration(*planned.graph, beside, *this);
@@ -177,24 +167,21 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
   return planBesideLibraries(request, makePlan).plan;
 }
 
-void Job::commit() {
-  if (strategyFile_) strategyFile_->commit();
-}
-
 mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {
-  return normalized(*imported_.graph, dtype);
+  return normalized(model(), dtype);
 }
 
 bool Job::keepsRowsApart() const {
-  if (is_directory(model_)) return true;
-  const std::string batch = imported_.onnx ? imported_.onnx->batchDim : "";
-  if (batch.empty()) return !combinesItsOnlyRow(*imported_.graph);
-  const int64_t rows = imported_.dims.at(batch);
-  if (rows > 1 && !imported_.onnx->readsSizes) return true;
+  if (formatOf(source_.path()) == ModelFormat::HuggingFace) return true;
+  const ImportedModel& imported = source_.imported();
+  const std::string batch = imported.onnx ? imported.onnx->batchDim : "";
+  if (batch.empty()) return !combinesItsOnlyRow(*imported.graph);
+  const int64_t rows = imported.dims.at(batch);
+  if (rows > 1 && !imported.onnx->readsSizes) return true;
   const auto withRows = [&](int64_t count) {
-    ImportOptions other = import_;
+    ImportRequest other = source_.request();
     other.dims[batch] = count;
-    return normalized(*importModel(model_, other, *context_).graph, DType::F32);
+    return normalized(*source_.importedFor(other).imported().graph, DType::F32);
   };
   try {
     // Far apart, since a model may compare the count with a threshold.
@@ -212,37 +199,20 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
   mlir::OwningOpRef<mlir::ModuleOp> graph = imported.clone();
   if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
-      *graph, passes::normalizePasses({.dtype = dtype, .fusedAttention = options_.fusedAttention}));
+      *graph, passes::normalizePasses(
+                  {.dtype = dtype, .fusedAttention = options_.uses(Optimization::FusedAttention)}));
   return graph;
 }
 
 void Job::requireWeights() const {
   if (options_.randomWeights) return;
-  for (ir::ParameterOp parameter : ir::bodyOf(*imported_.graph).getOps<ir::ParameterOp>()) {
+  for (ir::ParameterOp parameter : ir::bodyOf(model()).getOps<ir::ParameterOp>()) {
     if (parameter.getFile() || parameter.getFresh()) continue;
-    refuse(printable(model_.string()), ": has no weights for ",
-           printable(parameter.getLabel().str()), "; ",
-           is_directory(model_) ? adviseOnMissingWeights(model_) : "add its weight files",
+    const bool isFolder = formatOf(source_.path()) == ModelFormat::HuggingFace;
+    refuse(source_.name(), ": has no weights for ", printable(parameter.getLabel().str()), "; ",
+           isFolder ? adviseOnMissingWeights(source_.path()) : "add its weight files",
            "\n  or draw them with --random-weights SEED");
   }
-}
-
-void Job::openStrategyFile(const fs::path& path) {
-  for (const fs::path& source : sources()) {
-    std::error_code absent;
-    if (!equivalent(source, path, absent)) continue;
-    refuse("--save-strategy ", printable(path.string()),
-           " is part of the model; name another file");
-  }
-  const auto avoid = [&](const fs::path& input, const char* what) {
-    if (is_regular_file(input)) requireApart("--save-strategy", path, input, what);
-  };
-  for (const fs::path& file : hugging_face::namedCompanions(model_))
-    avoid(file, "part of the model");
-  avoid(options_.loadStrategy.value_or(""), "the file of --load-strategy");
-  avoid(options_.cluster.value_or(""), "the file of --cluster");
-  requireOutsideCheckpoints("--save-strategy", path);
-  strategyFile_.emplace(path);
 }
 
 }  // namespace partita

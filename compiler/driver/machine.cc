@@ -73,6 +73,8 @@ std::vector<Requirement> requirements() {
       {"Ninja or Make", ninja.empty() ? locate("make") : ninja, noBuild + "ninja-build"},
       {"C++ compiler", compiler && *compiler ? compiler : locate("c++"), noBuild + "g++"},
       {"MPI library", findPrebuiltWith(installation, "libmpi"), noBuild + "libopenmpi-dev"},
+      {"libzip", findPrebuiltWith(installation, "libzip"), noBuild + "libzip-dev"},
+      {"libdeflate", findPrebuiltWith(installation, "libdeflate"), noBuild + "libdeflate-dev"},
       {"mpirun", locate("mpirun"), "programs cannot start several ranks; install openmpi-bin"},
       {"CPU runtime", runtime(Target::Cpu), "only `plan` works; run `tools/dev build`"},
       {"OpenBLAS", findPrebuiltWith(installation, "libopenblas"),

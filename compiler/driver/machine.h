@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/driver/options.h"
+#include "strategy/options/options.h"
 
 namespace partita {
 

@@ -61,12 +61,12 @@ void runTogether(const std::vector<Command>& commands, const fs::path& scratch) 
 
 backend::Options buildStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
                            const Job& job) {
-  const bool isCuda = job.hardware().target == Target::Cuda;
-  backend::Options options = {.target = isCuda ? backend::Target::Cuda : backend::Target::Cpu,
-                              .fusion = job.options().fusion,
-                              .overlap = job.options().overlap,
-                              .cudaGraphs = job.options().cudaGraphs,
-                              .randomWeights = job.options().randomWeights};
+  const Options& given = job.options();
+  backend::Options options = {.target = job.hardware().target,
+                              .fusion = given.uses(Optimization::Fusion),
+                              .overlap = given.uses(Optimization::Overlap),
+                              .cudaGraphs = given.uses(Optimization::CudaGraphs),
+                              .randomWeights = given.randomWeights};
   if (training) {
     options.training = passes::buildTrainingStep(graph, *training);
     options.model = job.model();
@@ -80,7 +80,9 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
                              const Job& job, const fs::path& folder) {
   const Hardware& hardware = job.hardware();
   const bool isCuda = hardware.target == Target::Cuda;
+  job.source().requireUnchanged();
   backend::Options options = buildStep(graph, training, job);
+  options.heldWeights = piecesOf(job.source().heldWeights());
   if (!job.keepsRowsApart()) {
     options.batchRows = 0;
     if (options.training) options.training->mayPad = false;

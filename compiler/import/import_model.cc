@@ -66,15 +66,9 @@ void checkIsModel(mlir::ModuleOp graph, const std::string& name) {
   if (ir::bodyOf(graph).getOps<ir::OutputOp>().empty()) refuse(name, ": has no partita.output");
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, const ImportOptions& options,
-                                             mlir::MLIRContext& context) {
-  const std::string name = printable(file.string());
+mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, mlir::MLIRContext& context) {
   mlir::OwningOpRef<mlir::ModuleOp> graph = parseMlir(file, context);
-  checkIsModel(*graph, name);
-  if (!options.dims.empty()) {
-    refuse("--dim ", printable(options.dims.begin()->first), ": ", name,
-           " has no symbolic dimensions");
-  }
+  checkIsModel(*graph, printable(file.string()));
   for (ir::ParameterOp parameter : ir::bodyOf(*graph).getOps<ir::ParameterOp>()) {
     if (const std::optional<llvm::StringRef> weights = parameter.getFile()) {
       parameter.setFile((fs::absolute(file).parent_path() / weights->str()).string());
@@ -83,45 +77,15 @@ mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, const ImportO
   return graph;
 }
 
-ImportedModel importAsWritten(const fs::path& model, const ImportOptions& options,
-                              mlir::MLIRContext& context) {
-  const std::string name = printable(model.string());
-  std::error_code error;
-  const fs::file_status status = fs::status(model, error);
-  if (error) {
-    refuse(name, ": ", error.message(),
-           model.has_extension() ? "" : "; a Hugging Face model must be downloaded to a folder");
-  }
-  const std::string extension = llvm::StringRef(model.extension().string()).lower();
-  if (options.weightsAsStored && (is_directory(status) || extension != ".onnx")) {
-    refuse("--weights-as-stored needs an ONNX file, not ", name);
-  }
-  ImportedModel imported = {ir::createGraph(context)};
-  if (is_directory(status)) {
-    if (exists(model / "program.json") && !exists(model / "config.json")) {
-      refuse(name, ": is a compiled folder, not a model; `partita run` runs it");
-    }
-    imported.dims = importHuggingFace(model, options, *imported.graph);
-    return imported;
-  }
-  if (extension != ".onnx" && extension != ".mlir") {
-    const bool isInModelFolder = exists(model.parent_path() / "config.json");
-    refuse(name, ": a model is an .onnx file, an .mlir file or a Hugging Face folder",
-           isInModelFolder ? "; give the folder that this file is in" : "");
-  }
-  if (options.generation) {
-    refuse("--generate needs a Hugging Face folder of GPT-2, Llama, Mistral or Qwen, not ", name);
-  }
-  if (options.numLabels) refuse("--num-labels needs a Hugging Face folder, not ", name);
-  if (extension == ".mlir") return {importMlir(model, options, context)};
-  imported.onnx = importOnnx(model, options, *imported.graph);
-  imported.dims = imported.onnx->dims;
-  return imported;
+void refuseGeneration(const ImportRequest& options, const std::string& name) {
+  if (!options.generation) return;
+  refuse("--generate needs a Hugging Face folder of GPT-2, Llama, Mistral or Qwen, not ", name);
 }
 
-}  // namespace
-
-void overrideDropout(mlir::ModuleOp graph, double rate) {
+// Gives all the graph's dropout ops the job's rate, if it has one.
+void overrideDropout(mlir::ModuleOp graph, const ImportRequest& options) {
+  if (!options.training || !options.training->dropout) return;
+  const double rate = *options.training->dropout;
   const auto dropouts = llvm::to_vector(ir::bodyOf(graph).getOps<ir::DropoutOp>());
   if (dropouts.empty() && rate > 0) {
     refuse("--dropout ", rate, ": the model applies no dropout whose rate that could replace; ",
@@ -130,12 +94,55 @@ void overrideDropout(mlir::ModuleOp graph, double rate) {
   for (ir::DropoutOp op : dropouts) op.setRate(llvm::APFloat(rate));
 }
 
-ImportedModel importModel(const fs::path& model, const ImportOptions& options,
-                          mlir::MLIRContext& context) {
-  ImportedModel imported = importAsWritten(model, options, context);
-  if (options.training && options.training->dropout) {
-    overrideDropout(*imported.graph, *options.training->dropout);
+}  // namespace
+
+ModelFormat formatOf(const fs::path& model) {
+  if (std::error_code absent; is_directory(model, absent)) return ModelFormat::HuggingFace;
+  const std::string extension = llvm::StringRef(model.extension().string()).lower();
+  if (extension == ".onnx") return ModelFormat::Onnx;
+  return extension == ".mlir" ? ModelFormat::Mlir : ModelFormat::Unknown;
+}
+
+void prepareBuiltModel(mlir::ModuleOp graph, const ImportRequest& options,
+                       const std::string& name) {
+  refuseGeneration(options, name);
+  if (!options.dims.empty()) {
+    refuse("--dim ", printable(options.dims.begin()->first), ": ", name,
+           " has no symbolic dimensions");
   }
+  overrideDropout(graph, options);
+}
+
+ImportedModel importModel(const fs::path& model, const ImportRequest& options,
+                          mlir::MLIRContext& context) {
+  const std::string name = printable(model.string());
+  if (std::error_code error; !exists(fs::status(model, error))) {
+    refuse(name, ": ", error.message(),
+           model.has_extension() ? "" : "; a Hugging Face model must be downloaded to a folder");
+  }
+  ImportedModel imported = {ir::createGraph(context)};
+  switch (formatOf(model)) {
+    case ModelFormat::Unknown:
+      refuse(name, ": a model is an .onnx file, an .mlir file or a Hugging Face folder",
+             exists(model.parent_path() / "config.json") ? "; give the folder that this file is in"
+                                                         : "");
+    case ModelFormat::Mlir:
+      imported.graph = importMlir(model, context);
+      prepareBuiltModel(*imported.graph, options, name);
+      return imported;
+    case ModelFormat::Onnx:
+      refuseGeneration(options, name);
+      imported.onnx = importOnnx(model, options, *imported.graph);
+      imported.dims = imported.onnx->dims;
+      break;
+    case ModelFormat::HuggingFace:
+      if (exists(model / "program.json") && !exists(model / "config.json")) {
+        refuse(name, ": is a compiled folder, not a model; `partita run` runs it");
+      }
+      imported.dims = importHuggingFace(model, options, *imported.graph);
+      break;
+  }
+  overrideDropout(*imported.graph, options);
   return imported;
 }
 

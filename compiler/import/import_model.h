@@ -13,11 +13,16 @@ struct ImportedModel {
   std::optional<OnnxImport> onnx;
 };
 
+enum class ModelFormat { Unknown, Onnx, Mlir, HuggingFace };
+
+// By the path alone: any folder counts as Hugging Face's.
+ModelFormat formatOf(const std::filesystem::path& model);
+
 // Picks the importer by the path.
-ImportedModel importModel(const std::filesystem::path& model, const ImportOptions& options,
+ImportedModel importModel(const std::filesystem::path& model, const ImportRequest& options,
                           mlir::MLIRContext& context);
 
-// Gives all the graph's dropout ops one rate. Refuses a rate above 0 if it has none.
-void overrideDropout(mlir::ModuleOp graph, double rate);
+// Does to a graph that was built in memory what importing its .mlir file would.
+void prepareBuiltModel(mlir::ModuleOp graph, const ImportRequest& options, const std::string& name);
 
 }  // namespace partita

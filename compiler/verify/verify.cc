@@ -1,9 +1,10 @@
+#include "compiler/verify/verify.h"
+
 #include <limits>
 
 #include "llvm/ADT/StringExtras.h"
 
 #include "base/support/text.h"
-#include "compiler/driver/job.h"
 #include "compiler/driver/machine.h"
 #include "compiler/driver/process.h"
 #include "compiler/driver/program_folder.h"
@@ -13,7 +14,6 @@
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
 #include "runtime/core/inputs.h"
-#include "strategy/plan/status.h"
 
 namespace partita {
 namespace {
@@ -87,7 +87,7 @@ class ProgramPair {
     std::string message;
     for (llvm::StringRef line : llvm::split(outcome.output, '\n')) {
       if (line.consume_front("note: ")) {
-        job_.options().note(line.str());
+        job_.note(line.str());
       } else if (!line.empty()) {
         line.consume_front("error: ");
         message += (message.empty() ? "" : " ") + printable(line);
@@ -189,8 +189,21 @@ bool isStepScalar(const HostTensor& input) {
   return input.name.starts_with(training::kReservedPrefix) && input.name != training::kRealRows;
 }
 
-Verification runVerification(const PlannedGraph& planned, const Job& job,
-                             const std::optional<fs::path>& inputFile) {
+}  // namespace
+
+void requireVerifiable(const Job& job) {
+  if (ir::generationOf(job.model())) {
+    refuse("verify does not take --generate; verify the model with --dim batch and --dim seq, ",
+           "or compare `partita generate` on 1 and N devices");
+  }
+  if (job.hardware().target == Target::Cuda && findGpus().empty()) {
+    refuse("verify runs the program, and this machine has no GPU; add --target cpu");
+  }
+  checkCudaArch(job.hardware());
+}
+
+Verification verifyPlan(const Job& job, const PlannedGraph& planned,
+                        const std::optional<fs::path>& inputFile) {
   const DeferredSignals signals;
   const std::optional<TrainingJob>& training = planned.plan.training;
   const auto reference = [&] {
@@ -201,8 +214,9 @@ Verification runVerification(const PlannedGraph& planned, const Job& job,
                                         : ProgramPair(*planned.graph, reference(), job);
   const Manifest manifest = programs.manifest();
   Tensors inputs;
-  if (inputFile) inputs = readInputs(manifest, *inputFile, job.options());
-  job.options().note("building the plan's program, and one for a single device");
+  if (inputFile)
+    inputs = readInputs(manifest, *inputFile, [&](const std::string& line) { job.note(line); });
+  job.note("building the plan's program, and one for a single device");
   programs.build();
 
   const DType dtype = planned.plan.dtype;
@@ -220,33 +234,12 @@ Verification runVerification(const PlannedGraph& planned, const Job& job,
     verification.firstDifference = gradient == verification.outputs.end() ? *differing : *gradient;
   } else {
     if (training) std::erase_if(inputs, isStepScalar);
-    job.options().note(concat(printable(differing->name),
-                              " differs; building both again to compare every op's result"));
+    job.note(concat(printable(differing->name),
+                    " differs; building both again to compare every op's result"));
     verification.firstDifference = findFirstDifference(
         planned, job, batchBehind(*differing, std::move(inputs), manifest.batchRows));
   }
   return verification;
-}
-
-}  // namespace
-
-absl::StatusOr<Verification> verify(const fs::path& model, const Options& options,
-                                    const std::optional<fs::path>& inputs) {
-  return catchErrors([&] {
-    Job job(model, options, Purpose::Building);
-    if (ir::generationOf(job.model())) {
-      refuse("verify does not take --generate; verify the model with --dim batch and --dim seq, ",
-             "or compare `partita generate` on 1 and N devices");
-    }
-    if (job.hardware().target == Target::Cuda && findGpus().empty()) {
-      refuse("verify runs the program, and this machine has no GPU; add --target cpu");
-    }
-    checkCudaArch(job.hardware());
-    const PlannedGraph planned = job.plan();
-    Verification verification = runVerification(planned, job, inputs);
-    job.commit();
-    return verification;
-  });
 }
 
 }  // namespace partita

@@ -113,12 +113,11 @@ Tensors drawInputs(const Manifest& manifest, int64_t indexLimit) {
   return runtime::bindInputs(manifest, std::move(inputs), [](const std::string&) {});
 }
 
-Tensors readInputs(const Manifest& manifest, const std::filesystem::path& file,
-                   const Options& options) {
+Tensors readInputs(const Manifest& manifest, const std::filesystem::path& file, const Notes& note) {
   Tensors given = readTensors(file);
   try {
     if (manifest.training) makeFirstBatch(manifest, given);
-    return runtime::bindInputs(manifest, std::move(given), options.note);
+    return runtime::bindInputs(manifest, std::move(given), note);
   } catch (const Error& error) {
     throw Error(error.kind(), concat(printable(file.string()), ": ", error.what()));
   }

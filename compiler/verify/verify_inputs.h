@@ -4,7 +4,7 @@
 
 #include "base/program/manifest.h"
 #include "base/tensors/tensor_file.h"
-#include "compiler/driver/options.h"
+#include "compiler/driver/notes.h"
 
 namespace partita {
 
@@ -13,6 +13,6 @@ std::vector<HostTensor> drawInputs(const Manifest& manifest, int64_t indexLimit)
 
 // A training step takes the file's first batch, as `train` would.
 std::vector<HostTensor> readInputs(const Manifest& manifest, const std::filesystem::path& file,
-                                   const Options& options);
+                                   const Notes& note);
 
 }  // namespace partita

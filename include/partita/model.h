@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
+#include "partita/options.h"
 #include "partita/tensor.h"
 
 namespace partita::v1 {
@@ -20,10 +20,6 @@ namespace partita::v1 {
 namespace detail {
 class Graph;
 }
-
-// One tuple an operand, one count of slices a dimension: {{8, 1}, {1, 1}} cuts the rows of a
-// product's first operand 8 ways.
-using Strategy = std::vector<std::vector<int64_t>>;
 
 // An input, a parameter or an op's result, in the model that made it.
 class Value {
@@ -40,15 +36,6 @@ class Value {
   friend class detail::Graph;
   std::shared_ptr<detail::Graph> graph_;
   int64_t index_ = -1;
-};
-
-struct ImportOptions {
-  std::map<std::string, int64_t> dims;  // Sizes of symbolic dimensions, such as "batch".
-  std::optional<int64_t> numLabels;     // Puts a fresh classification head on a Hugging Face model.
-  bool forGeneration = false;  // It then takes no `dims`, and is planned with a GenerationJob.
-  // Accepts a Hugging Face folder whose base model has weights that its config does not use.
-  bool ignoreUnusedWeights = false;
-  bool weightsAsStored = false;  // Trains the initializers of an ONNX file as they are.
 };
 
 // How a parameter is drawn at start-up. The values are the same under any plan.

@@ -1,12 +1,11 @@
 #pragma once
 
 // Plans, compiles and runs a model. A refused input or call is InvalidArgument; a failed build or
-// run is Internal. Options mean what the command line's flags of the same names do.
+// run is Internal.
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +15,7 @@
 #include "absl/status/statusor.h"
 
 #include "partita/model.h"
+#include "partita/options.h"
 #include "partita/tensor.h"
 
 namespace partita::v1 {
@@ -23,51 +23,6 @@ namespace partita::v1 {
 namespace detail {
 struct Planned;
 }
-
-// A loaded strategy supplies what is left empty.
-struct TrainingJob {
-  Loss loss = Loss::Mse;
-  Optimizer optimizer = Optimizer::AdamW;
-  std::optional<std::string> lossOutput;  // By default the first.
-  std::vector<std::string> freeze;        // Globs of parameters.
-  std::optional<double> dropout;          // In place of the model's rates.
-  std::optional<int> zero;
-  std::optional<Recompute> recompute;
-  std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
-};
-
-// The limits of a step that serves requests; see partita/generation.h.
-struct GenerationJob {
-  std::optional<int64_t> maxBatchTokens;
-  std::optional<int64_t> maxSequences;
-  std::optional<int64_t> maxContext;
-  std::optional<int64_t> kvCacheTokens;
-};
-
-struct PlanOptions {
-  // A loaded strategy supplies whichever of these three are left out. Without one they are 1,
-  // "h100" and F32.
-  std::optional<int64_t> devices;
-  std::optional<std::string> cluster;
-  std::optional<ElementType> dtype;
-
-  Mode mode = Mode::Auto;
-  // By the names that Model::shard takes. These override a loaded strategy.
-  std::map<std::string, Strategy> shards;
-  std::optional<int64_t> tensorParallel;
-  std::optional<int64_t> contextParallel;
-  std::optional<int64_t> memoryLimit;  // Bytes on one device.
-  std::optional<std::filesystem::path> loadStrategy;
-  bool adaptStrategy = false;
-  std::optional<TrainingJob> training;      // Without it, the plan is for inference.
-  std::optional<GenerationJob> generation;  // See ImportOptions::forGeneration.
-
-  std::optional<int64_t> pipeline;  // How many stages.
-  std::optional<int64_t> virtualStages;
-  std::optional<int64_t> microbatches;
-  std::optional<Segment> segment;
-  std::optional<double> timeLimitSeconds;
-};
 
 struct OpPlan {
   using Source = StrategySource;
@@ -123,13 +78,6 @@ class Plan {
 };
 
 absl::StatusOr<Plan> plan(const Model& model, const PlanOptions& options = {});
-
-struct CompileOptions {
-  std::optional<Target> target;  // By default that of the plan's cluster.
-  std::optional<std::string> cudaArch;
-  std::optional<uint64_t> randomWeights;  // Draws every parameter from this seed.
-  bool build = true;
-};
 
 // `folder` must be absent, empty or an earlier compiled folder. Unless the call succeeds, nothing
 // changes.

@@ -36,7 +36,7 @@ bool parse(std::string_view bytes, checkpoint::StrategyFile& file) {
 
 }  // namespace
 
-std::string encodeCheckpoint(const Plan& plan) {
+std::string encodeStrategyCheckpoint(const Plan& plan) {
   checkpoint::StrategyFile file;
   file.set_magic(std::string(kMagic));
   *file.mutable_plan() = toMessage(plan);
@@ -45,7 +45,7 @@ std::string encodeCheckpoint(const Plan& plan) {
   return bytes + checksumField(bytes);
 }
 
-Plan decodeCheckpoint(std::string_view bytes, std::string_view fileName) {
+Plan decodeStrategyCheckpoint(std::string_view bytes, std::string_view fileName) {
   const std::string name = printable(fileName);
   const std::string magic = magicField();
   constexpr std::string_view kRemedy = "; save it again with --save-strategy";
@@ -60,9 +60,9 @@ Plan decodeCheckpoint(std::string_view bytes, std::string_view fileName) {
   }
   checkpoint::StrategyFile file;
   if (parse(bytes.substr(magic.size(), kNumberBytes), file) &&
-      file.format_version() > kCheckpointVersion) {
+      file.format_version() > kStrategyCheckpointVersion) {
     refuse(name, " has format version ", file.format_version(), ", and this release reads up to ",
-           kCheckpointVersion, "; use a newer Partita");
+           kStrategyCheckpointVersion, "; use a newer Partita");
   }
   try {
     if (file.format_version() == 0 || !parse(bytes, file)) refuse("it cannot be parsed");
@@ -72,8 +72,8 @@ Plan decodeCheckpoint(std::string_view bytes, std::string_view fileName) {
   }
 }
 
-void saveCheckpoint(const Plan& plan, const std::filesystem::path& path) {
-  writeFileAtomically(path, encodeCheckpoint(plan));
+void saveStrategyCheckpoint(const Plan& plan, const std::filesystem::path& path) {
+  writeFileAtomically(path, encodeStrategyCheckpoint(plan));
 }
 
 }  // namespace partita

@@ -11,16 +11,16 @@
 namespace partita {
 
 // The newest. A plan is written in the oldest version that can hold it.
-constexpr uint32_t kCheckpointVersion = 2;
+constexpr uint32_t kStrategyCheckpointVersion = 2;
 
 // The same plan gives the same bytes.
-std::string encodeCheckpoint(const Plan& plan);
+std::string encodeStrategyCheckpoint(const Plan& plan);
 
 // Refuses cut-off, altered, foreign and newer files by `fileName`. Each op's `source` is its
 // `chosenBy`.
-Plan decodeCheckpoint(std::string_view bytes, std::string_view fileName);
+Plan decodeStrategyCheckpoint(std::string_view bytes, std::string_view fileName);
 
 // Afterwards the file is either as it was or complete.
-void saveCheckpoint(const Plan& plan, const std::filesystem::path& path);
+void saveStrategyCheckpoint(const Plan& plan, const std::filesystem::path& path);
 
 }  // namespace partita

@@ -1,11 +1,9 @@
 #pragma once
 
-// What the binary and the JSON form of a strategy file agree on about pipelines and generation.
+// What the binary and the JSON form of a strategy file agree on about pipelines.
 
 #include <algorithm>
 #include <functional>
-#include <optional>
-#include <utility>
 
 #include "strategy/plan/plan.h"
 
@@ -29,12 +27,5 @@ inline bool areStagesOf(const Pipeline& pipeline, const std::vector<int64_t>& st
          (stages.front() >= 0 && stages.back() < pipeline.stages &&
           std::ranges::adjacent_find(stages, std::greater_equal()) == stages.end());
 }
-
-// By the names of their flags.
-constexpr std::pair<const char*, std::optional<int64_t> GenerationJob::*> kGenerationLimits[] = {
-    {"max_batch_tokens", &GenerationJob::maxBatchTokens},
-    {"max_sequences", &GenerationJob::maxSequences},
-    {"max_context", &GenerationJob::maxContext},
-    {"kv_cache_tokens", &GenerationJob::cacheTokens}};
 
 }  // namespace partita

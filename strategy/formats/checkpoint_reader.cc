@@ -4,6 +4,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "strategy/formats/checkpoint_message.h"
+#include "strategy/formats/option_fields.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita {
@@ -112,42 +113,15 @@ std::vector<Transfer> readTransfers(const RepeatedPtrField<checkpoint::Transfer>
   return transfers;
 }
 
-TrainingJob readTraining(const checkpoint::Training& message) {
-  TrainingJob job{
-      .loss = readName(message.loss(), {Loss::Mse, Loss::CrossEntropy, Loss::CausalLm}, "loss"),
-      .lossOutput = message.loss_output(),
-      .optimizer = readName(message.optimizer(),
-                            {Optimizer::Sgd, Optimizer::AdamW, Optimizer::None}, "optimizer"),
-      .frozen = {message.frozen().begin(), message.frozen().end()},
-      .microbatches = message.microbatches(),
-      .trainable = {message.trainable().begin(), message.trainable().end()}};
-  if (job.microbatches < 1) refuse("it has ", job.microbatches, " microbatches");
-  if (message.has_dropout()) {
-    job.dropout = message.dropout();
-    const bool isRate = *job.dropout >= 0 && *job.dropout < 1;
-    if (!isRate) refuse("its dropout rate is ", *job.dropout);
-  }
-  if (message.has_zero()) {
-    job.zero = message.zero();
-    if (*job.zero < 0 || *job.zero > 3) refuse("its ZeRO stage is ", *job.zero);
-  }
-  if (!message.recompute().empty()) {
-    job.recompute =
-        readName(message.recompute(), {Recompute::None, Recompute::Selective, Recompute::Full},
-                 "kind of recomputation");
-  }
-  return job;
-}
-
-GenerationJob readGeneration(const checkpoint::Generation& message) {
-  const auto limit = [](bool isGiven, int64_t value) {
-    if (isGiven && value < 1) refuse("its generation job has a limit of ", value);
-    return isGiven ? std::optional(value) : std::nullopt;
-  };
-  return {limit(message.has_max_batch_tokens(), message.max_batch_tokens()),
-          limit(message.has_max_sequences(), message.max_sequences()),
-          limit(message.has_max_context(), message.max_context()),
-          limit(message.has_kv_cache_tokens(), message.kv_cache_tokens())};
+void readJob(const checkpoint::Plan& message, Plan& plan) {
+  OptionWords words;
+  if (message.has_training()) words["--train"] = {"true"};
+  if (message.has_generation()) words["--generate"] = {"true"};
+  readOptions(message, Topic::Plan, words);
+  readOptions(message.training(), Topic::Training, words);
+  readOptions(message.generation(), Topic::Generation, words);
+  restoreOptions(words, plan);
+  if (plan.training) plan.training->microbatches = message.training().microbatches();
 }
 
 PlannedOp readOp(const checkpoint::Op& message, const Mesh& mesh) {
@@ -289,10 +263,7 @@ Plan fromMessage(const checkpoint::Plan& message) {
     if (dim.size() < 1) refuse("the dimension ", printable(dim.name()), " is ", dim.size());
     plan.dims[dim.name()] = dim.size();
   }
-  plan.dtype = readName(message.dtype(), {DType::F32, DType::BF16, DType::F16}, "compute type");
-  if (message.has_training()) plan.training = readTraining(message.training());
-  if (message.has_generation()) plan.generation = readGeneration(message.generation());
-  if (plan.training && plan.generation) refuse("it both trains and generates");
+  readJob(message, plan);
   plan.inputs = readTensors(message.inputs(), plan.mesh);
   plan.parameters = readTensors(message.parameters(), plan.mesh);
   plan.outputs = readTensors(message.outputs(), plan.mesh);

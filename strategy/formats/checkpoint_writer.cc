@@ -2,6 +2,7 @@
 
 #include "strategy/formats/checkpoint_jobs.h"
 #include "strategy/formats/checkpoint_message.h"
+#include "strategy/formats/option_fields.h"
 
 namespace partita {
 namespace {
@@ -33,23 +34,13 @@ void write(const std::vector<Transfer>& transfers, RepeatedPtrField<checkpoint::
   }
 }
 
-void write(const TrainingJob& job, checkpoint::Training* out) {
-  out->set_loss(nameOf(job.loss));
-  out->set_loss_output(job.lossOutput);
-  out->set_optimizer(nameOf(job.optimizer));
-  for (const std::string& glob : job.frozen) out->add_frozen(glob);
-  for (const std::string& glob : job.trainable) out->add_trainable(glob);
-  if (job.dropout) out->set_dropout(*job.dropout);
-  out->set_microbatches(job.microbatches);
-  if (job.zero) out->set_zero(*job.zero);
-  if (job.recompute) out->set_recompute(nameOf(*job.recompute));
-}
-
-void write(const GenerationJob& job, checkpoint::Generation* out) {
-  if (job.maxBatchTokens) out->set_max_batch_tokens(*job.maxBatchTokens);
-  if (job.maxSequences) out->set_max_sequences(*job.maxSequences);
-  if (job.maxContext) out->set_max_context(*job.maxContext);
-  if (job.cacheTokens) out->set_kv_cache_tokens(*job.cacheTokens);
+void writeJob(const Plan& plan, checkpoint::Plan& out) {
+  const OptionWords words = recordedOptions(plan);
+  writeOptions(words, Topic::Plan, out);
+  if (plan.generation) writeOptions(words, Topic::Generation, *out.mutable_generation());
+  if (!plan.training) return;
+  writeOptions(words, Topic::Training, *out.mutable_training());
+  out.mutable_training()->set_microbatches(plan.training->microbatches);
 }
 
 void writePipeline(const Plan& plan, checkpoint::Pipeline* out) {
@@ -218,9 +209,7 @@ checkpoint::Plan toMessage(const Plan& plan) {
     added->set_name(name);
     added->set_size(size);
   }
-  out.set_dtype(nameOf(plan.dtype));
-  if (plan.training) write(*plan.training, out.mutable_training());
-  if (plan.generation) write(*plan.generation, out.mutable_generation());
+  writeJob(plan, out);
   if (recordsPipeline(plan)) writePipeline(plan, out.mutable_pipeline());
   writeOps(plan, out);
   for (const PlannedTensor& tensor : plan.inputs) write(tensor, out.add_inputs());

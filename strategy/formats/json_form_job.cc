@@ -2,6 +2,7 @@
 
 #include "base/support/error.h"
 #include "strategy/formats/checkpoint_jobs.h"
+#include "strategy/formats/option_fields.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita::json_form {
@@ -52,39 +53,6 @@ Cluster readCluster(const JsonValue& value) {
   return cluster;
 }
 
-TrainingJob readTraining(const JsonValue& value) {
-  value.expectKeys({"loss", "loss_output", "optimizer", "freeze", "trainable", "dropout",
-                    "microbatches", "zero", "recompute"});
-  TrainingJob job{.loss = value.at("loss").choice({Loss::Mse, Loss::CrossEntropy, Loss::CausalLm}),
-                  .frozen = value["freeze"].texts(),
-                  .trainable = value["trainable"].texts()};
-  if (const JsonValue output = value["loss_output"]) job.lossOutput = output.text();
-  if (const JsonValue optimizer = value["optimizer"]) {
-    job.optimizer = optimizer.choice({Optimizer::Sgd, Optimizer::AdamW, Optimizer::None});
-  }
-  if (const JsonValue rate = value["dropout"]) {
-    job.dropout = rate.number();
-    if (*job.dropout < 0 || *job.dropout >= 1) rate.refuseValue("a rate from 0 to below 1");
-  }
-  if (const JsonValue count = value["microbatches"]) job.microbatches = count.integer(1, kMostInt);
-  if (const JsonValue zero = value["zero"]) job.zero = zero.integer(0, kLastZero);
-  if (const JsonValue recompute = value["recompute"]) {
-    job.recompute = recompute.choice({Recompute::None, Recompute::Selective, Recompute::Full});
-  }
-  return job;
-}
-
-GenerationJob readGeneration(const JsonValue& value) {
-  GenerationJob job;
-  std::vector<std::string> keys;
-  for (const auto& [key, member] : kGenerationLimits) keys.emplace_back(key);
-  value.expectKeys(keys);
-  for (const auto& [key, member] : kGenerationLimits) {
-    if (const JsonValue limit = value[key]) job.*member = limit.integer(1, kMostSize);
-  }
-  return job;
-}
-
 Pipeline readPipeline(const JsonValue& value, const std::optional<TrainingJob>& training) {
   value.expectKeys({"stages", "virtual_stages", "microbatches"});
   Pipeline pipeline{.stages = countOr(1, value["stages"], kMaxDevices)};
@@ -102,17 +70,24 @@ Pipeline readPipeline(const JsonValue& value, const std::optional<TrainingJob>& 
 }  // namespace
 
 Plan readJob(const JsonValue& root) {
+  OptionWords words;
+  if (root["training"]) words["--train"] = {"true"};
+  if (root["generation"]) words["--generate"] = {"true"};
+  readOptions(root, Topic::Plan,
+              {"format", "version", "devices", "cluster", "dims", "training", "generation",
+               "pipeline", "ops", "placement"},
+              words);
+  readOptions(root["training"], Topic::Training, {"microbatches"}, words);
+  readOptions(root["generation"], Topic::Generation, {}, words);
   Plan plan;
+  restoreOptions(words, plan);
+  if (plan.training) {
+    plan.training->microbatches = countOr(1, root["training"]["microbatches"], kMostInt);
+  }
   if (const JsonValue cluster = root["cluster"]) plan.cluster = readCluster(cluster);
   for (const auto& [name, size] : root["dims"].members()) {
     plan.dims[name] = size.integer(1, kMostSize);
   }
-  if (const JsonValue dtype = root["dtype"]) {
-    plan.dtype = dtype.choice({DType::F32, DType::BF16, DType::F16});
-  }
-  if (const JsonValue training = root["training"]) plan.training = readTraining(training);
-  if (const JsonValue generation = root["generation"]) plan.generation = readGeneration(generation);
-  if (plan.training && plan.generation) refuse("it has both training and generation; remove one");
   plan.pipeline = readPipeline(root["pipeline"], plan.training);
   return plan;
 }

@@ -68,10 +68,8 @@ class Reader {
 
   Plan read() {
     checkFormat(root_);
-    root_.expectKeys({"format", "version", "devices", "cluster", "dims", "dtype", "training",
-                      "generation", "pipeline", "ops", "placement"});
-    placement_.expectKeys({"mesh", "for_zero", "for_chunks", "inputs", "parameters"});
     plan_ = json_form::readJob(root_);
+    placement_.expectKeys({"mesh", "for_zero", "for_chunks", "inputs", "parameters"});
     readDevices();
     checkCuts();
     std::set<std::string> names;

@@ -4,6 +4,7 @@
 #include "strategy/formats/json_form.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/names.h"
+#include "strategy/formats/option_fields.h"
 #include "strategy/formats/placement.h"
 
 namespace partita {
@@ -40,26 +41,16 @@ JsonText toJson(const Cluster& cluster) {
   return fields.add("links", listOnLines(links, 2)).onLines(1);
 }
 
-JsonText toJson(const TrainingJob& job) {
-  JsonFields fields;
-  fields.add("loss", nameOf(job.loss));
-  if (!job.lossOutput.empty()) fields.add("loss_output", job.lossOutput);
-  fields.add("optimizer", nameOf(job.optimizer));
-  if (!job.frozen.empty()) fields.add("freeze", job.frozen);
-  if (!job.trainable.empty()) fields.add("trainable", job.trainable);
-  if (job.dropout) fields.add("dropout", *job.dropout);
-  fields.add("microbatches", job.microbatches);
-  if (job.zero) fields.add("zero", *job.zero);
-  if (job.recompute) fields.add("recompute", nameOf(*job.recompute));
-  return fields.onLines(1);
-}
-
-JsonText toJson(const GenerationJob& job) {
-  JsonFields fields;
-  for (const auto& [key, member] : kGenerationLimits) {
-    if (const std::optional<int64_t>& limit = job.*member) fields.add(key, *limit);
+void addJob(const Plan& plan, JsonFields& root) {
+  const OptionWords words = recordedOptions(plan);
+  writeOptions(words, Topic::Plan, root);
+  JsonFields training, generation;
+  writeOptions(words, Topic::Training, training);
+  writeOptions(words, Topic::Generation, generation);
+  if (plan.training) {
+    root.add("training", training.add("microbatches", plan.training->microbatches).onLines(1));
   }
-  return fields.onOneLine();
+  if (plan.generation) root.add("generation", generation.onOneLine());
 }
 
 JsonText pipelineOf(const Plan& plan) {
@@ -113,9 +104,8 @@ std::string toJsonForm(const Plan& plan, std::vector<std::string>& notes) {
   if (plan.hasCluster()) root.add("cluster", toJson(plan.cluster));
   JsonFields dims;
   for (const auto& [name, size] : plan.dims) dims.add(name, size);
-  root.add("dims", dims.onOneLine()).add("dtype", nameOf(plan.dtype));
-  if (plan.training) root.add("training", toJson(*plan.training));
-  if (plan.generation) root.add("generation", toJson(*plan.generation));
+  root.add("dims", dims.onOneLine());
+  addJob(plan, root);
   if (recordsPipeline(plan)) root.add("pipeline", pipelineOf(plan));
 
   std::vector<JsonText> ops;

@@ -103,6 +103,11 @@ std::vector<std::string> JsonValue::texts() const {
   return texts;
 }
 
+bool JsonValue::truth() const {
+  if (!*this || !value_->is_boolean()) refuseValue("true or false");
+  return value_->get<bool>();
+}
+
 double JsonValue::number() const {
   if (!*this || !value_->is_number()) refuseValue("a number");
   return value_->get<double>();

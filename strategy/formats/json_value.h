@@ -30,6 +30,7 @@ class JsonValue {
 
   std::string text() const;
   std::vector<std::string> texts() const;
+  bool truth() const;
   double number() const;
   int64_t integer(int64_t least, int64_t most) const;
   Shape integers(int64_t least, int64_t most) const;

@@ -54,7 +54,7 @@ StrategyFile decodeOtherFormats(std::string_view bytes) {
 
 StrategyFile decodeStrategyFile(std::string_view bytes, std::string_view fileName) {
   if (resemblesCheckpoint(bytes)) {
-    return {StrategyFormat::Partita, decodeCheckpoint(bytes, fileName)};
+    return {StrategyFormat::Partita, decodeStrategyCheckpoint(bytes, fileName)};
   }
   try {
     return decodeOtherFormats(bytes);
@@ -81,7 +81,7 @@ std::string encodeStrategyFile(const StrategyFile& file, StrategyFormat format,
       notes.emplace_back("Left out: the ops' stages, which are interleaved or not all there.");
     }
     return format == StrategyFormat::Json ? toJsonForm(file.plan, notes)
-                                          : encodeCheckpoint(file.plan);
+                                          : encodeStrategyCheckpoint(file.plan);
   }
   const mindspore::File entries =
       file.mindSpore ? *file.mindSpore : mindspore::fromPlan(file.plan, notes);

@@ -90,4 +90,15 @@ Pin parsePin(std::string_view text, const std::string& origin) {
           parseTuples(text.substr(equals + 1), origin)};
 }
 
+std::map<std::string, Tuples> shardsOf(const std::vector<std::string>& pins) {
+  std::map<std::string, Tuples> shards;
+  for (const std::string& text : pins) {
+    const std::string origin = "--shard " + printable(text);
+    const auto [name, tuples] = parsePin(text, origin);
+    const Tuples& first = shards.try_emplace(name, tuples).first->second;
+    if (first != tuples) refuse(origin, ": it is also given as ", toString(first));
+  }
+  return shards;
+}
+
 }  // namespace partita

@@ -19,4 +19,7 @@ Tuples parseTuples(std::string_view text, const std::string& origin);
 // "NAME=((2,2),(2,2))".
 Pin parsePin(std::string_view text, const std::string& origin);
 
+// The values of --shard, by name. Refuses two strategies for one name.
+std::map<std::string, Tuples> shardsOf(const std::vector<std::string>& pins);
+
 }  // namespace partita

@@ -9,6 +9,7 @@
 #include "base/program/generation.h"
 #include "base/program/training.h"
 #include "base/schedules/pipeline.h"
+#include "partita/options.h"
 #include "strategy/plan/cluster.h"
 
 namespace partita {
@@ -18,9 +19,18 @@ using Tuples = std::vector<Shape>;
 
 std::string toString(const Tuples& tuples);  // "((2,2),(2,))"
 
-enum class Source { User, Checkpoint, Search, Default };
+using v1::Mode, v1::Optimization;
+using Source = v1::StrategySource;
 
 const char* nameOf(Source source);  // "user"
+
+namespace v1 {
+using partita::nameOf;  // For argument-dependent lookup.
+}
+
+// Options as the command line spells them: for each flag that is given, its values. A flag that
+// takes none has "true". See strategy/options/table.h.
+using OptionWords = std::map<std::string, std::vector<std::string>>;
 
 // "512 B", "1.5 GiB" and "12.3 us".
 std::string formatBytes(int64_t bytes);
@@ -175,8 +185,9 @@ struct Plan {
   Cluster cluster;
   std::map<std::string, int64_t> dims;
   DType dtype = DType::F32;
-  std::optional<TrainingJob> training;      // With `zero` and `recompute` filled in.
-  std::optional<GenerationJob> generation;  // All filled in.
+  std::optional<TrainingJob> training;          // With `zero` and `recompute` filled in.
+  std::optional<v1::GenerationJob> generation;  // All filled in.
+  OptionWords otherOptions;  // Those that a strategy file keeps, and that have no field here.
 
   std::vector<PlannedOp> ops;  // In the order that they run.
   std::vector<PlannedTensor> inputs, parameters, outputs;

@@ -1,13 +1,11 @@
 #include "tools/partita/arguments.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_replace.h"
 
 #include "base/support/files.h"
 #include "base/support/text.h"
 #include "runtime/cli/command_line.h"
-#include "runtime/cli/flags.h"
+#include "tools/partita/commands.h"
 #include "tools/partita/plan_options.h"
 
 namespace partita::cli {
@@ -24,30 +22,18 @@ constexpr const char* kFooter = R"(Examples:
 `partita COMMAND --help` lists a command's options.
 Exit status: 0 done, 1 verify or diff found a difference, 2 refused, 3 a build or a run failed.)";
 
-// Ours is the message for a missing path, so CLI11 takes the path to be optional.
-class HelpFormatter : public CLI::Formatter {
-  std::string make_option_usage(const CLI::Option* option) const override {
-    return option->get_name();
-  }
-};
-
 class Parser {
  public:
   Parser() {
-    app_.footer(kFooter);
-    app_.allow_extras();
-    app_.require_subcommand(0, 1);
-    app_.formatter(std::make_shared<HelpFormatter>());
-    app_.get_formatter()->column_width(30);
-    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
-    app_.set_version_flag("--version", "partita " PARTITA_VERSION, "Prints the version");
-
+    commands_.app().set_version_flag("--version", "partita " PARTITA_VERSION, "Prints the version");
     addModelCommand(Command::Plan, "plan", "Shows how a model would be spread over devices",
                     "gpt2/ --devices 8 --dim batch=16 --dim seq=1024", [&](Flags& flags) {
                       flags.toggle("--json", "Prints one JSON object",
                                    [&] { result_.json = true; });
-                      flags.toggle("--all-layers", "Does not fold repeated layers",
-                                   [&] { result_.allLayers = true; });
+                      flags.toggle("--ops", "Also lists ops, tensors, stages and collectives",
+                                   [&] { result_.ops = true; });
+                      flags.toggle("--all-layers", "The same, with repeated layers not folded",
+                                   [&] { result_.ops = result_.allLayers = true; });
                     });
     addModelCommand(Command::Compile, "compile", "Writes and builds a model's program",
                     "model.onnx -o out --devices 4 --dim batch=8", [&](Flags& flags) {
@@ -71,7 +57,7 @@ class Parser {
   }
 
   Arguments parse(const std::vector<std::string>& words) {
-    if (const std::optional<std::string> text = parseWords(app_, words)) return {.text = *text};
+    if (const std::optional<std::string> text = commands_.parse(words)) return {.text = *text};
     checkComplete();
     result_.programArguments = runtime::wordsOf(runtime::Command::Run, runFlags_);
     return result_;
@@ -79,26 +65,16 @@ class Parser {
 
  private:
   CLI::App& addCommand(Command kind, Text name, Text summary, Text example) {
-    CLI::App& command = *app_.add_subcommand(name, summary);
-    command.group("Commands")->allow_extras();
-    command.footer(concat("Example:\n  partita ", name, example.empty() ? "" : " ", example));
+    CLI::App& command = commands_.add(name, summary, example);
     command.preparse_callback([this, kind](size_t) { result_.command = kind; });
     return command;
-  }
-
-  static void addPath(CLI::App& command, Text name, Text help, std::filesystem::path& path) {
-    const auto take = [&path](const CLI::results_t& texts) {
-      path = texts[0];
-      return true;
-    };
-    command.add_option(name, CLI::callback_t(take), help);
   }
 
   void addModelCommand(Command kind, Text name, Text summary, Text example,
                        const std::function<void(Flags&)>& addOwnOptions) {
     CLI::App& command = addCommand(kind, name, summary, example);
-    addPath(command, "MODEL", "An .onnx file, a Hugging Face folder or an .mlir file",
-            result_.model);
+    Commands::addOperand(command, "MODEL", "An .onnx file, a Hugging Face folder or an .mlir file",
+                         result_.model);
     Flags own(command, "Options");
     addOwnOptions(own);
     addPlanOptions(command, result_.options);
@@ -107,37 +83,21 @@ class Parser {
   void addRun() {
     CLI::App& command = addCommand(Command::Run, "run", "Runs a compiled folder",
                                    "out --inputs in.safetensors --outputs out.safetensors");
-    addPath(command, "DIR", "What `partita compile` wrote", result_.folder);
+    Commands::addOperand(command, "DIR", "What `partita compile` wrote", result_.folder);
     runtime::addProgramFlags(command, runtime::Command::Run, runFlags_);
   }
 
   void checkComplete() const {
-    const std::vector<std::string> extras = app_.remaining(/*recurse=*/true);
-    const auto extra = std::ranges::find_if(extras, [](Text word) { return word != "--"; });
-    if (result_.command == Command::Print) {
-      refuse(
-          extra == extras.end() ? "no command was given" : "unknown command " + printable(*extra),
-          "; the commands are plan, compile, run, train, generate, verify, strategy, checkpoint, ",
-          "calibrate and doctor");
-    }
-    const std::string name = app_.get_subcommands()[0]->get_name();
-    const std::string seeHelp = concat("; see `partita ", name, " --help`");
-    if (extra != extras.end()) {
-      refuse(extra->starts_with('-') ? "unknown option " : "unexpected argument ",
-             printable(*extra), seeHelp);
-    }
     if (result_.command == Command::Doctor) return;
-    if (result_.command == Command::Run) {
-      if (result_.folder.empty()) refuse("run needs a compiled folder", seeHelp);
-    } else if (result_.model.empty()) {
-      refuse(name, " needs a model", seeHelp);
-    } else if (result_.command == Command::Compile && result_.folder.empty()) {
-      refuse("compile needs -o DIR", seeHelp);
-    }
+    if (result_.command == Command::Run)
+      return commands_.require(result_.folder, "a compiled folder");
+    commands_.require(result_.model, "a model");
+    if (result_.command == Command::Compile) commands_.require(result_.folder, "-o DIR");
   }
 
-  CLI::App app_{"Partita compiles a neural network into a program that runs on many GPUs.",
-                "partita"};
+  Commands commands_{"partita",
+                     "Partita compiles a neural network into a program that runs on many GPUs.",
+                     kFooter};
   Arguments result_;
   runtime::GivenFlags runFlags_;
 };

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/driver/options.h"
+#include "strategy/plan/plan.h"
 
 namespace partita::cli {
 
@@ -15,10 +15,11 @@ struct Arguments {
   Command command = Command::Print;
   std::string text;  // The help or the version, to print.
 
-  std::filesystem::path model;
-  std::filesystem::path folder;
-  Options options;
+  std::string model;
+  std::string folder;
+  OptionWords options;
   bool json = false;
+  bool ops = false;
   bool allLayers = false;
   bool build = true;
   std::optional<std::filesystem::path> inputs;

@@ -10,11 +10,8 @@ _partita() {
 
   if [[ $word == -* ]]; then
     words=$(grep -oE '^ +(-[a-z],)?--[a-z][a-z-]*|\[--[a-z][a-z-]*' <<<"$help" | grep -oE -- '--.*')
-  elif ((COMP_CWORD == 1)); then
+  elif ((COMP_CWORD == 1)) || [[ ${command[*]} =~ ^(strategy|checkpoint)$ ]]; then
     words=$(sed -n '/^Commands:/,/^$/s/^  \([a-z]*\) .*/\1/p' <<<"$help")
-  elif [[ ${command[*]} =~ ^(strategy|checkpoint)$ ]]; then
-    words=$(sed -n -e '/^Commands:/,/^$/s/^  \([a-z]*\) .*/\1/p' \
-      -e "s/^  partita ${command[0]} \([a-z]*\) .*/\1/p" <<<"$help" | sort -u)
   elif [[ $previous =~ ^--[a-z-]+$ ]]; then
     # An option's choices, as in "--dtype f32|bf16|f16".
     words=$(grep -oE -- "$previous [a-z0-9-]+(\|[a-z0-9-]+)+" <<<"$help" | sed 's/.* //; y/|/ /;q')

@@ -36,28 +36,33 @@ T valueOf(absl::StatusOr<T> result) {
   fail("cannot run ", printable(words[0]), ": ", std::strerror(errno));
 }
 
+void printPlan(const Call& call, const Arguments& arguments) {
+  const PlanReport report = valueOf(plan(call, /*compareWithBf16=*/!arguments.json));
+  if (arguments.json) return printJson(std::cout, report.plan);
+  printSummary(std::cout, report);
+  if (arguments.ops) {
+    printTables(std::cout, report.plan, arguments.allLayers);
+  } else {
+    std::cout << "\n--ops lists every op's strategy, and --save-strategy FILE keeps the plan.\n";
+  }
+}
+
 int execute(const Arguments& arguments) {
-  Options options = arguments.options;
-  options.note = [](const std::string& note) { std::cerr << "note: " + note + "\n"; };
+  const Call call = {arguments.model, arguments.options,
+                     [](const std::string& note) { std::cerr << "note: " + note + "\n"; }};
   switch (arguments.command) {
     case Command::Print:
       std::cout << arguments.text;
       break;
     case Command::Plan:
-      if (arguments.json) {
-        printJson(std::cout, valueOf(plan(arguments.model, options)).plan);
-      } else {
-        printPlan(std::cout, valueOf(plan(arguments.model, options, /*compareWithBf16=*/true)),
-                  arguments.allLayers);
-      }
+      printPlan(call, arguments);
       break;
     case Command::Compile:
-      printCompilation(
-          std::cout, valueOf(compile(arguments.model, arguments.folder, options, arguments.build)),
-          arguments.folder, arguments.build);
+      printCompilation(std::cout, valueOf(compile(call, arguments.folder, arguments.build)),
+                       arguments.folder, arguments.build);
       break;
     case Command::Verify: {
-      const Verification verification = valueOf(verify(arguments.model, options, arguments.inputs));
+      const Verification verification = valueOf(verify(call, arguments.inputs));
       printVerification(std::cout, verification);
       return verification.agrees() ? kDone : kDiffers;
     }

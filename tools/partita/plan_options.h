@@ -2,11 +2,11 @@
 
 #include "CLI/CLI.hpp"
 
-#include "compiler/driver/options.h"
+#include "strategy/plan/plan.h"
 
 namespace partita::cli {
 
-// The options that plan, compile and verify share.
-void addPlanOptions(CLI::App& command, Options& options);
+// A flag for each row of the table of options, which plan, compile and verify share.
+void addPlanOptions(CLI::App& command, OptionWords& words);
 
 }  // namespace partita::cli

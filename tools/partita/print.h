@@ -7,8 +7,10 @@
 
 namespace partita::cli {
 
-void printPlan(std::ostream& out, const PlanReport& report, bool allLayers);
-void printPredictions(std::ostream& out, const PlanReport& report);
+// Whether it fits, its layout, time, rate and memory; then its flags, and what others would take.
+void printSummary(std::ostream& out, const PlanReport& report);
+// Its ops, parameters, inputs, outputs, stages and collectives.
+void printTables(std::ostream& out, const Plan& plan, bool allLayers);
 void printJson(std::ostream& out, const Plan& plan);
 void printCompilation(std::ostream& out, const Compilation& compilation,
                       const std::filesystem::path& folder, bool isBuilt);
@@ -19,6 +21,8 @@ void printRequirements(std::ostream& out, const std::vector<Requirement>& requir
 std::string counted(int64_t count, const std::string& noun);
 // "name=((2,1),(1,1))", as --shard takes it.
 std::string asPin(const std::string& name, const Tuples& tuples);
+// "--pipeline 2 --microbatches 8".
+std::string pipelineFlags(const Plan& plan);
 // "(2,1)".
 std::string asCounts(const Shape& counts);
 

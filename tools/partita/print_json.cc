@@ -1,6 +1,8 @@
 #include "nlohmann/json.hpp"
 
-#include "tools/partita/plan_figures.h"
+#include "strategy/options/recorded.h"
+#include "strategy/plan/figures.h"
+#include "strategy/plan/parallelism.h"
 #include "tools/partita/print.h"
 
 namespace partita::cli {
@@ -51,22 +53,34 @@ Json toJson(const MemoryUse& use) {
           {"staging", use.staging}};
 }
 
-Json toJson(const TrainingJob& job) {
-  return {{"loss", nameOf(job.loss)},
-          {"loss_output", job.lossOutput.empty() ? Json() : Json(job.lossOutput)},
-          {"optimizer", nameOf(job.optimizer)},
-          {"freeze", job.frozen},
-          {"trainable", job.trainable},
-          {"dropout", orNull(job.dropout)},
-          {"zero", job.zero.value_or(0)},
-          {"recompute", nameOf(job.recompute.value_or(Recompute::None))}};
+// An option that is left out is null, false or an empty list.
+Json optionsIn(Topic section, const OptionWords& words) {
+  Json json = Json::object();
+  for (const Option* option : savedOptions(section)) {
+    const ValueKind kind = option->field.kind;
+    Json values = Json::array();
+    if (const auto given = words.find(option->flag); given != words.end()) {
+      for (const std::string& word : given->second) {
+        values.push_back(kind == ValueKind::Text ? Json(word) : Json::parse(word));
+      }
+    }
+    if (values.empty() && !option->field.isRepeatable) {
+      values.push_back(kind == ValueKind::Toggle ? Json(false) : Json());
+    }
+    json[option->apiName()] = option->field.isRepeatable ? values : values.front();
+  }
+  return json;
 }
 
-Json toJson(const GenerationJob& job) {
-  return {{"max_batch_tokens", orNull(job.maxBatchTokens)},
-          {"max_sequences", orNull(job.maxSequences)},
-          {"max_context", orNull(job.maxContext)},
-          {"kv_cache_tokens", orNull(job.cacheTokens)}};
+// Devices that repeat each other's work hold the same weights, so they count as data parallel.
+Json layoutOf(const Plan& plan) {
+  const std::optional<Parallelism> layout = parallelismOf(plan);
+  if (!layout) return nullptr;
+  return {{"data", layout->data * layout->copies},
+          {"tensor", layout->tensor},
+          {"context", layout->context},
+          {"pipeline", layout->pipeline},
+          {"expert", 1}};
 }
 
 Json toJson(const HandRecipe& recipe) {
@@ -107,8 +121,8 @@ Json searchOf(const Plan& plan, const SearchReport& search) {
 void printJson(std::ostream& out, const Plan& plan) {
   Json json = {{"devices", plan.devices()},
                {"cluster", plan.cluster.name},
-               {"dtype", nameOf(plan.dtype)},
                {"dims", plan.dims},
+               {"layout", layoutOf(plan)},
                {"ops", toJson(plan.ops)},
                {"parameters", toJson(plan.parameters)},
                {"inputs", toJson(plan.inputs)},
@@ -122,8 +136,10 @@ void printJson(std::ostream& out, const Plan& plan) {
                {"mfu", flopsUtilization(plan)},
                {"peak_bytes", plan.peakBytes.total()},
                {"memory", toJson(plan.peakBytes)}};
-  if (plan.training) json["training"] = toJson(*plan.training);
-  if (plan.generation) json["generation"] = toJson(*plan.generation);
+  const OptionWords words = recordedOptions(plan);
+  json.update(optionsIn(Topic::Plan, words));
+  if (plan.training) json["training"] = optionsIn(Topic::Training, words);
+  if (plan.generation) json["generation"] = optionsIn(Topic::Generation, words);
   if (plan.search) json["search"] = searchOf(plan, *plan.search);
   out << json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
 }

@@ -57,7 +57,9 @@ void printCompilation(std::ostream& out, const Compilation& compilation,
       << counted(compilation.launches, "launch") << " and "
       << counted(compilation.collectives, "collective") << ". A rank holds "
       << formatBytes(compilation.weightBytes) << " of weights and "
-      << formatBytes(compilation.activationBytes) << " of activations.\n";
+      << formatBytes(compilation.activationBytes) << " of activations.\nOn "
+      << printable(compilation.plan.cluster.name) << " devices a step is predicted to take "
+      << formatSeconds(compilation.plan.stepSeconds) << ".\n";
 }
 
 void printVerification(std::ostream& out, const Verification& verification) {

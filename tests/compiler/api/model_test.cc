@@ -153,6 +153,41 @@ TEST(Model, APlanKeepsTheModelAsItWas) {
   EXPECT_THAT(manifest, testing::Not(HasSubstr("later")));
 }
 
+TEST(Model, PlanningAndWritingAFolderNeedNoTemporaryFiles) {
+  const partita::TemporaryFolder scratch;
+  const Floats values = {1.5, -2, 3};
+  Model model;
+  model.output("y",
+               model.add("sum", model.input("x", {3}), model.parameter(viewOf("b", {3}, values))));
+  const std::string usual = fs::temp_directory_path();
+  setenv("TMPDIR", (scratch.path() / "absent").c_str(), 1);
+  const absl::StatusOr<partita::Plan> plan = partita::plan(model, {.cluster = "cpu"});
+  const absl::Status status =
+      plan.ok() ? partita::compile(*plan, scratch.path() / "out", {.build = false}) : plan.status();
+  setenv("TMPDIR", usual.c_str(), 1);
+  require(status);
+  const std::string stored =
+      partita::readFile(fs::directory_iterator(scratch.path() / "out/weights")->path());
+  EXPECT_EQ(stored, std::string(reinterpret_cast<const char*>(values.data()), 3 * sizeof(float)));
+}
+
+TEST(Model, AFileThatHasChangedIsReadAgainForAPlanAndRefusedForAnOldOne) {
+  const partita::TemporaryFolder scratch;
+  const fs::path file = scratch.path() / "m.mlir";
+  const auto saveWith = [&](const std::string& op) {
+    Model model;
+    model.output("y", model.apply(op, Function::Tanh, model.input("x", {2})));
+    require(model.save(file));
+  };
+  saveWith("old");
+  const Model model = valueOf(Model::import(file));
+  const partita::Plan stale = valueOf(partita::plan(model, {.cluster = "cpu"}));
+  saveWith("newer");
+  EXPECT_THAT(partita::compile(stale, scratch.path() / "out"),
+              IsRefusedWith("m.mlir: has changed"));
+  EXPECT_EQ(valueOf(partita::plan(model)).ops().at(0).name, "newer");
+}
+
 TEST(Model, TheFirstFaultIsKeptAndNamed) {
   using Fault = void (*)(Model&, const Value&);
   const std::pair<const char*, Fault> faults[] = {

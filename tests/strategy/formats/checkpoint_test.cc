@@ -11,7 +11,7 @@ namespace {
 using testing::isRefusedWith;
 
 Plan loadCheckpoint(const std::filesystem::path& path) {
-  return decodeCheckpoint(MappedFile(path).bytes(), path.string());
+  return decodeStrategyCheckpoint(MappedFile(path).bytes(), path.string());
 }
 
 // What version_1.strategy holds.
@@ -137,7 +137,7 @@ std::string resealed(std::string bytes) {
 }
 
 auto decoding(const std::string& bytes) {
-  return [bytes] { decodeCheckpoint(bytes, "my.strategy"); };
+  return [bytes] { decodeStrategyCheckpoint(bytes, "my.strategy"); };
 }
 
 TEST(Checkpoint, KeepsAllOfAPlanAndSavesTheSameBytesAgain) {
@@ -146,10 +146,10 @@ TEST(Checkpoint, KeepsAllOfAPlanAndSavesTheSameBytesAgain) {
   inference.training = generating.training = std::nullopt;
   generating.generation = {768, 512, std::nullopt, 4096};
   for (const Plan& plan : {samplePlan(), pipelinedPlan(), inference, generating}) {
-    saveCheckpoint(plan, folder.path() / "a");
+    saveStrategyCheckpoint(plan, folder.path() / "a");
     const Plan loaded = loadCheckpoint(folder.path() / "a");
     expectSame(loaded, plan);
-    EXPECT_EQ(encodeCheckpoint(loaded), readFile(folder.path() / "a"));
+    EXPECT_EQ(encodeStrategyCheckpoint(loaded), readFile(folder.path() / "a"));
   }
 }
 
@@ -165,12 +165,12 @@ TEST(Checkpoint, ReadsAFileOfVersion2) {
 
 TEST(Checkpoint, RaisesItsVersionOnlyForWhatAnOlderReaderWouldMisread) {
   const auto versionOf = [](const Plan& plan) {
-    const std::string bytes = encodeCheckpoint(plan);
+    const std::string bytes = encodeStrategyCheckpoint(plan);
     return bytes[bytes.find("partita.strategy") + 17];
   };
   EXPECT_EQ(versionOf(samplePlan()), 1);
   EXPECT_EQ(versionOf(pipelinedPlan()), 2);
-  EXPECT_EQ(versionOf({.generation = GenerationJob()}), 2);
+  EXPECT_EQ(versionOf({.generation = v1::GenerationJob()}), 2);
 }
 
 TEST(Checkpoint, RecordsWhoChoseAStrategyAndNotHowTheSearchWent) {
@@ -178,11 +178,11 @@ TEST(Checkpoint, RecordsWhoChoseAStrategyAndNotHowTheSearchWent) {
   plan.ops[0].source = Source::Checkpoint;
   plan.search = {0.5, 2};
   plan.notes = {"A note."};
-  EXPECT_EQ(encodeCheckpoint(plan), encodeCheckpoint(samplePlan()));
+  EXPECT_EQ(encodeStrategyCheckpoint(plan), encodeStrategyCheckpoint(samplePlan()));
 }
 
 TEST(Checkpoint, RefusesEveryTruncationAndEveryChangedByte) {
-  const std::string whole = encodeCheckpoint(samplePlan());
+  const std::string whole = encodeStrategyCheckpoint(samplePlan());
   for (size_t at = 0; at < whole.size(); ++at) {
     EXPECT_THAT(decoding(whole.substr(0, at)), isRefusedWith("my.strategy", "cut off"));
     for (const char flip : {'\x01', '\x80'}) {
@@ -196,7 +196,7 @@ TEST(Checkpoint, RefusesEveryTruncationAndEveryChangedByte) {
 
 TEST(Checkpoint, RefusesForeignNewerAndMissingFiles) {
   EXPECT_THAT(decoding("{\"ops\": []}"), isRefusedWith("my.strategy", "not a Partita strategy"));
-  std::string newer = encodeCheckpoint(samplePlan());
+  std::string newer = encodeStrategyCheckpoint(samplePlan());
   newer[newer.find("partita.strategy") + 17] = 7;
   EXPECT_THAT(decoding(resealed(newer)), isRefusedWith("my.strategy", "version 7", "newer"));
 }
@@ -205,7 +205,7 @@ TEST(Checkpoint, RefusesAnImpossiblePlanWithARightChecksum) {
   const auto changed = [](const auto& change) {
     Plan plan = samplePlan();
     change(plan);
-    return decoding(encodeCheckpoint(plan));
+    return decoding(encodeStrategyCheckpoint(plan));
   };
   EXPECT_THAT(changed([](Plan& plan) { plan.mesh = {{6, 2}}; }),
               isRefusedWith("my.strategy", "no prime"));
@@ -221,8 +221,7 @@ TEST(Checkpoint, RefusesAnImpossiblePlanWithARightChecksum) {
   EXPECT_THAT(changed([](Plan& plan) { plan.cluster.links.pop_back(); }),
               isRefusedWith("last link"));
   EXPECT_THAT(changed([](Plan& plan) { plan.dtype = DType::I32; }), isRefusedWith("i32"));
-  EXPECT_THAT(changed([](Plan& plan) { plan.training->zero = 4; }),
-              isRefusedWith("ZeRO stage is 4"));
+  EXPECT_THAT(changed([](Plan& plan) { plan.training->zero = 4; }), isRefusedWith("--zero is 4"));
   EXPECT_THAT(changed([](Plan& plan) { plan.training->microbatches = 0; }),
               isRefusedWith("0 microbatches"));
   EXPECT_THAT(changed([](Plan& plan) { plan.parameters[0].optimizerLayout.dims.pop_back(); }),
@@ -240,12 +239,12 @@ TEST(Checkpoint, RefusesAnImpossiblePipelineOrJob) {
       {[](Plan& plan) { plan.ops[0].chunk = 4; }, "matmul is in chunk 4 of 4"},
       {[](Plan& plan) { plan.parameters[0].stages = {0, 2}; }, "weight is on the stages [0, 2]"},
       {[](Plan& plan) { plan.parameters[0].stages = {1, 1}; }, "weight is on the stages [1, 1]"},
-      {[](Plan& plan) { plan.generation = GenerationJob{0}; }, "a limit of 0"},
-      {[](Plan& plan) { plan.generation = GenerationJob(); }, "both trains and generates"}};
+      {[](Plan& plan) { plan.generation = v1::GenerationJob{0}; }, "--max-batch-tokens is 0"},
+      {[](Plan& plan) { plan.generation = v1::GenerationJob(); }, "both trains and generates"}};
   for (const auto& [change, message] : faults) {
     Plan plan = pipelinedPlan();
     change(plan);
-    EXPECT_THAT(decoding(encodeCheckpoint(plan)), isRefusedWith("my.strategy", message));
+    EXPECT_THAT(decoding(encodeStrategyCheckpoint(plan)), isRefusedWith("my.strategy", message));
   }
 }
 

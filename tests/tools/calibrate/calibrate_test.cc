@@ -67,7 +67,7 @@ TEST_F(Clusters, CalibratingTwoRanksGivesAFileToPlanWith) {
 
 TEST_F(Clusters, CalibrateRefusesBeforeItMeasures) {
   expectRefusal({"calibrate", "--devices", "0"}, {"--devices 0"});
-  expectRefusal({"calibrate", "--target", "tpu"}, {"--target tpu", "cpu or cuda"});
+  expectRefusal({"calibrate", "--target", "tpu"}, {"--target tpu", "one of cpu, cuda"});
   expectRefusal({"calibrate", "--target", "cuda", "-o", "gpu.json"}, {"no GPU"});
   expectRefusal({"calibrate", "-o", "absent/here.json"}, {"absent/here.json"});
   expectRefusal({"calibrate", "here.json"}, {"here.json", "--help"});

@@ -112,7 +112,7 @@ class Converting : public testing::Test {
  protected:
   Converting() {
     saveAs(first, model, source);
-    saveCheckpoint(second, strategy);
+    saveStrategyCheckpoint(second, strategy);
   }
 
   static std::string run(const std::vector<std::string>& words) {
@@ -122,7 +122,7 @@ class Converting : public testing::Test {
   }
   void convert() const { run({"convert", source, "--to", strategy, "-o", target, "--overwrite"}); }
   void convertTo(const Plan& plan, const fs::path& from, const fs::path& to) const {
-    saveCheckpoint(plan, strategy);
+    saveStrategyCheckpoint(plan, strategy);
     run({"convert", from, "--to", strategy, "-o", to});
   }
   // It changes no file.
@@ -136,7 +136,7 @@ class Converting : public testing::Test {
   std::string refusalOfPlan(const std::function<void(Plan&)>& change) const {
     Plan plan = second;
     change(plan);
-    saveCheckpoint(plan, strategy);
+    saveStrategyCheckpoint(plan, strategy);
     return refusal(target);
   }
   // The target then holds other values under the same names.

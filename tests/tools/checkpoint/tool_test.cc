@@ -119,7 +119,7 @@ TEST_F(Tool, RefusesAForeignFolderAndADamagedCheckpoint) {
 }
 
 TEST_F(Tool, RefusesABadCommandLine) {
-  EXPECT_THAT(refusal({}), mentions("show, convert or export"));
+  EXPECT_THAT(refusal({}), mentions("show, convert and export"));
   EXPECT_THAT(refusal({"list"}), mentions("unknown command", "list"));
   EXPECT_THAT(refusal({"convert", "a"}), mentions("needs --to"));
   EXPECT_THAT(refusal({"convert", "a", "--to", "b"}), mentions("needs -o"));

@@ -1,7 +1,6 @@
 // What the command line accepts, and what it says about the rest.
 
 #include "tests/tools/partita/command.h"
-#include "tools/partita/values.h"
 
 namespace partita::testing {
 namespace {
@@ -30,6 +29,8 @@ TEST_F(CommandLine, BashCompletesCommandsOptionsAndChoices) {
   EXPECT_EQ(completionsOf({"c"}), "compile checkpoint calibrate");
   EXPECT_EQ(completionsOf({"plan", "model", "--ten"}), "--tensor-parallel");
   EXPECT_EQ(completionsOf({"plan", "--dtype", "f"}), "f32 f16");
+  EXPECT_EQ(completionsOf({"compile", "--loss", "c"}), "cross-entropy causal-lm");
+  EXPECT_EQ(completionsOf({"verify", "--disable", "fus"}), "fused-attention fusion");
   EXPECT_EQ(completionsOf({"train", "out", "--warm"}), "--warmup-steps");
   EXPECT_EQ(completionsOf({"checkpoint", "e"}), "export");
   EXPECT_EQ(completionsOf({"strategy", "d"}), "diff");
@@ -128,13 +129,6 @@ TEST_F(CommandLine, AFaultInMlirIsOneRefusalWithItsPlace) {
   expectRefusal(edited("@step()", "@step(%a: i32)"), {"m.mlir", "one function"});
   expectRefusal(edited(good, ""), {"m.mlir"});
   expectRefusal({"plan", inSource("examples/mlp.mlir"), "--dim", "batch=2"}, {"--dim batch"});
-}
-
-TEST(Sizes, UnitsArePowersOfAThousandOrOfTwo) {
-  EXPECT_EQ(cli::parseBytes("80GB"), 80'000'000'000);
-  EXPECT_EQ(cli::parseBytes("80GiB"), 85'899'345'920);
-  EXPECT_EQ(cli::parseBytes(" 1.5 mib"), 1'572'864);
-  EXPECT_EQ(cli::parseBytes("4096"), 4096);
 }
 
 }  // namespace

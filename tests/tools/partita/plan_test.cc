@@ -5,6 +5,7 @@
 #include "nlohmann/json.hpp"
 
 #include "base/support/error.h"
+#include "strategy/plan/plan.h"
 #include "tests/tools/partita/command.h"
 #include "tools/partita/fold_layers.h"
 
@@ -51,10 +52,60 @@ TEST_F(PlanCommand, JsonHasThePromisedKeys) {
       "microbatches": 1, "chunks": [{"stage": 0, "layers": [0, 1]}]})"));
 }
 
+TEST_F(PlanCommand, TheAnswerComesFirstAndTheOpsOnRequest) {
+  const std::string text =
+      succeed(Words{"plan", "--devices", "4", "--tensor-parallel", "2", "--pipeline", "1",
+                    "--microbatches", "1", "--memory-limit", "8GiB"} +
+              llama())
+          .out;
+  EXPECT_THAT(text, ContainsRegex("^Inference fits on 4 h100 devices, in f32, batch=8, seq=16\n"
+                                  "  layout  data 2 x tensor 2\n"
+                                  "  step    [0-9.]+ us[^\n]*\n"
+                                  "  rate    [0-9,]+ tokens a second[^\n]*\n"
+                                  "  memory  [0-9.]+ [MG]iB of 8.00 GiB"));
+  EXPECT_THAT(text, AllOf(Not(HasSubstr("up_proj")), HasSubstr("--ops")));
+}
+
+TEST_F(PlanCommand, TheLayoutIsTheOneThatFlagsPinned) {
+  struct Case {
+    const char* model;
+    int batch, data, tensor, context, pipeline;
+  };
+  // The export joins a row's positions to its batch, and a batch of 1 has no dimension.
+  for (const auto& [model, batch, data, tensor, context, pipeline] :
+       {Case{"llama/hf", 8, 2, 2, 2, 2}, Case{"llama/hf", 1, 1, 1, 4, 1},
+        Case{"gpt2/model.onnx", 6, 3, 2, 2, 1}, Case{"bert/hf", 8, 4, 1, 1, 1}}) {
+    const Json json =
+        plan({inCases(model), "--dim", concat("batch=", batch), "--dim", "seq=16",
+              concat("--devices=", data * tensor * context * pipeline),
+              concat("--tensor-parallel=", tensor), concat("--context-parallel=", context),
+              concat("--pipeline=", pipeline), concat("--microbatches=", pipeline)});
+    EXPECT_EQ(json["layout"], Json({{"data", data},
+                                    {"tensor", tensor},
+                                    {"context", context},
+                                    {"pipeline", pipeline},
+                                    {"expert", 1}}))
+        << model;
+  }
+}
+
+TEST_F(PlanCommand, AStepHasOneTimeWhereverItIsPrinted) {
+  const Words job =
+      llama() + Words{"--cluster",      "cpu", "--devices", "2",      "--pipeline", "2",
+                      "--microbatches", "4",   "--train",   "--loss", "causal-lm"};
+  const double seconds = plan(job + Words{"--save-strategy", "saved"})["step_seconds"];
+  for (const Words& call :
+       {Words{"plan"} + job, Words{"compile", "-o", "out", "--no-build"} + job,
+        Words{"strategy", "show", "out/plan.strategy"}, Words{"strategy", "explain", "saved"}}) {
+    EXPECT_THAT(succeed(call).out, ContainsRegex("(step|take) +" + formatSeconds(seconds)));
+  }
+}
+
 TEST_F(PlanCommand, WhatTheTablePrintsCanBePinned) {
   const Words four = llama() + Words{"--devices", "4"};
-  for (const auto& [layout, view] : std::vector<std::pair<Words, Words>>{
-           {{"--random-strategy", "1"}, {"--all-layers"}}, {{"--tensor-parallel", "2"}, {}}}) {
+  for (const auto& [layout, view] :
+       std::vector<std::pair<Words, Words>>{{{"--random-strategy", "1"}, {"--all-layers"}},
+                                            {{"--tensor-parallel", "2"}, {"--ops"}}}) {
     const std::string table = succeed(Words{"plan"} + four + layout + view).out;
     const std::regex pin(R"(\S+=\(\(.*)");
     Words pins;
@@ -63,13 +114,14 @@ TEST_F(PlanCommand, WhatTheTablePrintsCanBePinned) {
     }
     const Json pinned = each(plan(four + pins)["ops"], "strategy");
     const Json original = each(plan(four + layout)["ops"], "strategy");
-    if (!view.empty()) EXPECT_EQ(pinned, original);
+    if (view[0] == "--all-layers") EXPECT_EQ(pinned, original);
     EXPECT_EQ(pinned["model.layers.1.mlp.up_proj"], original["model.layers.1.mlp.up_proj"]);
   }
 }
 
 TEST_F(PlanCommand, TheTableFoldsLayersAndLabelsPredictions) {
-  const Words call = Words{"plan"} + llama() + Words{"--devices", "2", "--tensor-parallel", "2"};
+  const Words call =
+      Words{"plan", "--ops"} + llama() + Words{"--devices", "2", "--tensor-parallel", "2"};
   EXPECT_THAT(
       succeed(call).out,
       AllOf(ContainsRegex(R"(0-1 .* model\.layers\.\*\.mlp\.up_proj=\(\(1,1,1\),\(2,1\)\))"),
@@ -126,6 +178,23 @@ TEST_F(PlanCommand, ALoadedStrategySuppliesWhatIsLeftOut) {
   EXPECT_EQ(readFile(at("again")), readFile(at("saved")));
   EXPECT_EQ(facts(plan(load + Words{"--target", "cpu", "--dtype", "f32", "--dim", "seq=32"})),
             Json({4, "cpu", "f32", 8, 32}));
+}
+
+TEST_F(PlanCommand, ALoadedStrategySaysHowItsModelWasImported) {
+  const auto labelsOf = [](const Json& json) { return json["outputs"][0]["shape"].back(); };
+  plan(Words{inCases("gpt2/hf"), "--num-labels", "7", "--save-strategy", "fresh"} + textDims());
+  EXPECT_EQ(labelsOf(plan({inCases("gpt2/hf"), "--load-strategy", "fresh"})), 7);
+  EXPECT_THAT(succeed({"plan", inCases("gpt2/hf"), "--load-strategy", "fresh"}).err,
+              HasSubstr("supplies --num-labels 7"));
+  // An ONNX file takes no such option.
+  write("mine", R"({"devices": 1, "num_labels": 7,
+                    "ops": [{"name": "matmul1", "strategy": [[1, 1], [1, 1]]}]})");
+  EXPECT_TRUE(plan({sixMatmul(), "--load-strategy", "mine"})["num_labels"].is_null());
+
+  // A head that has been trained is replaced only on request.
+  const Words tuned = Words{inCases("roberta_classifier/hf")} + textDims();
+  plan(tuned + Words{"--num-labels", "7", "--save-strategy", "again"});
+  EXPECT_EQ(labelsOf(plan(tuned + Words{"--load-strategy", "again"})), labelsOf(plan(tuned)));
 }
 
 TEST_F(PlanCommand, ARefusedPlanKeepsTheStrategyFileAndTheModel) {

@@ -28,8 +28,9 @@ TEST_F(Predictions, ChunksAreListedInTheModelsOrder) {
       "stages": 2, "virtual_stages": 2, "microbatches": 4,
       "chunks": [{"stage": 0, "layers": [0, 1]}, {"stage": 1, "layers": [2, 3]},
                  {"stage": 0, "layers": [4, 5]}, {"stage": 1, "layers": [6, 7]}]})"));
-  EXPECT_THAT(table(pins), AllOf(HasSubstr("2 stages of 2 devices"), HasSubstr("[2-3] [6-7]"),
-                                 HasSubstr("in the bubble")));
+  EXPECT_THAT(table(pins + Words{"--ops"}),
+              AllOf(HasSubstr("2 virtual stages, 4 microbatches"), HasSubstr("[2-3] [6-7]"),
+                    HasSubstr("in the bubble")));
 }
 
 TEST_F(Predictions, RatesFollowFromTheStep) {

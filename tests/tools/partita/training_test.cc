@@ -189,10 +189,9 @@ TEST_F(Training, ALoadedStrategySuppliesTheJob) {
   for (const char* key : {"training", "pipeline", "peak_bytes", "collectives"}) {
     EXPECT_EQ(loaded.at(key), saved.at(key)) << key;
   }
-  EXPECT_THAT(
-      succeed({"plan", model, "--load-strategy", "a", "--optimizer", "adamw"}).out,
-      AllOf(HasSubstr("--optimizer adamw --freeze '*.wpe.*' --dropout 0.25 --microbatches 2"),
-            HasSubstr("optimizer state")));
+  EXPECT_THAT(succeed({"plan", model, "--load-strategy", "a", "--optimizer", "adamw"}).out,
+              AllOf(HasSubstr("--optimizer adamw --freeze '*.wpe.*' --dropout 0.25"),
+                    HasSubstr("--microbatches 2"), HasSubstr("optimizer state")));
   EXPECT_FALSE(plan(model, {"--load-strategy", "a", "--no-train"}).contains("training"));
 }
 

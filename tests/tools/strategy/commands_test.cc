@@ -49,7 +49,7 @@ TEST_F(StrategyCommand, ShowFoldsLayersInEveryFormat) {
 }
 
 TEST_F(StrategyCommand, ShowDrawsWhichRankHoldsWhichSlice) {
-  saveCheckpoint(chain(), at("chain"));
+  saveStrategyCheckpoint(chain(), at("chain"));
   EXPECT_THAT(print({"show", "chain", "--tensor", "w"}), HasSubstr(R"(
             [:,0:4]   [:,4:8]
           +---------+---------+
@@ -79,13 +79,13 @@ TEST_F(StrategyCommand, DiffListsOnlyWhatChanged) {
 
 TEST_F(StrategyCommand, DiffSeesJobsRanksAndCosts) {
   Plan plan = chain();
-  saveCheckpoint(plan, at("first"));
+  saveStrategyCheckpoint(plan, at("first"));
   plan.dims["batch"] = 4;
   plan.parameters[0].layout.dims = {{0}, {1}};
   plan.ops[0].name = "new";
   plan.stepSeconds = 0.015;
   plan.peakBytes.weights = 2048;
-  saveCheckpoint(plan, at("second"));
+  saveStrategyCheckpoint(plan, at("second"));
   EXPECT_THAT(differences("first", "second"),
               AllOf(ContainsRegex("dimension batch +- +4"), ContainsRegex(R"(new +- +\(\))"),
                     ContainsRegex(R"( a +\(\) +-)"), HasSubstr("(2,2) on axes [[0],[1]]"),
@@ -99,7 +99,7 @@ TEST_F(StrategyCommand, DiffSeesJobsRanksAndCosts) {
 }
 
 TEST_F(StrategyCommand, ExplainSaysWhereTimeAndMemoryGo) {
-  saveCheckpoint(chain(), at("chain"));
+  saveStrategyCheckpoint(chain(), at("chain"));
   const std::string text = print({"explain", "chain"});
   EXPECT_THAT(text, AllOf(ContainsRegex("7.00 ms +70% +#+ +c[^\n]*\n +2.00 ms +20% +#+ +b"),
                           ContainsRegex("3.00 KiB +75% +#+ +weights"),
@@ -109,7 +109,7 @@ TEST_F(StrategyCommand, ExplainSaysWhereTimeAndMemoryGo) {
 }
 
 TEST_F(StrategyCommand, ExplainSaysWhyAnOpIsSplitSo) {
-  saveCheckpoint(chain(), at("chain"));
+  saveStrategyCheckpoint(chain(), at("chain"));
   EXPECT_THAT(print({"explain", "chain", "w"}),
               AllOf(ContainsRegex("chosen by +the search"),
                     HasSubstr("-2.00 ms  +9.00 KiB  c=((4,1),(1,1))"),
@@ -137,12 +137,12 @@ TEST_F(StrategyCommand, EveryCommandReadsEveryFormat) {
 TEST_F(StrategyCommand, NamesStayText) {
   const std::string name = "\x1b[2J\xc2\x9b";
   Plan plan = chain();
-  saveCheckpoint(plan, at("plain"));
+  saveStrategyCheckpoint(plan, at("plain"));
   plan.cluster.name = plan.ops[2].name = plan.ops[2].kind = plan.parameters[0].name = name;
   plan.ops[2].parameters = plan.ops[2].reads = {name};
   plan.dims[name] = 1;
   plan.training = {.lossOutput = name};
-  saveCheckpoint(plan, at("odd"));
+  saveStrategyCheckpoint(plan, at("odd"));
   convert("odd", "json", "odd.json");
   convert("odd", "mindspore", "odd.ckpt");
   EXPECT_EQ(read("odd.json").ops[2].name, name);
@@ -161,7 +161,7 @@ TEST_F(StrategyCommand, NamesStayText) {
 }
 
 TEST_F(StrategyCommand, ABadCallChangesNothing) {
-  saveCheckpoint(chain(), at("chain"));
+  saveStrategyCheckpoint(chain(), at("chain"));
   create_symlink(at("chain"), at("link"));
   write("cut", readFile(at("chain")).substr(0, 40));
   write("out", "kept");
@@ -179,7 +179,7 @@ TEST_F(StrategyCommand, ABadCallChangesNothing) {
            {{"report", "chain"}, "--output"},
            {{"report", "chain", "-o", "./chain"}, "the file to read"},
            {{"export", "chain", "--format", "json", "-o", "link"}, "the file to read"},
-           {{"export", "chain", "--format", "xml", "-o", "out"}, "partita, json or mindspore"},
+           {{"export", "chain", "--format", "xml", "-o", "out"}, "partita, json, mindspore"},
            {{"export", "cut", "--format", "json", "-o", "out"}, "cut off"},
            {{"export", "chain", "--format", "json", "-o", "no/out"}, "no/out"}}) {
     expectRefusal(Words{"strategy"} + words, {message});

@@ -67,7 +67,7 @@ TEST_F(Pipelines, TheJsonFormKeepsTheStagesAndEachOpsChunk) {
 }
 
 TEST_F(Pipelines, TheJsonFormKeepsAGenerationJobAndAnInferenceStepsMicrobatches) {
-  const GenerationJob job = {768, std::nullopt, 2048, 4096};
+  const v1::GenerationJob job = {768, std::nullopt, 2048, 4096};
   const Json json = asJson({.generation = job});
   EXPECT_EQ(
       json["generation"],
@@ -116,26 +116,27 @@ TEST_F(Pipelines, MindSporesStagesGiveNoCutsIfTheyAreInterleavedOrNotAllThere) {
 }
 
 TEST_F(Pipelines, DiffAgreesWithExportsAndListsAMovedCut) {
-  saveCheckpoint(fourLayers(), at("a"));
+  saveStrategyCheckpoint(fourLayers(), at("a"));
   for (const char* format : {"json", "mindspore"}) {
     convert("a", format, format);
     succeed({"strategy", "diff", "a", format});
     succeed({"strategy", "diff", format, "a"});
   }
-  saveCheckpoint(fourLayers(2), at("b"));
+  saveStrategyCheckpoint(fourLayers(2), at("b"));
   const Outcome outcome = call({"strategy", "diff", "a", "b"});
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.out, AllOf(ContainsRegex("--pipeline 2 +--pipeline 2 --virtual-stages 2"),
-                                 ContainsRegex("h.1.up .*stage 0 .*stage 1, chunk 1")));
+  EXPECT_THAT(outcome.out,
+              AllOf(ContainsRegex("--pipeline 2 --microbatches 4 +--pipeline 2 --virtual-stages 2"),
+                    ContainsRegex("h.1.up .*stage 0 .*stage 1, chunk 1")));
 }
 
 TEST_F(Pipelines, ShowAndExplainTellOfTheStagesAndTheBubble) {
-  saveCheckpoint(fourLayers(2), at("a"));
-  // (V * M + P - 1) * 3 ms, and (P - 1) / (V * M).
+  saveStrategyCheckpoint(fourLayers(2), at("a"));
+  // The wait is (P - 1) / (V * M).
   EXPECT_THAT(succeed({"strategy", "explain", "a"}).out,
               AllOf(HasSubstr("--pipeline 2 --virtual-stages 2"),
                     ContainsRegex("1 +1,3 +2.00 ms +4.00 ms +89% +1.00 KiB"),
-                    ContainsRegex("takes 27.0 ms, .* waits for 1[23]%")));
+                    ContainsRegex("4 microbatches, .* waits for 1[23]%")));
   EXPECT_THAT(succeed({"strategy", "explain", "a", "h.2.up"}).out, HasSubstr("stage 0, chunk 2"));
   convert("a", "json", "a.json");
   EXPECT_THAT(succeed({"strategy", "show", "a.json"}).out, ContainsRegex("stage 1, chunk 3 +head"));

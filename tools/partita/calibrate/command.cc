@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "CLI/CLI.hpp"
 #include "absl/strings/str_split.h"
 
 #include "base/support/files.h"
+#include "base/support/numbers.h"
 #include "base/support/text.h"
 #include "compiler/driver/hardware.h"
 #include "compiler/driver/machine.h"
@@ -17,63 +17,47 @@
 #include "runtime/core/external_ranks.h"
 #include "strategy/formats/cluster_file.h"
 #include "tools/partita/calibrate/fit.h"
-#include "tools/partita/values.h"
+#include "tools/partita/commands.h"
 
 namespace partita::calibrate {
 namespace {
 
-constexpr const char* kHelp =
-    R"(Measures this machine's products, memory and links, and writes a cluster file for --cluster.
-
-Usage:
-  partita calibrate [-o FILE] [--devices N] [--target cpu|cuda]
-
-  -o, --output FILE  Where to write it (default: standard output)
-  --devices N        How many ranks work at once (default: every GPU, or 2 on the CPU). CPU ranks
-                     share the cores, so give as many as your jobs will have
-  --target TARGET    cpu or cuda (default: cuda if there is a GPU)
-
-It takes about ten seconds. Other work on the machine spoils the figures.
+constexpr const char* kFooter =
+    R"(It takes about ten seconds. Other work on the machine spoils the figures. CPU ranks share the
+cores, so give as many --devices as your jobs will have.
 
 Example:
-  partita calibrate -o here.json && partita plan model.onnx --cluster here.json --devices 2
-)";
+  partita calibrate -o here.json && partita plan model.onnx --cluster here.json --devices 2)";
 
 constexpr int64_t kMostRanks = 4096, kDefaultCpuRanks = 2;
 
 struct Arguments {
+  std::optional<std::string> help;
   std::optional<std::string> output;
   std::optional<int64_t> devices;
   std::optional<Target> target;
 };
 
-Arguments parse(std::vector<std::string> words) {
+Arguments parse(const std::vector<std::string>& words) {
+  using cli::Text;
   Arguments arguments;
-  CLI::App app;
-  const auto add = [&](const std::string& name,
-                       const std::function<void(const std::string&)>& take) {
-    app.add_option_function<std::string>(name, [name, take](const std::string& text) {
-      const std::string flag = name.substr(0, name.find(','));
-      if (text.empty() || text.starts_with("--")) refuse(flag, " needs a value");
-      try {
-        take(text);
-      } catch (const Error& error) {
-        refuse(flag, " ", printable(text), ": ", error.what());
-      }
-    });
-  };
-  add("-o,--output", [&](const std::string& text) { arguments.output = text; });
-  add("--devices",
-      [&](const std::string& text) { arguments.devices = cli::parseCount(text, kMostRanks); });
-  add("--target", [&](const std::string& text) {
-    arguments.target =
-        cli::parseChoice<Target>(text, {{"cpu", Target::Cpu}, {"cuda", Target::Cuda}});
-  });
-  try {
-    std::ranges::reverse(words);
-    app.parse(words);
-  } catch (const CLI::ParseError& error) {
-    refuse(printable(error.what()), "; see `partita calibrate --help`");
+  CLI::App app(
+      "Measures this machine's products, memory and links, and writes a cluster file for "
+      "--cluster.",
+      "partita calibrate");
+  app.footer(kFooter)->allow_extras();
+  cli::Flags flags(app, "Options");
+  flags.once("-o,--output", "FILE", "Where to write it (default: standard output)",
+             [&](Text text) { arguments.output = text; });
+  flags.once("--devices", "N", "How many ranks work at once (default: every GPU, or 2 on the CPU)",
+             [&](Text text) { arguments.devices = parseCount(text, 1, kMostRanks); });
+  const Syntax<Target> targets = syntax::choice<Target>();
+  flags.once("--target", targets.spelling.placeholder, "Default: cuda if there is a GPU",
+             [&](Text text) { arguments.target = cli::valueIn(targets, text); });
+  arguments.help = cli::parseWords(app, words);
+  if (!arguments.help && !app.remaining().empty()) {
+    refuse("unexpected argument ", printable(app.remaining().front()),
+           "; see `partita calibrate --help`");
   }
   return arguments;
 }
@@ -117,8 +101,9 @@ calibration::Measurements runProbe(Target target, int64_t devices, std::ostream&
 }
 
 std::string calibrate(const Arguments& arguments, std::ostream& notes) {
-  const Hardware hardware =
-      chooseHardware({.target = arguments.target}, nullptr, Purpose::Building);
+  Options options;
+  options.target = arguments.target;
+  const Hardware hardware = chooseHardware(options, nullptr, Purpose::Building, ignoreNote);
   const bool isCuda = hardware.target == Target::Cuda;
   const auto gpus = static_cast<int64_t>(isCuda ? findGpus().size() : 0);
   if (isCuda && gpus == 0) {
@@ -146,11 +131,11 @@ std::string calibrate(const Arguments& arguments, std::ostream& notes) {
 }  // namespace
 
 void runCommand(const std::vector<std::string>& words, std::ostream& out, std::ostream& notes) {
-  if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
-    out << kHelp;
+  const Arguments arguments = parse(words);
+  if (arguments.help) {
+    out << *arguments.help;
     return;
   }
-  const Arguments arguments = parse(words);
   if (runtime::externalRankCount()) {
     refuse("`partita calibrate` starts its own ranks; run it once, without mpirun or srun");
   }

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "strategy/formats/strategy_file.h"
+
 namespace partita::cli {
 
 struct StrategyArguments {
@@ -12,7 +14,8 @@ struct StrategyArguments {
   std::string command;
   std::string file, other;
   std::optional<std::string> name;  // Of the op to explain, or the tensor to draw.
-  std::string output, format;
+  std::string output;
+  std::optional<StrategyFormat> format;
   bool json = false;
   bool allLayers = false;
 };

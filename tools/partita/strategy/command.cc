@@ -6,7 +6,6 @@
 #include "tools/partita/strategy/arguments.h"
 #include "tools/partita/strategy/report/report.h"
 #include "tools/partita/strategy/views.h"
-#include "tools/partita/values.h"
 
 namespace partita::cli {
 namespace {
@@ -16,15 +15,10 @@ namespace fs = std::filesystem;
 constexpr int kDone = 0, kDiffers = 1;
 
 StrategyFormat formatOf(const StrategyArguments& arguments) {
-  using enum StrategyFormat;
-  try {
-    const auto format = parseChoice<StrategyFormat>(
-        arguments.format, {{"partita", Partita}, {"json", Json}, {"mindspore", MindSpore}});
-    // MindSpore itself tells its two forms by the name.
-    return format == MindSpore && arguments.output.ends_with(".json") ? MindSporeJson : format;
-  } catch (const Error& error) {
-    refuse("--format ", printable(arguments.format), ": ", error.what());
-  }
+  // MindSpore itself tells its two forms by the name.
+  const bool isJson =
+      arguments.format == StrategyFormat::MindSpore && arguments.output.ends_with(".json");
+  return isJson ? StrategyFormat::MindSporeJson : *arguments.format;
 }
 
 void writeOutput(const StrategyArguments& arguments, std::string_view bytes) {

@@ -1,8 +1,11 @@
 #include <iomanip>
 
+#include "absl/strings/str_join.h"
+
 #include "base/support/error.h"
 #include "strategy/formats/match_ops.h"
 #include "strategy/formats/placement.h"
+#include "strategy/options/recorded.h"
 #include "tools/partita/print.h"
 #include "tools/partita/strategy/text.h"
 
@@ -80,7 +83,6 @@ class Comparison {
       return;
     }
     compare("pipeline", pipelineFlags);
-    compare("dtype", [](const Plan& plan) { return nameOf(plan.dtype); });
     std::map<std::string, int64_t> dims = a_.dims;
     dims.insert(b_.dims.begin(), b_.dims.end());
     for (const auto& dim : dims) {
@@ -88,10 +90,14 @@ class Comparison {
         return plan.dims.contains(dim.first) ? std::to_string(plan.dims.at(dim.first)) : kAbsent;
       });
     }
-    compare("training",
-            [](const Plan& plan) { return plan.training ? asFlags(*plan.training) : kAbsent; });
-    compare("generation",
-            [](const Plan& plan) { return plan.generation ? asFlags(*plan.generation) : kAbsent; });
+    const OptionWords optionsOfA = recordedOptions(a_), optionsOfB = recordedOptions(b_);
+    for (const Option& option : optionTable()) {
+      compare(option.flag, [&](const Plan& plan) {
+        const OptionWords& words = &plan == &a_ ? optionsOfA : optionsOfB;
+        const auto found = words.find(option.flag);
+        return found == words.end() ? kAbsent : absl::StrJoin(found->second, " ");
+      });
+    }
   }
 
   void compareOps() {

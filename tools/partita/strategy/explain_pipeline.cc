@@ -42,9 +42,7 @@ void explainPipeline(std::ostream& out, const Plan& plan) {
   printSection(out, plan.chunks.empty() ? "The stages" : "The stages, with one microbatch's times",
                "rlrrrrr", rows);
   if (!step) return;
-  out << "  Simulated with " << step->microbatches
-      << (step->microbatches == 1 ? " microbatch" : " microbatches") << ", the schedule takes "
-      << formatSeconds(step->timeline.seconds) << ", and the busiest stage waits for "
+  out << "  Over " << counted(step->microbatches, "microbatch") << ", the busiest stage waits for "
       << asPercent(step->timeline.bubble(), 1) << " of its working time.\n";
 }
 

@@ -103,7 +103,10 @@ Json choicesOf(const NamedFile& file) {
 }  // namespace
 
 void show(std::ostream& out, const NamedFile& file, bool allLayers) {
-  if (file.plan.hasCosts()) return printPlan(out, {file.plan}, allLayers);
+  if (file.plan.hasCosts()) {
+    printSummary(out, {file.plan});
+    return printTables(out, file.plan, allLayers);
+  }
   out << headingOf(file);
   printOps(out, file, allLayers);
   printParameters(out, file, allLayers);

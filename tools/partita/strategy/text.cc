@@ -1,20 +1,19 @@
 #include "tools/partita/strategy/text.h"
 
-#include <algorithm>
 #include <cmath>
 #include <iomanip>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
-#include "strategy/formats/checkpoint_jobs.h"
 #include "strategy/formats/json_text.h"
 #include "strategy/formats/names.h"
+#include "strategy/options/recorded.h"
 #include "tools/partita/print.h"
 
 namespace partita::cli {
 
 std::string headingOf(const NamedFile& file) {
-  constexpr const char* kFormats[] = {"a checkpoint", "the JSON form", "MindSpore's file",
+  constexpr const char* kFormats[] = {"a strategy checkpoint", "the JSON form", "MindSpore's file",
                                       "MindSpore's JSON"};
   const Plan& plan = file.plan;
   std::string heading = concat(file.name, ": ", kFormats[static_cast<int>(file.format)], " of a ",
@@ -26,45 +25,19 @@ std::string headingOf(const NamedFile& file) {
   if (stagesOf(file) > 1) heading += concat(" in each of ", stagesOf(file), " pipeline stages");
   if (!file.mindSpore) heading += concat(stagesOf(file) > 1 ? ", in " : " in ", nameOf(plan.dtype));
   for (const auto& [name, size] : plan.dims) heading += concat(", ", printable(name), "=", size);
-  if (plan.training) heading += "\n  " + printable(asFlags(*plan.training));
-  if (plan.generation) heading += "\n  " + asFlags(*plan.generation);
-  if (!file.mindSpore && recordsPipeline(plan)) heading += "\n  " + pipelineFlags(plan);
+  const auto addLine = [&](const std::string& flags) {
+    if (!flags.empty()) heading += "\n  " + flags;
+  };
+  const OptionWords words = recordedOptions(plan);
+  addLine(asFlags(plan.otherOptions, Topic::Plan));
+  addLine(asFlags(words, Topic::Training));
+  if (plan.generation) addLine("--generate " + asFlags(words, Topic::Generation));
+  if (!file.mindSpore && plan.pipeline != Pipeline()) addLine(pipelineFlags(plan));
   return heading + "\n";
 }
 
 int64_t stagesOf(const NamedFile& file) {
   return file.mindSpore ? mindspore::stageCount(*file.mindSpore) : file.plan.pipeline.stages;
-}
-
-std::string asFlags(const TrainingJob& job) {
-  std::string flags = concat("--loss ", nameOf(job.loss));
-  if (!job.lossOutput.empty()) flags += " --loss-output " + job.lossOutput;
-  flags += concat(" --optimizer ", nameOf(job.optimizer));
-  for (const std::string& glob : job.frozen) flags += " --freeze " + glob;
-  for (const std::string& glob : job.trainable) flags += " --trainable " + glob;
-  if (job.dropout) flags += " --dropout " + toJsonText(*job.dropout).text;
-  if (job.microbatches > 1) flags += concat(" --microbatches ", job.microbatches);
-  if (job.zero) flags += concat(" --zero ", *job.zero);
-  if (job.recompute) flags += concat(" --recompute ", nameOf(*job.recompute));
-  return flags;
-}
-
-std::string asFlags(const GenerationJob& job) {
-  std::string flags = "--generate";
-  for (const auto& [key, member] : kGenerationLimits) {
-    std::string flag = key;
-    std::ranges::replace(flag, '_', '-');
-    if (const std::optional<int64_t>& limit = job.*member)
-      flags += concat(" --", flag, " ", *limit);
-  }
-  return flags;
-}
-
-std::string pipelineFlags(const Plan& plan) {
-  const auto [stages, virtualStages, microbatches] = plan.pipeline;
-  return concat("--pipeline ", stages,
-                virtualStages > 1 ? concat(" --virtual-stages ", virtualStages) : "",
-                microbatches > 1 && !plan.training ? concat(" --microbatches ", microbatches) : "");
 }
 
 std::string placeOf(const Plan& plan, const PlannedOp& op) {

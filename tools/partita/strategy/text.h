@@ -5,6 +5,7 @@
 #include <map>
 #include <ostream>
 
+#include "strategy/plan/figures.h"
 #include "tools/partita/fold_layers.h"
 #include "tools/partita/print.h"
 #include "tools/partita/strategy/views.h"
@@ -12,22 +13,10 @@
 
 namespace partita::cli {
 
-constexpr std::pair<const char*, int64_t MemoryUse::*> kMemoryKinds[] = {
-    {"weights", &MemoryUse::weights},
-    {"gradients", &MemoryUse::gradients},
-    {"optimizer state", &MemoryUse::optimizerState},
-    {"activations", &MemoryUse::activations},
-    {"staging and workspaces", &MemoryUse::staging}};
-
 // "a.json: the JSON form of a plan for 8 h100 devices in f32, batch=8".
 std::string headingOf(const NamedFile& file);
 // A MindSpore file may have the ops of only some.
 int64_t stagesOf(const NamedFile& file);
-// The flags that ask for the job: "--loss mse --optimizer sgd".
-std::string asFlags(const TrainingJob& job);
-// The same for a generation job, and for a pipeline without a training job's microbatches.
-std::string asFlags(const GenerationJob& job);
-std::string pipelineFlags(const Plan& plan);
 // "stage 1", or with virtual stages "stage 1, chunk 3"; empty if the op has no place of its own.
 std::string placeOf(const Plan& plan, const PlannedOp& op);
 // Says that the file has none, and how to get them.

@@ -4,8 +4,8 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "strategy/formats/names.h"
+#include "strategy/plan/figures.h"
 #include "tools/partita/fold_layers.h"
-#include "tools/partita/plan_figures.h"
 #include "tools/partita/print.h"
 #include "tools/partita/table.h"
 
@@ -16,32 +16,6 @@ using Fold = std::vector<FoldedRow> (*)(const std::vector<LayerItem>&);
 
 // What would print as 0.00 us is left blank.
 std::string unlessZero(double seconds) { return seconds >= 5e-9 ? formatSeconds(seconds) : ""; }
-
-// In the form of the flags that ask for it.
-void printJob(std::ostream& out, const TrainingJob& job) {
-  out << "Training with --loss " << nameOf(job.loss);
-  if (!job.lossOutput.empty()) out << " --loss-output " << printable(job.lossOutput);
-  out << " --optimizer " << nameOf(job.optimizer);
-  for (const std::string& glob : job.frozen) out << " --freeze '" << printable(glob) << "'";
-  for (const std::string& glob : job.trainable) out << " --trainable '" << printable(glob) << "'";
-  if (job.dropout) out << " --dropout " << *job.dropout;
-  out << " --microbatches " << job.microbatches << " --zero " << job.zero.value_or(0)
-      << " --recompute " << nameOf(job.recompute.value_or(Recompute::None)) << '\n';
-}
-
-void printJob(std::ostream& out, const GenerationJob& job) {
-  out << "Generating with --max-batch-tokens " << job.maxBatchTokens.value_or(0)
-      << " --max-sequences " << job.maxSequences.value_or(0) << " --max-context "
-      << job.maxContext.value_or(0) << " --kv-cache-tokens " << job.cacheTokens.value_or(0) << '\n';
-}
-
-void printPipeline(std::ostream& out, const Plan& plan) {
-  const auto [stages, virtualStages, microbatches] = plan.pipeline;
-  if (stages == 1 && (microbatches == 1 || plan.training)) return;
-  out << counted(stages, "stage") << " of " << counted(plan.mesh.deviceCount(), "device")
-      << ", with --pipeline " << stages << " --virtual-stages " << virtualStages
-      << " --microbatches " << microbatches << '\n';
-}
 
 void printOps(std::ostream& out, const Plan& plan, Fold fold) {
   std::vector<LayerItem> items;
@@ -189,22 +163,13 @@ std::map<std::string, std::optional<int64_t>> layersOfReaders(
   return layers;
 }
 
-void printPlan(std::ostream& out, const PlanReport& report, bool allLayers) {
-  const Plan& plan = report.plan;
-  out << "Plan for " << counted(plan.devices(), printable(plan.cluster.name) + " device") << " in "
-      << nameOf(plan.dtype);
-  for (const auto& [name, size] : plan.dims) out << ", " << printable(name) << "=" << size;
-  out << '\n';
-  if (plan.training) printJob(out, *plan.training);
-  if (plan.generation) printJob(out, *plan.generation);
-  printPipeline(out, plan);
+void printTables(std::ostream& out, const Plan& plan, bool allLayers) {
   const Fold fold = allLayers ? oneRowEach : foldLayers;
   printOps(out, plan, fold);
   printParameters(out, plan, fold);
   printEnds(out, plan, fold);
   printStages(out, plan);
   printCollectives(out, plan);
-  printPredictions(out, report);
 }
 
 }  // namespace partita::cli

@@ -1,8 +1,8 @@
-#include "tools/partita/plan_figures.h"
+#include "strategy/plan/figures.h"
 
 #include <algorithm>
 
-namespace partita::cli {
+namespace partita {
 
 std::vector<std::set<int64_t>> layersOfChunks(const Plan& plan) {
   std::vector<std::set<int64_t>> layers(plan.pipeline.chunks());
@@ -29,4 +29,4 @@ double gapToBound(const Plan& plan, const SearchReport& search) {
   return std::max(plan.stepSeconds / search.lowerBoundSeconds - 1, 0.0);
 }
 
-}  // namespace partita::cli
+}  // namespace partita

@@ -1,0 +1,73 @@
+#include "compiler/driver/compile_folder.h"
+
+#include "base/checkpoints/weight_checkpoint.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "compiler/driver/graph_summary.h"
+#include "compiler/driver/output_folder.h"
+#include "compiler/driver/process.h"
+#include "compiler/driver/program_folder.h"
+#include "compiler/import/hugging_face/import_hugging_face.h"
+#include "strategy/formats/checkpoint.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+void refuseOverlap(const OutputFolder& output, const fs::path& folder, const Job& job) {
+  for (const fs::path& file : job.source().files()) {
+    if (!output.holds(file)) continue;
+    refuse("-o ", printable(folder.string()), ": holds the model's ", printable(file.string()),
+           "; name another folder");
+  }
+  const std::optional<fs::path>& strategy = job.options().saveStrategy;
+  if (strategy && output.holds(*strategy)) {
+    refuse("--save-strategy ", printable(strategy->string()), " lies in the folder that -o ",
+           "replaces, which gets its own plan.strategy; name a file outside it");
+  }
+}
+
+// What the weight checkpoints of a training run carry, so that they can be exported.
+void addModelFiles(const Job& job, const fs::path& folder) {
+  const fs::path& model = job.source().path();
+  if (formatOf(model) == ModelFormat::HuggingFace) {
+    const std::string unusual = copyModelFiles(model, job.options().numLabels, folder);
+    if (unusual.empty()) return;
+    job.note(concat("every checkpoint and export will also carry these from ", job.source().name(),
+                    ": ", unusual, "; move out any that are private, and compile again"));
+  } else if (const auto& onnx = job.source().imported().onnx; onnx && !onnx->moduleNames.empty()) {
+    create_directories(folder);
+    writeFileAtomically(folder / kModuleNamesFile, toJson(onnx->moduleNames));
+  }
+}
+
+}  // namespace
+
+Compilation compileFolder(const Job& job, PlannedGraph planned, const fs::path& folder, bool build,
+                          llvm::function_ref<void()> afterwards) {
+  const DeferredSignals signals;
+  OutputFolder output(folder);
+  refuseOverlap(output, folder, job);
+  const backend::Summary step =
+      writeFolder(*planned.graph, planned.plan.training, job, output.staging());
+  if (planned.plan.training) addModelFiles(job, output.staging() / kModelFolder);
+  describeModel(job.source(), output.staging());
+  saveStrategyCheckpoint(planned.plan, output.staging() / "plan.strategy");
+  if (build) {
+    job.note("building the program");
+    buildFolders({output.staging()});
+  }
+  throwIfStopped();
+  output.commit({kProgramName, kLibraryName});
+  if (afterwards) afterwards();
+  return {.plan = std::move(planned.plan),
+          .target = job.hardware().target,
+          .kernels = step.kernels,
+          .launches = step.launches,
+          .collectives = step.collectives,
+          .weightBytes = step.weightBytes,
+          .activationBytes = step.activationBytes};
+}
+
+}  // namespace partita

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/driver/compiler.h"
+#include "compiler/driver/job.h"
+
+namespace partita {
+
+// Compiles a plan of a job that is for building, as `compile` describes. It uses up the graph.
+// `afterwards` runs once the folder is in place, while signals still wait.
+Compilation compileFolder(const Job& job, PlannedGraph planned, const std::filesystem::path& folder,
+                          bool build, llvm::function_ref<void()> afterwards = nullptr);
+
+}  // namespace partita

@@ -1,0 +1,112 @@
+#include "compiler/driver/model_source.h"
+
+#include <set>
+
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "ir/dialect/annotations.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+ImportedModel copyOf(const ImportedModel& model) {
+  return {model.graph.get().clone(), model.dims, model.onnx};
+}
+
+// The graph keeps its context alive, whichever of the copies of a source ends last.
+std::shared_ptr<const ImportedModel> share(ImportedModel model,
+                                           const std::shared_ptr<mlir::MLIRContext>& context) {
+  struct Held {
+    std::shared_ptr<mlir::MLIRContext> context;
+    ImportedModel model;
+  };
+  const auto held = std::make_shared<const Held>(Held{context, std::move(model)});
+  return {held, &held->model};
+}
+
+}  // namespace
+
+std::vector<std::string_view> piecesOf(const HeldWeights& weights) {
+  std::vector<std::string_view> pieces;
+  pieces.reserve(weights.size());
+  for (const auto& bytes : weights) {
+    pieces.emplace_back(reinterpret_cast<const char*>(bytes->data()), bytes->size());
+  }
+  return pieces;
+}
+
+ModelSource::ModelSource(std::shared_ptr<mlir::MLIRContext> context, mlir::ModuleOp graph,
+                         HeldWeights weights)
+    : context_(std::move(context)),
+      imported_(share({graph.clone()}, context_)),
+      weights_(std::move(weights)) {}
+
+ModelSource ModelSource::importedFor(const ImportRequest& request) const {
+  ImportedModel model;
+  if (path_.empty()) {
+    model = copyOf(*imported_);
+    prepareBuiltModel(*model.graph, request, name());
+  } else {
+    model = hasGraphFor(request) ? copyOf(*imported_) : importModel(path_, request, *context_);
+  }
+  for (const std::string& pin : pins_) ir::addPin(*model.graph, pin);
+
+  ModelSource result = *this;
+  result.imported_ = share(std::move(model), context_);
+  result.request_ = request;
+  result.pins_.clear();
+  result.stamps_.clear();
+  for (const fs::path& file : result.files()) result.stamps_[file] = stampOf(file);
+  return result;
+}
+
+std::string ModelSource::name() const {
+  return path_.empty() ? "the model" : printable(path_.string());
+}
+
+std::vector<fs::path> ModelSource::files() const {
+  if (path_.empty()) return {};
+  std::set<fs::path> files = {path_};
+  if (is_directory(path_)) {
+    for (const char* name : {"config.json", "generation_config.json", "model.safetensors",
+                             "model.safetensors.index.json"}) {
+      files.insert(path_ / name);
+    }
+  }
+  for (ir::ParameterOp parameter : ir::bodyOf(*imported_->graph).getOps<ir::ParameterOp>()) {
+    if (parameter.getFile()) files.insert(parameter.getFile()->str());
+  }
+  return {files.begin(), files.end()};
+}
+
+void ModelSource::requireUnchanged() const {
+  if (const std::optional<fs::path> file = findChangedFile()) {
+    refuse(printable(file->string()), ": has changed since the model was planned; plan it again");
+  }
+}
+
+ModelSource::Stamp ModelSource::stampOf(const fs::path& file) {
+  std::error_code absent;
+  if (!is_regular_file(file, absent)) return {};
+  return {file_size(file), last_write_time(file)};
+}
+
+std::optional<fs::path> ModelSource::findChangedFile() const {
+  for (const auto& [file, stamp] : stamps_) {
+    if (stampOf(file) != stamp) return file;
+  }
+  return std::nullopt;
+}
+
+// An import that succeeded without `fallbackDims` has no use for any.
+bool ModelSource::hasGraphFor(const ImportRequest& request) const {
+  const v1::ImportOptions& options = request;
+  return imported_ && options == request_ && request.training == request_.training &&
+         request.generation == request_.generation &&
+         (request_.fallbackDims.empty() || request.fallbackDims == request_.fallbackDims) &&
+         !findChangedFile();
+}
+
+}  // namespace partita
