@@ -186,7 +186,7 @@ Summary writeProgram(mlir::ModuleOp graph, const Options& options,
   const LoweredStep lowered(graph, options);
   const step::ProgramOp program = lowered.builder.program();
   passes::runPasses(lowered.builder.module(), step::allPasses(options));
-  WeightFiles files(folder, options.randomWeights.has_value());
+  WeightFiles files(folder, options.randomWeights.has_value(), options.heldWeights);
   const std::string json = toJson(describe(graph, lowered, options, files));
   files.finish();
   writeFileAtomically(folder / "program.json", json);

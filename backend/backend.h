@@ -23,6 +23,8 @@ struct Options {
   mlir::ModuleOp model;
   // Of inference with stages or microbatches, whose graph no longer shows it. See Manifest.
   std::optional<int64_t> batchRows;
+  // Of a model that was built in memory: the pieces of the one file that its parameters name.
+  std::vector<std::string_view> heldWeights;
 };
 
 struct StepCollective {

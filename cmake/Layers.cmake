@@ -31,7 +31,8 @@ layer(runtime/folder runtime/cli)
 set(mlir mlir llvm)
 layer(ir base ${mlir})
 layer(strategy/solver base)
-layer(strategy/plan base absl)
+layer(strategy/plan base partita/options.h absl)
+layer(strategy/options base strategy/plan partita/options.h absl)
 layer(strategy/cost base strategy/plan)
 layer(strategy/formats base strategy absl google)
 # Of the runtime, the back end sees only what generated code does.
@@ -39,7 +40,7 @@ layer(backend base ir strategy/plan strategy/cost runtime/core/step.h runtime/ke
 layer(passes base ir strategy/plan ${mlir})
 # The planner prices what the back end does, by the back end's own rules.
 layer(passes/plan base ir strategy passes backend ${mlir})
-layer(compiler/import base ir ${mlir} google onnx)
+layer(compiler/import base ir partita/options.h ${mlir} google onnx)
 layer(compiler base ir strategy passes backend runtime partita absl ${mlir})
 layer(tools base ir strategy passes backend runtime compiler partita absl google onnx ${mlir})
 

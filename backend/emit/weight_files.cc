@@ -14,11 +14,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConstantsFile = "weights/constants.bin";
+constexpr const char* kHeldFile = "weights/parameters.bin";
 
 }  // namespace
 
-WeightFiles::WeightFiles(fs::path folder, bool drawsParameters)
-    : folder_(std::move(folder)), drawsParameters_(drawsParameters) {
+WeightFiles::WeightFiles(fs::path folder, bool drawsParameters, std::vector<std::string_view> held)
+    : folder_(std::move(folder)), drawsParameters_(drawsParameters), held_(std::move(held)) {
   fs::create_directories(folder_ / "weights");
 }
 
@@ -42,6 +43,10 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
   }
   const fs::path file = op.getFile()->str();
   weight.fileOffset = static_cast<int64_t>(op.getOffset());
+  if (!held_.empty()) {
+    weight.file = kHeldFile;
+    return;
+  }
   const int64_t bytes = elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType);
   if (const int64_t size = InputFile(file).size(); size - bytes < weight.fileOffset) {
     refuse(printable(file.string()), ": is cut off: it has ", size, " bytes, and the weight ", name,
@@ -75,6 +80,10 @@ void WeightFiles::addConstant(ir::ConstantOp op, ProgramWeight& weight) {
 
 void WeightFiles::finish() {
   if (!constants_.empty()) writeFileAtomically(folder_ / kConstantsFile, constants_);
+  if (held_.empty() || drawsParameters_) return;
+  AtomicFile file(folder_ / kHeldFile);
+  for (const std::string_view piece : held_) file.append(piece);
+  file.commit();
 }
 
 }  // namespace partita::backend

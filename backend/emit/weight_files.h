@@ -10,7 +10,8 @@ namespace partita::backend {
 // Fills a compiled folder's weights/: copies of the model's own files, and one of constants.
 class WeightFiles {
  public:
-  WeightFiles(std::filesystem::path folder, bool drawsParameters);
+  WeightFiles(std::filesystem::path folder, bool drawsParameters,
+              std::vector<std::string_view> held);
 
   // Says where the weight's values come from.
   void add(const Node& node, ProgramWeight& weight);
@@ -23,6 +24,7 @@ class WeightFiles {
 
   std::filesystem::path folder_;
   bool drawsParameters_;
+  std::vector<std::string_view> held_;
   std::map<std::filesystem::path, std::string> copied_;
   llvm::DenseMap<mlir::Attribute, int64_t> constantOffsets_;
   std::string constants_;

@@ -136,7 +136,7 @@ double median(std::vector<double> values) {
 // Leaves the result in place of `source`, and returns whether it kept within the limits.
 bool compare(const fs::path& source, const Recipe& recipe, int runs) {
   const fs::path target = source.parent_path() / "new", plan = source.parent_path() / "plan";
-  saveCheckpoint(planOf(recipe), plan);
+  saveStrategyCheckpoint(planOf(recipe), plan);
   std::vector<double> copies, syncedCopies, conversions;
   int64_t residentBytes = 0;
   const auto clear = [&] {

@@ -10,9 +10,8 @@
 namespace partita {
 namespace {
 
-constexpr int64_t kDefaultBatchTokens = 768, kDefaultSequences = 512;
 // The batch's numbers are 32 bits wide.
-constexpr int64_t kMostBatchTokens = int64_t{1} << 20, kMostTokens = int64_t{1} << 30;
+constexpr int64_t kMostTokens = int64_t{1} << 30;
 // The search is for a step that decodes at most this many sequences: few enough that latency
 // counts.
 constexpr int64_t kSearchedSequences = 32;
@@ -20,39 +19,6 @@ constexpr int64_t kSearchedSequences = 32;
 constexpr int64_t kSparedShare = 10;
 constexpr int64_t kNoLimit = int64_t{1} << 60;
 constexpr int kBisections = 6;
-
-struct Limit {
-  const char* flag;
-  std::optional<int64_t> GenerationJob::* field;
-  int64_t most;
-};
-
-constexpr Limit kLimits[] = {
-    {"--max-batch-tokens", &GenerationJob::maxBatchTokens, kMostBatchTokens},
-    {"--max-sequences", &GenerationJob::maxSequences, kMostBatchTokens},
-    {"--max-context", &GenerationJob::maxContext, kMostTokens},
-    {"--kv-cache-tokens", &GenerationJob::cacheTokens, kMostTokens}};
-
-void refuseOtherJobs(const Options& options) {
-  if (options.train.value_or(false)) refuse("--generate and --train are different jobs; give one");
-  const PipelinePins& pins = options.pipeline;
-  for (const auto& [flag, count] : {std::pair("--pipeline", pins.stages),
-                                    {"--virtual-stages", pins.virtualStages},
-                                    {"--microbatches", pins.microbatches},
-                                    {"--context-parallel", options.contextParallel}}) {
-    if (count.value_or(1) == 1) continue;
-    refuse(flag, " ", *count, ": a generation step is not split that way; leave it out, or use ",
-           "--tensor-parallel");
-  }
-  if (!options.dims.empty()) {
-    refuse("--dim ", printable(options.dims.begin()->first), ": --generate has no dimensions to ",
-           "bind; its limits are --max-batch-tokens, --max-sequences and --max-context");
-  }
-  if (options.numLabels) refuse("--num-labels makes a classifier, which cannot --generate");
-  if (!options.fusedAttention) {
-    refuse("--disable fused-attention: --generate has no other way to attend; leave it out");
-  }
-}
 
 // Of the caches together, on the fullest device.
 int64_t cacheBytesOf(const Plan& plan) {
@@ -73,7 +39,7 @@ class GenerationPlanner {
   PlannedGraph plan() {
     // A plan that is costed again, in another type, keeps its cache.
     if (generation_.cachePages == 0 && request_.checkpoint && request_.checkpoint->generation) {
-      generation_.cachePages = pagesFor(request_.checkpoint->generation->cacheTokens.value_or(0));
+      generation_.cachePages = pagesFor(request_.checkpoint->generation->kvCacheTokens.value_or(0));
     }
     PlannedGraph planned = generation_.cachePages > 0 ? planWithin(kNoLimit) : fillWithCache();
     if (planned.plan.peakBytes.total() > limit_) planned = planLeaner();
@@ -157,12 +123,12 @@ class GenerationPlanner {
   Plan pricedAt(const passes::StepSizes& sizes, const Plan& chosen) const {
     const mlir::OwningOpRef<mlir::ModuleOp> graph = mlir::ModuleOp(graph_).clone();
     passes::resizeStep(*graph, sizes);
-    Plan plan = passes::planGraph(*graph, {.devices = request_.devices,
-                                           .cluster = request_.cluster,
-                                           .memoryLimit = kNoLimit,
-                                           .overlaps = request_.overlaps,
-                                           .checkpoint = chosen,
-                                           .dtype = request_.dtype});
+    Plan plan = passes::planGraph(
+        *graph, {.devices = request_.devices,
+                 .cluster = request_.cluster,
+                 .options = {.memoryLimit = kNoLimit, .disable = request_.options.disable},
+                 .checkpoint = chosen,
+                 .dtype = request_.dtype});
     for (auto [op, original] : llvm::zip_equal(plan.ops, chosen.ops)) op.source = original.source;
     plan.generation = chosen.generation;
     plan.peakBytes = chosen.peakBytes;
@@ -176,7 +142,7 @@ class GenerationPlanner {
   PlannedGraph planWithin(int64_t limitOnEstimate) {
     PlannedGraph planned = {graph_.clone()};
     passes::resizeStep(*planned.graph, decodingSizes(kSearchedSequences));
-    request_.memoryLimit = limitOnEstimate;
+    request_.options.memoryLimit = limitOnEstimate;
     Plan& plan = planned.plan = passes::planGraph(*planned.graph, request_);
     plan.generation = {generation_.maxBatchTokens, generation_.maxSequences, generation_.maxContext,
                        generation_.cachePages * kPageTokens};
@@ -198,36 +164,6 @@ class GenerationPlanner {
 };
 
 }  // namespace
-
-std::optional<GenerationJob> chooseGenerationJob(const Options& options,
-                                                 const std::optional<GenerationJob>& loaded) {
-  const bool generates = options.generate.value_or(loaded && !options.train.value_or(false));
-  GenerationJob job = loaded.value_or(GenerationJob());
-  for (const auto& [flag, field, most] : kLimits) {
-    if (options.generation.*field) {
-      if (!generates) refuse(flag, " is for generation; add --generate, or leave it out");
-      job.*field = options.generation.*field;
-    }
-    const int64_t count = (job.*field).value_or(1);
-    if (count < 1 || count > most) refuse(flag, " ", count, ": give a count from 1 to ", most);
-  }
-  if (!generates) return std::nullopt;
-  refuseOtherJobs(options);
-  const int64_t tokens =
-      job.maxBatchTokens.value_or(std::max(kDefaultBatchTokens, job.maxSequences.value_or(0)));
-  const int64_t sequences = job.maxSequences.value_or(std::min(kDefaultSequences, tokens));
-  if (sequences > tokens) {
-    refuse("--max-sequences ", sequences, " is above --max-batch-tokens ", tokens,
-           ", but each sequence of a step brings a token; lower the one or raise the other");
-  }
-  if (sequences * pagesFor(job.maxContext.value_or(1)) > kMostTokens) {
-    refuse("--max-sequences ", sequences, " of --max-context ", *job.maxContext,
-           " are more pages than a step can list; lower one of them");
-  }
-  job.maxBatchTokens = tokens;
-  job.maxSequences = sequences;
-  return job;
-}
 
 PlannedGraph planGeneration(mlir::ModuleOp graph, passes::PlanRequest request, const Job& job) {
   request.mayOverflow = true;

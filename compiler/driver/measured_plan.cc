@@ -133,7 +133,7 @@ void measure(PlannedGraph& planned, const Job& job) {
 // The estimate is meant to lie above the buffer plan. Where it does not, the search runs again
 // with that much less room.
 PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request, const Job& job) {
-  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  const int64_t limit = request.options.memoryLimit.value_or(request.cluster.memoryBytes);
   passes::PlanRequest tighter = request;
   tighter.mayOverflow = true;
   std::optional<SearchReport> report;
@@ -154,10 +154,10 @@ PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request,
     const int64_t exact = plan.peakBytes.total();
     if (exact <= limit) return planned;
     if (!leanest || exact < leanest->peakBytes.total()) leanest = plan;
-    if (estimate > tighter.memoryLimit.value_or(limit))
+    if (estimate > tighter.options.memoryLimit.value_or(limit))
       passes::refuseForMemory(graph, request, *leanest);
     const int64_t less = estimate - std::max(exact - limit, estimate / 100 << retries);
-    tighter.memoryLimit = retries < kMostRetries ? std::max<int64_t>(less, 1) : 1;
+    tighter.options.memoryLimit = retries < kMostRetries ? std::max<int64_t>(less, 1) : 1;
   }
 }
 
@@ -174,7 +174,7 @@ PlannedGraph planBesideLibraries(const passes::PlanRequest& asked, const PlanMak
     const bool isSaved = asked.checkpoint && asked.checkpoint->hasCosts() &&
                          asked.checkpoint->cluster == asked.cluster &&
                          asked.checkpoint->devices() == asked.devices;
-    if (error.kind() != Error::Kind::Refused || !isSaved || asked.memoryLimit) throw;
+    if (error.kind() != Error::Kind::Refused || !isSaved || asked.options.memoryLimit) throw;
     constexpr int64_t kRoomForAnyLibraries = int64_t{64} << 30;
     request.cluster.memoryBytes += kRoomForAnyLibraries;
     planned = makePlan(request);

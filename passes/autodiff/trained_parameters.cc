@@ -37,7 +37,7 @@ Names namesOf(ir::ParameterOp parameter) {
 void refuseUnmatched(const char* flag, const Names& globs, const Names& names) {
   for (const std::string& glob : globs) {
     if (matchesAny({glob}, names)) continue;
-    refuse(flag, " ", printable(glob), ": matches no parameter; `partita plan` lists them");
+    refuse(flag, " ", printable(glob), ": matches no parameter; `partita plan --ops` lists them");
   }
 }
 

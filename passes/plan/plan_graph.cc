@@ -21,11 +21,12 @@ void checkRequest(const PlanRequest& request) {
   if (request.devices < 1 || request.devices > kMaxDevices) {
     refuse("--devices ", request.devices, ": use a count from 1 to ", kMaxDevices);
   }
-  if (request.memoryLimit && *request.memoryLimit < 1) {
-    refuse("--memory-limit ", *request.memoryLimit, ": use a size such as 40GiB");
+  if (request.options.memoryLimit && *request.options.memoryLimit < 1) {
+    refuse("--memory-limit ", *request.options.memoryLimit, ": use a size such as 40GiB");
   }
-  if (request.timeLimitSeconds && !(*request.timeLimitSeconds >= 0)) {
-    refuse("--time-limit ", *request.timeLimitSeconds, ": use a number of seconds such as 10");
+  if (request.options.timeLimitSeconds && !(*request.options.timeLimitSeconds >= 0)) {
+    refuse("--time-limit ", *request.options.timeLimitSeconds,
+           ": use a number of seconds such as 10");
   }
   if (const std::string fault = findFault(request.cluster); !fault.empty()) {
     refuse("the cluster ", printable(request.cluster.name), " is unusable: ", fault);
@@ -35,12 +36,12 @@ void checkRequest(const PlanRequest& request) {
       refuse("--zero ", *job->zero, ": use 0, 1, 2 or 3");
     if (job->microbatches < 1) refuse("--microbatches ", job->microbatches, ": use a count from 1");
   }
-  const char* other = !request.pins.empty()                     ? "--shard"
-                      : request.tensorParallel.value_or(1) > 1  ? "--tensor-parallel"
-                      : request.contextParallel.value_or(1) > 1 ? "--context-parallel"
-                      : request.randomSeed                      ? "--random-strategy"
-                                                                : nullptr;
-  if (request.mode == PlanMode::DataParallel && other != nullptr) {
+  const char* other = !request.options.shards.empty()                   ? "--shard"
+                      : request.options.tensorParallel.value_or(1) > 1  ? "--tensor-parallel"
+                      : request.options.contextParallel.value_or(1) > 1 ? "--context-parallel"
+                      : request.options.randomStrategy                  ? "--random-strategy"
+                                                                        : nullptr;
+  if (request.options.mode == Mode::DataParallel && other != nullptr) {
     refuse("--mode data-parallel takes no ", other, "; use --mode semi-auto");
   }
 }
@@ -57,8 +58,8 @@ PlanRequest withSavedJob(PlanRequest request) {
 // As far as the facts about gradients depend on it.
 std::optional<TrainingJob> jobForFacts(const PlanRequest& request) {
   std::optional<TrainingJob> job = request.training;
-  if (job) job->microbatches = request.pipeline.microbatches.value_or(job->microbatches);
-  if (job && request.pipeline.stages > 1) job->microbatches = *request.pipeline.stages;
+  if (job) job->microbatches = request.options.microbatches.value_or(job->microbatches);
+  if (job && request.options.pipeline > 1) job->microbatches = *request.options.pipeline;
   return job;
 }
 
@@ -67,7 +68,7 @@ std::optional<Plan> fastestWithin(int64_t limit, const PlanRequest& request,
                                   const PipelineChoices& choices, Planner& planner) {
   const Jobs jobs = jobsFor(request);
   std::vector<Jobs> turns{jobs};
-  if (request.mode != PlanMode::Auto || request.randomSeed) {
+  if (request.options.mode != Mode::Auto || request.options.randomStrategy) {
     turns.clear();
     for (const std::optional<TrainingJob>& job : jobs) turns.push_back({job});
   }
@@ -88,8 +89,8 @@ Plan leanestFor(const PlanRequest& request, const PipelineChoices& choices, Plan
 
 // Whether a hand recipe's plan would be an answer to the request.
 bool admitsRecipes(const PlanRequest& request, const PipelineChoices& choices) {
-  return request.mode == PlanMode::Auto && request.devices > 1 && !choices.hasOpPins &&
-         !request.tensorParallel && !request.contextParallel;
+  return request.options.mode == Mode::Auto && request.devices > 1 && !choices.hasOpPins &&
+         !request.options.tensorParallel && !request.options.contextParallel;
 }
 
 // A draw may happen to need no collective. Holding a split result whole needs one, and so does
@@ -148,7 +149,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   const Clock::time_point start = Clock::now();
   checkRequest(asked);
   const PlanRequest request = withSavedJob(asked);
-  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  const int64_t limit = request.options.memoryLimit.value_or(request.cluster.memoryBytes);
   ModelViews model(graph, jobForFacts(request));
   const PipelineChoices choices = choosePipelines(request, model);
 
@@ -156,7 +157,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   const bool listsRivals =
       admitsRecipes(request, choices) && request.searchesPipeline && !pinsJobOrPipeline(request);
   RecipePlans rivals;
-  if (listsRivals || (admitsRecipes(request, choices) && request.timeLimitSeconds))
+  if (listsRivals || (admitsRecipes(request, choices) && request.options.timeLimitSeconds))
     rivals = planRecipes(request, model);
   Planner planner(model, request, choices, searchDeadlinesOf(request));
   if (rivals.fastest) planner.compete(rivals.fastest->stepSeconds);
@@ -170,7 +171,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
     return plan ? *std::move(plan) : leanestFor(request, choices, planner);
   };
   Plan plan = search();
-  if (request.randomSeed && request.devices > 1 && plan.collectives.empty())
+  if (request.options.randomStrategy && request.devices > 1 && plan.collectives.empty())
     forceCollective(model.whole(), planner, search, plan);
   if (plan.peakBytes.total() > limit && !request.mayOverflow)
     refuseForMemory(plan, request, model, planner.ranOutOfTime());
@@ -181,7 +182,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   plan.dtype = request.dtype;
   plan.modelFlops = modelFlopsOf(model.whole());
   plan.tokens = tokensOf(model.whole());
-  if (request.mode == PlanMode::Auto) {
+  if (request.options.mode == Mode::Auto) {
     // The solver may have charged twice for a reshard that two readers share.
     const double bound = std::min(planner.lowerBoundSeconds(), plan.stepSeconds);
     // The leanest plan was chosen whatever its time.
@@ -189,7 +190,7 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
                    .ranOutOfTime = planner.ranOutOfTime()};
     if (listsRivals) {
       plan.search->recipes = std::move(rivals.all);
-    } else if (request.searchesPipeline && request.devices > 1 && !request.randomSeed) {
+    } else if (request.searchesPipeline && request.devices > 1 && !request.options.randomStrategy) {
       plan.search->recipes =
           planRecipes(openToRecipes(request), model, lastDeadlinesOf(request).stop).all;
     }

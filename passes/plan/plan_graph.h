@@ -11,27 +11,17 @@ namespace partita::passes {
 
 using Clock = std::chrono::steady_clock;
 
-// What happens to an op that nobody gave a strategy.
-enum class PlanMode { Auto, SemiAuto, DataParallel };
-
+// Where a member has the name of an option, it is that option with its gaps filled in.
 struct PlanRequest {
   int64_t devices = 1;
   Cluster cluster = clusterNamed("h100");
-  PlanMode mode = PlanMode::Auto;
-  std::vector<std::string> pins;  // Each "NAME=((2,2),(2,2))", as given to --shard.
-  std::optional<int64_t> tensorParallel;
-  std::optional<int64_t> contextParallel;
-  std::optional<uint64_t> randomSeed;
-  std::optional<int64_t> memoryLimit;  // Bytes on one device; by default the cluster's.
+  v1::PlanOptions options;
   // The graph is then the forward pass and the loss; see passes/autodiff/train.h.
   std::optional<TrainingJob> training;
-  bool overlaps = true;  // Whether GPUs will run collectives beside kernels.
 
-  // Unless `searchesPipeline`, what these leave open is one stage, and the job's microbatches.
-  PipelinePins pipeline;
+  // Without it, what the options leave open is one stage, and the job's microbatches.
   bool searchesPipeline = false;
-  // It counts from `start`, so all the searches that are made for one request share it.
-  std::optional<double> timeLimitSeconds;
+  // The time limit counts from here, so all the searches for one request share it.
   Clock::time_point start = Clock::now();
   // If nothing fits, the plan that needs least memory is returned and not refused.
   bool mayOverflow = false;
@@ -41,12 +31,14 @@ struct PlanRequest {
 
   // The caller has already taken from it whatever the user left out of this request.
   std::optional<Plan> checkpoint;
-  std::string checkpointName;     // For messages.
-  bool adaptsCheckpoint = false;  // To `devices`, if it is for another count.
+  std::string checkpointName;  // For messages.
 
   // What the graph was imported and normalised with. The plan only records them.
   std::map<std::string, int64_t> dims;
   DType dtype = DType::F32;
+
+  // Whether GPUs will run collectives beside kernels.
+  bool overlaps() const { return !options.disable.contains(Optimization::Overlap); }
 };
 
 // Cuts a normalised graph down to one microbatch, and gives it its mesh and pipeline, every op a

@@ -55,7 +55,8 @@ void checkNoDecay(const Manifest& manifest, const std::filesystem::path& compile
              matches(glob, weight.tensor.name, inModule);
     };
     if (std::ranges::any_of(manifest.weights, isMatch)) continue;
-    refuse("--no-decay ", printable(glob), ": matches no parameter; `partita plan` lists them");
+    refuse("--no-decay ", printable(glob),
+           ": matches no parameter; `partita plan --ops` lists them");
   }
 }
 

@@ -27,21 +27,22 @@ TrainingJob causalLm(int zero, int64_t microbatches = 1, Recompute recompute = R
 
 passes::PlanRequest dataParallel(int64_t devices, const TrainingJob& job, DType type = DType::F32) {
   passes::PlanRequest request{
-      .devices = devices, .mode = passes::PlanMode::DataParallel, .training = job};
+      .devices = devices, .options = {.mode = Mode::DataParallel}, .training = job};
   request.dtype = type;
   return request;
 }
 
 passes::PlanRequest interleaved(const TrainingJob& job) {
   passes::PlanRequest request = dataParallel(4, job);
-  request.pipeline = {.stages = 2, .virtualStages = 2, .microbatches = job.microbatches};
+  request.options.pipeline = request.options.virtualStages = 2;
+  request.options.microbatches = job.microbatches;
   return request;
 }
 
 std::unique_ptr<Compiled> compileCase(const passes::PlanRequest& request, bool overlap = true,
                                       const std::string& model = "llama") {
   Graph graph;
-  importHuggingFace(casePath(model) / "hf", {.dims = {{"batch", 8}, {"seq", 16}}}, graph.module);
+  importHuggingFace(casePath(model) / "hf", {{.dims = {{"batch", 8}, {"seq", 16}}}}, graph.module);
   passes::attachLoss(graph.module, *request.training);
   passes::runPasses(graph.module, passes::normalizePasses({.dtype = request.dtype}));
   const Plan plan = passes::planGraph(graph.module, request);
@@ -90,7 +91,7 @@ INSTANTIATE_TEST_SUITE_P(
         TrainingCase{"zero3_recomputed", dataParallel(3, causalLm(3, 2, Recompute::Full))},
         TrainingCase{"tied_across_stages", interleaved(causalLm(3, 4)), 1e-4, "gpt2"},
         TrainingCase{"tensor_parallel",
-                     {.devices = 4, .tensorParallel = 2, .training = causalLm(0, 2)}}),
+                     {.devices = 4, .options = {.tensorParallel = 2}, .training = causalLm(0, 2)}}),
     [](const auto& info) { return info.param.name; });
 
 // One letter a statement of interest: a Product, a bucket of Sums or Gathers sent, or a Wait.

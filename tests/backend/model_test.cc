@@ -26,7 +26,7 @@ std::unique_ptr<Compiled> compileBertBase(int layers, int64_t batch, int64_t seq
                       concat(R"({"model_type": "bert", "max_position_embeddings": 8192,)",
                              R"( "num_hidden_layers": )", layers, "}"));
   Graph graph;
-  importHuggingFace(folder.path(), {.dims = {{"batch", batch}, {"seq", seq}}}, graph.module);
+  importHuggingFace(folder.path(), {{.dims = {{"batch", batch}, {"seq", seq}}}}, graph.module);
   plan(graph, DType::BF16);
   return std::make_unique<Compiled>(
       graph.module, backend::Options{.target = backend::Target::Cuda, .randomWeights = 1});
@@ -53,7 +53,7 @@ TEST(BertBase, HasNoMoreSourceWithMoreLayers) {
 }
 
 TEST(Exports, TakeAsFewLaunchesAsTheFolder) {
-  const ImportOptions options{.dims = {{"batch", 4}, {"seq", 16}}};
+  const ImportRequest options{{.dims = {{"batch", 4}, {"seq", 16}}}};
   for (const char* name : {"bert", "gpt2", "llama"}) {
     Graph folder;
     importHuggingFace(casePath(name) / "hf", options, folder.module);
@@ -82,10 +82,11 @@ TEST(Masks, AreDroppedOnlyFromBatchesThatTheyLeaveAlone) {
     mask.setInteger(at, at / seq == 1 || at % seq < seq - 3 ? 1 : 0);
   }
   Graph whole, graph;
-  importHuggingFace(casePath("bert") / "hf", {.dims = {{"batch", rows}, {"seq", seq}}},
+  importHuggingFace(casePath("bert") / "hf", {{.dims = {{"batch", rows}, {"seq", seq}}}},
                     whole.module);
-  importHuggingFace(casePath("bert") / "hf", {.dims = {{"batch", 1}, {"seq", seq}}}, graph.module);
-  plan(graph, DType::F32, {.devices = 2, .contextParallel = 2});
+  importHuggingFace(casePath("bert") / "hf", {{.dims = {{"batch", 1}, {"seq", seq}}}},
+                    graph.module);
+  plan(graph, DType::F32, {.devices = 2, .options = {.contextParallel = 2}});
   Compiled compiled(graph.module, onCuda());
   EXPECT_THAT(compiled.source(), ::testing::HasSubstr("step.masksNothing() ? nullptr"));
   EXPECT_TRUE(areClose(compiled.run(inputs), ir::interpret(whole.module, inputs)));
@@ -118,7 +119,7 @@ TEST_P(CudaSource, GivesPyTorchsOutputs) {
   const ir::NamedTensors inputs = readNamedTensors(casePath(name) / "inputs.safetensors");
   const Shape& shape = inputs.at("input_ids").shape;
   Graph graph;
-  importHuggingFace(casePath(name) / "hf", {.dims = {{"batch", shape[0]}, {"seq", shape[1]}}},
+  importHuggingFace(casePath(name) / "hf", {{.dims = {{"batch", shape[0]}, {"seq", shape[1]}}}},
                     graph.module);
   plan(graph, type, request);
   Compiled compiled(graph.module, onCuda());
@@ -131,11 +132,13 @@ TEST_P(CudaSource, GivesPyTorchsOutputs) {
 
 INSTANTIATE_TEST_SUITE_P(
     Cases, CudaSource,
-    ::testing::Values(TwinCase{"bert", DType::BF16, {}},
-                      TwinCase{"gpt2", DType::F32, {.devices = 2, .tensorParallel = 2}},
-                      TwinCase{"llama", DType::F32, {.devices = 3, .randomSeed = 1}},
-                      TwinCase{"llama", DType::F16, {.devices = 4, .contextParallel = 2}},
-                      TwinCase{"roberta_classifier", DType::F32, {.devices = 4, .randomSeed = 2}}),
+    ::testing::Values(
+        TwinCase{"bert", DType::BF16, {}},
+        TwinCase{"gpt2", DType::F32, {.devices = 2, .options = {.tensorParallel = 2}}},
+        TwinCase{"llama", DType::F32, {.devices = 3, .options = {.randomStrategy = 1}}},
+        TwinCase{"llama", DType::F16, {.devices = 4, .options = {.contextParallel = 2}}},
+        TwinCase{
+            "roberta_classifier", DType::F32, {.devices = 4, .options = {.randomStrategy = 2}}}),
     [](const auto& info) { return concat(info.param.name, "_", nameOf(info.param.type)); });
 
 }  // namespace

@@ -117,7 +117,7 @@ void readOnnx(std::string_view bytes) {
 }
 
 void readOnnxToTrain(std::string_view bytes) {
-  const auto importToTrain = [](const fs::path& model, ImportOptions options,
+  const auto importToTrain = [](const fs::path& model, ImportRequest options,
                                 mlir::ModuleOp graph) {
     options.training.emplace();
     importOnnx(model, options, graph);

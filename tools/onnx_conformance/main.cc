@@ -46,19 +46,19 @@ class NodeTest {
     });
   }
 
-  void interpret(const Options& options) const {
+  void interpret(const OptionWords& options) const {
     ir::NamedTensors given;
     for (const HostTensor& input : inputs_) given[input.name] = decoded(input);
     check("on one device", ir::interpret(*graph_, given));
-    Job job(model(), options, Purpose::Planning);
+    const Job job(ModelSource(model()), options, Purpose::Planning);
     const PlannedGraph planned = job.plan();
     passes::runPasses(*planned.graph, passes::partitionPasses());
     check("under a random strategy", ir::interpret(*planned.graph, given));
   }
 
-  void compileAndRun(const Options& options) const {
+  void compileAndRun(const OptionWords& options) const {
     const fs::path out = scratch_.path() / "out", results = scratch_.path() / "out.safetensors";
-    if (const auto built = compile(model(), out, options, true); !built.ok()) {
+    if (const auto built = compile({model(), options}, out); !built.ok()) {
       fail(built.status().message());
     }
     std::vector<std::string> words = {out / "program", "run", "--outputs", results};
@@ -134,10 +134,10 @@ int runAll(const Settings& settings) {
   std::mt19937_64 random(settings.seed);
   int64_t right = 0, wrong = 0, compiled = 0;
   for (const fs::path& folder : tests) {
-    const Options options{.devices = 2 + random() % 3,
-                          .cluster = "cpu",
-                          .dtype = DType::F32,
-                          .randomStrategy = random() >> 1};
+    const OptionWords options = {{"--devices", {std::to_string(2 + random() % 3)}},
+                                 {"--cluster", {"cpu"}},
+                                 {"--dtype", {"f32"}},
+                                 {"--random-strategy", {std::to_string(random() >> 1)}}};
     const bool compiles = std::bernoulli_distribution(settings.compiledShare)(random);
     std::optional<NodeTest> test;
     try {

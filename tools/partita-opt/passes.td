@@ -6,11 +6,11 @@ def PlanPass : BeforePlanning<"plan", "Choose a mesh, strategies and held layout
   let options = [
     Count<"devices", "devices", 1, "How many devices">,
     Option<"cluster", "cluster", "std::string", [{"h100"}], "A preset's name">,
-    Option<"mode", "mode", "passes::PlanMode", "passes::PlanMode::Auto",
+    Option<"mode", "mode", "Mode", "Mode::Auto",
            "What happens to an op without a strategy", [{
-      llvm::cl::values(clEnumValN(passes::PlanMode::Auto, "auto", ""),
-                       clEnumValN(passes::PlanMode::SemiAuto, "semi-auto", ""),
-                       clEnumValN(passes::PlanMode::DataParallel, "data-parallel", ""))}]>,
+      llvm::cl::values(clEnumValN(Mode::Auto, "auto", ""),
+                       clEnumValN(Mode::SemiAuto, "semi-auto", ""),
+                       clEnumValN(Mode::DataParallel, "data-parallel", ""))}]>,
     ListOption<"shard", "shard", "std::string", "Pins: a=((2,1),(1,1)),b=((2,),)">,
     Count<"tensorParallel", "tensor-parallel", 1, "Slices of heads and widths">,
     Count<"contextParallel", "context-parallel", 1, "Slices of the sequence">,

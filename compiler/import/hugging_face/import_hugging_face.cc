@@ -144,7 +144,7 @@ void checkCanGenerate(const Config& config, const Family& family, Head head) {
   }
 }
 
-std::map<std::string, int64_t> bindDims(const std::string& model, const ImportOptions& options) {
+std::map<std::string, int64_t> bindDims(const std::string& model, const ImportRequest& options) {
   for (const auto& [name, size] : options.dims) {
     if (name != "batch" && name != "seq") {
       refuse("--dim ", printable(name), "=", size, ": ", model,
@@ -180,7 +180,7 @@ void numberRepeatedNames(mlir::ModuleOp graph) {
 }  // namespace hugging_face
 
 std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
-                                                 const ImportOptions& options,
+                                                 const ImportRequest& options,
                                                  mlir::ModuleOp graph) {
   using namespace hugging_face;
   if (options.numLabels && *options.numLabels < 1) {
@@ -218,6 +218,14 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
   }
   numberRepeatedNames(graph);
   return dims;
+}
+
+bool isClassifier(const std::filesystem::path& folder) {
+  using namespace hugging_face;
+  const std::vector<std::string> classes =
+      Config::read(folder / "config.json").texts("architectures");
+  const std::optional<Head> head = classes.empty() ? std::nullopt : headOfClass(classes.front());
+  return head == Head::SequenceClassification || head == Head::TokenClassification;
 }
 
 std::string copyModelFiles(const std::filesystem::path& folder, std::optional<int64_t> freshLabels,

@@ -2,15 +2,18 @@
 
 #include <filesystem>
 
-#include "compiler/import/import_options.h"
+#include "compiler/import/import_request.h"
 #include "ir/dialect/dialect.h"
 
 namespace partita {
 
 // Fills an empty graph, and returns the symbolic dimensions that it bound. Throws an Error.
 std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
-                                                 const ImportOptions& options,
+                                                 const ImportRequest& options,
                                                  mlir::ModuleOp graph);
+
+// Whether its config names a classification head.
+bool isClassifier(const std::filesystem::path& folder);
 
 // What to do about a folder that imported without weights, such as one that holds only a pickle.
 std::string adviseOnMissingWeights(const std::filesystem::path& folder);

@@ -28,7 +28,7 @@ struct Task {
   // What the base model's modules start with: "bert." under a head, and otherwise nothing.
   std::string base;
   std::optional<TrainingJob> training;
-  std::optional<GenerationJob> generation;  // The one row is then a RaggedStep's.
+  std::optional<v1::GenerationJob> generation;  // The one row is then a RaggedStep's.
   bool ignoresUnusedWeights = false;
 };
 

@@ -11,13 +11,13 @@ constexpr int64_t kDefaultContext = 8192;
 
 }  // namespace
 
-RaggedStep::RaggedStep(ir::Builder& builder, const GenerationJob& job)
+RaggedStep::RaggedStep(ir::Builder& builder, const v1::GenerationJob& job)
     : builder_(builder),
       isContextOpen_(!job.maxContext),
       generation_{.maxBatchTokens = *job.maxBatchTokens,
                   .maxSequences = *job.maxSequences,
                   .maxContext = job.maxContext.value_or(kDefaultContext),
-                  .cachePages = pagesFor(job.cacheTokens.value_or(0))} {
+                  .cachePages = pagesFor(job.kvCacheTokens.value_or(0))} {
   const auto section = [&](llvm::StringRef label, int64_t words = 1) {
     builder.setScope(label.str());
     return builder.input(label.str(), {kOpenSize * words}, DType::I32);

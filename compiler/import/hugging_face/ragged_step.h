@@ -2,6 +2,7 @@
 
 #include "compiler/import/hugging_face/generation_config.h"
 #include "ir/builder/builder.h"
+#include "partita/options.h"
 
 namespace partita::hugging_face {
 
@@ -12,7 +13,7 @@ class RaggedStep {
   // Normalising drops a dimension of 1, and could cut a larger one.
   static constexpr int64_t kOpenSize = 2;
 
-  RaggedStep(ir::Builder& builder, const GenerationJob& job);
+  RaggedStep(ir::Builder& builder, const v1::GenerationJob& job);
 
   mlir::Value tokens() const { return tokens_; }        // [1, tokens]
   mlir::Value positions() const { return positions_; }  // [tokens]

@@ -34,7 +34,7 @@ std::string flagFor(const std::string& symbol, const std::string& size) {
 
 }  // namespace
 
-BoundDims bindDimensions(const std::vector<Port>& inputs, const ImportOptions& options) {
+BoundDims bindDimensions(const std::vector<Port>& inputs, const ImportRequest& options) {
   const std::vector<std::string> symbols = symbolsOf(inputs);
   for (const auto& [symbol, size] : options.dims) {
     if (llvm::is_contained(symbols, symbol)) continue;

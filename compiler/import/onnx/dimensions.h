@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/import/import_options.h"
+#include "compiler/import/import_request.h"
 #include "compiler/import/onnx/format/model.h"
 
 namespace partita::onnx_import {
@@ -8,7 +8,7 @@ namespace partita::onnx_import {
 using BoundDims = std::map<std::string, int64_t>;
 
 // A size for each symbolic dimension of the inputs. Refuses missing ones and surplus ones.
-BoundDims bindDimensions(const std::vector<Port>& inputs, const ImportOptions& options);
+BoundDims bindDimensions(const std::vector<Port>& inputs, const ImportRequest& options);
 
 Shape boundShape(const Port& input, const BoundDims& dims);
 

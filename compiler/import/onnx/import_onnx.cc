@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/import_onnx.h"
 
 #include "base/support/text.h"
+#include "compiler/import/onnx/step_list.h"
 #include "compiler/import/onnx/supported_ops.h"
 #include "compiler/import/onnx/translator.h"
 #include "ir/dialect/annotations.h"
@@ -37,7 +38,7 @@ bool readsSizes(const onnx_import::Model& model) {
 
 }  // namespace
 
-OnnxImport importOnnx(const std::filesystem::path& file, const ImportOptions& options,
+OnnxImport importOnnx(const std::filesystem::path& file, const ImportRequest& options,
                       mlir::ModuleOp graph) {
   onnx_import::Storage storage(file);
   try {
@@ -45,6 +46,7 @@ OnnxImport importOnnx(const std::filesystem::path& file, const ImportOptions& op
     onnx_import::checkOps(model);
     if (options.numLabels) refuse("--num-labels applies only to a Hugging Face folder");
     const onnx_import::BoundDims dims = onnx_import::bindDimensions(model.graph.inputs, options);
+    const onnx_import::StepList steps(model, storage);
     onnx_import::ModelWeights weights;
     if (!options.weightsAsStored) {
       weights = onnx_import::recoverWeights(model, storage, options.training.has_value());
@@ -56,8 +58,12 @@ OnnxImport importOnnx(const std::filesystem::path& file, const ImportOptions& op
     onnx_import::translate(model, weights, storage, dims, options.training, graph);
     if (options.training) ir::setAbsentParameters(graph, weights.absent);
     addPins(model, graph);
-    return {dims, batchDimOf(model.graph), readsSizes(model), std::move(weights.names),
-            storage.scratch()};
+    return {dims,
+            batchDimOf(model.graph),
+            readsSizes(model),
+            std::move(weights.names),
+            storage.scratch(),
+            steps.linesFor(graph)};
   } catch (const Error& error) {
     throw Error(error.kind(), concat(printable(file.string()), ": ", error.what()));
   }

@@ -4,7 +4,7 @@
 
 #include "base/checkpoints/module_names.h"
 #include "base/support/files.h"
-#include "compiler/import/import_options.h"
+#include "compiler/import/import_request.h"
 #include "ir/dialect/dialect.h"
 
 namespace partita {
@@ -16,10 +16,11 @@ struct OnnxImport {
   ModuleNames moduleNames;
   // Holds the weights that the file has not as arrays. It must outlive the graph's use.
   std::shared_ptr<TemporaryFolder> scratch;
+  std::vector<std::string> steps;  // See step_list.h.
 };
 
 // Fills an empty graph.
-OnnxImport importOnnx(const std::filesystem::path& file, const ImportOptions& options,
+OnnxImport importOnnx(const std::filesystem::path& file, const ImportRequest& options,
                       mlir::ModuleOp graph);
 
 }  // namespace partita

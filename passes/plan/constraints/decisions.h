@@ -42,7 +42,8 @@ struct Decisions {
 // Of one of the stages. Refuses a checkpoint for another device count, unless it may be adapted.
 Mesh meshOf(const PlanRequest& request, int64_t stages);
 
-void applyShardFlags(const std::vector<std::string>& pins, int64_t stages, Decisions& decisions);
+void applyShardFlags(const std::map<std::string, Tuples>& pins, int64_t stages,
+                     Decisions& decisions);
 // --tensor-parallel and --context-parallel, whose counts divide the mesh.
 void applyRecipe(const PlanRequest& request, Decisions& decisions);
 std::string recipeFlagsOf(const PlanRequest& request);

@@ -132,7 +132,7 @@ class Loader {
     if (!fitted.fault.empty()) {
       const FittedCounts elsewhere = fitCounts(graph_, op, tuples, roomFor(tuples));
       const bool needsOtherDevices = elsewhere.fault.empty();
-      if (!needsOtherDevices || !request_.adaptsCheckpoint) {
+      if (!needsOtherDevices || !request_.options.adaptStrategy) {
         dropOrRefuse(op, saved, fitted.fault, needsOtherDevices);
         return std::nullopt;
       }
@@ -231,7 +231,7 @@ class Loader {
 Mesh meshOf(const PlanRequest& request, int64_t stages) {
   const std::optional<Plan>& saved = request.checkpoint;
   if (saved && saved->knowsDevices && saved->devices() != request.devices &&
-      !request.adaptsCheckpoint) {
+      !request.options.adaptStrategy) {
     std::string notes;
     for (const std::string& note : saved->notes) notes += "\n  " + note;
     refuse(request.checkpointName, " is a plan for ", saved->devices(),

@@ -22,8 +22,7 @@ class Pinner {
   Pinner(int64_t stages, Decisions& decisions)
       : stages_(stages), decisions_(decisions), graph_(decisions.graph) {}
 
-  void pinByName(const std::string& text, const std::string& origin) {
-    const Pin parsed = parsePin(text, origin);
+  void pinByName(const Pin& parsed, const std::string& origin) {
     for (int op : opsNamed(parsed, origin)) {
       const std::string& name = graph_.ops[op].name;
       pin(op, parsed.tuples, origin, name == parsed.name ? "" : "for " + printable(name) + ", ");
@@ -70,7 +69,7 @@ class Pinner {
     }
     refuse(origin, ": \"", printable(pin.name),
            "\" matches no op, and no parameter that an op reads", nearestNameHint(pin.name),
-           "\n  `partita plan` lists the names");
+           "\n  `partita plan --ops` lists the names");
   }
 
   // A tied weight has readers of different forms, and the tuples say which is meant.
@@ -110,9 +109,12 @@ class Pinner {
 
 }  // namespace
 
-void applyShardFlags(const std::vector<std::string>& pins, int64_t stages, Decisions& decisions) {
+void applyShardFlags(const std::map<std::string, Tuples>& pins, int64_t stages,
+                     Decisions& decisions) {
   Pinner pinner(stages, decisions);
-  for (const std::string& pin : pins) pinner.pinByName(pin, "--shard " + printable(pin));
+  for (const auto& [name, tuples] : pins) {
+    pinner.pinByName({name, tuples}, concat("--shard ", printable(name), "=", toString(tuples)));
+  }
 }
 
 void applyModelPins(mlir::ModuleOp graph, int64_t stages, Decisions& decisions) {
@@ -125,7 +127,8 @@ void applyModelPins(mlir::ModuleOp graph, int64_t stages, Decisions& decisions) 
     pinner.pin(index, parseTuples(attribute.getValue(), origin), origin);
   }
   for (const std::string& pin : ir::pinsOf(graph)) {
-    pinner.pinByName(pin, "the model's pin " + printable(pin));
+    const std::string origin = "the model's pin " + printable(pin);
+    pinner.pinByName(parsePin(pin, origin), origin);
   }
 }
 

@@ -276,18 +276,20 @@ int64_t sequenceLengthOf(const GraphFacts& graph) {
 }
 
 std::string recipeFlagsOf(const PlanRequest& request) {
-  std::string flags =
-      request.tensorParallel ? concat("--tensor-parallel ", *request.tensorParallel) : "";
-  if (request.contextParallel)
-    flags += concat(flags.empty() ? "" : " ", "--context-parallel ", *request.contextParallel);
+  std::string flags = request.options.tensorParallel
+                          ? concat("--tensor-parallel ", *request.options.tensorParallel)
+                          : "";
+  if (request.options.contextParallel)
+    flags +=
+        concat(flags.empty() ? "" : " ", "--context-parallel ", *request.options.contextParallel);
   return flags;
 }
 
 void applyRecipe(const PlanRequest& request, Decisions& decisions) {
   const GraphFacts& graph = decisions.graph;
   const Mesh& mesh = decisions.mesh;
-  const int64_t tensor = request.tensorParallel.value_or(1);
-  const int64_t context = request.contextParallel.value_or(1);
+  const int64_t tensor = request.options.tensorParallel.value_or(1);
+  const int64_t context = request.options.contextParallel.value_or(1);
   const std::string flags = recipeFlagsOf(request);
 
   // Tensor parallelism communicates most, so it gets the nearest devices.

@@ -11,8 +11,8 @@ namespace {
 PlanRequest withoutPins(const PlanRequest& asked) {
   return {.devices = asked.devices,
           .cluster = asked.cluster,
-          .training = asked.training,
-          .overlaps = asked.overlaps};
+          .options = {.disable = asked.options.disable},
+          .training = asked.training};
 }
 
 RecipeCost costOf(const Plan& plan) {
@@ -68,7 +68,7 @@ void addRecipeCosts(const PlanRequest& asked, ModelViews& model, Plan& plan) {
   request.training = plan.training;
   // Without stages, a device gets as many rows from fewer microbatches.
   const Pipeline& pipeline = plan.pipeline;
-  request.pipeline.microbatches =
+  request.options.microbatches =
       pipeline.microbatches / std::gcd(pipeline.microbatches, pipeline.stages);
   const auto cost = [&] {
     Planner planner(model, request, choosePipelines(request, model, /*heedsModelPins=*/false));
@@ -76,12 +76,12 @@ void addRecipeCosts(const PlanRequest& asked, ModelViews& model, Plan& plan) {
                                   std::numeric_limits<int64_t>::max()));
   };
   if (!model.whole().batch.empty()) {
-    request.mode = PlanMode::DataParallel;
+    request.options.mode = Mode::DataParallel;
     plan.dataParallel = cost();
   }
   if (hasTensorParallelRecipe(model.whole(), request.devices)) {
-    request.mode = PlanMode::Auto;
-    request.tensorParallel = request.devices;
+    request.options.mode = Mode::Auto;
+    request.options.tensorParallel = request.devices;
     plan.tensorParallel = cost();
   }
 }
@@ -92,8 +92,8 @@ RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time
     if (Clock::now() >= deadline) break;
     PlanRequest request = asked;
     request.progress = PlanRequest().progress;
-    request.tensorParallel = tensor;
-    request.contextParallel = context;
+    request.options.tensorParallel = tensor;
+    request.options.contextParallel = context;
     if (request.training && !request.training->zero) request.training->zero = zero;
     const std::optional<PipelineChoices> choices = pipelinesOfRecipe(request, model);
     if (!choices) continue;
@@ -102,7 +102,7 @@ RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time
     auto planner = std::make_unique<Planner>(model, request, *choices);
     std::optional<Plan> plan =
         planner->search(Planner::Goal::Fastest, stages, jobsFor(request),
-                        request.memoryLimit.value_or(request.cluster.memoryBytes));
+                        request.options.memoryLimit.value_or(request.cluster.memoryBytes));
     HandRecipe& recipe = found.all.emplace_back(HandRecipe{name, recipeFlagsOf(request)});
     recipe.flags += concat(" --pipeline ", plan ? plan->pipeline.stages : stages.back());
     if (request.training) recipe.flags += concat(" --zero ", *request.training->zero);
@@ -118,15 +118,15 @@ RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time
 }
 
 bool pinsJobOrPipeline(const PlanRequest& request) {
-  const auto& [stages, virtualStages, microbatches, segment] = request.pipeline;
+  const v1::PlanOptions& pins = request.options;
   const std::optional<TrainingJob>& job = request.training;
-  return stages || virtualStages || microbatches || segment ||
+  return pins.pipeline || pins.virtualStages || pins.microbatches || pins.segment ||
          (job && (job->zero || job->recompute || job->microbatches > 1));
 }
 
 PlanRequest openToRecipes(const PlanRequest& asked) {
   PlanRequest request = withoutPins(asked);
-  request.memoryLimit = asked.memoryLimit;
+  request.options.memoryLimit = asked.options.memoryLimit;
   request.searchesPipeline = true;
   if (request.training) {
     request.training->microbatches = 1;

@@ -39,7 +39,8 @@ std::string remediesFor(const Plan& leanest, const PlanRequest& request, int64_t
     if (job->recompute.value_or(Recompute::Full) != Recompute::Full) text += "--recompute full, ";
   }
   const auto isSearched = [](const PlannedOp& op) { return op.source == Source::Search; };
-  if (request.devices > 1 && (request.randomSeed || !llvm::all_of(leanest.ops, isSearched)))
+  if (request.devices > 1 &&
+      (request.options.randomStrategy || !llvm::all_of(leanest.ops, isSearched)))
     text += "leaving more ops to the search, ";
   return text + "smaller dimensions or a higher --memory-limit";
 }
@@ -64,8 +65,9 @@ std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, 
   if (choosePipelines(request, model).hasOpPins || limit <= request.cluster.workspaceBytes)
     return std::nullopt;
   const int64_t node = request.cluster.links.front().devices;
-  const int64_t pinned = request.pipeline.stages.value_or(1) * request.tensorParallel.value_or(1) *
-                         request.contextParallel.value_or(1);
+  const int64_t pinned = request.options.pipeline.value_or(1) *
+                         request.options.tensorParallel.value_or(1) *
+                         request.options.contextParallel.value_or(1);
   const auto fitsOn = [&](int64_t devices) {
     request.devices = devices;
     return fits(request, model, limit);
@@ -94,16 +96,16 @@ std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, 
 void refuseForMemory(const Plan& leanest, const PlanRequest& request, ModelViews& model,
                      bool ranOutOfTime) {
   const MemoryUse& use = leanest.peakBytes;
-  const int64_t limit = request.memoryLimit.value_or(request.cluster.memoryBytes);
+  const int64_t limit = request.options.memoryLimit.value_or(request.cluster.memoryBytes);
   const std::optional<int64_t> fewestDevices = fewestDevicesFor(request, model, limit);
   const std::string training = leanest.training
                                    ? concat(", gradients ", formatBytes(use.gradients),
                                             ", optimizer state ", formatBytes(use.optimizerState))
                                    : "";
   refuse(ranOutOfTime ? "no plan that was found within --time-limit fits " : "no plan fits ",
-         request.memoryLimit ? "--memory-limit " + formatBytes(limit)
-                             : concat("the ", formatBytes(limit), " of one ",
-                                      printable(request.cluster.name), " device"),
+         request.options.memoryLimit ? "--memory-limit " + formatBytes(limit)
+                                     : concat("the ", formatBytes(limit), " of one ",
+                                              printable(request.cluster.name), " device"),
          ranOutOfTime ? "; the leanest needs " : "; the least that would do is ",
          formatBytes(use.total()), " (", use.total(), " bytes), so ",
          formatBytes(use.total() - limit), " is missing", "\n  weights take ",

@@ -85,8 +85,8 @@ class Planner::Search {
   // The fastest form of a recipe is soon found, and must be what the same flags give at leisure.
   static Deadlines deadlinesFor(const Planner& planner, Goal goal) {
     const PlanRequest& request = planner.context_.request();
-    const bool isRecipe =
-        request.tensorParallel || request.contextParallel || request.mode == PlanMode::DataParallel;
+    const bool isRecipe = request.options.tensorParallel || request.options.contextParallel ||
+                          request.options.mode == Mode::DataParallel;
     return goal == Goal::Fastest && isRecipe ? Deadlines() : planner.deadlines_;
   }
 
@@ -180,11 +180,11 @@ class Planner::Search {
   void addSettings(int64_t stages) {
     const PlanRequest& request = context_.request();
     const GraphFacts& whole = context_.model().whole();
-    const bool hasRecipe = request.tensorParallel || request.contextParallel;
+    const bool hasRecipe = request.options.tensorParallel || request.options.contextParallel;
     // Otherwise each grouping, or each op, splits the batch in its own way.
-    const bool isDecided = hasRecipe || request.mode != PlanMode::Auto;
-    const int64_t slices = request.devices / stages / request.tensorParallel.value_or(1) /
-                           request.contextParallel.value_or(1);
+    const bool isDecided = hasRecipe || request.options.mode != Mode::Auto;
+    const int64_t slices = request.devices / stages / request.options.tensorParallel.value_or(1) /
+                           request.options.contextParallel.value_or(1);
     const double busy = modelFlopsOf(whole) / static_cast<double>(request.devices) /
                         std::max(request.cluster.peakFlopsPerSecond(true),
                                  request.cluster.peakFlopsPerSecond(false));
@@ -204,7 +204,8 @@ class Planner::Search {
   // Whether a ZeRO stage that was left open does anything that an earlier one does not.
   bool isDistinct(const Candidate& candidate, const std::optional<TrainingJob>& job) const {
     const PlanRequest& request = context_.request();
-    if (!job || request.training->zero || request.randomSeed || job->zero == 0) return true;
+    if (!job || request.training->zero || request.options.randomStrategy || job->zero == 0)
+      return true;
     if (candidate.stages == request.devices) return false;
     return job->zero != 2 || candidate.microbatches > 1 || candidate.stages > 1;
   }

@@ -15,12 +15,12 @@ constexpr int64_t kMostVirtualStages = 8;
 class Chooser {
  public:
   Chooser(const PlanRequest& request, ModelViews& model, bool heedsModelPins)
-      : request_(request), model_(model), pins_(request.pipeline) {
+      : request_(request), model_(model), pins_(request.options) {
     const auto isPinned = [](const OpFacts& op) { return op.op->hasAttr(ir::kShardAttr); };
     const bool hasModelPins = heedsModelPins && (!ir::pinsOf(model.graph()).empty() ||
                                                  llvm::any_of(model.whole().ops, isPinned));
-    choices_.hasOpPins =
-        !request.pins.empty() || request.checkpoint || request.randomSeed || hasModelPins;
+    choices_.hasOpPins = !request.options.shards.empty() || request.checkpoint ||
+                         request.options.randomStrategy || hasModelPins;
     choices_.grain = model.canFold() && !choices_.hasOpPins ? Grain::Folded : Grain::Units;
     choices_.segment = pins_.segment.value_or(Segment::Cost);
   }
@@ -40,9 +40,9 @@ class Chooser {
       shrinkToMicrobatch(model_.graph(), *pins_.microbatches);
     choices_.virtualStages = pins_.virtualStages;
     choices_.microbatches = pins_.microbatches;
-    if (pins_.stages) {
-      choices_.stages = {*pins_.stages};
-      makeRoomForChunks(*pins_.stages * pins_.virtualStages.value_or(1));
+    if (pins_.pipeline) {
+      choices_.stages = {*pins_.pipeline};
+      makeRoomForChunks(*pins_.pipeline * pins_.virtualStages.value_or(1));
     } else {
       listStages();
     }
@@ -50,10 +50,12 @@ class Chooser {
   }
 
  private:
-  bool hasRecipe() const { return request_.tensorParallel || request_.contextParallel; }
+  bool hasRecipe() const {
+    return request_.options.tensorParallel || request_.options.contextParallel;
+  }
 
   void checkRanges() const {
-    for (const auto& [flag, count] : {std::pair("--pipeline ", pins_.stages),
+    for (const auto& [flag, count] : {std::pair("--pipeline ", pins_.pipeline),
                                       {"--virtual-stages ", pins_.virtualStages},
                                       {"--microbatches ", pins_.microbatches}}) {
       if (count && *count < 1) refuse(flag, *count, ": use a count from 1");
@@ -64,14 +66,14 @@ class Chooser {
 
   void takeSaved(const Plan& saved) {
     const Pipeline& pipeline = saved.pipeline;
-    if (pins_.stages && *pins_.stages != pipeline.stages && saved.knowsDevices &&
-        saved.devices() == request_.devices && !request_.adaptsCheckpoint) {
+    if (pins_.pipeline && *pins_.pipeline != pipeline.stages && saved.knowsDevices &&
+        saved.devices() == request_.devices && !request_.options.adaptStrategy) {
       refuse(request_.checkpointName, " is a plan for ", pipeline.stages,
-             pipeline.stages == 1 ? " stage" : " stages", ", but --pipeline is ", *pins_.stages,
+             pipeline.stages == 1 ? " stage" : " stages", ", but --pipeline is ", *pins_.pipeline,
              "; leave --pipeline out, or add --adapt-strategy for the nearest plan");
     }
-    if (!pins_.stages) pins_.stages = std::gcd(pipeline.stages, request_.devices);
-    const bool keepsStages = pins_.stages == pipeline.stages;
+    if (!pins_.pipeline) pins_.pipeline = std::gcd(pipeline.stages, request_.devices);
+    const bool keepsStages = pins_.pipeline == pipeline.stages;
     if (!pins_.virtualStages && keepsStages) pins_.virtualStages = pipeline.virtualStages;
     keepsCut_ = keepsStages && pipeline.stages > 1 && !pins_.segment &&
                 pins_.virtualStages == pipeline.virtualStages;
@@ -79,7 +81,7 @@ class Chooser {
     // Microbatches suit a job of the same kind, and a pipeline of any.
     const bool isSameKind = saved.training.has_value() == request_.training.has_value();
     const int64_t count = saved.training ? saved.training->microbatches : pipeline.microbatches;
-    if (pins_.microbatches || !isSameKind || (!keepsStages && count < pins_.stages)) return;
+    if (pins_.microbatches || !isSameKind || (!keepsStages && count < pins_.pipeline)) return;
     pins_.microbatches = std::gcd(count, std::max<int64_t>(model_.whole().rows, 1));
     if (pins_.microbatches == count) return;
     choices_.notes.push_back(concat("The saved ", count, " microbatches do not divide this batch, ",
@@ -90,22 +92,22 @@ class Chooser {
     // A step that returns its gradients has those of its inputs only if it is not cut.
     const bool returnsGradients =
         request_.training && request_.training->optimizer == Optimizer::None;
-    const bool searches = request_.searchesPipeline && request_.mode == PlanMode::Auto &&
+    const bool searches = request_.searchesPipeline && request_.options.mode == Mode::Auto &&
                           !choices_.hasOpPins && !returnsGradients;
     if (searches) return;
-    if (!pins_.stages && pins_.virtualStages > 1) {
+    if (!pins_.pipeline && pins_.virtualStages > 1) {
       refuse("--virtual-stages ", *pins_.virtualStages,
              " needs stages to interleave; add --pipeline with a count from 2");
     }
-    if (!pins_.stages) pins_.stages = 1;
+    if (!pins_.pipeline) pins_.pipeline = 1;
     if (!pins_.virtualStages) pins_.virtualStages = 1;
-    if (!pins_.microbatches && pins_.stages == 1) pins_.microbatches = 1;
+    if (!pins_.microbatches && pins_.pipeline == 1) pins_.microbatches = 1;
   }
 
   // Of devices, that one stage needs a multiple of; 0 if the recipe's counts are absurd.
   int64_t recipeDevices() const {
-    const int64_t tensor = request_.tensorParallel.value_or(1);
-    const int64_t context = request_.contextParallel.value_or(1);
+    const int64_t tensor = request_.options.tensorParallel.value_or(1);
+    const int64_t context = request_.options.contextParallel.value_or(1);
     const bool isSane = std::min(tensor, context) >= 1 && std::max(tensor, context) <= kMaxDevices;
     return isSane ? tensor * context : 0;
   }
@@ -115,11 +117,11 @@ class Chooser {
   }
 
   void checkPairs() const {
-    if (pins_.stages && request_.devices % *pins_.stages != 0) {
-      refuse("--pipeline ", *pins_.stages, " does not divide --devices ", request_.devices,
+    if (pins_.pipeline && request_.devices % *pins_.pipeline != 0) {
+      refuse("--pipeline ", *pins_.pipeline, " does not divide --devices ", request_.devices,
              "; use a count that does");
     }
-    if (pins_.stages == 1 && pins_.virtualStages > 1) {
+    if (pins_.pipeline == 1 && pins_.virtualStages > 1) {
       refuse("--virtual-stages ", *pins_.virtualStages, " and --pipeline 1 contradict each other, ",
              "as one stage has nothing to interleave; use at least 2 stages");
     }
@@ -127,8 +129,8 @@ class Chooser {
       refuse(recipeFlagsOf(request_), " does not divide --devices ", request_.devices,
              "; use counts whose product does");
     }
-    if (pins_.stages && !suitsRecipe(*pins_.stages)) {
-      refuse(recipeFlagsOf(request_), " and --pipeline ", *pins_.stages,
+    if (pins_.pipeline && !suitsRecipe(*pins_.pipeline)) {
+      refuse(recipeFlagsOf(request_), " and --pipeline ", *pins_.pipeline,
              " together do not divide --devices ", request_.devices,
              "; use counts whose product does");
     }
@@ -140,7 +142,7 @@ class Chooser {
     if (choices_.segment == Segment::Cost && chunks > most()) choices_.grain = Grain::Ops;
     if (keepsCut_) takeSavedCut();
     if (!choices_.savedCut.empty() || chunks <= most()) return;
-    std::string flags = concat("--pipeline ", *pins_.stages);
+    std::string flags = concat("--pipeline ", *pins_.pipeline);
     if (pins_.virtualStages > 1) flags += concat(" --virtual-stages ", *pins_.virtualStages);
     if (choices_.segment == Segment::Cost) {
       refuse(flags, " makes ", chunks, " chunks, and the model has only ", most(),
@@ -181,7 +183,7 @@ class Chooser {
 
   const PlanRequest& request_;
   ModelViews& model_;
-  PipelinePins pins_;
+  v1::PlanOptions pins_;
   bool keepsCut_ = false;
   PipelineChoices choices_;
 };

@@ -12,12 +12,12 @@ Jobs jobsFor(const PlanRequest& request) {
   std::vector<int> stages{0, 1, 2, kLastZeroStage};
   // On one device they are all the same.
   if (request.devices == 1) stages = {0};
-  if (request.randomSeed) {
+  if (request.options.randomStrategy) {
     // So are the second and the first, unless gradients are added up over microbatches.
-    const bool loops = request.pipeline.microbatches.value_or(job->microbatches) > 1 ||
-                       request.pipeline.stages > 1;
+    const bool loops = request.options.microbatches.value_or(job->microbatches) > 1 ||
+                       request.options.pipeline > 1;
     if (!loops) std::erase(stages, 2);
-    std::ranges::rotate(stages, stages.begin() + *request.randomSeed % stages.size());
+    std::ranges::rotate(stages, stages.begin() + *request.options.randomStrategy % stages.size());
   }
   if (job->zero) stages = {*job->zero};
   std::vector<Recompute> kinds{Recompute::None, Recompute::Selective, Recompute::Full};

@@ -11,18 +11,19 @@ namespace {
 Decisions decide(const GraphFacts& graph, SearchContext& context, int64_t stages) {
   const PlanRequest& request = context.request();
   Decisions decisions(graph, context.catalogFor(stages).mesh());
-  applyShardFlags(request.pins, stages, decisions);
-  if (request.tensorParallel || request.contextParallel) applyRecipe(request, decisions);
+  applyShardFlags(request.options.shards, stages, decisions);
+  if (request.options.tensorParallel || request.options.contextParallel)
+    applyRecipe(request, decisions);
   if (request.checkpoint) applyCheckpoint(request, decisions);
   if (request.checkpoint) takeOptimizerLayouts(*request.checkpoint, request.training, decisions);
   if (context.choices().hasOpPins) applyModelPins(context.model().graph(), stages, decisions);
-  if (request.randomSeed) {
+  if (request.options.randomStrategy) {
     if (!decisions.ops.empty() && llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
       decisions.notes.emplace_back("--random-strategy draws nothing, as every op has a strategy.");
     }
-    drawStrategies(*request.randomSeed, decisions);
+    drawStrategies(*request.options.randomStrategy, decisions);
   }
-  if (request.mode != PlanMode::Auto) applyDataParallel(decisions);
+  if (request.options.mode != Mode::Auto) applyDataParallel(decisions);
   if (ir::generationOf(context.model().graph())) holdEndsOfGenerationWhole(decisions);
   for (const auto& [value, layout] : context.forcedLayouts()) decisions.held[value] = layout;
   llvm::append_range(decisions.notes, context.choices().notes);
@@ -47,7 +48,7 @@ CostModel SearchContext::costModelFor(int64_t stages) {
 Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
                             std::optional<TrainingJob> job) {
   if (job) job->microbatches = pipeline.microbatches;
-  const bool overlaps = request_.overlaps && request_.cluster.isGpu();
+  const bool overlaps = request_.overlaps() && request_.cluster.isGpu();
   Step step = job ? trainingStep(graph, *job, pipeline, overlaps, request_.cluster.isGpu())
                   : inferenceStep(graph, pipeline);
   forms_.number(graph, step);

@@ -13,10 +13,10 @@ constexpr int kPartsOfSearch = 3;
 
 Deadlines lastDeadlinesOf(const PlanRequest& request) {
   constexpr double kForever = 1e8;
-  if (request.timeLimitSeconds.value_or(kForever) >= kForever) return {};
+  if (request.options.timeLimitSeconds.value_or(kForever) >= kForever) return {};
   const Clock::time_point end =
       request.start + std::chrono::duration_cast<Clock::duration>(
-                          std::chrono::duration<double>(*request.timeLimitSeconds));
+                          std::chrono::duration<double>(*request.options.timeLimitSeconds));
   return {end, end};
 }
 

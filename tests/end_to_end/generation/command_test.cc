@@ -65,9 +65,9 @@ TEST_F(Generate, TheDefaultCacheTakesWhatIsLeftUpToEveryContext) {
   const int64_t left = (int64_t{8} << 30) - limited.peakBytes.total();
   EXPECT_GE(left, 0);
   EXPECT_LT(left, kPageTokens * kLargeTokenBytes);
-  EXPECT_EQ(cacheBytesOf(limited), *limited.generation->cacheTokens * kLargeTokenBytes);
+  EXPECT_EQ(cacheBytesOf(limited), *limited.generation->kvCacheTokens * kLargeTokenBytes);
 
-  EXPECT_EQ(plan(largeModel() + Words{"--max-sequences", "4"}).generation->cacheTokens, 4 * 8192);
+  EXPECT_EQ(plan(largeModel() + Words{"--max-sequences", "4"}).generation->kvCacheTokens, 4 * 8192);
 }
 
 TEST_F(Generate, ThePredictedStepHasAsManySequencesAsTheJobRunsAtOnce) {
@@ -98,7 +98,7 @@ TEST_F(Generate, MoreSequencesChangeThePredictionAndNotTheStrategies) {
 }
 
 TEST_F(Generate, ACacheThatIsAskedForIsHeldOrRefused) {
-  EXPECT_EQ(plan(llama() + Words{"--kv-cache-tokens", "33"}).generation->cacheTokens, 48);
+  EXPECT_EQ(plan(llama() + Words{"--kv-cache-tokens", "33"}).generation->kvCacheTokens, 48);
   const Words huge = largeModel() + Words{"--kv-cache-tokens", "4000000"};
   expectRefusal(Words{"plan"} + huge, {"no plan fits", "4000000 tokens", "--kv-cache-tokens"});
   EXPECT_EQ(cacheBytesOf(plan(huge + Words{"--devices", "2"})), 4000000 * kLargeTokenBytes / 2);

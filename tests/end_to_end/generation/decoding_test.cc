@@ -112,7 +112,7 @@ TEST(DecodingRules, AFieldThatIsNotFollowedIsRefusedByName) {
     "cache_implementation": "quantized", "repetition_penalty": 0, "bad_words_ids": [[11]],
     "forced_eos_token_id": [1, 2], "suppress_tokens": "all", "top_p": 2})");
   ModelFolder model("llama");
-  model.options = {.generation = GenerationJob{.maxBatchTokens = 4, .maxSequences = 2}};
+  model.options = {.generation = v1::GenerationJob{.maxBatchTokens = 4, .maxSequences = 2}};
   for (const auto& [key, value] : fields.items()) {
     model.write("generation_config.json", Json{{key, value}}.dump());
     model.expectRefusal({"generation_config.json: " + key});

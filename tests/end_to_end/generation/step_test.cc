@@ -15,9 +15,9 @@ using Json = nlohmann::json;
 // The fixtures' first row has this many tokens, and no padding.
 constexpr int64_t kRow = 6;
 
-ImportOptions generating(std::optional<int64_t> context = kRow) {
+ImportRequest generating(std::optional<int64_t> context = kRow) {
   return {.generation =
-              GenerationJob{.maxBatchTokens = 16, .maxSequences = 3, .maxContext = context}};
+              v1::GenerationJob{.maxBatchTokens = 16, .maxSequences = 3, .maxContext = context}};
 }
 
 ProgramGeneration generationOf(ModelFolder& model, std::optional<int64_t> context = kRow) {

@@ -54,7 +54,8 @@ TEST_P(StoredStrategy, KeepsEveryFieldWhenReadAndWritten) {
   const std::string bytes = readFile(binary());
   checkpoint::StrategyFile old, now;
   ASSERT_TRUE(old.ParseFromString(bytes));
-  ASSERT_TRUE(now.ParseFromString(encodeCheckpoint(decodeCheckpoint(bytes, binary()))));
+  ASSERT_TRUE(
+      now.ParseFromString(encodeStrategyCheckpoint(decodeStrategyCheckpoint(bytes, binary()))));
   EXPECT_EQ(old.format_version(), GetParam().version);
   std::string differences;
   google::protobuf::util::MessageDifferencer differencer;

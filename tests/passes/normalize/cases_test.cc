@@ -13,15 +13,15 @@ namespace {
 struct Case {
   std::string folder;
   std::string form;
-  ImportOptions options;
+  ImportRequest options;
   int layers = 0;
   Census ofLayer;
   bool isCausal = false;
 };
 
 std::vector<Case> allCases() {
-  const ImportOptions text{.dims = {{"batch", 8}, {"seq", 16}}};
-  const ImportOptions pair{.dims = {{"batch", 2}}};
+  const ImportRequest text{{.dims = {{"batch", 8}, {"seq", 16}}}};
+  const ImportRequest pair{{.dims = {{"batch", 2}}}};
   const Census bert{{"dot", 6}, {"add", 8}, {"attention", 1}, {"gelu", 1}, {"layer_norm", 2}};
   const Census gpt2{{"dot", 4},       {"add", 6},      {"slice", 3},
                     {"attention", 1}, {"gelutanh", 1}, {"layer_norm", 2}};
@@ -59,7 +59,7 @@ class AnyCase : public ::testing::TestWithParam<Case> {
  protected:
   AnyCase() { load(model, GetParam().options); }
 
-  static void load(Model& into, const ImportOptions& options) {
+  static void load(Model& into, const ImportRequest& options) {
     const std::filesystem::path path = casePath(GetParam().folder) / GetParam().form;
     if (GetParam().form == "hf") {
       importHuggingFace(path, options, into.module);
@@ -136,7 +136,7 @@ TEST_P(Transformer, IsCloseInF16WithoutFusedAttention) {
 TEST_P(Transformer, HasTheSameMaskInABatchTooLargeToEvaluate) {
   constexpr int64_t kRows = 1 << 20;
   Model large;
-  load(large, {.dims = {{"batch", kRows}, {"seq", 48}}});
+  load(large, {{.dims = {{"batch", kRows}, {"seq", 48}}}});
   large.normalize();
   EXPECT_EQ(ir::independentBatchRows(large.module), kRows) << large.text();
   auto op = large.first<ir::AttentionOp>();

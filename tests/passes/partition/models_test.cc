@@ -16,7 +16,7 @@ class Model : public ::testing::Test {
   void load(const std::string& caseName, const std::string& model) {
     name = caseName;
     inputs = readNamedTensors(casePath(name) / "inputs.safetensors");
-    const ImportOptions options{.fallbackDims = {{"batch", 8}, {"seq", 16}}};
+    const ImportRequest options{.fallbackDims = {{"batch", 8}, {"seq", 16}}};
     if (model == "hf") {
       importHuggingFace(casePath(name) / model, options, graph.module);
     } else {
@@ -59,7 +59,7 @@ TEST_F(Model, AwkwardOpsMatchUnderRandomLayoutsAndStoreTheSharedWeightOnce) {
 
 TEST_F(Model, EachRankHasTheQueriesKeysAndValuesOfItsHeads) {
   load("gpt2", "hf");
-  partitionAsPlanned({.devices = 2, .tensorParallel = 2});
+  partitionAsPlanned({.devices = 2, .options = {.tensorParallel = 2}});
   const std::vector<mlir::Value> weights = parametersNamed("c_attn.weight");
   ASSERT_EQ(weights.size(), 8);
   for (const mlir::Value weight : weights) {
@@ -70,14 +70,14 @@ TEST_F(Model, EachRankHasTheQueriesKeysAndValuesOfItsHeads) {
 
 TEST_F(Model, TwoKeyValueHeadsSplitFourWays) {
   load("llama", "hf");
-  partitionAsPlanned({.devices = 4, .tensorParallel = 4});
+  partitionAsPlanned({.devices = 4, .options = {.tensorParallel = 4}});
   const mlir::Value mixed = first<ir::AttentionOp>();
   EXPECT_EQ(4 * elementCount(ir::largestLocalShapeOf(mixed)), elementCount(ir::shapeOf(mixed)));
 }
 
 TEST_F(Model, LayersThatArePlannedAlikeStayAlike) {
   load("gpt2", "hf");
-  partitionAsPlanned({.devices = 6, .tensorParallel = 2, .contextParallel = 3});
+  partitionAsPlanned({.devices = 6, .options = {.tensorParallel = 2, .contextParallel = 3}});
   std::map<int64_t, std::vector<std::pair<std::string, mlir::Type>>> blocks;
   for (mlir::Operation& op : ir::bodyOf(graph.module)) {
     if (const std::optional<int64_t> block = ir::blockOf(&op); block && op.getNumResults() > 0) {

@@ -15,8 +15,8 @@ TEST(AllPhases, KeepTheMeaningOfRandomGraphsAndMakeThePredictedCollectives) {
     const ir::NamedTensors inputs = buildRandomGraph(graph, random);
     const ir::NamedTensors expected = ir::interpret(graph.module, inputs);
     passes::runPasses(graph.module, passes::normalizePasses({.fusedAttention = seed % 4 != 0}));
-    const Plan plan =
-        passes::planGraph(graph.module, {.devices = 2 + seed % 11, .randomSeed = seed});
+    const Plan plan = passes::planGraph(
+        graph.module, {.devices = 2 + seed % 11, .options = {.randomStrategy = seed}});
     partition(graph.module);
     EXPECT_TRUE(areClose(ir::interpret(graph.module, inputs), expected, 2e-5));
 

@@ -9,7 +9,7 @@ using ::testing::Not;
 // Two nodes of two devices, so that where a group lies matters.
 PlanRequest joint(int64_t devices = 4, std::optional<int64_t> memoryLimit = {}) {
   PlanRequest request{.devices = devices,
-                      .memoryLimit = memoryLimit,
+                      .options = {.memoryLimit = memoryLimit},
                       .training = TrainingJob{.loss = Loss::CausalLm},
                       .searchesPipeline = true,
                       .dtype = DType::BF16};
@@ -50,9 +50,9 @@ TEST(JointSearch, NoHandRecipeThatFitsBeatsItsBound) {
                                                         {1, Recompute::Full, 8}}) {
       PlanRequest request = joint();
       request.searchesPipeline = false;
-      request.tensorParallel = tensor;
-      request.contextParallel = context;
-      request.pipeline = {stages, 1, microbatches};
+      request.options.tensorParallel = tensor;
+      request.options.contextParallel = context;
+      request.options = pinning({stages, 1, microbatches}, request.options);
       request.training->zero = zero;
       request.training->recompute = recompute;
       const Plan made = plan(graph, request);
@@ -93,7 +93,7 @@ TEST(JointSearch, BlocksThatDifferAreCostedEachAsTheyAre) {
   PlanRequest request = joint();
   request.training->frozen = {"*.layers.[0-24].*", "*.embed_tokens.*"};
   for (const int64_t stages : {1, 2}) {
-    request.pipeline.stages = stages;
+    request.options.pipeline = stages;
     const Plan made = plan(graph, request);
     // The bound comes from the folded graph, and the step from the whole one.
     EXPECT_NEAR(made.search->lowerBoundSeconds / made.stepSeconds, 1, 0.003);
@@ -106,10 +106,10 @@ TEST(JointSearch, OutOfTimeItGivesAPlanThatFitsAndABoundThatHolds) {
   PlanRequest request = joint(4, int64_t{5} << 29);
   const Plan best = plan(graph, request);
   EXPECT_FALSE(best.search->ranOutOfTime);
-  request.timeLimitSeconds = 0;
+  request.options.timeLimitSeconds = 0;
   const Plan hurried = plan(graph, request);
   EXPECT_TRUE(hurried.search->ranOutOfTime);
-  EXPECT_LE(hurried.peakBytes.total(), request.memoryLimit);
+  EXPECT_LE(hurried.peakBytes.total(), request.options.memoryLimit);
   EXPECT_GT(hurried.search->lowerBoundSeconds, 0);
   EXPECT_LT(hurried.search->lowerBoundSeconds, best.search->lowerBoundSeconds);
 }
@@ -118,10 +118,10 @@ TEST(JointSearch, OutOfTimeItIsNoWorseThanAnyRecipe) {
   const Graph graph = llama(6, 24, 1024);
   PlanRequest request = joint(12, int64_t{2} << 30);
   const std::vector<HandRecipe> recipes = plan(graph, request).search->recipes;
-  request.timeLimitSeconds = 0;
+  request.options.timeLimitSeconds = 0;
   const Plan hurried = plan(graph, request);
   EXPECT_TRUE(hurried.search->ranOutOfTime);
-  EXPECT_LE(hurried.peakBytes.total(), request.memoryLimit);
+  EXPECT_LE(hurried.peakBytes.total(), request.options.memoryLimit);
   ASSERT_EQ(hurried.search->recipes.size(), recipes.size());
   ASSERT_GE(llvm::count_if(recipes, [](const HandRecipe& some) { return some.cost.has_value(); }),
             2);
@@ -134,25 +134,25 @@ TEST(JointSearch, OutOfTimeItIsNoWorseThanAnyRecipe) {
 TEST(JointSearch, OutOfTimeItHonoursPinsAndIsNoWorseThanARecipeThatDoes) {
   const Graph graph = llama(6, 24, 1024);
   PlanRequest request = joint(12);
-  request.pipeline.stages = 3;
+  request.options.pipeline = 3;
   request.training->zero = 2;
   request.training->recompute = Recompute::Full;
-  request.timeLimitSeconds = 0;
+  request.options.timeLimitSeconds = 0;
   const Plan hurried = plan(graph, request);
   EXPECT_EQ(hurried.pipeline.stages, 3);
   EXPECT_EQ(hurried.training->zero, 2);
   EXPECT_EQ(hurried.training->recompute, Recompute::Full);
-  request.timeLimitSeconds.reset();
+  request.options.timeLimitSeconds.reset();
   for (const int64_t tensor : {1, 2}) {
-    request.tensorParallel = tensor;
+    request.options.tensorParallel = tensor;
     EXPECT_LE(hurried.stepSeconds, plan(graph, request).stepSeconds * (1 + 1e-9));
   }
 }
 
 TEST(JointSearch, OutOfTimeItStillPlansAroundPinnedOps) {
   PlanRequest request = joint();
-  request.pins = {"lm_head=((1,1,1),(4,1))"};
-  request.timeLimitSeconds = 0;
+  request.options.shards = shardsOf({"lm_head=((1,1,1),(4,1))"});
+  request.options.timeLimitSeconds = 0;
   const Plan hurried = plan(llama(4, 8, 1024), request);
   EXPECT_EQ(toString(opNamed(hurried, "lm_head").tuples), "((1,1,1),(4,1))");
   EXPECT_EQ(hurried.training->recompute, Recompute::None);
@@ -161,11 +161,11 @@ TEST(JointSearch, OutOfTimeItStillPlansAroundPinnedOps) {
 TEST(JointSearch, OutOfTimeWithNoFitItSaysSoAndLooksNoFurther) {
   const Graph graph = llama(4, 8, 256);
   PlanRequest request = joint(2, int64_t{1} << 30);
-  request.timeLimitSeconds = 0;
+  request.options.timeLimitSeconds = 0;
   const std::string message = refusalOf(graph, request);
   ASSERT_THAT(message, AllOf(HasSubstr("a longer --time-limit"), HasSubstr("optimizer state"),
                              Not(HasSubstr("fewest devices"))));
-  request.memoryLimit = numberAfter(message, "(");
+  request.options.memoryLimit = numberAfter(message, "(");
   EXPECT_EQ(refusalOf(graph, request), "");
 }
 
@@ -215,12 +215,12 @@ TEST(JointSearch, ThePlanThatIsOnlyTheLeanestHasNoBound) {
 TEST(JointSearch, PinnedOpsMayTakeFewerMicrobatchesThanStages) {
   const Graph graph = llama(4, 8, 2048);
   PlanRequest request = joint(16);
-  request.pins = {"*_proj=((4,1,1),(1,1))"};
-  request.pipeline.stages = 4;
+  request.options.shards = shardsOf({"*_proj=((4,1,1),(1,1))"});
+  request.options.pipeline = 4;
   request.training->zero = 1;
   request.training->recompute = Recompute::None;
   const double bound = plan(graph, request).search->lowerBoundSeconds;
-  request.pipeline.microbatches = 2;
+  request.options.microbatches = 2;
   EXPECT_LE(bound, plan(graph, request).stepSeconds * (1 + 1e-9));
 }
 
@@ -229,10 +229,10 @@ TEST(JointSearch, OnePinnedMicrobatchMayStillTakeStages) {
   PlanRequest request = joint(4);
   request.cluster.links.back().bytesPerSecond /= 500;
   request.cluster.links.back().allReduceBytesPerSecond /= 500;
-  request.pipeline = {.stages = 2, .microbatches = 1};
+  request.options = pinning({.stages = 2, .microbatches = 1}, request.options);
   const Plan staged = plan(graph, request);
-  request.pipeline.stages.reset();
-  request.memoryLimit = staged.peakBytes.total();
+  request.options.pipeline.reset();
+  request.options.memoryLimit = staged.peakBytes.total();
   EXPECT_LE(plan(graph, request).search->lowerBoundSeconds, staged.stepSeconds * (1 + 1e-9));
 }
 
@@ -240,9 +240,9 @@ TEST(JointSearch, APinnedLossIsChargedWhatGatheringItsLogitsTakes) {
   const Graph graph = llama(4, 1, 64);
   PlanRequest request = joint(2);
   request.dtype = DType::F32;
-  request.pins = {"loss=((1,1,1),(1,1))"};
+  request.options.shards = shardsOf({"loss=((1,1,1),(1,1))"});
   const double bound = plan(graph, request).search->lowerBoundSeconds;
-  request.pins.emplace_back("lm_head=((1,1,1),(2,1))");
+  request.options.shards["lm_head"] = {{1, 1, 1}, {2, 1}};
   EXPECT_LE(bound, plan(graph, request).stepSeconds * (1 + 1e-9));
 }
 
@@ -251,16 +251,16 @@ TEST(JointSearch, OnlyAnOpenSearchOrARecipeThatCannotFitTakesStages) {
   PlanRequest slow = joint();
   slow.cluster.links.back().bytesPerSecond /= 50;
   std::vector<PlanRequest> requests(4, slow);
-  requests[0].mode = PlanMode::SemiAuto;
-  requests[1].randomSeed = 1;
-  requests[2].pins = {"lm_head=((4,1,1),(1,1))"};
-  requests[3].tensorParallel = 2;
+  requests[0].options.mode = Mode::SemiAuto;
+  requests[1].options.randomStrategy = 1;
+  requests[2].options.shards = shardsOf({"lm_head=((4,1,1),(1,1))"});
+  requests[3].options.tensorParallel = 2;
   for (PlanRequest& request : requests) {
     request.training->zero = 0;
     request.training->recompute = Recompute::None;
     EXPECT_EQ(plan(graph, request).pipeline.stages, 1);
   }
-  requests[3].memoryLimit = int64_t{7} << 29;
+  requests[3].options.memoryLimit = int64_t{7} << 29;
   EXPECT_EQ(plan(graph, requests[3]).pipeline.stages, 2);
 }
 
@@ -271,7 +271,7 @@ TEST(JointSearch, TheRecipesBesideThePlanCostWhatTheirFlagsWould) {
   const HandRecipe& recipe = made.search->recipes.back();
   EXPECT_EQ(recipe.flags, "--tensor-parallel 2 --pipeline 2 --zero 1");
   PlanRequest request = joint();
-  request.tensorParallel = request.pipeline.stages = 2;
+  request.options.tensorParallel = request.options.pipeline = 2;
   request.training->zero = 1;
   EXPECT_EQ(recipe.cost->stepSeconds, plan(graph, request).stepSeconds);
 }

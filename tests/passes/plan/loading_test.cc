@@ -11,29 +11,32 @@ using ::testing::HasSubstr;
 PlanRequest loading(const Plan& saved) {
   return {.devices = saved.devices(),
           .cluster = saved.cluster,
-          .checkpoint = decodeCheckpoint(encodeCheckpoint(saved), "my.strategy"),
+          .checkpoint = decodeStrategyCheckpoint(encodeStrategyCheckpoint(saved), "my.strategy"),
           .checkpointName = "my.strategy"};
 }
 
 Plan pinnedChain() {
-  return plan(matmulChain({1, 2, 3, 4}), {.devices = 8,
-                                          .mode = PlanMode::SemiAuto,
-                                          .pins = {"matmul1=((1,1),(1,8))", "matmul2=((1,8),(8,1))",
-                                                   "matmul3=((2,2),(2,2))"}});
+  return plan(matmulChain({1, 2, 3, 4}),
+              {.devices = 8,
+               .options = {.mode = Mode::SemiAuto,
+                           .shards = shardsOf({"matmul1=((1,1),(1,8))", "matmul2=((1,8),(8,1))",
+                                               "matmul3=((2,2),(2,2))"})}});
 }
 
 TEST(Loading, AnUnchangedPlanSavesTheSameBytes) {
   const Graph graph = smallLlama(8, 2);
-  for (const PlanRequest& request : std::vector<PlanRequest>{
-           {.devices = 1},
-           {.devices = 6},
-           {.devices = 4, .memoryLimit = (32 << 20) + 280'000},
-           {.devices = 8, .randomSeed = 3},
-           {.devices = 4, .tensorParallel = 2},
-           {.devices = 4, .mode = PlanMode::SemiAuto, .pins = {"*.up_proj=((1,2,1),(2,1))"}}}) {
+  for (const PlanRequest& request :
+       std::vector<PlanRequest>{{.devices = 1},
+                                {.devices = 6},
+                                {.devices = 4, .options = {.memoryLimit = (32 << 20) + 280'000}},
+                                {.devices = 8, .options = {.randomStrategy = 3}},
+                                {.devices = 4, .options = {.tensorParallel = 2}},
+                                {.devices = 4,
+                                 .options = {.mode = Mode::SemiAuto,
+                                             .shards = shardsOf({"*.up_proj=((1,2,1),(2,1))"})}}}) {
     const Plan saved = plan(graph, request);
     const Plan loaded = plan(graph, loading(saved));
-    EXPECT_TRUE(encodeCheckpoint(loaded) == encodeCheckpoint(saved));
+    EXPECT_TRUE(encodeStrategyCheckpoint(loaded) == encodeStrategyCheckpoint(saved));
     for (const PlannedOp& op : loaded.ops) EXPECT_EQ(op.source, Source::Checkpoint);
   }
 }
@@ -42,7 +45,7 @@ TEST(Loading, IntoAnEditedModelListsEachOpsFate) {
   Graph edited = matmulChain({1, 3, 4, 7, 8});
   ir::addPin(edited.module, "matmul[37]=((4,1),(1,1))");
   PlanRequest request = loading(pinnedChain());
-  request.pins = {"weight4=((1,2),(2,4))"};
+  request.options.shards = shardsOf({"weight4=((1,2),(2,4))"});
   const Plan made = plan(edited, request);
   const auto fate = [&](const char* name) {
     return concat(nameOf(opNamed(made, name).source), " ", toString(opNamed(made, name).tuples));
@@ -75,12 +78,13 @@ TEST(Loading, ABiasMatchesAsEitherOperand) {
     b.output("y", b.elementwise(ir::Function::Add, operands), DType::F32);
     return graph;
   };
-  const Plan saved = plan(biased(false), {.devices = 6, .pins = {"bias=((2,3),(3,))"}});
+  const Plan saved =
+      plan(biased(false), {.devices = 6, .options = {.shards = shardsOf({"bias=((2,3),(3,))"})}});
   EXPECT_EQ(toString(plan(biased(true), loading(saved)).ops.at(0).tuples), "((3,),(2,3))");
 }
 
 TEST(Loading, OtherShapesAndClustersAreCostedAgain) {
-  const Plan saved = plan(smallLlama(8, 2), {.devices = 4, .tensorParallel = 2});
+  const Plan saved = plan(smallLlama(8, 2), {.devices = 4, .options = {.tensorParallel = 2}});
   const Plan larger = plan(smallLlama(8, 2, 16, 64), loading(saved));
   EXPECT_GT(larger.stepSeconds, saved.stepSeconds);
   EXPECT_EQ(larger.collectives.at(0).bytes, 8 * saved.collectives.at(0).bytes);
@@ -88,7 +92,7 @@ TEST(Loading, OtherShapesAndClustersAreCostedAgain) {
   PlanRequest slower = loading(saved);
   slower.cluster = clusterNamed("a100");
   EXPECT_GT(plan(smallLlama(8, 2), slower).stepSeconds, saved.stepSeconds);
-  slower.memoryLimit = saved.peakBytes.total() / 2;
+  slower.options.memoryLimit = saved.peakBytes.total() / 2;
   EXPECT_THAT(planning(smallLlama(8, 2), slower), isRefusedWith("no plan fits"));
 }
 

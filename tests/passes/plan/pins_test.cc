@@ -6,8 +6,8 @@ namespace {
 
 using ::testing::HasSubstr;
 
-PlanRequest onEight(std::vector<std::string> pins, PlanMode mode = PlanMode::SemiAuto) {
-  return {.devices = 8, .mode = mode, .pins = std::move(pins)};
+PlanRequest onEight(const std::vector<std::string>& pins, Mode mode = Mode::SemiAuto) {
+  return {.devices = 8, .options = {.mode = mode, .shards = shardsOf(pins)}};
 }
 
 TEST(Pins, AreHonouredAndPrintedBackInBothModes) {
@@ -18,7 +18,7 @@ TEST(Pins, AreHonouredAndPrintedBackInBothModes) {
   pins.reserve(tuples.size());
   for (const Tuples& some : tuples)
     pins.push_back(concat("matmul", pins.size() + 1, "=", toString(some)));
-  for (PlanMode mode : {PlanMode::Auto, PlanMode::SemiAuto}) {
+  for (Mode mode : {Mode::Auto, Mode::SemiAuto}) {
     const Plan made = plan(graph, onEight(pins, mode));
     for (size_t at = 0; at < tuples.size(); ++at) {
       EXPECT_EQ(made.ops[at].tuples, tuples[at]);
@@ -46,7 +46,8 @@ TEST(Pins, GetTheAxesThatNeedNoReshardEvenThroughOpenOps) {
   x = ir::Builder::name(b.elementwise(ir::Function::Exp, {x}), "first");
   x = ir::Builder::name(b.elementwise(ir::Function::Sin, {x}), "open");
   b.output("y", ir::Builder::name(b.elementwise(ir::Function::Cos, {x}), "last"), DType::F32);
-  const Plan made = plan(graph, {.devices = 12, .pins = {"first=(2,3,2)", "last=(2,3,2)"}});
+  const Plan made = plan(
+      graph, {.devices = 12, .options = {.shards = shardsOf({"first=(2,3,2)", "last=(2,3,2)"})}});
   EXPECT_EQ(opNamed(made, "open").tuples, Tuples({{2, 3, 2}}));
   EXPECT_EQ(opNamed(made, "open").source, Source::Search);
   EXPECT_TRUE(made.collectives.empty());
@@ -61,8 +62,9 @@ TEST(Pins, FindOpsByGlobAndByParameter) {
 }
 
 TEST(Pins, ATiedWeightsPinGoesToTheReaderOfItsForm) {
-  const Plan made =
-      plan(gpt2(2, 8), {.devices = 2, .pins = {"transformer.wte.weight=((1,1,1),(2,1))"}});
+  const Plan made = plan(
+      gpt2(2, 8),
+      {.devices = 2, .options = {.shards = shardsOf({"transformer.wte.weight=((1,1,1),(2,1))"})}});
   EXPECT_EQ(opNamed(made, "lm_head").source, Source::User);
   EXPECT_THAT(notesOf(made), HasSubstr("does not pin transformer.wte"));
 }
@@ -108,7 +110,7 @@ TEST(Pins, IllegalOnesAreRefusedWithALegalOne) {
   EXPECT_THAT(pinning("\x1b[2J=((8,1),(1,1))"), ::testing::Not(isRefusedWith("\x1b")));
   EXPECT_THAT(planning(graph, onEight({"matmul*=((8,1),(1,1))", "weight2=((1,1),(1,8))"})),
               isRefusedWith("matmul*", "weight2", "give matmul2 different strategies"));
-  EXPECT_THAT(planning(graph, onEight({"matmul1=((8,1),(1,1))"}, PlanMode::DataParallel)),
+  EXPECT_THAT(planning(graph, onEight({"matmul1=((8,1),(1,1))"}, Mode::DataParallel)),
               isRefusedWith("data-parallel", "--shard"));
 }
 
@@ -132,19 +134,23 @@ TEST(Pins, MaySplitUnevenlyAndIntoMoreSlicesThanElements) {
   std::mt19937 random(1);
   const ir::NamedTensors given = {{"x", randomTensor(DType::F32, {5, 2}, random)},
                                   {"w", randomTensor(DType::F32, {2, 7}, random)}};
-  const PlanRequest request{.devices = 30, .pins = {"product=((2,5),(5,3))"}};
+  const PlanRequest request{.devices = 30,
+                            .options = {.shards = shardsOf({"product=((2,5),(5,3))"})}};
   EXPECT_EQ(toString(plan(graph, request).ops[0].tuples), "((2,5),(5,3))");
   EXPECT_TRUE(partitionsAsPlanned(graph, request, &given));
 }
 
 TEST(Pins, ACountIsSpreadOverHeadsAndNeverCutsThroughQueryKeyAndValue) {
   // The weight's factors are [768, 3, 12, 64].
-  const Plan fused = plan(gpt2(2, 8), {.devices = 6, .pins = {"*.c_attn=((1,1,1),(1,6))"}});
+  const Plan fused = plan(
+      gpt2(2, 8), {.devices = 6, .options = {.shards = shardsOf({"*.c_attn=((1,1,1),(1,6))"})}});
   const PlannedTensor& weight = parameterNamed(fused, "transformer.h.3.attn.c_attn.weight");
   EXPECT_EQ(weight.slices, Shape({1, 6}));
   EXPECT_EQ(largestLocalShape(fused.mesh, weight.layout, weight.factors), Shape({768, 3, 2, 64}));
 
-  const Plan grouped = plan(smallLlama(8, 2), {.devices = 4, .pins = {"*.q_proj=((1,1,1),(4,1))"}});
+  const Plan grouped =
+      plan(smallLlama(8, 2),
+           {.devices = 4, .options = {.shards = shardsOf({"*.q_proj=((1,1,1),(4,1))"})}});
   const PlannedTensor& query = parameterNamed(grouped, "model.layers.0.self_attn.q_proj.weight");
   const Shape local = largestLocalShape(grouped.mesh, query.layout, query.factors);
   EXPECT_EQ(Shape(local.begin(), local.begin() + 2), Shape({1, 2}));
@@ -153,10 +159,9 @@ TEST(Pins, ACountIsSpreadOverHeadsAndNeverCutsThroughQueryKeyAndValue) {
 TEST(Pins, EveryPrintedStrategyCanBePinned) {
   const Graph graph = smallLlama(8, 2);
   for (uint64_t seed = 0; seed < 4; ++seed) {
-    const Plan drawn = plan(graph, {.devices = 12, .randomSeed = seed});
+    const Plan drawn = plan(graph, {.devices = 12, .options = {.randomStrategy = seed}});
     PlanRequest request{.devices = 12};
-    for (const PlannedOp& op : drawn.ops)
-      request.pins.push_back(op.name + "=" + toString(op.tuples));
+    for (const PlannedOp& op : drawn.ops) request.options.shards[op.name] = op.tuples;
     const Plan pinned = plan(graph, request);
     for (auto [have, want] : llvm::zip_equal(pinned.ops, drawn.ops))
       EXPECT_EQ(have.tuples, want.tuples);

@@ -14,7 +14,7 @@ using ::testing::ElementsAre;
 using Layers = std::vector<Shape>;
 
 PlanRequest pipelined(int64_t devices, const PipelinePins& pins, bool trains = true) {
-  PlanRequest request{.devices = devices, .pipeline = pins};
+  PlanRequest request{.devices = devices, .options = pinning(pins)};
   if (trains) request.training = {.loss = Loss::CausalLm};
   return request;
 }
@@ -167,10 +167,10 @@ TEST(PipelinePlan, LoadsToTheSameBytesAndKeepsAnEditedCut) {
   for (const bool trains : {false, true}) {
     PlanRequest request = pipelined(4, {2, 2, 4, Segment::Uniform}, trains);
     const Plan saved = plan(graph, request);
-    request.pipeline = {};
-    request.checkpoint = decodeCheckpoint(encodeCheckpoint(saved), "f");
+    request.options = {};
+    request.checkpoint = decodeStrategyCheckpoint(encodeStrategyCheckpoint(saved), "f");
     request.checkpointName = "f";
-    EXPECT_TRUE(encodeCheckpoint(plan(graph, request)) == encodeCheckpoint(saved));
+    EXPECT_TRUE(encodeStrategyCheckpoint(plan(graph, request)) == encodeStrategyCheckpoint(saved));
 
     const auto move = [&](const std::string& name, int64_t chunk) {
       std::ranges::find(request.checkpoint->ops, name, &PlannedOp::name)->chunk = chunk;
@@ -180,7 +180,7 @@ TEST(PipelinePlan, LoadsToTheSameBytesAndKeepsAnEditedCut) {
     EXPECT_EQ(opNamed(plan(graph, request), last->name).chunk, 2);
     move("transformer.h.0.mlp.c_fc", 3);
     EXPECT_THAT(planning(graph, request), isRefusedWith("f: ", "transformer.h.0.mlp.c_fc"));
-    request.pipeline.stages = 4;
+    request.options.pipeline = 4;
     EXPECT_THAT(planning(graph, request), isRefusedWith("2 stages", "--pipeline is 4"));
   }
 }
@@ -188,10 +188,10 @@ TEST(PipelinePlan, LoadsToTheSameBytesAndKeepsAnEditedCut) {
 TEST(PipelinePlan, PinsThatContradictEachOtherAreRefusedByName) {
   const Graph graph = deepGpt2(4, 8, 16);
   const auto planningWith = [&](const PipelinePins& pins, std::optional<int64_t> tensor = {},
-                                std::vector<std::string> shards = {}) {
+                                const std::vector<std::string>& shards = {}) {
     PlanRequest request = pipelined(8, pins);
-    request.tensorParallel = tensor;
-    request.pins = std::move(shards);
+    request.options.tensorParallel = tensor;
+    request.options.shards = shardsOf(shards);
     return planning(graph, request);
   };
   EXPECT_THAT(planningWith({3}), isRefusedWith("--pipeline 3", "--devices 8"));

@@ -23,8 +23,9 @@ TEST(Search, SplitsALargeBatchAndProvesThatNothingIsFaster) {
   EXPECT_TRUE(made.collectives.empty());
   EXPECT_EQ(toString(opNamed(made, "transformer.h.5.mlp.c_fc").tuples), "((8,1,1),(1,1))");
   EXPECT_EQ(made.search->lowerBoundSeconds, made.stepSeconds);
-  EXPECT_LE(made.stepSeconds,
-            plan(graph, {.devices = 8, .mode = PlanMode::DataParallel}).stepSeconds * 1.001);
+  EXPECT_LE(
+      made.stepSeconds,
+      plan(graph, {.devices = 8, .options = {.mode = Mode::DataParallel}}).stepSeconds * 1.001);
   EXPECT_EQ(made.blockCount, 12);
 }
 
@@ -32,15 +33,17 @@ TEST(Search, NoPinnedPlanOfAChainIsFaster) {
   const Graph graph = matmulChain({1, 2, 3});
   const std::vector<std::string> ways = {"((1,1),(1,1))", "((3,1),(1,1))", "((1,3),(3,1))",
                                          "((1,1),(1,3))"};
-  const PlanRequest open{.devices = 3, .cluster = clusterNamed("cpu"), .memoryLimit = 45'000};
+  const PlanRequest open{
+      .devices = 3, .cluster = clusterNamed("cpu"), .options = {.memoryLimit = 45'000}};
   double fastest = HUGE_VAL;
   for (int way = 0; way < 64; ++way) {
     PlanRequest pinned = open;
-    pinned.pins = {"matmul1=" + ways[way % 4], "matmul2=" + ways[way / 4 % 4],
-                   "matmul3=" + ways[way / 16]};
-    pinned.memoryLimit.reset();
+    pinned.options.shards = shardsOf(
+        {"matmul1=" + ways[way % 4], "matmul2=" + ways[way / 4 % 4], "matmul3=" + ways[way / 16]});
+    pinned.options.memoryLimit.reset();
     const Plan made = plan(graph, pinned);
-    if (made.peakBytes.total() <= *open.memoryLimit) fastest = std::min(fastest, made.stepSeconds);
+    if (made.peakBytes.total() <= *open.options.memoryLimit)
+      fastest = std::min(fastest, made.stepSeconds);
   }
   const Plan searched = plan(graph, open);
   EXPECT_EQ(searched.stepSeconds, fastest);
@@ -51,29 +54,30 @@ TEST(Search, LessMemoryCostsTimeAndSplitsTheWeights) {
   const Graph graph = gpt2(8, 64);
   double seconds = 0;
   for (const int64_t limit : {kGpt2Bytes * 2, kGpt2Bytes * 6 / 10, kGpt2Bytes * 4 / 10}) {
-    const Plan made = plan(graph, {.devices = 4, .memoryLimit = limit});
+    const Plan made = plan(graph, {.devices = 4, .options = {.memoryLimit = limit}});
     EXPECT_LE(made.peakBytes.total(), limit);
     EXPECT_GE(made.stepSeconds, seconds);
     EXPECT_LE(made.search->lowerBoundSeconds, made.stepSeconds);
     EXPECT_GE(made.search->lowerBoundSeconds, 0.97 * made.stepSeconds);
     seconds = made.stepSeconds;
   }
-  EXPECT_LE(seconds, plan(graph, {.devices = 4, .tensorParallel = 4}).stepSeconds);
+  EXPECT_LE(seconds, plan(graph, {.devices = 4, .options = {.tensorParallel = 4}}).stepSeconds);
 }
 
 TEST(Search, ALimitThatIsTooSmallGetsTheLeastThatWouldDo) {
   const Graph graph = smallLlama(8, 2);
   std::string message;
   try {
-    plan(graph, {.devices = 4, .memoryLimit = 1000});
+    plan(graph, {.devices = 4, .options = {.memoryLimit = 1000}});
   } catch (const Error& error) {
     message = error.what();
   }
   EXPECT_THAT(message, AllOf(HasSubstr("--memory-limit 1000 B"), HasSubstr("weights take"),
                              HasSubstr("lm_head"), HasSubstr("more --devices")));
   const int64_t bytes = std::stoll(message.substr(message.find('(') + 1));
-  EXPECT_LE(plan(graph, {.devices = 4, .memoryLimit = bytes}).peakBytes.total(), bytes);
-  EXPECT_THAT(planning(graph, {.devices = 4, .memoryLimit = bytes - 1}),
+  EXPECT_LE(plan(graph, {.devices = 4, .options = {.memoryLimit = bytes}}).peakBytes.total(),
+            bytes);
+  EXPECT_THAT(planning(graph, {.devices = 4, .options = {.memoryLimit = bytes - 1}}),
               isRefusedWith(concat(bytes, " bytes")));
 }
 
@@ -99,8 +103,8 @@ TEST(Search, EveryKindOfPlanOfRandomGraphsPartitionsAsListedAndComputesTheSame) 
     Graph graph;
     const ir::NamedTensors given = buildRandomGraph(graph, random);
     PlanRequest request{.devices = Shape{2, 3, 4, 6, 8}[round % 5], .cluster = clusterNamed("cpu")};
-    if (round % 4 == 1) request.mode = PlanMode::SemiAuto;
-    if (round % 4 >= 2) request.randomSeed = round;
+    if (round % 4 == 1) request.options.mode = Mode::SemiAuto;
+    if (round % 4 >= 2) request.options.randomStrategy = round;
     EXPECT_TRUE(partitionsAsPlanned(graph, request, &given));
   }
 }
@@ -112,17 +116,20 @@ TEST(RandomStrategy, AlwaysNeedsACollectiveAndDependsOnTheSeedAlone) {
   const Graph llama = smallLlama(8, 2);
   std::set<std::string> files;
   for (uint64_t seed = 0; seed < 30; ++seed) {
-    EXPECT_FALSE(plan(graph, {.devices = 2, .randomSeed = seed}).collectives.empty());
+    EXPECT_FALSE(
+        plan(graph, {.devices = 2, .options = {.randomStrategy = seed}}).collectives.empty());
   }
   for (const uint64_t seed : {1, 2, 3, 2, 1}) {
-    files.insert(encodeCheckpoint(plan(llama, {.devices = 6, .randomSeed = seed})));
+    files.insert(
+        encodeStrategyCheckpoint(plan(llama, {.devices = 6, .options = {.randomStrategy = seed}})));
   }
   EXPECT_EQ(files.size(), 3);
-  EXPECT_TRUE(partitionsAsPlanned(llama, {.devices = 8, .randomSeed = 1, .dtype = DType::BF16}));
+  EXPECT_TRUE(partitionsAsPlanned(
+      llama, {.devices = 8, .options = {.randomStrategy = 1}, .dtype = DType::BF16}));
 }
 
 TEST(Recipe, TensorParallelGpt2HoldsAQuarterAndSumsTwiceALayer) {
-  const Plan made = plan(gpt2(2, 8), {.devices = 8, .tensorParallel = 4});
+  const Plan made = plan(gpt2(2, 8), {.devices = 8, .options = {.tensorParallel = 4}});
   EXPECT_LE(weightBytesOf(made), 0.26 * kGpt2Bytes);
   EXPECT_EQ(toString(opNamed(made, "transformer.h.0.attn.c_attn").tuples), "((2,1,1),(1,4))");
   EXPECT_EQ(toString(opNamed(made, "transformer.h.0.mlp.c_proj").tuples), "((2,1,4),(4,1))");
@@ -135,7 +142,7 @@ TEST(Recipe, HeadsThatDoNotDivideStillNeedOnlySums) {
   for (const auto& [heads, keyHeads, devices] :
        {std::tuple(7, 7, 2), {7, 1, 3}, {7, 7, 8}, {8, 2, 4}}) {
     const Graph graph = smallLlama(heads, keyHeads);
-    const PlanRequest request{.devices = devices, .tensorParallel = devices};
+    const PlanRequest request{.devices = devices, .options = {.tensorParallel = devices}};
     const Plan made = plan(graph, request);
     EXPECT_EQ(parameterNamed(made, "model.layers.1.self_attn.o_proj.weight").slices,
               Shape({1, devices}));
@@ -147,16 +154,18 @@ TEST(Recipe, HeadsThatDoNotDivideStillNeedOnlySums) {
 }
 
 TEST(Recipe, ContextParallelSplitsTheSequenceAndGathersKeysAndValues) {
-  const Plan made =
-      plan(smallLlama(8, 2), {.devices = 12, .tensorParallel = 2, .contextParallel = 3});
+  const Plan made = plan(smallLlama(8, 2),
+                         {.devices = 12, .options = {.tensorParallel = 2, .contextParallel = 3}});
   EXPECT_EQ(toString(opNamed(made, "model.layers.0.mlp.up_proj").tuples), "((2,3,1),(2,1))");
   // Two a layer, and the padding mask once.
   EXPECT_EQ(countOf(made, ReshardKind::AllGather), 2 * 2 + 1);
 }
 
 TEST(Recipe, AChainOfProductsAlternatesColumnsAndRows) {
-  const Plan made = plan(matmulChain({1, 2, 3, 4}),
-                         {.devices = 4, .pins = {"matmul4=((4,1),(1,1))"}, .tensorParallel = 4});
+  const Plan made =
+      plan(matmulChain({1, 2, 3, 4}),
+           {.devices = 4,
+            .options = {.shards = shardsOf({"matmul4=((4,1),(1,1))"}), .tensorParallel = 4}});
   EXPECT_EQ(made.parameters[0].slices, Shape({1, 4}));
   EXPECT_EQ(made.parameters[1].slices, Shape({4, 1}));
   EXPECT_EQ(made.parameters[2].slices, Shape({1, 4}));
@@ -167,12 +176,15 @@ TEST(Recipe, AChainOfProductsAlternatesColumnsAndRows) {
 
 TEST(Recipe, OneThatCannotBeHonouredIsRefused) {
   const Graph graph = matmulChain({1});
-  EXPECT_THAT(planning(graph, {.devices = 8, .tensorParallel = 3}),
+  EXPECT_THAT(planning(graph, {.devices = 8, .options = {.tensorParallel = 3}}),
               isRefusedWith("--tensor-parallel 3", "--devices 8"));
-  EXPECT_THAT(planning(graph, {.devices = 8, .tensorParallel = 4, .contextParallel = 4}),
-              isRefusedWith("--context-parallel 4", "--devices 8"));
-  EXPECT_THAT(planning(graph, {.devices = 2, .contextParallel = 2}), isRefusedWith("no sequence"));
-  EXPECT_THAT(planning(graph, {.devices = 128, .tensorParallel = 128}), isRefusedWith("no heads"));
+  EXPECT_THAT(
+      planning(graph, {.devices = 8, .options = {.tensorParallel = 4, .contextParallel = 4}}),
+      isRefusedWith("--context-parallel 4", "--devices 8"));
+  EXPECT_THAT(planning(graph, {.devices = 2, .options = {.contextParallel = 2}}),
+              isRefusedWith("no sequence"));
+  EXPECT_THAT(planning(graph, {.devices = 128, .options = {.tensorParallel = 128}}),
+              isRefusedWith("no heads"));
 }
 
 }  // namespace

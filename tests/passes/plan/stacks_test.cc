@@ -96,7 +96,8 @@ TEST(Stacks, FoldingThemFindsAsFastAPlanAsSearchingEveryLayer) {
     EXPECT_LE(folded.search->lowerBoundSeconds, folded.stepSeconds * (1 + 1e-9));
     EXPECT_GE(folded.search->lowerBoundSeconds, folded.stepSeconds * 0.97);
     // A pin keeps the layers apart.
-    request.pins = {"first.0.up=" + toString(opNamed(folded, "first.0.up").tuples)};
+    request.options.shards =
+        shardsOf({"first.0.up=" + toString(opNamed(folded, "first.0.up").tuples)});
     EXPECT_LE(folded.stepSeconds, plan(graph, request).stepSeconds * 1.02);
   }
 }
@@ -120,7 +121,7 @@ TEST(Stacks, FullRecomputationKeepsOnlyTheResultOfALayerOfEither) {
 
 TEST(Stacks, APipelineCountsTheLayersOfBoth) {
   const Plan made = plan(TwoStacks(TwoStacks::Decoder, 4, 2),
-                         {.devices = 3, .pipeline = {3, 1, 2, Segment::Layer}});
+                         {.devices = 3, .options = pinning({3, 1, 2, Segment::Layer})});
   Shape chunks;
   for (const char* layer : {"first.0", "first.1", "first.2", "first.3", "second.0", "second.1"})
     chunks.push_back(opNamed(made, concat(layer, ".up")).chunk.value_or(-1));
@@ -129,7 +130,7 @@ TEST(Stacks, APipelineCountsTheLayersOfBoth) {
 
 TEST(Stacks, TensorParallelismSplitsBothAndKeepsTheNumbers) {
   const TwoStacks graph(TwoStacks::Decoder, 2, 2, 3);
-  const PlanRequest request{.devices = 2, .tensorParallel = 2};
+  const PlanRequest request{.devices = 2, .options = {.tensorParallel = 2}};
   const Plan made = plan(graph, request);
   for (const char* name : {"first.1.up", "second.1.up"})
     EXPECT_EQ(toString(opNamed(made, name).tuples), "((1,1,1),(1,2))");
@@ -149,7 +150,7 @@ TEST(Stacks, TensorParallelismSplitsBothAndKeepsTheNumbers) {
 // Release 841075b found only the longest stack, and cut the others between any two products.
 TEST(Stacks, AStrategyThatKnowsOnlyOneKeepsItsCut) {
   const TwoStacks graph(TwoStacks::Decoder, 9, 2);
-  const PlanRequest request{.devices = 2, .pipeline = {2, 1, 2}};
+  const PlanRequest request{.devices = 2, .options = pinning({2, 1, 2})};
   Plan saved = plan(graph, request);
   saved.blockCount = 9;
   int64_t chunk = 0;

@@ -102,7 +102,7 @@ Graph fromConfig(const std::string& config, int64_t batch, int64_t seq) {
   const TemporaryFolder folder;
   writeFileAtomically(folder.path() / "config.json", config);
   Graph graph;
-  importHuggingFace(folder.path(), {.dims = {{"batch", batch}, {"seq", seq}}}, graph.module);
+  importHuggingFace(folder.path(), {{.dims = {{"batch", batch}, {"seq", seq}}}}, graph.module);
   return graph;
 }
 

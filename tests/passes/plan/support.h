@@ -1,13 +1,26 @@
 #pragma once
 
 #include "passes/plan/plan_graph.h"
+#include "strategy/plan/pin.h"
 #include "tests/strategy/refusals.h"
 #include "tests/support/graphs.h"
 
 namespace partita::testing {
 
-using passes::PlanMode;
 using passes::PlanRequest;
+
+struct PipelinePins {
+  std::optional<int64_t> stages, virtualStages, microbatches;
+  std::optional<Segment> segment;
+};
+
+inline v1::PlanOptions pinning(const PipelinePins& pins, v1::PlanOptions options = {}) {
+  options.pipeline = pins.stages;
+  options.virtualStages = pins.virtualStages;
+  options.microbatches = pins.microbatches;
+  options.segment = pins.segment;
+  return options;
+}
 
 // A copy as the planner gets it: normalised, and for training with its loss.
 mlir::OwningOpRef<mlir::ModuleOp> prepared(const Graph& graph, const PlanRequest& request);

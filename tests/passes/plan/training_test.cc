@@ -26,7 +26,8 @@ TrainingJob languageJob(std::optional<int> zero = {}, std::optional<Recompute> r
 }
 
 PlanRequest dataParallel(int64_t devices, const TrainingJob& job, DType dtype = DType::F32) {
-  return {.devices = devices, .mode = PlanMode::DataParallel, .training = job, .dtype = dtype};
+  return {
+      .devices = devices, .options = {.mode = Mode::DataParallel}, .training = job, .dtype = dtype};
 }
 
 Graph llamaOfWidth(int64_t width, int64_t batch, int64_t seq) {
@@ -79,17 +80,19 @@ int64_t countOf(const std::vector<Transfer>& transfers, ReshardKind kind, Phase 
 
 std::vector<PlanRequest> usualRequests() {
   using enum Recompute;
-  return {
-      {.training = languageJob()},
-      dataParallel(4, languageJob(0, None)),
-      dataParallel(4, languageJob(1, Selective), DType::BF16),
-      dataParallel(4, languageJob(1, None, 2), DType::BF16),
-      dataParallel(4, languageJob(2, None, 2)),
-      dataParallel(4, languageJob(3, Full), DType::BF16),
-      {.devices = 4, .tensorParallel = 2, .training = languageJob(1, None), .dtype = DType::BF16},
-      {.devices = 4, .tensorParallel = 2, .training = languageJob(3, Full, 2)},
-      {.devices = 4, .contextParallel = 2, .training = languageJob(0, Selective)},
-      {.devices = 4, .training = languageJob(), .dtype = DType::BF16}};
+  return {{.training = languageJob()},
+          dataParallel(4, languageJob(0, None)),
+          dataParallel(4, languageJob(1, Selective), DType::BF16),
+          dataParallel(4, languageJob(1, None, 2), DType::BF16),
+          dataParallel(4, languageJob(2, None, 2)),
+          dataParallel(4, languageJob(3, Full), DType::BF16),
+          {.devices = 4,
+           .options = {.tensorParallel = 2},
+           .training = languageJob(1, None),
+           .dtype = DType::BF16},
+          {.devices = 4, .options = {.tensorParallel = 2}, .training = languageJob(3, Full, 2)},
+          {.devices = 4, .options = {.contextParallel = 2}, .training = languageJob(0, Selective)},
+          {.devices = 4, .training = languageJob(), .dtype = DType::BF16}};
 }
 
 TEST(TrainingPlan, ListsTheCollectivesOfTheStepThatIsBuiltAndItsMemory) {
@@ -120,8 +123,8 @@ TEST(TrainingPlan, EstimatesEachStagesMemory) {
              {{2, 2, 4}, languageJob(2, Recompute::Selective)},
              {{4, 1, 16}, languageJob(0, Recompute::Full)}}) {
       SCOPED_TRACE(concat(isGpt2, " ", *pins.stages, " ", *pins.virtualStages));
-      const auto [made, step] =
-          build(graph, {.devices = 4, .training = job, .pipeline = pins, .dtype = DType::BF16});
+      const auto [made, step] = build(
+          graph, {.devices = 4, .options = pinning(pins), .training = job, .dtype = DType::BF16});
       expectMemoryBound(made, step);
       int64_t sent = 0, listed = 0;
       for (const backend::StepSend& send : step.sends) sent += send.turns * send.bytes;
@@ -149,7 +152,7 @@ TEST(TrainingPlan, OfRandomGraphsGivesOneDevicesGradients) {
     PlanRequest request{.devices = Shape{2, 3, 4, 6, 8}[round % 5],
                         .training = gradientJob(static_cast<Recompute>(round % 3))};
     request.training->zero = round / 2 % 4;
-    if (round % 2 == 1) request.randomSeed = round;
+    if (round % 2 == 1) request.options.randomStrategy = round;
     EXPECT_TRUE(
         areCloseGradients(gradientsUnder(request), gradientsUnder({.training = gradientJob()})));
   }
@@ -195,7 +198,8 @@ TEST(Zero, SplitsTheOutermostDimensionThatIsEvenAndComesOnTopOfARecipe) {
   EXPECT_EQ(parameterNamed(made, "model.layers.0.mlp.up_proj.weight").optimizerSlices,
             Shape({4, 1}));
   EXPECT_EQ(parameterNamed(made, "lm_head.weight").optimizerSlices, Shape({1, 4}));  // 211 rows.
-  const Plan both = plan(graph, {.devices = 8, .tensorParallel = 2, .training = languageJob(1)});
+  const Plan both =
+      plan(graph, {.devices = 8, .options = {.tensorParallel = 2}, .training = languageJob(1)});
   const PlannedTensor& down = parameterNamed(both, "model.layers.0.mlp.down_proj.weight");
   EXPECT_EQ(down.slices, Shape({1, 2}));
   EXPECT_EQ(down.optimizerSlices, Shape({4, 2}));
@@ -206,10 +210,10 @@ TEST(Zero, ARandomStrategyDrawsOptimizerLayoutsToo) {
   const Graph graph = smallLlama(8, 2);
   std::set<Shape> drawn;
   for (uint64_t seed = 0; seed < 6; ++seed) {
-    const PlanRequest request{.devices = 4,
-                              .pins = {"*.up_proj=((4,1,1),(1,1))"},
-                              .randomSeed = seed,
-                              .training = languageJob(1)};
+    const PlanRequest request{
+        .devices = 4,
+        .options = {.shards = shardsOf({"*.up_proj=((4,1,1),(1,1))"}), .randomStrategy = seed},
+        .training = languageJob(1)};
     drawn.insert(
         parameterNamed(plan(graph, request), "model.layers.0.mlp.up_proj.weight").optimizerSlices);
   }
@@ -238,13 +242,13 @@ TEST(TrainingPlan, OpenChoicesAreTheSimplestThatFitOrInAutoModeTheFastest) {
   for (int round = 0; round < 3; ++round) {
     const Plan made = plan(graph, request);
     taken.emplace_back(*made.training->zero, *made.training->recompute);
-    request.memoryLimit = made.peakBytes.total() - (1 << 20);
+    request.options.memoryLimit = made.peakBytes.total() - (1 << 20);
   }
   EXPECT_THAT(taken,
               ::testing::ElementsAre(std::pair(0, Recompute::None), std::pair(1, Recompute::None),
                                      std::pair(3, Recompute::None)));
 
-  request.mode = PlanMode::Auto;
+  request.options.mode = Mode::Auto;
   const Plan best = plan(graph, request);
   EXPECT_LE(best.search->lowerBoundSeconds, best.stepSeconds);
   for (const int zero : {1, 3}) {
@@ -257,7 +261,7 @@ TEST(TrainingPlan, OpenChoicesAreTheSimplestThatFitOrInAutoModeTheFastest) {
 
 TEST(TrainingPlan, ALimitThatIsTooSmallGetsTheLeastThatWouldDo) {
   const Graph graph = smallLlama(8, 2);
-  PlanRequest request{.devices = 4, .memoryLimit = 1000, .training = languageJob(1)};
+  PlanRequest request{.devices = 4, .options = {.memoryLimit = 1000}, .training = languageJob(1)};
   std::string message;
   try {
     plan(graph, request);
@@ -266,8 +270,8 @@ TEST(TrainingPlan, ALimitThatIsTooSmallGetsTheLeastThatWouldDo) {
   }
   EXPECT_THAT(message,
               AllOf(::testing::HasSubstr("optimizer state"), ::testing::HasSubstr("--zero 3")));
-  request.memoryLimit = std::stoll(message.substr(message.find('(') + 1));
-  EXPECT_LE(plan(graph, request).peakBytes.total(), request.memoryLimit);
+  request.options.memoryLimit = std::stoll(message.substr(message.find('(') + 1));
+  EXPECT_LE(plan(graph, request).peakBytes.total(), request.options.memoryLimit);
   EXPECT_THAT(planning(graph, {.training = languageJob(4)}), isRefusedWith("--zero 4"));
 }
 
@@ -275,7 +279,7 @@ TEST(TrainingPlan, GpusHideMostOfTheGradientsCollectives) {
   const Graph graph = gpt2(64, 512);
   PlanRequest request = dataParallel(8, languageJob(0), DType::BF16);
   const Plan hidden = plan(graph, request);
-  request.overlaps = false;
+  request.options.disable = {Optimization::Overlap};
   const Plan exposed = plan(graph, request);
   EXPECT_EQ(testing::countOf(hidden, AllReduce), testing::countOf(exposed, AllReduce));
   EXPECT_LT(hidden.communicationSeconds, exposed.communicationSeconds / 2);
@@ -286,8 +290,10 @@ TEST(TrainingPlan, ASplitVocabularyIsNeverGathered) {
   // So few logits that a gather would be quicker than the loss's own sums.
   const Graph graph = smallLlama(8, 2, 1, 2);
   const std::string pin = "lm_head=((1,1,1),(4,1))";
-  for (PlanRequest request : std::vector<PlanRequest>{
-           {.tensorParallel = 4}, {.pins = {pin}}, {.mode = PlanMode::SemiAuto, .pins = {pin}}}) {
+  for (PlanRequest request :
+       std::vector<PlanRequest>{{.options = {.tensorParallel = 4}},
+                                {.options = {.shards = shardsOf({pin})}},
+                                {.options = {.mode = Mode::SemiAuto, .shards = shardsOf({pin})}}}) {
     request.devices = 4;
     request.training = languageJob();
     const Plan made = plan(graph, request);
@@ -298,7 +304,7 @@ TEST(TrainingPlan, ASplitVocabularyIsNeverGathered) {
 
 TEST(TrainingPlan, LargeTensorParallelJobsSplitNormsAlongTheSequenceAndSmallOnesDoNot) {
   const PlanRequest request{.devices = 4,
-                            .tensorParallel = 4,
+                            .options = {.tensorParallel = 4},
                             .training = languageJob(0, Recompute::None),
                             .dtype = DType::BF16};
   const Graph wide = llamaOfWidth(4096, 1, 4096);
@@ -306,8 +312,8 @@ TEST(TrainingPlan, LargeTensorParallelJobsSplitNormsAlongTheSequenceAndSmallOnes
   EXPECT_EQ(opNamed(large, "model.layers.1.input_layernorm").tuples.at(0), Shape({1, 4, 1}));
   EXPECT_EQ(toString(opNamed(large, "model.layers.1.mlp.up_proj").tuples), "((1,1,1),(4,1))");
   PlanRequest searched = request;
-  searched.tensorParallel.reset();
-  searched.pins = {"*.up_proj=((1,1,1),(4,1))", "*.down_proj=((1,1,4),(1,4))"};
+  searched.options.tensorParallel.reset();
+  searched.options.shards = shardsOf({"*.up_proj=((1,1,1),(4,1))", "*.down_proj=((1,1,4),(1,4))"});
   EXPECT_EQ(opNamed(plan(wide, searched), "model.layers.1.mlp/add").tuples.at(0), Shape({1, 4, 1}));
 
   // Q, K and V share one sum of their input's gradient, and so do the MLP's two products.
@@ -325,17 +331,18 @@ TEST(TrainingPlan, LoadsWithItsJobAndLayoutsAndCrossesOverWithInference) {
   const auto loading = [](const Plan& saved, const std::optional<TrainingJob>& job) {
     return PlanRequest{.devices = saved.devices(),
                        .training = job,
-                       .checkpoint = decodeCheckpoint(encodeCheckpoint(saved), "f"),
+                       .checkpoint = decodeStrategyCheckpoint(encodeStrategyCheckpoint(saved), "f"),
                        .checkpointName = "f",
                        .dtype = saved.dtype};
   };
   std::vector<PlanRequest> requests = usualRequests();
-  requests.push_back({.devices = 6, .randomSeed = 1, .training = languageJob()});
-  requests.push_back({.devices = 4, .randomSeed = 2, .training = languageJob(3)});
+  requests.push_back({.devices = 6, .options = {.randomStrategy = 1}, .training = languageJob()});
+  requests.push_back({.devices = 4, .options = {.randomStrategy = 2}, .training = languageJob(3)});
   for (const PlanRequest& request : requests) {
     const Plan saved = plan(graph, request);
     const TrainingJob open = languageJob({}, {}, saved.training->microbatches);
-    EXPECT_TRUE(encodeCheckpoint(plan(graph, loading(saved, open))) == encodeCheckpoint(saved));
+    EXPECT_TRUE(encodeStrategyCheckpoint(plan(graph, loading(saved, open))) ==
+                encodeStrategyCheckpoint(saved));
   }
 
   const Plan sharded = plan(graph, dataParallel(4, languageJob(3)));

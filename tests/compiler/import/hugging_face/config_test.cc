@@ -131,8 +131,8 @@ TEST(HuggingFaceConfig, SequenceMayFillThePositionsAndNoMore) {
 
 TEST(HuggingFaceConfig, DimensionsComeFromTheCallAndThenFromTheFallback) {
   const Graph graph;
-  const ImportOptions options{.dims = {{"batch", 2}},
-                              .fallbackDims = {{"batch", 9}, {"seq", 4}, {"other", 1}}};
+  const ImportRequest options{{.dims = {{"batch", 2}}},
+                              /*fallbackDims=*/{{"batch", 9}, {"seq", 4}, {"other", 1}}};
   EXPECT_EQ(importHuggingFace(fixturePath("gpt2"), options, graph.module),
             (std::map<std::string, int64_t>{{"batch", 2}, {"seq", 4}}));
 }
@@ -147,7 +147,7 @@ TEST(HuggingFaceConfig, BadOptionsAreRefused) {
   model.expectRefusal({"batch=0"});
   model.options.dims = {{"batch", INT64_MAX}, {"seq", 2}};
   model.expectRefusal({"too large"});
-  model.options = {.dims = {{"batch", 1}, {"seq", 2}}, .numLabels = 0};
+  model.options = {{.dims = {{"batch", 1}, {"seq", 2}}, .numLabels = 0}};
   model.expectRefusal({"--num-labels 0"});
 }
 

@@ -15,7 +15,7 @@ const auto kOwnName = [](const auto& info) { return info.param; };
 class HuggingFaceCase : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    importHuggingFace(folder() / "hf", {.dims = {{"batch", 8}, {"seq", 16}}}, graph_.module);
+    importHuggingFace(folder() / "hf", {{.dims = {{"batch", 8}, {"seq", 16}}}}, graph_.module);
   }
   static std::filesystem::path folder() { return casePath(GetParam()); }
 

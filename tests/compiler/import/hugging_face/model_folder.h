@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/tensors/tensor_file.h"
-#include "compiler/import/import_options.h"
+#include "compiler/import/import_request.h"
 #include "tests/support/graphs.h"
 
 namespace partita::testing {
@@ -41,7 +41,7 @@ class ModelFolder {
   // Fails the test unless importing is refused with a message that has all of `parts`.
   void expectRefusal(const std::vector<std::string>& parts) const;
 
-  ImportOptions options{.dims = {{"batch", 3}, {"seq", 6}}};
+  ImportRequest options{{.dims = {{"batch", 3}, {"seq", 6}}}};
 
  private:
   TemporaryFolder folder_;

@@ -42,7 +42,7 @@ class OnnxTest : public ::testing::Test {
                                    const ir::NamedTensors& inputs = {}) const;
 
   TemporaryFolder folder;
-  ImportOptions options;
+  ImportRequest options;
   std::unique_ptr<Graph> graph;
   OnnxImport imported;
   std::map<std::string, int64_t> bound;
