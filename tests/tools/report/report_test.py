@@ -61,14 +61,17 @@ class PageTest(unittest.TestCase):
         self.assertEqual(self.browser.take_requests(), [self.page.as_uri()])
 
     def test_summary_labels_its_predictions(self) -> None:
+        page = self.open("two")
         self.assertEqual(
-            self.open("two").texts(".tile")[:3],
-            [
-                "Steppredicted 4.00 ms 3.00 ms of it in kernels",
-                "Communicationpredicted 25% 1.00 ms in 1 collective",
-                "Peak memorypredicted 30.0 MiB 75% of the limit of 40.0 MiB",
-            ],
+            page.text("#step"),
+            "Steppredicted 4.00 ms Kernels 3.00 ms Waiting for collectives 1.00 ms",
         )
+        self.assertIn("devicepredicted 30.0 MiBfits in 40.0 MiB", page.text("#peak"))
+
+    def test_layout_has_a_square_for_each_device(self) -> None:
+        page = self.open("training")
+        self.assertEqual(page.text("#layout .figure"), "Data 4 × tensor 2")
+        self.assertEqual((page.count(".group"), page.count(".device")), (4, 8))
 
     def test_recipes_are_compared_by_time_and_fit(self) -> None:
         self.assertEqual(
@@ -140,7 +143,7 @@ class PageTest(unittest.TestCase):
 
     def test_hidden_collectives_add_nothing_to_the_step(self) -> None:
         page = self.open("overlap")
-        self.assertIn("1.50 ms exposed, 1.50 ms hidden", page.text(".tiles"))
+        self.assertIn("collectives 1.50 ms Kernels hide another 1.50 ms", page.text("#step"))
         self.assertEqual(page.texts(".row.item .time"), ["1.00 ms", "3.50 ms"])
 
     def test_hostile_names_stay_text(self) -> None:
@@ -214,7 +217,6 @@ class PageTest(unittest.TestCase):
         page = self.open("stages")
         self.assertIn("4 stages 2 virtual stages 8 microbatches", page.text(".facts"))
         # (V * M + P - 1) * 3 ms, and (P - 1) / (V * M).
-        self.assertIn("takes 57.0 ms", page.text("#pipeline .caption"))
         self.assertIn("waits for 19%", page.text("#pipeline .caption"))
         for colour in ("forward", "forwardPale", "backward", "backwardPale"):
             self.assertEqual(page.find(f"#pipeline .{colour}").get_attribute("d").count("M"), 32)

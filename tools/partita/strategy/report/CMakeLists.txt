@@ -1,8 +1,9 @@
 set(html page/page.html)
 set(style page/page.css page/graph.css page/charts.css)
 # They become one script, in this order.
-set(script dom.js format.js plan.js splits.js folds.js schedule.js summary.js lanes.js graph.js
-           details.js search.js charts.js timeline.js pipeline.js memory.js tables.js main.js)
+set(script dom.js format.js plan.js splits.js folds.js schedule.js layout.js summary.js lanes.js
+           graph.js details.js search.js charts.js timeline.js pipeline.js memory.js
+           tables.js main.js)
 list(TRANSFORM script PREPEND page/)
 
 set(assets ${CMAKE_CURRENT_BINARY_DIR}/assets.cc)

@@ -7,6 +7,8 @@
 #include "nlohmann/json.hpp"
 
 #include "base/support/text.h"
+#include "strategy/plan/figures.h"
+#include "strategy/plan/parallelism.h"
 #include "tools/partita/strategy/report/stages.h"
 
 namespace partita::report {
@@ -162,6 +164,16 @@ Json scheduleData(const SimulatedStep& step) {
           {"stages", std::move(stages)}};
 }
 
+Json layoutData(const Plan& plan) {
+  const std::optional<Parallelism> layout = parallelismOf(plan);
+  if (!layout) return nullptr;
+  return {{"text", toString(*layout)},
+          {"data", layout->data},
+          {"tensor", layout->tensor},
+          {"context", layout->context},
+          {"copies", layout->copies}};
+}
+
 Json pipelineData(const Plan& plan) {
   const std::optional<SimulatedStep> step = simulateStep(plan);
   return {{"stages", plan.pipeline.stages},
@@ -192,13 +204,16 @@ std::string pageData(const Plan& plan, const std::string& title) {
       {"devices", plan.knowsDevices ? Json(plan.devices()) : Json()},
       {"hasCosts", plan.hasCosts()},
       {"cluster", plan.hasCluster() ? Json(printable(plan.cluster.name)) : Json()},
-      {"memoryLimit", plan.memoryLimit.value_or(plan.cluster.memoryBytes)},
+      {"memoryLimit", memoryLimitOf(plan)},
       {"workspaceBytes", plan.cluster.workspaceBytes},
       {"dims", dims},
       {"dtype", nameOf(plan.dtype)},
       {"training", plan.training ? trainingData(*plan.training) : Json()},
       {"generates", plan.generation.has_value()},
       {"pipeline", plan.pipeline.stages > 1 ? pipelineData(plan) : Json()},
+      {"layout", layoutData(plan)},
+      {"tokensPerSecond", tokensPerSecond(plan).value_or(0)},
+      {"mfu", flopsUtilization(plan)},
       {"ops", listOf(plan.ops, op)},
       {"inputs", listOf(plan.inputs, tensorData)},
       {"parameters", listOf(plan.parameters, tensorData)},

@@ -124,9 +124,7 @@ function scheduleCharts() {
       schedule.microbatches < pipeline.microbatches &&
         `Drawn for ${formatCount(schedule.microbatches)} of the step's ` +
         `${formatCount(pipeline.microbatches)} microbatches. `,
-      `The schedule takes ${formatSeconds(schedule.seconds)}`,
-      plan.training && " before the update",
-      `, and the busiest stage waits for ${formatShare(schedule.bubble, 1)} of its working time. `,
+      `The busiest stage waits for ${formatShare(schedule.bubble, 1)} of its working time. `,
       "Numbers are microbatches. Drag across a part to enlarge it, and click to move the frame."),
     all.box, part.box,
     legend([

@@ -37,51 +37,61 @@ function describeGaps() {
     " writes.");
 }
 
-function tile(label, isPrediction, figure, picture, remark) {
-  return html("div.tile", html("h2", label, isPrediction && predicted()),
-    html("p.figure", figure), picture, html("p.muted", remark));
+function tile(id, label, isPrediction, figure, ...content) {
+  return html("div.tile", {id}, html("h2", label, isPrediction && predicted()),
+    html("p.figure", figure), content);
 }
 
-function costTiles() {
-  const {cost, memoryLimit} = plan;
-  const collectives = sum(plan.collectives, (collective) => collective.count);
-  const limit = formatBytes(memoryLimit);
-  return [
-    tile("Step", true, formatSeconds(cost.seconds), bar(timeParts(cost), cost.seconds),
-      `${formatSeconds(kernelSeconds(cost))} of it in kernels` +
-        (pipeline ? `, ${formatSeconds(pipeline.bubbleSeconds)} waiting` : "")),
-    tile("Communication", true, formatShare(cost.communicationSeconds, cost.seconds),
-      bar([["communication", cost.communicationSeconds]], cost.seconds),
-      collectives === 0 ? "No collectives" : `${formatSeconds(cost.communicationSeconds)} ` +
-        (hiddenSeconds > 0 ? `exposed, ${formatSeconds(hiddenSeconds)} hidden` :
-          pipeline ? "on the busiest stage" : `in ${counted(collectives, "collective")}`)),
-    tile("Peak memory", true, formatBytes(cost.peakBytes),
-      bar(memoryParts(cost), Math.max(memoryLimit, cost.peakBytes)),
-      hasMemoryLimit ?
-        capitalised(`${formatShare(cost.peakBytes, memoryLimit)} of the limit of ${limit}`) :
-        "On the fullest device"),
+// parts: [colour, amount, name]
+function breakdown(parts, full, format) {
+  return [bar(parts, full), html("ul.parts", parts.filter(([, amount]) => amount > 0).map(
+    ([colour, amount, name]) => html("li", swatch(colour), name, html("b", format(amount)))))];
+}
+
+function stepTile() {
+  const {cost, tokensPerSecond, mfu} = plan;
+  const names = ["Kernels", "Waiting for collectives", "Waiting for other stages"];
+  const rates = [
+    tokensPerSecond > 0 && `${formatCount(Math.round(tokensPerSecond))} tokens a second`,
+    mfu > 0 && `MFU ${(100 * mfu).toFixed(1)}%`,
   ];
+  return tile("step", "Step", true,
+    [formatSeconds(cost.seconds), html("small", rates.filter(Boolean).join(", "))],
+    breakdown(timeParts(cost).map((part, at) => [...part, names[at]]), cost.seconds, formatSeconds),
+    hiddenSeconds > 0 &&
+      html("p.muted", `Kernels hide another ${formatSeconds(hiddenSeconds)} of collectives.`));
 }
 
-function opsTile() {
-  const splits = groupBy(plan.ops.flatMap((op) => op.splits), (split) => split.kind);
-  const shares = Object.keys(SPLITS).map((kind) =>
-    [kind, sum(splits.get(kind) ?? [], (split) => split.share)]);
+function memoryTile() {
+  const {cost, memoryLimit} = plan;
+  const fits = cost.peakBytes <= memoryLimit;
+  return tile("peak", "Memory on the fullest device", true,
+    [formatBytes(cost.peakBytes), hasMemoryLimit && html(fits ? "small" : "small.bad",
+      `${fits ? "fits in" : "is more than"} ${formatBytes(memoryLimit)}`)],
+    breakdown(memoryParts(cost).map(([kind, bytes]) => [kind, bytes, MEMORY_KINDS[kind]]),
+      Math.max(memoryLimit, cost.peakBytes), formatBytes));
+}
+
+function describeOps() {
   const sources = [...groupBy(plan.ops, (op) => op.source)];
   const choices = sources.map(([source, ops]) =>
-    `${sources.length === 1 ? "All chosen" : formatCount(ops.length)} by ${CHOOSERS[source]}`);
-  return tile("Ops", false,
-    [formatCount(plan.ops.length), layerCount > 0 && html("small", counted(layerCount, "layer"))],
-    bar(shares, plan.ops.length), knowsChoosers && choices.join(", "));
+    `${sources.length === 1 ? "all chosen" : formatCount(ops.length)} by ${CHOOSERS[source]}`);
+  return [counted(plan.ops.length, "op"), layerCount > 0 && ` in ${counted(layerCount, "layer")}`,
+    knowsChoosers && choices.length > 0 && `, their strategies ${choices.join(", ")}`, "."];
+}
+
+function layoutTile() {
+  const {layout} = plan;
+  return tile("layout", "Layout", false,
+    layout ? capitalised(layout.text.replaceAll(" x ", " \u00d7 ")) : "Op by op",
+    layout && [drawLayout(), html("p.muted", explainLayout())], html("p.muted", describeOps()));
 }
 
 function showSummary() {
   document.title = `${plan.title} \u00b7 Partita plan`;
   setChildren(byId("summary"), html("h1", html("bdi", plan.title)), describeJob(), describeGaps(),
     plan.notes.map((note) => html("p.notice", note)),
-    html("div.tiles", plan.hasCosts && costTiles(), opsTile(),
-      !plan.hasCosts && plan.parameters.length > 0 &&
-        tile("Parameters", false, formatCount(plan.parameters.length))),
+    html("div.tiles", layoutTile(), plan.hasCosts && [stepTile(), memoryTile()]),
     plan.hasCosts && html("p.caption",
       "Every time and memory figure here is the cost model's prediction for the slowest and " +
       "fullest device. Nothing was measured."));
