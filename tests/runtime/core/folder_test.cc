@@ -37,8 +37,7 @@ class Folder : public testing::Test {
     settings.insert(settings.begin(), {"cmake", "-S", folder, "-B", "build", "-GNinja",
                                        concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
     call(settings);
-    call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()),
-          "CCACHE_SLOPPINESS=pch_defines,time_macros", "cmake", "--build", "build"});
+    call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()), "cmake", "--build", "build"});
     for (const char* name : {"program", "libpartita_model.so"}) {
       fs::copy_file(scratch.path() / "build" / name, folder / name);
     }
