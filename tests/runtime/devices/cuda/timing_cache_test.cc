@@ -9,7 +9,20 @@
 namespace partita::runtime {
 namespace {
 
-TEST(TimingCache, KeepsWinnersForLaterRunsOnTheSameMachine) {
+// Later tests start ccache, which reads the variable too.
+class Timings : public testing::Test {
+  void SetUp() override {
+    if (const char* value = std::getenv("XDG_CACHE_HOME")) before_ = value;
+  }
+  void TearDown() override {
+    setenv("XDG_CACHE_HOME", before_.c_str(), 1);
+    if (before_.empty()) unsetenv("XDG_CACHE_HOME");
+  }
+
+  std::string before_;
+};
+
+TEST_F(Timings, AreKeptForLaterRunsOnTheSameMachine) {
   const TemporaryFolder folder;
   setenv("XDG_CACHE_HOME", folder.path().c_str(), 1);
   TimingCache("a/../gpu").add({1, 2}, 4'000'000'000);
@@ -24,7 +37,7 @@ TEST(TimingCache, KeepsWinnersForLaterRunsOnTheSameMachine) {
   EXPECT_EQ(TimingCache("a/../gpu").find({1, 2}), std::nullopt);
 }
 
-TEST(TimingCache, WorksWithoutItsFile) {
+TEST_F(Timings, AreKeptWithoutAFile) {
   setenv("XDG_CACHE_HOME", "/dev/null", 1);
   TimingCache cache("gpu");
   cache.add({1}, 2);
