@@ -47,12 +47,15 @@ Node* storedOutput(LocalGraph& graph, Node* node) {
   return node;
 }
 
+// Finds the op's overload of addCall.
 std::vector<Node*> addCallOf(const Lowering& into, const Node& node) {
   return llvm::TypeSwitch<mlir::Operation*, std::vector<Node*>>(node.op)
-      .Case<ir::AttentionOp, ir::AttentionGradientOp, ir::PagedAttentionOp, ir::ScatterAddOp,
-            ir::SumStagesOp>([&](auto op) { return addCall(into, node, op); })
-      .Default([](mlir::Operation* other) -> std::vector<Node*> {
-        fail("internal error: ", ir::kindOf(other), " reached the back end");
+      .Case<
+#define GET_OP_LIST
+#include "ir/dialect/ops.cc.inc"
+          >([&](auto op) -> std::vector<Node*> {
+        if constexpr (requires { addCall(into, node, op); }) return addCall(into, node, op);
+        fail("internal error: ", ir::kindOf(op), " reached the back end");
       });
 }
 

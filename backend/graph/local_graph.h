@@ -66,7 +66,7 @@ enum class NodeKind {
   Dot,
   Collective,
   Stack,
-  Library,  // Any other: backend/calls/calls.cc finds it by its op.
+  Library,  // Any other op. It needs an addCall in backend/calls.
 };
 
 struct Node {

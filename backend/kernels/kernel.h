@@ -71,12 +71,10 @@ struct KernelBuffer {
 };
 
 struct Kernel {
-  static inline const Loop kOnePart{-1, 1};
-
   // Outermost first. There is always a column; without a reduction, just the innermost loop.
   std::vector<Loop> rows, columns;
   // Of a reduction in parts, or of column sums. It is neither a row nor a column. Else of size 1.
-  Loop parts = kOnePart;
+  Loop parts{-1, 1};
   std::vector<Instruction> body;  // Each after its inputs.
   std::vector<Level> levels;
   std::vector<KernelParameter> parameters;

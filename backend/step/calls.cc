@@ -120,7 +120,10 @@ Work LaunchOp::work() {
   return work;
 }
 
-Work CopyOp::work() { return {}; }
+Work CopyOp::work() {
+  const double bytes = bytesOf(getOut(), getCount());
+  return {.readBytes = bytes, .writtenBytes = bytes};
+}
 
 mlir::LogicalResult MatmulOp::verify() {
   if (!llvm::is_contained({Function::Relu, Function::GeluTanh},

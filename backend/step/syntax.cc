@@ -229,7 +229,7 @@ void describe(Syntax& syntax, Cut& cut) {
 
 void describe(Syntax& syntax, Kernel& kernel) {
   describe(syntax, kernel.parameters);
-  field(syntax, "parts", kernel.parts, Kernel::kOnePart);
+  field(syntax, "parts", kernel.parts, Kernel().parts);
   field(syntax, "rows", kernel.rows);
   field(syntax, "columns", kernel.columns);
   field(syntax, "body", kernel.body);

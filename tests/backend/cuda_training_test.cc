@@ -95,17 +95,15 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& info) { return info.param.name; });
 
 // One letter a statement of interest: a Product, a bucket of Sums or Gathers sent, or a Wait.
-std::string outline(const std::string& source) {
-  std::istringstream lines(source);
+std::string outline(const backend::Summary& step) {
   std::string letters;
-  char kind = '?';
-  for (std::string line; std::getline(lines, line);) {
-    const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
-    if (has("step.allGather")) kind = 'G';
-    if (has("step.allReduce") || has("step.reduceScatter")) kind = 'S';
-    if (has("step.matmul")) letters += 'P';
-    if (has("step.sendBucket")) letters += kind;
-    if (has("step.awaitBucket")) letters += 'W';
+  for (const backend::Launch& launch : step.stages[0].launches) {
+    if (launch.work.kind == backend::Work::Kind::Product) letters += 'P';
+    if (launch.isWait) letters += 'W';
+    if (launch.stream == backend::Stream::Main) continue;
+    const bool gathers =
+        !launch.collectives.empty() && launch.collectives.back().kind == ReshardKind::AllGather;
+    letters += gathers ? 'G' : 'S';
   }
   return letters;
 }
@@ -113,14 +111,14 @@ std::string outline(const std::string& source) {
 TEST(Overlap, GradientsAreSummedInBucketsWhileTheBackwardPassGoesOn) {
   const passes::PlanRequest request = dataParallel(2, causalLm(0));
   const auto compiled = compileCase(request);
-  const std::string letters = outline(compiled->source());
+  const std::string letters = outline(compiled->summary());
   EXPECT_THAT(letters, ::testing::ContainsRegex("SP+WSP+WSP+W"));
   EXPECT_LT(std::ranges::count(letters, 'S'), compiled->summary().collectives / 2);
-  EXPECT_THAT(outline(compileCase(request, false)->source()), ::testing::MatchesRegex("P+"));
+  EXPECT_THAT(outline(compileCase(request, false)->summary()), ::testing::MatchesRegex("P+"));
 }
 
 TEST(Overlap, WeightsAreGatheredWhileEarlierOnesAreUsed) {
-  EXPECT_THAT(outline(compileCase(dataParallel(2, causalLm(3)))->source()),
+  EXPECT_THAT(outline(compileCase(dataParallel(2, causalLm(3)))->summary()),
               ::testing::ContainsRegex("WGP+WGP+W"));
 }
 
