@@ -37,6 +37,12 @@ layer(strategy/cost base strategy/plan)
 layer(strategy/formats base strategy absl google)
 # Of the runtime, the back end sees only what generated code does.
 layer(backend base ir strategy/plan strategy/cost runtime/core/step.h runtime/kernels ${mlir})
+# None of these may include backend/emit, which alone spells C++.
+layer(backend/graph base ir ${mlir})
+layer(backend/kernels base ir backend/graph ${mlir})
+layer(backend/step base ir backend/backend.h backend/graph backend/kernels runtime/kernels ${mlir})
+layer(backend/calls base ir backend/backend.h backend/graph backend/step runtime/core/step.h
+      runtime/kernels ${mlir})
 layer(passes base ir strategy/plan ${mlir})
 # The planner prices what the back end does, by the back end's own rules.
 layer(passes/plan base ir strategy passes backend ${mlir})
