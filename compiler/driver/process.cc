@@ -7,10 +7,9 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 
-#include "absl/strings/str_split.h"
+#include "llvm/Support/Program.h"
 
 #include "base/support/error.h"
 #include "base/support/files.h"
@@ -116,12 +115,9 @@ Subprocess::Outcome Subprocess::wait() {
 }
 
 std::optional<std::filesystem::path> findOnPath(const std::string& program) {
-  const char* folders = std::getenv("PATH");
-  for (absl::string_view folder : absl::StrSplit(folders ? folders : "/bin:/usr/bin", ':')) {
-    std::filesystem::path path = std::filesystem::path(std::string(folder)) / program;
-    if (access(path.c_str(), X_OK) == 0 && is_regular_file(path)) return path;
-  }
-  return std::nullopt;
+  const llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName(program);
+  if (!path) return std::nullopt;
+  return *path;
 }
 
 }  // namespace partita

@@ -6,7 +6,8 @@ namespace {
 // Ours is the message for a missing operand, so CLI11 takes it to be optional.
 class HelpFormatter : public CLI::Formatter {
   std::string make_option_usage(const CLI::Option* option) const override {
-    return option->get_name();
+    const bool isOperand = option->get_type_name().empty();
+    return isOperand ? option->get_name() : "[" + option->get_name() + "]";
   }
 };
 

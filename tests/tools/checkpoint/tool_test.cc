@@ -128,7 +128,7 @@ TEST_F(Tool, RefusesABadCommandLine) {
   EXPECT_THAT(refusal({"show", "a", "--dtype", "f32"}), mentions("unknown option --dtype"));
   EXPECT_THAT(refusal({"show", "a", "--json=no"}), mentions("takes no value"));
   EXPECT_THAT(refusal({"export", "a"}), mentions("needs -o"));
-  EXPECT_THAT(refusal({"export", "a", "-o"}), mentions("-o needs a value"));
+  EXPECT_THAT(refusal({"export", "a", "-o"}), mentions("--output needs a value"));
   EXPECT_THAT(refusal({"export", "a", "-o", "b", "--output", "c"}), mentions("also given as b"));
   EXPECT_THAT(refusal({"export", "a", "-o", "b", "--dtype", "i8"}), mentions("i8", "bf16"));
   EXPECT_THAT(run({"export", "--help"}), mentions("--dtype"));

@@ -172,7 +172,7 @@ class PageTest(unittest.TestCase):
         self.assertLess(page.count("*"), 1500)
 
     def test_empty_plan_opens(self) -> None:
-        self.assertEqual(self.open("empty").texts(".figure"), ["0"])
+        self.assertEqual(self.open("empty").texts(".figure"), ["One device"])
 
     def test_pin_is_shown_as_it_was_given(self) -> None:
         page = self.open("six")

@@ -17,7 +17,8 @@ function drawGroup() {
 function drawStage(stage) {
   const {data, tensor, copies} = plan.layout;
   const layers = pipeline?.layers[stage];
-  const mostGroups = Math.max(2, Math.floor(64 / (Math.min(tensor, 16) + 1)));
+  const mostSquares = pipeline?.stages > 2 ? 32 : 128;
+  const mostGroups = Math.max(2, Math.floor(mostSquares / Math.min(tensor, 16)));
   return [
     pipeline && html("span.muted", `Stage ${stage}`),
     html("span.groups", someOf(data * copies, mostGroups, drawGroup)),
@@ -27,6 +28,12 @@ function drawStage(stage) {
   ];
 }
 
+const ZERO_STAGES = {
+  1: "ZeRO 1 spreads the optimizer's state over the boxes.",
+  2: "ZeRO 2 spreads gradients and the optimizer's state over the boxes.",
+  3: "ZeRO 3 spreads weights, gradients and the optimizer's state over the boxes.",
+};
+
 function explainLayout() {
   const {data, tensor, context, copies} = plan.layout;
   return [
@@ -35,7 +42,8 @@ function explainLayout() {
     data > 1 && "Each box takes a slice of the batch. ",
     copies > 1 && `${copies} boxes do the same work. `,
     context > 1 && "Each line of a box takes a slice of the sequence. ",
-    tensor > 1 && `${tensor} squares side by side split each weight.`,
+    tensor > 1 && `${tensor} squares side by side share each product. `,
+    data > 1 && ZERO_STAGES[plan.training?.zero],
   ];
 }
 
