@@ -1,11 +1,12 @@
 #include "compiler/driver/generation_job.h"
 
-#include <numeric>
-
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "compiler/driver/measured_plan.h"
+#include "compiler/driver/program_folder.h"
 #include "passes/generate/generate.h"
+#include "passes/plan/simulation/finished_step.h"
+#include "passes/plan/simulation/step_times.h"
 
 namespace partita {
 namespace {
@@ -18,7 +19,6 @@ constexpr int64_t kSearchedSequences = 32;
 // A cache that nobody sized leaves one part in this many of a device to its driver and libraries.
 constexpr int64_t kSparedShare = 10;
 constexpr int64_t kNoLimit = int64_t{1} << 60;
-constexpr int kBisections = 6;
 
 // Of the caches together, on the fullest device.
 int64_t cacheBytesOf(const Plan& plan) {
@@ -41,10 +41,9 @@ class GenerationPlanner {
     if (generation_.cachePages == 0 && request_.checkpoint && request_.checkpoint->generation) {
       generation_.cachePages = pagesFor(request_.checkpoint->generation->kvCacheTokens.value_or(0));
     }
-    PlannedGraph planned = generation_.cachePages > 0 ? planWithin(kNoLimit) : fillWithCache();
-    if (planned.plan.peakBytes.total() > limit_) planned = planLeaner();
-    const passes::StepSizes step = decodingSizes(generation_.maxSequences);
-    if (step.sequences > kSearchedSequences) planned.plan = pricedAt(step, planned.plan);
+    PlannedGraph planned = generation_.cachePages > 0 ? planAroundCache() : fillWithCache();
+    passes::buildGenerationStep(*planned.graph, generation_);
+    const passes::StepSizes step = decodingSizes(generation_.maxSequences, generation_.cachePages);
     const int64_t tokens = generation_.cachePages * kPageTokens;
     planned.plan.notes.push_back(concat(
         "The cache holds ", tokens, " tokens, in ", formatBytes(cacheBytesOf(planned.plan)),
@@ -58,39 +57,32 @@ class GenerationPlanner {
   }
 
  private:
-  // As much as the fastest plan leaves room for, from one context up to one for each sequence.
-  PlannedGraph fillWithCache() {
-    const int64_t least = pagesFor(generation_.maxContext);
-    const int64_t room = job_.options().memoryLimit ? limit_ : limit_ - limit_ / kSparedShare;
-    int64_t& pages = generation_.cachePages;
-    pages = std::min(generation_.maxSequences * least, pagesFor(kMostTokens));
-    while (true) {
-      PlannedGraph planned = planWithin(kNoLimit);
-      const int64_t excess = planned.plan.peakBytes.total() - room;
-      if (excess <= 0 || pages == least) return planned;
-      const int64_t pageBytes = std::max<int64_t>(cacheBytesOf(planned.plan) / pages, 1);
-      pages = std::max(least, pages - ceilDiv(excess, pageBytes));
-    }
+  PlannedGraph planAroundCache() {
+    const int64_t pages = generation_.cachePages;
+    const passes::StepSizes searched = decodingSizes(kSearchedSequences, pages);
+    const bool isPredicted =
+        decodingSizes(generation_.maxSequences, pages).sequences == searched.sequences;
+    PlannedGraph planned = search(searched, isPredicted);
+    return isPredicted ? std::move(planned) : describeAgain(planned.plan);
   }
 
-  // The search sees the memory of a small step, so its limit is bisected, between the leanest plan
-  // and the latest, for the fastest whose real step fits.
-  PlannedGraph planLeaner() {
-    int64_t high = estimate_;
-    PlannedGraph fitting = planWithin(1);
-    if (fitting.plan.peakBytes.total() > limit_) refuseForMemory(fitting.plan);
-    int64_t low = estimate_;
-    for (int tries = 0; tries < kBisections && high - low > 1; ++tries) {
-      const int64_t middle = std::midpoint(low, high);
-      PlannedGraph planned = planWithin(middle);
-      if (planned.plan.peakBytes.total() > limit_) {
-        high = std::min(middle, estimate_);
-      } else {
-        fitting = std::move(planned);
-        low = middle;
-      }
+  // The plan must have room for one context. The cache then takes what is left, up to one context
+  // for each sequence.
+  PlannedGraph fillWithCache() {
+    const int64_t least = pagesFor(generation_.maxContext);
+    const int64_t most = std::min(generation_.maxSequences * least, pagesFor(kMostTokens));
+    const int64_t room = job_.options().memoryLimit ? limit_ : limit_ - limit_ / kSparedShare;
+    passes::StepSizes searched = decodingSizes(kSearchedSequences, most);
+    int64_t& pages = generation_.cachePages = searched.cachePages = least;
+    const Plan chosen = search(searched, /*isPredicted=*/false).plan;
+    const int64_t pageBytes = std::max<int64_t>(cacheBytesOf(chosen) / pages, 1);
+    pages = std::clamp(least + (room - chosen.peakBytes.total()) / pageBytes, least, most);
+    while (true) {
+      PlannedGraph planned = describeAgain(chosen);
+      const int64_t excess = planned.plan.peakBytes.total() - room;
+      if (excess <= 0 || pages == least) return planned;
+      pages = std::max(least, pages - ceilDiv(excess, pageBytes));
     }
-    return fitting;
   }
 
   [[noreturn]] void refuseForMemory(const Plan& leanest) const {
@@ -111,47 +103,63 @@ class GenerationPlanner {
 
   // As many sequences as the job runs at once, up to `most`. Each brings one token, and reads half
   // its context, or what its window or its share of the cache holds.
-  passes::StepSizes decodingSizes(int64_t most) const {
-    const int64_t sequences = std::min({most, generation_.maxSequences, generation_.cachePages});
+  passes::StepSizes decodingSizes(int64_t most, int64_t cachePages) const {
+    const int64_t sequences = std::min({most, generation_.maxSequences, cachePages});
     int64_t pages = ceilDiv(pagesFor(generation_.maxContext), 2);
     if (generation_.window > 0) pages = std::min(pages, pagesFor(generation_.window));
-    return {sequences, sequences, std::min(sequences * pages, generation_.cachePages),
-            generation_.cachePages};
+    return {sequences, sequences, std::min(sequences * pages, cachePages), cachePages};
   }
 
-  // The same choices and memory, with the times of a step of other sizes.
-  Plan pricedAt(const passes::StepSizes& sizes, const Plan& chosen) const {
-    const mlir::OwningOpRef<mlir::ModuleOp> graph = mlir::ModuleOp(graph_).clone();
-    passes::resizeStep(*graph, sizes);
-    Plan plan = passes::planGraph(
-        *graph, {.devices = request_.devices,
-                 .cluster = request_.cluster,
-                 .options = {.memoryLimit = kNoLimit, .disable = request_.options.disable},
-                 .checkpoint = chosen,
-                 .dtype = request_.dtype});
+  PlannedGraph search(const passes::StepSizes& sizes, bool isPredicted) const {
+    PlannedGraph planned = planAt(sizes, request_, isPredicted);
+    if (planned.plan.peakBytes.total() > limit_) refuseForMemory(planned.plan);
+    return planned;
+  }
+
+  // The same choices, with the present cache and as many sequences as the job runs at once.
+  PlannedGraph describeAgain(const Plan& chosen) const {
+    const passes::StepSizes sizes = decodingSizes(generation_.maxSequences, generation_.cachePages);
+    PlannedGraph planned =
+        planAt(sizes,
+               {.devices = request_.devices,
+                .cluster = request_.cluster,
+                .options = {.memoryLimit = kNoLimit, .disable = request_.options.disable},
+                .checkpoint = chosen,
+                .dtype = request_.dtype},
+               /*isPredicted=*/true);
+    Plan& plan = planned.plan;
     for (auto [op, original] : llvm::zip_equal(plan.ops, chosen.ops)) op.source = original.source;
-    plan.generation = chosen.generation;
-    plan.peakBytes = chosen.peakBytes;
     plan.notes = chosen.notes;
     plan.search = chosen.search;
-    // The search's bound is on the smaller step.
-    if (plan.search) plan.search->lowerBoundSeconds = 0;
-    return plan;
+    if (!plan.search) return planned;
+    // The search's gap holds only for as many sequences as it had.
+    const bool keepsGap = sizes.sequences <= kSearchedSequences && chosen.stepSeconds > 0;
+    plan.search->lowerBoundSeconds =
+        keepsGap ? plan.search->lowerBoundSeconds / chosen.stepSeconds * plan.stepSeconds : 0;
+    return planned;
   }
 
-  PlannedGraph planWithin(int64_t limitOnEstimate) {
-    PlannedGraph planned = {graph_.clone()};
-    passes::resizeStep(*planned.graph, decodingSizes(kSearchedSequences));
-    request_.options.memoryLimit = limitOnEstimate;
-    Plan& plan = planned.plan = passes::planGraph(*planned.graph, request_);
-    plan.generation = {generation_.maxBatchTokens, generation_.maxSequences, generation_.maxContext,
-                       generation_.cachePages * kPageTokens};
-    estimate_ = plan.peakBytes.total();
-    passes::buildGenerationStep(*planned.graph, generation_);
-    // They stay those of the step whose time is predicted.
-    std::vector<PlannedCollective> collectives = plan.collectives;
-    measure(planned, job_);
-    plan.collectives = std::move(collectives);
+  // The memory is that of the step at its limits. If it `isPredicted`, the time is that of a
+  // finished step of these sizes.
+  PlannedGraph planAt(const passes::StepSizes& sizes, const passes::PlanRequest& request,
+                      bool isPredicted) const {
+    const auto summarize = [&](mlir::ModuleOp graph) {
+      return passes::summarizeStep(graph, std::nullopt, backendOptionsOf(job_));
+    };
+    PlannedGraph planned = {mlir::ModuleOp(graph_).clone()};
+    passes::resizeStep(*planned.graph, sizes);
+    planned.plan =
+        passes::planGraph(*planned.graph, request, [&](mlir::ModuleOp graph, Plan& plan) {
+          if (isPredicted) {
+            const mlir::OwningOpRef<mlir::ModuleOp> decoding = graph.clone();
+            passes::holdCachesInPlace(*decoding);
+            passes::takeStepTimes(summarize(*decoding), plan);
+          }
+          passes::buildGenerationStep(graph, generation_);
+          takeStepMemory(summarize(graph), plan, job_);
+        });
+    planned.plan.generation = {generation_.maxBatchTokens, generation_.maxSequences,
+                               generation_.maxContext, generation_.cachePages * kPageTokens};
     return planned;
   }
 
@@ -160,7 +168,6 @@ class GenerationPlanner {
   const Job& job_;
   ProgramGeneration generation_;
   int64_t limit_;
-  int64_t estimate_ = 0;  // The search's figure for the latest plan's memory.
 };
 
 }  // namespace

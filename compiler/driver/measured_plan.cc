@@ -7,40 +7,12 @@
 #include "base/program/library_memory.h"
 #include "base/support/text.h"
 #include "compiler/driver/program_folder.h"
-#include "passes/partition/partition.h"
-#include "strategy/cost/cost_model.h"
+#include "passes/plan/simulation/finished_step.h"
+#include "passes/plan/simulation/step_times.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita {
 namespace {
-
-constexpr int kMostRetries = 4;
-
-std::vector<PlannedCollective> listCollectives(const backend::Summary& step, const Plan& plan) {
-  const CostModel model(plan.cluster, plan.mesh, plan.pipeline.stages);
-  std::vector<PlannedCollective> list;
-  std::map<std::tuple<ReshardKind, int64_t, int64_t>, size_t> places;
-  const auto add = [&](const PlannedCollective& some, int64_t turns, double seconds) {
-    const auto [place, isNew] =
-        places.try_emplace({some.kind, some.groupSize, some.bytes}, list.size());
-    if (isNew) list.push_back(some);
-    list[place->second].count += turns;
-    list[place->second].seconds += static_cast<double>(turns) * seconds;
-  };
-  for (const backend::StepCollective& some : step.eachCollective) {
-    add({some.kind, plan.mesh.size(some.group), some.bytes, 0, 0, some.name}, some.turns,
-        model.collectiveSeconds(some.kind, some.group, some.bytes));
-  }
-  for (const backend::StepSend& send : step.sends) {
-    add({ReshardKind::Send, 2, send.bytes, 0, 0, send.name}, send.turns,
-        model.slowestSendSeconds(send.bytes));
-  }
-  for (const backend::StageSum& sum : step.stageSums) {
-    add({ReshardKind::AllReduce, std::ssize(sum.stages), sum.bytes, 0, 0, sum.name}, 1,
-        model.slowestSendSeconds(sum.bytes));
-  }
-  return list;
-}
 
 // One for the job, and one for each other group that a stage's ranks are in.
 int64_t communicatorsOf(const backend::Summary& step, const Plan& plan) {
@@ -115,50 +87,24 @@ MemoryUse memoryOf(const backend::Summary& step, const Plan& plan, int64_t works
 
 }  // namespace
 
-void measure(PlannedGraph& planned, const Job& job) {
-  Plan& plan = planned.plan;
-  const mlir::OwningOpRef<mlir::ModuleOp> copy = planned.graph->clone();
-  const backend::Options options = buildStep(*copy, plan.training, job);
-  passes::runPasses(*copy, passes::partitionPasses(), passes::Verifying::AtEnd);
-  const backend::Summary step = backend::measureProgram(*copy, options);
+void takeStepMemory(const backend::Summary& step, Plan& plan, const Job& job) {
   const int64_t workspace = job.hardware().cluster.workspaceBytes + libraryBytesOf(step, plan);
   plan.peakBytes = memoryOf(step, plan, workspace);
   plan.cluster.workspaceBytes = workspace;
   const int64_t beside = plan.peakBytes.total() - step.weightBytes - step.activationBytes;
   for (auto [peak, stage] : llvm::zip(plan.stagePeakBytes, step.stages))
     peak = stage.weightBytes + stage.activationBytes + beside;
-  plan.collectives = listCollectives(step, plan);
 }
 
-// The estimate is meant to lie above the buffer plan. Where it does not, the search runs again
-// with that much less room.
-PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request, const Job& job) {
-  const int64_t limit = request.options.memoryLimit.value_or(request.cluster.memoryBytes);
-  passes::PlanRequest tighter = request;
-  tighter.mayOverflow = true;
-  std::optional<SearchReport> report;
-  std::optional<Plan> leanest;
-  for (int retries = 0;; ++retries) {
-    PlannedGraph planned = {graph.clone()};
-    Plan& plan = planned.plan = passes::planGraph(*planned.graph, tighter);
-    if (report) {
-      // The first search's bound and recipes are those of the real limit.
-      report->lowerBoundSeconds = std::min(report->lowerBoundSeconds, plan.stepSeconds);
-      report->seconds += plan.search->seconds;
-      report->ranOutOfTime |= plan.search->ranOutOfTime;
-      plan.search = report;
-    }
-    report = plan.search;
-    const int64_t estimate = plan.peakBytes.total();
-    measure(planned, job);
-    const int64_t exact = plan.peakBytes.total();
-    if (exact <= limit) return planned;
-    if (!leanest || exact < leanest->peakBytes.total()) leanest = plan;
-    if (estimate > tighter.options.memoryLimit.value_or(limit))
-      passes::refuseForMemory(graph, request, *leanest);
-    const int64_t less = estimate - std::max(exact - limit, estimate / 100 << retries);
-    tighter.options.memoryLimit = retries < kMostRetries ? std::max<int64_t>(less, 1) : 1;
-  }
+PlannedGraph planFinishedStep(mlir::OwningOpRef<mlir::ModuleOp> graph,
+                              const passes::PlanRequest& request, const Job& job) {
+  Plan plan = passes::planGraph(*graph, request, [&](mlir::ModuleOp planned, Plan& found) {
+    const backend::Summary step =
+        passes::summarizeStep(planned, found.training, backendOptionsOf(job));
+    passes::takeStepTimes(step, found);
+    takeStepMemory(step, found, job);
+  });
+  return {std::move(graph), std::move(plan)};
 }
 
 // The libraries' memory goes through the search as part of the cluster's workspace.

@@ -1,10 +1,10 @@
 #pragma once
 
-// The planner estimates a training step from its forward pass. These put the memory and the
-// collectives of the real step into its plan.
+// Plans whose figures are those of their finished steps, with what the libraries take beside them.
 
 #include <functional>
 
+#include "backend/backend.h"
 #include "compiler/driver/job.h"
 #include "passes/plan/plan_graph.h"
 
@@ -15,10 +15,11 @@ using PlanMaker = std::function<PlannedGraph(const passes::PlanRequest&)>;
 // Has `makePlan` count NCCL's buffers and cuDNN's workspace. The other two are called within it.
 PlannedGraph planBesideLibraries(const passes::PlanRequest& request, const PlanMaker& makePlan);
 
-// Leaves the graph as it is.
-void measure(PlannedGraph& planned, const Job& job);
+// Plans a normalised graph for inference or for training.
+PlannedGraph planFinishedStep(mlir::OwningOpRef<mlir::ModuleOp> graph,
+                              const passes::PlanRequest& request, const Job& job);
 
-// A measured plan of the graph, which fits the request's memory limit.
-PlannedGraph planToFit(mlir::ModuleOp graph, const passes::PlanRequest& request, const Job& job);
+// Replaces the search's figures for the plan's memory.
+void takeStepMemory(const backend::Summary& step, Plan& plan, const Job& job);
 
 }  // namespace partita

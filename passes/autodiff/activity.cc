@@ -56,4 +56,8 @@ bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, c
          elementCount(largestLocalShape(mesh, held, shape));
 }
 
+bool isSumOfBroadcast(mlir::Value part) { return part.getDefiningOp<ir::ReduceOp>() != nullptr; }
+
+bool gradientWaits(bool loops, const TrainingJob& job) { return loops && job.zero.value_or(0) < 2; }
+
 }  // namespace partita::passes

@@ -7,6 +7,9 @@
 
 namespace partita::passes {
 
+// After the name of an op or a source, it names what the backward pass does for that.
+constexpr llvm::StringLiteral kGradientSuffix = "/gradient";
+
 // The floats that depend on a trained parameter (or, with `ofInputs`, on an input of the model).
 llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs);
 // One flag for each operand.
@@ -19,5 +22,12 @@ bool isRecomputed(mlir::Operation* op, Recompute recompute);
 
 // A value is saved as it is held. If a reader gathers it, the backward pass gathers it again.
 bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, const Layout& read);
+
+// Whether a part of a gradient is the sum over a broadcast, and so moves between ranks in f32.
+bool isSumOfBroadcast(mlir::Value part);
+
+// Whether a parameter's gradient is added up over the microbatches as it is made, and moved once a
+// step. Even then a part that is larger than the parameter's slice moves at once.
+bool gradientWaits(bool loops, const TrainingJob& job);
 
 }  // namespace partita::passes

@@ -99,7 +99,7 @@ class Differentiator {
   void visit(ir::ReceiveOp op) {
     const std::vector<mlir::Value> parts = takeParts(op);
     if (parts.empty()) return;
-    const std::string name = ir::nameOf(op) + "/gradient";
+    const std::string name = ir::nameOf(op) + kGradientSuffix.str();
     const Layout layout = restingLayoutOf(op);
     StepBuilder builder(graph_, name);
     const mlir::Value sent = send(graph_, sumFor(op, builder, parts, layout), layout);
@@ -122,7 +122,7 @@ class Differentiator {
                      const Layout& layout) {
     const bool isOfWeights = !ofInputs_.contains(value);
     for (mlir::Value& part : parts) {
-      const bool isOfBroadcast = part.getDefiningOp<ir::ReduceOp>() && !passedOn_.contains(part);
+      const bool isOfBroadcast = isSumOfBroadcast(part) && !passedOn_.contains(part);
       if ((isOfWeights || isOfBroadcast) && partLayoutOf(part) != layout) {
         part = widened(builder, part);
       }
@@ -164,7 +164,7 @@ class Differentiator {
       mlir::Operation* made = std::exchange(next, next->getNextNode());
       if (clones_.contains(made)) continue;
       ir::inheritOrigin(made, op);
-      ir::setName(made, ir::nameOf(op) + "/gradient");
+      ir::setName(made, ir::nameOf(op) + kGradientSuffix.str());
       if (llvm::isa<ir::AddPartsOp>(made)) moveUpToOperands(made);
     }
   }
@@ -207,11 +207,11 @@ class Differentiator {
     mlir::Operation* source = value.getDefiningOp();
     const Layout held = restingLayoutOf(source);
     Gradient gradient{source, {}, ir::optimizerLayoutOf(source).value_or(held)};
-    StepBuilder builder(graph_, ir::nameOf(source) + "/gradient");
+    StepBuilder builder(graph_, ir::nameOf(source) + kGradientSuffix.str());
     // Between microbatches a gradient waits as it was made, unless that takes too much memory.
     std::vector<mlir::Value> sentNow;
     for (const auto& [layout, alike] : byLayout(parts)) {
-      if (!loops_ || job_.zero.value_or(0) >= 2 ||
+      if (!gradientWaits(loops_, job_) ||
           isGatheredAgain(mesh_, ir::shapeOf(value), held, layout)) {
         llvm::append_range(sentNow, alike);
       } else {

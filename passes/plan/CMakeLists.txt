@@ -1,3 +1,4 @@
 partita_library(partita_plan GLOB *.cc */*.cc
-  LINK partita_pass_support partita_strategy partita_formats partita_autodiff)
+  LINK partita_pass_support partita_strategy partita_formats partita_autodiff
+       partita_partition partita_backend)
 partita_uses_mlir(partita_plan)

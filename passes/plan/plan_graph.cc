@@ -2,11 +2,10 @@
 
 #include "base/support/error.h"
 #include "base/support/text.h"
-#include "passes/autodiff/train.h"
 #include "passes/plan/constraints/zero.h"
-#include "passes/plan/explain/hand_recipes.h"
 #include "passes/plan/explain/no_fit.h"
 #include "passes/plan/facts/model_work.h"
+#include "passes/plan/search/hand_recipes.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita::passes {
@@ -16,6 +15,8 @@ using Goal = Planner::Goal;
 
 // A step is shorter by more than rounding if it is under this share of another.
 constexpr double kClearGain = 1 - 1e-10;
+// Building the steps of a larger model's recipes would take several times as long as its search.
+constexpr size_t kMostOpsToFinishRecipes = 400;
 
 void checkRequest(const PlanRequest& request) {
   if (request.devices < 1 || request.devices > kMaxDevices) {
@@ -122,30 +123,33 @@ void forceCollective(const GraphFacts& graph, Planner& planner, llvm::function_r
   plan.notes.emplace_back("The model has nothing that a collective could move.");
 }
 
-void annotate(mlir::ModuleOp graph, const GraphFacts& facts, const Plan& plan) {
-  shrinkToMicrobatch(graph, plan.pipeline.microbatches);
-  ir::setMesh(graph, plan.mesh);
-  if (plan.pipeline != Pipeline()) ir::setPipeline(graph, plan.pipeline);
-  for (auto [op, planned] : llvm::zip(facts.ops, plan.ops)) {
-    ir::setStrategy(op.op, planned.axes);
-    ir::setHeldLayout(op.op, planned.held);
-    if (planned.chunk) ir::setChunk(op.op, *planned.chunk);
-  }
-  const auto hold = [](const auto& ops, const std::vector<PlannedTensor>& tensors) {
-    for (auto [op, tensor] : llvm::zip(ops, tensors)) ir::setHeldLayout(op, tensor.layout);
+// The search compared other plans with this one by its own figures. These keep their proportion to
+// it, now that it has the time of its finished step.
+void rescaleComparisons(double searchedSeconds, bool scalesRecipes, Plan& plan) {
+  if (searchedSeconds == plan.stepSeconds || searchedSeconds == 0) return;
+  const auto rescale = [&](double& seconds) {
+    seconds = seconds / searchedSeconds * plan.stepSeconds;
   };
-  mlir::Block& body = ir::bodyOf(graph);
-  hold(body.getOps<ir::InputOp>(), plan.inputs);
-  hold(body.getOps<ir::ParameterOp>(), plan.parameters);
-  hold(body.getOps<ir::OutputOp>(), plan.outputs);
-  for (auto [op, tensor] : llvm::zip(body.getOps<ir::ParameterOp>(), plan.parameters)) {
-    if (tensor.isTrained) ir::setOptimizerLayout(op, tensor.optimizerLayout);
+  const auto rescaleCost = [&](std::optional<RecipeCost>& cost) {
+    if (!cost) return;
+    rescale(cost->stepSeconds);
+    rescale(cost->communicationSeconds);
+  };
+  rescaleCost(plan.dataParallel);
+  rescaleCost(plan.tensorParallel);
+  for (PlannedOp& op : plan.ops) {
+    for (RunnerUp& other : op.runnersUp) rescale(other.extraSeconds);
+  }
+  if (!plan.search) return;
+  rescale(plan.search->lowerBoundSeconds);
+  for (HandRecipe& recipe : plan.search->recipes) {
+    if (scalesRecipes) rescaleCost(recipe.cost);
   }
 }
 
 }  // namespace
 
-Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
+Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked, const Finisher& finish) {
   const Clock::time_point start = Clock::now();
   checkRequest(asked);
   const PlanRequest request = withSavedJob(asked);
@@ -156,23 +160,31 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   // The recipes go first, so that a search that is cut short has them to fall back on.
   const bool listsRivals =
       admitsRecipes(request, choices) && request.searchesPipeline && !pinsJobOrPipeline(request);
+  FinishedPlans finished(graph, finish);
+  const bool finishesRecipes =
+      request.finishesRecipes && model.whole().ops.size() <= kMostOpsToFinishRecipes;
+  FinishedPlans* ofRecipes = finishesRecipes ? &finished : nullptr;
   RecipePlans rivals;
   if (listsRivals || (admitsRecipes(request, choices) && request.options.timeLimitSeconds))
-    rivals = planRecipes(request, model);
-  Planner planner(model, request, choices, searchDeadlinesOf(request));
+    rivals = planRecipes(request, model, listsRivals ? ofRecipes : nullptr);
+  Planner planner(model, request, choices, searchDeadlinesOf(request), &finished);
   if (rivals.fastest) planner.compete(rivals.fastest->stepSeconds);
   Planner* finder = &planner;
+  bool isLeanest = false;
   const auto search = [&] {
     std::optional<Plan> plan = fastestWithin(limit, request, choices, planner);
-    if (rivals.fastest && (!plan || rivals.fastest->stepSeconds < kClearGain * plan->stepSeconds)) {
+    if (rivals.fastest && (!plan || rivals.fastest->stepSeconds < kClearGain * plan->stepSeconds) &&
+        finished.of(*rivals.fastest).peakBytes.total() <= limit) {
       finder = rivals.planner.get();
       return *rivals.fastest;
     }
+    isLeanest = !plan;
     return plan ? *std::move(plan) : leanestFor(request, choices, planner);
   };
-  Plan plan = search();
-  if (request.options.randomStrategy && request.devices > 1 && plan.collectives.empty())
-    forceCollective(model.whole(), planner, search, plan);
+  Plan searched = search();
+  if (request.options.randomStrategy && request.devices > 1 && searched.collectives.empty())
+    forceCollective(model.whole(), planner, search, searched);
+  Plan plan = finished.of(searched);
   if (plan.peakBytes.total() > limit && !request.mayOverflow)
     refuseForMemory(plan, request, model, planner.ranOutOfTime());
 
@@ -184,26 +196,29 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked) {
   plan.tokens = tokensOf(model.whole());
   if (request.options.mode == Mode::Auto) {
     // The solver may have charged twice for a reshard that two readers share.
-    const double bound = std::min(planner.lowerBoundSeconds(), plan.stepSeconds);
+    const double bound = std::min(planner.lowerBoundSeconds(), searched.stepSeconds);
     // The leanest plan was chosen whatever its time.
-    plan.search = {.lowerBoundSeconds = plan.peakBytes.total() > limit ? 0 : bound,
+    plan.search = {.lowerBoundSeconds = isLeanest ? 0 : bound,
                    .ranOutOfTime = planner.ranOutOfTime()};
     if (listsRivals) {
       plan.search->recipes = std::move(rivals.all);
     } else if (request.searchesPipeline && request.devices > 1 && !request.options.randomStrategy) {
       plan.search->recipes =
-          planRecipes(openToRecipes(request), model, lastDeadlinesOf(request).stop).all;
+          planRecipes(openToRecipes(request), model, ofRecipes, lastDeadlinesOf(request).stop).all;
     }
-    plan.search->seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    plan.search->seconds =
+        std::chrono::duration<double>(Clock::now() - start - finished.timeSpent()).count();
   }
-  annotate(graph, model.whole(), plan);
+  rescaleComparisons(searched.stepSeconds, !finishesRecipes, plan);
+  if (listsRivals) {
+    // A recipe's finished step may be faster than the search thought possible.
+    double& bound = plan.search->lowerBoundSeconds;
+    for (const HandRecipe& recipe : plan.search->recipes) {
+      if (recipe.cost) bound = std::min(bound, recipe.cost->stepSeconds);
+    }
+  }
+  annotate(graph, plan);
   return plan;
-}
-
-void refuseForMemory(mlir::ModuleOp graph, const PlanRequest& asked, const Plan& leanest) {
-  const PlanRequest request = withSavedJob(asked);
-  ModelViews model(graph, jobForFacts(request));
-  refuseForMemory(leanest, request, model, leanest.search && leanest.search->ranOutOfTime);
 }
 
 }  // namespace partita::passes

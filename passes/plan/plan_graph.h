@@ -26,6 +26,7 @@ struct PlanRequest {
   // If nothing fits, the plan that needs least memory is returned and not refused.
   bool mayOverflow = false;
   bool findsRunnersUp = true;
+  bool finishesRecipes = false;  // If the model is small, so that each has its own step's figures.
   // Takes a line every few seconds of a long search.
   std::function<void(const std::string&)> progress = [](const std::string&) {};
 
@@ -41,14 +42,13 @@ struct PlanRequest {
   bool overlaps() const { return !options.disable.contains(Optimization::Overlap); }
 };
 
+// Builds the step of a planned graph, which it may use up, and gives the plan that step's figures.
+using Finisher = std::function<void(mlir::ModuleOp, Plan&)>;
+
 // Cuts a normalised graph down to one microbatch, and gives it its mesh and pipeline, every op a
 // strategy and a chunk, and every value a held layout. Throws an Error if the request cannot be
-// honoured.
-Plan planGraph(mlir::ModuleOp graph, const PlanRequest& request);
-
-// Says how much is missing, what fills the memory, and how many devices would do. The graph is as
-// it was before planning.
-[[noreturn]] void refuseForMemory(mlir::ModuleOp graph, const PlanRequest& request,
-                                  const Plan& leanest);
+// honoured. With a finisher, the plan is one whose finished step fits, and has that step's figures.
+// Without one it has the search's own.
+Plan planGraph(mlir::ModuleOp graph, const PlanRequest& request, const Finisher& finish = {});
 
 }  // namespace partita::passes

@@ -26,6 +26,13 @@ struct Level {
   bool isInGpuNode = false;
 };
 
+double shareOfBucket(int64_t bytes, double bucketedShare) {
+  if (bucketedShare == 0) return 1;
+  const auto total = static_cast<int64_t>(static_cast<double>(bytes) / bucketedShare);
+  if (isBucketFull(bytes, total)) return 1;
+  return static_cast<double>(bytes) / static_cast<double>(bucketBytesFor(total));
+}
+
 double doublingsOf(double count) { return std::bit_width(static_cast<uint64_t>(count) - 1); }
 
 // Every device sends at once, and near ranks share the work of reaching far ones.
@@ -100,7 +107,7 @@ double CostModel::rampSeconds(double movingSeconds) const {
 }
 
 double CostModel::collectiveSeconds(ReshardKind kind, const Axes& group, int64_t bytes,
-                                    bool isInBucket) const {
+                                    double bucketedShare) const {
   const auto members = static_cast<double>(mesh_.size(group));
   double starting = 0, hopping = 0, moving = 0, nearer = 1;
   for (size_t at = 0; at < cluster_.links.size(); ++at) {
@@ -114,7 +121,7 @@ double CostModel::collectiveSeconds(ReshardKind kind, const Axes& group, int64_t
     nearer *= level.parts;
   }
   const double passes = kind == ReshardKind::AllReduce ? 2 : 1;
-  const double share = isInBucket ? std::min(1.0, static_cast<double>(bytes) / kBucketBytes) : 1;
+  const double share = shareOfBucket(bytes, bucketedShare);
   const double ramp = passes * rampSeconds(moving / passes / std::max(share, 1 / kBucketBytes));
   return moving + share * (starting + hopping + ramp);
 }
@@ -137,6 +144,10 @@ double CostModel::sendSeconds(int64_t fromStage, int64_t toStage, int64_t bytes)
 // Some neighbours are as far apart as the first stage and the last.
 double CostModel::slowestSendSeconds(int64_t bytes) const {
   return sendSeconds(0, stages_ - 1, bytes);
+}
+
+double CostModel::stageSumSeconds(int64_t stages, int64_t bytes) const {
+  return static_cast<double>(sendsInStageSum(stages)) * slowestSendSeconds(bytes);
 }
 
 double CostModel::exposedSeconds(double communicationSeconds, double windowSeconds) const {
@@ -164,19 +175,17 @@ bool CostModel::isContiguous(const Layout& coarse, const Layout& fine, const Sha
 }
 
 StepCost CostModel::stepCost(const RouteStep& route, const Shape& shape, int64_t elementBytes,
-                             bool isInBucket) const {
+                             double bucketedShare) const {
   const auto& [step, from, to] = route;
   StepCost cost{.fromBytes = localElements(from, shape) * elementBytes,
                 .toBytes = localElements(to, shape) * elementBytes};
-  const auto copy = [&](int64_t bytes) {
-    cost.seconds += kernelSeconds({.launches = 1, .bytes = 2 * static_cast<double>(bytes)});
-  };
+  const auto copy = [&](int64_t bytes) { cost.seconds += copySeconds(bytes); };
   if (step.kind == ReshardKind::Slice) {
     copy(cost.toBytes);
     return cost;
   }
-  cost.seconds =
-      collectiveSeconds(step.kind, step.group, std::max(cost.fromBytes, cost.toBytes), isInBucket);
+  cost.seconds = collectiveSeconds(step.kind, step.group, std::max(cost.fromBytes, cost.toBytes),
+                                   bucketedShare);
   if (step.toDim >= 0 && !isContiguous(from, to, shape, step.toDim)) {
     copy(cost.fromBytes);
     cost.stagingBytes += cost.fromBytes;

@@ -45,6 +45,9 @@ struct StepCost {
   int64_t stagingBytes = 0;
 };
 
+// Two stages trade what they sum; more go round a ring twice.
+constexpr int64_t sendsInStageSum(int64_t stages) { return std::min<int64_t>(stages - 1, 2); }
+
 // A roofline for kernels, and latency and bandwidth for each level of links. docs/cost-model.md has
 // the formulas and their errors.
 class CostModel {
@@ -58,20 +61,24 @@ class CostModel {
   double kernelSeconds(const KernelWork& work) const;
   // With what a generated kernel loses against a copy.
   double generatedSeconds(KernelWork work) const;
+  double copySeconds(int64_t bytes) const;
   double productSeconds(const ProductWork& work) const;
   double attentionSeconds(const AttentionWork& work) const;
   double attentionGradientSeconds(const AttentionWork& work) const;
 
-  // `bytes` is the larger of one rank's input and output. Small collectives that travel in a bucket
-  // share its latency.
+  // `bytes` is the larger of one rank's input and output. A collective that is `bucketedShare` of
+  // all that travels in buckets with it pays only its part of a bucket's latency.
   double collectiveSeconds(ReshardKind kind, const Axes& group, int64_t bytes,
-                           bool isInBucket = false) const;
+                           double bucketedShare = 0) const;
   StepCost stepCost(const RouteStep& route, const Shape& shape, int64_t elementBytes,
-                    bool isInBucket = false) const;
+                    double bucketedShare = 0) const;
   // Every rank of a stage sends `bytes` to its peer in another.
   double sendSeconds(int64_t fromStage, int64_t toStage, int64_t bytes) const;
   // The same between the neighbours that lie worst; 0 with one stage.
   double slowestSendSeconds(int64_t bytes) const;
+  // An all-reduce among so many stages.
+  double stageSumSeconds(int64_t stages, int64_t bytes) const;
+
   // What a step is still charged for a transfer that runs beside `windowSeconds` of kernels.
   double exposedSeconds(double communicationSeconds, double windowSeconds) const;
 

@@ -96,6 +96,10 @@ double CostModel::generatedSeconds(KernelWork work) const {
   return kernelSeconds(work);
 }
 
+double CostModel::copySeconds(int64_t bytes) const {
+  return kernelSeconds({.launches = 1, .bytes = 2 * real(bytes)});
+}
+
 double CostModel::productSeconds(const ProductWork& work) const {
   const double rate = productRateOf(cluster_, work.isHalf) / stragglingOf(cluster_, devices());
   const double starting = kLibraryLaunches * cluster_.launchSeconds;

@@ -1,6 +1,6 @@
 #include "passes/plan/constraints/adapt_counts.h"
 
-#include "passes/plan/facts/slice_counts.h"
+#include "passes/plan/constraints/slice_counts.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita::passes {

@@ -111,16 +111,16 @@ llvm::ArrayRef<Catalog::StepId> Catalog::route(LayoutId from, LayoutId to) {
 }
 
 const StepCost& Catalog::costOf(StepId id, const CostModel& model, const Shape& shape,
-                                int64_t elementBytes, bool isInBucket) {
+                                int64_t elementBytes, double bucketedShare) {
   if (shape != lastShape_) {
     lastShape_ = shape;
     ++shapeTurn_;
   }
   KeptCost& kept = costs_[id];
   if (kept.shapeTurn != shapeTurn_ || kept.elementBytes != elementBytes ||
-      kept.isInBucket != isInBucket)
-    kept = {shapeTurn_, elementBytes, isInBucket,
-            model.stepCost(steps_[id], shape, elementBytes, isInBucket)};
+      kept.bucketedShare != bucketedShare)
+    kept = {shapeTurn_, elementBytes, bucketedShare,
+            model.stepCost(steps_[id], shape, elementBytes, bucketedShare)};
   return kept.cost;
 }
 

@@ -49,7 +49,7 @@ class Catalog {
   // CostModel::stepCost. It is kept until a tensor of another shape comes, so all who share a
   // catalog must have the same model.
   const StepCost& costOf(StepId id, const CostModel& model, const Shape& shape,
-                         int64_t elementBytes, bool isInBucket);
+                         int64_t elementBytes, double bucketedShare);
 
  private:
   enum class Role { Operand, Result, ReducedResult, Gradient };
@@ -72,7 +72,7 @@ class Catalog {
   llvm::DenseMap<std::tuple<LayoutId, LayoutId, int>, StepId> stepIds_;  // By ends and kind.
   struct KeptCost {
     int64_t shapeTurn = -1, elementBytes = 0;
-    bool isInBucket = false;
+    double bucketedShare = 0;
     StepCost cost;
   };
   std::vector<KeptCost> costs_;  // One a step.

@@ -6,7 +6,7 @@
 #include "base/support/text.h"
 #include "passes/plan/constraints/adapt_counts.h"
 #include "passes/plan/constraints/decisions.h"
-#include "passes/plan/facts/slice_counts.h"
+#include "passes/plan/constraints/slice_counts.h"
 #include "strategy/formats/match_ops.h"
 #include "strategy/formats/names.h"
 #include "strategy/formats/placement.h"

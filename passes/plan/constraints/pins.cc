@@ -5,7 +5,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "passes/plan/constraints/decisions.h"
-#include "passes/plan/facts/slice_counts.h"
+#include "passes/plan/constraints/slice_counts.h"
 #include "strategy/formats/names.h"
 #include "strategy/plan/pin.h"
 

@@ -8,7 +8,7 @@
 #include "ir/dialect/types.h"
 #include "ir/ops/attention_factors.h"
 #include "passes/plan/constraints/decisions.h"
-#include "passes/plan/facts/slice_counts.h"
+#include "passes/plan/constraints/slice_counts.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita::passes {
@@ -202,7 +202,8 @@ void offerSequenceParallel(const Axes& axes, const std::vector<size_t>& ops, Dec
     const OpFacts& op = graph.ops[index];
     ir::Strategy strategy = *decisions.ops[index].axes;
     const bool isRepeated = ir::common(Layout{strategy}.usedAxes(), axes).empty();
-    const bool isLight = op.kernel.kind == KernelFacts::Kind::Pointwise ||
+    const bool isLight = op.kernel.kind == ir::KernelKind::Pointwise ||
+                         op.kernel.kind == ir::KernelKind::View ||
                          llvm::isa<ir::NormOp, ir::DropoutOp>(op.op);
     if (!isRepeated || !isLight || !graph.values[op.result].dependsOnInputs ||
         ir::common(op.classes, widths).empty())

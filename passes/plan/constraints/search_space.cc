@@ -99,7 +99,7 @@ class SpaceBuilder {
   // Attention needs all the keys. It can gather them, or trade the sequence for another factor.
   std::vector<ir::Strategy> startsFor(const OpFacts& op, ir::Strategy base) const {
     std::vector<ir::Strategy> starts{base};
-    if (op.kernel.kind != KernelFacts::Kind::Attention || grouping_.sequence.empty()) return starts;
+    if (!llvm::isa<ir::AttentionOp>(op.op) || grouping_.sequence.empty()) return starts;
     for (Axes& axes : base) axes = ir::without(axes, grouping_.sequence);
     const std::vector<ir::Strategy> trades =
         strategiesOver(op, decisions_.mesh, {grouping_.sequence}, base);

@@ -1,7 +1,7 @@
 #include "passes/plan/explain/describe_plan.h"
 
 #include "ir/dialect/types.h"
-#include "passes/plan/facts/slice_counts.h"
+#include "passes/plan/constraints/slice_counts.h"
 #include "passes/plan/pricing/ledger.h"
 #include "strategy/plan/mesh.h"
 
@@ -241,6 +241,10 @@ class Describer {
     const solver::Choices choices(priced.choiceCounts.size());
     const StageMoment fullest = priced.peaksOf(choices, loads_).front().at;
     plan_.peakBytes = priced.memoryOf(choices, loads_.stages()[fullest.stage], fullest.moment);
+    if (const int op = step_.workspaceOp(); op >= 0) {
+      plan_.cluster.workspaceBytes +=
+          pricer_.opCost(step_, op, idIn(settled_.ops[op]), Phase::Backward).workspaceBytes;
+    }
     std::vector<int64_t> stageOfPart;
     stageOfPart.reserve(graph_.parts.size());
     for (const Part& part : graph_.parts)

@@ -1,7 +1,7 @@
 #include "passes/plan/explain/runners_up.h"
 
+#include "passes/plan/constraints/slice_counts.h"
 #include "passes/plan/constraints/zero.h"
-#include "passes/plan/facts/slice_counts.h"
 #include "passes/plan/pricing/ledger.h"
 #include "strategy/plan/mesh.h"
 
@@ -30,7 +30,7 @@ class Finder {
       std::vector<Shape> forms;
       for (const Charge& charge : step.charges[value]) {
         const Ends ends = endsOf(pricer, space_, value, charge);
-        forms.push_back({ends.place, ends.other, ends.twin, ends.held, ends.strategy, charge.form});
+        forms.push_back({ends.place, ends.other, ends.twin, ends.held, charge.form});
       }
       valueForms_.push_back(known.try_emplace(std::move(forms), known.size()).first->second);
     }
@@ -58,7 +58,7 @@ class Finder {
   // Equal for the like ops of equal blocks.
   Shape formOf(int index) const {
     const OpFacts& op = graph_.ops[index];
-    Shape form{op.type, space_.ops[index], step_.isRecomputed[index]};
+    Shape form{step_.trial[index]->form, space_.ops[index], step_.isRecomputed[index]};
     for (const auto& dims : op.declared) {
       for (const ir::Factors& factors : dims) {
         llvm::append_range(form, factors);

@@ -7,26 +7,14 @@
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
-#include "passes/plan/facts/kernel_traffic.h"
 
 namespace partita::passes {
 namespace {
-
-using Kernel = KernelFacts::Kind;
 
 // Sums of a graph's bytes must stay far from overflowing.
 constexpr double kMostBytes = 0x1p56;
 
 int64_t bytesOf(mlir::Value value) { return byteWidth(ir::dtypeOf(value)); }
-
-Kernel kernelKindOf(mlir::Operation* op) {
-  if (llvm::isa<ir::DotOp>(op)) return Kernel::Product;
-  if (llvm::isa<ir::AttentionOp>(op)) return Kernel::Attention;
-  if (llvm::isa<ir::GatherOp>(op)) return Kernel::Lookup;
-  const bool isPointwise =
-      llvm::isa<ir::ElementwiseOp, ir::SliceOp, ir::ConcatOp, ir::ReshapeOp>(op);
-  return isPointwise ? Kernel::Pointwise : Kernel::Rowwise;
-}
 
 class Gatherer {
  public:
@@ -40,7 +28,6 @@ class Gatherer {
     for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
     for (OpFacts& op : facts_.ops) op.kernel = kernelOf(op);
     if (job) addGradientFacts(graph_, *job, facts_);
-    addKernelTraffic(facts_);
     using Type = std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts,
                             GradientFacts, std::vector<bool>>;
     std::map<Type, int> types;
@@ -163,8 +150,9 @@ class Gatherer {
   KernelFacts kernelOf(const OpFacts& op) const {
     const ValueFacts& result = facts_.values[op.result];
     const DType type = ir::dtypeOf(op.op->getOperand(0));
-    KernelFacts kernel{.kind = kernelKindOf(op.op), .isHalf = isNarrowFloat(type)};
-    kernel.mayPadRows = kernel.kind == Kernel::Product && result.uses.empty();
+    KernelFacts kernel{.kind = llvm::cast<ir::FactorOp>(op.op).kernelKind(),
+                       .isHalf = isNarrowFloat(type)};
+    kernel.mayPadRows = kernel.kind == ir::KernelKind::Product && result.uses.empty();
     kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
     return kernel;
   }

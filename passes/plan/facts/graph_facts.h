@@ -71,44 +71,40 @@ struct ValueFacts {
   // The rest are for training.
   bool hasGradient = false;
   bool isLogits = false;
-  std::optional<Use> mainUse;  // Of a parameter: the one that its layouts follow.
+  int64_t equalParameters = 1;  // Of a trained one: how many have its shape, with itself.
+  std::optional<Use> mainUse;   // Of a parameter: the one that its layouts follow.
 
   bool isTrained() const { return kind == Kind::Parameter && hasGradient; }
 };
 
-// How the back end is expected to run an op.
+// What an op says of its kernel. See trial_step.h for what the back end makes of it.
 struct KernelFacts {
-  enum class Kind { Pointwise, Rowwise, Lookup, Product, Attention };
-
-  Kind kind = Kind::Pointwise;
-  int launches = 1;  // 0 if it joins another op's kernel.
-  Shape readBytes;   // For an element of each operand; 0 if that never goes through memory.
-  int64_t writtenBytes = 0;
+  ir::KernelKind kind = ir::KernelKind::Pointwise;
   bool isHalf = false;
   bool mayPadRows = false;  // Nothing but the runtime or the loss reads its result.
   Shape statisticBytes;     // Of each number a row that a split normalisation combines.
 
-  // Of its gradient's kernels.
-  bool readsUpstream = false;        // From memory.
-  int extraUpstreams = 0;            // Parts of the result's gradient to add to the first.
-  std::vector<bool> storesGradient;  // By operand.
-
-  bool isLibraryCall() const { return kind == Kind::Product || kind == Kind::Attention; }
+  bool isLibraryCall() const {
+    return kind == ir::KernelKind::Product || kind == ir::KernelKind::Own;
+  }
   auto operator<=>(const KernelFacts&) const = default;
 };
 
-// The same for its gradient, in bytes for an element. All is empty if the step works none out.
+// What its gradient rule reads and gives. All is empty if the step works no gradient out.
 struct GradientFacts {
-  int64_t upstreamBytes = 0;
+  enum class Gift { None, Upstream, SumOfBroadcast, Other };
+
+  std::vector<Gift> gifts;  // By operand, as is the next.
+  std::vector<bool> readsOperand;
   bool readsResult = false;
-  bool passesOn = false;  // An operand as large as the result gets the result's gradient itself.
-  Shape readBytes;        // By operand; 0 if it is not read,
-  Shape writtenBytes;     // or if it gets no gradient.
+  // For each of the op's further results: its width, and the first's elements for each of its own.
+  std::vector<std::pair<int64_t, int64_t>> savedResults;
   Shape statisticBytes;
 
-  bool exists() const { return upstreamBytes > 0; }
-  bool reads(size_t operand) const { return exists() && readBytes[operand] > 0; }
-  bool gives(size_t operand) const { return exists() && writtenBytes[operand] > 0; }
+  bool exists() const { return !gifts.empty(); }
+  bool reads(size_t operand) const { return exists() && readsOperand[operand]; }
+  bool gives(size_t operand) const { return exists() && gifts[operand] != Gift::None; }
+  bool passesOn(size_t operand) const { return exists() && gifts[operand] == Gift::Upstream; }
   auto operator<=>(const GradientFacts&) const = default;
 };
 
@@ -125,7 +121,7 @@ struct OpFacts {
   ir::Factors normalized;               // Splitting these makes ranks combine statistics.
   KernelFacts kernel;
   GradientFacts gradient;
-  int type = 0;  // Equal for ops that have the same strategies at the same costs.
+  int type = 0;  // Equal for ops that do the same work, and so have the same strategies.
   int block = kNoBlock;
   int part = kNoPart;
   int tiedTo = -1;  // In a folded graph, the earlier op whose choice it shares.

@@ -6,15 +6,36 @@ namespace partita::passes {
 namespace {
 
 // Appends all that the charge's amount depends on, but its layouts.
-void describe(const Step& step, const GraphFacts& graph, const ValueFacts& value,
-              const Charge& charge, Shape& key) {
+void describe(const Step& step, const ValueFacts& value, const Charge& charge, Shape& key) {
   const auto number = [](auto some) { return static_cast<int64_t>(some); };
-  key.insert(key.end(), {number(charge.kind), number(charge.phase), number(charge.keeps),
-                         number(charge.when), number(charge.holding), charge.elementBytes,
-                         charge.sharers, step.timesOf(charge.phase), charge.isRepeat,
-                         charge.isLasting(step.moments), std::bit_cast<int64_t>(charge.cover),
-                         charge.cover > 0 ? graph.ops[charge.place.index].type : 0});
+  key.insert(
+      key.end(),
+      {number(charge.kind), number(charge.phase), number(charge.keeps), number(charge.when),
+       number(charge.holding), charge.elementBytes, charge.sharers, step.timesOf(charge.phase),
+       charge.isRepeat, charge.unfusing.launches, charge.unfusing.passesBefore,
+       charge.unfusing.passesAfter, charge.slicesInPlace, number(charge.padding),
+       std::bit_cast<int64_t>(charge.launches), std::bit_cast<int64_t>(charge.overlap.share),
+       std::bit_cast<int64_t>(charge.overlap.windowSeconds)});
   llvm::append_range(key, value.shape);
+}
+
+// Each microbatch's rows of an output are copied to their place among all, through a dense copy if
+// they are padded.
+void addStacking(const GraphFacts& graph, int index, const Step& step,
+                 std::vector<Charge>& charges) {
+  const ValueFacts& value = graph.values[index];
+  Charge copying{.kind = Charge::Kind::Pass,
+                 .place = {Place::Kind::Held, index},
+                 .elementBytes = 2 * value.elementBytes};
+  charges.push_back(copying);
+  copying.padding = Charge::Padding::CopyOfPadded;
+  charges.push_back(copying);
+  charges.push_back({.place = copying.place,
+                     .elementBytes = value.elementBytes,
+                     .begin = value.producer,
+                     .end = step.moments,
+                     .memory = &MemoryUse::activations,
+                     .padding = copying.padding});
 }
 
 }  // namespace
@@ -32,13 +53,14 @@ Charge heldBuffer(const GraphFacts& graph, int index, const Step& step) {
   const bool hasAllRows = value.kind == ValueFacts::Kind::Input || (value.isOutput && !step.job);
   if (hasAllRows && step.loops()) buffer.elementBytes *= step.microbatches + 1;
   if (value.producer < 0 || (hasAllRows && step.loops())) return buffer;
+  buffer.padding = Charge::Padding::Possible;
   buffer.begin = value.producer;
   if (!value.isOutput)
     buffer.end = (value.uses.empty() ? value.producer : value.uses.back().op) + 1;
   return buffer;
 }
 
-Charge sendToHeld(const GraphFacts& graph, int index) {
+Charge sendToHeld(const GraphFacts& graph, int index, const Step& step) {
   const ValueFacts& value = graph.values[index];
   return {.kind = Charge::Kind::Send,
           .place = {Place::Kind::Made, value.producer},
@@ -46,14 +68,16 @@ Charge sendToHeld(const GraphFacts& graph, int index) {
           .elementBytes = value.elementBytes,
           .begin = value.producer,
           .end = value.producer + 1,
-          .keeps = Charge::Keeps::Sources};
+          .keeps = Charge::Keeps::Sources,
+          .unfusing = step.trial[value.producer]->unfusing};
 }
 
-Charge fetchFor(const GraphFacts& graph, int index, size_t use) {
+Charge fetchFor(const GraphFacts& graph, int index, size_t use, const Step& step) {
   const ValueFacts& value = graph.values[index];
   const int reader = value.uses[use].op;
   // A copy that it shares with the reader before has been kept since then.
   const bool mayShare = use > 0 && value.kind != ValueFacts::Kind::Parameter;
+  const bool isResult = value.producer >= 0;
   return {.kind = Charge::Kind::Fetch,
           .place = readOf(value.uses[use]),
           .other = Place{Place::Kind::Held, index},
@@ -61,7 +85,10 @@ Charge fetchFor(const GraphFacts& graph, int index, size_t use) {
           .begin = mayShare ? std::min(value.uses[use - 1].op + 1, reader) : reader,
           .end = reader + 1,
           // A side table's readers mostly want one and the same slice of it.
-          .sharers = value.isSideTable ? std::ssize(value.uses) : 1};
+          .sharers = value.isSideTable ? std::ssize(value.uses) : 1,
+          .unfusing = isResult ? step.trial[value.producer]->unfusing : Unfusing(),
+          .slicesInPlace = isResult && (!graph.ops[reader].kernel.isLibraryCall() ||
+                                        graph.ops[value.producer].kernel.isLibraryCall())};
 }
 
 void Forms::number(const GraphFacts& graph, Step& step) {
@@ -69,24 +96,28 @@ void Forms::number(const GraphFacts& graph, Step& step) {
   for (auto [value, charges] : llvm::zip(graph.values, step.charges)) {
     for (Charge& charge : charges) {
       key.clear();
-      describe(step, graph, value, charge, key);
+      describe(step, value, charge, key);
       charge.form = numbers_.try_emplace(key, numbers_.size()).first->second;
     }
   }
 }
 
-Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline) {
+Step inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                   const Pipeline& pipeline) {
   Step step{.microbatches = pipeline.microbatches,
             .isPipelined = pipeline.stages > 1,
             .moments = std::max<int>(graph.ops.size(), 1),
             .isRecomputed = std::vector<bool>(graph.ops.size()),
-            .isSaved = std::vector<bool>(graph.ops.size())};
+            .isSaved = std::vector<bool>(graph.ops.size()),
+            .trial = std::move(trial)};
   for (auto [index, value] : llvm::enumerate(graph.values)) {
     std::vector<Charge>& charges = step.charges.emplace_back();
-    if (value.producer >= 0) charges.push_back(sendToHeld(graph, index));
+    if (value.producer >= 0) charges.push_back(sendToHeld(graph, index, step));
     charges.push_back(heldBuffer(graph, index, step));
+    if (value.isOutput && value.producer >= 0 && step.loops())
+      addStacking(graph, index, step, charges);
     for (size_t use = 0; use < value.uses.size(); ++use)
-      charges.push_back(fetchFor(graph, index, use));
+      charges.push_back(fetchFor(graph, index, use, step));
   }
   spreadOverStages(graph, step);
   return step;

@@ -7,7 +7,8 @@
 
 #include "llvm/ADT/Hashing.h"
 
-#include "passes/plan/facts/graph_facts.h"
+#include "passes/plan/facts/trial_step.h"
+#include "strategy/cost/cost_model.h"
 #include "strategy/plan/plan.h"
 
 namespace partita::passes {
@@ -31,6 +32,12 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
+// How a collective travels on the side stream. With no share, it does not.
+struct Overlap {
+  double share = 0;          // Of all the bytes that travel in buckets with it.
+  double windowSeconds = 0;  // Of the kernels that can hide it, if one device ran them all.
+};
+
 struct Charge {
   enum class Kind {
     Buffer,    // Memory in the layout of `place`.
@@ -51,6 +58,8 @@ struct Charge {
   static constexpr int kHoldings = 5;
   // Gathered: a slice is larger in `place` than as the value is held.
   enum class When { Always, IfGathered, UnlessGathered };
+  // Whether a GPU may pad its rows. One that is a dense copy of such rows exists only if it does.
+  enum class Padding { None, Possible, CopyOfPadded };
   // Which layouts of a reshard take memory that no buffer counts.
   enum class Keeps { Sources, Targets, Between };
 
@@ -69,8 +78,13 @@ struct Charge {
   // The twin is another reader's. A term joins only two choices, so the search then prices the way
   // to the twin in place of the way to `other`.
   bool hasSibling = false;
-  int64_t sharers = 1;    // How many readers are expected to take one copy.
-  double cover = 0;       // The share of the time of `place`'s op that can hide a reshard.
+  // How many readers are expected to take one copy; or of a buffer, how many elements share one.
+  int64_t sharers = 1;
+  Unfusing unfusing;           // If the reshard has a collective.
+  bool slicesInPlace = false;  // Its reader can take a last slice where it lies.
+  Overlap overlap;
+  double launches = 1;  // Of a pass.
+  Padding padding = Padding::None;
   bool isRepeat = false;  // In the backward pass, of a result that is computed again.
   int part = kNoPart;
   Holding holding = Holding::Passing;
@@ -78,7 +92,6 @@ struct Charge {
 
   bool isBetweenStages() const { return kind == Kind::Message || kind == Kind::StageSum; }
   bool isMove() const { return kind == Kind::Send || kind == Kind::Fetch; }
-  bool isLasting(int moments) const { return end - begin == moments && !isMove(); }
 };
 
 // A moment is an op's turn, its gradient's turn, or a parameter's update, in the order of time.
@@ -89,7 +102,14 @@ struct Step {
   int moments = 1;
   std::vector<std::vector<Charge>> charges;  // By value.
   std::vector<bool> isRecomputed, isSaved;   // By op.
+  std::vector<const TrialOp*> trial;         // By op.
 
+  // The op whose library's workspace the others share, as the first of them to run; or -1.
+  int workspaceOp() const {
+    int op = static_cast<int>(trial.size()) - 1;
+    while (op >= 0 && !trial[op]->needsWorkspace()) --op;
+    return op;
+  }
   // The first moment after the forward pass.
   int turn() const { return std::max<int>(isSaved.size(), 1); }
   int backwardMomentOf(int op) const { return 2 * static_cast<int>(isSaved.size()) - 1 - op; }
@@ -99,11 +119,12 @@ struct Step {
 };
 
 // Of the pipeline, only its microbatches and whether it has stages count.
-Step inferenceStep(const GraphFacts& graph, const Pipeline& pipeline);
-// The job's ZeRO stage and recomputation are settled. If it `overwrites`, as CUDA kernels do, the
-// gradient of the logits takes their place.
-Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
-                  bool overlaps, bool overwrites);
+Step inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                   const Pipeline& pipeline);
+// The job's ZeRO stage and recomputation are settled. `model` prices one device's kernels.
+Step trainingStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                  const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
+                  const CostModel& model);
 
 // Of a trained parameter's master and moments, and of its gradient as it waits for the update.
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job);
@@ -125,8 +146,8 @@ class Forms {
 // Parts of the two steps.
 Place readOf(const Use& use);
 Charge heldBuffer(const GraphFacts& graph, int value, const Step& step);
-Charge sendToHeld(const GraphFacts& graph, int value);
-Charge fetchFor(const GraphFacts& graph, int value, size_t use);
+Charge sendToHeld(const GraphFacts& graph, int value, const Step& step);
+Charge fetchFor(const GraphFacts& graph, int value, size_t use, const Step& step);
 // The last: gives each charge its part and holding, and adds those between stages.
 void spreadOverStages(const GraphFacts& graph, Step& step);
 

@@ -101,18 +101,19 @@ int64_t mostChunksOf(const Units& units, Segment segment) {
   return segment == Segment::Cost ? units.count() : itemsOf(units, segment).back() + 1;
 }
 
-Shape weightsOf(const GraphFacts& graph, const Units& units, const Cluster& cluster) {
+Shape weightsOf(const GraphFacts& graph, const std::vector<const TrialOp*>& trial,
+                const Units& units, const Cluster& cluster) {
   constexpr double kNanoseconds = 1e9, kMostNanoseconds = 0x1p62;
   const CostModel model(cluster, Mesh());
-  std::map<int, int64_t> byType;
+  std::map<int, int64_t> byForm;
   Shape weights(units.count(), 1);
   for (auto [index, op] : llvm::enumerate(graph.ops)) {
     if (units.floats[index]) continue;
-    const auto [known, isNew] = byType.try_emplace(op.type);
+    const auto [known, isNew] = byForm.try_emplace(trial[index]->form);
     if (isNew) {
       const ir::Strategy whole(op.rule.sizes.size());
-      const double seconds =
-          costOf(op, whole, model).seconds + gradientCostOf(op, whole, model).seconds;
+      const double seconds = costOf(op, *trial[index], Phase::Forward, whole, model).seconds +
+                             costOf(op, *trial[index], Phase::Backward, whole, model).seconds;
       known->second = std::llround(std::min(
           seconds * kNanoseconds, kMostNanoseconds / static_cast<double>(graph.ops.size())));
     }

@@ -2,6 +2,7 @@
 
 // Where a pipeline cuts a model.
 
+#include "passes/plan/facts/trial_step.h"
 #include "passes/plan/facts/units.h"
 #include "strategy/plan/plan.h"
 
@@ -14,7 +15,8 @@ using Cut = std::vector<int64_t>;
 int64_t mostChunksOf(const Units& units, Segment segment);
 
 // What `Segment::Cost` balances: each unit's time on one device, in nanoseconds.
-Shape weightsOf(const GraphFacts& graph, const Units& units, const Cluster& cluster);
+Shape weightsOf(const GraphFacts& graph, const std::vector<const TrialOp*>& trial,
+                const Units& units, const Cluster& cluster);
 
 Cut cutOf(const Units& units, const Shape& weights, const Pipeline& pipeline, Segment segment);
 

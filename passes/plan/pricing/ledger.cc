@@ -4,9 +4,9 @@ namespace partita::passes {
 namespace {
 
 Transfer transferOf(const CostModel& model, const Step& step, Phase phase, ReshardKind kind,
-                    const Axes& group, int64_t bytes, bool isInBucket = false) {
+                    const Axes& group, int64_t bytes, double bucketedShare = 0) {
   return {kind, phase, model.mesh().size(group), bytes,
-          model.collectiveSeconds(kind, group, bytes, isInBucket) *
+          model.collectiveSeconds(kind, group, bytes, bucketedShare) *
               static_cast<double>(step.timesOf(phase))};
 }
 
@@ -29,7 +29,6 @@ Ends endsOf(Pricer& pricer, const SearchSpace& settled, int value, const Charge&
   };
   Ends ends{at(charge.place), at(charge.other), at(charge.twin)};
   if (charge.when != Charge::When::Always) ends.held = catalog.list(settled.values[value]).front();
-  if (charge.cover > 0) ends.strategy = catalog.list(settled.ops[charge.place.index]).front();
   return ends;
 }
 
@@ -60,12 +59,12 @@ std::vector<Entry> entriesOf(Pricer& pricer, const Step& step, const SearchSpace
       if (route.step.kind == ReshardKind::Slice) return true;
       entry.transfers.push_back(transferOf(pricer.model(), step, charge.phase, route.step.kind,
                                            route.step.group, std::max(cost.fromBytes, cost.toBytes),
-                                           charge.cover > 0));
+                                           charge.overlap.share));
       return true;
     };
     entry.amount = pricer.amountOf(step, value, charge, ends, isUnpaid);
     for (const Transfer& transfer : entry.transfers) {
-      const bool isCovered = charge.cover > 0 && seconds > 0;
+      const bool isCovered = charge.overlap.share > 0 && seconds > 0;
       entry.communicationSeconds +=
           transfer.seconds * (isCovered ? entry.amount.cost / kCostsPerSecond / seconds : 1);
     }
@@ -77,7 +76,8 @@ std::vector<Transfer> transfersWithin(Pricer& pricer, const Step& step, const Se
                                       int op) {
   std::vector<Transfer> transfers;
   const auto add = [&](Phase kernels, Phase phase) {
-    const OpCost& cost = pricer.opCost(op, pricer.catalog().list(settled.ops[op]).front(), kernels);
+    const OpCost& cost =
+        pricer.opCost(step, op, pricer.catalog().list(settled.ops[op]).front(), kernels);
     for (int64_t bytes : cost.allReducedBytes) {
       transfers.push_back(
           transferOf(pricer.model(), step, phase, ReshardKind::AllReduce, cost.group, bytes));

@@ -17,8 +17,9 @@ MemoryFloor::MemoryFloor(const GraphFacts& graph, const Step& step, int64_t devi
   std::map<std::pair<int, Charge::Holding>, size_t> places;
   for (auto [index, value, charges] : llvm::enumerate(graph.values, step.charges)) {
     for (const Charge& charge : charges) {
-      const bool isCertain = charge.kind == Charge::Kind::Buffer && !charge.twin &&
-                             charge.when == Charge::When::Always;
+      const bool isCertain =
+          charge.kind == Charge::Kind::Buffer && !charge.twin && charge.sharers == 1 &&
+          charge.padding != Charge::Padding::CopyOfPadded && charge.when == Charge::When::Always;
       if (!isCertain || charge.begin >= step.turn() || charge.end < step.turn()) continue;
       const auto [place, isNew] = places.try_emplace({charge.part, charge.holding}, heaps_.size());
       if (isNew) heaps_.push_back({charge.part, charge.holding});

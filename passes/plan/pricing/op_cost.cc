@@ -1,20 +1,22 @@
 #include "passes/plan/pricing/op_cost.h"
 
+#include <cmath>
 #include <numeric>
 
-#include "ir/dialect/generation.h"
+#include "base/program/library_memory.h"
+#include "ir/dialect/types.h"
 #include "ir/ops/attention_factors.h"
+#include "passes/plan/pricing/launch_cost.h"
 
 namespace partita::passes {
 namespace {
 
-using Kernel = KernelFacts::Kind;
+using Kind = backend::Work::Kind;
 
-// The instructions that one element takes.
-constexpr double kSimpleOperations = 1;
-constexpr double kTranscendentalOperations = 12;  // A range reduction and a polynomial.
-constexpr double kRowOperations = 6;              // Two statistics, and their use.
-constexpr double kHashOperations = 60;            // Fitted to published runs.
+int64_t countOf(double count) {
+  // A product of several factors need not be any tensor's size, and so may be too large.
+  return static_cast<int64_t>(std::min(std::ceil(count), 0x1p60));
+}
 
 double elementsOf(const Shape& local, const ir::Factors& factors) {
   double count = 1;
@@ -23,58 +25,7 @@ double elementsOf(const Shape& local, const ir::Factors& factors) {
 }
 
 int64_t countOf(const Shape& local, const ir::Factors& factors) {
-  // A product of several factors need not be any tensor's size, and so may be too large.
-  return static_cast<int64_t>(std::min(elementsOf(local, factors), 0x1p60));
-}
-
-double operationsOf(const OpFacts& op, const Shape& local) {
-  if (llvm::isa<ir::SliceOp, ir::ReshapeOp>(op.op)) return 0;
-  if (op.kernel.kind != Kernel::Rowwise) {
-    auto map = llvm::dyn_cast<ir::ElementwiseOp>(op.op);
-    const bool isTranscendental = map && map.getFunction() >= ir::Function::Exp &&
-                                  map.getFunction() <= ir::Function::GeluTanh;
-    return (isTranscendental ? kTranscendentalOperations : kSimpleOperations) *
-           elementsOf(local, op.rule.result);
-  }
-  double each = llvm::isa<ir::DropoutOp>(op.op) ? kHashOperations : kRowOperations;
-  if (llvm::isa<ir::SoftmaxOp, ir::CrossEntropyOp>(op.op)) each += kTranscendentalOperations;
-  return each * elementsOf(local, op.rule.operands[0]);
-}
-
-KernelWork workOf(const OpFacts& op, const Shape& local) {
-  const double results = elementsOf(local, op.rule.result);
-  KernelWork work{.launches = static_cast<double>(op.kernel.launches),
-                  .bytes = results * op.kernel.writtenBytes,
-                  .operations = operationsOf(op, local)};
-  for (auto [operand, factors] : llvm::enumerate(op.rule.operands)) {
-    const bool isTable = op.kernel.kind == Kernel::Lookup && operand == 0;
-    work.bytes += (isTable ? results : elementsOf(local, factors)) * op.kernel.readBytes[operand];
-  }
-  return work;
-}
-
-double upstreamBytesOf(const OpFacts& op, const Shape& local) {
-  return elementsOf(local, op.rule.result) * static_cast<double>(op.gradient.upstreamBytes);
-}
-
-KernelWork gradientWorkOf(const OpFacts& op, const Shape& local) {
-  const GradientFacts& gradient = op.gradient;
-  const double upstream = upstreamBytesOf(op, local);
-  KernelWork work{.bytes = gradient.readsResult ? upstream : 0};
-  for (auto [operand, factors] : llvm::enumerate(op.rule.operands)) {
-    const double elements = elementsOf(local, factors);
-    work.bytes += elements * gradient.readBytes[operand];
-    const bool isPassedOn =
-        gradient.passesOn && op.rule.sizeOf(factors) == op.rule.sizeOf(op.rule.result);
-    if (!gradient.gives(operand) || isPassedOn) continue;
-    work.operations += operationsOf(op, local);
-    if (op.kernel.readsUpstream) work.bytes += upstream;
-    if (!op.kernel.storesGradient[operand]) continue;
-    ++work.launches;
-    work.bytes +=
-        llvm::isa<ir::SliceOp>(op.op) ? upstream : elements * gradient.writtenBytes[operand];
-  }
-  return work;
+  return countOf(elementsOf(local, factors));
 }
 
 // The rows that tensor cores need aligned are the sum's, and the result's unless they are padded.
@@ -87,117 +38,99 @@ int64_t alignmentOf(const OpFacts& dot, const Shape& local) {
                   countOf(local, ir::without(rule.operands[side], rule.operands[1 - side])));
 }
 
-// One of the three products that a dot and its gradients make of the same three tensors.
-ProductWork productOf(const OpFacts& dot, const Shape& local, const ir::Factors& lhs,
-                      const ir::Factors& rhs, const ir::Factors& result) {
+void sizeProduct(const OpFacts& dot, const ProductShape& shape, const Shape& local,
+                 backend::Work& work) {
+  const auto& [lhs, rhs, result, width] = shape;
   const ir::Factors both = ir::common(lhs, rhs);
-  const auto written = static_cast<double>(dot.kernel.writtenBytes);
-  // Only the dot's own result may be wider than its operands.
-  const double bytes = dot.kernel.isHalf ? byteWidth(DType::F16) : written;
-  return {.batch = countOf(local, ir::common(both, result)),
-          .m = countOf(local, ir::without(lhs, rhs)),
-          .n = countOf(local, ir::without(rhs, lhs)),
-          .k = countOf(local, ir::without(both, result)),
-          .isHalf = dot.kernel.isHalf,
-          .readBytes = (elementsOf(local, lhs) + elementsOf(local, rhs)) * bytes,
-          .writtenBytes = elementsOf(local, result) * (result == dot.rule.result ? written : bytes),
-          .alignment = alignmentOf(dot, local)};
+  work.batch = countOf(local, ir::common(both, result));
+  work.m = countOf(local, ir::without(lhs, rhs));
+  work.n = std::llround(width * elementsOf(local, ir::without(rhs, lhs)));
+  work.k = countOf(local, ir::without(both, result));
+  work.alignment = alignmentOf(dot, local);
+  work.writtenBytes *= width;
+  work.readBytes = width * work.readBytes +
+                   (elementsOf(local, lhs) + width * elementsOf(local, rhs)) *
+                       static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
 }
 
-AttentionWork attentionOf(const OpFacts& op, const Shape& local) {
+void sizeAttention(const OpFacts& op, const Shape& local, backend::Work& work) {
   const ir::AttentionFactors factors = ir::factorsOf(op.op);
+  work.batch = countOf(local, ir::joined(factors.shared, factors.groups));
+  work.m = countOf(local, factors.queries);
+  work.n = countOf(local, factors.keys);
+  work.k = countOf(local, factors.keyWidth);
+  work.valueWidth = countOf(local, factors.valueWidth);
   // Causality skips least for the device that has the last queries.
-  const double queryShare =
-      elementsOf(local, factors.queries) / elementsOf(op.rule.sizes, factors.queries);
-  return {.heads = countOf(local, ir::joined(factors.shared, factors.groups)),
-          .queries = countOf(local, factors.queries),
-          .keys = countOf(local, factors.keys),
-          .keyWidth = countOf(local, factors.keyWidth),
-          .valueWidth = countOf(local, factors.valueWidth),
-          .visibleShare = 1 - (1 - op.rule.productShare) * queryShare,
-          .isHalf = op.kernel.isHalf,
-          .bytes = workOf(op, local).bytes};
+  work.visibleShare = 1 - (1 - op.rule.productShare) * elementsOf(local, factors.queries) /
+                              elementsOf(op.rule.sizes, factors.queries);
 }
 
-// A step that only decodes reads the listed share of each cache once. One kernel stores the new
-// keys and values, and another attends.
-KernelWork pagedWorkOf(const OpFacts& op, const Shape& local) {
-  const ir::FactorRule& rule = op.rule;
-  KernelWork work{.launches = 2, .bytes = workOf(op, local).bytes};
-  for (const int cache : {ir::kKeyCache, ir::kValueCache}) {
-    work.bytes -= (1 - rule.productShare) * elementsOf(local, rule.operands[cache]) *
-                  op.kernel.readBytes[cache];
+double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local,
+                 const CostModel& model) {
+  backend::Work work{.kind = launch.kind,
+                     .readBytes = launch.read.at(local),
+                     .writtenBytes = launch.written.at(local),
+                     .instructions = launch.instructions.at(local),
+                     .isHalf = launch.isHalf};
+  if (launch.product) {
+    sizeProduct(op, *launch.product, local, work);
+    return passes::secondsOf(work, model) / launch.product->width;
   }
-  for (const ir::Factors& product : rule.products) {
-    work.operations += rule.productShare * elementsOf(local, product);
+  if (launch.kind == Kind::Product) {
+    work.batch = 1;
+    work.m = countOf(launch.rows.at(local));
+    work.n = launch.columns;
+    work.k = launch.depth;
+  } else if (launch.kind == Kind::Attention || launch.kind == Kind::AttentionGradient) {
+    sizeAttention(op, local, work);
   }
-  return work;
+  return passes::secondsOf(work, model);
 }
 
-double secondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
-  const ir::FactorRule& rule = op.rule;
-  if (llvm::isa<ir::PagedAttentionOp>(op.op)) return model.generatedSeconds(pagedWorkOf(op, local));
-  if (op.kernel.kind == Kernel::Attention) return model.attentionSeconds(attentionOf(op, local));
-  if (op.kernel.kind != Kernel::Product) return model.generatedSeconds(workOf(op, local));
-  const double savedLaunch = op.kernel.launches == 0 ? model.productSeconds({.k = 0}) : 0;
-  return model.productSeconds(
-             productOf(op, local, rule.operands[0], rule.operands[1], rule.result)) -
-         savedLaunch;
-}
-
-double gradientSecondsOf(const OpFacts& op, const Shape& local, const CostModel& model) {
-  const ir::FactorRule& rule = op.rule;
-  if (op.kernel.kind == Kernel::Attention) {
-    return model.attentionGradientSeconds(attentionOf(op, local));
-  }
-  if (op.kernel.kind != Kernel::Product) return model.generatedSeconds(gradientWorkOf(op, local));
-  double seconds = 0;
-  for (const size_t operand : {0, 1}) {
-    if (!op.gradient.gives(operand)) continue;
-    seconds += model.productSeconds(
-        productOf(op, local, rule.result, rule.operands[1 - operand], rule.operands[operand]));
-  }
-  return seconds;
-}
-
-OpCost costWithAllReduces(const OpFacts& op, const ir::Strategy& strategy, double seconds,
-                          const Shape& statisticBytes, const CostModel& model) {
-  OpCost cost{seconds};
-  for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
-  if (cost.group.empty()) return cost;
-  // Each all-reduce ends a kernel, and the next one reads the operand again. But one of the loss's
-  // numbers is a single logit, and its result is small.
-  const size_t passes = statisticBytes.size() + 1;
-  cost.seconds *= static_cast<double>(llvm::isa<ir::CrossEntropyOp>(op.op) ? passes / 2 : passes);
-  const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  const int64_t rows =
-      elementCount(ir::pick(local, ir::without(op.rule.operands[0], op.normalized)));
-  for (int64_t bytes : statisticBytes) {
+// One device never splits a row, so the trial step cannot show this. Each all-reduce ends a kernel,
+// and the statistics that depend on each other need a walk of the operand each.
+void addSplitRows(const OpFacts& op, Phase phase, const Shape& local, const CostModel& model,
+                  OpCost& cost) {
+  constexpr size_t kMostWalks = 2;
+  const bool isForward = phase == Phase::Forward, isLoss = llvm::isa<ir::CrossEntropyOp>(op.op);
+  const Shape& statistics = isForward ? op.kernel.statisticBytes : op.gradient.statisticBytes;
+  if (statistics.empty()) return;
+  const ir::Factors& operand = op.rule.operands[0];
+  // A gradient walks its upstream too; but the loss's needs only one logit of each row.
+  const size_t walks = std::min(statistics.size(), kMostWalks) * (isForward ? 1 : isLoss ? 0 : 2);
+  const int64_t width = byteWidth(ir::dtypeOf(op.op->getOperand(0)));
+  cost.splitSeconds = model.generatedSeconds(
+      {static_cast<double>(statistics.size()),
+       static_cast<double>(walks) * elementsOf(local, operand) * static_cast<double>(width)});
+  const int64_t rows = countOf(local, ir::without(operand, op.normalized));
+  for (int64_t bytes : statistics) {
     cost.allReducedBytes.push_back(rows * bytes);
-    cost.seconds += model.collectiveSeconds(ReshardKind::AllReduce, cost.group, rows * bytes);
+    cost.scratchBytes.insert(cost.scratchBytes.end(), 2, rows * bytes);
+    cost.splitSeconds += model.collectiveSeconds(ReshardKind::AllReduce, cost.group, rows * bytes);
   }
-  return cost;
+  if (!isLoss) cost.scratchBytes.push_back(countOf(local, operand) * byteWidth(DType::F32));
+  cost.seconds += cost.splitSeconds;
 }
 
 }  // namespace
 
-OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
+OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::Strategy& strategy,
+              const CostModel& model) {
   const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  OpCost cost = costWithAllReduces(op, strategy, secondsOf(op, local, model),
-                                   op.kernel.statisticBytes, model);
-  if (!cost.group.empty() && !llvm::isa<ir::CrossEntropyOp>(op.op)) {
-    cost.scratchBytes = elementCount(ir::pick(local, op.rule.operands[0])) * byteWidth(DType::F32);
+  OpCost cost;
+  for (const TrialLaunch& launch : trial.in(phase).launches)
+    cost.seconds += secondsOf(op, launch, local, model);
+  if (model.cluster().isGpu() && phase == Phase::Backward && trial.needsWorkspace()) {
+    backend::Work work;
+    sizeAttention(op, local, work);
+    cost.workspaceBytes = attentionGradientWorkspaceBytes(
+        {work.batch, work.m, work.n, work.k, work.valueWidth}, /*isDeterministic=*/false);
   }
+  for (const Scaled& bytes : trial.in(phase).scratch)
+    cost.scratchBytes.push_back(countOf(bytes.at(local)));
+  for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
+  if (!cost.group.empty()) addSplitRows(op, phase, local, model, cost);
   return cost;
-}
-
-OpCost gradientCostOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model) {
-  if (!op.gradient.exists()) return {};
-  const Shape local = op.rule.localSizes(model.mesh(), strategy);
-  const double adding =
-      model.kernelSeconds({.bytes = op.kernel.extraUpstreams * upstreamBytesOf(op, local)});
-  return costWithAllReduces(op, strategy, adding + gradientSecondsOf(op, local, model),
-                            op.gradient.statisticBytes, model);
 }
 
 }  // namespace partita::passes

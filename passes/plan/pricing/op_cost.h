@@ -1,20 +1,22 @@
 #pragma once
 
-#include "passes/plan/facts/graph_facts.h"
+#include "passes/plan/facts/trial_step.h"
 #include "strategy/cost/cost_model.h"
 
 namespace partita::passes {
 
 struct OpCost {
-  double seconds = 0;  // With the all-reduces.
-  int64_t scratchBytes = 0;
+  double seconds = 0;
+  Shape scratchBytes;
+  int64_t workspaceBytes = 0;  // That a library keeps once it has run this.
   // A composite that is split along what it normalises all-reduces this many bytes, once each.
   Axes group;
   Shape allReducedBytes;
+  double splitSeconds = 0;  // The part of its time that this adds.
 };
 
-// On the slowest device.
-OpCost costOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model);
-OpCost gradientCostOf(const OpFacts& op, const ir::Strategy& strategy, const CostModel& model);
+// The op's launches in one pass of the trial step, at the sizes of the slowest device's slices.
+OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::Strategy& strategy,
+              const CostModel& model);
 
 }  // namespace partita::passes

@@ -9,7 +9,7 @@ using ListId = Catalog::ListId;
 
 constexpr ListId kNoList = -1;
 // In place of a form, in the key of a table that is no charge's.
-constexpr int kOfFixed = -1, kOfKernels = -2;
+constexpr int kOfFixed = -1, kOfKernels = -2, kOfWorkspace = -3;
 // So much dearer that the search never gathers the logits for a loss that has a choice.
 constexpr double kGatheredLogitsPenalty = 1000;
 
@@ -49,6 +49,7 @@ class Pricer::Builder {
     numberNodes();
     addFixed(&MemoryUse::weights, graph_.constantBytes);
     addFixed(&MemoryUse::staging, pricer_.model_.cluster().workspaceBytes);
+    if (const int op = step_.workspaceOp(); op >= 0 && !isRough_) addWorkspace(op);
     for (int op = 0; op < static_cast<int>(graph_.ops.size()); ++op) {
       addKernels(op, Phase::Forward, op);
       if (step_.job) addKernels(op, Phase::Backward, step_.backwardMomentOf(op));
@@ -60,9 +61,9 @@ class Pricer::Builder {
   }
 
  private:
-  // As in Ends. The first and the last go with the first node, and the others with the second.
+  // As in Ends. The first goes with the first node, and the others with the second.
   struct Lists {
-    ListId place = kNoList, other = kNoList, twin = kNoList, held = kNoList, strategy = kNoList;
+    ListId place = kNoList, other = kNoList, twin = kNoList, held = kNoList;
   };
 
   // In a single pass, saved values shrink and gradients grow steadily from block to block, so the
@@ -143,8 +144,21 @@ class Pricer::Builder {
     priced_.terms.push_back(term);
   }
 
+  void addWorkspace(int op) {
+    key_ = {kOfWorkspace, step_.trial[op]->form, space_.ops[op]};
+    add({.first = priced_.opNodes[op],
+         .end = step_.moments,
+         .part = kEverywhere,
+         .memory = &MemoryUse::staging},
+        [&](solver::Table& table) {
+          for (Catalog::LayoutId strategy : catalog_.list(space_.ops[op]))
+            addEntry(table,
+                     {0, pricer_.opCost(step_, op, strategy, Phase::Backward).workspaceBytes});
+        });
+  }
+
   void addKernels(int op, Phase phase, int moment) {
-    key_ = {kOfKernels, graph_.ops[op].type, space_.ops[op], static_cast<int>(phase),
+    key_ = {kOfKernels, step_.trial[op]->form, space_.ops[op], static_cast<int>(phase),
             phase == Phase::Backward && step_.isRecomputed[op]};
     add({.first = priced_.opNodes[op],
          .begin = moment,
@@ -160,7 +174,6 @@ class Pricer::Builder {
   Lists listsOf(int value, const Charge& charge) {
     Lists lists{pricer_.layoutsAt(charge.place, space_)};
     if (charge.twin) lists.twin = pricer_.layoutsAt(*charge.twin, space_);
-    if (charge.cover > 0) lists.strategy = space_.ops[charge.place.index];
     if (charge.hasSibling) {
       lists.other = lists.twin;
     } else if (charge.other) {
@@ -186,8 +199,8 @@ class Pricer::Builder {
                               llvm::all_of(value.uses, [&](const Use& use) {
                                 return catalog_.list(space_.ops[use.op]).size() > 1;
                               });
-    key_ = {charge.form, lists.place,    lists.other, lists.twin,
-            lists.held,  lists.strategy, second < 0,  guardsLogits};
+    key_ = {charge.form, lists.place, lists.other, lists.twin,
+            lists.held,  second < 0,  guardsLogits};
     // A pipeline's slots last the whole step.
     const bool isInSlot = step_.isPipelined && charge.holding == Charge::Holding::Saved;
     const PricedTerm term{.first = first,
@@ -213,7 +226,7 @@ class Pricer::Builder {
 
   void addLeastSum(int index, const Charge& send) {
     const Lists lists = listsOf(index, send);
-    key_ = {send.form, lists.place, lists.other, lists.twin, lists.held, lists.strategy, kNoList};
+    key_ = {send.form, lists.place, lists.other, lists.twin, lists.held, kNoList};
     const PricedTerm term{.first = nodeOf(send.place), .part = send.part, .phase = send.phase};
     add(term, [&](solver::Table& table) {
       for (auto [row, layout] : llvm::enumerate(catalog_.list(lists.place))) {
@@ -232,7 +245,7 @@ class Pricer::Builder {
       return list == kNoList ? Ends::kNone : catalog_.list(list)[choice];
     };
     Ends ends{at(lists.place, row), at(lists.other, column), at(lists.twin, column),
-              at(lists.held, column), at(lists.strategy, row)};
+              at(lists.held, column)};
     // A sibling's part may be partial, which no reshard ends in.
     if (ends.other != Ends::kNone) ends.other = catalog_.reduced(ends.other);
     return ends;

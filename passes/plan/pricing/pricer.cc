@@ -2,25 +2,19 @@
 
 #include <cmath>
 
+#include "backend/graph/padding.h"
+
 namespace partita::passes {
 namespace {
 
 using LayoutId = Catalog::LayoutId;
 
-// In training, brief buffers lie among saved ones and leave wider gaps, and some kernels have
-// scratch. This keeps the estimate above the buffer plan.
-constexpr int64_t kBriefBytesPerGap = 4;
-
-// Buffers that come and go lose a little to padded rows and to the gaps between them.
-int64_t roomFor(int64_t bytes, bool isLasting = false) {
-  constexpr int64_t kBytesPerLostByte = 64;
-  return roundUp(bytes + (isLasting ? 0 : bytes / kBytesPerLostByte), kBufferAlignment);
-}
+int64_t roomFor(int64_t bytes) { return roundUp(bytes, kBufferAlignment); }
 
 solver::Cost costFor(double seconds) { return std::round(seconds * kCostsPerSecond); }
 
-uint64_t keyOf(const OpFacts& op, int id, bool flag) {
-  return static_cast<uint64_t>(op.type) << 33 | static_cast<uint64_t>(id) << 1 | (flag ? 1 : 0);
+uint64_t keyOf(const TrialOp& op, int id, bool flag) {
+  return static_cast<uint64_t>(op.form) << 33 | static_cast<uint64_t>(id) << 1 | (flag ? 1 : 0);
 }
 
 }  // namespace
@@ -59,74 +53,96 @@ Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge&
     amount = moveAmount(value, charge, ends, isUnpaid);
   } else {
     const int64_t bytes =
-        model_.localElements(catalog_.layout(ends.place), value.shape) * charge.elementBytes;
-    if (charge.kind == Charge::Kind::Buffer) {
-      const bool isBrief = step.job && charge.holding == Charge::Holding::Passing;
-      return {0, roomFor(bytes + (isBrief ? bytes / kBriefBytesPerGap : 0),
-                         charge.isLasting(step.moments))};
-    }
-    amount.cost =
-        costFor(charge.isBetweenStages()
-                    ? model_.slowestSendSeconds(bytes)
-                    : model_.kernelSeconds({.launches = 1, .bytes = static_cast<double>(bytes)}));
+        ceilDiv(paddedElements(value, charge, ends.place), charge.sharers) * charge.elementBytes;
+    if (charge.kind == Charge::Kind::Buffer || bytes == 0) return {0, roomFor(bytes)};
+    amount.cost = costFor(charge.isBetweenStages()
+                              ? model_.slowestSendSeconds(bytes)
+                              : model_.generatedSeconds({.launches = charge.launches,
+                                                         .bytes = static_cast<double>(bytes)}));
   }
   amount.cost *= static_cast<double>(step.timesOf(charge.phase));
   return amount;
 }
 
+int64_t Pricer::paddedElements(const ValueFacts& value, const Charge& buffer, LayoutId id) const {
+  const Layout& layout = catalog_.layout(id);
+  const int64_t elements = model_.localElements(layout, value.shape);
+  const int64_t unpadded = buffer.padding == Charge::Padding::CopyOfPadded ? 0 : elements;
+  if (buffer.padding == Charge::Padding::None || !model_.cluster().isGpu() ||
+      value.shape.size() < 2)
+    return unpadded;
+  const int64_t slices = model_.mesh().size(layout.dims.back());
+  const int64_t row = ceilDiv(value.shape.back(), slices), pitch = backend::paddedPitch(row);
+  const bool isAligned =
+      value.shape.back() % (slices * backend::rowAlignment(value.elementBytes)) == 0;
+  return isAligned || pitch == 0 ? unpadded : elements / row * pitch;
+}
+
 Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                           StepFilter isUnpaid) {
-  const llvm::ArrayRef<Catalog::StepId> steps = charge.kind == Charge::Kind::Send
+  const llvm::ArrayRef<Catalog::StepId> route = charge.kind == Charge::Kind::Send
                                                     ? catalog_.route(ends.place, ends.other)
                                                     : catalog_.route(ends.other, ends.place);
   Amount amount;
-  for (const Catalog::StepId& step : steps) {
+  const auto pay = [&](double seconds) {
+    amount.cost += std::ceil(costFor(seconds) / static_cast<double>(isUnpaid ? 1 : charge.sharers));
+  };
+  std::optional<int64_t> sentBytes;
+  int64_t arrivedBytes = 0;
+  for (const Catalog::StepId& id : route) {
+    const bool isSlice = catalog_.step(id).step.kind == ReshardKind::Slice;
     const StepCost& cost =
-        catalog_.costOf(step, model_, value.shape, charge.elementBytes, charge.cover > 0);
+        catalog_.costOf(id, model_, value.shape, charge.elementBytes, charge.overlap.share);
+    arrivedBytes = cost.toBytes;
+    if (isSlice && charge.slicesInPlace && &id == &route.back()) break;
     amount.bytes += roomFor(cost.stagingBytes);
-    if (charge.keeps != Charge::Keeps::Between || &step != &steps.back()) {
+    if (charge.keeps != Charge::Keeps::Between || &id != &route.back()) {
       amount.bytes +=
           roomFor(charge.keeps == Charge::Keeps::Sources ? cost.fromBytes : cost.toBytes);
     }
-    if (isUnpaid) {
-      amount.cost += isUnpaid(catalog_.step(step), cost) ? costFor(cost.seconds) : 0;
-    } else {
-      amount.cost += std::ceil(costFor(cost.seconds) / static_cast<double>(charge.sharers));
-    }
+    if (isUnpaid && !isUnpaid(catalog_.step(id), cost)) continue;
+    pay(cost.seconds);
+    if (!isSlice && !sentBytes) sentBytes = cost.fromBytes;
   }
-  if (charge.cover == 0 || amount.cost == 0) return amount;
+  if (sentBytes && charge.unfusing != Unfusing()) {
+    const auto& [launches, before, after] = charge.unfusing;
+    pay(model_.generatedSeconds({static_cast<double>(launches),
+                                 static_cast<double>(before * *sentBytes + after * arrivedBytes)}));
+  }
+  if (charge.overlap.share == 0 || amount.cost == 0) return amount;
   const double window =
-      charge.cover * opCost(charge.place.index, ends.strategy, charge.phase).seconds;
+      charge.overlap.windowSeconds / static_cast<double>(model_.mesh().deviceCount());
   amount.cost = costFor(model_.exposedSeconds(amount.cost / kCostsPerSecond, window));
   return amount;
 }
 
 Amount Pricer::amountOf(const Step& step, int op, LayoutId strategy, Phase phase) {
-  const OpCost& cost = opCost(op, strategy, phase);
+  const OpCost& cost = opCost(step, op, strategy, phase);
   double seconds = cost.seconds;
   if (phase == Phase::Backward && step.isRecomputed[op])
-    seconds += opCost(op, strategy, Phase::Forward).seconds;
-  return {costFor(seconds) * static_cast<double>(step.timesOf(phase)), roomFor(cost.scratchBytes)};
+    seconds += opCost(step, op, strategy, Phase::Forward).splitSeconds;
+  Amount amount{costFor(seconds) * static_cast<double>(step.timesOf(phase))};
+  for (int64_t bytes : cost.scratchBytes) amount.bytes += roomFor(bytes);
+  return amount;
 }
 
-solver::Cost Pricer::leastKernelCost(int op, Catalog::ListId strategies, Phase phase) {
+solver::Cost Pricer::leastKernelCost(const Step& step, int op, Catalog::ListId strategies,
+                                     Phase phase) {
   const auto [known, isNew] = leastKernelCosts_.try_emplace(
-      keyOf(graph_.ops[op], strategies, phase == Phase::Forward), solver::kInfinite);
+      keyOf(*step.trial[op], strategies, phase == Phase::Forward), solver::kInfinite);
   if (!isNew) return known->second;
   for (LayoutId strategy : catalog_.list(strategies)) {
-    known->second =
-        std::min(known->second, std::floor(opCost(op, strategy, phase).seconds * kCostsPerSecond));
+    known->second = std::min(
+        known->second, std::floor(opCost(step, op, strategy, phase).seconds * kCostsPerSecond));
   }
   return known->second;
 }
 
-const OpCost& Pricer::opCost(int index, LayoutId strategy, Phase phase) {
-  const OpFacts& op = graph_.ops[index];
-  const auto [known, isNew] = opCosts_.try_emplace(keyOf(op, strategy, phase == Phase::Forward));
-  const ir::Strategy& axes = catalog_.layout(strategy).dims;
+const OpCost& Pricer::opCost(const Step& step, int op, LayoutId strategy, Phase phase) {
+  const TrialOp& trial = *step.trial[op];
+  const auto [known, isNew] = opCosts_.try_emplace(keyOf(trial, strategy, phase == Phase::Forward));
   if (isNew)
-    known->second =
-        phase == Phase::Forward ? costOf(op, axes, model_) : gradientCostOf(op, axes, model_);
+    known->second = costOf(graph_.ops[op], trial, phase, catalog_.layout(strategy).dims, model_);
   return known->second;
 }
 

@@ -20,8 +20,7 @@ struct Ends {
   static constexpr Catalog::LayoutId kNone = -1;
 
   Catalog::LayoutId place = kNone, other = kNone, twin = kNone;
-  Catalog::LayoutId held = kNone;      // If there is a condition.
-  Catalog::LayoutId strategy = kNone;  // Of the op that covers it.
+  Catalog::LayoutId held = kNone;  // If there is a condition.
 };
 
 class Pricer {
@@ -49,14 +48,14 @@ class Pricer {
   // Of an op's kernels, forward or backward.
   Amount amountOf(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
   // Of one run, under the best of the strategies.
-  solver::Cost leastKernelCost(int op, Catalog::ListId strategies, Phase phase);
+  solver::Cost leastKernelCost(const Step& step, int op, Catalog::ListId strategies, Phase phase);
   // Of one run.
-  const OpCost& opCost(int op, Catalog::LayoutId strategy, Phase phase);
+  const OpCost& opCost(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
   bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
 
  private:
   class Builder;
-  using Key = std::array<int, 8>;
+  using Key = std::array<int, 7>;
   struct KeyHash {
     size_t operator()(const Key& key) const noexcept {
       uint64_t hash = 0;
@@ -65,13 +64,15 @@ class Pricer {
     }
   };
 
+  int64_t paddedElements(const ValueFacts& value, const Charge& buffer,
+                         Catalog::LayoutId layout) const;
   Amount moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                     StepFilter isUnpaid);
 
   const GraphFacts& graph_;
   CostModel model_;
   Catalog& catalog_;
-  // By the op's type, then its strategy or list of them.
+  // By the op's form, then its strategy or list of them.
   std::unordered_map<uint64_t, OpCost> opCosts_;
   std::unordered_map<uint64_t, solver::Cost> leastKernelCosts_;
   // Kept from one space or step to the next. The steps have the same microbatches.

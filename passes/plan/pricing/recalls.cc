@@ -1,6 +1,5 @@
 #include "passes/plan/pricing/recalls.h"
 
-#include "base/program/buckets.h"
 #include "passes/autodiff/activity.h"
 
 namespace partita::passes {
@@ -35,41 +34,6 @@ std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, Step& step
   }
   llvm::for_each(recalls, std::ranges::reverse);
   return recalls;
-}
-
-Buckets::Buckets(const GraphFacts& graph, bool overlaps)
-    : ops_(static_cast<int>(graph.ops.size())) {
-  if (!overlaps) return;
-  Shape bytes(graph.ops.size());
-  int64_t total = 0;
-  for (const ValueFacts& value : graph.values) {
-    if (!value.mainUse) continue;
-    bytes[value.mainUse->op] += elementCount(value.shape) * value.elementBytes;
-    total += elementCount(value.shape) * value.elementBytes;
-  }
-  const int64_t limit = bucketBytesFor(total);
-  int64_t filled = limit;
-  for (int op = 0; op < ops_; ++op) {
-    if (bytes[op] > 0 && filled >= limit) {
-      starts_.push_back(op);
-      filled = 0;
-    }
-    filled += bytes[op];
-  }
-}
-
-int Buckets::bucketOf(int op) const {
-  return static_cast<int>(std::ranges::upper_bound(starts_, op) - starts_.begin()) - 1;
-}
-
-int Buckets::startBefore(int op, int count) const {
-  if (starts_.empty()) return op;
-  return bucketOf(op) < count ? 0 : starts_[bucketOf(op) - count];
-}
-
-int Buckets::endAfter(int op) const {
-  if (starts_.empty()) return op;
-  return (bucketOf(op) + 2 < std::ssize(starts_) ? starts_[bucketOf(op) + 2] : ops_) - 1;
 }
 
 }  // namespace partita::passes

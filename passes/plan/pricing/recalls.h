@@ -19,21 +19,4 @@ std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, Step& step
 int firstMomentOf(const std::vector<Recall>& recalls);
 int lastMomentOf(const std::vector<Recall>& recalls);
 
-// Where the back end's buckets of collectives begin and end (backend/step/overlap.cc). Without
-// overlap every op is on its own.
-class Buckets {
- public:
-  Buckets(const GraphFacts& graph, bool overlaps);
-
-  // The first op of the bucket `count` before the op's, and the last of the one after it.
-  int startBefore(int op, int count) const;
-  int endAfter(int op) const;
-
- private:
-  int bucketOf(int op) const;
-
-  int ops_;
-  std::vector<int> starts_;
-};
-
 }  // namespace partita::passes

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "strategy/cost/cost_model.h"
+
 namespace partita::passes {
 namespace {
 
@@ -103,9 +105,8 @@ void StageLoads::addMember(int part, Part::Kind kind, const UnitSet& units,
     for (int64_t chunk : chunksOf(units)) ++counts[chunk][part];
     for (int64_t stage : stagesOf(units)) ++keep(stage);
   } else if (kind == Tied) {
-    // Two stages trade their gradients; more go round a ring twice.
     const Shape stages = stagesOf(units);
-    for (int64_t stage : stages) keep(stage) += std::min<int64_t>(std::ssize(stages) - 1, 2);
+    for (int64_t stage : stages) keep(stage) += sendsInStageSum(std::ssize(stages));
   } else {
     const int64_t last = cut_[units.back()] - (kind == Arriving ? 0 : 1);
     for (int64_t chunk = cut_[units.front()] + (kind == Leaving ? 0 : 1); chunk <= last; ++chunk) {

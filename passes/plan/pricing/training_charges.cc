@@ -1,44 +1,38 @@
 // The charges of the step that passes/autodiff builds.
 
+#include <cmath>
+
 #include "base/program/buckets.h"
+#include "passes/autodiff/activity.h"
 #include "passes/plan/pricing/recalls.h"
+#include "passes/plan/pricing/weight_buckets.h"
 
 namespace partita::passes {
 namespace {
 
-using Kernel = KernelFacts::Kind;
+using Kernel = ir::KernelKind;
 using When = Charge::When;
 using Keeps = Charge::Keeps;
 using enum Charge::Kind;
 
 constexpr int64_t kWide = 4;  // The bytes of an f32.
 
-// A narrower row has one warp, whose threads wait at no barrier before they write.
-bool isLossOfWideRows(const OpFacts& op) {
-  constexpr int64_t kWidestForOneWarp = 1024;
-  return llvm::isa<ir::CrossEntropyOp>(op.op) && op.rule.sizeOf(op.normalized) > kWidestForOneWarp;
-}
-
-bool broadcasts(const OpFacts& op, int operand) {
-  return llvm::isa<ir::ElementwiseOp, ir::NormOp>(op.op) &&
-         !ir::without(op.rule.result, op.rule.operands[operand]).empty();
-}
-
-class StepBuilder {
+class TrainingCharges {
  public:
-  StepBuilder(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
-              bool overlaps, bool overwrites)
+  TrainingCharges(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                  const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
+                  const CostModel& model)
       : graph_(graph),
         job_(job),
-        overlaps_(overlaps),
-        overwrites_(overwrites),
+        isForGpus_(model.cluster().isGpu()),
         step_{.job = job,
               .microbatches = pipeline.microbatches,
               .isPipelined = pipeline.stages > 1,
               .isRecomputed = std::vector<bool>(graph.ops.size()),
-              .isSaved = std::vector<bool>(graph.ops.size())},
+              .isSaved = std::vector<bool>(graph.ops.size()),
+              .trial = std::move(trial)},
         recalls_(findRecalls(graph, step_)),
-        buckets_(graph, overlaps),
+        buckets_(graph, step_, overlaps, model),
         nextUpdate_(2 * static_cast<int>(graph.ops.size())) {
     step_.moments =
         nextUpdate_ + 1 + llvm::count_if(graph.values, std::mem_fn(&ValueFacts::isTrained));
@@ -49,6 +43,7 @@ class StepBuilder {
       step_.charges.emplace_back();
       addForward();
       if (!recalls().empty()) addRecalls();
+      if (value().producer >= 0) addSavedBeside();
       if (value().isTrained()) {
         addParameterGradient();
         addUpdate(nextUpdate_++);
@@ -66,7 +61,9 @@ class StepBuilder {
   Place held() const { return {Place::Kind::Held, index_}; }
   Place optimizer() const { return {Place::Kind::Optimizer, index_}; }
   bool isAgain() const { return value().producer >= 0 && step_.isRecomputed[value().producer]; }
-  bool isLibraryCall(int op) const { return graph_.ops[op].kernel.isLibraryCall(); }
+  const TrialPart& trialOf(const Place& part) const {
+    return step_.trial[part.index]->parts[part.operand];
+  }
   void add(const Charge& charge) { step_.charges.back().push_back(charge); }
 
   // Readers that lie alike share a reshard. That is usual for the products or the slices of one
@@ -97,28 +94,41 @@ class StepBuilder {
     llvm::append_range(step_.charges.back(), charges);
   }
 
+  bool isSavedView(int op) const {
+    return step_.isSaved[op] && graph_.ops[op].kernel.kind == Kernel::View &&
+           !step_.trial[op]->isStored && graph_.ops[op].operands[0] != kMadeInPlace;
+  }
+
+  // The moment until which the backward pass needs a result, or a view of it; or 0.
+  int endOfSaving(int index) const {
+    const ValueFacts& result = graph_.values[index];
+    int end = step_.isSaved[result.producer] ? lastMomentOf(recalls_[index]) + 1 : 0;
+    for (const Use& use : result.uses) {
+      if (isSavedView(use.op)) end = std::max(end, endOfSaving(graph_.ops[use.op].result));
+    }
+    return end;
+  }
+
   void addForward() {
     Charge buffer = heldBuffer(graph_, index_, step_);
     if (value().producer >= 0) {
-      add(sendToHeld(graph_, index_));
+      add(sendToHeld(graph_, index_, step_));
       if (value().isOutput) buffer.end = static_cast<int>(graph_.ops.size());
-      if (step_.isSaved[value().producer]) buffer.end = lastMomentOf(recalls()) + 1;
+      buffer.end = std::max(buffer.end, endOfSaving(index_));
+      // A view that lies as it is made takes no memory of its own.
+      if (isSavedView(value().producer)) {
+        buffer.other = buffer.twin = Place{Place::Kind::Result, value().producer};
+      }
     }
     add(buffer);
     std::vector<Charge> fetches;
     for (size_t use = 0; use < value().uses.size(); ++use) {
-      Charge& fetch = fetches.emplace_back(fetchFor(graph_, index_, use));
+      Charge& fetch = fetches.emplace_back(fetchFor(graph_, index_, use, step_));
       if (!value().mainUse) continue;
       fetch.begin = buckets_.startBefore(fetch.begin, 1);
-      fetch.cover = overlaps_ ? 1 : 0;
+      fetch.overlap = buckets_.ofGather(value(), fetch.place.index, Phase::Forward);
     }
     addShared(std::move(fetches));
-  }
-
-  // A gather of a weight and the sum of its gradient share the time of the reader's gradient.
-  double backwardCover() const {
-    if (!overlaps_ || !value().mainUse) return 0;
-    return value().isTrained() && job_.zero == 3 ? 0.5 : 1;
   }
 
   void addRecalls() {
@@ -130,17 +140,18 @@ class StepBuilder {
       const bool isOperand = recall.place.kind == Place::Kind::Read;
       const int early =
           value().mainUse ? step_.backwardMomentOf(buckets_.endAfter(op)) : recall.first;
-      fetches.push_back({.kind = Fetch,
-                         .place = recall.place,
-                         .other = held(),
-                         .elementBytes = value().elementBytes,
-                         .begin = std::min(early, recall.first),
-                         .end = recall.last + 1,
-                         .phase = Phase::Backward,
-                         .when = isOperand && !isAgain() ? When::IfGathered : When::Always,
-                         .sharers = value().isSideTable ? std::ssize(recalls()) : 1,
-                         .cover = backwardCover(),
-                         .isRepeat = isAgain()});
+      fetches.push_back(
+          {.kind = Fetch,
+           .place = recall.place,
+           .other = held(),
+           .elementBytes = value().elementBytes,
+           .begin = std::min(early, recall.first),
+           .end = recall.last + 1,
+           .phase = Phase::Backward,
+           .when = isOperand && !isAgain() ? When::IfGathered : When::Always,
+           .sharers = value().isSideTable ? std::ssize(recalls()) : 1,
+           .overlap = value().mainUse ? buckets_.ofGather(value(), op, Phase::Backward) : Overlap(),
+           .isRepeat = isAgain()});
       // What is not gathered is kept as the reader had it.
       if (!isOperand || isAgain() || value().isSideTable) continue;
       copies.push_back({.place = recall.place,
@@ -157,25 +168,38 @@ class StepBuilder {
   }
 
   void addRecomputed() {
-    Charge send = sendToHeld(graph_, index_);
+    Charge send = sendToHeld(graph_, index_, step_);
     send.begin = firstMomentOf(recalls());
     send.end = send.begin + 1;
     send.phase = Phase::Backward;
     send.isRepeat = true;
     add(send);
-    // Generated kernels work a pointwise value out where they need it, but a sum is mostly the
-    // epilogue of a product.
-    const OpFacts& op = graph_.ops[value().producer];
-    const bool isFused = op.kernel.kind == Kernel::Pointwise && op.kind != "add";
-    const bool isStored = llvm::any_of(recalls(), [&](const Recall& recall) {
-      return recall.isForGradient && (isLibraryCall(recall.place.index) || !isFused);
-    });
-    if (!isStored) return;
+    // A view keeps what it looks at, and a forward kernel may be the one that computes it again.
+    const TrialOp& trial = *step_.trial[value().producer];
+    const bool isView = graph_.ops[value().producer].kernel.kind == Kernel::View;
+    const bool isForGradient = llvm::any_of(recalls(), std::mem_fn(&Recall::isForGradient));
+    if (!trial.isStoredAgain && !(isForGradient && (isView || trial.isStored))) return;
+    const bool isEarly = trial.isStoredTwice && !trial.isStoredAgain && !step_.isPipelined;
     add({.place = held(),
          .elementBytes = value().elementBytes,
-         .begin = send.begin,
+         .begin = isEarly ? value().producer : send.begin,
          .end = lastMomentOf(recalls()) + 1,
          .memory = &MemoryUse::activations});
+  }
+
+  void addSavedBeside() {
+    const int op = value().producer;
+    std::vector<std::pair<int64_t, int64_t>> kept = graph_.ops[op].gradient.savedResults;
+    if (const double copied = step_.trial[op]->copiedBytes; copied > 0)
+      kept.emplace_back(std::ceil(copied), std::max(1 / copied, 1.0));
+    for (const auto& [width, elements] : kept) {
+      add({.place = {Place::Kind::Result, op},
+           .elementBytes = width,
+           .begin = isAgain() ? firstMomentOf(recalls()) : op,
+           .end = step_.backwardMomentOf(op) + 1,
+           .memory = &MemoryUse::activations,
+           .sharers = elements});
+    }
   }
 
   // The charge, once for the part of each reader that gives one.
@@ -202,15 +226,15 @@ class StepBuilder {
     for (Charge part : forEachPart({.elementBytes = value().elementBytes,
                                     .end = moment + 1,
                                     .memory = &MemoryUse::activations})) {
+      // A part that is not stored stands for what its reader's kernel will still need. One that a
+      // pipeline's backward piece makes cannot take the place of what lies in a slot.
+      const TrialPart& trial = trialOf(part.place);
+      const bool takesMore = trial.isStored && (!trial.overwrites || step_.isPipelined);
       const int reader = part.place.index;
-      const bool isFused = producer >= 0 && value().uses.size() == 1 && !isLibraryCall(reader) &&
-                           graph_.ops[producer].kernel.kind == Kernel::Pointwise &&
-                           !graph_.ops[producer].gradient.passesOn;
-      const bool takesPlace = overwrites_ && !step_.isPipelined && value().uses.size() == 1 &&
-                              isLossOfWideRows(graph_.ops[reader]) && recalls().size() == 1;
-      part.begin = step_.backwardMomentOf(reader) +
-                   (graph_.ops[reader].gradient.passesOn || takesPlace ? 1 : 0);
-      if (!isFused && part.begin < part.end) add(part);
+      part.begin = takesMore ? std::max(step_.backwardMomentOf(reader + trial.lead), step_.turn())
+                             : step_.backwardMomentOf(reader) + 1;
+      part.padding = Charge::Padding::Possible;
+      if (part.begin < part.end) add(part);
     }
     std::vector<Charge> sends =
         forEachPart({.kind = Send,
@@ -219,9 +243,14 @@ class StepBuilder {
                      .end = moment + 1,
                      .phase = Phase::Backward});
     for (Charge& send : sends) {
-      const bool isWide =
-          !value().dependsOnInputs || broadcasts(graph_.ops[send.place.index], send.place.operand);
+      const bool isWide = !value().dependsOnInputs ||
+                          graph_.ops[send.place.index].gradient.gifts[send.place.operand] ==
+                              GradientFacts::Gift::SumOfBroadcast;
       send.elementBytes = isWide ? kWide : value().elementBytes;
+      // It sets off as soon as its part is made.
+      send.begin = step_.backwardMomentOf(send.place.index);
+      send.unfusing = trialOf(send.place).unfusing;
+      send.slicesInPlace = producer >= 0 && !graph_.ops[producer].kernel.isLibraryCall();
     }
     addShared(std::move(sends));
     if (producer >= 0) return;
@@ -232,8 +261,7 @@ class StepBuilder {
          .memory = &MemoryUse::activations});
   }
 
-  // Whether parts are added up over the microbatches as they are made, and moved once a step.
-  bool partsMayWait() const { return step_.loops() && job_.zero < 2; }
+  bool partsMayWait() const { return gradientWaits(step_.loops(), job_); }
 
   // A part that moves between ranks is made in f32, and so the gradient is f32 too.
   void addWidening(int moment, int end, When isSent) {
@@ -250,6 +278,15 @@ class StepBuilder {
       part.begin = step_.backwardMomentOf(part.place.index) + (isLookup ? 1 : 0);
       if (part.begin < part.end) add(part);
     }
+    // Its product writes that much more, of which its arithmetic hides half.
+    for (const Charge& pass : forEachPart({.kind = Pass,
+                                           .other = optimizer(),
+                                           .elementBytes = extra / 2,
+                                           .phase = Phase::Backward,
+                                           .when = isSent,
+                                           .twin = optimizer(),
+                                           .launches = 0}))
+      add(pass);
     if (step_.loops() || parts.empty()) return;
     const auto isMain = [&](const Charge& part) { return part.place.index == value().mainUse->op; };
     const auto main = llvm::find_if(parts, isMain);
@@ -278,15 +315,16 @@ class StepBuilder {
     const bool loops = step_.loops();
     for (Charge part : forEachPart({.elementBytes = value().elementBytes, .end = end})) {
       part.begin = step_.backwardMomentOf(part.place.index);
-      // A table's rows are summed in f32, and then rounded.
-      if (graph_.ops[part.place.index].kernel.kind == Kernel::Lookup && part.elementBytes < kWide)
-        add({.place = part.place,
-             .elementBytes = kWide,
-             .begin = part.begin,
-             .end = part.begin + 1});
       // A lone part that lies right is the gradient.
       if (!loops && value().uses.size() == 1) part.other = part.twin = optimizer();
       add(part);
+    }
+    if (!isForGpus_ && value().uses.size() > 1) {
+      // The sum of its parts, which only a GPU's kernel writes over one of them.
+      add({.place = {Place::Kind::Part, value().mainUse->op, value().mainUse->operand},
+           .elementBytes = kWide,
+           .begin = moment,
+           .end = end});
     }
     const When isSent = partsMayWait() ? When::IfGathered : When::Always;
     addWidening(moment, end, isSent);
@@ -298,7 +336,7 @@ class StepBuilder {
                            .phase = Phase::Backward,
                            .keeps = loops ? Keeps::Targets : Keeps::Between,
                            .when = isSent,
-                           .cover = backwardCover()}));
+                           .overlap = buckets_.ofSum(value())}));
     Charge total{.place = optimizer(),
                  .elementBytes = gradientBytesOf(value(), step_),
                  .begin = loops ? 0 : moment,
@@ -326,7 +364,9 @@ class StepBuilder {
            .other = twin,
            .elementBytes = bytes,
            .phase = Phase::Update,
-           .twin = twin});
+           .twin = twin,
+           // On a GPU, equal kernels share a launch.
+           .launches = isForGpus_ ? 1.0 / static_cast<double>(value().equalParameters) : 1});
     };
     Charge move{.kind = Send,
                 .other = optimizer(),
@@ -334,12 +374,21 @@ class StepBuilder {
                 .begin = moment,
                 .end = moment + 1,
                 .phase = Phase::Update,
-                .when = When::UnlessGathered};
+                .when = When::UnlessGathered,
+                .overlap = buckets_.ofUpdate(value())};
     if (partsMayWait()) addShared(forEachPart(move));
     const int64_t gradient = gradientBytesOf(value(), step_);
     const int64_t state = optimizerBytesOf(value(), job_);
     const int64_t own = value().elementBytes;
     addPass(optimizer(), gradient);  // For the norm.
+    // Two numbers: the parameter's decay, and its part of the norm.
+    const Charge number{.place = optimizer(),
+                        .elementBytes = kWide,
+                        .end = step_.moments,
+                        .memory = &MemoryUse::activations,
+                        .sharers = std::max<int64_t>(elementCount(value().shape), 1)};
+    add(number);
+    add(number);
     if (job_.optimizer == Optimizer::None) {
       addPass(optimizer(), gradient + kWide);
       add({.place = optimizer(),
@@ -361,25 +410,27 @@ class StepBuilder {
          .elementBytes = own,
          .begin = moment,
          .end = moment + 1,
-         .phase = Phase::Update});
+         .phase = Phase::Update,
+         .overlap = buckets_.ofUpdate(value())});
     addPass(held(), 2 * own, optimizer());
   }
 
   const GraphFacts& graph_;
   const TrainingJob& job_;
-  bool overlaps_, overwrites_;
+  bool isForGpus_;
   Step step_;
   std::vector<std::vector<Recall>> recalls_;
-  Buckets buckets_;
+  WeightBuckets buckets_;
   int nextUpdate_;
   int index_ = 0;  // Of the value in hand.
 };
 
 }  // namespace
 
-Step trainingStep(const GraphFacts& graph, const TrainingJob& job, const Pipeline& pipeline,
-                  bool overlaps, bool overwrites) {
-  return StepBuilder(graph, job, pipeline, overlaps, overwrites).build();
+Step trainingStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                  const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
+                  const CostModel& model) {
+  return TrainingCharges(graph, std::move(trial), job, pipeline, overlaps, model).build();
 }
 
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {

@@ -63,7 +63,7 @@ class Planner::Search {
         isHurried_(goal == Goal::Any) {}
 
   std::optional<Plan> run(const Shape& stageCounts, int64_t memoryLimit) {
-    limit_ = goal_ == Goal::Leanest ? std::numeric_limits<int64_t>::max() : memoryLimit;
+    room_ = limit_ = goal_ == Goal::Leanest ? std::numeric_limits<int64_t>::max() : memoryLimit;
     for (int64_t stages : stageCounts) addSettings(stages);
     while (!queue_.empty()) {
       if (goal_ == Goal::Any && isPast(deadlines_.stop)) break;
@@ -138,7 +138,9 @@ class Planner::Search {
     std::ranges::sort(answered, {}, costOf);
     for (const Candidate& candidate : answered) {
       if (costOf(candidate) >= planner_.rival_) break;
-      if (Plan plan = planOf(candidate); plan.peakBytes.total() <= limit_) return plan;
+      if (candidate.refinement->answer().peak > room_) continue;
+      if (Plan plan = planOf(candidate); plan.peakBytes.total() <= room_ && fitsFinished(plan))
+        return plan;
     }
     return std::nullopt;
   }
@@ -221,13 +223,13 @@ class Planner::Search {
   // Infinite if it cannot fit.
   double keyOf(solver::Cost cost, int64_t peak) const {
     if (goal_ == Goal::Leanest) return static_cast<double>(peak);
-    return peak <= limit_ ? cost : solver::kInfinite;
+    return peak <= room_ ? cost : solver::kInfinite;
   }
 
   void splitBySpaceAndZero(const Candidate& parent) {
     Setting& setting = settingOf(parent);
     for (int space = 0; space < static_cast<int>(setting.spaceCount()); ++space) {
-      const std::vector<solver::Cost> costs = setting.leastKernelCosts(space);
+      const std::vector<solver::Cost> costs = setting.leastKernelCosts(space, jobs_.front());
       for (int first = 0; first < std::ssize(jobs_); ++first) {
         const std::vector<int> alike = jobsLike(first);
         if (alike.front() != first || !isDistinct(parent, jobs_[first])) continue;
@@ -246,13 +248,15 @@ class Planner::Search {
     std::vector<ByPart> weights;
     const std::vector<solver::Cost> costs =
         setting.roughCosts(parent.space, jobs_[parent.job], weights);
-    const bool isPlain = !jobs_[parent.job] || jobs_[parent.job]->recompute == Recompute::None;
+    const ByPart plain = setting.leastPartCosts(parent.space, jobs_[parent.job]);
     for (int job : jobsLike(parent.job)) {
-      const ByPart repeats = setting.leastRepeatCosts(parent.space, jobs_[job]);
+      const ByPart own =
+          job == parent.job ? plain : setting.leastPartCosts(parent.space, jobs_[job]);
       for (auto [loads, peak] : llvm::enumerate(setting.leastPeaks(parent.space, jobs_[job]))) {
-        const double cost = costs[loads] + (isPlain ? std::floor(weights[loads].dot(repeats)) : 0);
+        const double cost =
+            costs[loads] + std::floor(weights[loads].dot(own) - weights[loads].dot(plain));
         push({parent.stages, parent.microbatches, job, parent.space, static_cast<int>(loads),
-              std::max(parent.key, keyOf(cost, peak)), limit_});
+              std::max(parent.key, keyOf(cost, peak)), room_});
       }
     }
   }
@@ -315,19 +319,34 @@ class Planner::Search {
                              candidate.refinement->answer().choices);
   }
 
+  // The search's figure leaves out the gaps between buffers, and what libraries take for this very
+  // plan. If those do not fit, the candidates that are left get that much less room.
+  bool fitsFinished(const Plan& plan) {
+    if (goal_ != Goal::Fastest || planner_.finished_ == nullptr) return true;
+    const int64_t excess = planner_.finished_->of(plan).peakBytes.total() - limit_;
+    if (excess <= 0) return true;
+    // Building a step is slow, so each miss gives up at least twice the share of the one before.
+    const int64_t figure = plan.peakBytes.total();
+    room_ = figure - std::max({excess, figure / 100 << misses_++, int64_t{1}});
+    return false;
+  }
+
   // Folding may misjudge which of the neighbouring blocks' buffers are live together. The search
   // then goes on with that much less room for this candidate.
   std::optional<Plan> accept(Candidate candidate) {
-    const Refinement::Answer& answer = candidate.refinement->answer();
     Plan plan = planOf(candidate);
-    if (plan.peakBytes.total() <= limit_) return plan;
-    candidate.memoryLimit = answer.peak - (plan.peakBytes.total() - limit_);
-    candidate.refinement->reopen();
-    push(std::move(candidate));
+    if (plan.peakBytes.total() <= room_ && fitsFinished(plan)) return plan;
+    candidate.memoryLimit = candidate.refinement->answer().peak - (plan.peakBytes.total() - room_);
+    queue_.push_back(std::move(candidate));
     cutoff_ = solver::kInfinite;
-    for (const Candidate& other : queue_) {
-      if (other.refinement) cutoff_ = std::min(cutoff_, justAbove(other.refinement->answer().cost));
+    for (Candidate& other : queue_) {
+      other.memoryLimit = std::min(other.memoryLimit, room_);
+      if (!other.refinement) continue;
+      if (other.refinement->answer().peak > other.memoryLimit) other.refinement->reopen();
+      cutoff_ = std::min(cutoff_, justAbove(other.refinement->answer().cost));
     }
+    if (room_ <= 0) queue_.clear();
+    std::ranges::make_heap(queue_, isLater());
     return std::nullopt;
   }
 
@@ -337,6 +356,8 @@ class Planner::Search {
   const Jobs& jobs_;
   Deadlines deadlines_;
   int64_t limit_ = 0;
+  int64_t room_ = 0;  // For the search's own figure: the limit, until a finished step exceeds that.
+  int misses_ = 0;
   bool isHurried_;
   std::vector<Candidate> queue_;  // A heap.
   solver::Cost cutoff_ = solver::kInfinite;

@@ -34,8 +34,8 @@ Jobs jobsFor(const PlanRequest& request) {
 }
 
 Planner::Planner(ModelViews& model, const PlanRequest& request, PipelineChoices choices,
-                 Deadlines deadlines)
-    : context_(model, request, std::move(choices)), deadlines_(deadlines) {}
+                 Deadlines deadlines, FinishedPlans* finished)
+    : context_(model, request, std::move(choices)), deadlines_(deadlines), finished_(finished) {}
 
 Setting& Planner::settingFor(int64_t stages, int64_t microbatches) {
   return settings_.try_emplace({stages, microbatches}, context_, stages, microbatches)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/plan/search/finished_plans.h"
 #include "passes/plan/search/setting.h"
 #include "passes/plan/search/time_limit.h"
 
@@ -20,8 +21,9 @@ class Planner {
     Leanest,  // Whatever the limit.
   };
 
+  // With `finished`, the fastest plan is one whose finished step fits too.
   Planner(ModelViews& model, const PlanRequest& request, PipelineChoices choices,
-          Deadlines deadlines = {});
+          Deadlines deadlines = {}, FinishedPlans* finished = nullptr);
 
   // The caller has a plan whose step takes this long, so a search in a hurry need only beat that.
   void compete(double stepSeconds) { rival_ = stepSeconds * kCostsPerSecond; }
@@ -51,6 +53,7 @@ class Planner {
 
   SearchContext context_;
   Deadlines deadlines_;
+  FinishedPlans* finished_;
   solver::Cost rival_ = solver::kInfinite;
   std::map<std::pair<int64_t, int64_t>, Setting> settings_;
   solver::Cost bound_ = solver::kInfinite;

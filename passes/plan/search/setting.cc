@@ -32,69 +32,6 @@ Decisions decide(const GraphFacts& graph, SearchContext& context, int64_t stages
 
 }  // namespace
 
-SearchContext::SearchContext(ModelViews& model, PlanRequest request, PipelineChoices choices)
-    : model_(model), request_(std::move(request)), choices_(std::move(choices)) {}
-
-Catalog& SearchContext::catalogFor(int64_t stages) {
-  const auto known = catalogs_.find(stages);
-  if (known != catalogs_.end()) return known->second;
-  return catalogs_.try_emplace(stages, meshOf(request_, stages)).first->second;
-}
-
-CostModel SearchContext::costModelFor(int64_t stages) {
-  return {request_.cluster, catalogFor(stages).mesh(), stages};
-}
-
-Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
-                            std::optional<TrainingJob> job) {
-  if (job) job->microbatches = pipeline.microbatches;
-  const bool overlaps = request_.overlaps() && request_.cluster.isGpu();
-  Step step = job ? trainingStep(graph, *job, pipeline, overlaps, request_.cluster.isGpu())
-                  : inferenceStep(graph, pipeline);
-  forms_.number(graph, step);
-  return step;
-}
-
-std::shared_ptr<Spaces> SearchContext::roleSpacesFor(const Decisions& decisions,
-                                                     const Grouping& grouping, Catalog& catalog) {
-  // All that matters of a plain batch is whether its slices can be cut again.
-  const GraphFacts& graph = decisions.graph;
-  Shape sizes = decisions.mesh.sizes;
-  for (int id : graph.batch) sizes.push_back(graph.classes[id].size);
-  if (graph.batch.size() == 1)
-    sizes.back() = std::min(sizes.back(), decisions.mesh.size(grouping.batch) + 1);
-  std::shared_ptr<Spaces>& spaces = roleSpaces_[{grouping, sizes}];
-  if (!spaces)
-    spaces = std::make_shared<Spaces>(Spaces{searchSpaceFor(decisions, grouping, catalog)});
-  return spaces;
-}
-
-const Step& SearchContext::searchedStepFor(const Pipeline& pipeline,
-                                           const std::optional<TrainingJob>& job) {
-  const auto [known, isNew] =
-      steps_.try_emplace({pipeline.microbatches, pipeline.stages > 1, job ? *job->zero : 0,
-                          job ? *job->recompute : Recompute::None});
-  if (isNew)
-    known->second =
-        stepFor(model_.microbatch(choices_.grain, pipeline.microbatches), pipeline, job);
-  return known->second;
-}
-
-StageLoads SearchContext::loadsFor(const GraphFacts& graph, const Pipeline& pipeline) {
-  if (pipeline.stages > 1 && unitWeights_.empty())
-    unitWeights_ = weightsOf(model_.whole(), units(), request_.cluster);
-  const auto [known, isNew] = cuts_.try_emplace({pipeline.stages, pipeline.virtualStages});
-  if (isNew && pipeline.stages == 1) {
-    known->second = Cut(units().count());
-  } else if (isNew && !choices_.savedCut.empty()) {
-    known->second = choices_.savedCut;
-  } else if (isNew) {
-    known->second = cutOf(units(), unitWeights_, pipeline, choices_.segment);
-  }
-  return {graph.parts, known->second, pipeline, model_.slots(pipeline),
-          unevennessOf(known->second, unitWeights_, pipeline)};
-}
-
 Setting::Setting(SearchContext& context, int64_t stages, int64_t microbatches)
     : context_(context),
       pipeline_{.stages = stages, .microbatches = microbatches},
@@ -135,14 +72,21 @@ void Setting::addSpaces(const Decisions& decisions) {
   }
 }
 
-std::vector<solver::Cost> Setting::leastKernelCosts(size_t space) {
+ByPart Setting::leastPartCosts(size_t space, const std::optional<TrainingJob>& job) {
+  const Step& step = context_.searchedStepFor(pipeline_, job);
   ByPart costs(graph_.parts.size());
   for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
     for (Phase phase : {Phase::Forward, Phase::Backward}) {
       costs.at(op.part, phase) += static_cast<double>(pipeline_.microbatches) *
-                                  pricer_.leastKernelCost(index, strategies, phase);
+                                  pricer_.leastKernelCost(step, index, strategies, phase);
     }
   }
+  return costs;
+}
+
+std::vector<solver::Cost> Setting::leastKernelCosts(size_t space,
+                                                    const std::optional<TrainingJob>& job) {
+  const ByPart costs = leastPartCosts(space, job);
   std::vector<solver::Cost> bounds;
   bounds.reserve(loads_.size());
   for (const StageLoads& some : loads_) bounds.push_back(std::floor(some.stepCostOf(costs)));
@@ -160,18 +104,6 @@ std::vector<solver::Cost> Setting::roughCosts(size_t space, const std::optional<
     bounds.push_back(priced.leastCostWith(weights.back()));
   }
   return bounds;
-}
-
-ByPart Setting::leastRepeatCosts(size_t space, const std::optional<TrainingJob>& job) {
-  const Step& step = context_.searchedStepFor(pipeline_, job);
-  ByPart costs(graph_.parts.size());
-  for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
-    if (!step.isRecomputed[index]) continue;
-    costs.at(op.part, Phase::Backward) +=
-        static_cast<double>(pipeline_.microbatches) *
-        pricer_.leastKernelCost(index, strategies, Phase::Forward);
-  }
-  return costs;
 }
 
 Shape Setting::leastPeaks(size_t space, const std::optional<TrainingJob>& job) {

@@ -1,12 +1,11 @@
 #include <set>
 
-#include "backend/backend.h"
 #include "ir/dialect/annotations.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
 #include "passes/partition/partition.h"
 #include "strategy/formats/checkpoint.h"
-#include "tests/passes/plan/support.h"
+#include "tests/passes/plan/random_jobs.h"
 #include "tests/support/gradients.h"
 #include "tests/support/random_graphs.h"
 
@@ -39,27 +38,10 @@ Graph llamaOfWidth(int64_t width, int64_t batch, int64_t seq) {
                     batch, seq);
 }
 
-struct Built {
-  Plan plan;
-  backend::Summary step;
-};
-
-Built build(const Graph& graph, const PlanRequest& request) {
-  const mlir::OwningOpRef<mlir::ModuleOp> copy = prepared(graph, request);
-  Built built{passes::planGraph(*copy, request)};
-  const backend::Options options{
-      .target = request.cluster.isGpu() ? backend::Target::Cuda : backend::Target::Cpu,
-      .randomWeights = 0,
-      .training = passes::buildTrainingStep(*copy, *built.plan.training),
-      .model = graph.module};
-  passes::runPasses(*copy, passes::partitionPasses());
-  built.step = backend::measureProgram(*copy, options);
-  return built;
-}
-
-void expectMemoryBound(const Plan& plan, const backend::Summary& step) {
-  const double ratio = static_cast<double>(plan.peakBytes.total() - plan.cluster.workspaceBytes) /
-                       static_cast<double>(step.weightBytes + step.activationBytes);
+// Without the gaps between buffers, which only the finished step shows.
+void expectMemoryBound(const BuiltPlan& built) {
+  const Plan& plan = built.searched;
+  const double ratio = 1 + built.memoryError();
   EXPECT_GE(ratio, 1);
   // All that a block computes again is counted at one moment, and a slot's values beside the
   // buffers that they are made in. Both err on the safe side.
@@ -101,7 +83,9 @@ TEST(TrainingPlan, ListsTheCollectivesOfTheStepThatIsBuiltAndItsMemory) {
     for (auto [index, request] : llvm::enumerate(usualRequests())) {
       SCOPED_TRACE(concat(isGpt2, " ", index));
       request.cluster = clusterNamed(index % 2 == 0 ? "h100" : "cpu");
-      const auto [made, step] = build(graph, request);
+      const BuiltPlan finished = buildPlan(*prepared(graph, request), request);
+      const Plan& made = finished.searched;
+      const backend::Summary& step = finished.step;
       Counts listed, built;
       for (const PlannedCollective& some : made.collectives)
         listed[{nameOf(some.kind), some.groupSize, some.bytes}] = some.count;
@@ -110,7 +94,7 @@ TEST(TrainingPlan, ListsTheCollectivesOfTheStepThatIsBuiltAndItsMemory) {
           built[{nameOf(some.kind), made.mesh.size(some.group), some.bytes}] += some.turns;
       }
       EXPECT_EQ(listed, built);
-      expectMemoryBound(made, step);
+      expectMemoryBound(finished);
     }
   }
 }
@@ -123,9 +107,12 @@ TEST(TrainingPlan, EstimatesEachStagesMemory) {
              {{2, 2, 4}, languageJob(2, Recompute::Selective)},
              {{4, 1, 16}, languageJob(0, Recompute::Full)}}) {
       SCOPED_TRACE(concat(isGpt2, " ", *pins.stages, " ", *pins.virtualStages));
-      const auto [made, step] = build(
-          graph, {.devices = 4, .options = pinning(pins), .training = job, .dtype = DType::BF16});
-      expectMemoryBound(made, step);
+      const PlanRequest request{
+          .devices = 4, .options = pinning(pins), .training = job, .dtype = DType::BF16};
+      const BuiltPlan finished = buildPlan(*prepared(graph, request), request);
+      const Plan& made = finished.searched;
+      const backend::Summary& step = finished.step;
+      expectMemoryBound(finished);
       int64_t sent = 0, listed = 0;
       for (const backend::StepSend& send : step.sends) sent += send.turns * send.bytes;
       for (const PlannedCollective& some : made.collectives)

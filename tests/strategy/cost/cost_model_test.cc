@@ -154,7 +154,7 @@ TEST(CostModel, AStageThatStraddlesNodesPaysForTheNetwork) {
 TEST(CostModel, SmallTensorsShareTheLatencyOfTheirBucket) {
   const CostModel model = modelOf("h100", 512);
   const auto seconds = [&](int64_t bytes, bool isInBucket) {
-    return model.collectiveSeconds(AllGather, model.mesh().allAxes(), bytes, isInBucket);
+    return model.collectiveSeconds(AllGather, model.mesh().allAxes(), bytes, isInBucket ? 1e-4 : 0);
   };
   const double bucket = seconds(25 << 20, false);
   EXPECT_NEAR(100 * seconds(256 << 10, true), bucket, 1e-6 * bucket);

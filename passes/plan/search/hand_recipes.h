@@ -18,7 +18,8 @@ struct RecipePlans {
 
 // Each as fast as it can be within the memory limit, with the request's pipeline, ZeRO stage and
 // recomputation. The request pins no op. Recipes that `deadline` leaves no time for are left out.
-RecipePlans planRecipes(const PlanRequest& request, ModelViews& model,
+// With `finished`, those in `all` have the figures of their finished steps.
+RecipePlans planRecipes(const PlanRequest& request, ModelViews& model, FinishedPlans* finished,
                         Clock::time_point deadline = Clock::time_point::max());
 
 bool pinsJobOrPipeline(const PlanRequest& request);

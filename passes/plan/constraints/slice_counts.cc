@@ -1,4 +1,4 @@
-#include "passes/plan/facts/slice_counts.h"
+#include "passes/plan/constraints/slice_counts.h"
 
 #include <iomanip>
 #include <map>

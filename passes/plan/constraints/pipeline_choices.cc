@@ -1,4 +1,4 @@
-#include "passes/plan/search/pipeline_choices.h"
+#include "passes/plan/constraints/pipeline_choices.h"
 
 #include <numeric>
 

@@ -1,4 +1,4 @@
-#include "passes/plan/explain/hand_recipes.h"
+#include "passes/plan/search/hand_recipes.h"
 
 #include <numeric>
 
@@ -86,7 +86,8 @@ void addRecipeCosts(const PlanRequest& asked, ModelViews& model, Plan& plan) {
   }
 }
 
-RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time_point deadline) {
+RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, FinishedPlans* finished,
+                        Clock::time_point deadline) {
   RecipePlans found;
   for (const auto& [name, tensor, zero, hasStages, context] : usualRecipes(asked, model)) {
     if (Clock::now() >= deadline) break;
@@ -99,7 +100,7 @@ RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time
     if (!choices) continue;
     const Shape& stages = hasStages ? choices->spareStages : choices->stages;
     if (stages.empty()) continue;
-    auto planner = std::make_unique<Planner>(model, request, *choices);
+    auto planner = std::make_unique<Planner>(model, request, *choices, Deadlines(), finished);
     std::optional<Plan> plan =
         planner->search(Planner::Goal::Fastest, stages, jobsFor(request),
                         request.options.memoryLimit.value_or(request.cluster.memoryBytes));
@@ -107,7 +108,7 @@ RecipePlans planRecipes(const PlanRequest& asked, ModelViews& model, Clock::time
     recipe.flags += concat(" --pipeline ", plan ? plan->pipeline.stages : stages.back());
     if (request.training) recipe.flags += concat(" --zero ", *request.training->zero);
     if (!plan) continue;
-    recipe.cost = costOf(*plan);
+    recipe.cost = costOf(finished == nullptr ? *plan : finished->of(*plan));
     if (found.fastest && found.fastest->stepSeconds <= plan->stepSeconds) continue;
     for (PlannedOp& op : plan->ops) op.source = op.chosenBy = Source::Search;
     plan->notes.clear();

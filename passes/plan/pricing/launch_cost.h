@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/graph/work.h"
+#include "strategy/cost/cost_model.h"
+
+namespace partita::passes {
+
+// The cost model's time for a kernel or a library call. The search and the simulator both ask it.
+double secondsOf(const backend::Work& work, const CostModel& model);
+
+}  // namespace partita::passes

@@ -1,0 +1,76 @@
+#include "passes/plan/search/search_context.h"
+
+namespace partita::passes {
+
+SearchContext::SearchContext(ModelViews& model, PlanRequest request, PipelineChoices choices)
+    : model_(model), request_(std::move(request)), choices_(std::move(choices)) {}
+
+Catalog& SearchContext::catalogFor(int64_t stages) {
+  const auto known = catalogs_.find(stages);
+  if (known != catalogs_.end()) return known->second;
+  return catalogs_.try_emplace(stages, meshOf(request_, stages)).first->second;
+}
+
+CostModel SearchContext::costModelFor(int64_t stages) {
+  return {request_.cluster, catalogFor(stages).mesh(), stages};
+}
+
+std::vector<const TrialOp*> SearchContext::trialOf(const GraphFacts& graph,
+                                                   Recompute recompute) const {
+  return model_.trialSteps().opsOf(graph, recompute, request_.cluster.isGpu());
+}
+
+Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
+                            std::optional<TrainingJob> job) {
+  if (job) job->microbatches = pipeline.microbatches;
+  const bool overlaps = request_.overlaps() && request_.cluster.isGpu();
+  Step step = job ? trainingStep(graph, trialOf(graph, *job->recompute), *job, pipeline, overlaps,
+                                 CostModel(request_.cluster, Mesh(), request_.devices))
+                  : inferenceStep(graph, trialOf(graph, Recompute::None), pipeline);
+  forms_.number(graph, step);
+  return step;
+}
+
+std::shared_ptr<Spaces> SearchContext::roleSpacesFor(const Decisions& decisions,
+                                                     const Grouping& grouping, Catalog& catalog) {
+  // All that matters of a plain batch is whether its slices can be cut again.
+  const GraphFacts& graph = decisions.graph;
+  Shape sizes = decisions.mesh.sizes;
+  for (int id : graph.batch) sizes.push_back(graph.classes[id].size);
+  if (graph.batch.size() == 1)
+    sizes.back() = std::min(sizes.back(), decisions.mesh.size(grouping.batch) + 1);
+  std::shared_ptr<Spaces>& spaces = roleSpaces_[{grouping, sizes}];
+  if (!spaces)
+    spaces = std::make_shared<Spaces>(Spaces{searchSpaceFor(decisions, grouping, catalog)});
+  return spaces;
+}
+
+const Step& SearchContext::searchedStepFor(const Pipeline& pipeline,
+                                           const std::optional<TrainingJob>& job) {
+  const auto [known, isNew] =
+      steps_.try_emplace({pipeline.microbatches, pipeline.stages > 1, job ? *job->zero : 0,
+                          job ? *job->recompute : Recompute::None});
+  if (isNew)
+    known->second =
+        stepFor(model_.microbatch(choices_.grain, pipeline.microbatches), pipeline, job);
+  return known->second;
+}
+
+StageLoads SearchContext::loadsFor(const GraphFacts& graph, const Pipeline& pipeline) {
+  if (pipeline.stages > 1 && unitWeights_.empty()) {
+    const GraphFacts& whole = model_.whole();
+    unitWeights_ = weightsOf(whole, trialOf(whole, Recompute::None), units(), request_.cluster);
+  }
+  const auto [known, isNew] = cuts_.try_emplace({pipeline.stages, pipeline.virtualStages});
+  if (isNew && pipeline.stages == 1) {
+    known->second = Cut(units().count());
+  } else if (isNew && !choices_.savedCut.empty()) {
+    known->second = choices_.savedCut;
+  } else if (isNew) {
+    known->second = cutOf(units(), unitWeights_, pipeline, choices_.segment);
+  }
+  return {graph.parts, known->second, pipeline, model_.slots(pipeline),
+          unevennessOf(known->second, unitWeights_, pipeline)};
+}
+
+}  // namespace partita::passes

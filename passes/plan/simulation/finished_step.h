@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "ir/pass/guarded_pass.h"
+
+namespace partita::passes {
+
+// Turns a planned graph into a whole step, to be partitioned, and tells `options` what the back
+// end must know about it.
+void buildStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+               backend::Options& options, Verifying verifying = Verifying::AfterEach);
+
+// What the compiled program of a planned graph would do. It uses the graph up, and neither
+// verifies it nor writes a file.
+backend::Summary summarizeStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
+                               backend::Options options);
+
+}  // namespace partita::passes
