@@ -1,6 +1,7 @@
 // A dot as out[batch, rows, columns] = lhs[batch, rows, inner] . rhs[batch, inner, columns].
 
 #include "backend/calls/calls.h"
+#include "backend/graph/padding.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 
@@ -20,13 +21,10 @@ ProductFactors classify(const Node& dot, const Operand& lhs, const Operand& rhs)
           .inner = ir::without(both, result)};
 }
 
-// cuBLASLt is several times slower unless rows start at multiples of 16 bytes.
 int64_t paddedPitch(const Node& dot, const Factors& columns, DType type) {
-  constexpr int64_t kWorthPadding = 64;
-  const int64_t alignment = 16 / byteWidth(type);
   const Size count = dot.countOf(columns);
-  if (columns.size() != 1 || count.isMultipleOf(alignment)) return 0;
-  return count.largest() < kWorthPadding ? 0 : roundUp(count.largest(), kWorthPadding);
+  if (columns.size() != 1 || count.isMultipleOf(rowAlignment(byteWidth(type)))) return 0;
+  return backend::paddedPitch(count.largest());
 }
 
 struct Matrix {

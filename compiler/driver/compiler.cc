@@ -35,12 +35,12 @@ void requireApartFromInputs(const fs::path& path, const Job& job) {
 // file is seen only once the whole command has succeeded.
 class Planning {
  public:
-  explicit Planning(const Job& job) {
+  explicit Planning(const Job& job, bool finishesRecipes = false) {
     if (const std::optional<fs::path>& path = job.options().saveStrategy) {
       requireApartFromInputs(*path, job);
       file_.emplace(*path);
     }
-    planned = job.plan();
+    planned = job.plan(finishesRecipes);
     if (file_) file_->append(encodeStrategyCheckpoint(planned.plan));
   }
 
@@ -59,10 +59,10 @@ class Planning {
 absl::StatusOr<PlanReport> plan(const Call& call, bool compareWithBf16) {
   return catchErrors([&] {
     const Job job(ModelSource(call.model), call.options, Purpose::Planning, call.note);
-    Planning planning(job);
+    Planning planning(job, /*finishesRecipes=*/true);
     PlanReport report = {std::move(planning.planned.plan)};
     if (!job.options().uses(Optimization::Fusion)) {
-      job.note("the predictions assume fusion, despite --disable fusion");
+      job.note("the search assumes fusion, despite --disable fusion");
     }
     if (compareWithBf16 && report.plan.cluster.isGpu() && report.plan.dtype == DType::F32) {
       // A model that does not suit bf16 still has its plan.

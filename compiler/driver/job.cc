@@ -118,13 +118,14 @@ Job Job::toBuild(const v1::CompileOptions& options) const {
   return job;
 }
 
-PlannedGraph Job::plan() const {
+PlannedGraph Job::plan(bool finishesRecipes) const {
   const passes::PlanRequest request = {
       .devices = options_.devices.value_or(1),
       .cluster = hardware_.cluster,
       .options = options_,
       .training = training_,
       .searchesPipeline = !ir::generationOf(model()),
+      .finishesRecipes = finishesRecipes,
       .progress = note_,
       .checkpoint = checkpoint_,
       .checkpointName = printable(options_.loadStrategy.value_or("").string()),
@@ -134,9 +135,7 @@ PlannedGraph Job::plan() const {
   if (training_) noteDoubts(*graph, *training_, note_);
   PlannedGraph planned = planBesideLibraries(request, [&](const passes::PlanRequest& beside) {
     if (ir::generationOf(*graph)) return planGeneration(*graph, beside, *this);
-    if (training_) return planToFit(*graph, beside, *this);
-    Plan plan = passes::planGraph(*graph, beside);
-    return PlannedGraph{.graph = std::move(graph), .plan = std::move(plan)};
+    return planFinishedStep(graph->clone(), beside, *this);
   });
   // A loaded plan that still fits its limit keeps it, so that saving it again changes nothing.
   const bool keepsLimit = !options_.memoryLimit && checkpoint_ &&
@@ -158,11 +157,9 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
       .dims = plan.dims,
       .dtype = dtype};
   const auto makePlan = [&](const passes::PlanRequest& beside) {
-    PlannedGraph planned = {wholeBatch(dtype)};
-    if (ir::generationOf(*planned.graph)) return planGeneration(*planned.graph, beside, *this);
-    planned.plan = passes::planGraph(*planned.graph, beside);
-    if (training_) measure(planned, *this);
-    return planned;
+    mlir::OwningOpRef<mlir::ModuleOp> graph = wholeBatch(dtype);
+    if (ir::generationOf(*graph)) return planGeneration(*graph, beside, *this);
+    return planFinishedStep(std::move(graph), beside, *this);
   };
   return planBesideLibraries(request, makePlan).plan;
 }

@@ -32,7 +32,7 @@ class Job {
   mlir::OwningOpRef<mlir::ModuleOp> wholeBatch(DType dtype) const;
   // False if the model's rows affect each other in a way that its normalised graph may not show.
   bool keepsRowsApart() const;
-  PlannedGraph plan() const;
+  PlannedGraph plan(bool finishesRecipes = false) const;
   // The strategies of `plan`, costed in another type.
   Plan replan(const Plan& plan, DType dtype) const;
 

@@ -7,13 +7,13 @@
 #include "base/support/error.h"
 #include "base/support/file_copy.h"
 #include "base/support/text.h"
-#include "compiler/driver/launch_prices.h"
 #include "compiler/driver/machine.h"
 #include "compiler/driver/process.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/decoding.h"
-#include "passes/autodiff/train.h"
 #include "passes/partition/partition.h"
+#include "passes/plan/simulation/finished_step.h"
+#include "passes/plan/simulation/simulator.h"
 
 namespace partita {
 namespace {
@@ -59,21 +59,14 @@ void runTogether(const std::vector<Command>& commands, const fs::path& scratch) 
 
 }  // namespace
 
-backend::Options buildStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
-                           const Job& job) {
+backend::Options backendOptionsOf(const Job& job) {
   const Options& given = job.options();
-  backend::Options options = {.target = job.hardware().target,
-                              .fusion = given.uses(Optimization::Fusion),
-                              .overlap = given.uses(Optimization::Overlap),
-                              .cudaGraphs = given.uses(Optimization::CudaGraphs),
-                              .randomWeights = given.randomWeights};
-  if (training) {
-    options.training = passes::buildTrainingStep(graph, *training);
-    options.model = job.model();
-  } else if (ir::pipelineOf(graph) != Pipeline()) {
-    options.batchRows = passes::buildInferenceStep(graph);
-  }
-  return options;
+  return {.target = job.hardware().target,
+          .fusion = given.uses(Optimization::Fusion),
+          .overlap = given.uses(Optimization::Overlap),
+          .cudaGraphs = given.uses(Optimization::CudaGraphs),
+          .randomWeights = given.randomWeights,
+          .model = job.model()};
 }
 
 backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
@@ -81,8 +74,9 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
   const Hardware& hardware = job.hardware();
   const bool isCuda = hardware.target == Target::Cuda;
   job.source().requireUnchanged();
-  backend::Options options = buildStep(graph, training, job);
+  backend::Options options = backendOptionsOf(job);
   options.heldWeights = piecesOf(job.source().heldWeights());
+  passes::buildStep(graph, training, options);
   if (!job.keepsRowsApart()) {
     options.batchRows = 0;
     if (options.training) options.training->mayPad = false;
@@ -90,7 +84,7 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
   passes::runPasses(graph, passes::partitionPasses());
   const backend::Summary summary = backend::writeProgram(graph, options, folder);
   const CostModel model(hardware.cluster, ir::meshOf(graph), ir::pipelineOf(graph).stages);
-  writeFileAtomically(folder / kLaunchListName, toJson(priceLaunches(summary, model)));
+  writeFileAtomically(folder / kLaunchListName, toJson(passes::listLaunches(summary, model)));
   if (const auto rules = job.model()->getAttrOfType<mlir::StringAttr>(ir::kDecodingAttr)) {
     writeFileAtomically(folder / kDecodingRulesName, rules.str());
   }

@@ -10,10 +10,7 @@ namespace partita {
 constexpr const char* kProgramName = "program";
 constexpr const char* kLibraryName = "libpartita_model.so";
 
-// Turns a planned graph into a whole step, to be partitioned, and returns what the back end must
-// know about it.
-backend::Options buildStep(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
-                           const Job& job);
+backend::Options backendOptionsOf(const Job& job);
 
 // Lowers a planned graph, and writes all that a build needs into an existing folder.
 backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,

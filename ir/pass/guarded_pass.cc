@@ -50,7 +50,7 @@ void runPasses(mlir::ModuleOp graph, const PassList& passes, Verifying verifying
       graph.getContext(), [&](mlir::Diagnostic& diagnostic) { fault = diagnostic.str(); });
 
   if (succeeded(manager.run(graph)) &&
-      (verifying == Verifying::AfterEach || succeeded(mlir::verify(graph)))) {
+      (verifying != Verifying::AtEnd || succeeded(mlir::verify(graph)))) {
     return;
   }
   const auto* guarded = dynamic_cast<const GuardedPass*>(culprit);

@@ -31,7 +31,8 @@ using PassList = std::vector<mlir::PassAllocatorFunction>;
 
 void addPasses(mlir::OpPassManager& manager, const PassList& passes);
 
-enum class Verifying { AfterEach, AtEnd };
+// A graph that no code is made from need not be verified.
+enum class Verifying { AfterEach, AtEnd, Never };
 
 // Throws again what a pass threw. A graph that does not verify is a failure.
 void runPasses(mlir::ModuleOp graph, const PassList& passes,

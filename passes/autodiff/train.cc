@@ -154,11 +154,12 @@ bool loops(mlir::ModuleOp graph, const TrainingJob& job) {
 
 }  // namespace train
 
-ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job) {
+ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job,
+                                  Verifying verifying) {
   const TrainOptions options{job.loss, job.optimizer, job.recompute.value_or(Recompute::None),
                              job.zero.value_or(0), job.microbatches};
   ProgramTraining facts;
-  runPasses(graph, {[&] { return std::make_unique<train::Train>(options, facts); }});
+  runPasses(graph, {[&] { return std::make_unique<train::Train>(options, facts); }}, verifying);
   return facts;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/program/manifest.h"
 #include "ir/dialect/dialect.h"
+#include "ir/pass/guarded_pass.h"
 
 namespace partita::passes {
 
@@ -23,7 +24,8 @@ void shrinkToMicrobatch(mlir::ModuleOp graph, int64_t microbatches);
 // inputs and outputs are then those of base/program/training.h. Gradient ops have the strategy of
 // their forward op, and a gradient is brought straight to the layout that its value was computed
 // in. A graph with several stages is cut into pieces; see ir/dialect/pieces.h.
-ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job);
+ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job,
+                                  Verifying verifying = Verifying::AfterEach);
 
 // Gives a planned graph the stages and microbatches of its pipeline, if it has any. Returns the
 // rows of the whole batch, or 0 if they affect each other.

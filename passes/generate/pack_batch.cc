@@ -3,6 +3,7 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
+#include "passes/generate/generate.h"
 #include "passes/passes.h"
 
 namespace partita::passes {
@@ -11,17 +12,6 @@ namespace partita::passes {
 #include "passes/passes.h.inc"
 
 namespace {
-
-// A reshard would give the op a copy to write into, which the next step would not see.
-void holdCachesInPlace(mlir::ModuleOp graph) {
-  for (ir::PagedAttentionOp op : ir::bodyOf(graph).getOps<ir::PagedAttentionOp>()) {
-    const ir::FactorRule rule = op.factorRule();
-    const ir::Strategy strategy = ir::strategyOf(op).value_or(ir::Strategy(rule.sizes.size()));
-    for (const size_t cache : {ir::kKeyCache, ir::kValueCache}) {
-      ir::setHeldLayout(op->getOperand(cache).getDefiningOp(), rule.operandLayout(cache, strategy));
-    }
-  }
-}
 
 // Each section becomes a slice of the one input, which its readers see through.
 void packBatch(mlir::ModuleOp graph, const BatchLayout& layout) {
@@ -65,4 +55,15 @@ struct PackBatch : impl::PackBatchBase<PackBatch> {
 };
 
 }  // namespace
+
+void holdCachesInPlace(mlir::ModuleOp graph) {
+  for (ir::PagedAttentionOp op : ir::bodyOf(graph).getOps<ir::PagedAttentionOp>()) {
+    const ir::FactorRule rule = op.factorRule();
+    const ir::Strategy strategy = ir::strategyOf(op).value_or(ir::Strategy(rule.sizes.size()));
+    for (const size_t cache : {ir::kKeyCache, ir::kValueCache}) {
+      ir::setHeldLayout(op->getOperand(cache).getDefiningOp(), rule.operandLayout(cache, strategy));
+    }
+  }
+}
+
 }  // namespace partita::passes

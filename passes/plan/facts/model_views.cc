@@ -26,7 +26,8 @@ ModelViews::ModelViews(mlir::ModuleOp graph, const std::optional<TrainingJob>& j
     : graph_(graph),
       trains_(job.has_value()),
       whole_(gatherFacts(graph, job)),
-      folded_(foldBlocks(whole_)) {}
+      folded_(foldBlocks(whole_)),
+      trialSteps_(graph, whole_, folding(folded_ ? Grain::Folded : Grain::Units), job) {}
 
 int64_t ModelViews::blockCount() const {
   return whole_.ops.empty() ? 0

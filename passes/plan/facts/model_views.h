@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/schedules/pipeline_schedule.h"
-#include "passes/plan/facts/fold.h"
+#include "passes/plan/facts/trial_step.h"
 #include "passes/plan/facts/units.h"
 
 namespace partita::passes {
@@ -25,6 +25,7 @@ class ModelViews {
   // The count must divide the rows.
   const GraphFacts& microbatch(Grain grain, int64_t microbatches);
   const std::vector<ChunkSlots>& slots(Pipeline pipeline);
+  TrialSteps& trialSteps() { return trialSteps_; }
 
  private:
   mlir::ModuleOp graph_;
@@ -35,6 +36,7 @@ class ModelViews {
   std::map<Grain, Folding> foldings_;
   std::map<std::pair<Grain, int64_t>, GraphFacts> microbatches_;
   std::map<std::tuple<int64_t, int64_t, int64_t>, std::vector<ChunkSlots>> slots_;
+  TrialSteps trialSteps_;
 };
 
 }  // namespace partita::passes
