@@ -65,7 +65,7 @@ Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
 bool putKeysLast(ir::AttentionOp op, Form& form) {
   if (form.operands.size() <= ir::AttentionOp::kMask) return false;
   ir::Term& mask = form.operands[ir::AttentionOp::kMask];
-  const Factors keys = ir::common(form.onlyInOperand(2), mask.factors);
+  const Factors keys = ir::common(form.onlyInOperand(ir::AttentionOp::kValue), mask.factors);
   if (keys.empty() || ir::has(keys, mask.factors.back())) return false;
   const Factors positions = ir::joined(ir::common(form.axes, mask.factors), keys);
   Form copy{.sizes = form.sizes};

@@ -116,8 +116,8 @@ class PrecisionSetter {
     const DType made = isWideProduct(op) ? DType::F32 : type;
     result.setType(ir::tensorType(op->getContext(), made, ir::shapeOf(result)));
     if (!isProduct(op)) return;
-    for (mlir::OpOperand& operand : op->getOpOperands().take_front(3)) {
-      operand.set(castTo(type, operand.get(), op));
+    for (mlir::OpOperand& operand : op->getOpOperands().take_front(ir::AttentionOp::kMask)) {
+      if (holdsFloats(operand.get())) operand.set(castTo(type, operand.get(), op));
     }
     if (!llvm::isa<ir::PagedAttentionOp>(op)) return;
     for (Value cache : op->getOperands().slice(ir::kKeyCache, 2)) {

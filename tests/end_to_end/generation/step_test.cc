@@ -34,7 +34,8 @@ void expectLogitsOf(const std::string& name, const Json& variant, int64_t device
   passes::runPasses(graph->module, passes::normalizePasses({}));
   passes::resizeStep(graph->module,
                      {.tokens = 3, .sequences = 3, .listedPages = 3, .cachePages = 3});
-  passes::planGraph(graph->module, {.devices = devices, .randomSeed = name.size()});
+  passes::planGraph(graph->module,
+                    {.devices = devices, .options = {.randomStrategy = name.size()}});
   ProgramGeneration generation = *ir::generationOf(graph->module);
   generation.cachePages = 3;
   passes::buildGenerationStep(graph->module, generation);
