@@ -5,7 +5,7 @@
 namespace partita::solver {
 namespace {
 
-// Past this much work, a schedule that only gives a bound anyway is made coarser.
+// Past this much work, an ordering that only gives a bound anyway is made coarser.
 constexpr double kMostInexactWork = 3e8;
 constexpr double kCoarseMergeLimit = 1 << 16;
 
@@ -20,17 +20,19 @@ double allowanceOf(const Problem& problem, const Options& options, double workOf
 
 }  // namespace
 
-Schedule affordable(const Problem& problem, Schedule finest, const Options& options) {
+EliminationOrder affordable(const Problem& problem, EliminationOrder finest,
+                            const Options& options) {
   const double inexactWork = allowanceOf(problem, options, kInexactWorkOfEntry);
   const double allowed = finest.isExact ? allowanceOf(problem, options, kExactWorkOfEntry)
                                         : std::min(inexactWork, kMostInexactWork);
   if (finest.work <= allowed) return finest;
   const double share = inexactWork / static_cast<double>(finest.buckets.size());
-  return scheduleFor(problem, std::min({options.mergeLimit, kCoarseMergeLimit, share}));
+  return orderingFor(problem, std::min({options.mergeLimit, kCoarseMergeLimit, share}));
 }
 
-double stepsAllowed(const Problem& problem, const Schedule& schedule, const Options& options) {
-  if (schedule.isExact) return options.steps;
+double stepsAllowed(const Problem& problem, const EliminationOrder& ordering,
+                    const Options& options) {
+  if (ordering.isExact) return options.steps;
   return std::min(options.wideSteps, allowanceOf(problem, options, kWideStepsOfEntry));
 }
 

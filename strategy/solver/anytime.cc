@@ -147,12 +147,12 @@ class Anytime {
 
   void step(const Neighbourhood& neighbourhood, Effort& effort) {
     const auto& [part, order] = neighbourhood;
-    const Schedule schedule = scheduleFor(part.problem, kInfinite, order);
+    const EliminationOrder ordering = orderingFor(part.problem, kInfinite, order);
     effort.spend(kStepsOfTerm *
                  static_cast<double>(core().terms.size() + 10 * part.problem.terms.size()));
     Standing local({.memoryLimit = standing_.limit(), .gap = kLocalGap});
     local.offer(evaluate(part.problem, part.lowered(walk_.choices)));
-    PricedSearch search(part.problem, schedule, local);
+    PricedSearch search(part.problem, ordering, local);
     Effort pricing = effort.share(0);
     search.findCheapest(pricing);
     search.priceMemory(kLocalPricingRounds, pricing);

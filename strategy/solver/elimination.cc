@@ -31,10 +31,11 @@ struct Elimination::Scratch {
   std::vector<size_t> moving;
 };
 
-Elimination::Elimination(const Problem& problem, const Schedule& schedule, const Prices& prices)
+Elimination::Elimination(const Problem& problem, const EliminationOrder& ordering,
+                         const Prices& prices)
     : problem_(problem),
-      schedule_(schedule),
-      valuesOf_(schedule.scopes.size()),
+      ordering_(ordering),
+      valuesOf_(ordering.scopes.size()),
       priceOfLimit_(prices.ofLimit) {
   // Values that rest on a table with a single term cannot come again, so they are not looked up.
   std::vector<int> termsOfTable(problem.tables.size());
@@ -45,7 +46,7 @@ Elimination::Elimination(const Problem& problem, const Schedule& schedule, const
   std::map<std::tuple<int, int, double>, int> knownTerms;
   for (size_t index = 0; index < problem.terms.size(); ++index) {
     const Term& term = problem.terms[index];
-    const Scope& scope = schedule.scopes[index];
+    const Scope& scope = ordering.scopes[index];
     const bool isTransposed = scope.size() == 2 && scope.front() == term.second;
     const double price = prices.ofBytes[index];
     int& values = valuesOf_[index] = static_cast<int>(pool_.size());
@@ -60,8 +61,8 @@ Elimination::Elimination(const Problem& problem, const Schedule& schedule, const
   std::map<std::vector<int>, int> knownMerges;
   std::vector<int> key;
   Scratch scratch;
-  for (const Schedule::Bucket& bucket : schedule.buckets) {
-    for (const Schedule::Merge& merge : bucket.merges) {
+  for (const EliminationOrder::Bucket& bucket : ordering.buckets) {
+    for (const EliminationOrder::Merge& merge : bucket.merges) {
       int& values = valuesOf_[merge.message] = static_cast<int>(pool_.size());
       if (std::ranges::all_of(merge.inputs, [&](int input) -> bool { return mayRecur[input]; })) {
         mayRecur[merge.message] = true;
@@ -76,7 +77,7 @@ Elimination::Elimination(const Problem& problem, const Schedule& schedule, const
     }
   }
   for (size_t function = 0; function < valuesOf_.size(); ++function) {
-    if (schedule.scopes[function].empty()) leastSum_ += pool_[valuesOf_[function]].front();
+    if (ordering.scopes[function].empty()) leastSum_ += pool_[valuesOf_[function]].front();
   }
   for (const Values& values : pool_) entries_ += values.size();
   steps_ += static_cast<double>(entries_ + kStepsOfFunction * valuesOf_.size());
@@ -103,8 +104,9 @@ Elimination::Values Elimination::priced(const Term& term, bool isTransposed, dou
   return values;
 }
 
-Elimination::Values Elimination::merged(const Schedule::Merge& merge, Scratch& scratch) const {
-  const Schedule::Pattern& pattern = schedule_.patterns[merge.pattern];
+Elimination::Values Elimination::merged(const EliminationOrder::Merge& merge,
+                                        Scratch& scratch) const {
+  const EliminationOrder::Pattern& pattern = ordering_.patterns[merge.pattern];
   const size_t width = pattern.width;
   const size_t inputs = merge.inputs.size();
   const size_t fastest = pattern.counts.size() - 1;
@@ -157,16 +159,16 @@ Elimination::Values Elimination::merged(const Schedule::Merge& merge, Scratch& s
 
 const double* Elimination::entryAt(int function, const Choices& choices, int skipped) const {
   size_t entry = 0;
-  for (int node : schedule_.scopes[function]) {
+  for (int node : ordering_.scopes[function]) {
     entry = entry * problem_.choiceCounts[node] + (node == skipped ? 0 : choices[node]);
   }
   return &pool_[valuesOf_[function]][entry];
 }
 
-void Elimination::regrets(const Schedule::Bucket& bucket, const Choices& choices,
+void Elimination::regrets(const EliminationOrder::Bucket& bucket, const Choices& choices,
                           std::vector<double>& sums) const {
   sums.assign(problem_.choiceCounts[bucket.node], 0);
-  for (const Schedule::Merge& merge : bucket.merges) {
+  for (const EliminationOrder::Merge& merge : bucket.merges) {
     for (int input : merge.inputs) {
       const double* row = entryAt(input, choices, bucket.node);
       for (size_t choice = 0; choice < sums.size(); ++choice) sums[choice] += row[choice];
@@ -180,7 +182,7 @@ void Elimination::regrets(const Schedule::Bucket& bucket, const Choices& choices
 Choices Elimination::bestChoices() const {
   Choices choices(problem_.choiceCounts.size());
   std::vector<double> options;
-  for (auto bucket = schedule_.buckets.rbegin(); bucket != schedule_.buckets.rend(); ++bucket) {
+  for (auto bucket = ordering_.buckets.rbegin(); bucket != ordering_.buckets.rend(); ++bucket) {
     regrets(*bucket, choices, options);
     choices[bucket->node] = static_cast<int>(std::ranges::min_element(options) - options.begin());
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "strategy/solver/schedule.h"
+#include "strategy/solver/elimination_order.h"
 
 namespace partita::solver {
 
@@ -14,15 +14,15 @@ struct Prices {
 // repeated blocks, are computed once.
 class Elimination {
  public:
-  Elimination(const Problem& problem, const Schedule& schedule, const Prices& prices);
+  Elimination(const Problem& problem, const EliminationOrder& ordering, const Prices& prices);
 
   // No choices within the limit cost less.
   double boundWithin(int64_t memoryLimit) const;
-  // With an exact schedule, they have the lowest priced sum. Ties go to the lowest choice.
+  // With an exact ordering, they have the lowest priced sum. Ties go to the lowest choice.
   Choices bestChoices() const;
   // How much each choice of the bucket's node raises the bound, given `choices` for the nodes of
   // all later buckets.
-  void regrets(const Schedule::Bucket& bucket, const Choices& choices,
+  void regrets(const EliminationOrder::Bucket& bucket, const Choices& choices,
                std::vector<double>& sums) const;
 
   // The work that it took, and the numbers that it holds.
@@ -34,12 +34,12 @@ class Elimination {
   struct Scratch;
 
   Values priced(const Term& term, bool isTransposed, double price) const;
-  Values merged(const Schedule::Merge& merge, Scratch& scratch) const;
+  Values merged(const EliminationOrder::Merge& merge, Scratch& scratch) const;
   // A function's entry at `choices`, but with the first choice for `skipped`.
   const double* entryAt(int function, const Choices& choices, int skipped) const;
 
   const Problem& problem_;
-  const Schedule& schedule_;
+  const EliminationOrder& ordering_;
   std::vector<Values> pool_;
   std::vector<int> valuesOf_;  // For each function, where in the pool.
   double leastSum_ = 0;

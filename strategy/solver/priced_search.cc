@@ -24,9 +24,9 @@ bool isLeaner(const Point& a, const Point& b) {
   return std::pair(a.cost == kInfinite, a.peak) < std::pair(b.cost == kInfinite, b.peak);
 }
 
-bool widen(size_t& width, const Schedule& schedule) {
+bool widen(size_t& width, const EliminationOrder& ordering) {
   width *= 4;
-  return width <= kMostWidth && width * schedule.buckets.size() <= kMostTrail;
+  return width <= kMostWidth && width * ordering.buckets.size() <= kMostTrail;
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ bool widen(size_t& width, const Schedule& schedule) {
 Point PricedSearch::relax(const Prices& prices, Effort& effort) {
   forgetWeakGuides();
   const Elimination& guide =
-      *guides_.emplace_back(std::make_unique<Elimination>(problem_, schedule_, prices));
+      *guides_.emplace_back(std::make_unique<Elimination>(problem_, ordering_, prices));
   effort.spend(guide.steps());
   Point point = evaluate(problem_, guide.bestChoices());
   market_.add(point);
@@ -70,7 +70,7 @@ SweepResult PricedSearch::sweepFor(const SweepGoal& goal, Effort& effort) const 
   std::vector<const Elimination*> guides;
   for (auto guide = guides_.rbegin(); guide != guides_.rend(); ++guide)
     guides.push_back(guide->get());
-  return sweep(problem_, schedule_, guides, market_.watches(), goal, effort);
+  return sweep(problem_, ordering_, guides, market_.watches(), goal, effort);
 }
 
 Point PricedSearch::findCheapest(Effort& effort) { return relax(pricesAt({}), effort); }
@@ -123,7 +123,7 @@ Point PricedSearch::sweepLeaner(Point lean, Cost most, Effort& effort) {
       hasLearnt = hasLearnt || market_.watchPeakOf(point);
     }
     standing_.offer(lean);
-    if (!hasLearnt && !widen(goal.width, schedule_)) break;
+    if (!hasLearnt && !widen(goal.width, ordering_)) break;
   }
   return lean;
 }
@@ -137,7 +137,7 @@ void PricedSearch::priceMemory(int rounds, Effort& effort) {
     if (quote.promise <= standing_.bound() + precision) break;
     const Prices prices = pricesAt(quote.prices);
     const Point point = relax(prices, effort);
-    // Only an inexact schedule can fail to bring a point that betters the blend.
+    // Only an inexact ordering can fail to bring a point that betters the blend.
     double priced = point.cost - prices.ofLimit * static_cast<double>(standing_.limit());
     for (size_t at = 0; at < quote.prices.size(); ++at)
       priced += quote.prices[at] * market_.watches()[at].meanOf(point);
@@ -179,7 +179,7 @@ void PricedSearch::closeGap(Effort& effort) {
     standing_.raiseBound(result.bound);
     if (isWatchingMore) continue;
     const bool canAffordWider = effort.left() > effort.spent() - before;
-    if (result.isComplete || !canAffordWider || !widen(goal.width, schedule_)) return;
+    if (result.isComplete || !canAffordWider || !widen(goal.width, ordering_)) return;
   }
 }
 

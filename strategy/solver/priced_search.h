@@ -6,12 +6,12 @@
 
 namespace partita::solver {
 
-// The methods that rest on one schedule of eliminations. With an exact schedule and enough effort
+// The methods that rest on one ordering of eliminations. With an exact ordering and enough effort
 // they find the optimum, and prove it.
 class PricedSearch {
  public:
-  PricedSearch(const Problem& problem, const Schedule& schedule, Standing& standing)
-      : problem_(problem), schedule_(schedule), standing_(standing), market_(problem) {}
+  PricedSearch(const Problem& problem, const EliminationOrder& ordering, Standing& standing)
+      : problem_(problem), ordering_(ordering), standing_(standing), market_(problem) {}
 
   // Leaves memory out.
   Point findCheapest(Effort& effort);
@@ -33,7 +33,7 @@ class PricedSearch {
   void spliceAcrossLimit();
 
   const Problem& problem_;
-  const Schedule& schedule_;
+  const EliminationOrder& ordering_;
   Standing& standing_;
   Market market_;
   std::vector<std::unique_ptr<Elimination>> guides_;  // Oldest first.

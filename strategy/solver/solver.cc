@@ -13,10 +13,10 @@ constexpr double kMostInexactSweep = 3e7;
 constexpr int kExactPricingRounds = 24;
 constexpr int kInexactPricingRounds = 4;
 
-Solution search(const Problem& problem, Schedule finest, const Options& options) {
-  const Schedule schedule = affordable(problem, std::move(finest), options);
+Solution search(const Problem& problem, EliminationOrder finest, const Options& options) {
+  const EliminationOrder ordering = affordable(problem, std::move(finest), options);
   Standing standing(options);
-  PricedSearch priced(problem, schedule, standing);
+  PricedSearch priced(problem, ordering, standing);
   // A first point and a first bound are not counted.
   Effort first(0, options);
   Point point = priced.findCheapest(first);
@@ -25,12 +25,12 @@ Solution search(const Problem& problem, Schedule finest, const Options& options)
   if (!standing.hasFit()) {
     point = priced.findLeanest(std::move(point), first);
     if (!standing.hasFit()) return {std::move(point), standing.bound(), unlimitedBound};
-    Effort pricing(schedule.isExact ? options.steps / 4 : 0, options);
-    priced.priceMemory(schedule.isExact ? kExactPricingRounds : kInexactPricingRounds, pricing);
+    Effort pricing(ordering.isExact ? options.steps / 4 : 0, options);
+    priced.priceMemory(ordering.isExact ? kExactPricingRounds : kInexactPricingRounds, pricing);
   }
   if (!standing.isSettled()) standing.offer(polished(problem, standing.best(), standing.limit()));
-  Effort effort(stepsAllowed(problem, schedule, options), options);
-  Effort sweeping = effort.share(schedule.isExact ? options.steps * 0.75
+  Effort effort(stepsAllowed(problem, ordering, options), options);
+  Effort sweeping = effort.share(ordering.isExact ? options.steps * 0.75
                                                   : std::min(options.steps, kMostInexactSweep));
   priced.closeGap(sweeping);
   if (!standing.isSettled()) improveAnytime(problem, standing, effort);
@@ -40,12 +40,12 @@ Solution search(const Problem& problem, Schedule finest, const Options& options)
 }  // namespace
 
 Solution solve(const Problem& problem, const Options& options) {
-  Schedule schedule = scheduleFor(problem, options.mergeLimit);
+  EliminationOrder ordering = orderingFor(problem, options.mergeLimit);
   // Joining makes a graph narrower, but equal blocks then no longer share their work.
-  const std::optional<Part> joined = schedule.isExact ? std::nullopt : withTiesJoined(problem);
-  if (!joined) return search(problem, std::move(schedule), options);
+  const std::optional<Part> joined = ordering.isExact ? std::nullopt : withTiesJoined(problem);
+  if (!joined) return search(problem, std::move(ordering), options);
   Solution solution =
-      search(joined->problem, scheduleFor(joined->problem, options.mergeLimit), options);
+      search(joined->problem, orderingFor(joined->problem, options.mergeLimit), options);
   solution.point = evaluate(problem, joined->lifted(solution.point.choices));
   return solution;
 }

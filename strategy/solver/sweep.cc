@@ -14,11 +14,11 @@ constexpr double kStepsOfPartial = 120;
 
 class Sweep {
  public:
-  Sweep(const Problem& problem, const Schedule& schedule,
+  Sweep(const Problem& problem, const EliminationOrder& ordering,
         const std::vector<const Elimination*>& guides, const std::vector<Watch>& watches,
         const SweepGoal& goal, Effort& effort)
       : problem_(problem),
-        schedule_(schedule),
+        ordering_(ordering),
         guides_(guides),
         watches_(watches),
         goal_(goal),
@@ -27,7 +27,7 @@ class Sweep {
         unsettled_(problem.choiceCounts.size()) {}
 
   SweepResult run() {
-    const std::vector<const Schedule::Bucket*> order = choosingOrder(schedule_);
+    const std::vector<const EliminationOrder::Bucket*> order = choosingOrder(ordering_);
     start();
     for (size_t level = 0; level < order.size() && !now_.partials.empty(); ++level) {
       if (effort_.isSpent()) return {.isComplete = false};
@@ -80,8 +80,8 @@ class Sweep {
         now_.measures[at] += static_cast<double>(least) * watches_[at].overlap(term);
         safe_[at] -= static_cast<double>(most - least) * watches_[at].overlap(term);
       }
-      for (int node : schedule_.scopes[index]) ++unsettled_[node];
-      if (schedule_.scopes[index].empty()) now_.partials[0].cost += problem_.costOf(term, choices_);
+      for (int node : ordering_.scopes[index]) ++unsettled_[node];
+      if (ordering_.scopes[index].empty()) now_.partials[0].cost += problem_.costOf(term, choices_);
     }
     for (size_t at = 0; at < watches_.size(); ++at) {
       // Sums over many moments can be too large to be exact.
@@ -89,13 +89,13 @@ class Sweep {
       if (size > 0x1p51) limits_[at] += roundingOf(size, problem_.terms.size());
       if (now_.measures[at] > limits_[at]) now_.partials.clear();
     }
-    const double rounding = roundingOf(goal_.costToBeat, schedule_.scopes.size());
+    const double rounding = roundingOf(goal_.costToBeat, ordering_.scopes.size());
     for (const Elimination* guide : guides_)
       now_.measures.push_back(guide->boundWithin(goal_.memoryLimit) - rounding);
     effort_.spend(static_cast<double>(problem_.terms.size() * (20 + 2 * watches_.size())));
   }
 
-  void choose(const Schedule::Bucket& bucket) {
+  void choose(const EliminationOrder::Bucket& bucket) {
     settleTermsOf(bucket);
     next_.open = now_.open;
     next_.open.push_back(bucket.node);
@@ -121,13 +121,13 @@ class Sweep {
   }
 
   // A bucket's node is the last of its terms' nodes to be chosen.
-  void settleTermsOf(const Schedule::Bucket& bucket) {
+  void settleTermsOf(const EliminationOrder::Bucket& bucket) {
     terms_.clear();
-    for (const Schedule::Merge& merge : bucket.merges) {
+    for (const EliminationOrder::Merge& merge : bucket.merges) {
       for (size_t input : merge.inputs) {
         if (input >= problem_.terms.size()) continue;
         const Term& term = *terms_.emplace_back(&problem_.terms[input]);
-        for (int node : schedule_.scopes[input]) --unsettled_[node];
+        for (int node : ordering_.scopes[input]) --unsettled_[node];
         const auto [least, most] = ranges_[term.table];
         for (size_t at = 0; at < watches_.size(); ++at)
           safe_[at] += static_cast<double>(most - least) * watches_[at].overlap(term);
@@ -135,7 +135,7 @@ class Sweep {
     }
   }
 
-  void extend(const Schedule::Bucket& bucket, std::span<const Partial> front) {
+  void extend(const EliminationOrder::Bucket& bucket, std::span<const Partial> front) {
     for (size_t at = 0; at < now_.open.size(); ++at)
       choices_[now_.open[at]] = now_.fronts[front[0].front][at];
     regrets_.resize(guides_.size());
@@ -254,7 +254,7 @@ class Sweep {
   }
 
   const Problem& problem_;
-  const Schedule& schedule_;
+  const EliminationOrder& ordering_;
   const std::vector<const Elimination*>& guides_;
   const std::vector<Watch>& watches_;
   const SweepGoal& goal_;
@@ -281,10 +281,10 @@ class Sweep {
 
 }  // namespace
 
-SweepResult sweep(const Problem& problem, const Schedule& schedule,
+SweepResult sweep(const Problem& problem, const EliminationOrder& ordering,
                   const std::vector<const Elimination*>& guides, const std::vector<Watch>& watches,
                   const SweepGoal& goal, Effort& effort) {
-  return Sweep(problem, schedule, guides, watches, goal, effort).run();
+  return Sweep(problem, ordering, guides, watches, goal, effort).run();
 }
 
 }  // namespace partita::solver

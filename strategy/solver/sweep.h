@@ -23,7 +23,7 @@ struct SweepResult {
 // each way of choosing the nodes that later ones depend on. The guides bound what each partial
 // point can still come to. They may price watched memory only: a point that dominates another
 // there could else be dropped for its other moments.
-SweepResult sweep(const Problem& problem, const Schedule& schedule,
+SweepResult sweep(const Problem& problem, const EliminationOrder& ordering,
                   const std::vector<const Elimination*>& guides, const std::vector<Watch>& watches,
                   const SweepGoal& goal, Effort& effort);
 

@@ -18,28 +18,28 @@ Problem band(int nodes, int reach, int choices) {
   return problem;
 }
 
-Schedule frugalScheduleFor(const Problem& problem) {
+EliminationOrder frugalOrderingFor(const Problem& problem) {
   const Options options{.isFrugal = true};
-  return affordable(problem, scheduleFor(problem, options.mergeLimit), options);
+  return affordable(problem, orderingFor(problem, options.mergeLimit), options);
 }
 
 TEST(FrugalSolver, KeepsItsWorkInProportionToTheTables) {
   // The first is just narrow enough for the merge limit, and the second far too wide.
   for (const Problem& problem : {band(400, 6, 8), band(50, 50, 8)}) {
-    const Schedule schedule = frugalScheduleFor(problem);
-    EXPECT_GT(scheduleFor(problem, Options().mergeLimit).work, 2000 * entriesOf(problem));
-    EXPECT_LT(schedule.work, 300 * entriesOf(problem));
-    EXPECT_LE(stepsAllowed(problem, schedule, {.isFrugal = true}), 1000 * entriesOf(problem));
+    const EliminationOrder ordering = frugalOrderingFor(problem);
+    EXPECT_GT(orderingFor(problem, Options().mergeLimit).work, 2000 * entriesOf(problem));
+    EXPECT_LT(ordering.work, 300 * entriesOf(problem));
+    EXPECT_LE(stepsAllowed(problem, ordering, {.isFrugal = true}), 1000 * entriesOf(problem));
   }
 }
 
 TEST(FrugalSolver, IsStillExactOnANarrowGraph) {
-  EXPECT_TRUE(frugalScheduleFor(band(400, 3, 30)).isExact);
+  EXPECT_TRUE(frugalOrderingFor(band(400, 3, 30)).isExact);
 }
 
 TEST(FrugalSolver, BoundsTheOptimumOfAGraphThatItTakesAsWide) {
   const Problem problem = band(40, 6, 8);
-  ASSERT_FALSE(frugalScheduleFor(problem).isExact);
+  ASSERT_FALSE(frugalOrderingFor(problem).isExact);
   const Solution exact = solve(problem), frugal = solve(problem, {.isFrugal = true});
   ASSERT_EQ(exact.lowerBound, exact.point.cost);
   EXPECT_LE(frugal.lowerBound, exact.point.cost);

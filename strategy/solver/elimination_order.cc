@@ -1,4 +1,4 @@
-#include "strategy/solver/schedule.h"
+#include "strategy/solver/elimination_order.h"
 
 #include <algorithm>
 #include <iterator>
@@ -20,16 +20,16 @@ size_t strideOf(const Problem& problem, const Scope& scope, int node) {
 }
 
 // Always eliminates the node that leaves the smallest message.
-class Scheduler {
+class Orderer {
  public:
-  Scheduler(const Problem& problem, double mergeLimit)
+  Orderer(const Problem& problem, double mergeLimit)
       : problem_(problem),
         mergeLimit_(mergeLimit),
         functionsOf_(problem.choiceCounts.size()),
         weights_(problem.choiceCounts.size()) {}
 
-  Schedule run(const std::vector<int>& order) {
-    schedule_.scopes.reserve(problem_.terms.size() + functionsOf_.size());
+  EliminationOrder run(const std::vector<int>& order) {
+    ordering_.scopes.reserve(problem_.terms.size() + functionsOf_.size());
     for (const Term& term : problem_.terms) {
       Scope scope;
       scope.reserve(2);
@@ -58,7 +58,7 @@ class Scheduler {
     }
     orderScopes();
     findPatterns();
-    return std::move(schedule_);
+    return std::move(ordering_);
   }
 
  private:
@@ -69,9 +69,9 @@ class Scheduler {
   }
 
   int add(Scope scope) {
-    const int function = static_cast<int>(schedule_.scopes.size());
+    const int function = static_cast<int>(ordering_.scopes.size());
     for (int node : scope) functionsOf_[node].push_back(function);
-    schedule_.scopes.push_back(std::move(scope));
+    ordering_.scopes.push_back(std::move(scope));
     return function;
   }
 
@@ -80,7 +80,7 @@ class Scheduler {
     Scope& all = neighbourhood_;
     all.clear();
     for (int function : functionsOf_[node]) {
-      const Scope& scope = schedule_.scopes[function];
+      const Scope& scope = ordering_.scopes[function];
       all.insert(all.end(), scope.begin(), scope.end());
     }
     std::ranges::sort(all);
@@ -110,49 +110,49 @@ class Scheduler {
   void eliminate(int node) {
     std::vector<int> functions = functionsOf_[node];
     std::ranges::sort(functions, {}, [&](int function) {
-      return std::pair(-std::ssize(schedule_.scopes[function]), function);
+      return std::pair(-std::ssize(ordering_.scopes[function]), function);
     });
-    Schedule::Bucket bucket{node};
+    EliminationOrder::Bucket bucket{node};
     std::vector<Scope> visited;
     for (int function : functions) {
-      const Scope& scope = schedule_.scopes[function];
+      const Scope& scope = ordering_.scopes[function];
       for (int other : scope) std::erase(functionsOf_[other], function);
       const size_t at = placeAmong(visited, scope);
       bucket.merges.resize(visited.size());
       bucket.merges[at].inputs.push_back(function);
     }
     for (size_t at = 0; at < visited.size(); ++at) {
-      schedule_.work += sizeOf(visited[at]);
+      ordering_.work += sizeOf(visited[at]);
       std::erase(visited[at], node);
       bucket.merges[at].message = add(std::move(visited[at]));
     }
-    schedule_.isExact &= bucket.merges.size() <= 1;
-    schedule_.buckets.push_back(std::move(bucket));
+    ordering_.isExact &= bucket.merges.size() <= 1;
+    ordering_.buckets.push_back(std::move(bucket));
   }
 
   // The next node to go is then the one that varies fastest in memory.
   void orderScopes() {
     std::vector<size_t> turns(functionsOf_.size());
-    for (size_t turn = 0; turn < schedule_.buckets.size(); ++turn) {
-      turns[schedule_.buckets[turn].node] = turn;
+    for (size_t turn = 0; turn < ordering_.buckets.size(); ++turn) {
+      turns[ordering_.buckets[turn].node] = turn;
     }
-    for (Scope& scope : schedule_.scopes) {
+    for (Scope& scope : ordering_.scopes) {
       std::ranges::sort(scope, std::greater(), [&](int node) { return turns[node]; });
     }
   }
 
   void findPatterns() {
-    std::map<Schedule::Pattern, int> known;
-    Schedule::Pattern pattern;
-    for (Schedule::Bucket& bucket : schedule_.buckets) {
-      for (Schedule::Merge& merge : bucket.merges) {
+    std::map<EliminationOrder::Pattern, int> known;
+    EliminationOrder::Pattern pattern;
+    for (EliminationOrder::Bucket& bucket : ordering_.buckets) {
+      for (EliminationOrder::Merge& merge : bucket.merges) {
         pattern.width = problem_.choiceCounts[bucket.node];
         pattern.counts.clear();
         pattern.strides.clear();
-        for (int node : schedule_.scopes[merge.message]) {
+        for (int node : ordering_.scopes[merge.message]) {
           pattern.counts.push_back(problem_.choiceCounts[node]);
           for (int input : merge.inputs)
-            pattern.strides.push_back(strideOf(problem_, schedule_.scopes[input], node));
+            pattern.strides.push_back(strideOf(problem_, ordering_.scopes[input], node));
         }
         if (pattern.counts.empty()) {
           pattern.counts.push_back(1);
@@ -161,10 +161,10 @@ class Scheduler {
         merge.pattern = known.try_emplace(pattern, known.size()).first->second;
       }
     }
-    schedule_.patterns.resize(known.size());
+    ordering_.patterns.resize(known.size());
     while (!known.empty()) {
       auto entry = known.extract(known.begin());
-      schedule_.patterns[entry.mapped()] = std::move(entry.key());
+      ordering_.patterns[entry.mapped()] = std::move(entry.key());
     }
   }
 
@@ -175,36 +175,37 @@ class Scheduler {
   using Weighed = std::pair<double, int>;
   std::priority_queue<Weighed, std::vector<Weighed>, std::greater<>> queue_;  // Some are stale.
   Scope neighbourhood_, united_;
-  Schedule schedule_;
+  EliminationOrder ordering_;
 };
 
 }  // namespace
 
-Schedule scheduleFor(const Problem& problem, double mergeLimit, const std::vector<int>& order) {
-  return Scheduler(problem, mergeLimit).run(order);
+EliminationOrder orderingFor(const Problem& problem, double mergeLimit,
+                             const std::vector<int>& order) {
+  return Orderer(problem, mergeLimit).run(order);
 }
 
-std::vector<const Schedule::Bucket*> choosingOrder(const Schedule& schedule) {
-  std::vector<const Schedule::Bucket*> order;
-  if (!schedule.isExact) {
-    for (auto bucket = schedule.buckets.rbegin(); bucket != schedule.buckets.rend(); ++bucket)
+std::vector<const EliminationOrder::Bucket*> choosingOrder(const EliminationOrder& ordering) {
+  std::vector<const EliminationOrder::Bucket*> order;
+  if (!ordering.isExact) {
+    for (auto bucket = ordering.buckets.rbegin(); bucket != ordering.buckets.rend(); ++bucket)
       order.push_back(&*bucket);
     return order;
   }
   // Messages join the buckets into trees. These are walked depth first, small branches first.
   struct Branch {
     size_t size = 0;
-    const Schedule::Bucket* bucket = nullptr;
+    const EliminationOrder::Bucket* bucket = nullptr;
     auto operator<=>(const Branch&) const = default;
   };
-  std::vector<Branch> senders(schedule.scopes.size());
+  std::vector<Branch> senders(ordering.scopes.size());
   std::vector<Branch> waiting;
-  for (const Schedule::Bucket& bucket : schedule.buckets) {
-    const Schedule::Merge& merge = bucket.merges.front();
+  for (const EliminationOrder::Bucket& bucket : ordering.buckets) {
+    const EliminationOrder::Merge& merge = bucket.merges.front();
     Branch branch{1, &bucket};
     for (int input : merge.inputs) branch.size += senders[input].size;
     senders[merge.message] = branch;
-    if (schedule.scopes[merge.message].empty()) waiting.push_back(branch);
+    if (ordering.scopes[merge.message].empty()) waiting.push_back(branch);
   }
   while (!waiting.empty()) {
     order.push_back(waiting.back().bucket);

@@ -10,7 +10,7 @@ using Scope = std::vector<int>;
 // The order in which to eliminate nodes, and what each elimination reads and makes. It depends on
 // the graph's shape alone. A *function* is a table over a scope: first come the problem's terms,
 // then the messages that eliminations make.
-struct Schedule {
+struct EliminationOrder {
   // Adds functions up and takes the least over a node's choices.
   struct Merge {
     std::vector<int> inputs;
@@ -41,9 +41,10 @@ struct Schedule {
 
 // No merge visits more than `mergeLimit` combinations, unless one function alone does.
 // Nodes go in the order given, if there is one.
-Schedule scheduleFor(const Problem& problem, double mergeLimit, const std::vector<int>& order = {});
+EliminationOrder orderingFor(const Problem& problem, double mergeLimit,
+                             const std::vector<int>& order = {});
 
 // Each bucket after those of the nodes that it depends on, with few chosen nodes waiting at a time.
-std::vector<const Schedule::Bucket*> choosingOrder(const Schedule& schedule);
+std::vector<const EliminationOrder::Bucket*> choosingOrder(const EliminationOrder& ordering);
 
 }  // namespace partita::solver
