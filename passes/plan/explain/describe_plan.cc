@@ -25,8 +25,8 @@ Shape slicesOf(const Shape& shape, const Shape& factors, const Shape& counts) {
 
 class Describer {
  public:
-  Describer(const std::vector<Decision>& decisions, const Step& step, const SearchSpace& settled,
-            const StageLoads& loads, Pricer& pricer)
+  Describer(const std::vector<Decision>& decisions, const StepCharges& step,
+            const SearchSpace& settled, const StageLoads& loads, Pricer& pricer)
       : decisions_(decisions),
         graph_(pricer.graph()),
         step_(step),
@@ -262,7 +262,7 @@ class Describer {
 
   const std::vector<Decision>& decisions_;
   const GraphFacts& graph_;
-  const Step& step_;
+  const StepCharges& step_;
   const SearchSpace& settled_;
   const StageLoads& loads_;
   Pricer& pricer_;
@@ -275,7 +275,7 @@ class Describer {
 
 }  // namespace
 
-Plan describePlan(const std::vector<Decision>& decisions, const Step& step,
+Plan describePlan(const std::vector<Decision>& decisions, const StepCharges& step,
                   const SearchSpace& settled, const StageLoads& loads, Pricer& pricer) {
   return Describer(decisions, step, settled, loads, pricer).describe();
 }

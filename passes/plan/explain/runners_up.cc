@@ -19,7 +19,7 @@ bool isLive(const Charge& charge, int moment) {
 
 class Finder {
  public:
-  Finder(Pricer& pricer, const Step& step, SearchSpace settled)
+  Finder(Pricer& pricer, const StepCharges& step, SearchSpace settled)
       : pricer_(pricer),
         graph_(pricer.graph()),
         catalog_(pricer.catalog()),
@@ -158,7 +158,7 @@ class Finder {
   Pricer& pricer_;
   const GraphFacts& graph_;
   Catalog& catalog_;
-  const Step& step_;
+  const StepCharges& step_;
   SearchSpace space_;
   std::vector<int> valueForms_;
   std::map<Shape, std::vector<RunnerUp>> known_;
@@ -166,8 +166,8 @@ class Finder {
 
 }  // namespace
 
-void addRunnersUp(Pricer& pricer, const Step& step, SearchSpace settled, Clock::time_point deadline,
-                  Plan& plan) {
+void addRunnersUp(Pricer& pricer, const StepCharges& step, SearchSpace settled,
+                  Clock::time_point deadline, Plan& plan) {
   Finder finder(pricer, step, std::move(settled));
   for (auto [index, op] : llvm::enumerate(plan.ops)) {
     if (Clock::now() >= deadline) return;

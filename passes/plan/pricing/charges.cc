@@ -6,7 +6,7 @@ namespace partita::passes {
 namespace {
 
 // Appends all that the charge's amount depends on, but its layouts.
-void describe(const Step& step, const ValueFacts& value, const Charge& charge, Shape& key) {
+void describe(const StepCharges& step, const ValueFacts& value, const Charge& charge, Shape& key) {
   const auto number = [](auto some) { return static_cast<int64_t>(some); };
   key.insert(
       key.end(),
@@ -21,7 +21,7 @@ void describe(const Step& step, const ValueFacts& value, const Charge& charge, S
 
 // Each microbatch's rows of an output are copied to their place among all, through a dense copy if
 // they are padded.
-void addStacking(const GraphFacts& graph, int index, const Step& step,
+void addStacking(const GraphFacts& graph, int index, const StepCharges& step,
                  std::vector<Charge>& charges) {
   const ValueFacts& value = graph.values[index];
   Charge copying{.kind = Charge::Kind::Pass,
@@ -42,7 +42,7 @@ void addStacking(const GraphFacts& graph, int index, const Step& step,
 
 Place readOf(const Use& use) { return {Place::Kind::Read, use.op, use.operand}; }
 
-Charge heldBuffer(const GraphFacts& graph, int index, const Step& step) {
+Charge heldBuffer(const GraphFacts& graph, int index, const StepCharges& step) {
   const ValueFacts& value = graph.values[index];
   const bool isParameter = value.kind == ValueFacts::Kind::Parameter;
   Charge buffer{.place = {Place::Kind::Held, index},
@@ -60,7 +60,7 @@ Charge heldBuffer(const GraphFacts& graph, int index, const Step& step) {
   return buffer;
 }
 
-Charge sendToHeld(const GraphFacts& graph, int index, const Step& step) {
+Charge sendToHeld(const GraphFacts& graph, int index, const StepCharges& step) {
   const ValueFacts& value = graph.values[index];
   return {.kind = Charge::Kind::Send,
           .place = {Place::Kind::Made, value.producer},
@@ -72,7 +72,7 @@ Charge sendToHeld(const GraphFacts& graph, int index, const Step& step) {
           .unfusing = step.trial[value.producer]->unfusing};
 }
 
-Charge fetchFor(const GraphFacts& graph, int index, size_t use, const Step& step) {
+Charge fetchFor(const GraphFacts& graph, int index, size_t use, const StepCharges& step) {
   const ValueFacts& value = graph.values[index];
   const int reader = value.uses[use].op;
   // A copy that it shares with the reader before has been kept since then.
@@ -91,7 +91,7 @@ Charge fetchFor(const GraphFacts& graph, int index, size_t use, const Step& step
                                         graph.ops[value.producer].kernel.isLibraryCall())};
 }
 
-void Forms::number(const GraphFacts& graph, Step& step) {
+void Forms::number(const GraphFacts& graph, StepCharges& step) {
   Shape key;
   for (auto [value, charges] : llvm::zip(graph.values, step.charges)) {
     for (Charge& charge : charges) {
@@ -102,14 +102,14 @@ void Forms::number(const GraphFacts& graph, Step& step) {
   }
 }
 
-Step inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
-                   const Pipeline& pipeline) {
-  Step step{.microbatches = pipeline.microbatches,
-            .isPipelined = pipeline.stages > 1,
-            .moments = std::max<int>(graph.ops.size(), 1),
-            .isRecomputed = std::vector<bool>(graph.ops.size()),
-            .isSaved = std::vector<bool>(graph.ops.size()),
-            .trial = std::move(trial)};
+StepCharges inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                          const Pipeline& pipeline) {
+  StepCharges step{.microbatches = pipeline.microbatches,
+                   .isPipelined = pipeline.stages > 1,
+                   .moments = std::max<int>(graph.ops.size(), 1),
+                   .isRecomputed = std::vector<bool>(graph.ops.size()),
+                   .isSaved = std::vector<bool>(graph.ops.size()),
+                   .trial = std::move(trial)};
   for (auto [index, value] : llvm::enumerate(graph.values)) {
     std::vector<Charge>& charges = step.charges.emplace_back();
     if (value.producer >= 0) charges.push_back(sendToHeld(graph, index, step));

@@ -95,7 +95,7 @@ struct Charge {
 };
 
 // A moment is an op's turn, its gradient's turn, or a parameter's update, in the order of time.
-struct Step {
+struct StepCharges {
   std::optional<TrainingJob> job;
   int64_t microbatches = 1;
   bool isPipelined = false;
@@ -119,21 +119,21 @@ struct Step {
 };
 
 // Of the pipeline, only its microbatches and whether it has stages count.
-Step inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
-                   const Pipeline& pipeline);
+StepCharges inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                          const Pipeline& pipeline);
 // The job's ZeRO stage and recomputation are settled. `model` prices one device's kernels.
-Step trainingStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
-                  const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
-                  const CostModel& model);
+StepCharges trainingStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                         const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
+                         const CostModel& model);
 
 // Of a trained parameter's master and moments, and of its gradient as it waits for the update.
 int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job);
-int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step);
+int64_t gradientBytesOf(const ValueFacts& parameter, const StepCharges& step);
 
 // Numbers the forms of charges, alike for all the steps that it is given.
 class Forms {
  public:
-  void number(const GraphFacts& graph, Step& step);
+  void number(const GraphFacts& graph, StepCharges& step);
 
  private:
   struct Hash {
@@ -145,10 +145,10 @@ class Forms {
 
 // Parts of the two steps.
 Place readOf(const Use& use);
-Charge heldBuffer(const GraphFacts& graph, int value, const Step& step);
-Charge sendToHeld(const GraphFacts& graph, int value, const Step& step);
-Charge fetchFor(const GraphFacts& graph, int value, size_t use, const Step& step);
+Charge heldBuffer(const GraphFacts& graph, int value, const StepCharges& step);
+Charge sendToHeld(const GraphFacts& graph, int value, const StepCharges& step);
+Charge fetchFor(const GraphFacts& graph, int value, size_t use, const StepCharges& step);
 // The last: gives each charge its part and holding, and adds those between stages.
-void spreadOverStages(const GraphFacts& graph, Step& step);
+void spreadOverStages(const GraphFacts& graph, StepCharges& step);
 
 }  // namespace partita::passes

@@ -3,7 +3,7 @@
 namespace partita::passes {
 namespace {
 
-Transfer transferOf(const CostModel& model, const Step& step, Phase phase, ReshardKind kind,
+Transfer transferOf(const CostModel& model, const StepCharges& step, Phase phase, ReshardKind kind,
                     const Axes& group, int64_t bytes, double bucketedShare = 0) {
   return {kind, phase, model.mesh().size(group), bytes,
           model.collectiveSeconds(kind, group, bytes, bucketedShare) *
@@ -32,7 +32,7 @@ Ends endsOf(Pricer& pricer, const SearchSpace& settled, int value, const Charge&
   return ends;
 }
 
-std::vector<Entry> entriesOf(Pricer& pricer, const Step& step, const SearchSpace& settled,
+std::vector<Entry> entriesOf(Pricer& pricer, const StepCharges& step, const SearchSpace& settled,
                              int index) {
   const ValueFacts& value = pricer.graph().values[index];
   // As in the partitioner, reshards of one buffer share the steps that they start with.
@@ -72,8 +72,8 @@ std::vector<Entry> entriesOf(Pricer& pricer, const Step& step, const SearchSpace
   return entries;
 }
 
-std::vector<Transfer> transfersWithin(Pricer& pricer, const Step& step, const SearchSpace& settled,
-                                      int op) {
+std::vector<Transfer> transfersWithin(Pricer& pricer, const StepCharges& step,
+                                      const SearchSpace& settled, int op) {
   std::vector<Transfer> transfers;
   const auto add = [&](Phase kernels, Phase phase) {
     const OpCost& cost =

@@ -16,11 +16,11 @@ struct Entry {
 Ends endsOf(Pricer& pricer, const SearchSpace& settled, int value, const Charge& charge);
 
 // One for each of the value's charges.
-std::vector<Entry> entriesOf(Pricer& pricer, const Step& step, const SearchSpace& settled,
+std::vector<Entry> entriesOf(Pricer& pricer, const StepCharges& step, const SearchSpace& settled,
                              int value);
 
 // The all-reduces inside an op and its gradient.
-std::vector<Transfer> transfersWithin(Pricer& pricer, const Step& step, const SearchSpace& settled,
-                                      int op);
+std::vector<Transfer> transfersWithin(Pricer& pricer, const StepCharges& step,
+                                      const SearchSpace& settled, int op);
 
 }  // namespace partita::passes

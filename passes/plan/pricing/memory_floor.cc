@@ -5,7 +5,7 @@
 namespace partita::passes {
 namespace {
 
-bool liesAsRead(const Step& step, const ValueFacts& value, const Place& place) {
+bool liesAsRead(const StepCharges& step, const ValueFacts& value, const Place& place) {
   if (!value.mainUse) return false;
   if (place.isOfOp()) return place.index == value.mainUse->op;
   return *step.job->zero < (place.kind == Place::Kind::Held ? kLastZeroStage : 1);
@@ -13,7 +13,7 @@ bool liesAsRead(const Step& step, const ValueFacts& value, const Place& place) {
 
 }  // namespace
 
-MemoryFloor::MemoryFloor(const GraphFacts& graph, const Step& step, int64_t devices) {
+MemoryFloor::MemoryFloor(const GraphFacts& graph, const StepCharges& step, int64_t devices) {
   std::map<std::pair<int, Charge::Holding>, size_t> places;
   for (auto [index, value, charges] : llvm::enumerate(graph.values, step.charges)) {
     for (const Charge& charge : charges) {

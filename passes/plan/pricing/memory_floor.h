@@ -9,7 +9,7 @@ namespace partita::passes {
 
 class MemoryFloor {
  public:
-  MemoryFloor(const GraphFacts& graph, const Step& step, int64_t devices);
+  MemoryFloor(const GraphFacts& graph, const StepCharges& step, int64_t devices);
 
   // By value: for a parameter in training, its smallest slice under its main reader's strategies.
   static Shape leastReadElements(Pricer& pricer, const SearchSpace& space);

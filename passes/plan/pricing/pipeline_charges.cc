@@ -7,14 +7,14 @@ namespace {
 
 using Holding = Charge::Holding;
 
-Holding holdingOf(const Step& step, const Charge& charge) {
+Holding holdingOf(const StepCharges& step, const Charge& charge) {
   if (charge.end == step.moments && !charge.isMove()) return Holding::Kept;
   const bool spansTurn = charge.begin < step.turn() && charge.end > step.turn();
   return step.job && spansTurn ? Holding::Saved : Holding::Passing;
 }
 
 // The backward pass finds a result in the chunk that reads it, which need not have made it.
-bool moveToReader(const GraphFacts& graph, const Step& step, std::vector<Charge>& charges) {
+bool moveToReader(const GraphFacts& graph, const StepCharges& step, std::vector<Charge>& charges) {
   for (Charge& charge : charges) {
     if (charge.holding != Holding::Saved || charge.place.kind != Place::Kind::Held) continue;
     const int reader = step.backwardMomentOf(charge.end - 1);
@@ -24,7 +24,7 @@ bool moveToReader(const GraphFacts& graph, const Step& step, std::vector<Charge>
   return false;
 }
 
-void addMessages(const GraphFacts& graph, int index, Step& step) {
+void addMessages(const GraphFacts& graph, int index, StepCharges& step) {
   const ValueFacts& value = graph.values[index];
   std::vector<Charge>& charges = step.charges[index];
   const bool isSavedThere = moveToReader(graph, step, charges);
@@ -52,7 +52,7 @@ void addMessages(const GraphFacts& graph, int index, Step& step) {
 
 }  // namespace
 
-void spreadOverStages(const GraphFacts& graph, Step& step) {
+void spreadOverStages(const GraphFacts& graph, StepCharges& step) {
   for (auto [index, value, charges] : llvm::enumerate(graph.values, step.charges)) {
     for (Charge& charge : charges) {
       // A side table's readers share one copy in each chunk.

@@ -34,7 +34,7 @@ void summarize(PricedTable& table, size_t rows) {
 
 class Pricer::Builder {
  public:
-  Builder(Pricer& pricer, const Step& step, const SearchSpace& space, bool isRough)
+  Builder(Pricer& pricer, const StepCharges& step, const SearchSpace& space, bool isRough)
       : pricer_(pricer),
         graph_(pricer.graph_),
         catalog_(pricer.catalog_),
@@ -259,18 +259,18 @@ class Pricer::Builder {
   Pricer& pricer_;
   const GraphFacts& graph_;
   Catalog& catalog_;
-  const Step& step_;
+  const StepCharges& step_;
   const SearchSpace& space_;
   PricedSpace priced_;
   bool isRough_;
   Key key_{};
 };
 
-PricedSpace Pricer::price(const Step& step, const SearchSpace& space) {
+PricedSpace Pricer::price(const StepCharges& step, const SearchSpace& space) {
   return Builder(*this, step, space, /*isRough=*/false).build();
 }
 
-PricedSpace Pricer::priceRoughly(const Step& step, const SearchSpace& space) {
+PricedSpace Pricer::priceRoughly(const StepCharges& step, const SearchSpace& space) {
   if (std::exchange(roughOps_, space.ops) != space.ops) roughTables_.clear();
   return Builder(*this, step, space, /*isRough=*/true).build();
 }

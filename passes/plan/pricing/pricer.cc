@@ -41,7 +41,7 @@ bool Pricer::gathers(const ValueFacts& value, LayoutId from, LayoutId to) const 
          model_.localElements(catalog_.layout(from), value.shape);
 }
 
-Amount Pricer::amountOf(const Step& step, const ValueFacts& value, const Charge& charge,
+Amount Pricer::amountOf(const StepCharges& step, const ValueFacts& value, const Charge& charge,
                         const Ends& ends, StepFilter isUnpaid) {
   if (ends.place == ends.twin) return {};
   if (ends.held != Ends::kNone &&
@@ -116,7 +116,7 @@ Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const E
   return amount;
 }
 
-Amount Pricer::amountOf(const Step& step, int op, LayoutId strategy, Phase phase) {
+Amount Pricer::amountOf(const StepCharges& step, int op, LayoutId strategy, Phase phase) {
   const OpCost& cost = opCost(step, op, strategy, phase);
   double seconds = cost.seconds;
   if (phase == Phase::Backward && step.isRecomputed[op])
@@ -126,7 +126,7 @@ Amount Pricer::amountOf(const Step& step, int op, LayoutId strategy, Phase phase
   return amount;
 }
 
-solver::Cost Pricer::leastKernelCost(const Step& step, int op, Catalog::ListId strategies,
+solver::Cost Pricer::leastKernelCost(const StepCharges& step, int op, Catalog::ListId strategies,
                                      Phase phase) {
   const auto [known, isNew] = leastKernelCosts_.try_emplace(
       keyOf(*step.trial[op], strategies, phase == Phase::Forward), solver::kInfinite);
@@ -138,7 +138,7 @@ solver::Cost Pricer::leastKernelCost(const Step& step, int op, Catalog::ListId s
   return known->second;
 }
 
-const OpCost& Pricer::opCost(const Step& step, int op, LayoutId strategy, Phase phase) {
+const OpCost& Pricer::opCost(const StepCharges& step, int op, LayoutId strategy, Phase phase) {
   const TrialOp& trial = *step.trial[op];
   const auto [known, isNew] = opCosts_.try_emplace(keyOf(trial, strategy, phase == Phase::Forward));
   if (isNew)

@@ -35,22 +35,23 @@ class Pricer {
   const CostModel& model() const { return model_; }
   Catalog& catalog() const { return catalog_; }
 
-  PricedSpace price(const Step& step, const SearchSpace& space);
+  PricedSpace price(const StepCharges& step, const SearchSpace& space);
   // Only the time that an op's own choice settles: kernels, parameters, and the least that summing
   // a partial result takes. It serves for bounds, at a fraction of the work, and lasts until the
   // next.
-  PricedSpace priceRoughly(const Step& step, const SearchSpace& space);
+  PricedSpace priceRoughly(const StepCharges& step, const SearchSpace& space);
 
   // One layout for each choice of the place's node.
   Catalog::ListId layoutsAt(const Place& place, const SearchSpace& space);
-  Amount amountOf(const Step& step, const ValueFacts& value, const Charge& charge, const Ends& ends,
-                  StepFilter isUnpaid = {});
+  Amount amountOf(const StepCharges& step, const ValueFacts& value, const Charge& charge,
+                  const Ends& ends, StepFilter isUnpaid = {});
   // Of an op's kernels, forward or backward.
-  Amount amountOf(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
+  Amount amountOf(const StepCharges& step, int op, Catalog::LayoutId strategy, Phase phase);
   // Of one run, under the best of the strategies.
-  solver::Cost leastKernelCost(const Step& step, int op, Catalog::ListId strategies, Phase phase);
+  solver::Cost leastKernelCost(const StepCharges& step, int op, Catalog::ListId strategies,
+                               Phase phase);
   // Of one run.
-  const OpCost& opCost(const Step& step, int op, Catalog::LayoutId strategy, Phase phase);
+  const OpCost& opCost(const StepCharges& step, int op, Catalog::LayoutId strategy, Phase phase);
   bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
 
  private:

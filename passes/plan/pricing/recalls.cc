@@ -12,7 +12,7 @@ int lastMomentOf(const std::vector<Recall>& recalls) {
   return std::ranges::max(recalls, {}, &Recall::last).last;
 }
 
-std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, Step& step) {
+std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, StepCharges& step) {
   std::vector<std::vector<Recall>> recalls(graph.values.size());
   for (int index = static_cast<int>(graph.ops.size()); index-- > 0;) {
     const OpFacts& op = graph.ops[index];

@@ -13,7 +13,7 @@ struct Recall {
 };
 
 // By value, the earliest reader first. Fills in what the step computes again, and what it saves.
-std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, Step& step);
+std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, StepCharges& step);
 
 // Of a value that has recalls.
 int firstMomentOf(const std::vector<Recall>& recalls);

@@ -38,7 +38,7 @@ class TrainingCharges {
         nextUpdate_ + 1 + llvm::count_if(graph.values, std::mem_fn(&ValueFacts::isTrained));
   }
 
-  Step build() {
+  StepCharges build() {
     for (index_ = 0; index_ < std::ssize(graph_.values); ++index_) {
       step_.charges.emplace_back();
       addForward();
@@ -418,7 +418,7 @@ class TrainingCharges {
   const GraphFacts& graph_;
   const TrainingJob& job_;
   bool isForGpus_;
-  Step step_;
+  StepCharges step_;
   std::vector<std::vector<Recall>> recalls_;
   WeightBuckets buckets_;
   int nextUpdate_;
@@ -427,9 +427,9 @@ class TrainingCharges {
 
 }  // namespace
 
-Step trainingStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
-                  const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
-                  const CostModel& model) {
+StepCharges trainingStep(const GraphFacts& graph, std::vector<const TrialOp*> trial,
+                         const TrainingJob& job, const Pipeline& pipeline, bool overlaps,
+                         const CostModel& model) {
   return TrainingCharges(graph, std::move(trial), job, pipeline, overlaps, model).build();
 }
 
@@ -438,7 +438,7 @@ int64_t optimizerBytesOf(const ValueFacts& parameter, const TrainingJob& job) {
   return (parameter.elementBytes == kWide ? 0 : kWide) + factsOf(job.optimizer).moments * kWide;
 }
 
-int64_t gradientBytesOf(const ValueFacts& parameter, const Step& step) {
+int64_t gradientBytesOf(const ValueFacts& parameter, const StepCharges& step) {
   return step.loops() ? kWide : parameter.elementBytes;
 }
 

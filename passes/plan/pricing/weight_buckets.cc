@@ -16,7 +16,7 @@ int64_t bytesOf(const ValueFacts& value) { return elementCount(value.shape) * va
 
 }  // namespace
 
-WeightBuckets::WeightBuckets(const GraphFacts& graph, const Step& step, bool overlaps,
+WeightBuckets::WeightBuckets(const GraphFacts& graph, const StepCharges& step, bool overlaps,
                              const CostModel& model)
     : step_(step), ops_(static_cast<int>(graph.ops.size())) {
   if (!overlaps) return;

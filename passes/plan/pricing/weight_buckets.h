@@ -9,7 +9,8 @@ namespace partita::passes {
 class WeightBuckets {
  public:
   // The step knows what it computes again. `model` is for one device.
-  WeightBuckets(const GraphFacts& graph, const Step& step, bool overlaps, const CostModel& model);
+  WeightBuckets(const GraphFacts& graph, const StepCharges& step, bool overlaps,
+                const CostModel& model);
 
   // The first op of the bucket `count` before the op's, and the last of the one after it.
   int startBefore(int op, int count) const;
@@ -33,7 +34,7 @@ class WeightBuckets {
   // `seconds` of kernels run beside `bytes` of weights, of which this is a part.
   Overlap overlapOf(const ValueFacts& weight, double seconds, double bytes) const;
 
-  const Step& step_;
+  const StepCharges& step_;
   int ops_;
   std::vector<int> starts_;
   std::vector<Bucket> buckets_;

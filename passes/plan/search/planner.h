@@ -43,7 +43,7 @@ class Planner {
   // The plan that was found last, for every op of the model.
   struct Found {
     std::unique_ptr<Pricer> pricer;
-    Step step;
+    StepCharges step;
     SearchSpace settled;
   };
 

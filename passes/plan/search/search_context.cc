@@ -20,13 +20,14 @@ std::vector<const TrialOp*> SearchContext::trialOf(const GraphFacts& graph,
   return model_.trialSteps().opsOf(graph, recompute, request_.cluster.isGpu());
 }
 
-Step SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
-                            std::optional<TrainingJob> job) {
+StepCharges SearchContext::stepFor(const GraphFacts& graph, const Pipeline& pipeline,
+                                   std::optional<TrainingJob> job) {
   if (job) job->microbatches = pipeline.microbatches;
   const bool overlaps = request_.overlaps() && request_.cluster.isGpu();
-  Step step = job ? trainingStep(graph, trialOf(graph, *job->recompute), *job, pipeline, overlaps,
-                                 CostModel(request_.cluster, Mesh(), request_.devices))
-                  : inferenceStep(graph, trialOf(graph, Recompute::None), pipeline);
+  StepCharges step =
+      job ? trainingStep(graph, trialOf(graph, *job->recompute), *job, pipeline, overlaps,
+                         CostModel(request_.cluster, Mesh(), request_.devices))
+          : inferenceStep(graph, trialOf(graph, Recompute::None), pipeline);
   forms_.number(graph, step);
   return step;
 }
@@ -45,8 +46,8 @@ std::shared_ptr<Spaces> SearchContext::roleSpacesFor(const Decisions& decisions,
   return spaces;
 }
 
-const Step& SearchContext::searchedStepFor(const Pipeline& pipeline,
-                                           const std::optional<TrainingJob>& job) {
+const StepCharges& SearchContext::searchedStepFor(const Pipeline& pipeline,
+                                                  const std::optional<TrainingJob>& job) {
   const auto [known, isNew] =
       steps_.try_emplace({pipeline.microbatches, pipeline.stages > 1, job ? *job->zero : 0,
                           job ? *job->recompute : Recompute::None});

@@ -24,9 +24,11 @@ class SearchContext {
   Catalog& catalogFor(int64_t stages);
   CostModel costModelFor(int64_t stages);
   std::vector<const TrialOp*> trialOf(const GraphFacts& graph, Recompute recompute) const;
-  Step stepFor(const GraphFacts& graph, const Pipeline& pipeline, std::optional<TrainingJob> job);
+  StepCharges stepFor(const GraphFacts& graph, const Pipeline& pipeline,
+                      std::optional<TrainingJob> job);
   // The same for the searched graph, made once.
-  const Step& searchedStepFor(const Pipeline& pipeline, const std::optional<TrainingJob>& job);
+  const StepCharges& searchedStepFor(const Pipeline& pipeline,
+                                     const std::optional<TrainingJob>& job);
   StageLoads loadsFor(const GraphFacts& graph, const Pipeline& pipeline);
 
   // Microbatches of different sizes mostly have the same ones.
@@ -41,7 +43,7 @@ class SearchContext {
   PlanRequest request_;
   PipelineChoices choices_;
   std::map<int64_t, Catalog> catalogs_;
-  std::map<std::tuple<int64_t, bool, int, Recompute>, Step> steps_;
+  std::map<std::tuple<int64_t, bool, int, Recompute>, StepCharges> steps_;
   Forms forms_;
   std::map<std::pair<Grouping, Shape>, std::shared_ptr<Spaces>> roleSpaces_;
   Shape unitWeights_;

@@ -73,7 +73,7 @@ void Setting::addSpaces(const Decisions& decisions) {
 }
 
 ByPart Setting::leastPartCosts(size_t space, const std::optional<TrainingJob>& job) {
-  const Step& step = context_.searchedStepFor(pipeline_, job);
+  const StepCharges& step = context_.searchedStepFor(pipeline_, job);
   ByPart costs(graph_.parts.size());
   for (auto [index, op, strategies] : llvm::enumerate(graph_.ops, spaces_[space]->open.ops)) {
     for (Phase phase : {Phase::Forward, Phase::Backward}) {
@@ -107,7 +107,7 @@ std::vector<solver::Cost> Setting::roughCosts(size_t space, const std::optional<
 }
 
 Shape Setting::leastPeaks(size_t space, const std::optional<TrainingJob>& job) {
-  const Step& step = context_.searchedStepFor(pipeline_, job);
+  const StepCharges& step = context_.searchedStepFor(pipeline_, job);
   const auto [read, isNew] = readElements_.try_emplace(space);
   if (isNew) read->second = MemoryFloor::leastReadElements(pricer_, spaces_[space]->open);
   return floors_.try_emplace(&step, graph_, step, decisions_.mesh.deviceCount())

@@ -38,7 +38,7 @@ class Setting {
   Pricer pricer_;
   std::vector<std::shared_ptr<Spaces>> spaces_;
   std::map<size_t, Shape> readElements_;  // By space.
-  std::map<const Step*, MemoryFloor> floors_;
+  std::map<const StepCharges*, MemoryFloor> floors_;
   std::vector<StageLoads> loads_;
 };
 
