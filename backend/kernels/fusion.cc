@@ -38,15 +38,6 @@ bool isFree(const Node& node) {
   return node.operands.empty() || isView(node);
 }
 
-bool isCostly(const Node& node) {
-  const Function function = node.function;
-  const bool isRounding =
-      function == Function::Floor || function == Function::Ceil || function == Function::Round;
-  const bool isTranscendental = function >= Function::Exp && function <= Function::GeluTanh;
-  return (isTranscendental && !isRounding) || function == Function::Pow ||
-         function == Function::Mod || function == Function::Rem;
-}
-
 // Integers and masks that are larger than what they are made from, such as a causal mask.
 bool isCheaperToRecompute(const Node& node) {
   const auto isSmaller = [&](const Operand& operand) {
@@ -123,8 +114,8 @@ class Fuser {
       if (mustStore) fusion.roots.push_back({&node, uses[0].at});
       return true;
     }
-    if (uses.size() > (isCostly(node) ? 1 : kMostRecomputations)) return false;
-    if (!mustStore) return !isCostly(node) || !wouldRepeat(fusion, node, uses[0].at);
+    if (uses.size() > (isCostly(node.function) ? 1 : kMostRecomputations)) return false;
+    if (!mustStore) return !isCostly(node.function) || !wouldRepeat(fusion, node, uses[0].at);
     for (const Use& use : uses) {
       const std::optional<std::vector<int>> rest = otherLoops(fusion, use.at);
       // One block would write it all.
@@ -232,6 +223,14 @@ class Fuser {
 };
 
 }  // namespace
+
+bool isCostly(Function function) {
+  const bool isRounding =
+      function == Function::Floor || function == Function::Ceil || function == Function::Round;
+  const bool isTranscendental = function >= Function::Exp && function <= Function::GeluTanh;
+  return (isTranscendental && !isRounding) || function == Function::Pow ||
+         function == Function::Mod || function == Function::Rem;
+}
 
 std::deque<Fusion> fuse(LocalGraph& graph, bool fuses) { return Fuser(graph, fuses).take(); }
 

@@ -24,6 +24,9 @@ struct Fusion {
   int64_t position = 0;  // It runs in place of this node of the graph's order.
 };
 
+// Whether it takes many instructions, as an exponential does.
+bool isCostly(Function function);
+
 // In the graph's order. Unless `fuses`, only views and constants are computed by their readers.
 std::deque<Fusion> fuse(LocalGraph& graph, bool fuses);
 

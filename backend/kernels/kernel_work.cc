@@ -3,6 +3,18 @@
 #include "backend/kernels/kernel.h"
 
 namespace partita::backend {
+namespace {
+
+// The hardware's instructions for one of the kernel's. docs/cost-model.md says where they are from.
+double lengthOf(const Instruction& instruction) {
+  constexpr double kCostly = 12;  // A range reduction and a polynomial.
+  constexpr double kHash = 60;
+  if (instruction.opcode != Opcode::Apply) return 1;
+  if (instruction.function == Function::Hash) return kHash;
+  return isCostly(instruction.function) ? kCostly : 1;
+}
+
+}  // namespace
 
 Work workOf(const Kernel& kernel) {
   std::vector<Loop> loops = kernel.rows;
@@ -23,8 +35,8 @@ Work workOf(const Kernel& kernel) {
     changesWith.push_back(instruction.opcode == Opcode::Reduce ? bits & ~ofColumns : bits);
     // A column sum's part follows from its row.
     const bool isColumnSum = instruction.opcode == Opcode::ColumnSum;
-    work.instructions +=
-        isColumnSum ? count / static_cast<double>(kernel.parts.size.usual()) : count;
+    work.instructions += isColumnSum ? count / static_cast<double>(kernel.parts.size.usual())
+                                     : count * lengthOf(instruction);
     if (instruction.isAccess() || isColumnSum) {
       touched[{instruction.buffer, instruction.opcode}] += count;
     }
