@@ -1,9 +1,7 @@
 #include "ir/builder/gradient_builder.h"
 
-#include "ir/dialect/annotations.h"
-#include "llvm/ADT/SetVector.h"
-
 #include "base/support/error.h"
+#include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 
 namespace partita::ir {
@@ -78,22 +76,6 @@ void addSavedResults(SavingOp op) {
   if (op->getNumResults() > 1) refuse(nameOf(op), ": only its first result has a gradient");
   op->getResult(0).replaceAllUsesWith(copyWithSavedResults(op)->getResult(0));
   op.erase();
-}
-
-llvm::SmallVector<mlir::Value> savedForGradient(FactorOp op, const std::vector<bool>& wanted) {
-  // The rule is tried out, with the result standing in for its own gradient.
-  mlir::Operation* next = op->getNextNode();
-  const auto saving = llvm::dyn_cast<SavingOp>(op.getOperation());
-  mlir::Operation* tried = saving ? copyWithSavedResults(saving) : op.getOperation();
-  llvm::SetVector<mlir::Value> saved;
-  const auto note = [&](const Term& term) {
-    if (term.value.getDefiningOp() != tried) saved.insert(term.value);
-    if (term.value == tried->getResult(0)) saved.insert(op->getResult(0));
-    return term.value;
-  };
-  GradientBuilder(llvm::cast<FactorOp>(tried), tried->getResult(0), wanted, note, next).run();
-  while (next->getPrevNode() != op) next->getPrevNode()->erase();
-  return {saved.begin(), saved.end()};
 }
 
 }  // namespace partita::ir

@@ -48,7 +48,4 @@ class GradientBuilder : public TermBuilder {
 // Replaces the op by one that also gives the results that its gradient reads.
 void addSavedResults(SavingOp op);
 
-// The values that an op's gradient reads, of those that the forward pass has without training.
-llvm::SmallVector<mlir::Value> savedForGradient(FactorOp op, const std::vector<bool>& wanted);
-
 }  // namespace partita::ir
