@@ -87,8 +87,8 @@ absl::Status compile(const Plan& plan, const fs::path& folder, const CompileOpti
     const std::scoped_lock lock(*kept.mutex);
     const Job job = kept.job.toBuild(options);
     if (options.build) checkCudaArch(job.hardware());
-    compileFolder(job, {kept.planned.graph.get().clone(), kept.planned.plan}, folder,
-                  options.build);
+    compileFolder(job, {kept.planned.graph.get().clone(), kept.planned.plan}, folder, options.build,
+                  nullptr, kept.mutex.get());
   });
 }
 

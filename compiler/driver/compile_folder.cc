@@ -1,5 +1,7 @@
 #include "compiler/driver/compile_folder.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
 #include "base/checkpoints/weight_checkpoint.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
@@ -45,7 +47,7 @@ void addModelFiles(const Job& job, const fs::path& folder) {
 }  // namespace
 
 Compilation compileFolder(const Job& job, PlannedGraph planned, const fs::path& folder, bool build,
-                          llvm::function_ref<void()> afterwards) {
+                          llvm::function_ref<void()> afterwards, std::mutex* held) {
   const DeferredSignals signals;
   OutputFolder output(folder);
   refuseOverlap(output, folder, job);
@@ -56,6 +58,10 @@ Compilation compileFolder(const Job& job, PlannedGraph planned, const fs::path& 
   saveStrategyCheckpoint(planned.plan, output.staging() / "plan.strategy");
   if (build) {
     job.note("building the program");
+    if (held != nullptr) held->unlock();
+    const llvm::scope_exit takeBack([held] {
+      if (held != nullptr) held->lock();
+    });
     buildFolders({output.staging()});
   }
   throwIfStopped();

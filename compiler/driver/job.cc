@@ -94,7 +94,7 @@ ImportRequest importRequestFor(const Options& options, const std::optional<Plan>
 Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, Notes note)
     : note_(std::move(note)),
       checkpoint_(loadStrategy(parseOptions(given))),
-      words_(settleOptions(given, checkpoint_, source.path(), note_)),
+      words_(settleOptions(given, checkpoint_, source, note_)),
       options_(parseOptions(words_)),
       source_(source.importedFor(importRequestFor(options_, checkpoint_))) {
   training_ = source_.request().training;

@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "base/support/checksum.h"
 #include "base/support/error.h"
+#include "base/support/files.h"
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
 
@@ -90,7 +92,10 @@ void ModelSource::requireUnchanged() const {
 ModelSource::Stamp ModelSource::stampOf(const fs::path& file) {
   std::error_code absent;
   if (!is_regular_file(file, absent)) return {};
-  return {file_size(file), last_write_time(file)};
+  constexpr uintmax_t kLargestRead = 16 << 20;
+  const uintmax_t size = file_size(file);
+  if (size > kLargestRead) return {.size = size, .written = last_write_time(file)};
+  return {.size = size, .checksum = checksumOf(readFile(file))};
 }
 
 std::optional<fs::path> ModelSource::findChangedFile() const {

@@ -29,7 +29,8 @@ class ModelSource {
   void setPins(std::vector<std::string> pins) { pins_ = std::move(pins); }
 
   const std::filesystem::path& path() const { return path_; }  // Empty for a built model.
-  std::string name() const;                                    // For messages.
+  bool isImported() const { return imported_ != nullptr; }
+  std::string name() const;  // For messages.
   const HeldWeights& heldWeights() const { return weights_; }
 
   // The rest are for a model that is built or imported.
@@ -41,9 +42,10 @@ class ModelSource {
   void requireUnchanged() const;
 
  private:
-  // Of a file that is absent, these are both 0.
+  // A small file is known by its checksum, and a large one by when it was written.
   struct Stamp {
     uintmax_t size = 0;
+    uint32_t checksum = 0;
     std::filesystem::file_time_type written;
 
     bool operator==(const Stamp&) const = default;

@@ -56,10 +56,15 @@ std::string findMisfit(Topic topic, const OptionWords& given, const fs::path& mo
   return "";
 }
 
-// The model that a run exports has the head that it trained. A fresh one would throw that away.
-bool wantsNoFreshHead(const OptionWords& given, const fs::path& model) {
-  return given.contains("--generate") ||
-         (formatOf(model) == ModelFormat::HuggingFace && isClassifier(model));
+// A fresh head belongs to the job that it was saved with. And the model that a run exports has the
+// head that it trained, which a fresh one would throw away.
+bool wantsSavedHead(const OptionWords& given, const OptionWords& saved, const ModelSource& model) {
+  const auto loss = given.find("--loss");
+  const bool isSameJob =
+      !given.contains("--generate") && given.contains("--train") == saved.contains("--train") &&
+      (loss == given.end() || !saved.contains("--loss") || loss->second == saved.at("--loss"));
+  return isSameJob && !model.isImported() &&
+         !(formatOf(model.path()) == ModelFormat::HuggingFace && isClassifier(model.path()));
 }
 
 void refuseWhatCannotGenerate(const Options& options) {
@@ -84,13 +89,15 @@ void refuseWhatCannotGenerate(const Options& options) {
 }  // namespace
 
 OptionWords settleOptions(OptionWords given, const std::optional<Plan>& loaded,
-                          const fs::path& model, const Notes& note) {
+                          const ModelSource& model, const Notes& note) {
   OptionWords saved = loaded ? recordedOptions(*loaded) : OptionWords();
   chooseJob(given, saved);
-  if (saved.contains("--num-labels") && wantsNoFreshHead(given, model)) saved.erase("--num-labels");
+  if (saved.contains("--num-labels") && !wantsSavedHead(given, saved, model)) {
+    saved.erase("--num-labels");
+  }
   OptionWords supplied;
   for (const Option& option : optionTable()) {
-    const std::string misfit = findMisfit(option.topic, given, model);
+    const std::string misfit = findMisfit(option.topic, given, model.path());
     if (const auto own = given.find(option.flag); own != given.end()) {
       if (misfit.empty()) continue;
       if (option.idleValue == nullptr || own->second.front() != option.idleValue) {

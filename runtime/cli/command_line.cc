@@ -100,6 +100,13 @@ CommandLine readCommandLine(const std::vector<std::string>& words) {
   app.get_formatter()->column_width(23);
   addProgramFlags(app, line.command, line.flags);
   line.help = cli::parseWords(app, {words.begin() + 1, words.end()});
+  // CLI11 does not tell a pair's two words from two pairs.
+  for (const ProgramFlag& flag : programFlags()) {
+    const auto namesIt = [&](Text word) { return word.substr(0, word.find('=')) == flag.name; };
+    if (flag.has(ProgramFlag::Pair) && std::ranges::count_if(words, namesIt) > 1) {
+      refuse(flag.name, " may not be given twice");
+    }
+  }
   if (!line.help && !app.remaining().empty()) refuseArgument(app.remaining()[0], *known);
   return line;
 }

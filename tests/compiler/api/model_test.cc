@@ -182,6 +182,8 @@ TEST(Model, AFileThatHasChangedIsReadAgainForAPlanAndRefusedForAnOldOne) {
   saveWith("old");
   const Model model = valueOf(Model::import(file));
   const partita::Plan stale = valueOf(partita::plan(model, {.cluster = "cpu"}));
+  saveWith("old");
+  require(partita::compile(stale, scratch.path() / "same", {.build = false}));
   saveWith("newer");
   EXPECT_THAT(partita::compile(stale, scratch.path() / "out"),
               IsRefusedWith("m.mlir: has changed"));

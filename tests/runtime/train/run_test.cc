@@ -214,6 +214,7 @@ TEST_F(RunsOnOneRank, RefusesBadOptionsByName) {
                 mentions(bad));
   }
   EXPECT_THAT(errorOf("train --data data --steps 1 --betas 0.9,1"), mentions("--betas 1"));
+  EXPECT_THAT(errorOf("train --data data --steps 1 --betas 0.9 --betas 0.99"), mentions("twice"));
   EXPECT_THAT(errorOf("train --data data --log --steps 1"), mentions("--log needs a value"));
   EXPECT_THAT(errorOf("train --data data --steps 1 --no-decay [w]x[y]"), mentions("[w]x[y]"));
   EXPECT_THAT(errorOf("train --data data --steps 1 --steps 2"), mentions("twice"));

@@ -191,6 +191,15 @@ TEST_F(PlanCommand, ALoadedStrategySaysHowItsModelWasImported) {
                     "ops": [{"name": "matmul1", "strategy": [[1, 1], [1, 1]]}]})");
   EXPECT_TRUE(plan({sixMatmul(), "--load-strategy", "mine"})["num_labels"].is_null());
 
+  // Another job has the model's own head.
+  const Words language = Words{inCases("gpt2/hf")} + textDims();
+  plan(language + Words{"--num-labels", "7", "--train", "--loss", "cross-entropy",
+                        "--save-strategy", "tuning"});
+  const Words loading = language + Words{"--load-strategy", "tuning"};
+  EXPECT_EQ(plan(loading)["num_labels"], 7);
+  EXPECT_EQ(labelsOf(plan(loading + Words{"--no-train"})), labelsOf(plan(language)));
+  EXPECT_TRUE(plan(loading + Words{"--loss", "causal-lm"})["num_labels"].is_null());
+
   // A head that has been trained is replaced only on request.
   const Words tuned = Words{inCases("roberta_classifier/hf")} + textDims();
   plan(tuned + Words{"--num-labels", "7", "--save-strategy", "again"});
