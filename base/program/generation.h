@@ -11,13 +11,6 @@
 
 namespace partita {
 
-// The compiler fills in what is left out.
-struct GenerationJob {
-  std::optional<int64_t> maxBatchTokens, maxSequences, maxContext, cacheTokens;
-
-  bool operator==(const GenerationJob&) const = default;
-};
-
 // The words of each sequence that the step does not read: they are the sampler's.
 constexpr int64_t kSamplingWords = 8;
 

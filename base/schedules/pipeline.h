@@ -10,7 +10,14 @@ namespace partita {
 using v1::Segment;
 
 constexpr const char* nameOf(Segment segment) {
-  return segment == Segment::Cost ? "cost" : segment == Segment::Layer ? "layer" : "uniform";
+  // clang-format off
+  switch (segment) {
+    case Segment::Cost:    return "cost";
+    case Segment::Layer:   return "layer";
+    case Segment::Uniform: return "uniform";
+  }
+  // clang-format on
+  return nullptr;
 }
 
 namespace v1 {
@@ -27,12 +34,6 @@ struct Pipeline {
   int64_t chunks() const { return stages * virtualStages; }
   int64_t stageOf(int64_t chunk) const { return chunk % stages; }
   bool operator==(const Pipeline&) const = default;
-};
-
-// The planner chooses what is left out.
-struct PipelinePins {
-  std::optional<int64_t> stages, virtualStages, microbatches;
-  std::optional<Segment> segment;
 };
 
 }  // namespace partita

@@ -108,7 +108,7 @@ std::vector<Option> makeTable() {
      "Chunks of the model on each stage", Topic::Pipeline},
     {"--microbatches", field(&Options::microbatches, count("M", kMostMicrobatches)),
      "Runs a step's batch in M parts", Topic::Pipeline},
-    {"--segment", field(&Options::segment, choice<Segment>({"cost", "layer", "uniform"})),
+    {"--segment", field(&Options::segment, choice<Segment>()),
      "Where to cut (default cost)", Topic::Pipeline},
 
     {"--max-batch-tokens", field(&Generation::maxBatchTokens, count("N", kMostBatchTokens)),
