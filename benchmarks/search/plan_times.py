@@ -1,4 +1,4 @@
-"""Times `partita plan` on large training jobs, and prints the tables of docs/search.md.
+"""Times `partita plan` on large training jobs, and prints the tables of docs/results.md.
 
 The exit status is 1 if a target is missed.
 """

@@ -33,7 +33,8 @@ partita::Initializer toInternal(Initializer::Kind kind) {
 
 void Graph::import(const std::filesystem::path& path, const ImportOptions& options) {
   if (path.empty()) refuse("the model's path is empty");
-  const OptionWords words = settleOptions(wordsOf({options}), std::nullopt, path, ignoreNote);
+  const OptionWords words =
+      settleOptions(wordsOf({options}), std::nullopt, ModelSource(path), ignoreNote);
   ImportRequest request = {parseOptions(words)};
   if (options.forGeneration) request.generation = GenerationJob();
   imported_ = ModelSource(absolute(path)).importedFor(request);

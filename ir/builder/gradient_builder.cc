@@ -5,23 +5,6 @@
 #include "ir/dialect/types.h"
 
 namespace partita::ir {
-namespace {
-
-// Lies just after the op.
-mlir::Operation* copyWithSavedResults(SavingOp op) {
-  FactorRule rule = plainRule(op);
-  mlir::OperationState state(op.getLoc(), op->getName(), op->getOperands(),
-                             op->getResult(0).getType(), op->getAttrDictionary().getValue());
-  for (const auto& [type, factors] : op.savedResults()) {
-    state.addTypes(tensorType(op.getContext(), type, pick(rule.sizes, factors)));
-    rule.sideResults.push_back(factors);
-  }
-  mlir::Operation* copy = mlir::OpBuilder(op->getNextNode()).create(state);
-  setFactorMap(copy, rule);
-  return copy;
-}
-
-}  // namespace
 
 GradientBuilder::GradientBuilder(FactorOp op, mlir::Value upstream, std::vector<bool> wanted,
                                  Recall recall, mlir::Operation* place)
@@ -74,7 +57,16 @@ void GradientBuilder::give(size_t operand, const Term& gradient) {
 
 void addSavedResults(SavingOp op) {
   if (op->getNumResults() > 1) refuse(nameOf(op), ": only its first result has a gradient");
-  op->getResult(0).replaceAllUsesWith(copyWithSavedResults(op)->getResult(0));
+  FactorRule rule = plainRule(op);
+  mlir::OperationState state(op.getLoc(), op->getName(), op->getOperands(),
+                             op->getResult(0).getType(), op->getAttrDictionary().getValue());
+  for (const auto& [type, factors] : op.savedResults()) {
+    state.addTypes(tensorType(op.getContext(), type, pick(rule.sizes, factors)));
+    rule.sideResults.push_back(factors);
+  }
+  mlir::Operation* saving = mlir::OpBuilder(op).create(state);
+  setFactorMap(saving, rule);
+  op->getResult(0).replaceAllUsesWith(saving->getResult(0));
   op.erase();
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/support/error.h"
 #include "base/tensors/storage_types.h"
 
 namespace partita::ir {
@@ -19,10 +20,12 @@ mlir::Type elementType(mlir::MLIRContext* context, DType type) {
   mlir::Builder builder(context);
   if (type == DType::F16) return builder.getF16Type();
   if (type == DType::BF16) return builder.getBF16Type();
-  if (isFloat(type)) return builder.getF32Type();
+  if (type == DType::F32 || type == DType::F64) return builder.getF32Type();
+  if (isFloat(type)) fail("internal error: ", nameOf(type), " has no MLIR type");
   return builder.getIntegerType(type == DType::Bool ? 1 : factsOf(type).bits);
 }
 
+// Partita_Tensor of ops.td admits no other type.
 DType toDType(mlir::Type element) {
   if (element.isF32()) return DType::F32;
   if (element.isBF16()) return DType::BF16;

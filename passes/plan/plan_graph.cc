@@ -191,7 +191,6 @@ Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked, const Finisher& f
   if (request.findsRunnersUp) finder->addRunnersUp(plan);
   addRecipeCosts(request, model, plan);
   plan.dims = request.dims;
-  plan.dtype = request.dtype;
   plan.modelFlops = modelFlopsOf(model.whole());
   plan.tokens = tokensOf(model.whole());
   if (request.options.mode == Mode::Auto) {

@@ -43,7 +43,9 @@ void printPlan(const Call& call, const Arguments& arguments) {
   if (arguments.ops) {
     printTables(std::cout, report.plan, arguments.allLayers);
   } else {
-    std::cout << "\n--ops lists every op's strategy, and --save-strategy FILE keeps the plan.\n";
+    const bool isSaved = call.options.contains("--save-strategy");
+    std::cout << "\n--ops lists every op's strategy"
+              << (isSaved ? ".\n" : ", and --save-strategy FILE keeps the plan.\n");
   }
 }
 

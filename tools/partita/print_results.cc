@@ -56,10 +56,13 @@ void printCompilation(std::ostream& out, const Compilation& compilation,
       << " in " << nameOf(compilation.plan.dtype) << ".\nA step makes "
       << counted(compilation.launches, "launch") << " and "
       << counted(compilation.collectives, "collective") << ". A rank holds "
-      << formatBytes(compilation.weightBytes) << " of weights and "
-      << formatBytes(compilation.activationBytes) << " of activations.\nOn "
-      << printable(compilation.plan.cluster.name) << " devices a step is predicted to take "
-      << formatSeconds(compilation.plan.stepSeconds) << ".\n";
+      << formatBytes(compilation.weightBytes)
+      << (compilation.plan.training ? " of weights and optimizer state, and " : " of weights and ")
+      << formatBytes(compilation.activationBytes)
+      << (compilation.plan.training ? " of activations and gradients" : " of activations")
+      << ".\nOn " << printable(compilation.plan.cluster.name)
+      << " devices a step is predicted to take " << formatSeconds(compilation.plan.stepSeconds)
+      << ".\n";
 }
 
 void printVerification(std::ostream& out, const Verification& verification) {

@@ -97,7 +97,7 @@ void printFlags(std::ostream& out, const Plan& plan) {
 std::string describeSearch(const Plan& plan, const SearchReport& search) {
   return concat(search.lowerBoundSeconds > 0
                     ? concat("within ", withDecimals(100 * gapToBound(plan, search), 2),
-                             "% of the fastest plan of those searched")
+                             "% of the fastest plan searched, by the search's estimates")
                     : "no bound was proven",
                 search.ranOutOfTime ? " (--time-limit ended it after " : " (it took ",
                 formatSeconds(search.seconds), ")");
@@ -112,7 +112,7 @@ void printRecipes(std::ostream& out, const Plan& plan, const std::vector<HandRec
                               formatBytes(cost->peakBytes.total()), flags}
                         : Row{name, "", "", "does not fit", flags});
   }
-  out << "\nThe usual hand recipes, predicted\n";
+  out << "\nThe usual hand recipes, estimated (plan with a row's flags for its own figures)\n";
   printTable(out, "lrrrl", rows);
 }
 

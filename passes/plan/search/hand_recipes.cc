@@ -12,7 +12,8 @@ PlanRequest withoutPins(const PlanRequest& asked) {
   return {.devices = asked.devices,
           .cluster = asked.cluster,
           .options = {.disable = asked.options.disable},
-          .training = asked.training};
+          .training = asked.training,
+          .dtype = asked.dtype};
 }
 
 RecipeCost costOf(const Plan& plan) {

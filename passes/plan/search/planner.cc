@@ -67,6 +67,7 @@ Plan Planner::describe(Setting& setting, size_t index, const std::optional<Train
   Plan plan = describePlan(ir::pick(setting.decisions().ops, folding.opImages), found_.step,
                            found_.settled, context_.loadsFor(graph, pipeline), *found_.pricer);
   plan.notes = setting.decisions().notes;
+  plan.dtype = context_.request().dtype;
   return plan;
 }
 

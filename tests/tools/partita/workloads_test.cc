@@ -1,4 +1,4 @@
-// The reference workloads do no more work than docs/performance.md says.
+// The reference workloads do no more work than docs/results.md says.
 
 #include "nlohmann/json.hpp"
 
