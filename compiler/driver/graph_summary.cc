@@ -1,7 +1,6 @@
 // Weight checkpoints keep these summaries, so a change to their wording makes old runs refuse to
 // resume. They leave out all that another batch size, sequence length or rate of dropout changes.
 
-#include "base/support/checksum.h"
 #include "compiler/driver/graph_summary.h"
 
 #include <nlohmann/json.hpp>
@@ -11,6 +10,7 @@
 #include "base/checkpoints/config.h"
 #include "base/checkpoints/weight_checkpoint.h"
 #include "base/program/manifest.h"
+#include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/file_copy.h"
 #include "compiler/import/onnx/step_list.h"

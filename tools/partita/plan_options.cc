@@ -1,7 +1,7 @@
 #include "tools/partita/plan_options.h"
 
-#include "strategy/options/words.h"
 #include "runtime/cli/flags.h"
+#include "strategy/options/words.h"
 
 namespace partita::cli {
 namespace {
