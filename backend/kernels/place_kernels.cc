@@ -44,8 +44,9 @@ bool merge(PlacedKernel& earlier, const PlacedKernel& later) {
     return false;
   }
   std::optional<Kernel> merged = mergeKernels(earlier.kernel, later.kernel);
-  if (merged) earlier.kernel = *std::move(merged);
-  return merged.has_value();
+  if (!merged) return false;
+  earlier.kernel = *std::move(merged);
+  return true;
 }
 
 }  // namespace

@@ -42,6 +42,7 @@ bool fits(Wide value) {
   } else if constexpr (std::is_same_v<T, Float16>) {
     return !(std::abs(static_cast<float>(value)) >= 65520) || std::isinf(value);
   } else {
+    static_assert(!kIsNarrowFloat<T> || std::is_same_v<T, BFloat16>, "give this type's range");
     return std::is_same_v<T, double> || !std::isinf(static_cast<float>(value)) || std::isinf(value);
   }
 }

@@ -84,7 +84,7 @@ mlir::Value Graph::resolve(const Value& value, const std::string& user) const {
 Value Graph::addInput(const std::string& name, const Shape& shape, ElementType type) {
   return add([&](ir::Builder& builder) {
     const std::string description = claim("input", name);
-    if (type < ElementType::Bool || type > ElementType::F64) {
+    if (type < ElementType::Bool || static_cast<size_t>(type) >= kCountOf<DType>) {
       refuse(description, ": ", static_cast<int>(type), " is no element type");
     }
     builder.setScope(description);

@@ -76,9 +76,12 @@ Block findLeadingOps(mlir::Block& body, const Stack& stack, bool isMain) {
 
 bool liesInOnePiece(const Stack& stack, const Block& order) {
   auto next = llvm::find(order, stack.front().front());
-  return llvm::all_of(stack, [&](const Block& block) {
-    return llvm::all_of(block, [&](Operation* op) { return next != order.end() && *next++ == op; });
-  });
+  for (const Block& block : stack) {
+    const auto [inBlock, after] = std::mismatch(block.begin(), block.end(), next, order.end());
+    if (inBlock != block.end()) return false;
+    next = after;
+  }
+  return true;
 }
 
 struct FindBlocks : impl::FindBlocksBase<FindBlocks> {

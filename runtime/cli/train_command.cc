@@ -26,7 +26,7 @@ fs::path logOf(const Options& options) { return options.training.log.value_or(""
 WeightSource findWeights(const Options& options, const Ranks& ranks) {
   if (options.training.resume) return {options.training.resume, true};
   const std::optional<fs::path>& path = options.training.resumeIfPresent;
-  if (path && holdsCheckpoint(ranks, *path, logOf(options))) return {*path, true};
+  if (path && holdsCheckpoint(ranks, *path, logOf(options))) return {path, true};
   return {options.weights};
 }
 

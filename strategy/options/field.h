@@ -67,7 +67,8 @@ OptionField field(Member Owner::* member, const Syntax<T>& syntax) {
     } else if constexpr (kIsList) {
       place.insert(place.end(), *value);
     } else {
-      place = *value;
+      const T& plain = *value;  // The member may be optional too.
+      place = plain;
     }
     return Yes;
   };
