@@ -21,9 +21,15 @@ if(missing)
   message(STATUS "Leaving out the CUDA runtime, which needs ${missing}")
 else()
   set(PARTITA_HAS_CUDA ON)
-  # Machine code for every generation, since a driver older than nvcc rejects its PTX.
+  # Machine code for every generation that Partita runs on, since a driver older than nvcc rejects
+  # its PTX.
+  execute_process(COMMAND ${PARTITA_NVCC} --list-gpu-code OUTPUT_VARIABLE listed
+                  COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" generations "${listed}")
+  list(FILTER generations INCLUDE REGEX "^([89]|[1-9][0-9])0$")
+  list(TRANSFORM generations REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1")
   partita_add_cuda_runtime(${PROJECT_SOURCE_DIR} ${PARTITA_CUDNN_FRONTEND}
-    -arch=all-major -gencode=arch=compute_80,code=compute_80 -Xfatbin=-compress-all)
+    ${generations} -gencode=arch=compute_80,code=compute_80 -Xfatbin=-compress-all)
 endif()
 
 include(folder/Assemble.cmake)

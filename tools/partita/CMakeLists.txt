@@ -6,6 +6,7 @@ partita_precompile(partita_cli <nlohmann/json.hpp> <CLI/CLI.hpp>)
 
 foreach(subcommand calibrate checkpoint strategy)
   add_subdirectory(${subcommand})
+  target_precompile_headers(partita_${subcommand}_tool REUSE_FROM partita_cli)
 endforeach()
 
 add_executable(partita main.cc)
