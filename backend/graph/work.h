@@ -14,7 +14,8 @@ struct Work {
     AttentionGradient,
     Scatter,
     Collective,
-    PagedAttention
+    PagedAttention,
+    GroupedProduct
   };
 
   Kind kind = Kind::Other;
@@ -23,6 +24,8 @@ struct Work {
 
   // A product is `batch` times [m,k] . [k,n]. Attention has `batch` heads of m queries, n keys of
   // width k, and values of `valueWidth`. A scatter has m lookups of n elements.
+  // A grouped product has one product for each of the rank's experts, at the load that plans
+  // assume: an expert's rows are m, or k in the gradient of the weights.
   int64_t batch = 0, m = 0, n = 0, k = 0, valueWidth = 0;
   double visibleShare = 1;  // Of the scores.
   bool isHalf = false;

@@ -291,4 +291,5 @@ def WaitOp : StatementOp<"wait", (ins StreamAttr:$stream), "`on` $stream", [],
   let summary = "Later statements wait for the oldest start on the stream that none has waited for";
 }
 
+include "backend/step/expert_ops.td"
 include "backend/step/ring_ops.td"

@@ -51,6 +51,7 @@ struct TrainingJob {
   std::optional<int> zero;
   std::optional<Recompute> recompute;
   std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
+  std::optional<double> routerLoss;    // In place of the model's weight for the balancing loss.
 
   bool operator==(const TrainingJob&) const = default;
 };

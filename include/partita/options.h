@@ -39,6 +39,7 @@ struct TrainingJob {
   std::optional<int> zero;
   std::optional<Recompute> recompute;
   std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
+  std::optional<double> routerLoss;    // In place of the model's weight for the balancing loss.
 };
 
 // The limits of a step that serves requests; see partita/generation.h.
@@ -84,6 +85,7 @@ struct PlanOptions {
   std::optional<ScheduleKind> pipelineSchedule;
   std::optional<ContextAttention> contextAttention;
   std::optional<int64_t> overlapChunks;  // The parts of a product and its collective; 1 is none.
+  std::optional<int64_t> expertParallel;
 };
 
 struct CompileOptions {

@@ -75,14 +75,16 @@ class Builder : public TermBuilder {
   // x, and perhaps a scale and then a bias that broadcast to it.
   Value norm(const std::vector<Value>& operands, const Dims& dims, double epsilon, bool centered);
 
- private:
+  // For building other ops in the same way.
   static Term plain(Value value);
+  std::vector<Term> labelled(const FactorMap& map, const std::vector<Value>& values) const;
+  FactorMap parseEquation(llvm::StringRef equation, size_t operands) const;
+
+ private:
   int factorOf(Value value, int64_t dim) const;
   Factors factorsOf(Value value, const Dims& dims) const;
   // Lines the values up at their last dimensions; the result's factors count from 0.
   std::vector<Term> aligned(const std::vector<Value>& values) const;
-  std::vector<Term> labelled(const FactorMap& map, const std::vector<Value>& values) const;
-  FactorMap parseEquation(llvm::StringRef equation, size_t operands) const;
 };
 
 }  // namespace partita::ir

@@ -54,6 +54,16 @@ def DeclaredOp : OpInterface<"DeclaredOp"> {
   ];
 }
 
+def RoutingOp : OpInterface<"RoutingOp"> {
+  let cppNamespace = "::partita::ir";
+  let description = [{
+    It works only on the pairs of an expert and a token that chose it. Its `axes` are the experts.
+    Of the factors of its choices, those that no other tensor has are a token's slots, and the rest
+    are the tokens. An expert that a token names twice counts once.
+  }];
+  let methods = [InterfaceMethod<"Its last operand.", "::mlir::Value", "getChoices">];
+}
+
 class Marker<string name, string meaning> : OpInterface<name> {
   let cppNamespace = "::partita::ir";
   let description = meaning;

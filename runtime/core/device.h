@@ -95,6 +95,7 @@ class Device {
                                  const AttentionBackwardOperands& operands) = 0;
   virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                           float* out) = 0;
+  virtual ExpertCalls& experts() = 0;
 };
 
 // Defined by the target's library. Collective: it also connects the manifest's groups.

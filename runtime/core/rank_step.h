@@ -46,6 +46,7 @@ class RankStep : public Step {
                          void* queryGradient, void* keyGradient, void* valueGradient) override;
   void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
+  ExpertCalls& experts() override { return device_.experts(); }
 
   void allReduce(AxisList group, DType type, Reduction reduction, int64_t count, const void* in,
                  void* out) override;

@@ -100,6 +100,7 @@ struct Part {
 // Buckets in one lane run one after another, and beside those in the others.
 enum class Lane { Side, Urgent, Messages };
 
+class ExpertCalls;
 class Step;
 struct QueuedTask;
 
@@ -146,6 +147,7 @@ class Step {
                                                void* valueGradient) = 0;
   virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                           float* out) = 0;
+  virtual ExpertCalls& experts() = 0;
 
   // `in` and `out` never overlap, and `in` is left as it was. `staging` is null if the pieces are
   // equal and contiguous (the cut is even, and outer is 1 on every rank). Otherwise it holds the

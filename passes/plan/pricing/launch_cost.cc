@@ -21,6 +21,7 @@ double secondsOf(const backend::Work& work, const CostModel& model) {
       // One kernel stores the new keys and values, and another attends.
       return model.generatedSeconds({2, work.bytes(), work.instructions});
     case Product:
+    case GroupedProduct:
       return model.productSeconds({work.batch, work.m, work.n, work.k, work.isHalf, work.readBytes,
                                    work.writtenBytes, work.alignment});
     case Attention:

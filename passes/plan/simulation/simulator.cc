@@ -22,6 +22,7 @@ const char* nameOf(Kind kind) {
     case Kind::Attention:         return "attention";
     case Kind::AttentionGradient: return "attention gradient";
     case Kind::PagedAttention:    return "paged attention";
+    case Kind::GroupedProduct:    return "grouped_product";
     case Kind::Scatter:           return "scatter";
     case Kind::Collective:        return "collective";
   }

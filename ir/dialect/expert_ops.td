@@ -1,0 +1,30 @@
+// Expert layers. No token is dropped. Types have an entry for every expert and token, but a rank
+// stores and computes only the chosen pairs: see ir/analysis/routed_values.h.
+
+def TopKOp : PrimitiveOp<"top_k", "Own", ["Scores"], (ins)> {
+  let summary = "The indices of the largest scores, largest first, along the operand's own factors";
+  let description = [{
+    The result's own factors count them. NaN beats every number, and the lower index wins a tie.
+  }];
+}
+
+class RoutedOp<string mnemonic, list<string> names, list<Trait> traits = []>
+    : PrimitiveOp<mnemonic, "Own", names # ["Choices"], (ins StrAttr:$axes),
+                  [RoutingOp, AxesOp] # traits>;
+
+def DispatchOp : RoutedOp<"dispatch", ["Values"], [CheapOp]> {
+  let summary = "The values at each chosen pair, and 0 at the others";
+  let description = "The values have the tokens, the experts or both. The result has both.";
+}
+
+def CombineOp : RoutedOp<"combine", ["Rows"], [SummingOp]> {
+  let summary = "Sums the chosen pairs over the experts or the tokens, if the result lacks them";
+}
+
+def GroupedDotOp : RoutedOp<"grouped_dot", ["Lhs", "Rhs"], [ProductOp, SummingOp]> {
+  let summary = "A dot in which only the chosen pairs count";
+  let description = [{
+    One of its three tensors is the weights: it has the experts and no tokens. The other two have
+    the tokens. An operand without the experts is dispatched, and such a result is combined.
+  }];
+}
