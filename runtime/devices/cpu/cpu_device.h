@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/core/device.h"
+#include "runtime/devices/cpu/cpu_experts.h"
 #include "runtime/devices/cpu/mpi_transport.h"
 
 namespace partita::runtime {
@@ -52,6 +53,7 @@ class CpuDevice : public Device {
                          const AttentionBackwardOperands& operands) override;
   void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
+  ExpertCalls& experts() override { return experts_; }
 
  private:
   struct Unmap {
@@ -67,6 +69,7 @@ class CpuDevice : public Device {
   int64_t nextTicket_ = 0;
   int64_t heldBytes_ = 0;
   float* scratch_ = nullptr;
+  CpuExperts experts_{[this] { return scratch(); }};
 };
 
 }  // namespace partita::runtime

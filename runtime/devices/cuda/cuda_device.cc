@@ -188,6 +188,7 @@ class CudaDevice final : public Device {
                   float* out) override {
     scatter_.queue(problem, updates, rows, out, stream());
   }
+  ExpertCalls& experts() override { fail("the CUDA runtime has no kernels for expert layers"); }
 
  private:
   // A program that embeds the model may have chosen another GPU since, or be on another thread.
