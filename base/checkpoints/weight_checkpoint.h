@@ -48,6 +48,7 @@ struct SavedTensor {
   DType type = DType::F32;
   Shape factors;
   std::vector<SavedSlice> slices;
+  bool isStacked = false;  // Whether `name` is a StackedName.
 
   int64_t bytesOf(const Box& box) const { return elementCount(shapeOf(box)) * byteWidth(type); }
   // "first_moment/NAME": its slices' name in the shards.

@@ -50,6 +50,11 @@ struct Schema {
       field("initializer", value.initializer);
       field("deviation", value.deviation);
       field("role", value.role);
+      field("stacked", value.isStacked);
+      field("later_members", value.laterMembers);
+    } else if constexpr (std::is_same_v<Plain, FilePlace>) {
+      field("file", value.file);
+      field("offset", value.offset);
     } else if constexpr (std::is_same_v<Plain, ProgramTraining>) {
       field("loss", value.loss);
       field("optimizer", value.optimizer);

@@ -43,6 +43,13 @@ struct ProgramOutput {
   int64_t rowPitch = 0;
 };
 
+struct FilePlace {
+  std::string file;
+  int64_t offset = 0;
+
+  bool operator==(const FilePlace&) const = default;
+};
+
 struct ProgramWeight {
   PlacedTensor tensor;
   // The whole tensor lies row-major in `file` (relative to the compiled folder) from `fileOffset`.
@@ -55,6 +62,10 @@ struct ProgramWeight {
   // With a pitch, the slice lies in this many equal runs that start so many elements apart, between
   // those of other weights.
   int64_t rows = 1, rowPitch = 0;
+  // Whether it is many tensors on disk (base/program/stacked_name.h). `file` and `fileOffset` are
+  // then the first one's, and the others follow here.
+  bool isStacked = false;
+  std::vector<FilePlace> laterMembers;
 };
 
 // See base/program/training.h for a training step's inputs and outputs.
