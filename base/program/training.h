@@ -61,7 +61,10 @@ namespace training {
 // Inputs with a row for each of the step's. The step shifts a causal LM's labels itself.
 constexpr const char* kLabels = "labels";
 constexpr int64_t kIgnoredLabel = -100;
-constexpr const char* kRealRows = "partita.real_rows";  // Bool; false for padding. MSE only.
+// Bool; false for padding. Only a step whose labels are no classes, or that balances routers, has
+// it.
+constexpr const char* kRealRows = "partita.real_rows";
+constexpr const char* kAttentionMask = "attention_mask";  // 0 at tokens that are padding.
 
 // Every input whose name starts like this is the runtime's to supply, if the step has it. But for
 // the one above they are scalars: f32, unless noted.
@@ -81,6 +84,8 @@ constexpr const char* kCount = "partita.count";      // I64: what the mean is ov
 constexpr const char* kCorrect = "partita.correct";  // I64; only when evaluating; not for MSE.
 // Before clipping; only when training. If it is not finite, the step changed no parameter.
 constexpr const char* kGradientNorm = "partita.grad_norm";
+// If the model has routers: the busiest expert's tokens over the mean, in the worst layer.
+constexpr const char* kExpertLoad = "partita.expert_load";
 // With Optimizer::None: this and the name of a trained parameter or a floating input.
 constexpr const char* kGradientPrefix = "gradient/";
 

@@ -55,6 +55,29 @@ struct AttentionOptions {
   std::optional<Value> mask;
 };
 
+// Which experts work on each token, and what their results count for.
+struct Routes {
+  Value choices;  // [tokens..., count], as topK gives them.
+  Value weights;  // [tokens..., experts]. Only those of the chosen experts are read.
+};
+
+struct RouterOptions {
+  enum class Scores { Softmax, Sigmoid };
+
+  Scores scores = Scores::Softmax;  // What makes weights of the logits.
+  bool normalize = true;            // Whether each token's chosen weights are scaled to sum to 1.
+  // [experts]. It is added to the scores only to choose, and so gets no gradient.
+  std::optional<Value> choiceBias;
+};
+
+// Each expert gives activation(x up) down or, with a gate, (activation(x gate) * (x up)) down.
+struct ExpertWeights {
+  std::optional<Value> gate;  // Like `up`.
+  Value up;                   // [experts, width, hidden]
+  Value down;                 // [experts, hidden, width]
+  Function activation = Function::Silu;
+};
+
 // Ops follow NumPy: operands broadcast, and dimensions count from 0 or back from -1. Each op has a
 // name of its own, which plans and strategy checkpoints go by.
 //
@@ -107,6 +130,24 @@ class Model {
   Value embedding(const std::string& name, const Value& table, const Value& indices);
   // It drops only in training.
   Value dropout(const std::string& name, const Value& x, double rate);
+
+  // The I64 indices of the `count` largest along the last dimension, largest first.
+  Value topK(const std::string& name, const Value& x, int64_t count);
+  // Sends each token to the `count` experts with the best logits, which are [tokens..., experts].
+  Routes route(const std::string& name, const Value& logits, int64_t count,
+               const RouterOptions& options = {});
+  // A whole expert layer: the weighted sum of what each token's experts make of x [tokens...,
+  // width].
+  Value experts(const std::string& name, const Value& x, const Routes& routes,
+                const ExpertWeights& weights);
+  // These three are for layers of other forms. Rows are [experts, tokens..., width], and 0 where a
+  // token did not choose an expert. Only the chosen ones take time and memory.
+  Value dispatch(const std::string& name, const Value& x, const Routes& routes);
+  // Rows, or an x to dispatch, times weights [experts, width, n], plus any bias [experts, n].
+  Value expertMatmul(const std::string& name, const Value& x, const Routes& routes,
+                     const Value& weights, const std::optional<Value>& bias = std::nullopt);
+  // The weighted sum of each token's rows: [tokens..., width].
+  Value combine(const std::string& name, const Value& rows, const Routes& routes);
 
   Value reshape(const std::string& name, const Value& x, const std::vector<int64_t>& shape);
   Value transpose(const std::string& name, const Value& x, const std::vector<int64_t>& order);

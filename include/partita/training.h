@@ -42,6 +42,8 @@ struct StepResult {
   std::optional<double> gradientNorm;
   // Of an evaluation with classes: how many of the labels were predicted.
   std::optional<int64_t> correct;
+  // Of a training step with experts: the busiest one's tokens over the mean, in the worst layer.
+  std::optional<double> expertLoad;
 };
 
 struct TrainerOptions {

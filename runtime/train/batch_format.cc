@@ -13,7 +13,6 @@ namespace partita::runtime {
 namespace {
 
 constexpr const char* kTokens = "input_ids";
-constexpr const char* kMask = "attention_mask";
 
 std::string withAnyRows(const Shape& shape) {
   std::string text = "[rows";
@@ -105,7 +104,7 @@ void BatchFormat::findTokens() {
   for (size_t at = 0; at < columns_.size(); ++at) {
     const Column& column = columns_[at];
     if (at == labels_ || column.input.tensor.shape != labels.shape) continue;
-    if (column.name() == kMask) {
+    if (column.name() == training::kAttentionMask) {
       mask_ = at;
     } else if (!isFloat(column.type()) && column.type() != DType::Bool && !column.input.fill) {
       candidates.push_back(at);
@@ -113,11 +112,12 @@ void BatchFormat::findTokens() {
     }
   }
   if (candidates.size() == 1) tokens_ = candidates[0];
-  if (!tokens_ || find(kMask)) return;
+  if (!tokens_ || find(training::kAttentionMask)) return;
   mask_ = columns_.size();
-  columns_.push_back({.input = {{.name = kMask, .shape = labels.shape, .type = DType::Bool}, 1},
-                      .rowsPerExample = columns_[labels_].rowsPerExample,
-                      .isFed = false});
+  columns_.push_back(
+      {.input = {{.name = training::kAttentionMask, .shape = labels.shape, .type = DType::Bool}, 1},
+       .rowsPerExample = columns_[labels_].rowsPerExample,
+       .isFed = false});
 }
 
 bool BatchFormat::hasEqualColumns() const {
