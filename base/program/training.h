@@ -61,8 +61,7 @@ namespace training {
 // Inputs with a row for each of the step's. The step shifts a causal LM's labels itself.
 constexpr const char* kLabels = "labels";
 constexpr int64_t kIgnoredLabel = -100;
-// Bool; false for padding. Only a step whose labels are no classes, or that balances routers, has
-// it.
+// Bool; false for padding. Only in a step that balances routers, or whose labels are no classes.
 constexpr const char* kRealRows = "partita.real_rows";
 constexpr const char* kAttentionMask = "attention_mask";  // 0 at tokens that are padding.
 

@@ -136,8 +136,7 @@ class Model {
   // Sends each token to the `count` experts with the best logits, which are [tokens..., experts].
   Routes route(const std::string& name, const Value& logits, int64_t count,
                const RouterOptions& options = {});
-  // A whole expert layer: the weighted sum of what each token's experts make of x [tokens...,
-  // width].
+  // A whole layer: the weighted sum of what each token's experts make of x [tokens..., width].
   Value experts(const std::string& name, const Value& x, const Routes& routes,
                 const ExpertWeights& weights);
   // These three are for layers of other forms. Rows are [experts, tokens..., width], and 0 where a
