@@ -29,7 +29,8 @@ struct Work {
   int64_t batch = 0, m = 0, n = 0, k = 0, valueWidth = 0;
   double visibleShare = 1;  // Of the scores.
   bool isHalf = false;
-  int64_t alignment = 0;  // Of a product: the elements that all three pitches are multiples of.
+  int64_t alignment = 0;      // Of a product: the elements that all three pitches are multiples of.
+  bool givesWeights = false;  // Of a grouped product: it is the gradient of the weights.
 
   double bytes() const { return readBytes + writtenBytes; }
   // Of its products.

@@ -18,6 +18,7 @@ struct ProductWork {
   bool isHalf = false;  // Whether the operands are f16 or bf16.
   double readBytes = 0, writtenBytes = 0;
   int64_t alignment = 0;  // In elements: what divides the length of every matrix's rows. 0 is any.
+  bool isRagged = false;  // `m` is the mean of counts that differ from one product to the next.
 };
 
 // Fused attention on one device.

@@ -98,9 +98,12 @@ double CostModel::productSeconds(const ProductWork& work) const {
     const double flops = 2 * real(work.m) * real(work.n) * real(work.k);
     return real(work.batch) * (starting + flops / rate) + reading + writing;
   }
-  const double tile = real(std::min(work.m, kTile) * std::min(work.n, kTile));
-  const double tiles =
-      real(work.batch) * real(ceilDiv(work.m, kTile)) * real(ceilDiv(work.n, kTile));
+  // Where the rows are ragged, each product's last tile is half empty on average.
+  const double down =
+      work.isRagged ? real(work.m) / real(kTile) + 0.5 : real(ceilDiv(work.m, kTile));
+  const double tile =
+      real((work.isRagged ? kTile : std::min(work.m, kTile)) * std::min(work.n, kTile));
+  const double tiles = real(work.batch) * down * real(ceilDiv(work.n, kTile));
   const double idleDepth =
       kIdleWaves * real(cluster_.multiprocessors) * real(std::min(work.k, kSliceDepth));
   const double computing = 2 * tile * (tiles * real(work.k) + idleDepth) * slowdownOf(work) / rate;

@@ -19,7 +19,8 @@ OptionWords optionsInFields(const Plan& plan) {
                         .dropout = job->dropout,
                         .zero = job->zero,
                         .recompute = job->recompute,
-                        .trainable = job->trainable};
+                        .trainable = job->trainable,
+                        .routerLoss = job->routerLoss};
     if (!job->lossOutput.empty()) options.training->lossOutput = job->lossOutput;
   }
   return wordsOf(options);
@@ -37,7 +38,8 @@ std::optional<TrainingJob> trainingJobOf(const Options& options) {
                      .dropout = job->dropout,
                      .zero = job->zero,
                      .recompute = job->recompute,
-                     .trainable = job->trainable};
+                     .trainable = job->trainable,
+                     .routerLoss = job->routerLoss};
 }
 
 OptionWords recordedOptions(const Plan& plan) {

@@ -1,6 +1,7 @@
 #include "strategy/options/syntax.h"
 
 #include <charconv>
+#include <cmath>
 #include <limits>
 #include <map>
 
@@ -69,6 +70,15 @@ Syntax<double> rate() {
           [](Word word) -> std::optional<double> {
             const std::optional<double> value = parseNumber<double>(trimmed(word));
             return value && *value >= 0 && *value < 1 ? value : std::nullopt;
+          },
+          shortestText<double>};
+}
+
+Syntax<double> weight() {
+  return {{ValueKind::Number, "X", "a number from 0, such as 0.01"},
+          [](Word word) -> std::optional<double> {
+            const std::optional<double> value = parseNumber<double>(trimmed(word));
+            return value && *value >= 0 && std::isfinite(*value) ? value : std::nullopt;
           },
           shortestText<double>};
 }

@@ -7,7 +7,7 @@
 
 namespace partita {
 
-// A plan's layout in the field's usual words. The five counts multiply to its devices.
+// A plan's layout in the field's usual words. The first five counts multiply to its devices.
 struct Parallelism {
   int64_t data = 1;     // Slices of the batch.
   int64_t tensor = 1;   // Slices of a weight that its product works on.
@@ -16,6 +16,9 @@ struct Parallelism {
   int64_t copies = 1;  // Devices that do the same work.
   // Some products are split otherwise. The counts are then those that do most of the work.
   bool isMixed = false;
+  // Expert layers group the same devices anew. Their tokens take those that these two leave.
+  int64_t expert = 1;        // Slices of the experts.
+  int64_t expertTensor = 1;  // Slices of each expert's weights.
 };
 
 // Reads it from the products with weights: those of the repeated blocks, or else all. None if the
@@ -24,6 +27,10 @@ std::optional<Parallelism> parallelismOf(const Plan& plan);
 
 // For a plan that has no such product: by how its first input is split.
 Parallelism parallelismOfInput(const Plan& plan);
+
+bool hasExperts(const Plan& plan);
+// The rows that the plan's times give the busiest rank of an expert layer, against an even load.
+double assumedLoadOf(const Plan& plan);
 
 // "data 4 x tensor 8 x pipeline 2", or "one device".
 std::string toString(const Parallelism& parallelism);

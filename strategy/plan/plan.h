@@ -95,6 +95,7 @@ struct PlannedOp {
 
   // Of the pipeline; none if every chunk that reads it computes it for itself.
   std::optional<int64_t> chunk;
+  std::string experts;  // Of a grouped product: the letters of the experts' factors.
 
   bool operator==(const PlannedOp&) const = default;
 };

@@ -23,7 +23,8 @@ double secondsOf(const backend::Work& work, const CostModel& model) {
     case Product:
     case GroupedProduct:
       return model.productSeconds({work.batch, work.m, work.n, work.k, work.isHalf, work.readBytes,
-                                   work.writtenBytes, work.alignment});
+                                   work.writtenBytes, work.alignment,
+                                   work.kind == GroupedProduct && !work.givesWeights});
     case Attention:
       return model.attentionSeconds(attentionOf(work, work.bytes()));
     case AttentionGradient:
