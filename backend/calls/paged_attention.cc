@@ -116,7 +116,8 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAtte
                                                                sequences,
                                                                pages,
                                                                {out},
-                                                               {scratch}});
+                                                               {scratch},
+                                                               {}});
   const auto sizeOf = [&](ir::PagedOperand table) {
     return node.countOf(operands[table].factors).largest();
   };

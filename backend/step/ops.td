@@ -178,7 +178,7 @@ class AttentionCallOp<string mnemonic, dag own, string format, list<string> fiel
                    StridesAttr:$out_strides, OptionalAttr<StridesAttr>:$bias_strides,
                    F32Attr:$scale, UnitAttr:$causal, DefaultValuedAttr<I64Attr, "0">:$window,
                    OptionalAttr<OffsetAttr>:$first_query, UnitAttr:$bias_may_be_idle,
-                   UnitAttr:$has_remainders)),
+                   UnitAttr:$has_remainders, OptionalAttr<F32Attr>:$soft_cap)),
     "$query `,` $key `,` $value (`bias` $bias^)? " # format,
     ["batch", "heads", "groups", "queries", "keys", "key_width", "value_width", "scale",
      "query_strides", "key_strides", "value_strides", "out_strides"] # fields, traits> {
@@ -207,15 +207,16 @@ def AttentionGradientOp : AttentionCallOp<"attention_gradient",
 def PagedAttentionOp : StatementOp<"paged_attention",
     (ins Read<>:$query, Read<>:$key, Read<>:$value, Written<>:$key_cache, Written<>:$value_cache,
          Read<>:$sequences, Read<>:$pages, Written<>:$out, Written<Optional<Buffer>>:$scratch,
+         Read<Optional<Buffer>>:$sinks, OptionalAttr<F32Attr>:$soft_cap,
          SizeAttr:$heads, SizeAttr:$groups, I64Attr:$width, I64Attr:$longest, I64Attr:$window,
          F32Attr:$scale, StridesAttr:$query_strides, StridesAttr:$key_strides,
          StridesAttr:$value_strides, OptionalAttr<SizeAttr>:$token_count,
          OptionalAttr<I64Attr>:$sequence_count, F64Attr:$read_bytes, F64Attr:$written_bytes,
          F64Attr:$multiplications),
     "$query `,` $key `,` $value `caches` $key_cache `,` $value_cache " #
-    "`tables` $sequences `,` $pages `->` $out (`scratch` $scratch^)?",
+    "`tables` $sequences `,` $pages (`sinks` $sinks^)? `->` $out (`scratch` $scratch^)?",
     ["heads", "groups", "width", "longest", "window", "scale", "query_strides", "key_strides",
-     "value_strides"]> {
+     "value_strides"], [AttrSizedOperandSegments]> {
   let description = [{
     Without the two counts, it takes those that each generation step is given. Its work depends on
     the sequences, so the last three attributes say what the graph expects.

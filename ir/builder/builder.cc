@@ -260,6 +260,7 @@ Value Builder::attention(const AttentionSpec& attention, const std::vector<Value
       .axes = parseEquation(attention.queries + "->", 1).operands.front(),
       .attributes = {attribute("scale", attention.scale), attribute("window", attention.window)}};
   addFlag(spec, "causal", attention.causal);
+  if (attention.softCap != 0) spec.attributes.push_back(attribute("soft_cap", attention.softCap));
   return create<AttentionOp>(labelled(map, operands), spec).value;
 }
 

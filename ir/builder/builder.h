@@ -18,12 +18,13 @@ struct ParameterSpec {
 };
 
 struct AttentionSpec {
-  // Query, key, value and perhaps mask: "bikgd,bjkd,bjke,bj->bikge".
+  // Query, key, value, perhaps a mask, and then perhaps sinks: "bikgd,bjkd,bjke,bj,kg->bikge".
   std::string equation;
   std::string queries;  // The letters of the queries' positions.
   double scale = 1;
   bool causal = false;
   int64_t window = 0;
+  double softCap = 0;  // 0 for none.
 };
 
 // Builds a one-device graph with NumPy's conventions. Dimensions count from 0, or back from -1. No

@@ -26,7 +26,16 @@ enum class Count { Fixed, Tokens, Sequences };
 Count countOf(mlir::Operation* op);
 void setCount(mlir::Operation* op, Count count);
 
-enum PagedOperand { kNewQuery, kNewKey, kNewValue, kKeyCache, kValueCache, kSequences, kPages };
+enum PagedOperand {
+  kNewQuery,
+  kNewKey,
+  kNewValue,
+  kKeyCache,
+  kValueCache,
+  kSequences,
+  kPages,
+  kPagedSinks
+};
 
 // Paged attention's factors by what they do, each ascending. The two tables have the rest.
 struct PagedFactors {

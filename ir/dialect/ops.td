@@ -99,10 +99,12 @@ def ScatterAddOp : PrimitiveOp<"scatter_add", "Own", ["Updates", "Indices"], (in
 def AttentionGradientOp
     : PrimitiveOp<"attention_gradient", "Own", [],
                   (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
-                       DefaultValuedAttr<I64Attr, "0">:$window), [AxesOp, TrainingOp]> {
+                       DefaultValuedAttr<I64Attr, "0">:$window, OptionalAttr<F64Attr>:$soft_cap),
+                  [AxesOp, TrainingOp]> {
   let summary = "The gradients of attention's query, key and value";
   let description = [{
-    Its operands are attention's, then attention's two results and the first one's gradient.
+    Its operands are attention's but the sinks, then attention's two results and the first one's
+    gradient. With sinks, that gradient comes multiplied by the share that the keys have in each row.
   }];
   let results = (outs Partita_Tensor:$of_query, Partita_Tensor:$of_key, Partita_Tensor:$of_value);
   let extraClassDeclaration = [{
@@ -114,12 +116,15 @@ def AttentionGradientOp
 
 def PagedAttentionOp
     : PrimitiveOp<"paged_attention", "Own", [],
-                  (ins StrAttr:$axes, F64Attr:$scale, DefaultValuedAttr<I64Attr, "0">:$window),
+                  (ins StrAttr:$axes, F64Attr:$scale, DefaultValuedAttr<I64Attr, "0">:$window,
+                       OptionalAttr<F64Attr>:$soft_cap),
                   [ProductOp, AxesOp]> {
   let summary = "Causal attention of a ragged batch's tokens, each to its own sequence";
   let description = [{
     Its operands are (query, key, value, key cache, value cache, sequences, pages), with the tables
     of base/program/ragged.h. `axes` are the tokens, and one that is in no sequence has no defined result.
+    Sinks may follow, one for each query head; they and `soft_cap` are as in `attention`. If the
+    values are the keys, one cache may stand for both.
     A generation step also stores the new keys and values in the caches, for the steps after it.
   }];
 }
@@ -161,17 +166,21 @@ def ArgMaxOp : Composite<"argmax", "Rowwise", [], (ins UnitAttr:$smallest, UnitA
 }
 
 def AttentionOp
-    : Composite<"attention", "Own", ["Query", "Key", "Value", "Mask"],
+    : Composite<"attention", "Own", ["Query", "Key", "Value", "Mask", "Sinks"],
                 (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
-                     DefaultValuedAttr<I64Attr, "0">:$window),
+                     DefaultValuedAttr<I64Attr, "0">:$window, OptionalAttr<F64Attr>:$soft_cap),
                 [ProductOp, AxesOp, DeclareOpInterfaceMethods<SavingOp>]> {
-  let summary = "softmax(scale * query . key, masked) . value; the mask is optional";
+  let summary = "softmax(scale * query . key, masked) . value; the mask and the sinks are optional";
   let description = [{
     `axes` are the queries' positions. Of the factors that the result lacks, those of `value` are
     the keys' positions and the rest are the heads' width. A boolean mask keeps where it is true; a
     float one is added. `causal` keeps keys j <= i, and a `window` those with j > i - window. A row
     with no visible key is 0. The log-sum-exp of each row's scores is f32, and -infinity for such
     a row; no gradient flows back through it.
+
+    With `soft_cap`, a scaled score s becomes soft_cap * tanh(s / soft_cap) before it is masked. A
+    sink is one more score in a row's softmax, which has no value, and is not in the log-sum-exp.
+    Sinks come after a mask, for which a scalar `true` will do.
   }];
   let results = (outs Partita_Tensor:$result, Optional<Partita_Tensor>:$log_sum_exp);
   let extraClassDeclaration = namedOperands # [{

@@ -48,6 +48,7 @@ struct Attention {
   int64_t batch = 1, heads = 1, groups = 1, queries = 1, keys = 1, keyWidth = 1, valueWidth = 1;
   AttentionStrides query, key, value, bias, out;
   float scale = 1;
+  float softCap = 0;  // Unless 0, a scaled product s becomes softCap * tanh(s / softCap).
   // With i = firstQuery + the query's index: causal keeps keys j <= i, and a window (not 0, and
   // only with causal) those with j > i - window.
   bool causal = false;

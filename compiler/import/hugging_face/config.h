@@ -45,6 +45,8 @@ class Config {
 
   // A copy in which `keys` are as in `other`, present or not.
   Config withFieldsOf(const Config& other, const std::vector<std::string>& keys) const;
+  // A copy in which `key`, unless it is set, holds what the text `json` says.
+  Config withDefault(const std::string& key, const std::string& json) const;
 
   // "FILE: KEY is VALUE" and then `why`.
   [[noreturn]] void refuseField(const std::string& key, const std::string& why) const;

@@ -150,7 +150,8 @@ class Decoder {
                            {.scale = spec_.attentionScale.value_or(1 / std::sqrt(heads_.width)),
                             .causal = true,
                             .window = window,
-                            .dropout = network_.dropoutRate({"attention_dropout"}, 0)});
+                            .dropout = network_.dropoutRate({"attention_dropout"}, 0),
+                            .softCap = spec_.attentionCap});
     return network_.linear(attn + ".o_proj", x, width_, {.hasBias = spec_.hasOutputBias});
   }
 

@@ -36,6 +36,7 @@ struct DecoderSpec {
   NormScale normScale = NormScale::Weight;
 
   std::optional<double> attentionScale;  // In place of 1 / sqrt(head width).
+  double attentionCap = 0;               // See SelfAttentionSpec::softCap.
   double embeddingScale = 1;
   // Of what attention and the MLP add to the hidden state.
   double residualScale = 1;

@@ -11,6 +11,7 @@ void buildLlama(Network& network);
 void buildMistral(Network& network);
 void buildQwen2(Network& network);
 void buildQwen3(Network& network);
+void buildGemma2(Network& network);
 void buildGemma3Text(Network& network);
 void buildGemma3(Network& network);
 void buildPhi3(Network& network);
@@ -39,6 +40,7 @@ inline constexpr Family kFamilies[] = {
     {"mistral", "Mistral", "model", buildMistral, nullptr, 2},
     {"qwen2", "Qwen2", "model", buildQwen2},
     {"qwen3", "Qwen3", "model", buildQwen3},
+    {"gemma2", "Gemma2", "model", buildGemma2, nullptr, 1},
     {"gemma3_text", "Gemma3Text", "model", buildGemma3Text, nullptr, 1},
     {"gemma3", "Gemma3", "model", buildGemma3, nullptr, 1, true},
     {"phi3", "Phi3", "model", buildPhi3, nullptr, 32000},

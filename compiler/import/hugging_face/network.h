@@ -46,7 +46,9 @@ struct SelfAttentionSpec {
   double scale = 1;
   bool causal = false;
   int64_t window = 0;
-  double dropout = 0;  // Of the weights.
+  double dropout = 0;     // Of the weights.
+  double softCap = 0;     // Unless 0, a scaled score s becomes softCap * tanh(s / softCap).
+  Value sinks = nullptr;  // [heads]: for each query head, one more score in the softmax.
 };
 
 // The blocks that families are written in. Each takes its module's path, as transformers has it,

@@ -86,14 +86,16 @@ Spectrum llama3(const Rope& rope) {
   return spectrum;
 }
 
+double yarnGrowth(double factor, double rate) {
+  return factor > 1 ? 0.1 * rate * std::log(factor) + 1 : 1;
+}
+
 double yarnAmplitude(const Config& scaling, double factor) {
   if (scaling.isSet("attention_factor")) return scaling.real("attention_factor");
-  const auto grown = [&](double rate) {
-    return factor > 1 ? 0.1 * rate * std::log(factor) + 1 : 1;
-  };
   const double rate = realOr(scaling, "mscale", 0);
   const double sharedRate = realOr(scaling, "mscale_all_dim", 0);
-  return rate != 0 && sharedRate != 0 ? grown(rate) / grown(sharedRate) : grown(1);
+  return rate != 0 && sharedRate != 0 ? yarnGrowth(factor, rate) / yarnGrowth(factor, sharedRate)
+                                      : yarnGrowth(factor, 1);
 }
 
 Spectrum yarn(const Rope& rope) {
@@ -266,8 +268,13 @@ Rope readRope(const Config& config, const RopeSpec& spec, int64_t headWidth, int
 
 Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, int64_t positions,
                const RopeSpec& spec)
-    : network_(network) {
-  const Rope rope = readRope(network.config(), spec, headWidth, positions, network.task().seq);
+    : network_(network), scaling_(network.config()), isInterleaved_(spec.isInterleaved) {
+  const Config& given = network.config();
+  const Config config = spec.defaultScaling.empty() || given.length("rope_scaling") > 0
+                            ? given
+                            : given.withDefault("rope_parameters", spec.defaultScaling);
+  const Rope rope = readRope(config, spec, headWidth, positions, network.task().seq);
+  scaling_ = rope.scaling;
   // As in transformers, a part of odd width takes in the next feature.
   pairs_ = (rope.width + 1) / 2;
   if (2 * pairs_ > headWidth || headWidth > kWidestHead) {
@@ -314,19 +321,32 @@ Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, i
   sines_ = wave(Function::Sin);
 }
 
+double Rotary::scoreScale() const {
+  const double rate = realOr(scaling_, "mscale_all_dim", 0);
+  if (rate == 0 || typeOf(scaling_) == "default") return 1;
+  return std::pow(yarnGrowth(scaling_.positive("factor"), rate), 2);
+}
+
 Value Rotary::apply(const std::string& module, Value x) const {
   if (pairs_ == 0) return x;
   ir::Builder& builder = network_.in(module);
   const auto times = [&](Value heads, Value wave) {
     return builder.apply(Function::Mul, {{heads, {0, 1, 2, 3}}, {wave, {1, 3}}}).value;
   };
-  std::vector<Value> parts = {builder.slice(x, -1, pairs_, pairs_),
-                              builder.slice(x, -1, 0, pairs_)};
-  if (const int64_t rest = widthOf(x) - 2 * pairs_; rest > 0) {
-    parts.push_back(builder.slice(x, -1, 2 * pairs_, rest));
-  }
-  const Value swapped = builder.concatenate(parts, -1);
-  return builder.elementwise(Function::Add, {times(x, cosines_), times(swapped, sines_)});
+  const auto half = [&](int64_t which) {
+    return isInterleaved_ ? builder.slice(x, -1, which, pairs_, 2)
+                          : builder.slice(x, -1, which * pairs_, pairs_);
+  };
+  const auto halvesFrom = [&](int64_t first) {
+    std::vector<Value> parts = {half(first), half(1 - first)};
+    if (const int64_t rest = widthOf(x) - 2 * pairs_; rest > 0) {
+      parts.push_back(builder.slice(x, -1, 2 * pairs_, rest));
+    }
+    return builder.concatenate(parts, -1);
+  };
+  const Value swapped = halvesFrom(1);
+  const Value straight = isInterleaved_ ? halvesFrom(0) : x;
+  return builder.elementwise(Function::Add, {times(straight, cosines_), times(swapped, sines_)});
 }
 
 }  // namespace partita::hugging_face

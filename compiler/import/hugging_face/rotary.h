@@ -19,6 +19,10 @@ struct RopeSpec {
   std::vector<std::string> longRopeAliases;
   // If `rope_parameters` has a section for each type of layer, the one to read.
   std::string_view layerType;
+  // JSON text that stands for `rope_parameters` if neither that nor `rope_scaling` is set.
+  std::string defaultScaling;
+  // Features 2i and 2i + 1 turn together. They come out with the even ones first.
+  bool isInterleaved = false;
 };
 
 // Rotary position embedding, as the config's `rope_parameters` or older fields describe it.
@@ -28,11 +32,15 @@ class Rotary {
   Rotary(Network& network, const std::string& module, int64_t headWidth, int64_t positions,
          const RopeSpec& spec);
 
+  // What DeepSeek multiplies attention's scale by, for a stretched rotation.
+  double scoreScale() const;
   // x is [batch, seq, heads, headWidth].
   Value apply(const std::string& module, Value x) const;
 
  private:
   Network& network_;
+  Config scaling_;
+  bool isInterleaved_;
   int64_t pairs_ = 0;  // Feature i turns with i + pairs_, and those from 2 * pairs_ on stay.
   // [seq, headWidth]. The first sine of each pair is negated, which saves negating the features.
   Value cosines_;

@@ -1,4 +1,4 @@
-// Gemma 3: the text model, alone or as a part of the model that also reads images.
+// Gemma 2, and Gemma 3: the text model, alone or as a part of the model that also reads images.
 
 #include <cmath>
 
@@ -9,18 +9,14 @@ namespace partita::hugging_face {
 namespace {
 
 DecoderSpec gemmaSpec(const Config& config) {
-  if (config.isSet("attn_logit_softcapping")) {
-    config.refuseField("attn_logit_softcapping", "; a soft cap inside attention is not supported");
-  }
   if (config.flag("use_bidirectional_attention", false)) {
     config.refuseField("use_bidirectional_attention", "; only causal Gemma models are supported");
   }
   constexpr int64_t kDefaultWidth = 2304;
   const bool hasBias = config.flag("attention_bias", false);
-  const int64_t period = config.integer("sliding_window_pattern", 6);
-  return {.defaultVocabulary = 262208,
+  return {.defaultVocabulary = 256000,
           .defaultIntermediate = 9216,
-          .defaultPositions = 131072,
+          .defaultPositions = 8192,
           .defaultWidth = kDefaultWidth,
           .defaultLayers = 26,
           .defaultHeads = 8,
@@ -32,31 +28,60 @@ DecoderSpec gemmaSpec(const Config& config) {
           .hasQkvBias = hasBias,
           .hasOutputBias = hasBias,
           .normPlace = NormPlace::Around,
-          .headNorm = HeadNorm::EachHead,
           .normScale = NormScale::OnePlusWeight,
           .attentionScale = 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)),
           .embeddingScale = std::sqrt(config.integer("hidden_size", kDefaultWidth)),
           .window = slidingWindow(config, 4096),
-          .slides = [period](int64_t layer) { return (layer + 1) % period != 0; },
-          .rope = {.defaultBase = 1e6, .layerType = kFullAttention},
-          .slidingRope = {{.baseKey = "rope_local_base_freq", .layerType = kSlidingAttention}},
           .head = {.defaultPadding = 0}};
+}
+
+DecoderSpec gemma3Spec(const Config& config) {
+  if (config.isSet("attn_logit_softcapping")) {
+    config.refuseField("attn_logit_softcapping",
+                       ", which transformers ignores for this model_type; set it to null");
+  }
+  DecoderSpec spec = gemmaSpec(config);
+  spec.defaultVocabulary = 262208;
+  spec.defaultPositions = 131072;
+  spec.headNorm = HeadNorm::EachHead;
+  const int64_t period = config.integer("sliding_window_pattern", 6);
+  spec.slides = [period](int64_t layer) { return (layer + 1) % period != 0; };
+  spec.rope = {.defaultBase = 1e6, .layerType = kFullAttention};
+  spec.slidingRope = RopeSpec{.baseKey = "rope_local_base_freq", .layerType = kSlidingAttention};
+  return spec;
+}
+
+// A null turns the cap off.
+std::optional<double> capOf(const Config& config, const std::string& key,
+                            std::optional<double> fallback) {
+  if (config.isSet(key)) return config.positive(key);
+  return config.has(key) ? std::nullopt : fallback;
 }
 
 }  // namespace
 
-void buildGemma3Text(Network& network) {
+void buildGemma2(Network& network) {
   const Config& config = network.config();
   DecoderSpec spec = gemmaSpec(config);
-  if (config.isSet("final_logit_softcapping")) {
-    spec.head.logitCap = config.positive("final_logit_softcapping");
+  spec.slides = [](int64_t layer) { return layer % 2 == 0; };
+  if (spec.window == 0 && !config.isSet("layer_types")) {
+    config.refuseField("sliding_window", ", but layer 0 slides");
   }
+  spec.attentionCap = capOf(config, "attn_logit_softcapping", 50).value_or(0);
+  spec.head.logitCap = capOf(config, "final_logit_softcapping", 30);
+  buildDecoder(network, spec);
+}
+
+void buildGemma3Text(Network& network) {
+  const Config& config = network.config();
+  DecoderSpec spec = gemma3Spec(config);
+  spec.head.logitCap = capOf(config, "final_logit_softcapping", std::nullopt);
   buildDecoder(network, spec);
 }
 
 // transformers' class for this model caps no logits, whatever the text model's config says.
 void buildGemma3(Network& network) {
-  DecoderSpec spec = gemmaSpec(network.config());
+  DecoderSpec spec = gemma3Spec(network.config());
   // Releases of transformers nest the modules in two ways. An export must agree with the names of
   // the weights that it carries along, so the file's way stays.
   if (const Checkpoint::Entry* newer = network.checkpoint().find("language_model.norm.weight")) {
