@@ -193,9 +193,13 @@ def CrossEntropyOp : Composite<"cross_entropy", "Rowwise", ["Logits", "Labels"],
 }
 
 def DropoutOp
-    : Composite<"dropout", "Rowwise", [], (ins F64Attr:$rate, I64Attr:$stream), [CheapOp]> {
+    : Composite<"dropout", "Rowwise", [], (ins F64Attr:$rate, I64Attr:$stream, UnitAttr:$jitter),
+                [CheapOp]> {
   let summary = "In a training step, zeroes elements at `rate` and scales the rest; else a copy";
-  let description = "Ops of one `stream` draw the same mask.";
+  let description = [{
+    With `jitter`, it multiplies each element by a number drawn evenly from 1 - rate to 1 + rate.
+    Ops of one `stream` draw the same.
+  }];
 }
 
 // Training steps. The next two keep their operands' layout, even a partial one: they read a result

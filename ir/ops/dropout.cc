@@ -27,11 +27,12 @@ Term DropoutOp::decompose(TermBuilder& builder) {
 
 // The same stream draws the same mask again, so none is saved.
 void DropoutOp::gradient(GradientBuilder& builder) {
-  const TermBuilder::OpSpec spec{
+  TermBuilder::OpSpec spec{
       .type = dtypeOf(*this),
       .result = builder.rule().result,
       .attributes = {builder.attribute("rate", getRate().convertToDouble()),
                      builder.attribute("stream", static_cast<int64_t>(getStream()))}};
+  builder.addFlag(spec, "jitter", getJitter());
   builder.give(0, builder.create<DropoutOp>({builder.upstream()}, spec));
 }
 

@@ -64,15 +64,25 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
     const ir::Term drawn = builder.apply(Function::Hash, {stream, index});
 
     const double rate = op.getRate().convertToDouble();
-    const ir::Term threshold = builder.integer(std::llround(std::ldexp(rate, 31)));
-    const ir::Term isDropped =
-        builder.apply(Function::And, {builder.apply(Function::Less, {drawn, threshold}), drops});
     const ir::Real x(builder, ir::termsOf(op)[0]);
-    const ir::Real kept = x * x.constant(1 / (1 - rate)).where(drops, x.constant(1));
-    const ir::Term result = builder.create<ir::ElementwiseOp>(
-        {isDropped, builder.real(0), kept}, {.type = ir::dtypeOf(op),
-                                             .result = rule.result,
-                                             .attributes = {builder.attribute(Function::Select)}});
+    const auto select = [&](const ir::Term& condition, const ir::Term& a, const ir::Term& b) {
+      return builder.create<ir::ElementwiseOp>(
+          {condition, a, b}, {.type = ir::dtypeOf(op),
+                              .result = rule.result,
+                              .attributes = {builder.attribute(Function::Select)}});
+    };
+    const auto jittered = [&] {
+      const ir::Real factor = ir::Real(builder, drawn) * std::ldexp(rate, -30) + (1 - rate);
+      return select(drops, x * factor, x);
+    };
+    const auto dropped = [&] {
+      const ir::Term threshold = builder.integer(std::llround(std::ldexp(rate, 31)));
+      const ir::Term isDropped =
+          builder.apply(Function::And, {builder.apply(Function::Less, {drawn, threshold}), drops});
+      const ir::Real kept = x * x.constant(1 / (1 - rate)).where(drops, x.constant(1));
+      return select(isDropped, builder.real(0), kept);
+    };
+    const ir::Term result = op.getJitter() ? jittered() : dropped();
     if (const auto held = ir::heldLayoutOf(op))
       ir::setHeldLayout(result.value.getDefiningOp(), *held);
     rewriter.replaceOp(op, result.value);
