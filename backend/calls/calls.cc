@@ -60,15 +60,20 @@ std::vector<Node*> addCallOf(const Lowering& into, const Node& node) {
       });
 }
 
+// The node's sum over the microbatches, if that is its only reader.
+Node* sumOf(Node& node, const Readers& readers) {
+  const auto found = readers.find(&node);
+  Node* reader =
+      found != readers.end() && found->second.size() == 1 ? found->second[0].node : nullptr;
+  return reader != nullptr && reader->kind == NodeKind::Accumulate ? reader : nullptr;
+}
+
 // Turns the node into a view of what its call wrote. So too its sum over the microbatches, if the
 // call can add to that.
 void takeResult(const Lowering& into, Node& node, Node* result, const Readers& readers) {
   const Seat seat = node.seat;
-  const auto found = readers.find(&node);
-  Node* reader =
-      found != readers.end() && found->second.size() == 1 ? found->second[0].node : nullptr;
-  if (reader != nullptr && reader->kind == NodeKind::Accumulate && addsUpInPlace(into, *result)) {
-    becomeView(*reader, {result, result->result}, result->dims, Factors(node.result));
+  if (Node* sum = sumOf(node, readers); sum != nullptr && addsUpInPlace(into, *result)) {
+    becomeView(*sum, {result, result->result}, result->dims, Factors(node.result));
   }
   becomeView(node, {result, result->result}, result->dims, Factors(node.result));
   // If the call could not write to the seat, a kernel copies.
@@ -100,7 +105,8 @@ Node* addResult(LocalGraph& graph, const Node& node, DType type, const Factors& 
                     .operands = node.operands,
                     .result = order,
                     .name = node.name,
-                    .isStored = true});
+                    .isStored = true,
+                    .rows = node.rows});
 }
 
 void takeSeat(const LocalGraph& graph, const Node& node, size_t resultIndex, Node& result) {
@@ -121,7 +127,7 @@ void takeSeat(const LocalGraph& graph, const Node& node, size_t resultIndex, Nod
 bool addsUpInPlace(const Lowering& into, const Node& result) {
   if (result.call.op == nullptr) return false;
   return llvm::TypeSwitch<mlir::Operation*, bool>(result.call.op)
-      .Case<step::MatmulOp, step::ScatterAddOp>([&](auto call) {
+      .Case<step::MatmulOp, step::GroupedMatmulOp, step::ScatterAddOp>([&](auto call) {
         call.setAccumulates(true);
         into.builder.bufferOf(result).setKind(step::BufferKind::Sum);
         return true;
@@ -140,6 +146,7 @@ void prepareCalls(const Lowering& into, const Options& options) {
   LocalGraph& graph = into.graph;
   if (options.fusion) joinProducts(graph, options.training.has_value());
   if (options.fusion && options.training) joinGradients(graph);
+  if (options.countParts) splitExchanges(graph, options);
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
   llvm::DenseMap<mlir::Operation*, std::vector<Node*>> resultsOf;
   llvm::DenseSet<Node*> taken;
@@ -169,12 +176,19 @@ void prepareCalls(const Lowering& into, const Options& options) {
       prepareCollective(into, *node);
     } else if (node->kind == NodeKind::Stack) {
       prepareStack(into, *node);
+    } else if (node->kind == NodeKind::Route) {
+      prepareRoute(into, *node);
+    } else if (node->kind == NodeKind::Dispatch || node->kind == NodeKind::Combine) {
+      prepareRowMove(into, *node);
+    } else if (node->kind == NodeKind::GroupedDot) {
+      takeResult(into, *node, addGroupedDot(into, *node, sumOf(*node, readers) != nullptr), readers);
     } else if (node->kind == NodeKind::Gather) {
       prepareGather(graph, *node);
     } else if ((node->kind == NodeKind::Reduce || node->kind == NodeKind::CumSum) &&
                node->walkedFactors().empty()) {
       becomeView(*node, Operand(node->operands[0]), Dims(node->dims), Factors(node->result));
-    } else if (node->kind == NodeKind::Reduce && options.target == Target::Cuda) {
+    } else if (node->kind == NodeKind::Reduce && options.target == Target::Cuda &&
+               node->rows == nullptr) {
       splitReduction(graph, *node);
     }
     graph.order.push_back(node);

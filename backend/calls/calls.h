@@ -25,6 +25,7 @@ void prepareCalls(const Lowering& into, const Options& options);
 // In this order, and before the calls are prepared.
 void joinProducts(LocalGraph& graph, bool trains);
 void joinGradients(LocalGraph& graph);
+void splitExchanges(LocalGraph& graph, const Options& options);
 
 // A dot, with the ops after it that the library applies as it writes the result.
 struct Product {
@@ -51,10 +52,21 @@ bool isMatrixProduct(const Node& dot);
 // `taken` are the ops that other products have absorbed.
 Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node*>& taken);
 
+struct Matrix {
+  Pointer first;
+  bool isTransposed = false;
+  Size pitch, batchStride;
+};
+// The operand as [batch, rows, columns], which it is copied to if it does not lie so.
+Matrix matrixOf(LocalGraph& graph, const Node& dot, const Operand& operand, const Factors& batch,
+                const Factors& rows, const Factors& columns);
+
 // These append what the node needs to the graph's order. The caller then appends the node.
 void prepareMatmul(const Lowering& into, const Product& product);
 void prepareCollective(const Lowering& into, Node& node);
 void prepareStack(const Lowering& into, Node& node);
+void prepareRoute(const Lowering& into, Node& node);
+void prepareRowMove(const Lowering& into, Node& node);  // A dispatch or a combine.
 void splitReduction(LocalGraph& graph, Node& reduce);  // For CUDA, where it pays.
 
 // Makes the call that writes `result` add it up over the microbatches. False if it cannot.
@@ -67,6 +79,9 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::Attention
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAttentionOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAddOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::SumStagesOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::TopKOp op);
+// Likewise for a node of that kind. With `isSummed`, only a sum over the microbatches reads it.
+Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed);
 
 // A stored result of `node`'s call that lies in `order`.
 Node* addResult(LocalGraph& graph, const Node& node, DType type, const Factors& order);

@@ -2,6 +2,7 @@
 
 #include "backend/calls/calls.h"
 #include "backend/step/builder.h"
+#include "backend/step/overlap_hazards.h"
 #include "ir/dialect/types.h"
 
 namespace partita::backend {
@@ -67,6 +68,7 @@ void prepareCollective(const Lowering& into, Node& node) {
     call.setInCount(countOf(in));
     call.setOutCount(countOf(out));
   }
+  if (node.part) step::setPart(node.call.op, *node.part);
 }
 
 }  // namespace partita::backend

@@ -27,12 +27,6 @@ int64_t paddedPitch(const Node& dot, const Factors& columns, DType type) {
   return backend::paddedPitch(count.largest());
 }
 
-struct Matrix {
-  Pointer first;
-  bool isTransposed = false;
-  Size pitch, batchStride;
-};
-
 std::optional<Matrix> asMatrix(const Node& dot, const Operand& operand, const Factors& batch,
                                const Factors& rows, const Factors& columns) {
   const View view(dot, operand);
@@ -45,14 +39,6 @@ std::optional<Matrix> asMatrix(const Node& dot, const Operand& operand, const Fa
   }
   if (view.isDense(rows) && *across != 0) return Matrix{view.use(), true, *across, *batchStride};
   return std::nullopt;
-}
-
-Matrix matrixOf(LocalGraph& graph, const Node& dot, const Operand& operand, const Factors& batch,
-                const Factors& rows, const Factors& columns) {
-  if (std::optional<Matrix> matrix = asMatrix(dot, operand, batch, rows, columns)) return *matrix;
-  const Operand copy =
-      storedCopy(graph, dot, operand, ir::joined(ir::joined(batch, rows), columns));
-  return *asMatrix(dot, copy, batch, rows, columns);
 }
 
 // What a kernel is yet to write for this product may as well have such rows. A collective's result
@@ -75,6 +61,14 @@ Operand withPaddedRows(LocalGraph& graph, const Node& dot, const Operand& operan
 }
 
 }  // namespace
+
+Matrix matrixOf(LocalGraph& graph, const Node& dot, const Operand& operand, const Factors& batch,
+                const Factors& rows, const Factors& columns) {
+  if (std::optional<Matrix> matrix = asMatrix(dot, operand, batch, rows, columns)) return *matrix;
+  const Operand copy =
+      storedCopy(graph, dot, operand, ir::joined(ir::joined(batch, rows), columns));
+  return *asMatrix(dot, copy, batch, rows, columns);
+}
 
 bool isMatrixProduct(const Node& dot) {
   const ProductFactors factors = classify(dot, dot.operands[0], dot.operands[1]);

@@ -16,7 +16,7 @@ class LoopPrinter : public KernelPrinter {
  public:
   explicit LoopPrinter(const Kernel& kernel) : KernelPrinter(kernel, true) {}
 
-  void openLoop(const Loop& loop) { openLoop(loop, "0", text(loop.size)); }
+  void openLoop(const Loop& loop) { openLoop(loop, "0", turnsOf({loop})); }
   void openLoop(const Loop& loop, const std::string& begin, const std::string& end) {
     const std::string name = loopName(loop.id);
     open(concat("for (int64_t ", name, " = ", begin, "; ", name, " < ", end, "; ++", name, ")"));
@@ -118,7 +118,7 @@ class BlockPrinter : LoopPrinter {
 
   KernelSource source() {
     for (const Loop& loop : llvm::drop_end(kernel_.rows)) openLoop(loop);
-    const std::string size = text(across_.size);
+    const std::string size = turnsOf({across_});
     open(concat("for (int64_t first = 0; first < ", size, "; first += ", blockSize_, ")"));
     line(concat("const int64_t end = minimum<int64_t>(first + ", blockSize_, ", ", size, ");"));
     const Passes plan = planPasses(kernel_, false);

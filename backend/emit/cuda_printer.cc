@@ -21,7 +21,7 @@ class CudaPrinter : CudaThreadPrinter {
     loops.push_back(paddedLoops(kernel().columns, shape()).back());
     defineIndex("first", concat("(", blockIndexFromEnd(), " * ", shape().blockThreads,
                                 " + int(threadIdx.x)) * ", shape().lanes));
-    line(concat("if (first >= ", text(countOf(loops)), ") return;"));
+    line(concat("if (first >= ", turnsOf(loops), ") return;"));
     defineLoops(loops, "first");
     for (int id : plan().passes[0].before) print(id);
     printVector(plan().passes[0]);
@@ -32,6 +32,8 @@ class CudaPrinter : CudaThreadPrinter {
     const int rowsInBlock = shape().blockThreads / shape().rowThreads;
     line(concat("const int thread = int(threadIdx.x) % ", shape().rowThreads, ";"));
     const std::string block = blockIndexFromEnd();
+    if (kernel().limit.exists())
+      line(concat("if (", block, " * ", rowsInBlock, " >= ", turnsOf(kernel().rows), ") return;"));
     if (rowsInBlock == 1) {
       defineIndex("row", block);
     } else {

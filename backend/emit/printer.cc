@@ -62,6 +62,13 @@ std::string KernelPrinter::text(const Size& size) {
              : "(" + sizeText(size) + ")";
 }
 
+std::string KernelPrinter::turnsOf(const std::vector<Loop>& loops) {
+  const RowLimit& limit = kernel_.limit;
+  if (!limit.exists() || loops.front().id != kernel_.outermost().id) return text(countOf(loops));
+  return concat(offsetType(), "(", bufferName(limit.table), "[0]) * ",
+                text(limit.turns * countOf(std::vector<Loop>{loops.begin() + 1, loops.end()})));
+}
+
 std::string KernelPrinter::text(const Affine& index, bool isWide) {
   for (const Affine::Term& term : index.terms) {
     symbols_.insert(term.size.symbols.begin(), term.size.symbols.end());

@@ -32,6 +32,8 @@ class KernelPrinter {
   const char* offsetType() const { return hasWideOffsets_ ? "int64_t" : "int"; }
   static std::string loopName(int loop) { return "i" + std::to_string(loop); }
   std::string text(const Size& size);
+  // The turns of some of the kernel's loops, without those of routed rows that are not in use.
+  std::string turnsOf(const std::vector<Loop>& loops);
   // An offset. While `laneOffset` is set, it is added to the innermost loop.
   std::string text(const Affine& index) { return text(index, hasWideOffsets_); }
   std::string laneOffset;

@@ -126,6 +126,46 @@ class StatementPrinter : StatementContext {
                  at(op.getIndicesMutable()), at(op.getOutMutable())});
   }
 
+  std::string print(step::TopKOp op) {
+    return call("step.experts().topK",
+                {listText(std::array{type(op.getIn()), text(op.getRows()), text(op.getWidth()),
+                                     text(op.getCount())}),
+                 inAndOut(op)});
+  }
+
+  std::string print(step::RouteOp op) {
+    const int64_t slots = (op.getTokens() * op.getSlots()).largest();
+    if (!std::in_range<int32_t>(slots)) {
+      refuse(printable(op.getLabel().str()), ": a rank would route ", slots,
+             " choices, which is over 2^31; use more --microbatches or a smaller batch");
+    }
+    return call("step.experts().route",
+                {routingText(op), at(op.getChoicesMutable()), at(op.getTableMutable())});
+  }
+
+  std::string print(step::DispatchOp op) {
+    return moveText("step.experts().dispatch", op, op.getOut(), op.getIn());
+  }
+
+  std::string print(step::CombineOp op) {
+    return moveText("step.experts().combine", op, op.getIn(), op.getOut());
+  }
+
+  std::string print(step::GroupedMatmulOp op) {
+    const std::string accumulates = op.getAccumulates() ? isLaterMicrobatch() : "true";
+    const std::string problem = concat(
+        "\n    {.routing = ", routingText(op),
+        op.getGivesWeights() ? ", .form = runtime::GroupedMatmul::Form::Weights" : "",
+        ", .type = ", type(op.getA()), field("n", op.getN()), field("k", op.getK()),
+        op.getTransposeB() ? ", .transposeB = true" : "", ",\n     .pitchA = ", text(op.getPitchA()),
+        field("pitchB", op.getPitchB()), field("pitchOut", op.getPitchOut()),
+        field("expertStride", op.getExpertStride()),
+        elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
+        op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "", "},\n    ");
+    return call("step.experts().matmul", {problem + at(op.getTableMutable()), at(op.getAMutable()),
+                                          at(op.getBMutable()), at(op.getOutMutable())});
+  }
+
   std::string print(step::AllReduceOp op) {
     return call("step.allReduce", {listText(op.getGroup()), type(op.getOut()),
                                    text(op.getReduction()), text(op.getCount()), inAndOut(op)});
@@ -190,6 +230,19 @@ class StatementPrinter : StatementContext {
   }
 
  private:
+  template <class Op>
+  std::string routingText(Op op) {
+    return text(Strides{op.getTokens(), op.getSlots(), op.getExperts()});
+  }
+
+  template <class Op>
+  std::string moveText(const char* function, Op op, mlir::Value rows, mlir::Value array) {
+    const std::string move =
+        listText(std::array{routingText(op), type(rows), type(array), text(op.getWidth()),
+                            text(op.getExpertStride()), text(op.getTokenStride())});
+    return call(function, {move + ",\n    " + at(op.getTableMutable()), inAndOut(op)});
+  }
+
   std::string gatherPartText(step::AllGatherOp op) {
     const step::Exchange exchange = op.exchange(op->getParentOfType<step::ProgramOp>().mesh());
     const std::string packed = at(op.getStagingMutable());
@@ -311,6 +364,7 @@ std::string statementText(mlir::Operation* statement, const StatementContext& co
   return llvm::TypeSwitch<mlir::Operation*, std::string>(statement)
       .Case<
 #define GET_OP_LIST
+#include "base/support/text.h"
 #include "backend/step/ops.cc.inc"
           >([&]<class Op>(Op op) -> std::string {
         if constexpr (Op::template hasTrait<step::Statement::Trait>() &&

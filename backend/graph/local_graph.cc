@@ -1,5 +1,6 @@
 #include "backend/graph/local_graph.h"
 
+#include "backend/graph/row_reader.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 
@@ -64,6 +65,12 @@ void readKind(mlir::Operation* op, Node& node) {
 
 }  // namespace
 
+int64_t RoutedRows::allExperts() const {
+  int64_t count = 1;
+  for (const Dim& dim : experts) count *= dim.size;
+  return count;
+}
+
 Factors Node::ownFactors(size_t operand) const {
   return ir::sorted(ir::without(operands[operand].factors, result));
 }
@@ -114,6 +121,7 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
     : mesh(ir::meshOf(graph)), generation(ir::generationOf(graph)), counts_(graph) {
   if (ir::hasPieces(graph)) pipeline = ir::pipelineOf(graph);
   llvm::DenseMap<mlir::Value, Node*> nodeOf;
+  RowReader rows(*this, graph);
   ir::PieceOp piece;
   // What kernels compute before the first piece, such as a splat, belongs to no stage. So each
   // piece that reads it has its own. This holds the last piece that did.
@@ -122,21 +130,22 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
     for (const mlir::Value operand : op.getOperands()) {
       const auto made = remadeIn.find(operand);
       if (made == remadeIn.end() || std::exchange(made->second, piece) == piece) continue;
-      nodeOf[operand] = read(operand.getDefiningOp(), 0, nodeOf);
+      nodeOf[operand] = read(operand.getDefiningOp(), 0, nodeOf, rows);
     }
     if (auto loop = llvm::dyn_cast<ir::MicrobatchOp>(op)) pipeline.microbatches = loop.getCount();
     if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
-      outputs.push_back({output, nodeOf.at(output.getValue()), piece});
+      outputs.push_back({output, rows.spread(nodeOf.at(output.getValue()), output.getValue()), piece});
     } else if (llvm::isa<ir::EndMicrobatchesOp>(op)) {
       add({.kind = NodeKind::LoopEnd});
     } else if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) {
       startPiece(piece = start);
+      rows.enter(ir::pieceOf(piece));
     } else if (op.getNumResults() == 0) {
-      read(&op, 0, nodeOf);
+      read(&op, 0, nodeOf, rows);
     } else {
       for (const auto& [index, result] : llvm::enumerate(op.getResults())) {
         if (op.getNumResults() > 1 && result.use_empty()) continue;
-        Node* node = read(&op, index, nodeOf);
+        Node* node = read(&op, index, nodeOf, rows);
         nodeOf[result] = node;
         if (piece) node->stage = ir::pieceOf(piece).stageIn(pipeline);
         if (pipeline.stages > 1 && !piece && node->isGenerated()) remadeIn[result] = nullptr;
@@ -149,7 +158,7 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
 }
 
 Node* LocalGraph::read(mlir::Operation* op, size_t resultIndex,
-                       const llvm::DenseMap<mlir::Value, Node*>& nodeOf) {
+                       const llvm::DenseMap<mlir::Value, Node*>& nodeOf, RowReader& rows) {
   const mlir::Value value =
       op->getNumResults() > 0 ? op->getResult(resultIndex) : op->getOperand(0);
   Node node{
@@ -173,6 +182,8 @@ Node* LocalGraph::read(mlir::Operation* op, size_t resultIndex,
   node.result = map.resultFactors(resultIndex);
   measure(value, node.result);
   node.isStored = !node.isGenerated() || node.isInPlace();
+  if (llvm::isa<ir::RoutingOp>(op)) return rows.addCalls(std::move(node));
+  rows.fitOperands(node);
   return llvm::isa<ir::AddPartsOp>(op) ? addInPairs(node) : add(std::move(node));
 }
 
@@ -213,6 +224,9 @@ Operand LocalGraph::addMap(const Node& user, Function function, DType type,
                 .name = user.name,
                 .function = function,
                 .isStored = isStored});
+    for (const Operand& operand : operands) {
+      if (operand.node->rows != nullptr) node->rows = operand.node->rows;
+    }
   }
   return {node, result};
 }

@@ -44,6 +44,25 @@ struct LibraryCall {
   std::vector<Pointer> pointers;
 };
 
+// The rows that this rank's experts work on; see base/program/routing.h. A node that holds them has
+// as its first dimensions a bound on each token's rows, and the tokens. Together those count the
+// rows, of which only the first few are in use.
+struct RoutedRows {
+  Dims experts, tokens;
+  int64_t slots = 1;
+  mlir::Value choices;  // Their origin.
+  Node* table = nullptr;
+
+  Dim bound() const { return {std::min(slots, countOf(experts).largest())}; }
+  int64_t allExperts() const;
+  // Two tables of the same rows are equal, and either will do.
+  bool areLike(const RoutedRows& other) const {
+    return choices == other.choices && experts == other.experts && tokens == other.tokens;
+  }
+};
+
+class RowReader;
+
 enum class NodeKind {
   // Memory that no op computes.
   Input,
@@ -73,6 +92,10 @@ enum class NodeKind {
   Dot,
   Collective,
   Stack,
+  Route,  // A table of rows. In this and the next three, `indexed` are the experts.
+  Dispatch,
+  Combine,
+  GroupedDot,
   Library,  // Any other op. It needs an addCall in backend/calls.
 };
 
@@ -107,6 +130,8 @@ struct Node {
   LibraryCall call;
   Node* faultSlot = nullptr;  // Of a lookup.
   Seat seat;
+  const RoutedRows* rows = nullptr;  // If it holds such.
+  std::optional<int64_t> part;       // Of an exchange with experts that runs in parts.
 
   // The node whose buffer it lies in.
   Node* owner() { return seat.joint != nullptr ? seat.joint : this; }
@@ -160,10 +185,11 @@ class LocalGraph {
   std::map<const Node*, int64_t> neutralInputs;  // See ProgramInput::neutral.
   // The results of library ops that have seats, by the op and the result's number.
   std::map<std::pair<mlir::Operation*, size_t>, const Node*> seatedResults;
+  std::deque<RoutedRows> routedRows;
 
  private:
   Node* read(mlir::Operation* op, size_t resultIndex,
-             const llvm::DenseMap<mlir::Value, Node*>& nodeOf);
+             const llvm::DenseMap<mlir::Value, Node*>& nodeOf, RowReader& rows);
   Node* addInPairs(const Node& sum);
 
   using MapKey = std::tuple<Function, DType, std::vector<Operand>, Dims, bool>;

@@ -44,6 +44,17 @@ Size countOf(const Dims& dims) {
   return count;
 }
 
+std::optional<Size> quotientOf(Size whole, const Size& part) {
+  if (part.factor == 0 || !whole.isMultipleOf(part.factor)) return std::nullopt;
+  whole.factor /= part.factor;
+  for (const Symbol& symbol : part.symbols) {
+    const auto found = std::ranges::find(whole.symbols, symbol);
+    if (found == whole.symbols.end()) return std::nullopt;
+    whole.symbols.erase(found);
+  }
+  return whole;
+}
+
 Affine Affine::of(const Size& size) { return Affine{{{Atom{}, 1}}} * size; }
 
 Affine Affine::strideOf(int loop) const {

@@ -3,6 +3,7 @@
 // Sizes and indices of which a part is known only on each rank, at run time.
 
 #include <compare>
+#include <optional>
 #include <vector>
 
 #include "base/layout/layout.h"
@@ -76,6 +77,8 @@ struct Size {
 
 Size operator*(Size left, const Size& right);
 Size countOf(const Dims& dims);
+// Nothing if `whole` is no multiple of `part` on every rank.
+std::optional<Size> quotientOf(Size whole, const Size& part);
 
 // What an index is made from: the number 1, a kernel's loop, or one of its values.
 struct Atom {

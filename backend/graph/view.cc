@@ -96,7 +96,8 @@ void becomeView(Node& node, const Operand& source, const Dims& dims, const Facto
           .operands = {source},
           .result = result,
           .name = node.name,
-          .function = source.node->type == node.type ? Function::Copy : Function::Cast};
+          .function = source.node->type == node.type ? Function::Copy : Function::Cast,
+          .rows = source.node->rows};
 }
 
 }  // namespace partita::backend

@@ -70,6 +70,17 @@ struct KernelBuffer {
   bool operator==(const KernelBuffer&) const = default;
 };
 
+// A kernel on routed rows stops at their count, which it reads from their table.
+struct RowLimit {
+  int table = -1;  // A parameter, if there is a limit.
+  Size turns;      // Of the outermost loop, for each row.
+  // For the share of the rows that plans assume to be in use.
+  int64_t slots = 1, experts = 1, allExperts = 1;
+
+  bool exists() const { return table >= 0; }
+  bool operator==(const RowLimit&) const = default;
+};
+
 struct Kernel {
   // Outermost first. There is always a column; without a reduction, just the innermost loop.
   std::vector<Loop> rows, columns;
@@ -81,11 +92,13 @@ struct Kernel {
   // One a parameter, until the kernel is in a step, whose launches name the buffers.
   std::vector<KernelBuffer> buffers;
   bool isBatched = false;  // Whether it takes several sets of buffers.
+  RowLimit limit;
 
   // Returns its number.
   int add(const KernelBuffer& buffer);
   bool has(Opcode opcode) const;
   const Loop& innermost() const { return columns.back(); }
+  const Loop& outermost() const { return rows.empty() ? columns.front() : rows.front(); }
 
   bool operator==(const Kernel&) const = default;
 };
@@ -96,6 +109,8 @@ Size countOf(const std::vector<Loop>& loops);
 Kernel buildKernel(const Fusion& fusion);
 // Merges the loops that are only ever used as one, and finds the levels.
 void finishLoops(Kernel& kernel);
+// For a finished kernel that writes only such rows, and walks them in its first loops.
+void limitToRows(Kernel& kernel, const RoutedRows& rows);
 Work workOf(const Kernel& kernel);
 
 // One walk over a row's columns. There is one for each round of reductions, and one to store what

@@ -1,5 +1,6 @@
 // Counts what a kernel moves and computes. What it reads again is taken to be in a cache.
 
+#include "base/program/routing.h"
 #include "backend/kernels/kernel.h"
 
 namespace partita::backend {
@@ -47,6 +48,10 @@ Work workOf(const Kernel& kernel) {
     (access.second == Opcode::Load ? work.readBytes : work.writtenBytes) +=
         std::min(count, whole) * static_cast<double>(byteWidth(parameter.type));
   }
+  if (!kernel.limit.exists()) return work;
+  const Routing token{1, kernel.limit.slots, kernel.limit.experts};
+  const double used = token.assumedRows(kernel.limit.allExperts) / static_cast<double>(token.mostRows());
+  for (double* sum : {&work.readBytes, &work.writtenBytes, &work.instructions}) *sum *= used;
   return work;
 }
 

@@ -97,6 +97,15 @@ void finishLoops(Kernel& kernel) {
   }
 }
 
+void limitToRows(Kernel& kernel, const RoutedRows& rows) {
+  const std::optional<Size> turns =
+      quotientOf(kernel.outermost().size, countOf(rows.tokens) * rows.bound().size);
+  // A single row has no loop.
+  if (!turns || (countOf(rows.tokens) * rows.bound().size) == 1) return;
+  kernel.limit = {kernel.add({rows.table}), *turns, rows.slots, countOf(rows.experts).largest(),
+                  rows.allExperts()};
+}
+
 Passes planPasses(const Kernel& kernel, bool keeps) {
   const std::vector<int> rounds = roundsOf(kernel);
   const int count = kernel.body.size();

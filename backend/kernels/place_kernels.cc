@@ -53,11 +53,23 @@ void checkUpdatesComeLast(const std::deque<Fusion>& fusions) {
   }
 }
 
+// The rows that all its roots hold, if its first loops walk them.
+const RoutedRows* rowsOf(const Fusion& fusion) {
+  const RoutedRows* rows = fusion.roots.front().node->rows;
+  const auto walksThem = [&](const Fusion::Root& root) {
+    if (root.node->rows == nullptr || !root.node->rows->areLike(*rows)) return false;
+    const auto lead = root.loops.begin() + 1 + std::ssize(rows->tokens);
+    const Factors loops = ir::without({root.loops.begin(), lead}, {Fusion::kNoLoop});
+    return loops == ir::firstFactors(loops.size());
+  };
+  return rows != nullptr && llvm::all_of(fusion.roots, walksThem) ? rows : nullptr;
+}
+
 PlacedKernel place(const Fusion& fusion) {
   const Node& root = *fusion.roots.front().node;
   // A view that is stored for a library bears the name of its reader, or of nothing.
   return {buildKernel(fusion), root.name.empty() ? "copy" : root.name, root.isOnlyEvaluated,
-          root.isInPlace()};
+          root.isInPlace(), rowsOf(fusion)};
 }
 
 // Whether `earlier` took on the work of `later`.
@@ -65,7 +77,10 @@ bool merge(PlacedKernel& earlier, const PlacedKernel& later) {
   const auto isShared = [&](const KernelBuffer& buffer) {
     return std::ranges::count(later.kernel.buffers, buffer.node, &KernelBuffer::node) > 0;
   };
-  if (earlier.isInPlace || earlier.isOnlyEvaluated != later.isOnlyEvaluated ||
+  const bool haveSameRows = earlier.rows == nullptr || later.rows == nullptr
+                                ? earlier.rows == later.rows
+                                : earlier.rows->areLike(*later.rows);
+  if (!haveSameRows || earlier.isInPlace || earlier.isOnlyEvaluated != later.isOnlyEvaluated ||
       llvm::none_of(earlier.kernel.buffers, isShared)) {
     return false;
   }
@@ -136,7 +151,11 @@ std::map<int64_t, PlacedKernel> placeKernels(LocalGraph& graph, bool fuses, bool
   for (auto& [position, placed] : kernels) {
     storePartsLast(placed.kernel);
     finishLoops(placed.kernel);
-    placed.kernel = withLoopsInMemoryOrder(std::move(placed.kernel));
+    if (placed.rows != nullptr) {
+      limitToRows(placed.kernel, *placed.rows);
+    } else {
+      placed.kernel = withLoopsInMemoryOrder(std::move(placed.kernel));
+    }
   }
   return kernels;
 }

@@ -8,6 +8,7 @@ struct PlacedKernel {
   Kernel kernel;
   std::string name;
   bool isOnlyEvaluated = false, isInPlace = false;
+  const RoutedRows* rows = nullptr;  // If it writes nothing else.
 };
 
 // Fuses, builds and merges the kernels of a graph whose calls are prepared. They come finished, by

@@ -71,7 +71,7 @@ bool clash(llvm::ArrayRef<Touch> some, llvm::ArrayRef<Touch> others) {
 }
 
 bool isLongCall(mlir::Operation* op) {
-  return llvm::isa<MatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp>(op);
+  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp>(op);
 }
 
 bool ownsStream(mlir::Operation* op) { return op->getNumRegions() > 0 && !llvm::isa<StartOp>(op); }

@@ -28,6 +28,9 @@ struct ProductPair {
   // Work that does not depend on the collective, and that the step runs beside it.
   std::optional<Work> cover;
 
+  // An exchange with experts is cut along the width that travels, since the rows are known only on
+  // the device. Its slabs are runs of that width: of k beside a gather, and of n beside a sum.
+  bool cutsWidth() const { return product.kind == Work::Kind::GroupedProduct; }
   int64_t mostParts() const { return slabs * std::max<int64_t>(pieceRows, 1); }
   // Otherwise each part is some whole slabs.
   bool cutsPieces(int64_t parts) const { return pieceRows > 0 && parts > 1 && parts >= slabs; }

@@ -250,17 +250,6 @@ void uncoverSum(Transfer sum) {
   }
 }
 
-std::optional<Size> quotientOf(Size whole, const Size& part) {
-  if (part.factor == 0 || !whole.isMultipleOf(part.factor)) return std::nullopt;
-  whole.factor /= part.factor;
-  for (const Symbol& symbol : part.symbols) {
-    const auto found = std::ranges::find(whole.symbols, symbol);
-    if (found == whole.symbols.end()) return std::nullopt;
-    whole.symbols.erase(found);
-  }
-  return whole;
-}
-
 int64_t mostSharesOf(const Size& items) {
   int64_t most = items.factor;
   for (const Symbol& symbol : items.symbols) most = std::max(most, leastOf(symbol));

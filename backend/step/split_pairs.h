@@ -26,9 +26,6 @@ std::optional<FoundPair> findPairOf(Transfer transfer, const Mesh& mesh);
 // gradient from the same upstream gradient.
 void uncoverSum(Transfer sum);
 
-// Nothing if `whole` is no multiple of `part` on every rank.
-std::optional<Size> quotientOf(Size whole, const Size& part);
-
 // `count` of some items, after `before` of them.
 struct Share {
   Size before, count;

@@ -120,6 +120,7 @@ void describe(Syntax& syntax, Affine::Term& term);
 void describe(Syntax& syntax, Loop& loop);
 void describe(Syntax& syntax, KernelParameter& parameter);
 void describe(Syntax& syntax, Instruction& instruction);
+void describe(Syntax& syntax, RowLimit& limit);
 using backend::describe;
 
 template <class T>
@@ -194,6 +195,16 @@ void describe(Syntax& syntax, Instruction& instruction) {
   flag(syntax, "wraps", instruction.wraps);
 }
 
+// 2 turns 16 slots 2 experts 4 all_experts 8
+void describe(Syntax& syntax, RowLimit& limit) {
+  describe(syntax, limit.table);
+  field(syntax, "turns", limit.turns);
+  field<int64_t>(syntax, "slots", limit.slots, 1);
+  field<int64_t>(syntax, "experts", limit.experts, 1);
+  field<int64_t>(syntax, "all_experts", limit.allExperts, 1);
+  syntax.require(std::min({limit.slots, limit.experts, limit.allExperts}) >= 1, "expected counts from 1");
+}
+
 }  // namespace
 
 void describe(Syntax& syntax, DType& type) {
@@ -238,6 +249,7 @@ void describe(Syntax& syntax, Kernel& kernel) {
   field(syntax, "columns", kernel.columns);
   field(syntax, "body", kernel.body);
   field(syntax, "levels", kernel.levels);
+  field(syntax, "limit", kernel.limit);
   syntax.require(!kernel.parameters.empty(), "a kernel needs a parameter");
 }
 

@@ -9,9 +9,10 @@
 
 namespace partita::ir {
 
-// The factors of a dispatch, a combine or a grouped dot, each ascending.
+// The factors of a dispatch, a combine or a grouped dot.
 struct RoutingFactors {
-  Factors experts, tokens, slots;
+  Factors experts;        // Ascending.
+  Factors tokens, slots;  // As they lie in the choices.
 
   bool areIn(const Factors& tensor) const;  // Whether it has all the experts' and tokens'.
   // `sizes` has one for each factor: the op's whole sizes, or a rank's.
@@ -25,6 +26,7 @@ struct RoutedValue {
   Factors experts, tokens;  // The value's dimensions, in the order of the factors.
   int64_t slots = 1;
 
+  bool operator==(const RoutedValue&) const = default;
   // Of a slice of the value with this shape.
   Routing routingAt(const Shape& shape) const;
   int64_t widthAt(const Shape& shape) const;  // The elements of a row.
@@ -33,6 +35,9 @@ struct RoutedValue {
     return routingAt(shape).mostRows() * widthAt(shape);
   }
 };
+
+// How the op sees a tensor of its own that has these factors, if they include a pair's.
+std::optional<RoutedValue> routedAs(RoutingOp op, const Factors& tensor);
 
 // For a graph in any phase.
 class RoutedValues {

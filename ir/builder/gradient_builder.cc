@@ -24,6 +24,12 @@ std::vector<mlir::Value> GradientBuilder::run() {
   return gradients_;
 }
 
+Term GradientBuilder::upstreamOfProduct() {
+  const DType type = dtypeOf(op_->getOperand(0));
+  const bool isOfHalves = type == dtypeOf(op_->getOperand(1)) && isNarrowFloat(type);
+  return isOfHalves ? cast(upstream(), type) : upstream();
+}
+
 Term GradientBuilder::operand(size_t index) {
   return {recall_({op_->getOperand(index), rule_.operands[index]}), rule_.operands[index]};
 }

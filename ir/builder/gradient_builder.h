@@ -23,6 +23,8 @@ class GradientBuilder : public TermBuilder {
   bool wants(size_t operand) const { return operand < wanted_.size() && wanted_[operand]; }
   // The gradient of the op's result.
   Term upstream() const { return {upstream_, rule_.result}; }
+  // A product of halves has products of halves for its gradients, even if its result is f32.
+  Term upstreamOfProduct();
   // Asking for one of these two makes the step save it, or compute it again.
   Term operand(size_t index);
   Term result(size_t index = 0);

@@ -8,8 +8,8 @@ def TopKOp : PrimitiveOp<"top_k", "Own", ["Scores"], (ins)> {
   }];
 }
 
-class RoutedOp<string mnemonic, list<string> names, list<Trait> traits = []>
-    : PrimitiveOp<mnemonic, "Own", names # ["Choices"], (ins StrAttr:$axes),
+class RoutedOp<string mnemonic, list<string> names, list<Trait> traits, dag own = (ins)>
+    : PrimitiveOp<mnemonic, "Own", names # ["Choices"], !con((ins StrAttr:$axes), own),
                   [RoutingOp, AxesOp] # traits>;
 
 def DispatchOp : RoutedOp<"dispatch", ["Values"], [CheapOp]> {
@@ -21,10 +21,12 @@ def CombineOp : RoutedOp<"combine", ["Rows"], [SummingOp]> {
   let summary = "Sums the chosen pairs over the experts or the tokens, if the result lacks them";
 }
 
-def GroupedDotOp : RoutedOp<"grouped_dot", ["Lhs", "Rhs"], [ProductOp, SummingOp]> {
+def GroupedDotOp : RoutedOp<"grouped_dot", ["Lhs", "Rhs"], [ProductOp, SummingOp],
+                            (ins UnitAttr:$gives_weights)> {
   let summary = "A dot in which only the chosen pairs count";
   let description = [{
-    One of its three tensors is the weights: it has the experts and no tokens. The other two have
-    the tokens. An operand without the experts is dispatched, and such a result is combined.
+    `rhs` is the weights, which have the experts and no tokens; with `gives_weights` the result is.
+    The other two tensors have the tokens. An operand without the experts is dispatched, and such a
+    result is combined.
   }];
 }

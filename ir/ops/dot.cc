@@ -42,11 +42,7 @@ Tensor DotOp::evaluate(const Evaluation& on) {
 }
 
 void DotOp::gradient(GradientBuilder& builder) {
-  // A product of halves has products of halves for its gradients, even if its result is f32.
-  const DType type = dtypeOf(getInputs()[0]);
-  const Term upstream = type == dtypeOf(getInputs()[1]) && byteWidth(type) == 2
-                            ? builder.cast(builder.upstream(), type)
-                            : builder.upstream();
+  const Term upstream = builder.upstreamOfProduct();
   for (const size_t operand : {0, 1}) {
     if (!builder.wants(operand)) continue;
     const Term other = builder.operand(1 - operand);

@@ -67,7 +67,7 @@ Need needOf(mlir::OpOperand& operand, Need ofResult) {
   }
   const bool isMask =
       llvm::isa<ir::AttentionOp>(op) && operand.getOperandNumber() == ir::AttentionOp::kMask;
-  if (isMask || llvm::isa<ir::SoftmaxOp>(op)) return Need::WithLastProduct;
+  if (isMask || llvm::isa<ir::SoftmaxOp, ir::TopKOp>(op)) return Need::WithLastProduct;
 
   Need passed = isPointwise(op) ? ofResult : Need::None;
   if (llvm::isa<ir::GatherOp, ir::ScatterAddOp, ir::DropoutOp, ir::ReduceOp>(op)) {

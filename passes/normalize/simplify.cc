@@ -79,7 +79,8 @@ class Simplifier {
 
   void visitFactorOp(Operation* op) {
     Form form = Form::of(op);
-    const Factors made = isRearranging(op) ? form.onlyInResult() : Factors{};
+    const bool makesFactors = isRearranging(op) || isOfKind(op, ir::KernelKind::Own);
+    const Factors made = makesFactors ? form.onlyInResult() : Factors{};
     bool isChanged = absorbCopies(op, form);
     if (const std::optional<Function> function = findSimplerFunction(op, form)) {
       Operation* simpler = createElementwise(op, *function, form, ir::dtypeOf(op->getResult(0)));

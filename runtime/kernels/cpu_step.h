@@ -7,6 +7,7 @@
 #include "runtime/kernels/arena.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/paged_attention_cpu.h"
+#include "runtime/core/expert_calls.h"
 #include "runtime/kernels/ring_rows.h"
 
 namespace partita::kernels {

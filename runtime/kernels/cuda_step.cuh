@@ -10,6 +10,7 @@
 #include "runtime/kernels/lanes.cuh"
 #include "runtime/kernels/paged_attention.cuh"
 #include "runtime/kernels/ring_rows.cuh"
+#include "runtime/core/expert_calls.h"
 #include "runtime/kernels/short_attention.cuh"
 
 namespace partita::kernels {
