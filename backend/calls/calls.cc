@@ -181,7 +181,8 @@ void prepareCalls(const Lowering& into, const Options& options) {
     } else if (node->kind == NodeKind::Dispatch || node->kind == NodeKind::Combine) {
       prepareRowMove(into, *node);
     } else if (node->kind == NodeKind::GroupedDot) {
-      takeResult(into, *node, addGroupedDot(into, *node, sumOf(*node, readers) != nullptr), readers);
+      takeResult(into, *node, addGroupedDot(into, *node, sumOf(*node, readers) != nullptr),
+                 readers);
     } else if (node->kind == NodeKind::Gather) {
       prepareGather(graph, *node);
     } else if ((node->kind == NodeKind::Reduce || node->kind == NodeKind::CumSum) &&

@@ -67,7 +67,7 @@ void prepareCollective(const Lowering& into, Node& node);
 void prepareStack(const Lowering& into, Node& node);
 void prepareRoute(const Lowering& into, Node& node);
 void prepareRowMove(const Lowering& into, Node& node);  // A dispatch or a combine.
-void splitReduction(LocalGraph& graph, Node& reduce);  // For CUDA, where it pays.
+void splitReduction(LocalGraph& graph, Node& reduce);   // For CUDA, where it pays.
 
 // Makes the call that writes `result` add it up over the microbatches. False if it cannot.
 bool addsUpInPlace(const Lowering& into, const Node& result);

@@ -42,9 +42,10 @@ Array arrayOf(const Node& node, const Factors& present, Factors tokens, const Fa
   if (!hasExperts) experts.clear();
   if (!hasTokens) tokens.clear();
   const bool startsWithTokens = !present.empty() && ir::has(tokens, present.front());
-  Array array{ir::joined(startsWithTokens ? ir::joined(tokens, experts) : ir::joined(experts, tokens),
-                         width),
-              node.countOf(width)};
+  Array array{
+      ir::joined(startsWithTokens ? ir::joined(tokens, experts) : ir::joined(experts, tokens),
+                 width),
+      node.countOf(width)};
   if (hasExperts) array.expertStride = array.width * (startsWithTokens ? 1 : node.countOf(tokens));
   if (hasTokens) array.tokenStride = array.width * (startsWithTokens ? node.countOf(experts) : 1);
   return array;
@@ -108,14 +109,16 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   const Factors lead = leadOf(a), experts = node.withoutUnits(node.indexed);
 
   // Weights are never copied for the order of their factors, and otherwise rows are not.
-  const Factors inner = View(node, givesWeights ? a : b).inMemoryOrder(ir::without(a.factors, lead));
+  const Factors inner =
+      View(node, givesWeights ? a : b).inMemoryOrder(ir::without(a.factors, lead));
   const Factors columns = View(node, b).inMemoryOrder(
       ir::without(b.factors, ir::joined(ir::joined(lead, node.indexed), a.factors)));
   const Size k = node.countOf(inner), n = node.countOf(columns);
   const Pointer first = densePointer(graph, node, a, ir::joined(lead, inner));
   const Matrix second =
-      givesWeights ? Matrix{densePointer(graph, node, b, ir::joined(lead, columns)), false, n, k * n}
-                   : matrixOf(graph, node, b, experts, inner, columns);
+      givesWeights
+          ? Matrix{densePointer(graph, node, b, ir::joined(lead, columns)), false, n, k * n}
+          : matrixOf(graph, node, b, experts, inner, columns);
 
   // A later part of an exchange adds to what the one before it wrote.
   const bool adds = node.operands.size() > 2;

@@ -4,6 +4,7 @@
 
 #include "backend/calls/calls.h"
 #include "backend/graph/expert_work.h"
+#include "backend/graph/padding.h"
 #include "backend/step/parts.h"
 #include "ir/dialect/types.h"
 
@@ -17,7 +18,9 @@ struct Exchange {
 
   bool gathers() const { return move->kind == NodeKind::Dispatch; }
   // The width's factor in the product.
-  int width() const { return gathers() ? product->operands[0].factors.back() : product->result.back(); }
+  int width() const {
+    return gathers() ? product->operands[0].factors.back() : product->result.back();
+  }
 };
 
 ReshardKind kindOf(const Node& collective) {
@@ -41,14 +44,14 @@ std::optional<Exchange> exchangeAround(Node& move, const Readers& readers) {
   const ReshardKind kind = kindOf(*collective);
   const bool sums = kind == ReshardKind::ReduceScatter || kind == ReshardKind::AllReduce;
   const Factors& ofSource = move.operands[0].factors;
-  if (!(gathers ? kind == ReshardKind::AllGather : sums) || ofSource.empty() || move.result.empty() ||
-      ofSource.back() != move.result.back() ||
+  if (!(gathers ? kind == ReshardKind::AllGather : sums) || ofSource.empty() ||
+      move.result.empty() || ofSource.back() != move.result.back() ||
       !ir::has(product->operands[1].factors, found.width())) {
     return std::nullopt;
   }
   const Dim whole{product->dims[found.width()].size};
-  const bool staysWhole = collective->shape().back() == whole &&
-                          collective->operands[0].node->shape().back() == whole;
+  const bool staysWhole =
+      collective->shape().back() == whole && collective->operands[0].node->shape().back() == whole;
   return staysWhole ? std::optional(found) : std::nullopt;
 }
 
@@ -58,6 +61,7 @@ ProductPair factsOf(const Exchange& exchange, const Mesh& mesh) {
   const ReshardStep step =
       *describeStep(kindOf(collective), mesh, ir::layoutOf(collective.op->getOperand(0)),
                     ir::layoutOf(collective.op->getResult(0)));
+  const Routing routing{countOf(rows.tokens).usual(), rows.slots, countOf(rows.experts).usual()};
   const Node& larger = exchange.gathers() ? collective : *exchange.move;
   const auto ofWeights = [&](const Factors& factors) {
     return product.countOf(ir::common(factors, product.operands[1].factors)).usual();
@@ -66,11 +70,10 @@ ProductPair factsOf(const Exchange& exchange, const Mesh& mesh) {
           .group = step.group,
           .members = mesh.size(step.group),
           .bytes = static_cast<int64_t>(larger.usualBytes()),
-          .product = groupedWorkOf(
-              {{countOf(rows.tokens).usual(), rows.slots, countOf(rows.experts).usual()},
-               rows.allExperts(), ofWeights(product.result), ofWeights(product.operands[0].factors),
-               product.operands[0].node->type, product.type}),
-          .slabs = std::max<int64_t>(product.dims[exchange.width()].size / kExchangeSlab, 1)};
+          .product = groupedWork({routing.assumedRows(rows.allExperts()), routing.experts,
+                                  ofWeights(product.result), ofWeights(product.operands[0].factors),
+                                  product.operands[0].node->type, product.type}),
+          .slabs = std::max<int64_t>(product.dims[exchange.width()].size / kAlignedElements, 1)};
 }
 
 class Splitter {
@@ -79,9 +82,9 @@ class Splitter {
       : graph_(graph), exchange_(exchange) {
     const int64_t width = exchange.product->dims[exchange.width()].size;
     for (int64_t index = 0; index < count; ++index) {
-      const Range slabs = sliceOf(width / kExchangeSlab, count, index);
-      parts_.push_back(
-          {slabs.begin * kExchangeSlab, index + 1 == count ? width : slabs.end * kExchangeSlab});
+      const Range slabs = sliceOf(width / kAlignedElements, count, index);
+      parts_.push_back({slabs.begin * kAlignedElements,
+                        index + 1 == count ? width : slabs.end * kAlignedElements});
     }
   }
 
@@ -129,7 +132,8 @@ class Splitter {
       combine.operands[0].node = graph_.add(productOf(at));
       Node sum = narrowed(whole, whole.result.back(), at);
       sum.operands[0].node = graph_.add(std::move(combine));
-      Operand& piece = joined.operands.emplace_back(Operand{graph_.add(std::move(sum)), whole.result});
+      Operand& piece =
+          joined.operands.emplace_back(Operand{graph_.add(std::move(sum)), whole.result});
       piece.factors.back() = static_cast<int>(joined.dims.size());
       joined.dims.push_back({parts_[at].size()});
     }

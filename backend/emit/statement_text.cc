@@ -157,9 +157,9 @@ class StatementPrinter : StatementContext {
         "\n    {.routing = ", routingText(op),
         op.getGivesWeights() ? ", .form = runtime::GroupedMatmul::Form::Weights" : "",
         ", .type = ", type(op.getA()), field("n", op.getN()), field("k", op.getK()),
-        op.getTransposeB() ? ", .transposeB = true" : "", ",\n     .pitchA = ", text(op.getPitchA()),
-        field("pitchB", op.getPitchB()), field("pitchOut", op.getPitchOut()),
-        field("expertStride", op.getExpertStride()),
+        op.getTransposeB() ? ", .transposeB = true" : "",
+        ",\n     .pitchA = ", text(op.getPitchA()), field("pitchB", op.getPitchB()),
+        field("pitchOut", op.getPitchOut()), field("expertStride", op.getExpertStride()),
         elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
         op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "", "},\n    ");
     return call("step.experts().matmul", {problem + at(op.getTableMutable()), at(op.getAMutable()),
@@ -364,8 +364,8 @@ std::string statementText(mlir::Operation* statement, const StatementContext& co
   return llvm::TypeSwitch<mlir::Operation*, std::string>(statement)
       .Case<
 #define GET_OP_LIST
-#include "base/support/text.h"
 #include "backend/step/ops.cc.inc"
+#include "base/support/text.h"
           >([&]<class Op>(Op op) -> std::string {
         if constexpr (Op::template hasTrait<step::Statement::Trait>() &&
                       !Op::template hasTrait<mlir::OpTrait::OneRegion>()) {

@@ -134,7 +134,8 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
     }
     if (auto loop = llvm::dyn_cast<ir::MicrobatchOp>(op)) pipeline.microbatches = loop.getCount();
     if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
-      outputs.push_back({output, rows.spread(nodeOf.at(output.getValue()), output.getValue()), piece});
+      outputs.push_back(
+          {output, rows.spread(nodeOf.at(output.getValue()), output.getValue()), piece});
     } else if (llvm::isa<ir::EndMicrobatchesOp>(op)) {
       add({.kind = NodeKind::LoopEnd});
     } else if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) {

@@ -90,7 +90,8 @@ bool RowReader::holdsRows(const Node& user, size_t operand, const Factors& exper
   const ir::RoutedValue* routed = routed_.of(user.op->getOperand(operand));
   const Factors& factors = user.operands[operand].factors;
   return routed != nullptr && routed->choices == choices &&
-         ir::pick(factors, routed->experts) == experts && ir::pick(factors, routed->tokens) == tokens;
+         ir::pick(factors, routed->experts) == experts &&
+         ir::pick(factors, routed->tokens) == tokens;
 }
 
 Operand RowReader::asRows(const Node& user, size_t operand, const Pairs& pairs) {

@@ -18,8 +18,8 @@ class RowReader {
 
   void enter(const ir::Piece& piece);
 
-  // These two take a node that was read as if all were dense, and is not yet in the graph. The first
-  // is for a dispatch, a combine or a grouped dot, and returns the node that has its value.
+  // These two take a node that was read as if all were dense, and is not yet in the graph. The
+  // first is for a dispatch, a combine or a grouped dot, and returns the node that has its value.
   Node* addCalls(Node node);
   void fitOperands(Node& node);
 

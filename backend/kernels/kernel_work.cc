@@ -1,7 +1,7 @@
 // Counts what a kernel moves and computes. What it reads again is taken to be in a cache.
 
-#include "base/program/routing.h"
 #include "backend/kernels/kernel.h"
+#include "base/program/routing.h"
 
 namespace partita::backend {
 namespace {
@@ -50,7 +50,8 @@ Work workOf(const Kernel& kernel) {
   }
   if (!kernel.limit.exists()) return work;
   const Routing token{1, kernel.limit.slots, kernel.limit.experts};
-  const double used = token.assumedRows(kernel.limit.allExperts) / static_cast<double>(token.mostRows());
+  const double used =
+      token.assumedRows(kernel.limit.allExperts) / static_cast<double>(token.mostRows());
   for (double* sum : {&work.readBytes, &work.writtenBytes, &work.instructions}) *sum *= used;
   return work;
 }

@@ -56,7 +56,8 @@ std::vector<int> findOverwrites(const Kernel& kernel) {
                (hasBarrier && stores.size() == 1 &&
                 isEarlyLookUp(kernel, plan.passes[0], load, store));
       };
-      if (!operand.isWritten && buffer != kernel.limit.table && byteWidth(operand.type) == byteWidth(result.type) &&
+      if (!operand.isWritten && buffer != kernel.limit.table &&
+          byteWidth(operand.type) == byteWidth(result.type) &&
           operand.storedCount == result.storedCount &&
           llvm::all_of(llvm::seq<int>(kernel.body.size()), isSafe)) {
         pairs.insert(pairs.end(), {store.buffer, buffer});

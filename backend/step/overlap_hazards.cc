@@ -3,6 +3,8 @@
 namespace partita::backend::step {
 namespace {
 
+constexpr llvm::StringLiteral kPartAttr = "part";
+
 std::optional<int64_t> constantOffsetOf(mlir::Value address) {
   auto view = address.getDefiningOp<ViewOp>();
   if (!view) return 0;
@@ -38,6 +40,10 @@ std::optional<int64_t> partOf(mlir::Operation* op) {
   return number ? std::optional(number.getInt()) : std::nullopt;
 }
 
+void setPart(mlir::Operation* op, int64_t number) {
+  op->setDiscardableAttr(kPartAttr, mlir::Builder(op->getContext()).getI64IntegerAttr(number));
+}
+
 Touches touchesOf(mlir::Operation* op, int64_t turn) {
   Touches touches;
   llvm::SmallVector<mlir::MemoryEffects::EffectInstance, 8> effects;
@@ -71,7 +77,8 @@ bool clash(llvm::ArrayRef<Touch> some, llvm::ArrayRef<Touch> others) {
 }
 
 bool isLongCall(mlir::Operation* op) {
-  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp>(op);
+  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp>(
+      op);
 }
 
 bool ownsStream(mlir::Operation* op) { return op->getNumRegions() > 0 && !llvm::isa<StartOp>(op); }

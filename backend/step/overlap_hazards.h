@@ -6,10 +6,9 @@
 
 namespace partita::backend::step {
 
-// A product or a transfer that was cut into parts has its number among them under this name.
-constexpr llvm::StringLiteral kPartAttr = "part";
-
+// A product or a transfer that was cut into parts has its number among them.
 std::optional<int64_t> partOf(mlir::Operation* op);
+void setPart(mlir::Operation* op, int64_t number);
 
 struct Touch {
   BufferOp buffer;

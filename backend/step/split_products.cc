@@ -154,7 +154,7 @@ class Splitter {
 
   mlir::Operation* copyOf(mlir::Operation* whole, size_t at) {
     mlir::Operation* copy = builder_.clone(*whole);
-    copy->setDiscardableAttr(kPartAttr, builder_.getI64IntegerAttr(static_cast<int64_t>(at)));
+    setPart(copy, static_cast<int64_t>(at));
     return copy;
   }
 

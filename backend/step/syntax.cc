@@ -202,7 +202,8 @@ void describe(Syntax& syntax, RowLimit& limit) {
   field<int64_t>(syntax, "slots", limit.slots, 1);
   field<int64_t>(syntax, "experts", limit.experts, 1);
   field<int64_t>(syntax, "all_experts", limit.allExperts, 1);
-  syntax.require(std::min({limit.slots, limit.experts, limit.allExperts}) >= 1, "expected counts from 1");
+  syntax.require(std::min({limit.slots, limit.experts, limit.allExperts}) >= 1,
+                 "expected counts from 1");
 }
 
 }  // namespace

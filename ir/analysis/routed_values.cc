@@ -83,7 +83,9 @@ Masks findMasks(mlir::Block& body) {
 }
 
 // Rows move as floats, which do not hold every integer.
-bool fitsRows(mlir::Value value) { return isFloat(dtypeOf(value)) || dtypeOf(value) == DType::Bool; }
+bool fitsRows(mlir::Value value) {
+  return isFloat(dtypeOf(value)) || dtypeOf(value) == DType::Bool;
+}
 
 bool continuesRows(mlir::Operation* op, const RoutedValue& mask, const RoutedValues& known) {
   if (!fitsRows(op->getResult(0)) || !worksByPairs(op, mask)) return false;

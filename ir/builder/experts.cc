@@ -19,7 +19,8 @@ mlir::Value routed(Builder& builder, llvm::StringRef equation,
                    const std::vector<mlir::Value>& operands, std::optional<int64_t> experts = {}) {
   const FactorMap map = builder.parseEquation(equation, operands.size());
   const std::vector<Term> terms = builder.labelled(map, operands);
-  TermBuilder::OpSpec spec{.type = dtypeOf(operands[0]), .result = map.result, .axes = {{kExperts}}};
+  TermBuilder::OpSpec spec{
+      .type = dtypeOf(operands[0]), .result = map.result, .axes = {{kExperts}}};
   if (experts) spec.newSizes[kExperts] = *experts;
   for (const auto& [term, factors] : llvm::zip(terms, map.operands)) {
     const Shape shape = shapeOf(term.value);
@@ -30,7 +31,8 @@ mlir::Value routed(Builder& builder, llvm::StringRef equation,
     }
     for (const auto& [factor, size] : llvm::zip(factors, shape)) {
       if (factor != kExperts || size == experts.value_or(size)) continue;
-      refuse(builder.scope(), ": the shape ", toString(shape), " is not for ", *experts, " experts");
+      refuse(builder.scope(), ": the shape ", toString(shape), " is not for ", *experts,
+             " experts");
     }
     if (isFloat(dtypeOf(term.value)) && dtypeOf(term.value) != spec.type) spec.type = DType::F32;
   }

@@ -40,7 +40,8 @@ std::string expectShares(RoutingOp op, const FactorRule& rule, const Factors& te
 
 std::string findOperandFault(RoutingOp op, const FactorRule& rule, size_t count) {
   if (std::string fault = expectOperands(op, count, count); !fault.empty()) return fault;
-  return firstFault({expectIndices(op.getChoices()), expectFloats(op, op->getOperands().drop_back()),
+  return firstFault({expectIndices(op.getChoices()),
+                     expectFloats(op, op->getOperands().drop_back()),
                      common(axesOf(op), rule.operands.back()).empty()
                          ? ""
                          : "the choices have the dimension of the experts"});
@@ -69,7 +70,8 @@ Tensor sumOverChosen(RoutingOp op, const Evaluation& on) {
   const RoutingFactors factors = routingFactorsOf(op);
   const size_t count = on.operands.size() - 1;
   const int64_t experts = on.rule.sizeOf(factors.experts);
-  const Factors width = without(widthOf(firstFactors(on.rule.sizes.size()), factors), factors.slots);
+  const Factors width =
+      without(widthOf(firstFactors(on.rule.sizes.size()), factors), factors.slots);
   struct Offsets {
     std::vector<int64_t> experts, tokens, width;
   };
@@ -93,7 +95,8 @@ Tensor sumOverChosen(RoutingOp op, const Evaluation& on) {
       for (size_t at = 0; isChosen[position] && at < to.width.size(); ++at) {
         double term = 1;
         for (const auto& [operand, from] : llvm::enumerate(in)) {
-          term *= on.operand(operand).real(from.experts[expert] + from.tokens[token] + from.width[at]);
+          term *=
+              on.operand(operand).real(from.experts[expert] + from.tokens[token] + from.width[at]);
         }
         sums[to.experts[expert] + to.tokens[token] + to.width[at]] += term;
       }
@@ -111,19 +114,23 @@ TermBuilder::OpSpec specFor(RoutingOp op, const GradientBuilder& builder, size_t
 // A dispatch and a combine are each other's transpose.
 template <class Transpose>
 void giveTransposed(RoutingOp op, GradientBuilder& builder) {
-  builder.give(
-      0, builder.create<Transpose>({builder.upstream(), builder.operand(1)}, specFor(op, builder, 0)));
+  builder.give(0, builder.create<Transpose>({builder.upstream(), builder.operand(1)},
+                                            specFor(op, builder, 0)));
 }
 
 }  // namespace
 
 FactorRule DispatchOp::factorRule() { return routingRule(*this); }
-std::string DispatchOp::findFault(const FactorRule& rule) { return findMoveFault(*this, rule, true); }
+std::string DispatchOp::findFault(const FactorRule& rule) {
+  return findMoveFault(*this, rule, true);
+}
 Tensor DispatchOp::evaluate(const Evaluation& on) { return sumOverChosen(*this, on); }
 void DispatchOp::gradient(GradientBuilder& builder) { giveTransposed<CombineOp>(*this, builder); }
 
 FactorRule CombineOp::factorRule() { return routingRule(*this); }
-std::string CombineOp::findFault(const FactorRule& rule) { return findMoveFault(*this, rule, false); }
+std::string CombineOp::findFault(const FactorRule& rule) {
+  return findMoveFault(*this, rule, false);
+}
 Tensor CombineOp::evaluate(const Evaluation& on) { return sumOverChosen(*this, on); }
 void CombineOp::gradient(GradientBuilder& builder) { giveTransposed<DispatchOp>(*this, builder); }
 

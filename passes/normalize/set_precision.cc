@@ -13,6 +13,7 @@
 namespace partita::passes {
 
 #define GEN_PASS_DEF_SETPRECISION
+#include "ir/dialect/precision_notes.h"
 #include "passes/passes.h.inc"
 
 namespace normalize {
@@ -30,6 +31,13 @@ enum class Need {
 bool holdsFloats(Value value) { return isFloat(ir::dtypeOf(value)); }
 
 bool isProduct(Operation* op) { return llvm::isa<ir::ProductOp>(op); }
+
+bool keepsF32(Operation* op) {
+  const auto isMarked = [](Value value) {
+    return value.getDefiningOp()->hasAttr(ir::kKeepsF32Attr);
+  };
+  return isMarked(op->getResult(0)) || (isProduct(op) && llvm::any_of(op->getOperands(), isMarked));
+}
 
 bool isPointwise(Operation* op) { return llvm::isa<ir::ElementwiseOp>(op) || isRearranging(op); }
 
@@ -177,7 +185,7 @@ class PrecisionSetter {
     if (ir::appliesOneOf(op, {Function::Copy})) return ir::dtypeOf(op->getOperand(0));
     const DType given = ir::dtypeOf(result);
     const Need need = needs_.lookup(result);
-    if (need == Need::Everything) return given;
+    if (need == Need::Everything || keepsF32(op)) return given;
     if (isProduct(op)) return narrow_;
     if (given != DType::F32 || llvm::isa<ir::InputOp>(op)) return given;
     if (isOfKind(op, ir::KernelKind::View) || isOfKind(op, ir::KernelKind::Lookup)) {

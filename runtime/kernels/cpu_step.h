@@ -2,12 +2,12 @@
 
 // All that a generated CPU step includes.
 
+#include "runtime/core/expert_calls.h"
 #include "runtime/core/step.h"
 #include "runtime/kernels/activations.h"
 #include "runtime/kernels/arena.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/paged_attention_cpu.h"
-#include "runtime/core/expert_calls.h"
 #include "runtime/kernels/ring_rows.h"
 
 namespace partita::kernels {

@@ -2,6 +2,7 @@
 
 // All that a generated CUDA step includes.
 
+#include "runtime/core/expert_calls.h"
 #include "runtime/kernels/activations.h"
 #include "runtime/kernels/arena.h"
 #include "runtime/kernels/attention.cuh"
@@ -10,7 +11,6 @@
 #include "runtime/kernels/lanes.cuh"
 #include "runtime/kernels/paged_attention.cuh"
 #include "runtime/kernels/ring_rows.cuh"
-#include "runtime/core/expert_calls.h"
 #include "runtime/kernels/short_attention.cuh"
 
 namespace partita::kernels {
