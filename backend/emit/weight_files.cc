@@ -6,6 +6,7 @@
 #include "base/support/files.h"
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 
 namespace partita::backend {
@@ -35,24 +36,30 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
   weight.initializer = op.getInitializer();
   weight.deviation = op.getDeviation().convertToDouble();
   weight.role = op.getRole();
+  weight.isStacked = ir::isStacked(op);
   if (drawsParameters_ || op.getFresh()) return;
   const std::string name = printable(weight.tensor.name);
-  if (!op.getFile()) {
+  std::vector<FilePlace> places = ir::filePlacesOf(op);
+  if (places.empty()) {
     refuse("the model has no values for the weight ", name,
            "; add its weights, or compile with --random-weights SEED");
   }
-  const fs::path file = op.getFile()->str();
-  weight.fileOffset = static_cast<int64_t>(op.getOffset());
-  if (!held_.empty()) {
-    weight.file = kHeldFile;
-    return;
+  const int64_t bytes =
+      elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType) / std::ssize(places);
+  for (auto& [file, offset] : places) {
+    if (!held_.empty()) {
+      file = kHeldFile;
+      continue;
+    }
+    if (const int64_t size = InputFile(file).size(); size - bytes < offset) {
+      refuse(printable(file), ": is cut off: it has ", size, " bytes, and the weight ", name,
+             " takes ", bytes, " from byte ", offset);
+    }
+    file = copy(file);
   }
-  const int64_t bytes = elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType);
-  if (const int64_t size = InputFile(file).size(); size - bytes < weight.fileOffset) {
-    refuse(printable(file.string()), ": is cut off: it has ", size, " bytes, and the weight ", name,
-           " takes ", bytes, " from byte ", weight.fileOffset);
-  }
-  weight.file = copy(file);
+  weight.file = places.front().file;
+  weight.fileOffset = places.front().offset;
+  weight.laterMembers.assign(places.begin() + 1, places.end());
 }
 
 std::string WeightFiles::copy(const fs::path& file) {

@@ -1,9 +1,6 @@
 #include "base/checkpoints/config.h"
 
 #include <algorithm>
-#include <cmath>
-#include <functional>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -42,26 +39,6 @@ std::string describe(const std::string& key, const Json& saved, const Json& own)
   return concat(printable(key), " is ", shown(saved), " there and ", shown(own), " here");
 }
 
-// Where a decoder's defaults are not Llama's.
-struct DecoderDefaults {
-  int heads = 32;
-  int layers = 32;
-  double epsilon = 1e-6;
-  int ropeBase = 10000;
-  int window = 4096;
-};
-
-DecoderDefaults defaultsOf(const Json& type) {
-  static const std::map<Json, DecoderDefaults> kFamilies = {
-      {"gemma3_text", {.heads = 8, .layers = 26, .ropeBase = 1'000'000}},
-      {"phi3", {.epsilon = 1e-5, .window = 0}},
-      {"olmo2", {.epsilon = 1e-5}},
-      {"gpt_neox", {.heads = 64, .epsilon = 1e-5}},
-      {"smollm3", {.heads = 16, .layers = 36, .ropeBase = 2'000'000, .window = 0}}};
-  const auto found = kFamilies.find(type);
-  return found == kFamilies.end() ? DecoderDefaults() : found->second;
-}
-
 // Gemma 3's text model has its fields in a section.
 Json flattened(Json config) {
   if (fieldOf(config, "model_type") != "gemma3") return config;
@@ -71,8 +48,9 @@ Json flattened(Json config) {
   return config;
 }
 
-// The fields of a config that the importers in compiler/import/hugging_face compute with and that
-// no weight's shape shows, with transformers' defaults.
+// The fields that configs have several ways to give, and all that count where the importer's own
+// record of them is missing. That is so only for GPT-2, BERT, RoBERTa, Llama, Mistral and Qwen 2
+// and 3, so these defaults are theirs, and no other family needs any here.
 class Settings {
  public:
   explicit Settings(const Json& config) : config_(config) {
@@ -107,62 +85,31 @@ class Settings {
   void keep(const std::string& key, const Json& fallback) { results[key] = read(key, fallback); }
 
   void keepDecoder(const Json& type) {
-    const bool isGemma = type == "gemma3_text", isNeoX = type == "gpt_neox";
-    defaults_ = defaultsOf(type);
     // The shapes then settle the count and the width of the other heads.
-    meaning["num_attention_heads"] = read("num_attention_heads", defaults_.heads);
-    const char* activation = isGemma ? "hidden_activation" : "hidden_act";
-    meaning[activation] = read(activation, isGemma  ? "gelu_pytorch_tanh"
-                                           : isNeoX ? "gelu"
-                                                    : "silu");
-    keep(isNeoX ? "layer_norm_eps" : "rms_norm_eps", defaults_.epsilon);
-    if (isGemma) return keepGemma();
+    meaning["num_attention_heads"] = read("num_attention_heads", 32);
+    const char* activation =
+        type == "gemma2" || type == "gemma3_text" ? "hidden_activation" : "hidden_act";
+    meaning[activation] = read(activation, "silu");
+    keep("rms_norm_eps", 1e-6);
+    keepWindows(type);
 
     // transformers 5 writes rope_parameters; 4 wrote rope_scaling beside rope_theta.
     const Json newer = read("rope_parameters"), older = read("rope_scaling");
-    const Json& rope = older.empty() ? newer : older;
-    keepRope(rope, read(isNeoX ? "rotary_emb_base" : "rope_theta", defaults_.ropeBase));
-    const char* share = "partial_rotary_factor";
-    results[share] = fieldOf(rope, share, isNeoX ? read("rotary_pct", 0.25) : read(share, 1));
-    if (isNeoX) {
-      keep("use_parallel_residual", true);
-    } else if (type == "granite") {
-      for (const char* key : {"embedding_multiplier", "attention_multiplier", "residual_multiplier",
-                              "logits_scaling"}) {
-        keep(key, 1);
-      }
-    } else if (type == "smollm3") {
-      keepSmolLm();
-    } else if (type == "mistral" || type == "phi3") {
-      keepWindows([](size_t) { return true; });
-    } else if (type != "llama" && read("use_sliding_window") == true) {
-      const Json first = read("max_window_layers", 28);
-      keepWindows([&](size_t layer) { return !(Json(layer) < first); });
+    const Json base = read("rope_theta", 10000);
+    if (type == "gemma3_text") {
+      Json full = fieldOf(newer, "full_attention");
+      if (older.is_object() && (full.is_object() || full.is_null())) full.update(older);
+      keepRope(full, base);
+      keepRope(fieldOf(newer, "sliding_attention"), read("rope_local_base_freq"),
+               "the sliding layers' ");
+      return;
     }
-  }
-
-  void keepGemma() {
-    keep("query_pre_attn_scalar", 256);
-    keep("final_logit_softcapping", {});
-    const Json ropes = read("rope_parameters"), older = read("rope_scaling");
-    Json full = fieldOf(ropes, "full_attention");
-    if (older.is_object() && (full.is_object() || full.is_null())) full.update(older);
-    keepRope(full, read("rope_theta", defaults_.ropeBase));
-    keepRope(fieldOf(ropes, "sliding_attention"), read("rope_local_base_freq", 10000),
-             "the sliding layers' ");
-    const Json period = read("sliding_window_pattern", 6);
-    keepWindows([&](size_t layer) { return !endsPeriod(layer, period); });
-  }
-
-  void keepSmolLm() {
-    const Json listed = read("no_rope_layers"), period = read("no_rope_layer_interval", 4);
-    const auto staysStill = [&](size_t layer) {
-      const bool isListed = listed.is_array() && layer < listed.size();
-      return isListed ? listed[layer] == 0 : endsPeriod(layer, period);
-    };
-    results["the list of layers without rotation (no_rope_layers)"] = layersWhere(staysStill);
-    const bool usesWindow = read("use_sliding_window") == true;
-    keepWindows([&](size_t layer) { return usesWindow && staysStill(layer); });
+    const bool isNeoX = type == "gpt_neox";
+    const Json& rope = older.empty() ? newer : older;
+    keepRope(rope, isNeoX ? read("rotary_emb_base") : base);
+    const char* share = "partial_rotary_factor";
+    const Json outerShare = read(share, 1);
+    results[share] = fieldOf(rope, share, isNeoX ? read("rotary_pct") : outerShare);
   }
 
   void keepRope(const Json& rope, const Json& base, const std::string& whose = "") {
@@ -184,41 +131,64 @@ class Settings {
     if (type == "linear") return;
     const std::string trained = "original_max_position_embeddings";
     const Json positions = fieldOf(config_, "max_position_embeddings");
-    results[its + trained] = read(trained, isPhi ? Json(4096) : fieldOf(rope, trained, positions));
+    results[its + trained] = read(trained, fieldOf(rope, trained, positions));
     if (type == "dynamic" || fieldOf(rope, "factor").is_null()) keep("max_position_embeddings", {});
   }
 
-  static bool endsPeriod(size_t layer, const Json& period) {
-    return period.is_number() && std::fmod(layer + 1, period.get<double>()) == 0;
-  }
-
-  Json layersWhere(const std::function<bool(size_t)>& holds) const {
+  Json slidingLayers(const Json& type) {
     constexpr int kMostLayers = 10'000;
-    const Json layers = fieldOf(config_, "num_hidden_layers", defaults_.layers);
-    Json found = Json::array();
-    for (size_t layer = 0; layer < kMostLayers && Json(layer) < layers; ++layer) {
-      if (holds(layer)) found.push_back(layer);
+    const Json count = fieldOf(config_, "num_hidden_layers", 32), types = read("layer_types");
+    const bool isOn = read("use_sliding_window") == true && type != "llama";
+    const Json first = read("max_window_layers", 28);
+    Json sliding = Json::array();
+    for (size_t layer = 0; layer < kMostLayers && Json(layer) < count; ++layer) {
+      const bool slides = types.is_array() && layer < types.size()
+                              ? types[layer] == "sliding_attention"
+                              : type == "mistral" || (isOn && !(Json(layer) < first));
+      if (slides) sliding.push_back(layer);
     }
-    return found;
+    return read(kSlidingLayersField, sliding);
   }
 
-  // `slides` decides for the layers that layer_types does not list.
-  void keepWindows(const std::function<bool(size_t)>& slides) {
-    const Json window =
-        read("sliding_window", config_.contains("sliding_window") ? 0 : defaults_.window);
-    if (window == 0) return;
-    const Json types = read("layer_types");
-    const Json sliding = layersWhere([&](size_t layer) {
-      const bool isListed = types.is_array() && layer < types.size();
-      return isListed ? types[layer] == "sliding_attention" : slides(layer);
-    });
-    if (sliding.empty()) return;
+  void keepWindows(const Json& type) {
+    const Json window = read("sliding_window", config_.contains("sliding_window") ? 0 : 4096);
+    const Json sliding = slidingLayers(type);
+    if (window == 0 || sliding.empty()) return;
     results["sliding_window"] = window;
-    results["the list of sliding layers (layer_types, max_window_layers)"] = sliding;
+    results[kSlidingLayersField] = sliding;
   }
 
-  DecoderDefaults defaults_;
   const Json& config_;
+};
+
+// Whether a field that the importer read may differ between two models that compute the same.
+bool mayDiffer(const std::string& key) {
+  static const std::set<std::string> kKeys = {
+      // The parameters show these, and a config may leave them to follow from others.
+      "head_dim", "num_key_value_heads", "num_experts", "num_local_experts", "n_routed_experts",
+      "n_inner", "num_labels", "tie_word_embeddings",
+      // These count only in some models, or through what they settle.
+      "model_type", "is_causal", "pad_token_id", "problem_type", "max_position_embeddings",
+      "original_max_position_embeddings", "sliding_window_pattern", "no_rope_layer_interval",
+      // These are settings of the training.
+      "initializer_range", "output_router_logits", "router_aux_loss_coef", "router_jitter_noise"};
+  return kKeys.contains(key) || key.ends_with("pdrop") || key.find("dropout") != std::string::npos;
+}
+
+// A config, and the importer's record of it.
+struct Model {
+  Model(const ConfigTexts& texts, const std::string& whose)
+      : given(flattened(parsed(texts.config, whose + " config.json"))),
+        used(parsed(texts.usedFields, concat(whose, ' ', kUsedFieldsFile))) {}
+
+  Json completed() const {
+    Json all = given;
+    all.update(used);
+    all["model_type"] = fieldOf(given, "model_type");
+    return all;
+  }
+
+  Json given, used;
 };
 
 std::vector<std::string> differences(const Json& saved, const Json& own,
@@ -233,11 +203,23 @@ std::vector<std::string> differences(const Json& saved, const Json& own,
 
 }  // namespace
 
-ModelDifferences compareConfigs(std::string_view savedText, std::string_view ownText) {
-  const Json saved = flattened(parsed(savedText, "the checkpoint's config.json"));
-  const Json own = flattened(parsed(ownText, "the compiled model's config.json"));
-  if (!saved.is_object() || !own.is_object()) return {};
+ModelDifferences compareConfigs(const ConfigTexts& savedTexts, const ConfigTexts& ownTexts) {
+  Model savedModel(savedTexts, "the checkpoint's"), ownModel(ownTexts, "the compiled model's");
+  if (!savedModel.given.is_object() || !ownModel.given.is_object()) return {};
+  if (!savedModel.used.is_object() || !ownModel.used.is_object()) {
+    savedModel.used = ownModel.used = Json::object();
+  }
+  const Json saved = savedModel.completed(), own = ownModel.completed();
   Settings there(saved), here(own);
+  for (const std::string& key : keysOf(savedModel.used, ownModel.used)) {
+    if (there.wasRead.contains(key) || here.wasRead.contains(key) || mayDiffer(key)) continue;
+    // A default that only one job needed says nothing of the other.
+    const bool isGiven = savedModel.given.contains(key) || ownModel.given.contains(key);
+    if (!isGiven && !(saved.contains(key) && own.contains(key))) continue;
+    there.results[key] = fieldOf(saved, key);
+    here.results[key] = fieldOf(own, key);
+    here.wasRead.insert(key);
+  }
   // A decoder that classifies sequences reads the last token that is not padding.
   const auto classifies = [](const Json& config) {
     return fieldOf(config, "architectures").dump().find("ForSequenceClassification") !=
@@ -273,9 +255,9 @@ ModelDifferences compareConfigs(std::string_view savedText, std::string_view own
   const std::set<std::string> incidental = {
       "architectures",        "id2label", "label2id",    "_name_or_path",
       "transformers_version", "dtype",    "torch_dtype", "use_cache"};
-  for (const auto& [key, value] : own.items()) {
+  for (const auto& [key, value] : ownModel.given.items()) {
     if (here.wasRead.contains(key) || incidental.contains(key)) continue;
-    if (saved.contains(key) && saved[key] != value) found.others.push_back(printable(key));
+    if (savedModel.given.value(key, value) != value) found.others.push_back(printable(key));
   }
   return found;
 }

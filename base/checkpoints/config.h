@@ -15,6 +15,20 @@ constexpr const char* kGraphSummaryKey = "graph";
 // The summary's one key that is no count: a checksum of the order of what the others count.
 constexpr const char* kGraphOrderKey = "the order of the ops";
 
+// Beside a Hugging Face config, in a compiled folder and in a checkpoint: a JSON object of the
+// fields that the importer read, with its defaults for those that the config leaves out.
+constexpr const char* kUsedFieldsFile = "partita_used_fields.json";
+// Two more keys that a decoder has there.
+constexpr const char* kSlidingLayersField = "the list of sliding layers (layer_types)";
+constexpr const char* kUnrotatedLayersField =
+    "the list of layers without rotation (no_rope_layers)";
+
+// The texts of a config.json, and of its kUsedFieldsFile if it has one.
+struct ConfigTexts {
+  std::string_view config;
+  std::string_view usedFields;
+};
+
 struct ModelDifferences {
   // Each as "rope_theta is 10000 there and 500000 here".
   std::vector<std::string> inMeaning;  // Of the same weights, such as another count of heads.
@@ -27,7 +41,7 @@ struct ModelDifferences {
 // differs from nothing.
 // Hugging Face configs. One that spells out a default, or is in the form of another version of
 // transformers, does not differ for that.
-ModelDifferences compareConfigs(std::string_view saved, std::string_view own);
+ModelDifferences compareConfigs(const ConfigTexts& saved, const ConfigTexts& own);
 ModelDifferences compareGraphs(std::string_view saved, std::string_view own);
 
 }  // namespace partita

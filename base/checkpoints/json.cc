@@ -5,6 +5,7 @@
 
 #include "base/checkpoints/weight_checkpoint.h"
 #include "base/program/manifest.h"
+#include "base/program/stacked_name.h"
 #include "base/support/checksum.h"
 #include "base/support/enum_values.h"
 #include "base/support/error.h"
@@ -60,6 +61,7 @@ std::string toJson(const SavedTensor& tensor) {
                 "\", \"shape\": ", Json(tensor.shape).dump(), ", \"original_type\": \"",
                 nameOf(tensor.originalType), "\", \"type\": \"", nameOf(tensor.type),
                 "\", \"factors\": ", Json(tensor.factors).dump(),
+                tensor.isStacked ? ", \"stacked\": true" : "",
                 ", \"slices\": ", lines(tensor.slices, "      "), "}");
 }
 
@@ -73,10 +75,10 @@ class IndexParser {
     if (!json.is_object() || json.value("format", Json()) != kWeightCheckpointFormat) {
       refuse(where_, ": is not the index of a Partita weight checkpoint");
     }
-    if (const int64_t version = count(json.at("format_version"));
-        version != kWeightCheckpointVersion) {
-      refuse(where_, ": has format version ", version, ", but this Partita reads version ",
-             kWeightCheckpointVersion, "; use the Partita that wrote it, or a newer one");
+    const int64_t version = count(json.at("format_version"));
+    if (version < 1 || version > kNewestWeightCheckpointVersion) {
+      refuse(where_, ": has format version ", version, ", but this Partita reads versions 1 to ",
+             kNewestWeightCheckpointVersion, "; use the Partita that wrote it, or a newer one");
     }
     if (count(json.at("checksum")) != checksumOfText(text.substr(0, text.rfind(kChecksumKey)))) {
       refuse(where_, ": is damaged or was edited: it does not match its checksum");
@@ -180,6 +182,10 @@ class IndexParser {
         checkedByteCount(tensor.type, tensor.factors, what)) {
       malformed(printable(tensor.key()), " has factors that do not match its shape");
     }
+    tensor.isStacked = json.value("stacked", false);
+    if (tensor.isStacked && !StackedName::parse(tensor.name, tensor.shape)) {
+      malformed(printable(tensor.key()), " is stacked, but its name does not match its shape");
+    }
     for (const Json& entry : list(json.at("slices"))) tensor.slices.push_back(slice(entry, tensor));
     return tensor;
   }
@@ -195,7 +201,7 @@ std::string toJson(const CheckpointIndex& index) {
   if (!state.is_object()) refuse("a checkpoint's state must be a JSON object");
   const std::string text =
       concat("{\n  \"format\": \"", kWeightCheckpointFormat,
-             "\",\n  \"format_version\": ", kWeightCheckpointVersion,
+             "\",\n  \"format_version\": ", index.formatVersion(),
              ",\n  \"generation\": ", index.generation, ",\n  \"devices\": ", index.devices,
              ",\n  \"stages\": ", index.stages, ",\n  \"state\": ", state.dump(),
              ",\n  \"shards\": ", lines(index.shards, "    "),

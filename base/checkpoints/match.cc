@@ -21,10 +21,14 @@ std::string firstOf(const std::vector<std::string>& names) {
   return printable(names[0]) + (names.size() > 1 ? concat(" and ", names.size() - 1, " more") : "");
 }
 
-const SavedFile* configOf(const CheckpointReader& checkpoint) {
+const SavedFile* modelFileOf(const CheckpointReader& checkpoint, const std::string& name) {
   const std::vector<SavedFile>& files = checkpoint.index().modelFiles;
-  const auto file = std::ranges::find(files, "config.json", &SavedFile::name);
+  const auto file = std::ranges::find(files, name, &SavedFile::name);
   return file == files.end() ? nullptr : &*file;
+}
+
+const SavedFile* configOf(const CheckpointReader& checkpoint) {
+  return modelFileOf(checkpoint, "config.json");
 }
 
 // Null if the checkpoint has none.
@@ -80,7 +84,11 @@ ModelDifferences compareModels(const CheckpointReader& checkpoint,
                                const std::filesystem::path& compiledFolder) {
   const std::filesystem::path config = compiledFolder / kModelFolder / "config.json";
   if (const SavedFile* saved = configOf(checkpoint); saved && exists(config)) {
-    return compareConfigs(checkpoint.readModelFile(*saved), readFile(config));
+    const SavedFile* savedFields = modelFileOf(checkpoint, kUsedFieldsFile);
+    const std::filesystem::path fields = compiledFolder / kModelFolder / kUsedFieldsFile;
+    return compareConfigs({checkpoint.readModelFile(*saved),
+                           savedFields ? checkpoint.readModelFile(*savedFields) : ""},
+                          {readFile(config), exists(fields) ? readFile(fields) : ""});
   }
   const std::filesystem::path graph = compiledFolder / kGraphSummaryFile;
   if (!exists(graph)) return {};

@@ -71,6 +71,10 @@ void CheckpointIndex::add(CheckpointIndex part) {
   }
 }
 
+int64_t CheckpointIndex::formatVersion() const {
+  return std::ranges::any_of(tensors, &SavedTensor::isStacked) ? 2 : 1;
+}
+
 std::string generationFolder(int64_t generation) { return concat("shards-", generation); }
 
 void checkComplete(const CheckpointIndex& index, const std::string& where) {

@@ -14,7 +14,7 @@ namespace partita {
 
 constexpr const char* kCheckpointIndexFile = "checkpoint.json";
 constexpr const char* kWeightCheckpointFormat = "partita-weights";
-constexpr int64_t kWeightCheckpointVersion = 1;
+constexpr int64_t kNewestWeightCheckpointVersion = 2;
 // In a compiled folder, and beside a checkpoint's shards: a model's configs and tokenizer files.
 constexpr const char* kModelFolder = "model";
 // Each block of a slice has a checksum. It is a page, since the system never reads less.
@@ -76,6 +76,8 @@ struct CheckpointIndex {
 
   // Takes in the files and slices of `part`.
   void add(CheckpointIndex part);
+  // The oldest whose readers understand it. Version 2 added stacked tensors.
+  int64_t formatVersion() const;
 };
 
 // The folder, within the checkpoint's, that holds all files but the index.

@@ -70,6 +70,7 @@ void describeModel(const ModelSource& model, const fs::path& folder) {
     if (create_directory(folder / kModelFolder)) {
       copyFile(model.path() / "config.json", folder / kModelFolder / "config.json");
     }
+    writeFileAtomically(folder / kModelFolder / kUsedFieldsFile, model.imported().usedFields);
     return;
   }
   const ImportedModel& imported = model.imported();

@@ -7,6 +7,7 @@
 #include "base/support/files.h"
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/stacked_parameters.h"
 
 namespace partita {
 namespace {
@@ -78,7 +79,7 @@ std::vector<fs::path> ModelSource::files() const {
     }
   }
   for (ir::ParameterOp parameter : ir::bodyOf(*imported_->graph).getOps<ir::ParameterOp>()) {
-    if (parameter.getFile()) files.insert(parameter.getFile()->str());
+    for (const FilePlace& place : ir::filePlacesOf(parameter)) files.insert(place.file);
   }
   return {files.begin(), files.end()};
 }

@@ -12,6 +12,7 @@
 #include "compiler/import/onnx/import_onnx.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/generation.h"
+#include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 
 namespace partita {
@@ -70,9 +71,9 @@ mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, mlir::MLIRCon
   mlir::OwningOpRef<mlir::ModuleOp> graph = parseMlir(file, context);
   checkIsModel(*graph, printable(file.string()));
   for (ir::ParameterOp parameter : ir::bodyOf(*graph).getOps<ir::ParameterOp>()) {
-    if (const std::optional<llvm::StringRef> weights = parameter.getFile()) {
-      parameter.setFile((fs::absolute(file).parent_path() / weights->str()).string());
-    }
+    std::vector<FilePlace> places = ir::filePlacesOf(parameter);
+    for (FilePlace& place : places) place.file = fs::absolute(file).parent_path() / place.file;
+    ir::setFilePlaces(parameter, places);
   }
   return graph;
 }
@@ -139,7 +140,9 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
       if (exists(model / "program.json") && !exists(model / "config.json")) {
         refuse(name, ": is a compiled folder, not a model; `partita run` runs it");
       }
-      imported.dims = importHuggingFace(model, options, *imported.graph);
+      HuggingFaceImport found = importHuggingFace(model, options, *imported.graph);
+      imported.dims = std::move(found.dims);
+      imported.usedFields = std::move(found.usedFields);
       break;
   }
   overrideDropout(*imported.graph, options);

@@ -11,6 +11,7 @@ struct ImportedModel {
   mlir::OwningOpRef<mlir::ModuleOp> graph;
   std::map<std::string, int64_t> dims;  // The symbolic dimensions that were bound.
   std::optional<OnnxImport> onnx;
+  std::string usedFields;  // Of a Hugging Face config.
 };
 
 enum class ModelFormat { Unknown, Onnx, Mlir, HuggingFace };

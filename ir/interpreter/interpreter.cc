@@ -6,6 +6,7 @@
 #include "base/support/files.h"
 #include "base/tensors/storage_types.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 
 namespace partita::ir {
@@ -62,6 +63,17 @@ Tensor wholeConstant(mlir::Operation* op) {
   Tensor indices = Tensor::zeros(DType::I64, shapeOf(op->getResult(0)));
   for (int64_t at = 0; at < indices.size(); ++at) indices.setInteger(at, at);
   return indices;
+}
+
+Tensor readParameter(ParameterOp op) {
+  const std::vector<FilePlace> places = filePlacesOf(op);
+  const size_t each = elementCount(shapeOf(op)) * byteWidth(op.getFileType()) / places.size();
+  std::string bytes;
+  for (const auto& [path, offset] : places) {
+    const MappedFile file(path);
+    bytes += file.bytes().substr(std::min<size_t>(offset, file.bytes().size()), each);
+  }
+  return decodeTensor(op.getFileType(), shapeOf(op), bytes);
 }
 
 std::string keyOf(ParameterOp op) {
@@ -230,9 +242,7 @@ class Interpreter {
     if (found != given_.end()) {
       stored = found->second;
     } else if (parameter && parameter.getFile()) {
-      const MappedFile file(parameter.getFile()->str());
-      const size_t offset = std::min<size_t>(parameter.getOffset(), file.bytes().size());
-      stored = decodeTensor(parameter.getFileType(), tensor.shape, file.bytes().substr(offset));
+      stored = readParameter(parameter);
     } else if (input && input.getFill()) {
       stored = Tensor::ofIntegers(DType::I64, tensor.shape, Shape(tensor.size(), *input.getFill()));
     }

@@ -1,5 +1,6 @@
 // Inputs, parameters, constants and outputs.
 
+#include "ir/dialect/stacked_parameters.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -30,7 +31,8 @@ mlir::LogicalResult OutputOp::verify() {
 
 mlir::LogicalResult ParameterOp::verify() {
   if (static_cast<int64_t>(getOffset()) < 0) return report(*this, "has a negative offset");
-  return report(*this, findDeclarationFault(getResult(), getShape()));
+  return report(*this,
+                firstFault({findDeclarationFault(getResult(), getShape()), findStackFault(*this)}));
 }
 
 mlir::LogicalResult ConstantOp::verify() {

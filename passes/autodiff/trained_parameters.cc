@@ -1,12 +1,12 @@
 #include "passes/autodiff/trained_parameters.h"
 
-#include <fnmatch.h>
-
 #include "llvm/ADT/StringExtras.h"
 
+#include "base/program/stacked_name.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
 
@@ -17,9 +17,8 @@ using Names = std::vector<std::string>;
 
 bool matchesAny(const Names& globs, const Names& names) {
   return llvm::any_of(globs, [&](const std::string& glob) {
-    return llvm::any_of(names, [&](const std::string& name) {
-      return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-    });
+    return llvm::any_of(names,
+                        [&](const std::string& name) { return matchesParameter(glob, name); });
   });
 }
 
@@ -28,10 +27,28 @@ bool isChosen(const TrainingJob& job, const Names& names) {
          (job.trainable.empty() || matchesAny(job.trainable, names));
 }
 
+StackedName stackOf(ir::ParameterOp parameter) {
+  return StackedName::of(parameter.getLabel(), parameter.getShape().vec());
+}
+
 Names namesOf(ir::ParameterOp parameter) {
-  Names names = ir::moduleNamesOf(parameter);
+  Names names =
+      ir::isStacked(parameter) ? stackOf(parameter).members() : ir::moduleNamesOf(parameter);
   names.push_back(parameter.getLabel().str());
   return names;
+}
+
+bool isChosen(const TrainingJob& job, ir::ParameterOp parameter) {
+  if (!ir::isStacked(parameter)) return isChosen(job, namesOf(parameter));
+  const StackedName stack = stackOf(parameter);
+  const std::vector<bool> frozen = stack.matchedBy(job.frozen);
+  std::vector<bool> chosen = stack.matchedBy(job.trainable);
+  for (size_t at = 0; at < chosen.size(); ++at) {
+    chosen[at] = !frozen[at] && (job.trainable.empty() || chosen[at]);
+  }
+  return stack.areAll(chosen, job.trainable.empty() ? "--freeze"
+                              : job.frozen.empty()  ? "--trainable"
+                                                    : "--freeze and --trainable");
 }
 
 void refuseUnmatched(const char* flag, const Names& globs, const Names& names) {
@@ -64,7 +81,8 @@ llvm::DenseSet<mlir::Value> findReached(mlir::ModuleOp graph) {
 void refuseLost(mlir::ModuleOp graph, const TrainingJob& job) {
   Names lines;
   for (const auto& [name, why] : ir::absentParametersOf(graph)) {
-    if (!why.empty() && isChosen(job, {name})) lines.push_back(concat(printable(name), " ", why));
+    if (!why.empty() && isChosen(job, Names{name}))
+      lines.push_back(concat(printable(name), " ", why));
   }
   if (lines.empty()) return;
   refuse("--train: the exporter's optimizer did not keep these parameters, so the graph would not ",
@@ -96,8 +114,7 @@ void markTrained(mlir::ModuleOp graph, const TrainingJob& job, const Names& allN
     // A glob passes over constants, and a whole name does not.
     if (llvm::is_contained(job.trainable, name)) parameter->removeAttr(ir::kDetachedAttr);
     const bool isTrained = isFloat(ir::dtypeOf(parameter)) &&
-                           !parameter->hasAttr(ir::kDetachedAttr) &&
-                           isChosen(job, namesOf(parameter));
+                           !parameter->hasAttr(ir::kDetachedAttr) && isChosen(job, parameter);
     if (isTrained && parameter->hasAttr(ir::kUnsettledAttr) && job.trainable.empty() &&
         reached.contains(parameter)) {
       unsettled.push_back(concat(printable(name), " ", toString(parameter.getShape().vec())));

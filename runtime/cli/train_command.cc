@@ -13,6 +13,7 @@
 #include "runtime/cli/training_loop.h"
 #include "runtime/cli/written_paths.h"
 #include "runtime/core/inputs.h"
+#include "runtime/core/weights/no_decay.h"
 
 namespace partita::runtime {
 namespace {
@@ -163,7 +164,7 @@ void prepare(TrainingRun& run, const Options& options, const SavedRun& saved,
     const TrainingOptions& settings = run.settings;
     checkCombination(settings, options, run.format.training().optimizer);
     if (run.ranks.isRoot()) checkWrittenPaths(Command::Train, run.record.flags, compiledFolder);
-    checkNoDecay(run.manifest, compiledFolder, settings.session.noDecay);
+    exemptFromDecay(run.manifest, compiledFolder, settings.session.noDecay);
     steps =
         options.benchmarkSteps ? !settings.data.empty() : settings.steps.value_or(0) - saved.step;
     if (steps > 0 && settings.saveEvery && !settings.save) {

@@ -1,19 +1,17 @@
 #include "runtime/train/training_session.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "base/checkpoints/module_names.h"
 #include "base/support/files.h"
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
 #include "runtime/core/input_checks.h"
 #include "runtime/core/inputs.h"
 #include "runtime/core/random.h"
+#include "runtime/core/weights/no_decay.h"
 
 namespace partita::runtime {
 namespace {
@@ -22,14 +20,6 @@ using Json = nlohmann::json;
 
 // The loss scale has by then been at its floor for a while.
 constexpr int64_t kMostSkipsInARow = 50;
-
-bool matches(const std::string& glob, const std::string& parameter, const ModuleNames& inModule) {
-  const auto isMatch = [&](const std::string& name) {
-    return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-  };
-  return isMatch(parameter) || (inModule.contains(parameter) &&
-                                std::ranges::any_of(inModule.at(parameter).names, isMatch));
-}
 
 int64_t stepOfCheckpoint(const std::string& stateText, const std::filesystem::path& path) {
   const Json state = Json::parse(stateText, nullptr, false);
@@ -45,20 +35,6 @@ int64_t stepOfCheckpoint(const std::string& stateText, const std::filesystem::pa
 
 IndexFault::IndexFault(const IndexCheck& check, int64_t index)
     : SharedError(Error(Kind::Refused, describeFault(check, index))), check(&check), index(index) {}
-
-void checkNoDecay(const Manifest& manifest, const std::filesystem::path& compiledFolder,
-                  const std::vector<std::string>& globs) {
-  const ModuleNames inModule = moduleNamesOf(compiledFolder);
-  for (const std::string& glob : globs) {
-    const auto isMatch = [&](const ProgramWeight& weight) {
-      return weight.role != WeightRole::Constant && weight.role != WeightRole::Counter &&
-             matches(glob, weight.tensor.name, inModule);
-    };
-    if (std::ranges::any_of(manifest.weights, isMatch)) continue;
-    refuse("--no-decay ", printable(glob),
-           ": matches no parameter; `partita plan --ops` lists them");
-  }
-}
 
 void checkHyperparameters(const Hyperparameters& values) {
   // The step takes them as f32.
@@ -95,7 +71,7 @@ TrainingSession::TrainingSession(const CompiledFolder& folder, MPI_Comm communic
     : loaded_(folder, communicator, options.weights, note,
               [&](const Manifest& manifest) {
                 requireOptimizer(manifest);
-                checkNoDecay(manifest, folder.path, options.noDecay);
+                exemptFromDecay(manifest, folder.path, options.noDecay);
               }),
       format_(loaded_.manifest()),
       feeder_(loaded_.ranks(), format_, loaded_.manifest()),
@@ -104,17 +80,16 @@ TrainingSession::TrainingSession(const CompiledFolder& folder, MPI_Comm communic
   if (const auto& [checkpoint, resumes] = options.weights; checkpoint && resumes) {
     steps_ = stepOfCheckpoint(loaded_.checkpoints().loadedState(), *checkpoint);
   }
-  const ModuleNames inModule = moduleNamesOf(folder.path);
+  std::set<std::string> exempt;
+  for (const std::string& name :
+       exemptFromDecay(loaded_.manifest(), folder.path, options.noDecay)) {
+    exempt.insert(training::kDecayPrefix + name);
+  }
   for (const ProgramInput& input : loaded_.ownStage().inputs) {
     if (!isSetting(input)) continue;
-    const auto exempts = [&](const std::string& glob) {
-      const std::string_view prefix = training::kDecayPrefix;
-      return input.tensor.name.starts_with(prefix) &&
-             matches(glob, input.tensor.name.substr(prefix.size()), inModule);
-    };
     // The arena starts zeroed.
     settings_.push_back({&input.tensor, std::vector<std::byte>(byteWidth(input.tensor.type)),
-                         std::ranges::any_of(options.noDecay, exempts)});
+                         exempt.contains(input.tensor.name)});
   }
 }
 

@@ -124,8 +124,4 @@ void checkHyperparameters(const Hyperparameters& hyperparameters);
 // Of an input of a training step that is neither a decay nor the random key, if it is a setting.
 std::optional<double> settingOf(std::string_view input, const Hyperparameters& hyperparameters);
 
-// Refuses a glob that matches no parameter.
-void checkNoDecay(const Manifest& manifest, const std::filesystem::path& compiledFolder,
-                  const std::vector<std::string>& globs);
-
 }  // namespace partita::runtime

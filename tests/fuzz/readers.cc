@@ -162,7 +162,8 @@ const std::vector<Reader>& readers() {
        files({"base/checkpoints/version_1/checkpoint.json"})},
       {"saved_config",
        [](std::string_view bytes) {
-         compareConfigs(bytes, R"({"model_type": "qwen3"})");
+         compareConfigs({bytes}, {R"({"model_type": "qwen3"})"});
+         compareConfigs({bytes, bytes}, {R"({"model_type": "qwen3"})", "{}"});
          compareGraphs(bytes, "{}");
        },
        files({"compiler/import/hugging_face/fixtures/llama/config.json",

@@ -31,8 +31,24 @@ bool isPositive(const Json& value) { return value.is_number() && value.get<doubl
 
 }  // namespace
 
-Config::Config(std::string file, std::string path, std::shared_ptr<const Json> object)
-    : file_(std::move(file)), path_(std::move(path)), object_(std::move(object)) {}
+Config::Config(std::string file, std::string path, std::shared_ptr<const Json> object,
+               std::shared_ptr<Json> used)
+    : file_(std::move(file)),
+      path_(std::move(path)),
+      object_(std::move(object)),
+      used_(std::move(used)) {}
+
+template <class T>
+T Config::used(const std::string& key, T value) const {
+  if (used_) used_->emplace(key, value);
+  return value;
+}
+
+std::string Config::usedFields() const { return used_ ? used_->dump(1) + "\n" : ""; }
+
+void Config::noteLayers(const std::string& key, const std::vector<int64_t>& layers) const {
+  used(key, layers);
+}
 
 Config Config::read(const std::filesystem::path& file) {
   const std::string name = printable(file.string());
@@ -46,7 +62,7 @@ Config Config::read(const std::filesystem::path& file) {
     refuse(name, ": is not JSON in UTF-8: ", shortened(what.substr(what.find("] ") + 2)));
   }
   if (!object->is_object()) refuse(name, ": holds ", describe(*object), ", not a JSON object");
-  return {name, "", std::move(object)};
+  return {name, "", std::move(object), std::make_shared<Json>(Json::object())};
 }
 
 const Json* Config::find(const std::string& key) const {
@@ -80,49 +96,50 @@ int64_t Config::length(const std::string& key) const {
 int64_t Config::integer(const std::string& key, std::optional<int64_t> fallback,
                         int64_t least) const {
   const Json* value = find(key);
-  if (!value && fallback) return *fallback;
+  if (!value && fallback) return used(key, *fallback);
   const double number = value && value->is_number() ? value->get<double>() : NAN;
   if (number != std::floor(number) || number < static_cast<double>(least) ||
       number > static_cast<double>(kLargestInteger)) {
     refuseField(key, concat("; it must be a whole number from ", least, " to ", kLargestInteger));
   }
-  return static_cast<int64_t>(number);
+  return used(key, static_cast<int64_t>(number));
 }
 
 double Config::positive(const std::string& key, std::optional<double> fallback) const {
   const Json* value = find(key);
-  if (!value && fallback) return *fallback;
+  if (!value && fallback) return used(key, *fallback);
   if (!value || !isPositive(*value)) refuseField(key, "; it must be a number above 0");
-  return value->get<double>();
+  return used(key, value->get<double>());
 }
 
 double Config::real(const std::string& key, std::optional<double> fallback) const {
   const Json* value = find(key);
-  if (!value && fallback) return *fallback;
+  if (!value && fallback) return used(key, *fallback);
   if (!value || !value->is_number() || value->get<double>() < 0) {
     refuseField(key, "; it must be a number, 0 or above");
   }
-  return value->get<double>();
+  return used(key, value->get<double>());
 }
 
 bool Config::flag(const std::string& key, bool fallback) const {
-  if (!isSet(key)) return !has(key) && fallback;
+  if (!isSet(key)) return used(key, !has(key) && fallback);
   if (!find(key)->is_boolean()) refuseField(key, "; it must be true or false");
-  return find(key)->get<bool>();
+  return used(key, find(key)->get<bool>());
 }
 
 std::string Config::text(const std::string& key, const std::optional<std::string>& fallback) const {
   const Json* value = find(key);
-  if (!value && fallback) return *fallback;
+  if (!value && fallback) return used(key, *fallback);
   if (!value || !value->is_string()) refuseField(key, "; it must be a string");
-  return value->get<std::string>();
+  return used(key, value->get<std::string>());
 }
 
 Config Config::section(const std::string& key) const {
   const std::string path = path_ + key + ".";
   if (!isSet(key)) return {file_, path, std::make_shared<const Json>(Json::object())};
   if (!find(key)->is_object()) refuseField(key, "; it must be an object");
-  return {file_, path, std::shared_ptr<const Json>(object_, find(key))};
+  return {file_, path, std::shared_ptr<const Json>(object_, find(key)),
+          key == "text_config" ? used_ : nullptr};
 }
 
 Config Config::withFieldsOf(const Config& other, const std::vector<std::string>& keys) const {
@@ -131,14 +148,14 @@ Config Config::withFieldsOf(const Config& other, const std::vector<std::string>&
     object.erase(key);
     if (const Json* value = other.find(key)) object[key] = *value;
   }
-  return {file_, path_, std::make_shared<const Json>(std::move(object))};
+  return {file_, path_, std::make_shared<const Json>(std::move(object)), used_};
 }
 
 Config Config::withDefault(const std::string& key, const std::string& json) const {
   if (isSet(key)) return *this;
   Json object = *object_;
   object[key] = Json::parse(json);
-  return {file_, path_, std::make_shared<const Json>(std::move(object))};
+  return {file_, path_, std::make_shared<const Json>(std::move(object)), used_};
 }
 
 std::vector<std::string> Config::texts(const std::string& key) const {

@@ -48,16 +48,26 @@ class Config {
   // A copy in which `key`, unless it is set, holds what the text `json` says.
   Config withDefault(const std::string& key, const std::string& json) const;
 
+  // A JSON object of the numbers, flags and texts that were read from the model's own fields, with
+  // the fallbacks that stood in. Weight checkpoints compare models by it.
+  std::string usedFields() const;
+  // Adds to those a list of layers, which configs have several ways to give.
+  void noteLayers(const std::string& key, const std::vector<int64_t>& layers) const;
+
   // "FILE: KEY is VALUE" and then `why`.
   [[noreturn]] void refuseField(const std::string& key, const std::string& why) const;
 
  private:
-  Config(std::string file, std::string path, std::shared_ptr<const nlohmann::json> object);
+  Config(std::string file, std::string path, std::shared_ptr<const nlohmann::json> object,
+         std::shared_ptr<nlohmann::json> used = nullptr);
+  template <class T>
+  T used(const std::string& key, T value) const;
   const nlohmann::json* find(const std::string& key) const;
 
   std::string file_;
   std::string path_;  // Of a section: "rope_scaling."
   std::shared_ptr<const nlohmann::json> object_;
+  std::shared_ptr<nlohmann::json> used_;  // Null in a section, unless that is the text model's.
 };
 
 }  // namespace partita::hugging_face

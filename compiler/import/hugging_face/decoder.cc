@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/checkpoints/config.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 
@@ -61,6 +62,17 @@ std::vector<int64_t> readWindows(const Config& config, const DecoderSpec& spec, 
   return windows;
 }
 
+void noteLayers(const Config& config, const DecoderSpec& spec,
+                const std::vector<int64_t>& windows) {
+  std::vector<int64_t> sliding, still;
+  for (int64_t layer = 0; layer < std::ssize(windows); ++layer) {
+    if (windows[layer] > 0) sliding.push_back(layer);
+    if (!spec.rotates(layer)) still.push_back(layer);
+  }
+  config.noteLayers(kSlidingLayersField, sliding);
+  config.noteLayers(kUnrotatedLayersField, still);
+}
+
 class Decoder {
  public:
   Decoder(Network& network, const DecoderSpec& spec)
@@ -75,6 +87,7 @@ class Decoder {
     const std::string base = spec_.base.value_or(network_.task().base);
     const std::vector<int64_t> windows =
         readWindows(config_, spec_, network_.layerCount("num_hidden_layers", spec_.defaultLayers));
+    noteLayers(config_, spec_, windows);
     const auto rotaryOf = [&](const RopeSpec& rope) {
       return Rotary(network_, base + "rotary_emb", heads_.width,
                     config_.integer("max_position_embeddings", spec_.defaultPositions), rope);

@@ -184,9 +184,8 @@ void numberRepeatedNames(mlir::ModuleOp graph) {
 }  // namespace
 }  // namespace hugging_face
 
-std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
-                                                 const ImportRequest& options,
-                                                 mlir::ModuleOp graph) {
+HuggingFaceImport importHuggingFace(const std::filesystem::path& folder,
+                                    const ImportRequest& options, mlir::ModuleOp graph) {
   using namespace hugging_face;
   if (options.numLabels && *options.numLabels < 1) {
     refuse("--num-labels ", *options.numLabels, ": a head needs at least 1 label");
@@ -213,6 +212,7 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
                    .ignoresUnusedWeights = options.ignoreUnusedWeights});
   family.build(network);
   network.refuseUnusedWeights();
+  std::string usedFields = config.usedFields();
   ir::OutputOp logits = *ir::bodyOf(graph).getOps<ir::OutputOp>().begin();
   if (options.training && head == Head::SequenceClassification) {
     followProblemType(options.training->loss, config, options.numLabels.has_value(), logits);
@@ -225,7 +225,7 @@ std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& fo
                    readGenerationConfig(folder, model, family.defaultEndToken, vocabulary));
   }
   numberRepeatedNames(graph);
-  return dims;
+  return {std::move(dims), std::move(usedFields)};
 }
 
 bool isClassifier(const std::filesystem::path& folder) {

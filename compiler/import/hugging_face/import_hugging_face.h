@@ -7,10 +7,14 @@
 
 namespace partita {
 
-// Fills an empty graph, and returns the symbolic dimensions that it bound. Throws an Error.
-std::map<std::string, int64_t> importHuggingFace(const std::filesystem::path& folder,
-                                                 const ImportRequest& options,
-                                                 mlir::ModuleOp graph);
+struct HuggingFaceImport {
+  std::map<std::string, int64_t> dims;  // The symbolic dimensions that it bound.
+  std::string usedFields;               // The text of kUsedFieldsFile.
+};
+
+// Fills an empty graph. Throws an Error.
+HuggingFaceImport importHuggingFace(const std::filesystem::path& folder,
+                                    const ImportRequest& options, mlir::ModuleOp graph);
 
 // Whether its config names a classification head.
 bool isClassifier(const std::filesystem::path& folder);

@@ -76,36 +76,6 @@ int64_t Network::headWidth(int64_t width, int64_t heads, const std::string& head
   return width / heads;
 }
 
-Value Network::parameter(ir::ParameterSpec spec, const std::string& twin) {
-  if (spec.isFresh || !checkpoint_.hasWeights()) return in(spec.name).parameter(spec);
-  const Checkpoint::Entry* entry = checkpoint_.find(spec.name);
-  if (!entry && !twin.empty()) entry = checkpoint_.find(twin);
-  if (!entry) {
-    const bool isOfHead = !spec.name.starts_with(task_.base);
-    refuse(checkpoint_.source(), ": has no tensor ", spec.name, ", which ", config_.file(),
-           " calls for\n  ",
-           isOfHead ? "name another class in `architectures`, or add a fresh head with --num-labels"
-                    : "check that the config and the weights belong together");
-  }
-  used_.insert(entry);
-  const StoredTensor& stored = entry->tensor;
-  const std::string what =
-      concat(printable(entry->file.string()), ": tensor ", printable(stored.name));
-  if (!isFloat(stored.type)) {
-    refuse(what, " is ", nameOf(stored.type), "; use the model's unquantized weights");
-  }
-  if (stored.shape != spec.shape) {
-    refuse(what, " has the shape ", toString(stored.shape), ", but ", config_.file(), " calls for ",
-           toString(spec.shape));
-  }
-  std::error_code error;
-  spec.file = std::filesystem::canonical(entry->file, error).string();
-  if (error) refuse(what, " cannot be read: ", error.message());
-  spec.fileType = stored.type;
-  spec.offset = stored.offset;
-  return in(spec.name).parameter(spec);
-}
-
 Value Network::table(const std::string& module, int64_t rows, int64_t width,
                      const std::string& twin) {
   return parameter({.name = module + ".weight", .shape = {rows, width}, .deviation = deviation_},

@@ -39,6 +39,13 @@ struct LinearSpec {
   double deviationScale = 1;
 };
 
+struct ExpertWeightsSpec {
+  int64_t experts = 0;
+  std::vector<std::string> projections;  // Each is stored as MODULE.EXPERT.PROJECTION.weight.
+  std::string packedName;                // Unless the file has them all as MODULE.PACKED_NAME.
+  Shape shape;                           // [out, in] of one projection.
+};
+
 // What a norm multiplies by.
 enum class NormScale { Weight, OnePlusWeight };
 
@@ -85,6 +92,10 @@ class Network {
 
   // A file may keep a tied parameter under its `twin`'s name alone.
   Value parameter(ir::ParameterSpec spec, const std::string& twin = "");
+  // A stored tensor that is never trained. Checkpoints and exports keep it.
+  Value buffer(const std::string& name, const Shape& shape);
+  // [experts, projections, out, in], or [experts, out, in] for one projection.
+  Value expertWeights(const std::string& module, const ExpertWeightsSpec& spec);
   Value table(const std::string& module, int64_t rows, int64_t width, const std::string& twin = "");
   // The row `padding` gets no gradient from the lookup, as with nn.Embedding's padding_idx.
   Value lookUp(const std::string& module, Value table, Value ids, std::optional<int64_t> padding);
@@ -127,6 +138,9 @@ class Network {
   Value pick(const std::string& module, Value x, int64_t dim, int64_t index);
 
  private:
+  const Checkpoint::Entry& useStored(const std::string& name, const Shape& shape,
+                                     const std::string& twin);
+  Value stackedParameter(ir::ParameterSpec spec);
   Value attentionWithDropout(const std::string& module, Value query, Value key, Value value,
                              const SelfAttentionSpec& spec);
 

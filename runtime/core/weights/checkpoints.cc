@@ -228,16 +228,21 @@ void Checkpoints::acceptStartingValues() {
 
 std::vector<SliceToSave> Checkpoints::slicesToSave() {
   std::vector<SliceToSave> slices;
-  const auto add = [&](const PlacedTensor& tensor, SavedRole role, const Slice& slice,
-                       const TypedSource& source) {
+  const auto add = [&](const Share& share, const TypedSource& source) {
+    const PlacedTensor& tensor = share.weight->tensor;
     if (!isUtf8(tensor.name)) {
       refuse("a checkpoint cannot hold the name ", printable(tensor.name),
              ", which is not UTF-8; rename that parameter");
     }
-    slices.push_back(
-        {{tensor.name, role, tensor.shape, tensor.fileType, source.type, slice.factors},
-         slice.box,
-         source.read});
+    slices.push_back({{.name = tensor.name,
+                       .role = share.role,
+                       .shape = tensor.shape,
+                       .originalType = tensor.fileType,
+                       .type = source.type,
+                       .factors = share.slice.factors,
+                       .isStacked = share.weight->isStacked},
+                      share.slice.box,
+                      source.read});
   };
   for (const Share& share : sharesOf(manifest_, ranks_.rank())) {
     const auto& [weight, role, slice] = share;
@@ -250,14 +255,13 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
              std::isfinite(value) ? ", which is too large to compute with" : "",
              ", so this state is not saved; lower --lr, or give --clip-norm");
       };
-      add(tensor, role, slice, arenaSource(share, check));
+      add(share, arenaSource(share, check));
       continue;
     }
     // The arena's copy of these may be rounded.
     const SavedTensor* saved = origin_ ? origin_->find(tensor.name, role) : nullptr;
-    add(tensor, role, slice,
-        saved ? TypedSource{saved->type, origin_->sourceOf(*saved, slice)}
-              : folderWeights_.sourceOf(*weight, slice));
+    add(share, saved ? TypedSource{saved->type, origin_->sourceOf(*saved, slice)}
+                     : folderWeights_.sourceOf(*weight, slice));
   }
   return slices;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <future>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -78,12 +79,11 @@ void draw(const ProgramWeight& weight, uint64_t seed, const Slice& slice, Range 
 
 }  // namespace
 
-const InputFile& FolderWeights::fileOf(const ProgramWeight& weight) {
+const InputFile& FolderWeights::opened(const std::string& file) {
   // A model may have a file for each weight, which is more than may be open.
   constexpr size_t kMostOpenFiles = 256;
-  if (files_.size() == kMostOpenFiles && !files_.contains(weight.file))
-    files_.erase(--files_.end());
-  return files_.try_emplace(weight.file, folder_ / weight.file).first->second;
+  if (files_.size() == kMostOpenFiles && !files_.contains(file)) files_.erase(--files_.end());
+  return files_.try_emplace(file, folder_ / file).first->second;
 }
 
 TypedSource FolderWeights::sourceOf(const ProgramWeight& weight, const Slice& slice) {
@@ -94,16 +94,30 @@ TypedSource FolderWeights::sourceOf(const ProgramWeight& weight, const Slice& sl
   }
   const PlacedTensor& tensor = weight.tensor;
   const int64_t width = byteWidth(tensor.fileType);
-  const int64_t end = weight.fileOffset + elementCount(tensor.factors) * width;
-  if (const int64_t size = fileOf(weight).size(); size < end) {
-    refuse(printable((folder_ / weight.file).string()), ": is cut off: it has ", size,
-           " bytes, and weight ", printable(tensor.name), " ends at ", end);
+  std::vector<FilePlace> places = {{weight.file, weight.fileOffset}};
+  places.insert(places.end(), weight.laterMembers.begin(), weight.laterMembers.end());
+  const int64_t each = elementCount(tensor.factors) / std::ssize(places);
+  for (const auto& [file, offset] : places) {
+    if (const int64_t size = opened(file).size(), end = offset + each * width; size < end) {
+      refuse(printable((folder_ / file).string()), ": is cut off: it has ", size,
+             " bytes, and weight ", printable(tensor.name), " ends at ", end);
+    }
   }
-  const auto read = [this, &weight, slice, width](int64_t first, int64_t count, std::byte* into) {
-    RunReader reader(fileOf(weight));
+  const auto read = [this, places = std::move(places), each, slice, width](
+                        int64_t first, int64_t count, std::byte* into) {
+    std::optional<RunReader> reader;
+    int64_t member = -1;
     forEachRunOf(slice, {first, first + count}, [&](const Overlap& run) {
-      reader.read(weight.fileOffset + run.inHeld * width, run.count * width,
-                  into + (run.inWanted - first) * width);
+      for (int64_t done = 0; done < run.count;) {
+        const int64_t at = run.inHeld + done, part = std::min(run.count - done, each - at % each);
+        if (member != at / each) {
+          member = at / each;
+          reader.emplace(opened(places[member].file));
+        }
+        reader->read(places[member].offset + at % each * width, part * width,
+                     into + (run.inWanted + done - first) * width);
+        done += part;
+      }
     });
   };
   return {tensor.fileType, read};

@@ -24,12 +24,12 @@ class FolderWeights {
   FolderWeights(std::filesystem::path folder, uint64_t seed)
       : folder_(std::move(folder)), seed_(seed) {}
 
-  // Opens the weight's file, which then outlasts the folder's replacement. This object and `weight`
+  // Opens the weight's files, which then outlast the folder's replacement. This object and `weight`
   // must outlive the source.
   TypedSource sourceOf(const ProgramWeight& weight, const Slice& slice);
 
  private:
-  const InputFile& fileOf(const ProgramWeight& weight);
+  const InputFile& opened(const std::string& file);
 
   std::filesystem::path folder_;
   uint64_t seed_;

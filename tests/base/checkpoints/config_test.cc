@@ -18,7 +18,7 @@ std::vector<std::string> differences(const std::string& type, const std::string&
     json["num_hidden_layers"] = 2;
     return json.dump();
   };
-  return compareConfigs(config(saved), config(own)).inResults;
+  return compareConfigs({config(saved)}, {config(own)}).inResults;
 }
 
 TEST(Configs, DifferInAFieldThatOnlyOneHas) {
@@ -31,19 +31,7 @@ TEST(Configs, DifferInAFieldThatOnlyOneHas) {
       {"bert", R"("is_decoder": true)", "is_decoder"},
       {"roberta", R"("pad_token_id": 0)", "pad_token_id"},
       {"mistral", R"("sliding_window": null)", "sliding_window"},
-      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 1)", "sliding_window"},
-      {"gemma3_text", R"("sliding_window_pattern": 2)", "sliding layers"},
-      {"gemma3_text", R"("rope_local_base_freq": 50)", "rope_theta"},
-      {"gemma3_text", R"("rope_theta": 10000)", "rope_theta"},
-      {"gemma3_text", R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
-      {"gemma3", R"("text_config": {"query_pre_attn_scalar": 8})", "query_pre_attn_scalar"},
-      {"phi3", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
-      {"phi3", R"("sliding_window": 4096)", "sliding_window"},
-      {"olmo2", R"("rms_norm_eps": 1e-6)", "rms_norm_eps"},
-      {"granite", R"("residual_multiplier": 0.2)", "residual_multiplier"},
-      {"gpt_neox", R"("rotary_pct": 1)", "partial_rotary_factor"},
-      {"gpt_neox", R"("use_parallel_residual": false)", "use_parallel_residual"},
-      {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers"}};
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 1)", "sliding_window"}};
   for (const auto& [type, field, name] : cases) {
     EXPECT_THAT(differences(type, field, ""), testing::Contains(mentions(name))) << field;
     EXPECT_THAT(differences(type, "", field), testing::Contains(mentions(name))) << field;
@@ -77,12 +65,6 @@ TEST(Configs, OfTransformers4And5DoNotDiffer) {
                   R"("rms_norm_eps": 1e-6, "rope_scaling": null, "rope_parameters":
                              {"rope_type": "linear", "factor": 2.0, "rope_theta": 500000})"),
       IsEmpty());
-  EXPECT_THAT(differences("gemma3_text", R"("rope_scaling": {"rope_type": "linear", "factor": 8},
-                                            "sliding_window_pattern": 2)",
-                          R"("layer_types": ["sliding_attention", "full_attention"],
-                             "rope_parameters": {"sliding_attention": {"rope_theta": 1e4},
-                             "full_attention": {"rope_type": "linear", "factor": 8}})"),
-              IsEmpty());
   const std::string window = R"("use_sliding_window": true, "max_window_layers": 1)";
   EXPECT_THAT(differences("qwen3", window,
                           window + R"(, "layer_types": ["full_attention", "sliding_attention"])"),

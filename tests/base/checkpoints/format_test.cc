@@ -187,9 +187,9 @@ TEST_F(Format, MissingCutOffAndSwappedFilesAreRefusedByName) {
 
 TEST_F(Format, ANewerVersionIsRefusedWhateverElseItHas) {
   create_directory(folder);
-  writeFileAtomically(indexFile, R"({"format": "partita-weights", "format_version": 2})");
-  EXPECT_THAT(refusalOf([&] { readWhole(folder, "w"); }), mentions("version 2", "newer"));
-  EXPECT_THAT(refusalOf([&] { saveTensors(folder, {}); }), mentions("version 2"));
+  writeFileAtomically(indexFile, R"({"format": "partita-weights", "format_version": 3})");
+  EXPECT_THAT(refusalOf([&] { readWhole(folder, "w"); }), mentions("version 3", "newer"));
+  EXPECT_THAT(refusalOf([&] { saveTensors(folder, {}); }), mentions("version 3"));
 }
 
 TEST_F(Format, AnIndexWithWindowsLineEndsIsNoDamage) {

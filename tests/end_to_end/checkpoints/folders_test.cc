@@ -77,7 +77,7 @@ TEST_F(Folders, AllButTheWeightsTravel) {
   fs::create_symlink("../blobs/0a", at("model/LICENSE"));
   fs::create_symlink("../secret", at("model/notes.txt"));
   fs::create_directory_symlink(".", at("model/again"));
-  kept = kept + Words{"LICENSE", "config.json"};
+  kept = kept + Words{"LICENSE", "config.json", kUsedFieldsFile};
   // The second compilation finds the first in the model's folder.
   for (int time = 0; time < 2; ++time) succeed(compiling("model", "model/out") + training());
   EXPECT_THAT(filesIn("model/out/model"), ::testing::UnorderedElementsAreArray(kept));
@@ -113,8 +113,9 @@ TEST_F(Folders, TensorsDataAndLogsStayAndWhatIsUnusualIsNamed) {
       succeed(compiling("model", "out") + training()).err,
       mentions(
           "from model: notes.txt, src/ (4 files), tokenizer/ranks.bin, tokenizer.pkl, vocab.csv;"));
-  EXPECT_THAT(filesIn("out/model"), ::testing::UnorderedElementsAreArray(
-                                        usual + unusual + Words{"config.json", "modules.json"}));
+  EXPECT_THAT(filesIn("out/model"),
+              ::testing::UnorderedElementsAreArray(
+                  usual + unusual + Words{"config.json", kUsedFieldsFile, "modules.json"}));
 }
 
 TEST_F(Folders, AStrategyIsNotSavedOverAnInput) {

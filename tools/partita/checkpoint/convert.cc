@@ -36,8 +36,14 @@ class ShardGroup {
     std::vector<SliceToSave> slices;
     for (const Share& share : shares) {
       const SavedTensor& saved = *source_.find(share.weight->tensor.name, share.role);
-      slices.push_back({{saved.name, saved.role, saved.shape, saved.originalType, saved.type,
-                         share.slice.factors},
+      slices.push_back({{saved.name,
+                         saved.role,
+                         saved.shape,
+                         saved.originalType,
+                         saved.type,
+                         share.slice.factors,
+                         {},
+                         saved.isStacked},
                         share.slice.box});
     }
     std::ranges::sort(slices, isStoredBefore, &SliceToSave::tensor);

@@ -6,7 +6,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/checkpoints/config.h"
 #include "base/checkpoints/module_names.h"
+#include "base/program/stacked_name.h"
 #include "base/support/error.h"
 #include "base/support/json_depth.h"
 #include "base/support/text.h"
@@ -30,13 +32,31 @@ struct Weight {
   const SavedTensor* saved;
   Shape shape = saved->shape;
   bool isTransposed = false;  // From how it is saved.
+  int64_t start = 0;          // Among the saved elements, for a member of a stacked tensor.
 
-  int64_t bytes() const { return elementCount(saved->shape) * byteWidth(type); }
+  int64_t bytes() const { return elementCount(shape) * byteWidth(type); }
 };
 using Weights = std::vector<Weight>;
 
 bool has(const Weights& weights, const std::string& name) {
   return std::ranges::count(weights, name, &Weight::name) != 0;
+}
+
+// transformers holds it in f32 whatever the model's type: rounding it sends tokens to other
+// experts.
+bool keepsItsType(const std::string& name) { return name.ends_with(".e_score_correction_bias"); }
+
+void addWeightsOf(const SavedTensor& saved, std::optional<DType> wanted, Weights& weights) {
+  if (keepsItsType(saved.name)) wanted.reset();
+  // An integer weight that was drawn from a seed is saved as a float.
+  const DType type = isFloat(saved.originalType) ? wanted.value_or(saved.type) : saved.originalType;
+  if (!saved.isStacked) return weights.push_back({saved.name, type, &saved});
+  const StackedName stack = StackedName::of(saved.name, saved.shape);
+  int64_t start = 0;
+  for (const std::string& member : stack.members()) {
+    weights.push_back({member, type, &saved, stack.memberShape(), false, start});
+    start += elementCount(stack.memberShape());
+  }
 }
 
 // A tied output embedding is no parameter of its own, so one that is here was trained apart.
@@ -63,7 +83,11 @@ Weights asInModule(const Weights& weights, const ModuleNames& names) {
   Weights renamed;
   for (Weight weight : weights) {
     const auto found = names.find(weight.name);
-    const ModuleTensor tensor = found == names.end() ? ModuleTensor{{weight.name}} : found->second;
+    if (found == names.end() || weight.saved->isStacked) {
+      renamed.push_back(weight);
+      continue;
+    }
+    const ModuleTensor& tensor = found->second;
     const Shape& saved = weight.saved->shape;
     weight.isTransposed = tensor.isTransposed;
     weight.shape =
@@ -86,7 +110,7 @@ Weights asInModule(const Weights& weights, const ModuleNames& names) {
 const char* torchTypeOf(const Weights& weights) {
   std::optional<DType> common;
   for (const Weight& weight : weights) {
-    if (!isFloat(weight.type)) continue;
+    if (!isFloat(weight.type) || keepsItsType(weight.name)) continue;
     const bool isAlike = common.value_or(weight.type) == weight.type;
     const bool isDouble = common == DType::F64 || weight.type == DType::F64;
     common = isAlike ? weight.type : isDouble ? DType::F64 : DType::F32;
@@ -122,7 +146,7 @@ void readTransposed(CheckpointReader& checkpoint, const SavedTensor& saved, Rang
 
 void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile& file) {
   const SavedTensor& saved = *weight.saved;
-  const int64_t total = elementCount(saved.shape), run = weight.isTransposed ? saved.shape[0] : 1;
+  const int64_t total = elementCount(weight.shape), run = weight.isTransposed ? saved.shape[0] : 1;
   // Each band of a transpose touches all the rows, so bands are wide.
   const int64_t most = weight.isTransposed ? 16 * kBufferElements : kBufferElements;
   const int64_t capacity = std::min(total, std::max<int64_t>(most / run, 1) * run);
@@ -134,7 +158,8 @@ void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile
     if (weight.isTransposed) {
       readTransposed(checkpoint, saved, {first / run, (first + count) / run}, raw.data());
     } else {
-      checkpoint.read(saved, Slice::whole(total), {first, first + count}, raw.data());
+      checkpoint.read(saved, Slice::whole(elementCount(saved.shape)),
+                      {weight.start + first, weight.start + first + count}, raw.data());
     }
     if (const auto at =
             convertElements(saved.type, raw.data(), weight.type, converted.data(), count)) {
@@ -148,7 +173,7 @@ void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile
 void writeWeights(CheckpointReader& checkpoint, Weights weights, const fs::path& path) {
   // Wider types come first, which aligns every tensor.
   std::ranges::sort(weights, {}, [](const Weight& weight) {
-    return std::tuple(-byteWidth(weight.type), weight.saved, weight.name);
+    return std::tuple(-byteWidth(weight.type), weight.saved, weight.start, weight.name);
   });
   std::vector<StoredTensor> stored;
   for (const Weight& weight : weights) {
@@ -197,11 +222,7 @@ ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
   checkpoint.checkFiles();
   Weights weights;
   for (const SavedTensor& saved : index.tensors) {
-    if (!isOfModel(saved.role)) continue;
-    // An integer weight that was drawn from a seed is saved as a float.
-    const DType type =
-        isFloat(saved.originalType) ? options.type.value_or(saved.type) : saved.originalType;
-    weights.push_back({saved.name, type, &saved});
+    if (isOfModel(saved.role)) addWeightsOf(saved, options.type, weights);
   }
   if (std::ranges::count(index.modelFiles, kConfigFile, &SavedFile::name) != 0) {
     addTwinBiases(weights);
@@ -216,7 +237,7 @@ ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
   const DeferredSignals deferred;
   OutputFolder output(folder, {"checkpoint export", "an earlier export"});
   for (const SavedFile& file : index.modelFiles) {
-    if (file.name == kModuleNamesFile) continue;
+    if (file.name == kModuleNamesFile || file.name == kUsedFieldsFile) continue;
     const std::string bytes = checkpoint.readModelFile(file);
     const fs::path path = output.staging() / file.name;
     create_directories(path.parent_path());

@@ -144,8 +144,9 @@ void printJson(std::ostream& out, const CheckpointIndex& index) {
                        {"type", nameOf(tensor.type)},
                        {"factors", tensor.factors},
                        {"slices", std::move(slices)}});
+    if (tensor.isStacked) tensors.back()["stacked"] = true;
   }
-  const Json shown = {{"format_version", kWeightCheckpointVersion},
+  const Json shown = {{"format_version", index.formatVersion()},
                       {"step", stepOf(index)},
                       {"devices", index.devices},
                       {"stages", index.stages},

@@ -170,7 +170,7 @@ TEST(HuggingFaceConfig, DimensionsComeFromTheCallAndThenFromTheFallback) {
   const Graph graph;
   const ImportRequest options{{.dims = {{"batch", 2}}},
                               /*fallbackDims=*/{{"batch", 9}, {"seq", 4}, {"other", 1}}};
-  EXPECT_EQ(importHuggingFace(fixturePath("gpt2"), options, graph.module),
+  EXPECT_EQ(importHuggingFace(fixturePath("gpt2"), options, graph.module).dims,
             (std::map<std::string, int64_t>{{"batch", 2}, {"seq", 4}}));
 }
 
