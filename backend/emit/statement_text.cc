@@ -5,6 +5,7 @@
 
 #include "backend/emit/expression.h"
 #include "backend/emit/spelling.h"
+#include "base/support/text.h"
 
 namespace partita::backend {
 namespace {
@@ -365,7 +366,6 @@ std::string statementText(mlir::Operation* statement, const StatementContext& co
       .Case<
 #define GET_OP_LIST
 #include "backend/step/ops.cc.inc"
-#include "base/support/text.h"
           >([&]<class Op>(Op op) -> std::string {
         if constexpr (Op::template hasTrait<step::Statement::Trait>() &&
                       !Op::template hasTrait<mlir::OpTrait::OneRegion>()) {

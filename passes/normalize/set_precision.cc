@@ -7,13 +7,13 @@
 
 #include "ir/dialect/elementwise.h"
 #include "ir/dialect/generation.h"
+#include "ir/dialect/precision_notes.h"
 #include "passes/normalize/form.h"
 #include "passes/passes.h"
 
 namespace partita::passes {
 
 #define GEN_PASS_DEF_SETPRECISION
-#include "ir/dialect/precision_notes.h"
 #include "passes/passes.h.inc"
 
 namespace normalize {
