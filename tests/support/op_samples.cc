@@ -297,6 +297,31 @@ void addPagedAttention(Samples& samples, DType type) {
   add<ir::PagedAttentionOp>(samples, "paged_window", type, recipe);
 }
 
+void addRouting(Samples& samples, DType type) {
+  add<ir::TopKOp>(samples, "top_k", type,
+                  {"ba->ca", {4, 8, 2}, {3, 7, 3}, {{type, kCoarse}}, DType::I64});
+  // a: experts; b: tokens; c: slots; d, e: widths. Some tokens name an expert twice, and none
+  // names the last.
+  const Operand choices{DType::I64, {0, 2}};
+  const auto routed = [&](const std::string& equation, size_t floats) {
+    Recipe recipe{
+        equation, {4, 4, 2, 4, 2}, {5, 3, 3, 2, 3}, std::vector<Operand>(floats, {type}), type,
+        "a"};
+    recipe.operands.push_back(choices);
+    return recipe;
+  };
+  add<ir::DispatchOp>(samples, "dispatch_tokens", type, routed("bd,bc->abd", 1));
+  add<ir::DispatchOp>(samples, "dispatch_experts", type, routed("da,cb->bda", 1));
+  add<ir::DispatchOp>(samples, "dispatch_pairs", type, routed("ba,bc->ab", 1));
+  add<ir::CombineOp>(samples, "combine_tokens", type, routed("abd,bc->bd", 1));
+  add<ir::CombineOp>(samples, "combine_experts", type, routed("bad,bc->da", 1));
+  add<ir::GroupedDotOp>(samples, "grouped_up", type, routed("bd,aed,bc->abe", 2));
+  add<ir::GroupedDotOp>(samples, "grouped_down", type, routed("abd,dae,bc->be", 2));
+  Recipe ofWeights = routed("abd,be,bc->aed", 2);
+  ofWeights.flags = {"gives_weights"};
+  add<ir::GroupedDotOp>(samples, "grouped_weights", type, ofWeights);
+}
+
 void addTrainingOps(Samples& samples, DType type) {
   add<ir::ScatterAddOp>(samples, "scatter_add", type,
                         {"cb,c->ab", {8, 4, 6}, {7, 3, 5}, {{type}, {DType::I64, {0, 3}}}, type});
@@ -328,6 +353,7 @@ std::vector<OpSample> opSamples() {
     addNormalizers(samples, type);
     addAttention(samples, type);
     addPagedAttention(samples, type);
+    addRouting(samples, type);
     addTrainingOps(samples, type);
   }
   return samples;
