@@ -12,7 +12,7 @@
 namespace partita::backend {
 namespace {
 
-using ir::kKey, ir::kMask, ir::kQuery, ir::kValue;
+using ir::kKey, ir::kMask, ir::kQuery, ir::kSinks, ir::kValue;
 
 // The factors of each of the five dimensions of one of attention's tensors.
 struct Arrangement {
@@ -180,6 +180,7 @@ AttentionCall callOf(LocalGraph& graph, const Node& node, const Problem& problem
                      .keyWidth = node.countOf(key.width),
                      .valueWidth = node.countOf(result.width),
                      .scale = static_cast<float>(traits.scale),
+                     .softCap = static_cast<float>(traits.softCap),
                      .isCausal = traits.isCausal,
                      .window = traits.window,
                      .query = rows(kQuery),
@@ -227,6 +228,26 @@ Operand withRemainders(const Site& site, const Operand& logSumExp) {
   return both;
 }
 
+// Each row times the share that its sink leaves to its keys. So a sink is counted once however
+// many calls a ring makes, and the libraries need not know of it.
+Node* besideSinks(LocalGraph& graph, const Site& site, Node* out, Node* statistics,
+                  const Operand& sinks) {
+  const Node& node = site.node;
+  const Factors rows = ir::common(out->result, statistics->result);
+  Node firstPlane{.name = node.name};
+  becomeView(firstPlane, {statistics, statistics->result}, node.dims, rows);
+  const Operand logSumExp{graph.add(std::move(firstPlane)), rows};
+  const Operand lead = graph.addMap(node, Function::Sub, DType::F32, {logSumExp, sinks}, rows);
+  const Operand share = graph.addMap(node, Function::Sigmoid, DType::F32, {lead}, rows);
+  return graph.add({.type = out->type,
+                    .dims = node.dims,
+                    .operands = {{out, out->result}, share},
+                    .result = out->result,
+                    .name = node.name,
+                    .function = Function::Mul,
+                    .isStored = true});
+}
+
 template <class Op>
 Op createCall(step::StepBuilder& builder, Node& writer, const AttentionCall& call,
               llvm::ArrayRef<Pointer> rest) {
@@ -242,6 +263,7 @@ Op createCall(step::StepBuilder& builder, Node& writer, const AttentionCall& cal
   op.setKeyWidth(call.keyWidth);
   op.setValueWidth(call.valueWidth);
   op.setScale(llvm::APFloat(call.scale));
+  if (call.softCap != 0) op.setSoftCapAttr(mlir::Builder(op).getF32FloatAttr(call.softCap));
   op.setQueryStrides(call.query.strides);
   op.setKeyStrides(call.key.strides);
   op.setValueStrides(call.value.strides);
@@ -280,10 +302,11 @@ std::vector<Node*> addCall(const Lowering& into, const Node& original, ir::Atten
   LocalGraph& graph = into.graph;
   const Site site = siteOf(original);
   const Node& node = site.node;
-  const Problem problem = problemOf(graph, site, node.operands.size(), ir::dtypeOf(op.getResult()));
+  const Problem problem =
+      problemOf(graph, site, std::min(node.operands.size(), kSinks), ir::dtypeOf(op.getResult()));
   const Arrangement& result = problem.arrangements.back();
   Node* logSumExp = nullptr;
-  if (op.getLogSumExp() && !op.getLogSumExp().use_empty()) {
+  if (op.getSinks() || (op.getLogSumExp() && !op.getLogSumExp().use_empty())) {
     logSumExp = graph.add({.kind = NodeKind::Scratch,
                            .dims = node.dims,
                            .result = statisticsOrder(site, result),
@@ -295,6 +318,7 @@ std::vector<Node*> addCall(const Lowering& into, const Node& original, ir::Atten
   call.biasMaySwamp = problem.type != DType::F32 && call.bias.at.node != nullptr &&
                       isFloat(node.operands[kMask].node->type);
   addCallAt(into, site, *out, call);
+  if (op.getSinks()) out = besideSinks(graph, site, out, logSumExp, problem.operands[kSinks]);
   return {out, logSumExp};
 }
 

@@ -4,6 +4,7 @@
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 #include "base/support/error.h"
+#include "ir/ops/attention_factors.h"
 #include "runtime/kernels/paged_problem.h"
 
 namespace partita::backend {
@@ -32,6 +33,20 @@ Rows rowsOf(LocalGraph& graph, const Node& node, const Operand& operand,
   Rows rows{view.use()};
   for (const Factors& factors : outer) rows.strides.push_back(*view.strideOf(factors));
   return rows;
+}
+
+bool hasOneCache(const Node& node) {
+  return node.operands[ir::kKeyCache].node == node.operands[ir::kValueCache].node;
+}
+
+// Dense along the query heads, in the result's type.
+Pointer sinksOf(LocalGraph& graph, const Node& node, const Factors& order) {
+  if (node.operands.size() <= ir::kPagedSinks) return {};
+  Operand sinks = node.operands[ir::kPagedSinks];
+  if (sinks.node->type != node.type) {
+    sinks = graph.addMap(node, Function::Cast, node.type, {sinks}, sinks.factors);
+  }
+  return densePointer(graph, node, sinks, order);
 }
 
 // The call writes into a cache. Only a generation step keeps that, and any other gets a copy.
@@ -69,9 +84,10 @@ void setWork(step::PagedAttentionOp call, const Node& node, const ir::FactorRule
   }
   call.setMultiplications(llvm::APFloat(multiplications));
   call.setWrittenBytes(llvm::APFloat(node.usualBytes()));
+  const double ofValues =
+      hasOneCache(node) ? 0 : bytesOf(ir::kNewValue) + share * bytesOf(ir::kValueCache);
   call.setReadBytes(llvm::APFloat(bytesOf(ir::kNewQuery) + bytesOf(ir::kNewKey) +
-                                  bytesOf(ir::kNewValue) +
-                                  share * (bytesOf(ir::kKeyCache) + bytesOf(ir::kValueCache))));
+                                  share * bytesOf(ir::kKeyCache) + ofValues));
 }
 
 }  // namespace
@@ -97,10 +113,12 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAtte
   const Factors slots(factors.slots.begin(), factors.slots.end() - 1);
   const Factors cached = ir::joined(ir::joined(slots, heads), {factors.slots.back()});
   Node* keyCache = cacheOf(graph, node, operands[ir::kKeyCache], ir::joined(cached, keyWidth));
-  Node* valueCache =
-      cacheOf(graph, node, operands[ir::kValueCache], ir::joined(cached, valueWidth));
+  Node* valueCache = hasOneCache(node) ? keyCache
+                                       : cacheOf(graph, node, operands[ir::kValueCache],
+                                                 ir::joined(cached, valueWidth));
   const Pointer sequences = tableOf(graph, node, operands[ir::kSequences]);
   const Pointer pages = tableOf(graph, node, operands[ir::kPages]);
+  const Pointer sinks = sinksOf(graph, node, ir::joined(heads, groups));
   Node* scratch = into.target == Target::Cuda
                       ? graph.addScratch(DType::F32, kernels::pagedScratchFloats(width))
                       : nullptr;
@@ -117,7 +135,7 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAtte
                                                                pages,
                                                                {out},
                                                                {scratch},
-                                                               {}});
+                                                               sinks});
   const auto sizeOf = [&](ir::PagedOperand table) {
     return node.countOf(operands[table].factors).largest();
   };
@@ -134,6 +152,9 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAtte
   call.setWindow(op.getWindow() == 0 ? longest : std::min(op.getWindow(), longest));
   call.setScaleAttr(
       mlir::Builder(op).getF32FloatAttr(static_cast<float>(op.getScale().convertToDouble())));
+  if (op.getSoftCap()) {
+    call.setSoftCapAttr(mlir::Builder(op).getF32FloatAttr(static_cast<float>(ir::softCapOf(op))));
+  }
   call.setQueryStrides(query.strides);
   call.setKeyStrides(key.strides);
   call.setValueStrides(value.strides);

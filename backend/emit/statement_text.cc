@@ -105,7 +105,7 @@ class StatementPrinter : StatementContext {
                       : "step.extents()",
                   field("heads", op.getHeads()), field("groups", op.getGroups()),
                   ", .longest = ", op.getLongest(), ", .window = ", op.getWindow(),
-                  ", .scale = ", text(op.getScale()), ",",
+                  ", .scale = ", text(op.getScale()), softCapText(op), ",",
                   rows("query", op.getQueryMutable(), op.getQueryStrides()),
                   rows("key", op.getKeyMutable(), op.getKeyStrides()),
                   rows("value", op.getValueMutable(), op.getValueStrides()),
@@ -113,6 +113,7 @@ class StatementPrinter : StatementContext {
                   ", .valueCache = ", at(op.getValueCacheMutable()),
                   ",\n     .sequences = ", at(op.getSequencesMutable()),
                   ", .pages = ", at(op.getPagesMutable()),
+                  op.getSinks() ? ", .sinks = " + at(op.getSinksMutable()) : "",
                   ",\n     .out = ", at(op.getOutMutable()), "}",
                   op.getScratch() ? ", " + at(op.getScratchMutable()) + ", stream" : "", ");");
   }
@@ -261,6 +262,12 @@ class StatementPrinter : StatementContext {
     return listText(std::array{listText(group), text(cut), std::to_string(first), count});
   }
 
+  template <class Op>
+  std::string softCapText(Op op) {
+    const std::optional<llvm::APFloat> cap = op.getSoftCap();
+    return cap ? field("softCap", *cap) : "";
+  }
+
   // Up to the result.
   template <class Op>
   std::string attentionText(std::string head, Op op, bool maySwamp) {
@@ -279,7 +286,8 @@ class StatementPrinter : StatementContext {
                    ",\n     .query = ", text(op.getQueryStrides()),
                    field("key", op.getKeyStrides()), field("value", op.getValueStrides()),
                    op.getBias() ? field("bias", *op.getBiasStrides()) : "",
-                   ",\n     .out = ", text(op.getOutStrides()), field("scale", op.getScale()));
+                   ",\n     .out = ", text(op.getOutStrides()), field("scale", op.getScale()),
+                   softCapText(op));
     if (op.getCausal()) {
       head += concat(", .causal = true, .window = ", op.getWindow(),
                      field("firstQuery", op.getFirstQuery().value_or(Affine())));

@@ -50,7 +50,8 @@ Work attentionWork(Op op, Work::Kind kind) {
             .n = op.getKeys().usual(),
             .k = op.getKeyWidth().usual(),
             .valueWidth = op.getValueWidth().usual(),
-            .isHalf = elementOf(op.getOut()) != DType::F32};
+            // A cap keeps it from the library, and the runtime's own kernels work in f32.
+            .isHalf = elementOf(op.getOut()) != DType::F32 && !op.getSoftCap()};
   if (kind == Work::Kind::AttentionGradient) {
     // It also reads the result, its gradient and the statistics, and writes three gradients.
     const double result = std::exchange(work.writtenBytes, work.readBytes);

@@ -1,5 +1,7 @@
 // out[b..., i, e] = sum over j of softmax_j(scale * query[b..., i, :] . key[b..., j, :]) *
 //                   value[b..., j, e]
+// A sink leaves the keys the share sigmoid(log-sum-exp - sink) of their row, so it multiplies the
+// row's result by that.
 
 #include <cfloat>
 
@@ -29,12 +31,41 @@ bool hasWideHeads(const FactorRule& rule, const AttentionFactors& factors) {
   return std::max(rule.sizeOf(factors.keyWidth), rule.sizeOf(factors.valueWidth)) > kWidestHead;
 }
 
+// Gives the sinks their gradient, and returns the one that the keys' own softmax gets. The scores'
+// gradient is p' * (g . value - g . out) with p' = share * p, and `out` the result with sinks.
+Term passSinks(GradientBuilder& builder, const AttentionFactors& factors) {
+  const Real lead = Real(builder, builder.result(1)) - Real(builder, builder.operand(kSinks));
+  const Real upstream(builder, builder.upstream());
+  if (builder.wants(kSinks)) {
+    const Real slope = (upstream * Real(builder, builder.result(0))).sum(factors.valueWidth);
+    const Real ofSink = (-lead).apply(Function::Sigmoid);
+    builder.give(kSinks, -(slope * ofSink));
+  }
+  return builder.cast(upstream * lead.apply(Function::Sigmoid), dtypeOf(builder.upstream().value));
+}
+
 }  // namespace
 
+double softCapOf(mlir::Operation* op) {
+  const auto cap = op->getAttrOfType<mlir::FloatAttr>("soft_cap");
+  return cap ? cap.getValueAsDouble() : 0;
+}
+
+std::string findSoftCapFault(mlir::Operation* op) {
+  const double cap = softCapOf(op);
+  const bool isValid = !op->hasAttr("soft_cap") || (cap >= FLT_MIN && cap <= FLT_MAX);
+  return isValid ? "" : concat("the soft cap is ", cap, "; it must be positive, and fit in f32");
+}
+
+double softCapped(double score, double cap) {
+  return cap == 0 ? score : cap * std::tanh(score / cap);
+}
+
 AttentionTraits traitsOf(mlir::Operation* op) {
-  const auto read = [](auto typed, size_t ownOperands) {
+  const auto read = [op](auto typed, size_t ownOperands) {
     return AttentionTraits{typed.getScale().convertToDouble(), typed.getCausal(),
-                           static_cast<int64_t>(typed.getWindow()), ownOperands > kMask};
+                           static_cast<int64_t>(typed.getWindow()), ownOperands > kMask,
+                           softCapOf(op)};
   };
   auto forward = llvm::dyn_cast<AttentionOp>(op);
   if (forward) return read(forward, forward.getNumOperands());
@@ -110,7 +141,7 @@ FactorRule AttentionOp::factorRule() {
 }
 
 std::string AttentionOp::findFault(const FactorRule& rule) {
-  if (std::string fault = expectOperands(*this, 3, 4); !fault.empty()) return fault;
+  if (std::string fault = expectOperands(*this, 3, 5); !fault.empty()) return fault;
   const auto window = static_cast<int64_t>(getWindow());
   if (window < 0 || (window > 0 && !getCausal())) return "a window must be positive, and causal";
   const AttentionFactors factors = factorsOf(*this);
@@ -125,10 +156,14 @@ std::string AttentionOp::findFault(const FactorRule& rule) {
       return "the mask has a dimension that neither the values nor the result have";
     }
   }
+  if (getSinks() &&
+      (!isFloat(dtypeOf(getSinks())) || !without(rule.operands[kSinks], factors.rows()).empty())) {
+    return "the sinks must be floats, with no factors but " + toLetters(factors.rows());
+  }
   const Factors ofKeys = joined(rule.operands[kKey], rule.operands[kValue]);
   const Factors ofBoth = common(rule.operands[kQuery], rule.operands[kKey]);
   return firstFault(
-      {expectFloats(*this, getInputs().take_front(kMask)),
+      {expectFloats(*this, getInputs().take_front(kMask)), findSoftCapFault(*this),
        expectNone(rule, rule.onlyInResult(), "in no operand"),
        expectNone(rule, without(factors.queries, rule.result), "not in the result"),
        expectNone(rule, without(factors.queries, rule.operands[kQuery]), "not in the query"),
@@ -149,12 +184,16 @@ Tensor AttentionOp::evaluate(const Evaluation& on) {
   const auto outWidth = on.inResult(rows.factors.valueWidth);
   for (auto [r, outRow] : llvm::enumerate(on.inResult(rows.rows))) {
     const std::vector<double> weights = rows.weights(r);
+    const double share =
+        getSinks()
+            ? 1 / (1 + std::exp(on.operand(kSinks).real(rows.at(kSinks, r)) - rows.logSumExp(r)))
+            : 1;
     for (size_t e = 0; e < outWidth.size(); ++e) {
       double sum = 0;
       for (size_t j = 0; j < weights.size(); ++j) {
         sum += weights[j] * on.operand(kValue).real(rows.at(kValue, r, j) + valueWidth[e]);
       }
-      out.setReal(outRow + outWidth[e], sum);
+      out.setReal(outRow + outWidth[e], share * sum);
     }
   }
   return out;
@@ -169,6 +208,9 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   products.value.setType(tensorType(getContext(), DType::F32, shapeOf(products.value)));
   Term scores =
       builder.apply(Function::Mul, {products, builder.real(getScale().convertToDouble())});
+  if (const double cap = softCapOf(*this); cap != 0) {
+    scores = (Real(builder, scores) * (1 / cap)).apply(Function::Tanh) * cap;
+  }
   if (getMask()) {
     scores = isFloat(dtypeOf(operands[kMask].value))
                  ? builder.apply(Function::Add, {scores, operands[kMask]})
@@ -177,13 +219,16 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   if (const std::optional<Term> isVisible = visibleKeys(*this, builder)) {
     scores = builder.apply(Function::Select, {*isVisible, scores, hidden});
   }
-  // The two floors keep NaN out of a row with no visible key, and out of its gradient.
+  // A sink, or else two floors, keep NaN out of a row with no visible key, and out of its gradient.
   const Real all(builder, scores);
-  const Real largest = Real(builder, builder.reduce(Combiner::Max, all, factors.keys))
-                           .apply(Function::Max, all.constant(-FLT_MAX));
+  const Real ofKeys(builder, builder.reduce(Combiner::Max, all, factors.keys));
+  const Real least = getSinks() ? Real(builder, operands[kSinks]) : all.constant(-FLT_MAX);
+  const Real largest = ofKeys.apply(Function::Max, least);
   detach(Term(largest).value.getDefiningOp());
   const Real powers = (all - largest).apply(Function::Exp);
-  const Real weights = powers / powers.sum(factors.keys).apply(Function::Max, all.constant(0.5));
+  const Real total = powers.sum(factors.keys);
+  const Real weights = powers / (getSinks() ? total + (least - largest).apply(Function::Exp)
+                                            : total.apply(Function::Max, all.constant(0.5)));
   return builder.dot(builder.cast(weights, dtypeOf(operands[kValue].value)), operands[kValue],
                      factors.keys);
 }
@@ -196,10 +241,11 @@ std::vector<SideResult> AttentionOp::savedResults() {
 void AttentionOp::gradient(GradientBuilder& builder) {
   if (builder.wants(kMask)) fail("internal error: the mask of ", nameOf(*this), " is trained");
   std::vector<Term> operands;
-  for (size_t index = 0; index < getInputs().size(); ++index) {
+  for (size_t index = 0; index < std::min(getInputs().size(), kSinks); ++index) {
     operands.push_back(builder.operand(index));
   }
-  operands.insert(operands.end(), {builder.result(0), builder.result(1), builder.upstream()});
+  operands.insert(operands.end(), {builder.result(0), builder.result(1)});
+  operands.push_back(getSinks() ? passSinks(builder, factorsOf(*this)) : builder.upstream());
   std::vector<SideResult> results;
   for (const size_t operand : {kQuery, kKey, kValue}) {
     const TermBuilder::OpSpec own = builder.specFor(operand);
@@ -214,6 +260,7 @@ void AttentionOp::gradient(GradientBuilder& builder) {
                      builder.attribute("window", static_cast<int64_t>(getWindow()))},
       .sideResults = {results.begin() + 1, results.end()}};
   builder.addFlag(spec, "causal", getCausal());
+  if (getSoftCap()) spec.attributes.push_back(builder.attribute("soft_cap", softCapOf(*this)));
   mlir::Operation* all = builder.create<AttentionGradientOp>(operands, spec).value.getDefiningOp();
   for (const auto& [operand, result] : llvm::enumerate(results)) {
     builder.give(operand, {all->getResult(operand), result.factors});

@@ -23,7 +23,13 @@ struct AttentionTraits {
   bool isCausal = false;
   int64_t window = 0;
   bool hasMask = false;
+  double softCap = 0;  // 0 for none.
 };
+
+// The first two take paged attention too. The cap is 0 if the op has none.
+double softCapOf(mlir::Operation* op);
+std::string findSoftCapFault(mlir::Operation* op);
+double softCapped(double score, double cap);
 
 // Both take an attention op or its gradient.
 AttentionFactors factorsOf(mlir::Operation* op);

@@ -1,6 +1,7 @@
 // With p attention's weights and g its result's gradient, the scores' gradient is
 //   s[i, j] = scale * p[i, j] * (g[i, :] . value[j, :] - g[i, :] . out[i, :]),
-// and the three gradients are s . key, s^T . query and p^T . g.
+// and the three gradients are s . key, s^T . query and p^T . g. A soft cap multiplies s by
+// 1 - (capped score / cap)^2.
 
 #include "ir/ops/attention_rows.h"
 #include "ir/ops/support.h"
@@ -29,7 +30,7 @@ std::string AttentionGradientOp::findFault(const FactorRule& rule) {
     return "the log-sum-exp must be f32, with the factors " + toLetters(factors.rows());
   }
   const bool isAlike = rule.operands[outIndex()] == rule.operands[upstreamIndex()];
-  return firstFault({expectFloats(*this, getInputs().take_front(kMask)),
+  return firstFault({expectFloats(*this, getInputs().take_front(kMask)), findSoftCapFault(*this),
                      expectFloats(*this, getInputs().drop_front(outIndex())),
                      isAlike ? "" : "attention's result and its gradient differ in factors"});
 }
@@ -50,6 +51,7 @@ Tensor AttentionGradientOp::evaluate(const Evaluation& on) {
   const auto inValue = on.inOperand(kValue, factors.valueWidth);
   const auto inOut = on.inOperand(upstream, factors.valueWidth);
 
+  const double cap = softCapOf(*this);
   const Tensor zeros = on.zeroResult();
   std::vector<double> sums(zeros.size());
   for (size_t r = 0; r < rows.count(); ++r) {
@@ -62,6 +64,7 @@ Tensor AttentionGradientOp::evaluate(const Evaluation& on) {
                  (on.operand(kValue).real(rows.at(kValue, r, j) + inValue[e]) -
                   on.operand(outIndex()).real(at));
       }
+      if (cap != 0) slope *= 1 - std::pow(rows.bareScore(r, j) / cap, 2);
       const double multiple = weight * (of == kValue ? 1 : getScale().convertToDouble() * slope);
       for (size_t d = 0; d < to.size(); ++d) {
         sums[targetRow[r] + targetKey[j] + to[d]] +=

@@ -18,17 +18,21 @@ AttentionRows::AttentionRows(mlir::Operation* op, const Evaluation& on)
   }
 }
 
-double AttentionRows::score(size_t row, int64_t key) const {
-  const int64_t i = positions_[row % positions_.size()];
-  if (traits_.isCausal && (key > i || (traits_.window > 0 && key <= i - traits_.window))) {
-    return -HUGE_VAL;
-  }
+double AttentionRows::bareScore(size_t row, size_t key) const {
   double sum = 0;
   for (size_t d = 0; d < keyWidth_.size(); ++d) {
     sum += on_.operand(kQuery).real(at(kQuery, row) + queryWidth_[d]) *
            on_.operand(kKey).real(at(kKey, row, key) + keyWidth_[d]);
   }
-  sum *= traits_.scale;
+  return softCapped(sum * traits_.scale, traits_.softCap);
+}
+
+double AttentionRows::score(size_t row, int64_t key) const {
+  const int64_t i = positions_[row % positions_.size()];
+  if (traits_.isCausal && (key > i || (traits_.window > 0 && key <= i - traits_.window))) {
+    return -HUGE_VAL;
+  }
+  const double sum = bareScore(row, key);
   if (!traits_.hasMask) return sum;
   const double mask = on_.operand(kMask).real(at(kMask, row, key));
   // In f32, where a huge mask swallows the score.

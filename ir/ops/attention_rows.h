@@ -6,7 +6,8 @@ namespace partita::ir {
 
 // The gradient's operands start with the same.
 constexpr size_t kQuery = AttentionOp::kQuery, kKey = AttentionOp::kKey,
-                 kValue = AttentionOp::kValue, kMask = AttentionOp::kMask;
+                 kValue = AttentionOp::kValue, kMask = AttentionOp::kMask,
+                 kSinks = AttentionOp::kSinks;
 
 // One device's share of an attention op or of its gradient, a query at a time.
 class AttentionRows {
@@ -14,9 +15,11 @@ class AttentionRows {
   AttentionRows(mlir::Operation* op, const Evaluation& on);
 
   size_t count() const { return row_[kQuery].size(); }
-  // Softmax's, for each key; zeros if all are masked.
+  // Softmax's over the keys alone; zeros if all are masked.
   std::vector<double> weights(size_t row) const;
   double logSumExp(size_t row) const;
+  // Scaled and capped, but not masked.
+  double bareScore(size_t row, size_t key) const;
   // Where a row starts in an operand, and where a key adds to that.
   int64_t at(size_t operand, size_t row) const { return row_[operand][row]; }
   int64_t at(size_t operand, size_t row, size_t key) const {

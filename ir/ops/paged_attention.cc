@@ -4,13 +4,14 @@
 // then its new tokens.
 
 #include "ir/dialect/generation.h"
+#include "ir/ops/attention_factors.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
 namespace {
 
 // The kernels hold a head in fast memory.
-constexpr int64_t kWidestHead = 512;
+constexpr int64_t kWidestHead = 1024;
 
 std::vector<int64_t> entriesOf(const Evaluation& on, PagedOperand table) {
   std::vector<int64_t> entries;
@@ -73,9 +74,9 @@ std::vector<BatchSequence> sequencesOf(const Evaluation& on) {
   return sequences;
 }
 
-std::vector<double> softmaxOf(std::vector<double> scores) {
-  const double largest = *std::ranges::max_element(scores);
-  double sum = 0;
+std::vector<double> softmaxOf(std::vector<double> scores, double sink) {
+  const double largest = std::max(*std::ranges::max_element(scores), sink);
+  double sum = std::exp(sink - largest);
   for (double& each : scores) sum += each = std::exp(each - largest);
   for (double& each : scores) each /= sum;
   return scores;
@@ -109,10 +110,10 @@ FactorRule PagedAttentionOp::factorRule() {
 }
 
 std::string PagedAttentionOp::findFault(const FactorRule& rule) {
-  if (std::string fault = expectOperands(*this, kPages + 1, kPages + 1); !fault.empty())
+  if (std::string fault = expectOperands(*this, kPages + 1, kPagedSinks + 1); !fault.empty())
     return fault;
   const DType type = dtypeOf(*this);
-  for (auto [index, operand] : llvm::enumerate(getInputs())) {
+  for (auto [index, operand] : llvm::enumerate(getInputs().take_front(kPagedSinks))) {
     const DType wanted = index < kSequences ? type : DType::I32;
     if (dtypeOf(operand) == wanted) continue;
     return concat("operand ", index, " is ", nameOf(dtypeOf(operand)), ", not ", nameOf(wanted));
@@ -126,6 +127,15 @@ std::string PagedAttentionOp::findFault(const FactorRule& rule) {
     if (sorted(rule.operands[index]) == sorted(factors)) continue;
     return concat("operand ", index, " needs the dimensions ", toLetters(factors));
   }
+  if (getNumOperands() > kPagedSinks &&
+      (!isFloat(dtypeOf(getOperand(kPagedSinks))) ||
+       sorted(rule.operands[kPagedSinks]) != sorted(joined(heads, groups)))) {
+    return "the sinks must be floats, with the dimensions " + toLetters(joined(heads, groups));
+  }
+  if (getOperand(kKeyCache) == getOperand(kValueCache) &&
+      getOperand(kNewKey) != getOperand(kNewValue)) {
+    return "one cache stands for both, but the values are not the keys";
+  }
   const int64_t width = rule.sizeOf(keyWidth);
   if (width != rule.sizeOf(valueWidth) || width > kWidestHead) {
     return concat("keys are ", width, " wide and values ", rule.sizeOf(valueWidth),
@@ -135,7 +145,7 @@ std::string PagedAttentionOp::findFault(const FactorRule& rule) {
   const bool hasSequences = rule.sizeOf(rule.operands[kSequences]) % kSequenceWords == 0;
   const Factors ofTables = joined(rule.operands[kSequences], rule.operands[kPages]);
   return firstFault(
-      {isFloat(type) ? "" : concat("needs floats, not ", nameOf(type)),
+      {isFloat(type) ? "" : concat("needs floats, not ", nameOf(type)), findSoftCapFault(*this),
        static_cast<int64_t>(getWindow()) < 0 ? "a window must be positive" : "",
        hasPages ? "" : concat("a page of the caches must hold ", kPageTokens, " tokens"),
        hasSequences ? "" : concat("a sequence takes ", kSequenceWords, " numbers"),
@@ -149,19 +159,20 @@ Tensor PagedAttentionOp::evaluate(const Evaluation& on) {
   const History keys(*this, on, kNewKey, kKeyCache, factors.keyWidth);
   const History values(*this, on, kNewValue, kValueCache, factors.valueWidth);
   const auto window = static_cast<int64_t>(getWindow());
-  const double scale = getScale().convertToDouble();
+  const double scale = getScale().convertToDouble(), cap = softCapOf(*this);
   const auto queryWidth = on.inOperand(kNewQuery, factors.keyWidth);
   const auto outWidth = on.inResult(factors.valueWidth);
   const auto attend = [&](const BatchSequence& sequence, int64_t position, size_t head,
-                          int64_t inQuery, int64_t inOut) {
+                          int64_t inQuery, int64_t inOut, double sink) {
     const int64_t first = window == 0 ? 0 : std::max<int64_t>(position + 1 - window, 0);
     std::vector<double> scores(position + 1 - first), sums(outWidth.size());
     for (auto [at, score] : llvm::enumerate(scores)) {
       for (auto [offset, key] : llvm::zip_equal(queryWidth, keys.at(sequence, first + at, head))) {
         score += scale * on.operand(kNewQuery).real(inQuery + offset) * key;
       }
+      score = softCapped(score, cap);
     }
-    for (auto [at, weight] : llvm::enumerate(softmaxOf(scores))) {
+    for (auto [at, weight] : llvm::enumerate(softmaxOf(scores, sink))) {
       for (auto [sum, value] : llvm::zip_equal(sums, values.at(sequence, first + at, head))) {
         sum += weight * value;
       }
@@ -173,13 +184,18 @@ Tensor PagedAttentionOp::evaluate(const Evaluation& on) {
   const auto inQuery = on.inOperand(kNewQuery, rows), inOut = on.inResult(rows);
   const size_t groups = on.inResult(factors.groups).size();
   const size_t rowsOfToken = on.inResult(factors.heads).size() * groups;
+  std::vector<double> sinks(rowsOfToken, -HUGE_VAL);
+  if (getNumOperands() > kPagedSinks) {
+    const auto inSinks = on.inOperand(kPagedSinks, joined(factors.heads, factors.groups));
+    for (auto [sink, at] : llvm::zip_equal(sinks, inSinks)) sink = on.operand(kPagedSinks).real(at);
+  }
   for (const BatchSequence& sequence : sequencesOf(on)) {
     for (int64_t index = 0; index < sequence.length; ++index) {
       const int64_t token =
           checkedIndex(*this, sequence.start + index, on.rule.sizeOf(factors.tokens), false);
       for (size_t row = 0; row < rowsOfToken; ++row) {
         const size_t at = token * rowsOfToken + row;
-        attend(sequence, sequence.seen + index, row / groups, inQuery[at], inOut[at]);
+        attend(sequence, sequence.seen + index, row / groups, inQuery[at], inOut[at], sinks[row]);
       }
     }
   }

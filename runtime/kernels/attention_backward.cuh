@@ -116,7 +116,8 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const float score = scoreOf(p, bias, firstQuery + row, first + lane, dots[row]);
-      slopes[row] = p.scale * terms[row].weightOf(score) * (slopes[row] - terms[row].meanSlope);
+      slopes[row] = scoreSlopeOf(p, dots[row]) * terms[row].weightOf(score) *
+                    (slopes[row] - terms[row].meanSlope);
     }
     passing.addWeighted(slopes, keys, sums);
   }
@@ -170,8 +171,9 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
       passing.addDots(values, upstream, slopes);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        weights[row] = terms.weightOf(scoreOf(p, bias, i, firstKey + row, weights[row]));
-        slopes[row] = p.scale * weights[row] * (slopes[row] - terms.meanSlope);
+        const float dot = weights[row];
+        weights[row] = terms.weightOf(scoreOf(p, bias, i, firstKey + row, dot));
+        slopes[row] = scoreSlopeOf(p, dot) * weights[row] * (slopes[row] - terms.meanSlope);
       }
       passing.addWeighted(weights, upstream, valueSums);
       passing.addWeighted(slopes, queries, keySums);

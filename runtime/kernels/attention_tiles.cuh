@@ -4,6 +4,7 @@
 // keys), a few to a warp, and walks over the other side 32 rows at a time. In a dot product a lane
 // is one of those 32; in a weighted sum it is every 32nd column. Whole blocks must make each call.
 
+#include "runtime/kernels/attention_cap.h"
 #include "runtime/kernels/attention_indexing.h"
 #include "runtime/kernels/cuda.cuh"
 #include "runtime/kernels/reduce.cuh"
@@ -164,8 +165,16 @@ __device__ __forceinline__ float scoreOf(const runtime::Attention& problem, cons
       j >= endOfVisibleKeys(problem, i)) {
     return -INFINITY;
   }
-  return fmaf(dot, problem.scale,
-              headBias ? static_cast<float>(headBias[i * problem.bias.position + j]) : 0.0F);
+  const float bias = headBias ? static_cast<float>(headBias[i * problem.bias.position + j]) : 0.0F;
+  if (problem.softCap == 0) return fmaf(dot, problem.scale, bias);
+  return softCapped(dot * problem.scale, problem.softCap) + bias;
+}
+
+// How fast that score grows with the dot product.
+__device__ __forceinline__ float scoreSlopeOf(const runtime::Attention& problem, float dot) {
+  const float cap = problem.softCap;
+  if (cap == 0) return problem.scale;
+  return problem.scale * softCapSlope(softCapped(dot * problem.scale, cap), cap);
 }
 
 // A row's online softmax, over a warp.

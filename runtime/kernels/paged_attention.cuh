@@ -46,11 +46,13 @@ __device__ __forceinline__ int findSequence(const PagedAttention<T>& problem, in
   return low;
 }
 
-// Prompts: each warp has rows of its own. A sequence's blocks are numbered from where its first
+// Prompts: each team has rows of its own. A sequence's blocks are numbered from where its first
 // row falls plus its index, which leaves each enough of them without a table.
 template <class T, int kWidth, int kTiles>
-__global__ void __launch_bounds__(kPagedThreads) prefillKernel(const PagedAttention<T> problem) {
-  constexpr int kWarpRows = kTiles * kTileRows, kBlockRows = kPagedWarps * kWarpRows;
+__global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads)
+    prefillKernel(const PagedAttention<T> problem) {
+  using Teams = PagedTeams<kWidth>;
+  constexpr int kTeamRows = kTiles * kTileRows, kBlockRows = Teams::kCount * kTeamRows;
   // The last rows see the most keys, so they start first.
   const unsigned block = gridDim.x - 1 - blockIdx.x, heads = problem.heads;
   const auto firstBlockOf = [&](const BatchSequence& sequence, int index) {
@@ -58,19 +60,22 @@ __global__ void __launch_bounds__(kPagedThreads) prefillKernel(const PagedAttent
   };
   const int index = findSequence(problem, block / heads, firstBlockOf);
   const PagedHead<T, kWidth> head{problem, problem.sequence(index), block % heads};
-  const auto firstRow = static_cast<int>(
-      (block / heads - firstBlockOf(head.sequence, index)) * kBlockRows + pagedWarp() * kWarpRows);
+  const auto firstRow =
+      static_cast<int>((block / heads - firstBlockOf(head.sequence, index)) * kBlockRows +
+                       Teams::team() * kTeamRows);
   if (head.sequence.length < 2 || firstRow >= head.rows()) return;
 
-  // The warp that has a token's first row caches it.
+  // The team that has a token's first row caches it.
   const auto firstTokenFrom = [&](int row) { return head.positionOf(row + head.groups() - 1); };
-  cachePositions(head, firstTokenFrom(firstRow),
-                 firstTokenFrom(minimum(firstRow + kWarpRows, head.rows())));
+  if (Teams::member() == 0) {
+    cachePositions(head, firstTokenFrom(firstRow),
+                   firstTokenFrom(minimum(firstRow + kTeamRows, head.rows())));
+  }
   PagedTiles<T, kWidth, kTiles, 1> tiles(head, firstRow);
   for (int page = tiles.firstPage(); page < tiles.endPage(); ++page) tiles.absorb(page);
-  tiles.finish([&](int row, int column, const float* sums, float /*largest*/, float total) {
+  tiles.finish([&](int row, int column, const float* sums, float largest, float total) {
     Vector<T, kPagedVector> out;
-    const float inverse = 1 / total;
+    const float inverse = 1 / totalWithSink(head, firstRow + row, largest, total);
 #pragma unroll
     for (int at = 0; at < kPagedVector; ++at) out[at] = T(sums[at] * inverse);
     storeVector(head.out(firstRow + row) + column, out);
@@ -82,7 +87,8 @@ __global__ void __launch_bounds__(kPagedThreads) prefillKernel(const PagedAttent
 template <class T, int kWidth>
 struct DecodeTask {
   // A warp has this many pages on their way at once, which is 8 KiB of the widest.
-  static constexpr int kPages = kWidth <= 64 ? 2 : 1, kBlockPages = kPages * kPagedWarps;
+  static constexpr int kPages = kWidth <= 64 ? 2 : 1,
+                       kBlockPages = kPages * PagedTeams<kWidth>::kCount;
 
   static PARTITA_INLINE unsigned tilesOf(const PagedAttention<T>& problem) {
     return (problem.groups + kDecodeRows - 1) / kDecodeRows;
@@ -99,17 +105,25 @@ struct DecodeTask {
     usedSplits = head.sequence.length == 1 ? (pages + splitPages - 1) / splitPages : 0;
   }
 
+  __device__ __forceinline__ void store(int row, int column, const MergedColumn& merged) const {
+    head.out(firstRow + row)[column] =
+        T(merged.sum / totalWithSink(head, firstRow + row, merged.largest, merged.total));
+  }
+
   PagedHead<T, kWidth> head;
   int firstRow, rows;
   int splitPages = 0, usedSplits = 0;
 };
 
-// A block's warps share its split of the pages. With one split in use, it writes the result itself.
+// A block's teams share its split of the pages. With one split in use, it writes the result itself.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kPagedThreads, kWidth <= 64 ? 4 : 3)
+__global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    ? 4
+                                                                : kWidth <= 256 ? 3
+                                                                                : 2)
     decodeKernel(const PagedAttention<T> problem, int splits, PartialRow<kWidth>* parts) {
   using Task = DecodeTask<T, kWidth>;
-  __shared__ PartialRow<kWidth> ofWarps[kPagedWarps][kDecodeRows];
+  using Teams = PagedTeams<kWidth>;
+  __shared__ PartialRow<kWidth> ofTeams[Teams::kCount][kDecodeRows];
   const Task task(problem, blockIdx.x / splits, splits);
   const auto split = static_cast<int>(blockIdx.x % splits);
   if (split >= task.usedSplits) return;
@@ -117,14 +131,14 @@ __global__ void __launch_bounds__(kPagedThreads, kWidth <= 64 ? 4 : 3)
   PagedTiles<T, kWidth, 1, Task::kPages> tiles(task.head, task.firstRow);
   const int begin = tiles.firstPage() + split * task.splitPages;
   const int end = minimum(begin + task.splitPages, tiles.endPage());
-  for (int page = begin + pagedWarp() * Task::kPages; page < end; page += Task::kBlockPages) {
+  for (int page = begin + Teams::team() * Task::kPages; page < end; page += Task::kBlockPages) {
     tiles.absorb(page);
   }
-  if (split == task.usedSplits - 1 && task.firstRow == 0 && pagedWarp() == kPagedWarps - 1) {
+  if (split == task.usedSplits - 1 && task.firstRow == 0 && pagedWarp() == Teams::kWarps - 1) {
     cachePositions(task.head, task.head.sequence.seen, task.head.sequence.seen + 1);
   }
   tiles.finish([&](int row, int column, const float* sums, float largest, float total) {
-    PartialRow<kWidth>& part = ofWarps[pagedWarp()][row];
+    PartialRow<kWidth>& part = ofTeams[Teams::team()][row];
 #pragma unroll
     for (int at = 0; at < kPagedVector; ++at) part.sums[column + at] = sums[at];
     if (column != 0) return;
@@ -132,11 +146,11 @@ __global__ void __launch_bounds__(kPagedThreads, kWidth <= 64 ? 4 : 3)
     part.total = total;
   });
   blockBarrier();
-  for (auto at = static_cast<int>(threadIdx.x); at < task.rows * kWidth; at += kPagedThreads) {
+  for (auto at = static_cast<int>(threadIdx.x); at < task.rows * kWidth; at += Teams::kThreads) {
     const int row = at / kWidth, column = at % kWidth;
-    const MergedColumn merged = mergeColumn(&ofWarps[0][row], kPagedWarps, kDecodeRows, column);
+    const MergedColumn merged = mergeColumn(&ofTeams[0][row], Teams::kCount, kDecodeRows, column);
     if (task.usedSplits == 1) {
-      task.head.out(task.firstRow + row)[column] = T(merged.sum / merged.total);
+      task.store(row, column, merged);
       continue;
     }
     PartialRow<kWidth>& part = parts[blockIdx.x * kDecodeRows + row];
@@ -158,7 +172,7 @@ __global__ void __launch_bounds__(kWidth)
   if (task.usedSplits < 2 || row >= task.rows) return;
   const MergedColumn merged = mergeColumn(parts + (number * splits * kDecodeRows + row),
                                           task.usedSplits, kDecodeRows, threadIdx.x);
-  task.head.out(task.firstRow + row)[threadIdx.x] = T(merged.sum / merged.total);
+  task.store(row, threadIdx.x, merged);
 }
 
 // For f32, and widths that the tensor cores do not take. A block has one row, and a lane one key
@@ -188,7 +202,7 @@ __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAtt
     float score = 0;
 #pragma unroll 16
     for (int at = 0; at < kWidth; ++at) score += float(query[at]) * float(key[at]);
-    score = first + pagedLane() <= position ? score * problem.scale * kLog2OfE : -INFINITY;
+    score = first + pagedLane() <= position ? pagedScore(problem, score) : -INFINITY;
     const float before = largest;
     largest = maximum(largest, rowReduce<kWarpSize>(score, Max{}));
     const float decay = exp2f(before - largest), weight = exp2f(score - largest);
@@ -217,14 +231,15 @@ __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAtt
   blockBarrier();
   for (auto column = static_cast<int>(threadIdx.x); column < kWidth; column += kPagedThreads) {
     const MergedColumn merged = mergeColumn(ofWarps, kPagedWarps, 1, column);
-    head.out(row)[column] = T(merged.sum / merged.total);
+    head.out(row)[column] = T(merged.sum / totalWithSink(head, row, merged.largest, merged.total));
   }
 }
 
 // `scratch` holds pagedScratchFloats(kWidth).
 template <class T, int kWidth>
 void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream) {
-  constexpr int kWidestForTiles = 128;
+  // The partial rows of a wider head would not fit in shared memory.
+  constexpr int kWidestForTiles = 576;
   constexpr int64_t kMostSplits = 32;
   const auto [tokens, sequences, hasPrompts] = problem.extents;
   if (problem.heads * problem.groups == 0) return;
@@ -233,10 +248,12 @@ void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream)
     launch(plainPagedKernel<T, kWidth>, tokens * problem.heads * problem.groups, kPagedThreads,
            stream, problem);
   } else {
-    constexpr int kTiles = kWidth <= 64 ? 2 : 1, kBlockRows = kPagedWarps * kTiles * kTileRows;
+    using Teams = PagedTeams<kWidth>;
+    constexpr int kTiles = Teams::kColumns <= 64 ? 2 : 1;
+    constexpr int kBlockRows = Teams::kCount * kTiles * kTileRows;
     if (hasPrompts) {
       launch(prefillKernel<T, kWidth, kTiles>,
-             (tokens * problem.groups / kBlockRows + sequences) * problem.heads, kPagedThreads,
+             (tokens * problem.groups / kBlockRows + sequences) * problem.heads, Teams::kThreads,
              stream, problem);
     }
     using Task = DecodeTask<T, kWidth>;
@@ -245,7 +262,8 @@ void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream)
     const int64_t wanted = minimum(kDecodeBlocks / tasks, mostPages / Task::kBlockPages);
     const int64_t splits = maximum<int64_t>(minimum(wanted, kMostSplits), 1);
     auto* parts = reinterpret_cast<PartialRow<kWidth>*>(scratch);
-    launch(decodeKernel<T, kWidth>, tasks * splits, kPagedThreads, stream, problem, splits, parts);
+    launch(decodeKernel<T, kWidth>, tasks * splits, Teams::kThreads, stream, problem, splits,
+           parts);
     if (splits == 1) return;
     const auto rows = minimum<int64_t>(problem.groups, kDecodeRows);
     launch(mergeSplitsKernel<T, kWidth>, tasks * rows, kWidth, stream, problem, splits, rows,

@@ -15,7 +15,7 @@ struct PagedRow {
   float largest, total;
 
   // Takes in the keys and values [begin, end) of a page.
-  void absorb(const float* keys, const float* values, int begin, int end) {
+  void absorb(const float* keys, const float* values, int begin, int end, float cap) {
     float scores[kPageTokens];
     for (float& score : scores) score = -INFINITY;
     float newLargest = largest;
@@ -23,8 +23,8 @@ struct PagedRow {
       float score = 0;
 #pragma omp simd reduction(+ : score)
       for (int at = 0; at < kWidth; ++at) score += query[at] * keys[key * kWidth + at];
-      scores[key] = score;
-      newLargest = maximum(newLargest, score);
+      scores[key] = cap == 0 ? score : softCapped(score, cap);
+      newLargest = maximum(newLargest, scores[key]);
     }
     for (float& score : scores) score = fastExp(score - newLargest);
     const float decay = newLargest == largest ? 1 : fastExp(largest - newLargest);
@@ -71,17 +71,20 @@ void attendRows(const PagedHead<T, kWidth>& head, int firstRow) {
     float widened[2][kPage * kWidth];
     const int64_t offset = head.pageOffset(page);
     const float* keys = pageAsFloats<kWidth>(problem.keyCache + offset, widened[0]);
-    const float* values = pageAsFloats<kWidth>(problem.valueCache + offset, widened[1]);
+    const float* values = problem.valueCache == problem.keyCache
+                              ? keys
+                              : pageAsFloats<kWidth>(problem.valueCache + offset, widened[1]);
     for (int row = 0; row < count; ++row) {
       const int position = head.positionOf(firstRow + row);
       const int begin = maximum(problem.firstVisible(position) - page * kPage, 0);
       const int end = minimum(position + 1 - page * kPage, kPage);
-      if (begin < end) rows[row].absorb(keys, values, begin, end);
+      if (begin < end) rows[row].absorb(keys, values, begin, end, problem.softCap);
     }
   }
   for (int row = 0; row < count; ++row) {
     T* out = head.out(firstRow + row);
-    for (int at = 0; at < kWidth; ++at) out[at] = T(rows[row].sums[at] / rows[row].total);
+    const float total = rows[row].total + fastExp(head.sink(firstRow + row) - rows[row].largest);
+    for (int at = 0; at < kWidth; ++at) out[at] = T(rows[row].sums[at] / total);
   }
 }
 

@@ -3,7 +3,7 @@
 // Paged attention as generated code calls it on either target, and where its rows lie.
 
 #include "base/program/ragged.h"
-#include "runtime/kernels/math.h"
+#include "runtime/kernels/attention_cap.h"
 
 namespace partita::kernels {
 
@@ -19,6 +19,7 @@ struct TokenRows {
 
 // Each token attends to the last `window` positions of its sequence, its own included, and its key
 // and value go into the caches. The result of a token that is in no sequence is left as it was.
+// If the values are the keys, the two caches may be one.
 template <class T>
 struct PagedAttention {
   BatchExtents extents;
@@ -26,10 +27,12 @@ struct PagedAttention {
   int64_t longest = 1;            // No sequence has more positions.
   int window = 1;
   float scale = 1;
+  float softCap = 0;  // As in runtime::Attention.
   TokenRows<T> query, key, value;
   T *keyCache = nullptr, *valueCache = nullptr;  // [page, head, kPageTokens, width]
   const int32_t *sequences = nullptr, *pages = nullptr;
-  T* out = nullptr;  // [token, head, group, width]
+  const T* sinks = nullptr;  // [head, group], or null: a score with no value in each softmax.
+  T* out = nullptr;          // [token, head, group, width]
 
   PARTITA_INLINE BatchSequence sequence(int64_t index) const {
     const int32_t* words = sequences + index * kSequenceWords;
@@ -54,6 +57,10 @@ struct PagedHead {
   PARTITA_INLINE T* out(int row) const {
     const int64_t token = sequence.start + row / groups();
     return problem.out + ((token * problem.heads + head) * groups() + row % groups()) * kWidth;
+  }
+  PARTITA_INLINE float sink(int row) const {
+    if (!problem.sinks) return -INFINITY;
+    return static_cast<float>(problem.sinks[head * groups() + row % groups()]);
   }
 
   // Where the sequence's `page`th page starts in either cache.

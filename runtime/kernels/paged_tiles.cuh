@@ -4,7 +4,8 @@
 //
 // A sum may run over a head's width in any order, and a result's columns may be numbered in any. So
 // each lane loads 16 neighbouring bytes of a row and takes them as its share of several products:
-// pages go from memory straight to registers, with no shared memory and no barrier.
+// pages go from memory straight to registers, with no shared memory and no barrier. Only a head
+// that is too wide for one warp's registers needs those, to add up its warps' parts of the scores.
 
 #include "runtime/kernels/paged_problem.h"
 #include "runtime/kernels/tensor_cores.cuh"
@@ -20,6 +21,32 @@ constexpr float kNoScore = -1e30F;
 
 __device__ __forceinline__ int pagedLane() { return static_cast<int>(threadIdx.x) % kWarpSize; }
 __device__ __forceinline__ int pagedWarp() { return static_cast<int>(threadIdx.x) / kWarpSize; }
+
+// How a block's warps form teams, each of which has its own rows or its own keys.
+template <int kWidth>
+struct PagedTeams {
+  static constexpr int kColumns = kWidth <= 128 ? kWidth : 64;  // Of one warp.
+  static constexpr int kMembers = (kWidth + kColumns - 1) / kColumns;
+  static constexpr int kCount = kMembers == 1 ? kPagedWarps : 1;
+  static constexpr int kWarps = kCount * kMembers, kThreads = kWarps * kWarpSize;
+
+  static __device__ __forceinline__ int team() { return kMembers == 1 ? pagedWarp() : 0; }
+  static __device__ __forceinline__ int member() { return kMembers == 1 ? 0 : pagedWarp(); }
+};
+
+// From a query's product with a key.
+template <class T>
+__device__ __forceinline__ float pagedScore(const PagedAttention<T>& problem, float dot) {
+  if (problem.softCap == 0) return dot * (problem.scale * kLog2OfE);
+  return softCapped(dot * problem.scale, problem.softCap) * kLog2OfE;
+}
+
+// What a row's sums are divided by, once they have all its keys.
+template <class T, int kWidth>
+__device__ __forceinline__ float totalWithSink(const PagedHead<T, kWidth>& head, int row,
+                                               float largest, float total) {
+  return total + exp2f(head.sink(row) * kLog2OfE - largest);
+}
 
 // A page's keys or values. Those that the step brings are read where they lie, so that the same
 // launch may cache them.
@@ -68,6 +95,7 @@ template <class T, int kWidth, int kTiles, int kPages>
 class PagedTiles {
  public:
   using Head = PagedHead<T, kWidth>;
+  using Teams = PagedTeams<kWidth>;
 
   // Rows past the head's last repeat it.
   __device__ __forceinline__ PagedTiles(const Head& head, int firstRow)
@@ -97,6 +125,7 @@ class PagedTiles {
       float scores[kPages * 2][4] = {};
 #pragma unroll
       for (int eight = 0; eight < kPages * 2; ++eight) addScores(tile, keys[eight], scores[eight]);
+      if constexpr (Teams::kMembers > 1) addAcrossTeam(scores);
       weigh(tile, 0, page, scores);
       weigh(tile, 1, page, scores);
 #pragma unroll
@@ -120,7 +149,8 @@ class PagedTiles {
         for (int at = 0; at < kPagedVector; ++at) {
           sums[at] = sums_[half / 2][run / 2][at][half % 2 * 2 + run % 2];
         }
-        const int column = run / 2 * 64 + (pagedLane() % 4 * 2 + run % 2) * kPagedVector;
+        const int column =
+            firstColumn() + run / 2 * 64 + (pagedLane() % 4 * 2 + run % 2) * kPagedVector;
         if (column < kWidth && firstRow_ + rowOf(half) < head_.rows()) {
           take(rowOf(half), column, sums, largest_[half], total);
         }
@@ -132,17 +162,20 @@ class PagedTiles {
   using Words = Vector<uint32_t, 4>;
   static constexpr int kPage = Head::kPage, kHalves = kTiles * 2;
   // Four lanes share a row of queries or keys, and eight a row of values.
-  static constexpr int kScoreChunks = (kWidth + 31) / 32, kSumChunks = (kWidth + 63) / 64;
+  static constexpr int kScoreChunks = (Teams::kColumns + 31) / 32;
+  static constexpr int kSumChunks = (Teams::kColumns + 63) / 64;
 
   static __device__ __forceinline__ int rowOf(int half) { return half * 8 + pagedLane() / 4; }
+  static __device__ __forceinline__ int firstColumn() { return Teams::member() * Teams::kColumns; }
 
   template <int kChunks>
   static __device__ __forceinline__ void loadShare(const T* row, int lane, int lanes,
                                                    Words (&share)[kChunks]) {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const int column = (chunk * lanes + lane) * kPagedVector;
-      const bool isInside = (chunk + 1) * lanes * kPagedVector <= kWidth || column < kWidth;
+      constexpr int kFewestColumns = kWidth - (Teams::kMembers - 1) * Teams::kColumns;
+      const int column = firstColumn() + (chunk * lanes + lane) * kPagedVector;
+      const bool isInside = (chunk + 1) * lanes * kPagedVector <= kFewestColumns || column < kWidth;
       share[chunk] =
           isInside ? loadVector<4>(reinterpret_cast<const uint32_t*>(row + column)) : Words{};
     }
@@ -187,18 +220,42 @@ class PagedTiles {
     }
   }
 
+  // Every member adds in the same order, and so gets the same weights.
+  static __device__ __forceinline__ void addAcrossTeam(float (&scores)[kPages * 2][4]) {
+    __shared__ Vector<float, 4> parts[Teams::kMembers][kPages * 2][kWarpSize];
+    blockBarrier();
+#pragma unroll
+    for (int eight = 0; eight < kPages * 2; ++eight) {
+      const float* own = scores[eight];
+      parts[Teams::member()][eight][pagedLane()] = {{own[0], own[1], own[2], own[3]}};
+    }
+    blockBarrier();
+#pragma unroll
+    for (int eight = 0; eight < kPages * 2; ++eight) {
+#pragma unroll
+      for (int member = 0; member < Teams::kMembers; ++member) {
+        const Vector<float, 4> part = parts[member][eight][pagedLane()];
+#pragma unroll
+        for (int at = 0; at < 4; ++at) {
+          scores[eight][at] = member == 0 ? part[at] : scores[eight][at] + part[at];
+        }
+      }
+    }
+  }
+
   // Turns one half's scores into weights, and scales down what it has summed to match.
   __device__ __forceinline__ void weigh(int tile, int side, int page,
                                         float (&scores)[kPages * 2][4]) {
     const int half = tile * 2 + side;
-    const float scale = head_.problem.scale * kLog2OfE;
     float largest = largest_[half];
 #pragma unroll
     for (int at = 0; at < kPages * 4; ++at) {
       float& score = scores[at / 2][side * 2 + at % 2];
       // A later key is a huge distance.
       const auto distance = static_cast<unsigned>(positions_[half] - page * kPage - keyOf(at));
-      score = distance < static_cast<unsigned>(head_.problem.window) ? score * scale : -INFINITY;
+      score = distance < static_cast<unsigned>(head_.problem.window)
+                  ? pagedScore(head_.problem, score)
+                  : -INFINITY;
       largest = fmaxf(largest, score);
     }
     largest = fmaxf(largest, shuffleXor(largest, 1));

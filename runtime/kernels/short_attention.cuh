@@ -200,7 +200,7 @@ bool launchShortAttention(const runtime::Attention& p, const T* query, const T* 
       return reinterpret_cast<uintptr_t>(start) % 16 == 0 &&
              (at.batch | at.head | at.group | at.position) % 8 == 0 && at.position <= kLargestPitch;
     };
-    if (p.causal || p.hasRemainders || p.keys == 0 || p.keys > kShortKeys ||
+    if (p.causal || p.softCap != 0 || p.hasRemainders || p.keys == 0 || p.keys > kShortKeys ||
         p.queries > INT32_MAX || p.keyWidth != kKeyWidth || p.valueWidth != kKeyWidth ||
         (bias && p.bias.position != 0) || !isAligned(query, p.query) || !isAligned(key, p.key) ||
         !isAligned(value, p.value) || !isAligned(out, p.out)) {

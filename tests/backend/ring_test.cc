@@ -27,6 +27,8 @@ struct Form {
   bool isCausal = true;
   int64_t window = 0;
   Mask mask = Mask::None;
+  double softCap = 0;
+  bool hasSinks = false;  // They need a mask.
 };
 
 struct Rings : RandomModel {
@@ -47,13 +49,17 @@ struct Rings : RandomModel {
                                          input({2, form.keys, 3, 8}, type),
                                          input({2, form.keys, 3, 16}, type)};
     if (form.mask != Mask::None) operands.push_back(maskOf(form));
+    if (form.hasSinks) operands.push_back(input({3, 2}, type));
+    const char* sinks = form.hasSinks ? ",kg" : "";
     const char* mask = form.mask == Mask::None ? "" : form.mask == Mask::Bias ? ",ij" : ",bj";
-    const mlir::Value result = b.attention({.equation = concat("bikgd,bjkd,bjke", mask, "->bikge"),
-                                            .queries = "i",
-                                            .scale = 0.35,
-                                            .causal = form.isCausal,
-                                            .window = form.window},
-                                           operands);
+    const mlir::Value result =
+        b.attention({.equation = concat("bikgd,bjkd,bjke", mask, sinks, "->bikge"),
+                     .queries = "i",
+                     .scale = 0.35,
+                     .causal = form.isCausal,
+                     .window = form.window,
+                     .softCap = form.softCap},
+                    operands);
     auto op = result.getDefiningOp<ir::AttentionOp>();
     const ir::FactorRule rule = op.factorRule();
     ir::Strategy& strategy = strategies.emplace_back(op, rule.sizes.size()).second;
@@ -93,6 +99,12 @@ TEST_P(RingOnTarget, GivesOneDevicesGradients) {
   attend({.ring = {1, 0}, .queries = 4, .keys = 5, .isCausal = false, .mask = Mask::Bias});
   attend({.ring = {0, 1}, .queries = 13, .window = 4});
   attend({.ring = {1}, .queries = 2});
+  attend({.ring = {1},
+          .heads = {0},
+          .queries = 11,
+          .mask = Mask::Padding,
+          .softCap = 0.5,
+          .hasSinks = true});
   expectOneDevicesGradients({{2, 3}}, GetParam(), 2e-4);
 }
 
@@ -100,6 +112,7 @@ TEST_P(RingOnTarget, GivesOneDevicesGradients) {
 TEST_F(Ring, GivesThemInHalves) {
   attend({.ring = {0}, .queries = 32, .mask = Mask::Bias}, DType::BF16);
   attend({.ring = {0}, .queries = 32, .window = 20}, DType::BF16);
+  attend({.ring = {0}, .queries = 32, .mask = Mask::Padding, .hasSinks = true}, DType::BF16);
   expectOneDevicesGradients({{2}}, Target::Cuda, 3e-2);
 }
 

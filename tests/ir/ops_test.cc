@@ -135,6 +135,19 @@ TEST_F(Ops, AttentionWeighsValuesByTheirKeys) {
   EXPECT_THAT(masked(constant({1, 3}, {std::log(3), 0, -kInfinity})), are({2, 2, 2}));
 }
 
+TEST_F(Ops, AttentionCapsScoresBeforeTheMaskAndSharesWeightWithSinks) {
+  // Under a cap of log 3, the first two keys' weights are 1 and 3.
+  const Value query = constant({3, 1}, {1, 1, 1});
+  const Value key = constant({2, 1}, {0, 100}), value = constant({2, 1}, {8, 4});
+  const Value mask = constant({3, 2}, {0, 0, 0, std::log(5), -kInfinity, -kInfinity});
+  ir::AttentionSpec spec{.equation = "id,jd,je,ij->ie", .queries = "i", .softCap = std::log(3)};
+  EXPECT_THAT(valuesOf(builder.attention(spec, {query, key, value, mask})), are({5, 4.25, 0}));
+  spec.equation = "id,jd,je,ij,i->ie";
+  const Value sinks = constant({3}, {std::log(4), 0, 0});
+  EXPECT_THAT(valuesOf(builder.attention(spec, {query, key, value, mask, sinks})),
+              are({2.5, 4, 0}));
+}
+
 // Replaces every composite, attention too, by its primitives.
 int decomposeAll(mlir::ModuleOp graph) {
   int count = 0;

@@ -260,6 +260,13 @@ void addAttention(Samples& samples, DType type) {
   masked.operands.back() = {type};
   add<ir::AttentionOp>(samples, "attention_biased", type, masked);
 
+  masked.reals["soft_cap"] = 1.5;
+  add<ir::AttentionOp>(samples, "attention_capped", type, masked);
+  masked.equation = "abce,abde,abdf,acd,b->abcf";
+  masked.operands.back() = {DType::Bool};
+  masked.operands.push_back({type});
+  add<ir::AttentionOp>(samples, "attention_sinks", type, masked);
+
   Recipe gradient = recipe;
   gradient.equation = "acbe,adbe,adbf,acbf,abc,acbf->acbe,adbe,abdf";
   gradient.operands = {{type}, {type}, {type}, {type}, {DType::F32}, {type}};
@@ -295,6 +302,10 @@ void addPagedAttention(Samples& samples, DType type) {
   recipe.equation = "cbad,dab,bae,fgbd,bfge,h,i->cabe";
   recipe.integers = {{"window", 3}};
   add<ir::PagedAttentionOp>(samples, "paged_window", type, recipe);
+  recipe.equation = "abcd,abd,abe,fbgd,fbge,h,i,cb->abce";
+  recipe.operands.push_back({type});
+  recipe.reals["soft_cap"] = 1.5;
+  add<ir::PagedAttentionOp>(samples, "paged_capped_sinks", type, recipe);
 }
 
 void addRouting(Samples& samples, DType type) {

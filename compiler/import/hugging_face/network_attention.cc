@@ -3,9 +3,24 @@
 #include "ir/dialect/types.h"
 
 namespace partita::hugging_face {
+namespace {
 
 using ir::Builder;
 using ir::Function;
+
+// Over the keys of [batch, heads..., queries, keys]. The sinks may be null.
+Value softmaxBeside(Builder& builder, Value scores, Value sinks) {
+  if (!sinks) return builder.softmax(scores, {-1});
+  Shape ofRows = ir::shapeOf(scores);
+  ofRows.back() = 1;
+  Shape ofHeads(ofRows.begin() + 1, ofRows.end());
+  ofHeads.end()[-2] = 1;
+  const Value column = builder.broadcast(builder.reshape(sinks, ofHeads), ofRows);
+  const Value all = builder.softmax(builder.concatenate({scores, column}, -1), {-1});
+  return builder.slice(all, -1, 0, widthOf(scores));
+}
+
+}  // namespace
 
 Value Network::attention(const std::string& module, Value query, Value key, Value value,
                          const SelfAttentionSpec& spec) {
@@ -18,20 +33,25 @@ Value Network::attention(const std::string& module, Value query, Value key, Valu
                             {task_.batch, task_.seq, keyHeads, heads / keyHeads, widthOf(query)});
   }
   const Shape joined = {task_.batch, task_.seq, heads * widthOf(value)};
-  if (ragged_) {
-    const Value mixed = ragged_->attend(query, key, value, spec.scale, spec.window);
-    return builder.reshape(Builder::name(mixed, module), joined);
-  }
-  if (spec.dropout > 0) {
+  if (!ragged_ && spec.dropout > 0) {
     return builder.reshape(attentionWithDropout(module, query, key, value, spec), joined);
   }
-  const Value mixed = builder.attention(
-      {.equation = isGrouped ? "bikgd,bjkd,bjke,bj->bikge" : "bikd,bjkd,bjke,bj->bike",
-       .queries = "i",
-       .scale = spec.scale,
-       .causal = spec.causal,
-       .window = spec.window < task_.seq ? spec.window : 0},
-      {query, key, value, keyMask_});
+  const Value sinks = spec.sinks && isGrouped
+                          ? builder.reshape(spec.sinks, {keyHeads, heads / keyHeads})
+                          : spec.sinks;
+  const std::string letters = isGrouped ? "kg" : "k";
+  const ir::AttentionSpec fused{
+      .equation =
+          concat("bi", letters, "d,bjkd,bjke,bj", sinks ? "," + letters : "", "->bi", letters, "e"),
+      .queries = "i",
+      .scale = spec.scale,
+      .causal = spec.causal,
+      .window = ragged_ || spec.window < task_.seq ? spec.window : 0,
+      .softCap = spec.softCap};
+  std::vector<Value> operands = {query, key, value, keyMask_};
+  if (sinks) operands.push_back(sinks);
+  const Value mixed = ragged_ ? ragged_->attend(query, key, value, sinks, fused)
+                              : builder.attention(fused, operands);
   return builder.reshape(Builder::name(mixed, module), joined);
 }
 
@@ -63,8 +83,12 @@ Value Network::attentionWithDropout(const std::string& module, Value query, Valu
   };
   Value scores = builder.dot(concat("bi", heads, "d,bjkd->b", heads, "ij"), query, key);
   scores = builder.elementwise(Function::Mul, {scores, builder.scalar(spec.scale)});
-  Value weights = whereVisible(builder.softmax(whereVisible(scores, kHiddenScore), {-1}), 0);
-  weights = builder.dropout(weights, spec.dropout);
+  if (spec.softCap != 0) {
+    scores = builder.elementwise(Function::Tanh, {scale(module, scores, 1 / spec.softCap)});
+    scores = scale(module, scores, spec.softCap);
+  }
+  Value weights = softmaxBeside(builder, whereVisible(scores, kHiddenScore), spec.sinks);
+  weights = builder.dropout(whereVisible(weights, 0), spec.dropout);
   return builder.dot(concat("b", heads, "ij,bjke->bi", heads, "e"), weights, value);
 }
 

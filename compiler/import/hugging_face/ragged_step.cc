@@ -34,33 +34,35 @@ mlir::Value RaggedStep::lastTokensOf(mlir::Value hidden) {
   return builder_.take(rows, lastTokens_, 0, /*wrap=*/false);
 }
 
-mlir::Value RaggedStep::attend(mlir::Value query, mlir::Value key, mlir::Value value, double scale,
-                               int64_t window) {
+mlir::Value RaggedStep::attend(mlir::Value query, mlir::Value key, mlir::Value value,
+                               mlir::Value sinks, const ir::AttentionSpec& spec) {
   enum : int { kRow, kToken, kHead, kGroup, kKeyWidth, kValueWidth, kPage, kSlot, kWord, kListed };
   const Shape shape = ir::shapeOf(key);
-  const auto cache = [&](const char* name, int width) {
-    return ir::Term{builder_.input(builder_.scope() + name,
-                                   {kOpenSize, shape[2], kPageTokens, shape[3]}, DType::F32),
-                    {kPage, kHead, kSlot, width}};
+  const auto cache = [&](const char* name) {
+    return builder_.input(builder_.scope() + name, {kOpenSize, shape[2], kPageTokens, shape[3]},
+                          DType::F32);
   };
   const auto factorsOf = [](mlir::Value rows, int width) {
     return ir::rankOf(rows) == 5 ? ir::Factors{kRow, kToken, kHead, kGroup, width}
                                  : ir::Factors{kRow, kToken, kHead, width};
   };
-  windows_.push_back(window);
-  return builder_
-      .create<ir::PagedAttentionOp>({{query, factorsOf(query, kKeyWidth)},
-                                     {key, factorsOf(key, kKeyWidth)},
-                                     {value, factorsOf(value, kValueWidth)},
-                                     cache(".key_cache", kKeyWidth),
-                                     cache(".value_cache", kValueWidth),
-                                     {sequences_, {kWord}},
-                                     {pages_, {kListed}}},
-                                    {.result = factorsOf(query, kValueWidth),
-                                     .axes = ir::Factors{kRow, kToken},
-                                     .attributes = {builder_.attribute("scale", scale),
-                                                    builder_.attribute("window", window)}})
-      .value;
+  windows_.push_back(spec.window);
+  const mlir::Value keyCache = cache(value == key ? ".cache" : ".key_cache");
+  const mlir::Value valueCache = value == key ? keyCache : cache(".value_cache");
+  std::vector<ir::Term> operands = {{query, factorsOf(query, kKeyWidth)},
+                                    {key, factorsOf(key, kKeyWidth)},
+                                    {value, factorsOf(value, kValueWidth)},
+                                    {keyCache, {kPage, kHead, kSlot, kKeyWidth}},
+                                    {valueCache, {kPage, kHead, kSlot, kValueWidth}},
+                                    {sequences_, {kWord}},
+                                    {pages_, {kListed}}};
+  if (sinks) operands.push_back({sinks, ir::firstFactors(ir::rankOf(sinks), kHead)});
+  ir::Builder::OpSpec op{.result = factorsOf(query, kValueWidth),
+                         .axes = ir::Factors{kRow, kToken},
+                         .attributes = {builder_.attribute("scale", spec.scale),
+                                        builder_.attribute("window", spec.window)}};
+  if (spec.softCap != 0) op.attributes.push_back(builder_.attribute("soft_cap", spec.softCap));
+  return builder_.create<ir::PagedAttentionOp>(operands, op).value;
 }
 
 bool RaggedStep::limitContext(int64_t limit) {

@@ -19,9 +19,10 @@ class RaggedStep {
   mlir::Value positions() const { return positions_; }  // [tokens]
   // From [1, tokens, width] to [sequences, width].
   mlir::Value lastTokensOf(mlir::Value hidden);
-  // Takes [1, tokens, heads, width], where the query may have groups after its heads.
-  mlir::Value attend(mlir::Value query, mlir::Value key, mlir::Value value, double scale,
-                     int64_t window);
+  // Takes [1, tokens, heads, width], where the query may have groups after its heads. The sinks
+  // have the query's heads and groups, or are null. If `value` is `key`, it is cached once.
+  mlir::Value attend(mlir::Value query, mlir::Value key, mlir::Value value, mlir::Value sinks,
+                     const ir::AttentionSpec& spec);
 
   // Lowers a context that the job left open. False if the job asks for more.
   bool limitContext(int64_t limit);

@@ -140,7 +140,7 @@ void addAttention(const OpFacts& op, const TrialPass& pass, const ir::Strategy& 
       continue;
     }
     ring->isGradient = isGradient;
-    ring->elementBytes = static_cast<double>(byteWidth(launch.isHalf ? DType::F16 : DType::F32));
+    ring->elementBytes = static_cast<double>(byteWidth(ir::dtypeOf(op.op->getResult(0))));
     work.visibleShare = op.rule.productShare;
     ring->diagonalSeconds = passes::secondsOf(work, model);
     backend::maskOffDiagonal(work, ring->schedule.window);

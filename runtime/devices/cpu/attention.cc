@@ -25,7 +25,7 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
     const int64_t count = std::min(tile, keyEnd - first);
     const FloatMatrix keys = asFloats(key + first * problem.key.position, count, keyWidth,
                                       problem.key.position, keyTile);
-    gemm(rows, count, keyWidth, problem.scale, queries, transposed(keys), false, scores, count);
+    scoreTile(problem, rows, count, queries, keys, scores);
     for (int64_t row = 0; row < rows; ++row) {
       float* line = scores + row * count;
       const Range seen = maskLine(problem, bias, begin + row, first, count, line);

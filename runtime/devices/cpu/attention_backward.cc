@@ -113,8 +113,7 @@ class Backward {
     for (int64_t first = kernels::firstVisibleKey(p_, queries.begin); first < end; first += tile_) {
       const Range keys{first, std::min(first + tile_, end)};
       const FloatMatrix key = load(operands_.key, p_.key, keys, p_.keyWidth, keyTile_);
-      gemm(queries.size(), keys.size(), p_.keyWidth, p_.scale, query, transposed(key), false,
-           weights_, keys.size());
+      scoreTile(p_, queries.size(), keys.size(), query, key, weights_);
       visit(keys, key);
     }
   }
@@ -127,9 +126,17 @@ class Backward {
 
   // Turns scores into weights, and the weights' gradients into the scores'.
   void weighRow(Range queries, int64_t row, Range keys) {
-    const Range seen = mask(queries, row, keys);
-    const Row of = rows_[row];
+    Row of = rows_[row];
     float *weights = weights_ + row * keys.size(), *slopes = slopes_ + row * keys.size();
+    if (const float cap = p_.softCap; cap != 0) {
+      // The cap's slope needs the scores without their bias.
+#pragma omp simd
+      for (int64_t at = 0; at < keys.size(); ++at) {
+        slopes[at] = (slopes[at] - of.meanSlope) * kernels::softCapSlope(weights[at], cap);
+      }
+      of.meanSlope = 0;
+    }
+    const Range seen = mask(queries, row, keys);
     std::fill(slopes, slopes + seen.begin, 0.0F);
     std::fill(slopes + seen.end, slopes + keys.size(), 0.0F);
 #pragma omp simd

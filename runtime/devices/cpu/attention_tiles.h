@@ -3,6 +3,7 @@
 // What attention and its gradient share on the CPU.
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/kernels/attention_cap.h"
 #include "runtime/kernels/attention_indexing.h"
 
 namespace partita::runtime {
@@ -60,7 +61,18 @@ inline int64_t tileSizeFor(const Attention& problem, int64_t squares, int64_t co
 
 inline FloatMatrix transposed(FloatMatrix matrix) { return {matrix.data, matrix.pitch, true}; }
 
-// `line` holds query i's products with `count` keys from `first`. Adds the bias to those that it
+// The scores of `rows` queries and `count` keys, before any mask.
+inline void scoreTile(const Attention& problem, int64_t rows, int64_t count, FloatMatrix queries,
+                      FloatMatrix keys, float* scores) {
+  gemm(rows, count, problem.keyWidth, problem.scale, queries, transposed(keys), false, scores,
+       count);
+  const float cap = problem.softCap;
+  if (cap == 0) return;
+#pragma omp simd
+  for (int64_t at = 0; at < rows * count; ++at) scores[at] = kernels::softCapped(scores[at], cap);
+}
+
+// `line` holds query i's scores with `count` keys from `first`. Adds the bias to those that it
 // sees, zeroes the others, and returns which it sees.
 template <class Bias>
 Range maskLine(const Attention& problem, const Bias* bias, int64_t i, int64_t first, int64_t count,

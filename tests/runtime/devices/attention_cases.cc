@@ -104,6 +104,21 @@ std::vector<AttentionCase> attentionCases() {
       {.name = "bias of odd length", .keys = 37, .bias = Bias::OfKeys, .mayBeRefused = true},
       {.name = "groups first", .groups = 3, .order = Order::GroupsFirst, .mayBeRefused = true},
       {.name = "negative scale", .scaleSign = -1, .mayBeRefused = true},
+      {.name = "soft cap", .bias = Bias::OfKeys, .softCap = 1.5, .mayBeRefused = true},
+      {.name = "f32 soft cap in a window",
+       .type = DType::F32,
+       .batch = 1,
+       .groups = 2,
+       .causal = true,
+       .window = 9,
+       .softCap = 2,
+       .mayBeRefused = true},
+      {.name = "f32 distant soft cap",
+       .type = DType::F32,
+       .batch = 1,
+       .heads = 1,
+       .softCap = 1e4,
+       .mayBeRefused = true},
       {.name = "no keys", .keys = 0, .mayBeRefused = true},
       {.name = "one key", .keys = 1, .mayBeRefused = true},
       {.name = "queries past the keys", .causal = true, .firstQuery = 8, .mayBeRefused = true},
@@ -148,6 +163,7 @@ Attention problemOf(const AttentionCase& c) {
   }
   if (c.sharesKeys) p.key.batch = p.value.batch = 0;
   p.scale = c.scaleSign / std::sqrt(static_cast<float>(std::max<int64_t>(c.keyWidth, 1)));
+  p.softCap = c.softCap;
   p.causal = c.causal;
   p.window = c.window;
   p.firstQuery = c.firstQuery;
@@ -160,16 +176,20 @@ int64_t offsetOf(const Attention& p, const AttentionStrides& strides, int64_t he
          head % p.groups * strides.group + position * strides.position;
 }
 
+double AttentionValues::score(const Attention& p, int64_t head, int64_t i, int64_t j) const {
+  const int64_t inQuery = offsetOf(p, p.query, head, i), inKey = offsetOf(p, p.key, head, j);
+  double dot = 0;
+  for (int64_t at = 0; at < p.keyWidth; ++at) dot += query[inQuery + at] * key[inKey + at];
+  return p.softCap == 0 ? dot * p.scale : p.softCap * std::tanh(dot * p.scale / p.softCap);
+}
+
 std::vector<double> AttentionValues::weights(const Attention& p, int64_t head, int64_t i) const {
   std::vector<double> scores(p.keys, -kInfinity);
   double largest = -kInfinity;
   for (int64_t j = 0; j < p.keys; ++j) {
     const int64_t behind = p.firstQuery + i - j;
     if (p.causal && (behind < 0 || (p.window != 0 && behind >= p.window))) continue;
-    const int64_t inQuery = offsetOf(p, p.query, head, i), inKey = offsetOf(p, p.key, head, j);
-    double dot = 0;
-    for (int64_t at = 0; at < p.keyWidth; ++at) dot += query[inQuery + at] * key[inKey + at];
-    scores[j] = dot * p.scale + (bias.empty() ? 0 : bias[offsetOf(p, p.bias, head, i) + j]);
+    scores[j] = score(p, head, i, j) + (bias.empty() ? 0 : bias[offsetOf(p, p.bias, head, i) + j]);
     largest = std::max(largest, scores[j]);
   }
   if (largest == -kInfinity) return std::vector<double>(p.keys);

@@ -25,7 +25,7 @@ struct AttentionCase {
   bool causal = false;
   int64_t window = 0, firstQuery = 0;
   int64_t shift = 0;
-  float scaleSign = 1;
+  float scaleSign = 1, softCap = 0;
   bool sharesKeys = false;  // Among the batch.
   bool mayBeRefused = false;
 
@@ -46,6 +46,8 @@ int64_t offsetOf(const runtime::Attention& p, const runtime::AttentionStrides& s
 struct AttentionValues {
   std::vector<double> query, key, value, bias;
 
+  // Scaled and capped, without the bias.
+  double score(const runtime::Attention& p, int64_t head, int64_t i, int64_t j) const;
   // The softmax of query i's scores, or zeros if it sees no key.
   std::vector<double> weights(const runtime::Attention& p, int64_t head, int64_t i) const;
   std::vector<double> result(const runtime::Attention& p, int64_t head,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/layout/shape.h"
 #include "base/support/error.h"
@@ -47,6 +48,7 @@ void addRow(const Attention& p, const Gradients& to, const AttentionValues& in,
       slope += p.scale * weights[j] * gradient[at] * (value[at] - out[at]);
       ofValue[at] += weights[j] * gradient[at];
     }
+    if (p.softCap != 0) slope *= 1 - std::pow(in.score(p, head, i, j) / p.softCap, 2);
     for (int64_t at = 0; at < p.keyWidth; ++at) {
       ofQuery[at] += slope * key[at];
       ofKey[at] += slope * query[at];

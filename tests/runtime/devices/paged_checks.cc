@@ -13,7 +13,7 @@
 namespace partita::selftest {
 namespace {
 
-constexpr int kPaddingTokens = 5, kPaddingSequences = 2, kLongest = 512;
+constexpr int kPaddingTokens = 5, kPaddingSequences = 2, kLongest = 512, kWideHead = 256;
 constexpr float kScale = 0.25;
 
 struct Span {
@@ -24,6 +24,9 @@ struct PagedCase {
   const char* name;
   int heads, groups, window;
   std::vector<Span> spans;
+  float softCap = 0;
+  bool hasSinks = false;
+  bool hasOneCache = false;  // The values are the keys.
 };
 
 class PagedSteps {
@@ -35,6 +38,7 @@ class PagedSteps {
         rows_(device, route.type, tokens() * tokenWidth()),
         keys_(device, route.type, pages_ * c.heads * kPageTokens * route.width),
         values_(device, route.type, keys_.count()),
+        sinks_(device, route.type, int64_t{c.heads} * c.groups),
         tables_(device, DType::I32, tableWords() * 2 + pages_),
         scratch_(device, DType::F32, kernels::pagedScratchFloats(route.width)),
         out_(device, route.type, tokens() * c.heads * c.groups * route.width) {}
@@ -56,14 +60,16 @@ class PagedSteps {
 
     const std::vector<double> rows = rows_.randomize(seed, 2);
     const std::vector<History> keys = fill(keys_, 0, rows, pages, seed + 1);
-    const std::vector<History> values = fill(values_, 1, rows, pages, seed + 2);
+    const std::vector<History> values =
+        case_.hasOneCache ? keys : fill(values_, 1, rows, pages, seed + 2);
+    const std::vector<double> sinks = sinks_.randomize(seed + 3, 6);
     Wanted wanted(out_.count());
     forEachNewToken([&](size_t sequence, int position, int64_t token) {
       for (int64_t row = 0; row < int64_t{case_.heads} * case_.groups; ++row) {
         const size_t history = sequence * case_.heads + row / case_.groups;
         std::ranges::copy(
             attend(&rows[token * tokenWidth() + row * route_.width], keys[history], values[history],
-                   position),
+                   position, case_.hasSinks ? sinks[row] : -HUGE_VAL),
             wanted.begin() + (token * case_.heads * case_.groups + row) * route_.width);
       }
     });
@@ -85,13 +91,15 @@ class PagedSteps {
            .longest = kLongest,
            .window = case_.window,
            .scale = kScale,
+           .softCap = case_.softCap,
            .query = {rowsAt(0), tokenWidth(), case_.groups * width, width},
            .key = {rowsAt(freshOffset(0, 0)), tokenWidth(), width},
-           .value = {rowsAt(freshOffset(1, 0)), tokenWidth(), width},
+           .value = {rowsAt(freshOffset(case_.hasOneCache ? 0 : 1, 0)), tokenWidth(), width},
            .keyCache = keys_.data(),
-           .valueCache = values_.data(),
+           .valueCache = (case_.hasOneCache ? keys_ : values_).data(),
            .sequences = tables + index * tableWords(),
            .pages = tables + 2 * tableWords(),
+           .sinks = case_.hasSinks ? sinks_.data() : nullptr,
            .out = out_.data() + first * case_.heads * case_.groups * width * bytes},
           reinterpret_cast<float*>(scratch_.data()), stream);
     }
@@ -169,12 +177,15 @@ class PagedSteps {
     return histories;
   }
 
-  Row attend(const double* query, const History& keys, const History& values, int position) const {
+  Row attend(const double* query, const History& keys, const History& values, int position,
+             double sink) const {
     Row sums(route_.width);
-    double total = 0;
+    double total = std::exp(sink);
     for (int key = std::max(position + 1 - case_.window, 0); key <= position; ++key) {
-      const double weight =
-          std::exp(kScale * std::inner_product(keys[key].begin(), keys[key].end(), query, 0.0));
+      const double score =
+          kScale * std::inner_product(keys[key].begin(), keys[key].end(), query, 0.0);
+      const double cap = case_.softCap;
+      const double weight = std::exp(cap == 0 ? score : cap * std::tanh(score / cap));
       total += weight;
       for (int at = 0; at < route_.width; ++at) sums[at] += weight * values[key][at];
     }
@@ -186,7 +197,7 @@ class PagedSteps {
   PagedCase case_;
   int64_t pages_ = 0;
   Step steps_[2];
-  Array rows_, keys_, values_, tables_, scratch_, out_;
+  Array rows_, keys_, values_, sinks_, tables_, scratch_, out_;
 };
 
 }  // namespace
@@ -196,10 +207,14 @@ std::vector<Check> pagedChecks(runtime::Device& device) {
       {"prompts among single tokens", 2, 3, kLongest, {{0, 47}, {15, 1}, {0, 1}, {30, 2}}},
       {"contexts that are split", 1, 2, kLongest, {{300, 1}, {127, 1}}},
       {"a window", 2, 1, 21, {{40, 35}, {200, 1}, {0, 3}}},
-      {"more groups than a tile has rows", 1, 18, 200, {{260, 1}, {3, 2}}}};
+      {"more groups than a tile has rows", 1, 18, 200, {{260, 1}, {3, 2}}},
+      {"a soft cap and sinks", 2, 2, kLongest, {{140, 1}, {0, 1}, {3, 5}}, 3, true},
+      {"one cache for keys and values", 1, 18, kLongest, {{33, 1}, {14, 3}}, 0, false, true}};
   std::vector<Check> checks;
   for (const PagedRoute& route : pagedRoutes()) {
     for (const PagedCase& c : cases) {
+      // The emulated tensor cores would take long over the others.
+      if (route.width > kWideHead && !c.hasSinks && !c.hasOneCache) continue;
       const PagedSteps steps(device, route, c);
       checks.push_back({.name = concat("paged attention, ", nameOf(route.type), " of ", route.width,
                                        ": ", c.name),

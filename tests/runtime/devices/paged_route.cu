@@ -27,13 +27,12 @@ void queue(const kernels::PagedAttention<void>& untyped, [[maybe_unused]] float*
 
 }  // namespace
 
-// The tensor cores take the first three.
+// The tensor cores take the first five, and several warps share a head of the last two of those.
 std::vector<PagedRoute> pagedRoutes() {
-  return {{DType::BF16, 64, queue<bf16, 64>},
-          {DType::F16, 128, queue<f16, 128>},
-          {DType::BF16, 72, queue<bf16, 72>},
-          {DType::F32, 40, queue<float, 40>},
-          {DType::F16, 6, queue<f16, 6>}};
+  return {{DType::BF16, 64, queue<bf16, 64>},   {DType::F16, 128, queue<f16, 128>},
+          {DType::BF16, 72, queue<bf16, 72>},   {DType::F16, 136, queue<f16, 136>},
+          {DType::BF16, 576, queue<bf16, 576>}, {DType::F32, 576, queue<float, 576>},
+          {DType::F32, 40, queue<float, 40>},   {DType::F16, 6, queue<f16, 6>}};
 }
 
 }  // namespace partita::selftest

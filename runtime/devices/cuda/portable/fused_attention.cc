@@ -95,6 +95,8 @@ std::optional<Mask> maskOf(const Attention& p, bool hasBias) {
 std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& p,
                                                              const AttentionOperands& operands) {
   if (p.type == DType::F32) return "it is in f32";
+  // cuDNN's frontend takes a cap only in place of its causal mask, its window and its padding.
+  if (p.softCap != 0) return "its scores have a soft cap";
   if (p.keys < 2) return "it has fewer than two keys";
   if (p.keyWidth == 0 || p.valueWidth == 0) return "its heads are empty";
   if (std::max(p.keyWidth, p.valueWidth) > kWidestHead) return "its heads are wider than 256";
