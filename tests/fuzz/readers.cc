@@ -11,6 +11,7 @@
 #include "base/program/launch_list.h"
 #include "base/program/manifest.h"
 #include "base/program/prediction.h"
+#include "base/program/stacked_name.h"
 #include "base/support/error.h"
 #include "base/tensors/tensor_file.h"
 #include "compiler/import/hugging_face/generation_config.h"
@@ -160,6 +161,12 @@ const std::vector<Reader>& readers() {
        [] { return Texts{toJson(Prediction{"h100", 2, {{1, 8}}})}; }},
       {"checkpoint", [](std::string_view bytes) { parseCheckpointIndex(bytes, "file"); },
        files({"base/checkpoints/version_1/checkpoint.json"})},
+      {"stacked_name",
+       [](std::string_view bytes) {
+         const std::vector<std::string> names = StackedName::of(bytes, {12, 2, 3}).members();
+         if (std::set(names.begin(), names.end()).size() != names.size()) std::abort();
+       },
+       [] { return Texts{"experts.{0..11}.{w1,w3}.weight", "{0..11}.{0..1}.{a,b,c}"}; }},
       {"saved_config",
        [](std::string_view bytes) {
          compareConfigs({bytes}, {R"({"model_type": "qwen3"})"});

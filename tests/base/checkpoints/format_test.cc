@@ -185,6 +185,19 @@ TEST_F(Format, MissingCutOffAndSwappedFilesAreRefusedByName) {
   EXPECT_THAT(refusal(), mentions(folder.string(), "not a weight checkpoint"));
 }
 
+TEST_F(Format, HasVersion2OnlyWithAStackedTensor) {
+  saveTensors(folder, {{"e.{0..2}.w", {3, 2}, ramp(6, 0)}});
+  EXPECT_THAT(readFile(indexFile), mentions("\"format_version\": 1,"));
+  CheckpointIndex index = CheckpointReader(folder).index();
+  EXPECT_FALSE(index.tensors[0].isStacked);
+  index.tensors[0].isStacked = true;
+  EXPECT_THAT(toJson(index), mentions("\"format_version\": 2,"));
+  EXPECT_TRUE(CheckpointReader(folder, toJson(index)).index().tensors[0].isStacked);
+  index.tensors[0].name = "e.{0..3}.w";
+  EXPECT_THAT(refusalOf([&] { CheckpointReader(folder, toJson(index)); }),
+              mentions("e.{0..3}.w", "does not match its shape"));
+}
+
 TEST_F(Format, ANewerVersionIsRefusedWhateverElseItHas) {
   create_directory(folder);
   writeFileAtomically(indexFile, R"({"format": "partita-weights", "format_version": 3})");

@@ -68,6 +68,16 @@ TEST_F(Tool, ExportsTheWholeModelAsSavedAndNoOptimizerState) {
   EXPECT_EQ(readFile(folder / "vocab.txt"), "a\r\nb");
 }
 
+TEST_F(Tool, NeverRoundsARoutersCorrectionBias) {
+  const std::string bias = "gate.e_score_correction_bias";
+  saveTensors(saved, {{"w", {2}, {1, 2}}, {bias, {2}, {5.00390625, 5}, DType::F32, SavedRole::Frozen}},
+              2, {{"config.json", "{}"}});
+  run({"export", saved, "-o", folder, "--dtype", "bf16"});
+  EXPECT_THAT(toDoubles(exportedIn().at(bias)), ElementsAre(5.00390625, 5));
+  EXPECT_EQ(exportedIn().at("w").type, DType::BF16);
+  EXPECT_EQ(jsonIn("config.json")["dtype"], "bfloat16");
+}
+
 TEST_F(Tool, ConvertsOnlyFloatsAndKeepsTheLastExportOnAnOverflow) {
   saveModel();
   run({"export", saved, "--output=" + folder.string(), "--dtype", "bf16"});
