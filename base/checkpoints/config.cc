@@ -170,6 +170,8 @@ bool mayDiffer(const std::string& key) {
       // These count only in some models, or through what they settle.
       "model_type", "is_causal", "pad_token_id", "problem_type", "max_position_embeddings",
       "original_max_position_embeddings", "sliding_window_pattern", "no_rope_layer_interval",
+      // The importer takes only one value of these.
+      "scoring_func", "topk_method", "moe_layer_freq",
       // These are settings of the training.
       "initializer_range", "output_router_logits", "router_aux_loss_coef", "router_jitter_noise"};
   return kKeys.contains(key) || key.ends_with("pdrop") || key.find("dropout") != std::string::npos;

@@ -17,8 +17,9 @@ TEST(StackedNames, ListTheirMembersInTheOrderOfTheElements) {
 }
 
 TEST(StackedNames, MustFitTheirShape) {
-  for (const char* name : {"w", "e.{0..2}.w", "e.{1..2}.w", "e.{a,b,c}.w", "e.{a,a}.w", "e.{a,}.w",
-                           "e{0..1}.w", "e.{0..1}w", "e.{0..1", "e.{a.b,c}", "{0..1}.{a,b}.{c,d}"}) {
+  for (const char* name :
+       {"w", "e.{0..2}.w", "e.{1..2}.w", "e.{a,b,c}.w", "e.{a,a}.w", "e.{a,}.w", "e{0..1}.w",
+        "e.{0..1}w", "e.{0..1", "e.{a.b,c}", "{0..1}.{a,b}.{c,d}"}) {
     EXPECT_FALSE(StackedName::parse(name, {2, 2})) << name;
   }
   EXPECT_THAT(refusalOf([] { StackedName::of("{0..2047}.{0..2047}", {2048, 2048}); }),

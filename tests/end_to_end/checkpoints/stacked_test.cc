@@ -35,8 +35,10 @@ class StackedParameter : public CommandTest {
   void writeModel(const std::string& laterMembers) const {
     write("model.mlir", concat(R"(module { func.func @step() {
       %x = partita.input "x" {shape = array<i64: 4, 4>, file_type = "f32"} : tensor<4x4xf32>
-      %w = partita.parameter ")", kName, R"(" {shape = array<i64: 3, 2, 2, 4>, file_type = "f32",
-          file = "part0", offset = 76, partita.stacked = [)", laterMembers, R"(]} : tensor<3x2x2x4xf32>
+      %w = partita.parameter ")",
+                               kName, R"(" {shape = array<i64: 3, 2, 2, 4>, file_type = "f32",
+          file = "part0", offset = 76, partita.stacked = [)",
+                               laterMembers, R"(]} : tensor<3x2x2x4xf32>
       %y = partita.dot "ab,cdeb->acde" (%x, %w) {partita.name = "product"}
           : (tensor<4x4xf32>, tensor<3x2x2x4xf32>) -> tensor<4x3x2x2xf32>
       partita.output "y" = %y {shape = array<i64: 4, 3, 2, 2>, file_type = "f32"} : tensor<4x3x2x2xf32>
@@ -45,8 +47,8 @@ class StackedParameter : public CommandTest {
   }
 
   static Words job(const std::string& command, const std::string& devices) {
-    return {command, "model.mlir", "--devices", devices,       "--target", "cpu",
-            "--train", "--loss",   "mse",       "--optimizer", "sgd"};
+    return {command,   "model.mlir", "--devices", devices,       "--target", "cpu",
+            "--train", "--loss",     "mse",       "--optimizer", "sgd"};
   }
 
   void expectExport(const std::string& checkpoint, double factor) const {

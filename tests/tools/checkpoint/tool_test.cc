@@ -70,8 +70,9 @@ TEST_F(Tool, ExportsTheWholeModelAsSavedAndNoOptimizerState) {
 
 TEST_F(Tool, NeverRoundsARoutersCorrectionBias) {
   const std::string bias = "gate.e_score_correction_bias";
-  saveTensors(saved, {{"w", {2}, {1, 2}}, {bias, {2}, {5.00390625, 5}, DType::F32, SavedRole::Frozen}},
-              2, {{"config.json", "{}"}});
+  saveTensors(saved,
+              {{"w", {2}, {1, 2}}, {bias, {2}, {5.00390625, 5}, DType::F32, SavedRole::Frozen}}, 2,
+              {{"config.json", "{}"}});
   run({"export", saved, "-o", folder, "--dtype", "bf16"});
   EXPECT_THAT(toDoubles(exportedIn().at(bias)), ElementsAre(5.00390625, 5));
   EXPECT_EQ(exportedIn().at("w").type, DType::BF16);

@@ -26,10 +26,11 @@ class ExpertWeights : public ::testing::Test {
   ExpertWeights() {
     writeFileAtomically(folder.path() / "config.json", "{}");
     for (int member = 0; member < 2 * kExperts; ++member) {
-      tensors.push_back({concat("model.experts.", member / 2, member % 2 ? ".up" : ".gate", ".weight"),
-                         DType::BF16,
-                         {2, 3},
-                         bytesAs(DType::BF16, countingFrom(6 * member, 6))});
+      tensors.push_back(
+          {concat("model.experts.", member / 2, member % 2 ? ".up" : ".gate", ".weight"),
+           DType::BF16,
+           {2, 3},
+           bytesAs(DType::BF16, countingFrom(6 * member, 6))});
     }
   }
 
@@ -52,8 +53,8 @@ class ExpertWeights : public ::testing::Test {
     const Config config = Config::read(folder.path() / "config.json");
     const Checkpoint checkpoint(folder.path(), config, "model");
     Network network(graph->module, config, checkpoint, {.batch = 1, .seq = 1, .base = "model."});
-    network.output("weights",
-                   network.expertWeights("model.experts", {kExperts, {"gate", "up"}, "both", {2, 3}}));
+    network.output("weights", network.expertWeights("model.experts",
+                                                    {kExperts, {"gate", "up"}, "both", {2, 3}}));
     network.refuseUnusedWeights();
     EXPECT_TRUE(mlir::succeeded(mlir::verify(graph->module)));
     return graph;

@@ -66,7 +66,8 @@ TEST(UsedFields, ShowEveryNumberAndFlagThatChangesTheGraphButNoShape) {
         continue;
       }
       if (changed->shapes != usual.shapes || changed->text == usual.text) continue;
-      EXPECT_THAT(changed->differencesFrom(usual), Not(IsEmpty())) << family.modelType << " " << key;
+      EXPECT_THAT(changed->differencesFrom(usual), Not(IsEmpty()))
+          << family.modelType << " " << key;
       ++noticed;
     }
   }
