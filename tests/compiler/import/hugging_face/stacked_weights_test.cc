@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "mlir/IR/Verifier.h"
+
 #include "compiler/import/hugging_face/network.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "tests/base/checkpoints/samples.h"
