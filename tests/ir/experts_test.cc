@@ -65,7 +65,7 @@ TEST_F(Experts, AValueIsRoutedOnlyIfNothingReadsItsOtherPairs) {
   builder.reduce(ir::Combiner::Sum, summed, {0});
   ir::combine(builder, "etd,tk->td", otherwiseMasked, ir::topK(builder, counting({2, 3}), 2));
 
-  const ir::RoutedValues routed(module);
+  const ir::RoutedValues routed(graph.module);
   ASSERT_NE(routed.of(rows), nullptr);
   ASSERT_NE(routed.of(masked), nullptr);
   EXPECT_EQ(routed.of(summed), nullptr);
