@@ -88,22 +88,23 @@ class Splitter {
     }
   }
 
-  // In place of the whole gather.
+  void addParts() { exchange_.gathers() ? addGathers() : addSums(); }
+
+ private:
+  // The product itself becomes the last part, and each adds to the one before it. The gathers come
+  // after that of the choices, which would otherwise queue behind them all.
   void addGathers() {
+    std::vector<Node*> gathered;
     for (size_t at = 0; at < parts_.size(); ++at) {
       const Operand& whole = exchange_.collective->operands[0];
       Node gather = narrowed(*exchange_.collective, whole.factors.back(), at);
       gather.operands[0].node = sliced(whole, whole.factors.back(), at);
-      gathered_.push_back(graph_.add(std::move(gather)));
+      gathered.push_back(graph_.add(std::move(gather)));
     }
-  }
-
-  // The product itself becomes the last part. Each adds to the one before it.
-  void addProductsOfGathers() {
     Node* sum = nullptr;
     for (size_t at = 0; at < parts_.size(); ++at) {
       Node dispatch = narrowed(*exchange_.move, exchange_.move->result.back(), at);
-      dispatch.operands[0].node = gathered_[at];
+      dispatch.operands[0].node = gathered[at];
       Node* rows = graph_.add(std::move(dispatch));
       Node product = productOf(at);
       product.operands[0].node = rows;
@@ -140,7 +141,6 @@ class Splitter {
     whole = std::move(joined);
   }
 
- private:
   Node narrowed(Node node, int width, size_t at) const {
     node.dims[width].size = parts_[at].size();
     node.part = static_cast<int64_t>(at);
@@ -171,7 +171,6 @@ class Splitter {
   LocalGraph& graph_;
   Exchange exchange_;
   std::vector<Range> parts_;
-  std::vector<Node*> gathered_;
 };
 
 }  // namespace
@@ -180,31 +179,21 @@ void splitExchanges(LocalGraph& graph, const Options& options) {
   // A generation step's rows change from step to step.
   if (graph.routedRows.empty() || graph.generation) return;
   const Readers readers = findReaders(graph);
-  std::deque<Splitter> splitters;
-  // What is added in place of a node, or before it if it stays.
-  llvm::DenseMap<Node*, std::function<void()>> replacing, preceding;
+  llvm::DenseMap<Node*, Splitter> byProduct;
+  llvm::DenseSet<Node*> replaced;
   for (Node* node : graph.order) {
     const std::optional<Exchange> exchange = exchangeAround(*node, readers);
-    if (!exchange || preceding.contains(exchange->product)) continue;
+    if (!exchange || byProduct.contains(exchange->product)) continue;
     const ProductPair facts = factsOf(*exchange, graph.mesh);
     const int64_t count = std::min(options.countParts(facts), facts.mostParts());
     if (count < 2) continue;
-    Splitter& splitter = splitters.emplace_back(graph, *exchange, count);
-    replacing[exchange->move] = [] {};
-    if (exchange->gathers()) {
-      replacing[exchange->collective] = [&splitter] { splitter.addGathers(); };
-      preceding[exchange->product] = [&splitter] { splitter.addProductsOfGathers(); };
-    } else {
-      replacing[exchange->product] = [&splitter] { splitter.addSums(); };
-    }
+    byProduct.try_emplace(exchange->product, graph, *exchange, count);
+    replaced.insert(exchange->move);
+    replaced.insert(exchange->gathers() ? exchange->collective : exchange->product);
   }
   for (Node* node : std::exchange(graph.order, {})) {
-    if (const auto found = replacing.find(node); found != replacing.end()) {
-      found->second();
-      continue;
-    }
-    if (const auto found = preceding.find(node); found != preceding.end()) found->second();
-    graph.order.push_back(node);
+    if (const auto found = byProduct.find(node); found != byProduct.end()) found->second.addParts();
+    if (!replaced.contains(node)) graph.order.push_back(node);
   }
 }
 

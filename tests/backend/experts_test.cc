@@ -23,19 +23,27 @@ struct Layer {
   bool isSkewed = false;              // Every token chooses the first experts.
 };
 
+// What a plan sets, kept until the loss is attached.
+using Marks = std::vector<std::function<void()>>;
+
+void plan(mlir::ModuleOp graph, const Mesh& mesh, const Marks& marks) {
+  ir::setMesh(graph, mesh);
+  for (const auto& mark : marks) mark();
+}
+
 // A gated MLP with a bias, whose gate and up projections are one product.
 void build(const Layer& layer, const std::string& name, ir::Builder& builder,
-           ir::NamedTensors& inputs, std::mt19937& random) {
+           ir::NamedTensors& inputs, Marks& marks, std::mt19937& random) {
   const auto& [tokens, experts, slots, width, inner, t, e, f, isSkewed] = layer;
   builder.setScope(name);
   const auto input = [&](const char* own, const Shape& shape, const Layout& held) {
     inputs[name + own] = randomTensor(DType::F32, shape, random);
     const Value value = builder.input(name + own, shape, DType::F32);
-    ir::setHeldLayout(value.getDefiningOp(), held);
+    marks.emplace_back([=] { ir::setHeldLayout(value.getDefiningOp(), held); });
     return value;
   };
-  const auto split = [](Value value, const ir::Strategy& strategy) {
-    ir::setStrategy(value.getDefiningOp(), strategy);
+  const auto split = [&](Value value, const ir::Strategy& strategy) {
+    marks.emplace_back([=] { ir::setStrategy(value.getDefiningOp(), strategy); });
     return value;
   };
   const Layout between{{ir::joined(ir::joined(t, e), f), {}}};
@@ -72,33 +80,34 @@ void build(const Layer& layer, const std::string& name, ir::Builder& builder,
       {e, t, f});
   const Value y =
       split(ir::groupedDot(builder, "etf,edf,tk->td", scaled, down, choices), {{}, e, f, {}, t});
-  ir::setHeldLayout(y.getDefiningOp(), between);
+  marks.emplace_back([=] { ir::setHeldLayout(y.getDefiningOp(), between); });
   builder.output(name + "y", y, DType::F32);
 }
 
 class ExpertLayers : public OnTarget {
  protected:
-  ir::NamedTensors buildAll(const Mesh& mesh, const std::vector<Layer>& layers) {
-    ir::setMesh(graph.module, mesh);
+  ir::NamedTensors buildAll(const std::vector<Layer>& layers) {
     ir::NamedTensors inputs;
     for (auto [index, layer] : llvm::enumerate(layers))
-      build(layer, concat("layer", index, "_"), graph.builder, inputs, random);
+      build(layer, concat("layer", index, "_"), graph.builder, inputs, marks, random);
     return inputs;
   }
 
   Graph graph;
+  Marks marks;
   std::mt19937 random{1};
 };
 INSTANTIATE_TEST_SUITE_P(Both, ExpertLayers, OnTarget::both(), OnTarget::name);
 
 TEST_P(ExpertLayers, GiveOneDevicesLossAndGradientsWithExchangesInParts) {
-  ir::NamedTensors inputs = buildAll({{2, 2}}, {{.ofExperts = {0, 1}},
-                                                {.ofExperts = {0, 1}, .isSkewed = true},
-                                                {.experts = 3, .slots = 3, .ofExperts = {0, 1}},
-                                                {.tokens = 3, .ofTokens = {0, 1}},
-                                                {.tokens = 8, .ofTokens = {0}, .ofExperts = {1}},
-                                                {.width = 27, .ofExperts = {0}, .ofInner = {1}}});
+  ir::NamedTensors inputs = buildAll({{.ofExperts = {0, 1}},
+                                      {.ofExperts = {0, 1}, .isSkewed = true},
+                                      {.experts = 3, .slots = 3, .ofExperts = {0, 1}},
+                                      {.tokens = 3, .ofTokens = {0, 1}},
+                                      {.tokens = 8, .ofTokens = {0}, .ofExperts = {1}},
+                                      {.width = 27, .ofExperts = {0}, .ofInner = {1}}});
   ASSERT_TRUE(attachLossToAllOutputs(graph, inputs, random));
+  plan(graph.module, {{2, 2}}, marks);
   backend::Options compiling = options();
   compiling.training = passes::buildTrainingStep(graph.module, gradientJob(Recompute::None));
   compiling.countParts = [](const backend::ProductPair& pair) { return pair.cutsWidth() ? 3 : 1; };
@@ -110,7 +119,8 @@ TEST_P(ExpertLayers, GiveOneDevicesLossAndGradientsWithExchangesInParts) {
 
 TEST_P(ExpertLayers, MemoryFollowsTheBoundAndWorkTheLoad) {
   constexpr int64_t kTokens = 512, kExperts = 64, kInner = 64;
-  buildAll({{2}}, {{kTokens, kExperts, 2, 32, kInner, {}, {0}}});
+  buildAll({{kTokens, kExperts, 2, 32, kInner, {}, {0}}});
+  plan(graph.module, {{2}}, marks);
   const Compiled compiled(graph.module, options());
   double flops = 0;
   int64_t largest = 0;
@@ -126,10 +136,12 @@ TEST_P(ExpertLayers, MemoryFollowsTheBoundAndWorkTheLoad) {
 
 TEST(ExpertExchanges, PartsTravelBesideProductsOnCuda) {
   Graph graph;
-  ir::setMesh(graph.module, {{2}});
+  Marks marks;
   ir::NamedTensors inputs;
   std::mt19937 random(1);
-  build({.tokens = 8, .experts = 4, .ofExperts = {0}}, "layer_", graph.builder, inputs, random);
+  build({.tokens = 8, .experts = 4, .ofExperts = {0}}, "layer_", graph.builder, inputs, marks,
+        random);
+  plan(graph.module, {{2}}, marks);
   backend::Options compiling{.target = backend::Target::Cuda};
   compiling.countParts = [](const backend::ProductPair& /*pair*/) { return 3; };
   const Compiled compiled(graph.module, compiling);
