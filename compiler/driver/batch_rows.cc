@@ -53,8 +53,9 @@ bool combinesItsOnlyRow(mlir::ModuleOp imported) {
       const auto place = llvm::find(kept, factor);
       // A product also drops a dimension that it only broadcasts.
       const auto hasIt = [&](const ir::Term& other) { return ir::has(other.factors, factor); };
-      const bool sums = llvm::isa<ir::ReduceOp, ir::ArgMaxOp>(op) ||
-                        (llvm::isa<ir::DotOp>(op) && llvm::all_of(ir::termsOf(&op), hasIt));
+      const bool sums =
+          llvm::isa<ir::ReduceOp, ir::ArgMaxOp, ir::TopKOp, ir::CombineOp>(op) ||
+          (llvm::isa<ir::DotOp, ir::GroupedDotOp>(op) && llvm::all_of(ir::termsOf(&op), hasIt));
       if (ir::has(ir::axesOf(&op), factor) || (sums && place == kept.end())) return true;
       if (place != kept.end()) {
         rowDims.try_emplace(result, place - kept.begin());

@@ -14,6 +14,14 @@ bool isGate(mlir::Operation* op) {
          op->hasOneUse() && ir::appliesOneOf(*op->user_begin(), {ir::Function::Mul});
 }
 
+// Scores that are computed again may round otherwise, and saved rows must meet the same choices.
+bool makesChoices(mlir::Operation* op) {
+  return llvm::isa<ir::TopKOp>(op) || llvm::any_of(op->getUsers(), [&](mlir::Operation* user) {
+           auto routing = llvm::dyn_cast<ir::RoutingOp>(user);
+           return routing && routing.getChoices() == op->getResult(0);
+         });
+}
+
 }  // namespace
 
 llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs) {
@@ -38,12 +46,13 @@ std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir:
   return flags;
 }
 
-bool isRecomputed(mlir::Operation* op, Recompute recompute) {
+bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted) {
   if (!llvm::isa<ir::FactorOp>(op) || (recompute == Recompute::None && !isGate(op))) return false;
+  if (makesChoices(op)) return false;
   const std::optional<int64_t> block = ir::blockOf(op);
   const auto isElsewhere = [&](mlir::Operation* user) { return ir::blockOf(user) != block; };
   if (llvm::any_of(op->getUsers(), isElsewhere)) return false;
-  if (recompute == Recompute::Full && block) return true;
+  if (isRouted || (recompute == Recompute::Full && block)) return true;
   // Working out a sum again would save both its terms instead.
   if (auto map = llvm::dyn_cast<ir::ElementwiseOp>(op)) {
     return map.getFunction() != ir::Function::Add && map.getFunction() != ir::Function::Sub;

@@ -9,6 +9,7 @@
 #include "ir/dialect/multi_label.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
+#include "passes/autodiff/balance.h"
 #include "passes/autodiff/train.h"
 #include "passes/autodiff/trained_parameters.h"
 #include "passes/passes.h"
@@ -226,6 +227,7 @@ void attachLoss(mlir::ModuleOp graph, const TrainingJob& job) {
                                   {job.frozen.begin(), job.frozen.end()},
                                   {job.trainable.begin(), job.trainable.end()}};
   runPasses(graph, {[&] { return createAttachLoss(options); }});
+  train::weighRouters(graph, job.routerLoss);
 }
 
 }  // namespace partita::passes

@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/TypeSwitch.h"
 
+#include "ir/analysis/routed_values.h"
 #include "ir/builder/gradient_builder.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/pieces.h"
@@ -53,6 +54,8 @@ class Differentiator {
         loops_(loops(graph, job)),
         active_(
             findActiveValues(graph, job.optimizer == Optimizer::None && job.microbatches == 1)) {
+    const ir::RoutedValues routed(graph);
+    const Recompute recompute = job.recompute.value_or(Recompute::None);
     for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
       if (auto start = llvm::dyn_cast<ir::PieceOp>(op)) chunks_.resize(start.getIndex() + 1);
       if (op.getNumResults() == 0) continue;
@@ -61,17 +64,20 @@ class Differentiator {
       if (llvm::isa<ir::InputOp>(op) || llvm::any_of(op.getOperands(), isOfInputs)) {
         ofInputs_.insert(op.getResult(0));
       }
-      if (isRecomputed(&op, job.recompute.value_or(Recompute::None))) recomputed_.insert(&op);
+      if (isRecomputed(&op, recompute, routed.of(op.getResult(0)) != nullptr))
+        recomputed_.insert(&op);
     }
   }
 
-  std::vector<Gradient> run(mlir::Value losses, mlir::Value seed) {
+  std::vector<Gradient> run(mlir::ValueRange losses, mlir::Value seed) {
     const int64_t last = std::ssize(chunks_) - 1;
     for (int64_t chunk = last; chunk >= 0; --chunk) {
       if (last > 0) ir::startPiece(graph_, {ir::Piece::Kind::Backward, chunk});
       if (chunk == last) {
         StepBuilder builder(graph_, "loss");
-        parts_[losses] = {builder.filled(seed, losses, ownLayoutOf(losses.getDefiningOp()))};
+        for (const mlir::Value loss : losses) {
+          parts_[loss] = {builder.filled(seed, loss, ownLayoutOf(loss.getDefiningOp()))};
+        }
       }
       visitChunk(chunks_[chunk]);
       // No stage waits for the first chunk's backward piece, so splitting it would only cost.
@@ -89,8 +95,9 @@ class Differentiator {
       for (mlir::Value operand : op->getOperands()) firstReader.try_emplace(operand, op);
     }
     for (mlir::Operation* op : llvm::reverse(ops)) {
-      llvm::TypeSwitch<mlir::Operation*>(op).Case<ir::FactorOp, ir::SendOp, ir::ReceiveOp>(
-          [&](auto known) { visit(known); });
+      llvm::TypeSwitch<mlir::Operation*>(op)
+          .Case<ir::FactorOp, ir::SendOp, ir::ReceiveOp, ir::AddPartsOp>(
+              [&](auto known) { visit(known); });
       // A parameter's gradient is sent off as soon as it is complete.
       for (mlir::Value operand : op->getOperands()) {
         const bool isSource = llvm::isa<ir::GivenOp>(operand.getDefiningOp());
@@ -113,6 +120,15 @@ class Differentiator {
 
   void visit(ir::SendOp op) {
     for (mlir::Value sent : takeParts(op)) parts_[op.getInput()].push_back(receive(graph_, sent));
+  }
+
+  void visit(ir::AddPartsOp op) {
+    const std::vector<mlir::Value> parts = takeParts(op);
+    if (parts.empty()) return;
+    StepBuilder builder(graph_, ir::nameOf(op) + kGradientSuffix.str());
+    const mlir::Value sum = sumOf(builder, parts, restingLayoutOf(op));
+    passedOn_.insert(sum);
+    for (const mlir::Value part : op.getParts()) parts_[part].push_back(sum);
   }
 
   std::vector<mlir::Value> takeParts(mlir::Value value) {
@@ -163,7 +179,7 @@ class Differentiator {
       if (!gradient) continue;
       parts_[operand].push_back(gradient);
       if (gradient == upstream) passedOn_.insert(gradient);
-      if (llvm::isa<ir::DotOp>(op) && ofInputs_.contains(op->getResult(0)) &&
+      if (llvm::isa<ir::DotOp, ir::GroupedDotOp>(op) && ofInputs_.contains(op->getResult(0)) &&
           !ofInputs_.contains(operand)) {
         weightProducts_.insert(gradient.getDefiningOp());
       }
@@ -264,7 +280,7 @@ mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
   return moved.size() == 1 ? moved[0] : add(moved);
 }
 
-std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::Value losses, mlir::Value seed,
+std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::ValueRange losses, mlir::Value seed,
                                     const TrainingJob& job) {
   for (ir::SavingOp op : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::SavingOp>())) {
     ir::addSavedResults(op);

@@ -71,8 +71,9 @@ void outputGradient(mlir::ModuleOp graph, Finishes& finishes, const SharedGradie
   }
 }
 
-// Gives every stage the total of one of the last stage's sums.
-ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum) {
+// Gives every stage the total of one of the last stage's sums, and of any `more`.
+ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum,
+              mlir::Value more = nullptr) {
   ByStage parts;
   StepBuilder builder(graph, "loss");
   const int64_t last = finishes.stages() - 1;
@@ -80,7 +81,7 @@ ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum) {
     parts[stage] = (isFloat(ir::dtypeOf(sum)) ? builder.real(0) : builder.integer(0)).value;
   }
   finishes.enter(last);
-  parts[last] = sumOf(builder, {sum}, {});
+  parts[last] = more ? sumOf(builder, {sum, more}, {}) : sumOf(builder, {sum}, {});
   return finishes.sum(parts, {}, "loss");
 }
 
@@ -88,7 +89,7 @@ ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum) {
 
 ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums) {
   const ByStage counts = share(graph, finishes, sums.count);
-  const ByStage losses = share(graph, finishes, sums.loss);
+  const ByStage losses = share(graph, finishes, sums.loss, sums.routerLoss);
   const ByStage correct = sums.correct ? share(graph, finishes, sums.correct) : ByStage();
   std::map<std::string, ByStage> ofTerms;
   for (const auto& [name, sum] : sums.ofTerms) ofTerms[name] = share(graph, finishes, sum);

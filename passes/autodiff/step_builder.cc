@@ -73,4 +73,13 @@ void StepBuilder::endMicrobatches() {
   ir::EndMicrobatchesOp::create(builder_, builder_.getUnknownLoc());
 }
 
+std::vector<mlir::Operation*> StepBuilder::opsMadeBy(llvm::function_ref<void()> build) {
+  mlir::Operation* end = ir::bodyOf(graph_).getTerminator();
+  mlir::Operation* last = end->getPrevNode();
+  build();
+  std::vector<mlir::Operation*> made;
+  while ((last = last->getNextNode()) != end) made.push_back(last);
+  return made;
+}
+
 }  // namespace partita::passes::train

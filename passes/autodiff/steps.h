@@ -29,6 +29,8 @@ class StepBuilder : public ir::Builder {
   mlir::Value accumulate(mlir::Value part);
   void assign(const std::vector<std::pair<mlir::Value, mlir::Value>>& changes);
   void endMicrobatches();
+  // Calls `build`, and returns what that appended to the graph.
+  std::vector<mlir::Operation*> opsMadeBy(llvm::function_ref<void()> build);
 
  private:
   template <class Op, class Make>
@@ -48,10 +50,10 @@ struct Gradient {
 // Whether sums are accumulated, microbatch by microbatch.
 bool loops(mlir::ModuleOp graph, const TrainingJob& job);
 
-// Appends the backward pass from `losses`, whose every element's gradient is the scalar `seed`.
+// Appends the backward pass from all `losses`, whose every element's gradient is the scalar `seed`.
 // In a loop the parts are accumulated, and must be summed after it. A source has a gradient for
 // each chunk that adds to it.
-std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::Value losses, mlir::Value seed,
+std::vector<Gradient> differentiate(mlir::ModuleOp graph, mlir::ValueRange losses, mlir::Value seed,
                                     const TrainingJob& job);
 // Brings the parts to the gradient's layout, and adds them.
 mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
@@ -63,11 +65,21 @@ ir::Real lossScale(StepBuilder& builder, Optimizer optimizer);
 // Each may still be partial. `correct` is null unless the labels are classes.
 struct LossSums {
   mlir::Value loss, count, correct;
+  mlir::Value routerLoss;  // Null, or a further part of `loss`.
   std::map<std::string, mlir::Value>
       ofTerms;  // By their outputs' names; see base/program/labels.h.
 
   std::vector<mlir::Value*> all();
 };
+
+// Null if the graph has none.
+ir::InputOp findInput(mlir::ModuleOp graph, const std::string& name);
+ir::InputOp firstLabelsOf(mlir::ModuleOp graph);
+// These two count what the inputs hold when they are called: a microbatch, or the whole step. The
+// labels must be classes.
+mlir::Value countRealRows(StepBuilder& builder, mlir::ModuleOp graph);
+mlir::Value countStepLabels(StepBuilder& builder, mlir::ModuleOp graph,
+                            const ProgramTraining& facts);
 
 // Also sets the classes of `facts`.
 LossSums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& facts);

@@ -17,13 +17,6 @@ using ir::Real;
 using ir::Term;
 using training::LabelColumn;
 
-ir::InputOp findInput(mlir::ModuleOp graph, const std::string& name) {
-  for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
-    if (input.getLabel() == name) return input;
-  }
-  return nullptr;
-}
-
 std::vector<LabelColumn> columnsOf(mlir::ModuleOp graph, int64_t classes) {
   return training::labelColumns(
       classes, [&](const std::string& name) { return static_cast<bool>(findInput(graph, name)); });
@@ -79,20 +72,31 @@ mlir::Value countRealElements(StepBuilder& builder, mlir::Value losses, mlir::Va
                                         {flags, builder.integer(inRow), builder.integer(0)}));
 }
 
+// From the column's input. With `shifts`, a row's first label is predicted from nothing.
+mlir::Value countColumn(StepBuilder& builder, mlir::ModuleOp graph, const LabelColumn& column,
+                        bool shifts) {
+  ir::InputOp input = findInput(graph, column.name);
+  const Term labels = whole(builder, input.getResult());
+  Term counted = column.holdsPositions
+                     ? builder.apply(Function::Less, {labels, builder.integer(column.classes)})
+                     : builder.apply(Function::LessEqual, {builder.integer(0), labels});
+  if (shifts) {
+    const Term index = builder.positions(labels.factors, ir::shapeOf(labels.value));
+    const Term place =
+        builder.apply(Function::Rem, {index, builder.integer(input.getShape().back())});
+    counted = builder.apply(Function::And, {counted, builder.cast(place, DType::Bool)});
+  }
+  return countOf(builder, counted);
+}
+
 // By the name of its input. The step divides by all columns' labels together, so a term's weight
 // is their number over that of its own.
-std::map<std::string, mlir::Value> buildWeights(mlir::ModuleOp graph,
+std::map<std::string, mlir::Value> buildWeights(StepBuilder& builder, mlir::ModuleOp graph,
                                                 const std::vector<LabelColumn>& columns) {
-  StepBuilder builder(graph, "loss");
   std::vector<mlir::Value> counts;
   mlir::Value total;
   for (const LabelColumn& column : columns) {
-    const Term labels = whole(builder, findInput(graph, column.name).getResult());
-    const Term counted =
-        column.holdsPositions
-            ? builder.apply(Function::Less, {labels, builder.integer(column.classes)})
-            : builder.apply(Function::LessEqual, {builder.integer(0), labels});
-    addTo(builder, total, counts.emplace_back(countOf(builder, counted)));
+    addTo(builder, total, counts.emplace_back(countColumn(builder, graph, column, false)));
   }
   std::map<std::string, mlir::Value> weights;
   for (auto [column, count] : llvm::zip(columns, counts)) {
@@ -106,9 +110,34 @@ std::map<std::string, mlir::Value> buildWeights(mlir::ModuleOp graph,
 
 }  // namespace
 
+ir::InputOp findInput(mlir::ModuleOp graph, const std::string& name) {
+  for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
+    if (input.getLabel() == name) return input;
+  }
+  return nullptr;
+}
+
+ir::InputOp firstLabelsOf(mlir::ModuleOp graph) {
+  return findInput(graph, columnsOf(graph, 0).front().name);
+}
+
+mlir::Value countRealRows(StepBuilder& builder, mlir::ModuleOp graph) {
+  return countOf(builder, whole(builder, findInput(graph, training::kRealRows).getResult()));
+}
+
+mlir::Value countStepLabels(StepBuilder& builder, mlir::ModuleOp graph,
+                            const ProgramTraining& facts) {
+  mlir::Value total;
+  for (const LabelColumn& column : columnsOf(graph, facts.classes)) {
+    addTo(builder, total, countColumn(builder, graph, column, facts.loss == Loss::CausalLm));
+  }
+  return total;
+}
+
 std::vector<mlir::Value*> LossSums::all() {
   std::vector<mlir::Value*> sums = {&loss, &count};
   if (correct) sums.push_back(&correct);
+  if (routerLoss) sums.push_back(&routerLoss);
   for (auto& [name, sum] : ofTerms) sums.push_back(&sum);
   return sums;
 }
@@ -148,15 +177,16 @@ void weighLossTerms(mlir::ModuleOp graph, int64_t classes) {
     return first->getOwner()->isBeforeInBlock(second->getOwner());
   });
   const llvm::DenseMap<mlir::Operation*, ir::Piece> pieces = ir::findPieces(graph);
-  mlir::Operation* end = ir::bodyOf(graph).getTerminator();
   // Each chunk that needs the weights counts for itself.
   std::map<ir::Piece, std::map<std::string, mlir::Value>> weights;
   for (mlir::OpOperand* use : uses) {
     const auto [ofChunk, isNew] = weights.try_emplace(pieces.lookup(use->getOwner()).scope());
     if (isNew) {
-      mlir::Operation* last = end->getPrevNode();
-      ofChunk->second = buildWeights(graph, columns);
-      while (last->getNextNode() != end) last->getNextNode()->moveBefore(use->getOwner());
+      StepBuilder builder(graph, "loss");
+      const auto build = [&, &own = ofChunk->second] {
+        own = buildWeights(builder, graph, columns);
+      };
+      for (mlir::Operation* op : builder.opsMadeBy(build)) op->moveBefore(use->getOwner());
     }
     use->set(ofChunk->second.at(ir::nameOf(use->get().getDefiningOp())));
   }

@@ -8,6 +8,7 @@
 #include "ir/dialect/weight_notes.h"
 #include "ir/ops/attention_factors.h"
 #include "passes/autodiff/activity.h"
+#include "passes/autodiff/balance.h"
 #include "passes/autodiff/steps.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -91,6 +92,8 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   LossSums sums = sumLosses(graph, output.getValue(), facts);
   StepBuilder builder(graph, "loss");
   const bool isLoop = loops(graph, job);
+  Balance balance(graph, facts, isLoop);
+  const mlir::Value routerLoss = sums.routerLoss = balance.buildLoss(sums.count);
   for (mlir::Value* sum : sums.all()) {
     if (isLoop) *sum = builder.accumulate(*sum);
   }
@@ -105,13 +108,17 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
     const Real share(builder, builder.real(1 / elements));
     return facts.scalesLoss ? share * lossScale(builder, job.optimizer) : share;
   };
-  std::vector<Gradient> gradients = differentiate(graph, losses, Term(buildSeed()).value, job);
+  llvm::SmallVector<mlir::Value> roots = {losses};
+  if (routerLoss) roots.push_back(routerLoss);
+  std::vector<Gradient> gradients = differentiate(graph, roots, Term(buildSeed()).value, job);
   freezeUnreached(graph, gradients);
   llvm::append_range(gradients, statistics);
   if (isLoop) builder.endMicrobatches();
   lowerDropout(graph, dropoutOrders,
                job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr);
   weighLossTerms(graph, facts.classes);
+  balance.weighMicrobatches();
+  balance.sumCounts(finishes);
 
   const auto buildFactors = [&] {
     if (isLoop) counts = outputMeans(graph, finishes, sums);
@@ -123,6 +130,7 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
     return factors;
   };
   finishStep(graph, finishes, gradients, buildFactors, facts);
+  balance.outputLoad(finishes);
   ir::eraseUnusedOps(graph);
   return facts;
 }

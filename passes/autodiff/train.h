@@ -14,7 +14,7 @@ namespace partita::passes {
 constexpr llvm::StringLiteral kLossesOutput = "partita.losses";
 
 // Adds the labels as an input, replaces the outputs by each element's loss, and gives the
-// parameters that are trained that role.
+// parameters that are trained that role, and routers the job's weight for their loss.
 void attachLoss(mlir::ModuleOp graph, const TrainingJob& job);
 
 // Leaves the graph the rows of one microbatch. Refuses a graph whose rows affect each other.

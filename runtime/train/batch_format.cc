@@ -61,11 +61,10 @@ BatchFormat::BatchFormat(const Manifest& manifest)
   }
   labels_ = lossInput(labelColumns_[0].name);
   for (const training::LabelColumn& labels : labelColumns_) {
-    if (labels.classes > 0) {
-      paddingMarks_[lossInput(labels.name)] = labels.ignoredLabel();
-    } else {
-      paddingMarks_[lossInput(training::kRealRows)] = 0;
-    }
+    if (labels.classes > 0) paddingMarks_[lossInput(labels.name)] = labels.ignoredLabel();
+  }
+  if (labelColumns_[0].classes == 0 || find(training::kRealRows)) {
+    paddingMarks_[lossInput(training::kRealRows)] = 0;
   }
   if (training_.loss == Loss::CausalLm) findTokens();
 }

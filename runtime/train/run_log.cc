@@ -58,6 +58,7 @@ void StepLog::add(const StepReport& report, double learningRate) {
   const std::string line =
       concat("{\"step\": ", report.step, ", \"loss\": ", jsonNumber(report.loss),
              ", \"grad_norm\": ", jsonNumber(norm), ", \"lr\": ", jsonNumber(learningRate),
+             report.expertLoad ? ", \"expert_load\": " + jsonNumber(*report.expertLoad) : "",
              std::isfinite(norm) ? "" : ", \"skipped\": true", "}\n");
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t written = write(descriptor_, rest.data(), rest.size());
@@ -121,9 +122,12 @@ std::optional<std::string> ProgressMeter::add(const StepReport& report, int64_t 
     const double seconds = std::max(std::chrono::duration<double>(ended - start_).count(), 1e-6);
     const double speed = static_cast<double>(examples_ * unitsInExample_) / seconds;
     const double left = static_cast<double>(lastStep_ - report.step) / static_cast<double>(steps_);
+    const std::string load = report.expertLoad ? concat("  expert load ", std::fixed,
+                                                        std::setprecision(2), *report.expertLoad)
+                                               : "";
     line = concat("step ", report.step, "/", lastStep_, "  loss ", std::setprecision(4),
-                  report.loss, "  ", std::fixed, std::setprecision(speed < 10 ? 2 : 0), speed, " ",
-                  unit_, "/s  ", clockTime(left * seconds), " left");
+                  report.loss, load, "  ", std::fixed, std::setprecision(speed < 10 ? 2 : 0), speed,
+                  " ", unit_, "/s  ", clockTime(left * seconds), " left");
   }
   // The first step also starts the libraries.
   if (!std::exchange(isWarm_, true)) {

@@ -171,6 +171,9 @@ void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
                   .count = download(training::kCount, DType::I64)};
   if (isTraining) {
     started.gradientNorm = download(training::kGradientNorm, DType::F32);
+    if (findTensor(loaded_.ownStage().outputs, training::kExpertLoad) != nullptr) {
+      started.expertLoad = download(training::kExpertLoad, DType::F32);
+    }
   } else if (format_.training().classes > 0) {
     started.correct = download(training::kCorrect, DType::I64);
     for (const training::LabelColumn& labels : format_.labels()) {
@@ -254,6 +257,7 @@ StepReport TrainingSession::await(const Started& started) {
                     .loss = valueOf(started.loss, 0.0F),
                     .count = valueOf(started.count, int64_t{0})};
   if (started.gradientNorm) report.gradientNorm = valueOf(*started.gradientNorm, 0.0F);
+  if (started.expertLoad) report.expertLoad = valueOf(*started.expertLoad, 0.0F);
   if (started.correct) report.correct = valueOf(*started.correct, int64_t{0});
   for (const auto& [sum, count] : started.terms) {
     const double shared = format_.labels()[report.terms.size()].share * valueOf(sum, 0.0F);

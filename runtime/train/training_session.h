@@ -29,6 +29,7 @@ struct StepReport {
   int64_t count = 0;                   // What the loss is a mean over.
   std::optional<double> gradientNorm;  // Of a training step. If not finite, it was skipped.
   std::optional<int64_t> correct;      // Of an evaluation with classes.
+  std::optional<double> expertLoad;    // Of a training step with routers.
   // Of an evaluation whose loss is a sum of several means: each one's sum and count.
   std::vector<std::pair<double, int64_t>> terms;
 };
@@ -89,7 +90,7 @@ class TrainingSession {
     int64_t step;
     bool isTraining;
     int64_t loss, count;  // Tickets, as are the rest.
-    std::optional<int64_t> gradientNorm, correct;
+    std::optional<int64_t> gradientNorm, correct, expertLoad;
     std::vector<std::pair<int64_t, int64_t>> terms;
     std::vector<int64_t> faults;
     AgreedBatch batch;  // Of a training step.

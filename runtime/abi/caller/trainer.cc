@@ -36,6 +36,7 @@ Result<StepResult> resultIn(const Result<detail::Reply>& reply) {
                        .loss = numberIn(values.at("loss")),
                        .count = std::stoll(values.at("count"))};
   if (values.contains("gradient_norm")) result.gradientNorm = numberIn(values.at("gradient_norm"));
+  if (values.contains("expert_load")) result.expertLoad = numberIn(values.at("expert_load"));
   if (values.contains("correct")) result.correct = std::stoll(values.at("correct"));
   return result;
 }

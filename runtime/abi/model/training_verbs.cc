@@ -149,6 +149,7 @@ void finish(Call& call) {
   call.give("loss", shortestText(report.loss));
   call.give("count", std::to_string(report.count));
   if (report.gradientNorm) call.give("gradient_norm", shortestText(*report.gradientNorm));
+  if (report.expertLoad) call.give("expert_load", shortestText(*report.expertLoad));
   if (report.correct) call.give("correct", std::to_string(*report.correct));
 }
 

@@ -13,19 +13,6 @@
 namespace partita::testing {
 namespace {
 
-// Gives each weight a file, and returns the rest of the state.
-ir::NamedTensors storeWeights(Graph& graph, ir::NamedTensors state, const TemporaryFolder& folder) {
-  for (ir::ParameterOp op : ir::bodyOf(graph.module).getOps<ir::ParameterOp>()) {
-    const std::vector<double> reals = state.at(ir::nameOf(op)).reals();
-    const std::vector<float> floats(reals.begin(), reals.end());
-    const std::filesystem::path file = folder.path() / ir::nameOf(op);
-    writeFileAtomically(file, {reinterpret_cast<const char*>(floats.data()), floats.size() * 4});
-    op.setFile(file.string());
-    state.erase(ir::nameOf(op));
-  }
-  return state;
-}
-
 class Pipelines : public OnTarget {
  protected:
   static ir::NamedTensors run(Graph& graph, const backend::Options& options,

@@ -75,6 +75,18 @@ void buildEqualLayers(Graph& graph, int64_t layers, const Pipeline& pipeline, in
   ir::setPipeline(graph.module, pipeline);
 }
 
+ir::NamedTensors storeWeights(Graph& graph, ir::NamedTensors state, const TemporaryFolder& folder) {
+  for (ir::ParameterOp op : ir::bodyOf(graph.module).getOps<ir::ParameterOp>()) {
+    const std::vector<double> reals = state.at(ir::nameOf(op)).reals();
+    const std::vector<float> floats(reals.begin(), reals.end());
+    const std::filesystem::path file = folder.path() / ir::nameOf(op);
+    writeFileAtomically(file, {reinterpret_cast<const char*>(floats.data()), floats.size() * 4});
+    op.setFile(file.string());
+    state.erase(ir::nameOf(op));
+  }
+  return state;
+}
+
 void addSettings(ir::NamedTensors& state, double learningRate, double clipNorm) {
   const std::map<std::string, double> settings = {{training::kLearningRate, learningRate},
                                                   {training::kBeta1, 0.9},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "base/support/files.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {
@@ -17,6 +18,9 @@ ir::NamedTensors buildRandomNetwork(Graph& graph, std::mt19937& random);
 
 // `layers` equal residual layers of 8 x `width`, spread evenly over the chunks.
 void buildEqualLayers(Graph& graph, int64_t layers, const Pipeline& pipeline, int64_t width = 64);
+
+// Gives each weight a file, and returns the rest of the state.
+ir::NamedTensors storeWeights(Graph& graph, ir::NamedTensors state, const TemporaryFolder& folder);
 
 // Adds what the runtime would supply.
 void addSettings(ir::NamedTensors& state, double learningRate, double clipNorm = HUGE_VAL);
