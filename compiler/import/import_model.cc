@@ -87,7 +87,8 @@ void refuseGeneration(const ImportRequest& options, const std::string& name) {
 void overrideDropout(mlir::ModuleOp graph, const ImportRequest& options) {
   if (!options.training || !options.training->dropout) return;
   const double rate = *options.training->dropout;
-  const auto dropouts = llvm::to_vector(ir::bodyOf(graph).getOps<ir::DropoutOp>());
+  auto dropouts = llvm::to_vector(ir::bodyOf(graph).getOps<ir::DropoutOp>());
+  llvm::erase_if(dropouts, [](ir::DropoutOp op) { return op.getJitter(); });
   if (dropouts.empty() && rate > 0) {
     refuse("--dropout ", rate, ": the model applies no dropout whose rate that could replace; ",
            "leave it out, or export the model with its Dropout nodes");

@@ -85,9 +85,17 @@ constexpr Activation kActivations[] = {
 
 }  // namespace
 
-Value Network::activation(const std::string& module, Value x, const std::string& key,
-                          const std::string& fallback) {
-  const std::string name = config_.text(key, fallback);
+Value Network::clamp(const std::string& module, Value x, std::optional<double> least, double most) {
+  Builder& builder = in(module);
+  x = capped(builder, x, Function::Less, most);
+  if (!least) return x;
+  const Value limit = builder.scalar(*least);
+  return builder.elementwise(Function::Select,
+                             {builder.elementwise(Function::Less, {x, limit}), limit, x});
+}
+
+Value Network::activation(const std::string& module, Value x, const std::string& key) {
+  const std::string name = config_.text(key);
   std::vector<std::string> known;
   for (const Activation& activation : kActivations) {
     if (name == activation.name) return Builder::name(activation.build(in(module), x), module);

@@ -12,14 +12,14 @@ namespace {
 using ir::Builder;
 using ir::Function;
 
-int64_t hiddenSize(const Network& network) { return network.config().integer("hidden_size", 768); }
+int64_t hiddenSize(const Network& network) { return network.config().integer("hidden_size"); }
 
 int64_t positionCount(const Network& network) {
-  return network.config().integer("max_position_embeddings", 512);
+  return network.config().integer("max_position_embeddings");
 }
 
 Value normalize(Network& network, const std::string& module, Value x) {
-  return network.layerNorm(module, x, network.config().real("layer_norm_eps", 1e-12));
+  return network.layerNorm(module, x, network.config().real("layer_norm_eps"));
 }
 
 Value dropHidden(Network& network, const std::string& module, Value x) {
@@ -34,7 +34,7 @@ Value dropInHead(Network& network, const std::string& module, Value x) {
 Value encoderLayer(Network& network, const std::string& layer, Value hidden) {
   const Config& config = network.config();
   const int64_t width = widthOf(hidden);
-  const int64_t heads = config.integer("num_attention_heads", 12);
+  const int64_t heads = config.integer("num_attention_heads");
   const int64_t headWidth = network.headWidth(width, heads, "num_attention_heads");
   const auto addAndNormalize = [&](const std::string& module, Value x) {
     x = dropHidden(network, module + ".dropout", network.linear(module + ".dense", x, width));
@@ -52,13 +52,12 @@ Value encoderLayer(Network& network, const std::string& layer, Value hidden) {
   Value x =
       network.attention(self, query, key, value,
                         {.scale = 1 / std::sqrt(headWidth),
-                         .causal = config.flag("is_decoder", false),
+                         .causal = config.flag("is_decoder"),
                          .dropout = network.dropoutRate({"attention_probs_dropout_prob"}, 0.1)});
   hidden = addAndNormalize(layer + ".attention.output", x);
 
-  x = network.linear(layer + ".intermediate.dense", hidden,
-                     config.integer("intermediate_size", 3072));
-  x = network.activation(layer + ".intermediate.intermediate_act_fn", x, "hidden_act", "gelu");
+  x = network.linear(layer + ".intermediate.dense", hidden, config.integer("intermediate_size"));
+  x = network.activation(layer + ".intermediate.intermediate_act_fn", x, "hidden_act");
   return addAndNormalize(layer + ".output", x);
 }
 
@@ -78,12 +77,12 @@ Value encode(Network& network, const Vocabulary& vocabulary, Value positions,
     hidden = network.add(module + name, hidden,
                          network.embedding(module + name, rows, widthOf(hidden), ids, padding));
   };
-  addEmbedding(".token_type_embeddings", config.integer("type_vocab_size", 2), types, std::nullopt);
+  addEmbedding(".token_type_embeddings", config.integer("type_vocab_size"), types, std::nullopt);
   addEmbedding(".position_embeddings", positionCount(network), positions, paddingPosition);
   hidden = normalize(network, module + ".LayerNorm", hidden);
   hidden = dropHidden(network, module + ".dropout", hidden);
 
-  const int64_t layers = network.layerCount("num_hidden_layers", 12);
+  const int64_t layers = network.layerCount("num_hidden_layers");
   for (int64_t index = 0; index < layers; ++index) {
     hidden = encoderLayer(network, concat(task.base, "encoder.layer.", index), hidden);
   }
@@ -107,8 +106,7 @@ Value decodeWithBias(Network& network, const Vocabulary& vocabulary, const std::
   const Checkpoint& checkpoint = network.checkpoint();
   bool isOwn = checkpoint.hasWeights() ? checkpoint.find(decoder + ".bias") != nullptr
                                        : !vocabulary.isTied();
-  if (isOwn && checkpoint.find(head + ".bias") &&
-      network.config().flag("tie_word_embeddings", true)) {
+  if (isOwn && checkpoint.find(head + ".bias") && network.config().flag("tie_word_embeddings")) {
     isOwn = !mayTie(network, head + ".bias", decoder + ".bias");
   }
   return network.addBias(decoder, vocabulary.decode(x), (isOwn ? decoder : head) + ".bias");
@@ -138,7 +136,7 @@ void addCommonOutputs(Network& network, Value hidden) {
 
 // Tokens count up from just past the padding's id, which is also the padding's position.
 Value robertaPositions(Network& network) {
-  const int64_t padding = network.config().integer("pad_token_id", 1, 0);
+  const int64_t padding = network.config().integer("pad_token_id", std::nullopt, 0);
   network.limitSequence(std::max<int64_t>(positionCount(network) - padding - 1, 0),
                         "max_position_embeddings");
   Builder& builder = network.in(network.task().base + "embeddings.position_ids");
@@ -154,10 +152,10 @@ Value robertaPositions(Network& network) {
 void buildBert(Network& network) {
   const Task& task = network.task();
   network.limitSequence(positionCount(network), "max_position_embeddings");
-  const Vocabulary vocabulary(network,
-                              {task.base + "embeddings.word_embeddings", "cls.predictions.decoder",
-                               30522, true, network.paddingToken(0)},
-                              hiddenSize(network));
+  const Vocabulary vocabulary(
+      network,
+      {task.base + "embeddings.word_embeddings", "cls.predictions.decoder", network.paddingToken()},
+      hiddenSize(network));
   const Value hidden =
       encode(network, vocabulary, network.in("position_ids").iota(task.seq), std::nullopt);
 
@@ -169,7 +167,7 @@ void buildBert(Network& network) {
   } else if (task.head == Head::LanguageModel || task.head == Head::PreTraining) {
     const std::string transform = "cls.predictions.transform";
     Value x = network.linear(transform + ".dense", hidden, widthOf(hidden));
-    x = network.activation(transform + ".transform_act_fn", x, "hidden_act", "gelu");
+    x = network.activation(transform + ".transform_act_fn", x, "hidden_act");
     x = normalize(network, transform + ".LayerNorm", x);
     network.output(task.head == Head::PreTraining ? "prediction_logits" : "logits",
                    decodeWithBias(network, vocabulary, "cls.predictions", x));
@@ -185,11 +183,11 @@ void buildBert(Network& network) {
 void buildRoberta(Network& network) {
   const Task& task = network.task();
   const Value positions = robertaPositions(network);
-  const Vocabulary vocabulary(network,
-                              {task.base + "embeddings.word_embeddings", "lm_head.decoder", 50265,
-                               true, network.paddingToken(1)},
-                              hiddenSize(network));
-  const Value hidden = encode(network, vocabulary, positions, network.paddingToken(1));
+  const Vocabulary vocabulary(
+      network,
+      {task.base + "embeddings.word_embeddings", "lm_head.decoder", network.paddingToken()},
+      hiddenSize(network));
+  const Value hidden = encode(network, vocabulary, positions, network.paddingToken());
 
   if (task.head == Head::SequenceClassification) {
     Value x = dropInHead(network, "classifier.dropout", network.pick("classifier", hidden, 1, 0));

@@ -151,13 +151,6 @@ Config Config::withFieldsOf(const Config& other, const std::vector<std::string>&
   return {file_, path_, std::make_shared<const Json>(std::move(object)), used_};
 }
 
-Config Config::withDefault(const std::string& key, const std::string& json) const {
-  if (isSet(key)) return *this;
-  Json object = *object_;
-  object[key] = Json::parse(json);
-  return {file_, path_, std::make_shared<const Json>(std::move(object)), used_};
-}
-
 std::vector<std::string> Config::texts(const std::string& key) const {
   if (!isSet(key)) return {};
   const Json& list = *find(key);

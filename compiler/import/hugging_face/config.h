@@ -27,14 +27,16 @@ class Config {
   int64_t length(const std::string& key) const;
 
   // From `least` up to 2^31.
-  int64_t integer(const std::string& key, std::optional<int64_t> fallback, int64_t least = 1) const;
+  int64_t integer(const std::string& key, std::optional<int64_t> fallback = std::nullopt,
+                  int64_t least = 1) const;
   // Above zero.
   double positive(const std::string& key, std::optional<double> fallback = std::nullopt) const;
   // Zero or above.
   double real(const std::string& key, std::optional<double> fallback = std::nullopt) const;
   // Null is false, as in Python.
-  bool flag(const std::string& key, bool fallback) const;
-  std::string text(const std::string& key, const std::optional<std::string>& fallback) const;
+  bool flag(const std::string& key, bool fallback = false) const;
+  std::string text(const std::string& key,
+                   const std::optional<std::string>& fallback = std::nullopt) const;
 
   // These are empty if the field is not set.
   Config section(const std::string& key) const;
@@ -45,8 +47,9 @@ class Config {
 
   // A copy in which `keys` are as in `other`, present or not.
   Config withFieldsOf(const Config& other, const std::vector<std::string>& keys) const;
-  // A copy in which `key`, unless it is set, holds what the text `json` says.
-  Config withDefault(const std::string& key, const std::string& json) const;
+  // A copy with transformers' defaults for the fields that are absent, and for sections that are
+  // null.
+  Config withDefaultsOf(const std::string& modelType) const;
 
   // A JSON object of the numbers, flags and texts that were read from the model's own fields, with
   // the fallbacks that stood in. Weight checkpoints compare models by it.

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "compiler/import/hugging_face/heads.h"
+#include "compiler/import/hugging_face/mlp.h"
 #include "compiler/import/hugging_face/rotary.h"
 
 namespace partita::hugging_face {
@@ -12,25 +13,16 @@ enum class NormPlace { Before, After, Around };
 // What the queries and the keys are normalised over.
 enum class HeadNorm { None, EachHead, AllHeads };
 
-// How a family differs from Llama. The defaults are for fields that its config leaves out.
-struct DecoderSpec {
-  int64_t defaultVocabulary = 0;
-  int64_t defaultIntermediate = 0;
-  int64_t defaultPositions = 0;
-  int64_t defaultWidth = 4096;
-  int64_t defaultLayers = 32;
-  int64_t defaultHeads = 32;
-  std::optional<int64_t> defaultKeyHeads;
-  std::optional<int64_t> defaultHeadWidth;
-  double defaultEpsilon = 1e-6;
-  bool isTiedByDefault = false;
-  std::string activationKey = "hidden_act";
-  std::string defaultActivation = "silu";
+using Sublayer = std::function<Value(const std::string& module, Value x)>;
 
+// How a family differs from Llama.
+struct DecoderSpec {
   bool hasQkvBias = false;
   bool hasOutputBias = false;
-  bool hasMlpBias = false;
-  bool packsProjections = false;  // Into qkv_proj and gate_up_proj.
+  bool packsQkv = false;  // Into qkv_proj.
+  bool hasSinks = false;
+  std::optional<double> qkvLimit;  // On the size of queries, keys and values, after their norms.
+  MlpSpec mlp;
   NormPlace normPlace = NormPlace::Before;
   HeadNorm headNorm = HeadNorm::None;
   NormScale normScale = NormScale::Weight;
@@ -44,10 +36,16 @@ struct DecoderSpec {
 
   // How far back sliding layers see; 0 if none slide. `layer_types` overrides which ones do.
   int64_t window = 0;
+  bool needsWindow = false;  // A null `sliding_window` does not turn the sliding off.
   std::function<bool(int64_t layer)> slides = [](int64_t) { return true; };
   std::function<bool(int64_t layer)> rotates = [](int64_t) { return true; };
   RopeSpec rope;
   std::optional<RopeSpec> slidingRope;  // If sliding layers have their own.
+
+  Sublayer attention;    // In place of all of Llama's, with its heads and its rotation.
+  Sublayer expertLayer;  // In place of the MLP, in the layers that `hasExperts` picks.
+  std::function<bool(int64_t layer)> hasExperts = [](int64_t) { return true; };
+  std::string mlpModule = "mlp";
 
   std::optional<std::string> base;  // In place of the task's.
   std::string languageHead = "lm_head";
@@ -55,12 +53,16 @@ struct DecoderSpec {
 };
 
 DecoderSpec llamaSpec(Network& network);
+// With `attention_bias`, and a window in every other layer from the first on.
+DecoderSpec alternatingWindows(const Config& config);
 
 // RMS norms, rotary and grouped attention, and gated MLPs.
 void buildDecoder(Network& network, const DecoderSpec& spec);
 
 // The config's `sliding_window`, or 0 if that is null.
-int64_t slidingWindow(const Config& config, int64_t fallback);
+int64_t slidingWindow(const Config& config);
+// The same for a family that ignores `layer_types`.
+int64_t windowOfAllLayers(const Config& config);
 // For a family without windows, whose cache transformers would still cut to one.
 void refuseWindow(Network& network);
 

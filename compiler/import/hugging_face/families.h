@@ -19,6 +19,13 @@ void buildOlmo2(Network& network);
 void buildGranite(Network& network);
 void buildGptNeoX(Network& network);
 void buildSmolLm3(Network& network);
+void buildMixtral(Network& network);
+void buildQwen2Moe(Network& network);
+void buildQwen3Moe(Network& network);
+void buildOlmoe(Network& network);
+void buildGraniteMoe(Network& network);
+void buildDeepseekV3(Network& network);
+void buildGptOss(Network& network);
 
 struct Family {
   const char* modelType;
@@ -28,7 +35,9 @@ struct Family {
   // The module of an encoder's language-model head. Decoders have none here.
   const char* encoderHead = nullptr;
   std::optional<int64_t> defaultEndToken;  // For a config without eos_token_id.
-  bool hasTextConfig = false;  // The fields of the model that is built lie in `text_config`.
+  // If the fields of the model that is built lie in `text_config`, that model's type.
+  const char* textModelType = nullptr;
+  const char* languageModelEnding = "ForCausalLM";  // Beside the endings that all families have.
 };
 
 inline constexpr Family kFamilies[] = {
@@ -42,12 +51,20 @@ inline constexpr Family kFamilies[] = {
     {"qwen3", "Qwen3", "model", buildQwen3},
     {"gemma2", "Gemma2", "model", buildGemma2, nullptr, 1},
     {"gemma3_text", "Gemma3Text", "model", buildGemma3Text, nullptr, 1},
-    {"gemma3", "Gemma3", "model", buildGemma3, nullptr, 1, true},
+    {"gemma3", "Gemma3", "model", buildGemma3, nullptr, 1, "gemma3_text",
+     "ForConditionalGeneration"},
     {"phi3", "Phi3", "model", buildPhi3, nullptr, 32000},
     {"olmo2", "Olmo2", "model", buildOlmo2, nullptr, 50279},
     {"granite", "Granite", "model", buildGranite, nullptr, 2},
     {"gpt_neox", "GPTNeoX", "gpt_neox", buildGptNeoX, nullptr, 2},
     {"smollm3", "SmolLM3", "model", buildSmolLm3, nullptr, 128001},
+    {"mixtral", "Mixtral", "model", buildMixtral, nullptr, 2},
+    {"qwen2_moe", "Qwen2Moe", "model", buildQwen2Moe},
+    {"qwen3_moe", "Qwen3Moe", "model", buildQwen3Moe},
+    {"olmoe", "Olmoe", "model", buildOlmoe, nullptr, 50279},
+    {"granitemoe", "GraniteMoe", "model", buildGraniteMoe, nullptr, 2},
+    {"deepseek_v3", "DeepseekV3", "model", buildDeepseekV3, nullptr, 1},
+    {"gpt_oss", "GptOss", "model", buildGptOss},
 };
 
 }  // namespace partita::hugging_face

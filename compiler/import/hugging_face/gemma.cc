@@ -9,30 +9,16 @@ namespace partita::hugging_face {
 namespace {
 
 DecoderSpec gemmaSpec(const Config& config) {
-  if (config.flag("use_bidirectional_attention", false)) {
+  if (config.flag("use_bidirectional_attention")) {
     config.refuseField("use_bidirectional_attention", "; only causal Gemma models are supported");
   }
-  constexpr int64_t kDefaultWidth = 2304;
-  const bool hasBias = config.flag("attention_bias", false);
-  return {.defaultVocabulary = 256000,
-          .defaultIntermediate = 9216,
-          .defaultPositions = 8192,
-          .defaultWidth = kDefaultWidth,
-          .defaultLayers = 26,
-          .defaultHeads = 8,
-          .defaultKeyHeads = 4,
-          .defaultHeadWidth = 256,
-          .isTiedByDefault = true,
-          .activationKey = "hidden_activation",
-          .defaultActivation = "gelu_pytorch_tanh",
-          .hasQkvBias = hasBias,
-          .hasOutputBias = hasBias,
-          .normPlace = NormPlace::Around,
-          .normScale = NormScale::OnePlusWeight,
-          .attentionScale = 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)),
-          .embeddingScale = std::sqrt(config.integer("hidden_size", kDefaultWidth)),
-          .window = slidingWindow(config, 4096),
-          .head = {.defaultPadding = 0}};
+  DecoderSpec spec = alternatingWindows(config);
+  spec.mlp.activationKey = "hidden_activation";
+  spec.normPlace = NormPlace::Around;
+  spec.normScale = NormScale::OnePlusWeight;
+  spec.attentionScale = 1 / std::sqrt(config.positive("query_pre_attn_scalar"));
+  spec.embeddingScale = std::sqrt(config.integer("hidden_size"));
+  return spec;
 }
 
 DecoderSpec gemma3Spec(const Config& config) {
@@ -41,21 +27,17 @@ DecoderSpec gemma3Spec(const Config& config) {
                        ", which transformers ignores for this model_type; set it to null");
   }
   DecoderSpec spec = gemmaSpec(config);
-  spec.defaultVocabulary = 262208;
-  spec.defaultPositions = 131072;
   spec.headNorm = HeadNorm::EachHead;
-  const int64_t period = config.integer("sliding_window_pattern", 6);
+  const int64_t period = config.integer("sliding_window_pattern");
   spec.slides = [period](int64_t layer) { return (layer + 1) % period != 0; };
-  spec.rope = {.defaultBase = 1e6, .layerType = kFullAttention};
+  spec.rope = {.layerType = kFullAttention};
   spec.slidingRope = RopeSpec{.baseKey = "rope_local_base_freq", .layerType = kSlidingAttention};
   return spec;
 }
 
 // A null turns the cap off.
-std::optional<double> capOf(const Config& config, const std::string& key,
-                            std::optional<double> fallback) {
-  if (config.isSet(key)) return config.positive(key);
-  return config.has(key) ? std::nullopt : fallback;
+std::optional<double> capOf(const Config& config, const std::string& key) {
+  return config.isSet(key) ? std::optional(config.positive(key)) : std::nullopt;
 }
 
 }  // namespace
@@ -63,19 +45,15 @@ std::optional<double> capOf(const Config& config, const std::string& key,
 void buildGemma2(Network& network) {
   const Config& config = network.config();
   DecoderSpec spec = gemmaSpec(config);
-  spec.slides = [](int64_t layer) { return layer % 2 == 0; };
-  if (spec.window == 0 && !config.isSet("layer_types")) {
-    config.refuseField("sliding_window", ", but layer 0 slides");
-  }
-  spec.attentionCap = capOf(config, "attn_logit_softcapping", 50).value_or(0);
-  spec.head.logitCap = capOf(config, "final_logit_softcapping", 30);
+  spec.attentionCap = capOf(config, "attn_logit_softcapping").value_or(0);
+  spec.head.logitCap = capOf(config, "final_logit_softcapping");
   buildDecoder(network, spec);
 }
 
 void buildGemma3Text(Network& network) {
   const Config& config = network.config();
   DecoderSpec spec = gemma3Spec(config);
-  spec.head.logitCap = capOf(config, "final_logit_softcapping", std::nullopt);
+  spec.head.logitCap = capOf(config, "final_logit_softcapping");
   buildDecoder(network, spec);
 }
 

@@ -15,15 +15,15 @@ void buildGpt2(Network& network) {
   };
   const std::string headsKey = keyFor("n_head", "num_attention_heads");
   const std::string positionsKey = keyFor("n_positions", "max_position_embeddings");
-  const int64_t width = config.integer(keyFor("n_embd", "hidden_size"), 768);
-  const int64_t layers = network.layerCount(keyFor("n_layer", "num_hidden_layers"), 12);
-  const int64_t heads = config.integer(headsKey, 12);
+  const int64_t width = config.integer(keyFor("n_embd", "hidden_size"));
+  const int64_t layers = network.layerCount(keyFor("n_layer", "num_hidden_layers"));
+  const int64_t heads = config.integer(headsKey);
   const int64_t headWidth = network.headWidth(width, heads, headsKey);
-  const int64_t inner = config.isSet("n_inner") ? config.integer("n_inner", 0) : 4 * width;
-  const int64_t positions = config.integer(positionsKey, 1024);
-  const double epsilon = config.real("layer_norm_epsilon", 1e-5);
-  const double scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(headWidth) : 1;
-  const bool scalesByLayer = config.flag("scale_attn_by_inverse_layer_idx", false);
+  const int64_t inner = config.isSet("n_inner") ? config.integer("n_inner") : 4 * width;
+  const int64_t positions = config.integer(positionsKey);
+  const double epsilon = config.real("layer_norm_epsilon");
+  const double scale = config.flag("scale_attn_weights") ? 1 / std::sqrt(headWidth) : 1;
+  const bool scalesByLayer = config.flag("scale_attn_by_inverse_layer_idx");
   const double attentionRate = network.dropoutRate({"attn_pdrop"}, 0.1);
   const double residualRate = network.dropoutRate({"resid_pdrop"}, 0.1);
   network.limitSequence(positions, positionsKey);
@@ -31,7 +31,7 @@ void buildGpt2(Network& network) {
   const LinearSpec conv{.isTransposed = true};
   const LinearSpec residualConv{.isTransposed = true, .deviationScale = 1 / std::sqrt(2 * layers)};
 
-  const Vocabulary vocabulary(network, {task.base + "wte", "lm_head", 50257}, width);
+  const Vocabulary vocabulary(network, {task.base + "wte", "lm_head"}, width);
   const Value words = vocabulary.embed();
   const std::string wpe = task.base + "wpe";
   const Value places = network.embedding(wpe, positions, width, network.positions(wpe));
@@ -56,7 +56,7 @@ void buildGpt2(Network& network) {
     const std::string mlp = layer + ".mlp";
     x = network.layerNorm(layer + ".ln_2", hidden, epsilon);
     x = network.linear(mlp + ".c_fc", x, inner, conv);
-    x = network.activation(mlp + ".act", x, "activation_function", "gelu_new");
+    x = network.activation(mlp + ".act", x, "activation_function");
     x = network.linear(mlp + ".c_proj", x, width, residualConv);
     hidden = network.add(mlp, hidden, network.dropout(mlp + ".dropout", x, residualRate));
   }

@@ -12,28 +12,28 @@ void buildGptNeoX(Network& network) {
   const Config& config = network.config();
   const Task& task = network.task();
   refuseWindow(network);
-  const int64_t width = config.integer("hidden_size", 6144);
-  const int64_t layers = network.layerCount("num_hidden_layers", 44);
-  const int64_t heads = config.integer("num_attention_heads", 64);
+  const int64_t width = config.integer("hidden_size");
+  const int64_t layers = network.layerCount("num_hidden_layers");
+  const int64_t heads = config.integer("num_attention_heads");
   const int64_t headWidth = network.headWidth(width, heads, "num_attention_heads");
   if (config.isSet("head_dim") && config.integer("head_dim", std::nullopt) != headWidth) {
     config.refuseField("head_dim", concat(", but the heads of gpt_neox are ", headWidth, " wide"));
   }
-  const int64_t inner = config.integer("intermediate_size", 24576);
-  const double epsilon = config.real("layer_norm_eps", 1e-5);
-  const bool isParallel = config.flag("use_parallel_residual", true);
+  const int64_t inner = config.integer("intermediate_size");
+  const double epsilon = config.real("layer_norm_eps");
+  const bool isParallel = config.flag("use_parallel_residual");
   const double hiddenRate = network.dropoutRate({"hidden_dropout"}, 0);
-  const LinearSpec projection{.hasBias = config.flag("attention_bias", true)};
+  const LinearSpec projection{.hasBias = config.flag("attention_bias")};
   const SelfAttentionSpec attention{.scale = 1 / std::sqrt(headWidth),
                                     .causal = true,
                                     .dropout = network.dropoutRate({"attention_dropout"}, 0)};
 
-  const Rotary rotary(
-      network, task.base + "rotary_emb", headWidth, config.integer("max_position_embeddings", 2048),
-      {.baseKey = "rotary_emb_base", .shareKey = "rotary_pct", .defaultShare = 0.25});
+  const Rotary rotary(network, task.base + "rotary_emb", headWidth,
+                      config.integer("max_position_embeddings"),
+                      {.baseKey = "rotary_emb_base", .shareKey = "rotary_pct"});
   // transformers 5 calls the head lm_head, and still saves it under its old name.
   const char* head = network.checkpoint().hasModule("lm_head") ? "lm_head" : "embed_out";
-  const Vocabulary vocabulary(network, {task.base + "embed_in", head, 50432, false}, width);
+  const Vocabulary vocabulary(network, {task.base + "embed_in", head}, width);
   Value hidden = network.dropout(task.base + "emb_dropout", vocabulary.embed(), hiddenRate);
 
   for (int64_t index = 0; index < layers; ++index) {
@@ -53,7 +53,7 @@ void buildGptNeoX(Network& network) {
     x = network.layerNorm(layer + ".post_attention_layernorm", isParallel ? hidden : attended,
                           epsilon);
     x = network.linear(mlp + ".dense_h_to_4h", x, inner);
-    x = network.activation(mlp + ".act", x, "hidden_act", "gelu");
+    x = network.activation(mlp + ".act", x, "hidden_act");
     x = network.linear(mlp + ".dense_4h_to_h", x, width);
     hidden =
         network.add(mlp, attended, network.dropout(layer + ".post_mlp_dropout", x, hiddenRate));

@@ -52,8 +52,8 @@ bool mayTie(const Network& network, const std::string& name, const std::string& 
 Vocabulary::Vocabulary(Network& network, Spec spec, int64_t width)
     : network_(network),
       spec_(std::move(spec)),
-      size_(network.config().integer("vocab_size", spec_.defaultSize)),
-      isTied_(network.config().flag("tie_word_embeddings", spec_.isTiedByDefault)) {
+      size_(network.config().integer("vocab_size")),
+      isTied_(network.config().flag("tie_word_embeddings")) {
   isTied_ = isTied_ && mayTie(network, spec_.embedding + ".weight", spec_.decoder + ".weight");
   table_ = network.table(spec_.embedding, size_, width, isTied_ ? spec_.decoder + ".weight" : "");
 }
@@ -83,7 +83,7 @@ void addDecoderHead(Network& network, const Vocabulary& vocabulary, Value hidden
     network.output("logits", classify(network, spec.tokenClassifier, hidden, hasBias));
   } else if (head == Head::SequenceClassification) {
     const Value scores = classify(network, "score", hidden, /*hasBias=*/false);
-    const Value last = lastTokenPositions(network, "score", network.paddingId(spec.defaultPadding));
+    const Value last = lastTokenPositions(network, "score", network.paddingId());
     network.output("logits", network.in("score").gather("bin,b->bn", scores, last, /*wrap=*/false));
   } else {
     network.output("last_hidden_state", hidden);

@@ -15,8 +15,6 @@ class Vocabulary {
   struct Spec {
     std::string embedding;
     std::string decoder;
-    int64_t defaultSize = 0;
-    bool isTiedByDefault = true;
     std::optional<int64_t> padding;
   };
 
@@ -42,7 +40,6 @@ Value classify(Network& network, const std::string& module, Value x, bool hasBia
 struct DecoderHeadSpec {
   std::string tokenClassifier = "score";  // The module that labels tokens.
   std::vector<std::string> dropoutKeys = {"classifier_dropout", "hidden_dropout"};  // Before it.
-  std::optional<int64_t> defaultPadding;
   // Of a language model's logits.
   double logitScale = 1;
   std::optional<double> logitCap;  // They become cap * tanh(logits / cap).

@@ -30,19 +30,19 @@ const Family& familyOf(const Config& config) {
 
 // The fields that a family's function reads. The head belongs to the outer model.
 Config fieldsOfModel(const Config& config, const Family& family) {
-  if (!family.hasTextConfig) return config;
+  if (!family.textModelType) return config.withDefaultsOf(family.modelType);
+  const std::string type = family.textModelType;
   const Config text = config.section("text_config");
   if (!config.isSet("text_config")) {
-    config.refuseField("text_config", "; a text model alone has the model_type gemma3_text");
+    config.refuseField("text_config", "; a text model alone has the model_type " + type);
   }
-  if (text.text("model_type", "gemma3_text") != "gemma3_text") {
-    text.refuseField("model_type", "; it must be gemma3_text");
-  }
-  return text.withFieldsOf(config, {"tie_word_embeddings", "id2label", "num_labels"});
+  if (text.text("model_type", type) != type) text.refuseField("model_type", "; it must be " + type);
+  return text.withFieldsOf(config, {"tie_word_embeddings", "id2label", "num_labels"})
+      .withDefaultsOf(type);
 }
 
 bool isCausal(const Config& config, const Family& family) {
-  return !family.encoderHead || config.flag("is_decoder", false);
+  return !family.encoderHead || config.flag("is_decoder");
 }
 
 // Fields that change what any family computes, in ways that none here follows.
@@ -50,7 +50,7 @@ void refuseUnsupported(const Config& config, const Family& family) {
   for (const char* key : {"pruned_heads", "per_layer_config"}) {
     if (config.length(key) > 0) config.refuseField(key, "; all layers must have the same shape");
   }
-  if (config.flag("add_cross_attention", false)) {
+  if (config.flag("add_cross_attention")) {
     config.refuseField("add_cross_attention", "; encoder-decoder models are not supported");
   }
   const bool causal = isCausal(config, family);
@@ -76,8 +76,8 @@ std::optional<Head> headOfClass(llvm::StringRef name) {
       {"ForSequenceClassification", Head::SequenceClassification},
       {"ForTokenClassification", Head::TokenClassification},
       {"ForQuestionAnswering", Head::QuestionAnswering}};
-  if (name == "Gemma3ForConditionalGeneration") return Head::LanguageModel;
   for (const Family& family : kFamilies) {
+    if (name == concat(family.className, family.languageModelEnding)) return Head::LanguageModel;
     for (const auto& [ending, head] : kEndings) {
       if (name.equals_insensitive(concat(family.className, ending))) return head;
     }

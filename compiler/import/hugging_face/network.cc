@@ -63,8 +63,8 @@ void Network::limitSequence(int64_t limit, const std::string& key) {
                                   ragged_ ? "--max-context " : "--dim seq=", limit, " or less"));
 }
 
-int64_t Network::layerCount(const std::string& key, int64_t fallback) const {
-  const int64_t layers = config_.integer(key, fallback, 0);
+int64_t Network::layerCount(const std::string& key) const {
+  const int64_t layers = config_.integer(key, std::nullopt, 0);
   if (layers > kMostLayers) config_.refuseField(key, concat("; the most is ", kMostLayers));
   return layers;
 }
@@ -80,6 +80,10 @@ Value Network::table(const std::string& module, int64_t rows, int64_t width,
                      const std::string& twin) {
   return parameter({.name = module + ".weight", .shape = {rows, width}, .deviation = deviation_},
                    twin);
+}
+
+Value Network::weight(const std::string& name, const Shape& shape) {
+  return parameter({.name = name, .shape = shape, .deviation = deviation_});
 }
 
 Value Network::lookUp(const std::string& module, Value table, Value ids,
@@ -100,13 +104,13 @@ Value Network::embedding(const std::string& module, int64_t rows, int64_t width,
   return lookUp(module, table(module, rows, width), ids, padding);
 }
 
-std::optional<int64_t> Network::paddingId(std::optional<int64_t> fallback) const {
-  if (config_.isSet("pad_token_id")) return config_.integer("pad_token_id", std::nullopt, -1);
-  return config_.has("pad_token_id") ? std::nullopt : fallback;
+std::optional<int64_t> Network::paddingId() const {
+  if (!config_.isSet("pad_token_id")) return std::nullopt;
+  return config_.integer("pad_token_id", std::nullopt, -1);
 }
 
-std::optional<int64_t> Network::paddingToken(std::optional<int64_t> fallback) const {
-  return task_.training ? paddingId(fallback) : std::nullopt;
+std::optional<int64_t> Network::paddingToken() const {
+  return task_.training ? paddingId() : std::nullopt;
 }
 
 double Network::dropoutRate(const std::vector<std::string>& keys, double fallback) const {
@@ -149,10 +153,16 @@ void Network::refuseUnusedWeights() const {
 }
 
 void Network::carryAlong(const std::string& module) {
+  passOver(module);
+  if (!task_.training) return;
   for (const Checkpoint::Entry* entry : checkpoint_.weightsOf(module)) {
-    used_.insert(entry);
-    if (task_.training) parameter({.name = entry->tensor.name, .shape = entry->tensor.shape});
+    const StoredTensor& tensor = entry->tensor;
+    if (elementCount(tensor.shape) > 0) parameter({.name = tensor.name, .shape = tensor.shape});
   }
+}
+
+void Network::passOver(const std::string& module) {
+  for (const Checkpoint::Entry* entry : checkpoint_.weightsOf(module)) used_.insert(entry);
 }
 
 Value Network::linear(const std::string& module, Value x, int64_t width, const LinearSpec& spec) {
@@ -208,6 +218,10 @@ Value Network::scale(const std::string& module, Value x, double factor) {
 
 Value Network::add(const std::string& module, Value left, Value right) {
   return in(module).elementwise(Function::Add, {left, right});
+}
+
+Value Network::multiply(const std::string& module, Value left, Value right) {
+  return in(module).elementwise(Function::Mul, {left, right});
 }
 
 Value Network::splitHeads(const std::string& module, Value x, int64_t heads) {

@@ -86,7 +86,7 @@ class Network {
   bool keepsWithin(int64_t limit);
   // Refuses if not. `key` is the config's field behind the limit.
   void limitSequence(int64_t limit, const std::string& key);
-  int64_t layerCount(const std::string& key, int64_t fallback) const;
+  int64_t layerCount(const std::string& key) const;
   // Refuses heads that do not divide the width.
   int64_t headWidth(int64_t width, int64_t heads, const std::string& headsKey) const;
 
@@ -97,14 +97,16 @@ class Network {
   // [experts, projections, out, in], or [experts, out, in] for one projection.
   Value expertWeights(const std::string& module, const ExpertWeightsSpec& spec);
   Value table(const std::string& module, int64_t rows, int64_t width, const std::string& twin = "");
+  // Drawn with the config's initializer_range.
+  Value weight(const std::string& name, const Shape& shape);
   // The row `padding` gets no gradient from the lookup, as with nn.Embedding's padding_idx.
   Value lookUp(const std::string& module, Value table, Value ids, std::optional<int64_t> padding);
   Value embedding(const std::string& module, int64_t rows, int64_t width, Value ids,
                   std::optional<int64_t> padding = std::nullopt);
   // The config's pad_token_id.
-  std::optional<int64_t> paddingId(std::optional<int64_t> fallback) const;
+  std::optional<int64_t> paddingId() const;
   // The same for an embedding, to which it matters only in training.
-  std::optional<int64_t> paddingToken(std::optional<int64_t> fallback) const;
+  std::optional<int64_t> paddingToken() const;
 
   // The rate in the first of `keys` that is set, unless the job has its own. 0 outside training.
   double dropoutRate(const std::vector<std::string>& keys, double fallback) const;
@@ -120,14 +122,18 @@ class Network {
   void refuseUnusedWeights() const;
   // For a stored module that the model does not run. Training keeps its weights for the export.
   void carryAlong(const std::string& module);
+  // The same for one that the export leaves out.
+  void passOver(const std::string& module);
   Value layerNorm(const std::string& module, Value x, double epsilon);
   Value rmsNorm(const std::string& module, Value x, double epsilon, NormScale kind);
   // x itself if the factor is 1.
   Value scale(const std::string& module, Value x, double factor);
   Value add(const std::string& module, Value left, Value right);
+  Value multiply(const std::string& module, Value left, Value right);
   // The function that the config's `key` names.
-  Value activation(const std::string& module, Value x, const std::string& key,
-                   const std::string& fallback);
+  Value activation(const std::string& module, Value x, const std::string& key);
+  // As in PyTorch, an x that equals a bound still gets its gradient.
+  Value clamp(const std::string& module, Value x, std::optional<double> least, double most);
 
   // To [batch, seq, heads, width / heads].
   Value splitHeads(const std::string& module, Value x, int64_t heads);

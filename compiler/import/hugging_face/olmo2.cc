@@ -4,17 +4,11 @@
 namespace partita::hugging_face {
 
 void buildOlmo2(Network& network) {
-  refuseWindow(network);
-  const bool hasBias = network.config().flag("attention_bias", false);
-  buildDecoder(network, {.defaultVocabulary = 50304,
-                         .defaultIntermediate = 11008,
-                         .defaultPositions = 2048,
-                         .defaultEpsilon = 1e-5,
-                         .hasQkvBias = hasBias,
-                         .hasOutputBias = hasBias,
-                         .normPlace = NormPlace::After,
-                         .headNorm = HeadNorm::AllHeads,
-                         .head = {.defaultPadding = 1}});
+  DecoderSpec spec = llamaSpec(network);
+  spec.mlp.hasBias = false;
+  spec.normPlace = NormPlace::After;
+  spec.headNorm = HeadNorm::AllHeads;
+  buildDecoder(network, spec);
 }
 
 }  // namespace partita::hugging_face

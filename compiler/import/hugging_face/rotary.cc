@@ -177,7 +177,7 @@ void refuseOtherRotations(const Config& config, const Config& scaling, const Rop
   }
   // transformers ignores these for such a family, or fails, so they have no agreed meaning.
   for (const Config* place : {&config, &scaling}) {
-    if (!spec.defaultShare && place->isSet("partial_rotary_factor") &&
+    if (spec.shareKey.empty() && place->isSet("partial_rotary_factor") &&
         place->real("partial_rotary_factor") != 1) {
       place->refuseField("partial_rotary_factor", ", but this model_type rotates whole heads");
     }
@@ -226,13 +226,13 @@ Rope readRope(const Config& config, const RopeSpec& spec, int64_t headWidth, int
   const Config scaling = isOlder ? config.section("rope_scaling") : newer;
   refuseOtherRotations(config, scaling, spec);
 
-  const auto number = [&](const std::string& key, const std::string& outerKey, double fallback,
+  const auto number = [&](const std::string& key, const std::string& outerKey,
                           bool (*isValid)(double), const char* rule) {
     const Config* inner = scaling.has(key)              ? &scaling
                           : isByLayer && newer.has(key) ? &newer
                                                         : nullptr;
     const Config& place = inner ? *inner : config;
-    const double value = place.real(inner ? key : outerKey, fallback);
+    const double value = place.real(inner ? key : outerKey);
     if (!isValid(value)) place.refuseField(inner ? key : outerKey, rule);
     if (newer.real(key, value) != value) {
       newer.refuseField(key, concat(", but rope_scaling replaces it with ", value,
@@ -245,22 +245,18 @@ Rope readRope(const Config& config, const RopeSpec& spec, int64_t headWidth, int
     return value;
   };
   const double base = number(
-      "rope_theta", spec.baseKey, spec.defaultBase, [](double value) { return value > 1; },
-      "; it must be above 1");
-  const double share =
-      spec.defaultShare ? number(
-                              "partial_rotary_factor", spec.shareKey, *spec.defaultShare,
-                              [](double value) { return value <= 1; }, "; it must be from 0 to 1")
-                        : 1;
+      "rope_theta", spec.baseKey, [](double value) { return value > 1; }, "; it must be above 1");
+  const auto isShare = [](double value) { return value <= 1; };
+  const double share = spec.shareKey.empty() ? 1
+                                             : number("partial_rotary_factor", spec.shareKey,
+                                                      isShare, "; it must be from 0 to 1");
   const std::string trained = "original_max_position_embeddings";
-  const bool isOuter = spec.defaultTrainedPositions || (config.has(trained) && !isByLayer);
+  const bool isOuter = config.has(trained) && !isByLayer;
   return {.scaling = scaling,
           .base = base,
           .width = static_cast<int64_t>(static_cast<double>(headWidth) * share),
           .positions = positions,
-          .trainedPositions =
-              (isOuter ? config : scaling)
-                  .integer(trained, spec.defaultTrainedPositions.value_or(positions), 2),
+          .trainedPositions = (isOuter ? config : scaling).integer(trained, positions, 2),
           .seq = seq};
 }
 
@@ -269,11 +265,7 @@ Rope readRope(const Config& config, const RopeSpec& spec, int64_t headWidth, int
 Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, int64_t positions,
                const RopeSpec& spec)
     : network_(network), scaling_(network.config()), isInterleaved_(spec.isInterleaved) {
-  const Config& given = network.config();
-  const Config config = spec.defaultScaling.empty() || given.length("rope_scaling") > 0
-                            ? given
-                            : given.withDefault("rope_parameters", spec.defaultScaling);
-  const Rope rope = readRope(config, spec, headWidth, positions, network.task().seq);
+  const Rope rope = readRope(network.config(), spec, headWidth, positions, network.task().seq);
   scaling_ = rope.scaling;
   // As in transformers, a part of odd width takes in the next feature.
   pairs_ = (rope.width + 1) / 2;

@@ -10,17 +10,11 @@ inline constexpr std::string_view kSlidingAttention = "sliding_attention";
 // How a family's config describes its rotation. The keys are those outside `rope_parameters`.
 struct RopeSpec {
   std::string baseKey = "rope_theta";
-  double defaultBase = 10000;
-  std::string shareKey = "partial_rotary_factor";
-  // The share of a head's features that rotate. Without one, the family rotates whole heads.
-  std::optional<double> defaultShare;
-  // With one, original_max_position_embeddings counts only outside `rope_parameters`.
-  std::optional<int64_t> defaultTrainedPositions;
+  // For the share of a head's features that rotate. Without one, the family rotates whole heads.
+  std::string shareKey;
   std::vector<std::string> longRopeAliases;
   // If `rope_parameters` has a section for each type of layer, the one to read.
   std::string_view layerType;
-  // JSON text that stands for `rope_parameters` if neither that nor `rope_scaling` is set.
-  std::string defaultScaling;
   // Features 2i and 2i + 1 turn together. They come out with the even ones first.
   bool isInterleaved = false;
 };
