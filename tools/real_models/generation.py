@@ -8,7 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from product import Failure, Layout, Product, Result
+from product import EXPERT_LAYOUTS, Failure, Layout, Product, Result
+from subjects import GRANITE
 from training import TEXT, download_with_tokenizer
 
 CHAT = Path(__file__).resolve().parents[2] / "examples/chat/chat.py"
@@ -90,5 +91,6 @@ GENERATION_CHECKS: list[tuple[str, Layout, Callable[[Product, Layout], Result]]]
         for title, name in [("gpt2", GPT2), ("smollm2", SMOL)]
         for layout in [Layout(1), Layout(2, is_forced=True)]
     ),
+    *(("granite-moe", layout, partial(check_greedy, GRANITE)) for layout in EXPERT_LAYOUTS),
     ("chat", Layout(2, is_forced=True), check_chat),
 ]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from exported_modules import check_exports, exports_named
 from generation import GENERATION_CHECKS
-from product import Failure, Layout, Product, Result
+from product import EXPERT_LAYOUTS, Failure, Layout, Product, Result
 from references import BUILD, CACHE, read_tensors, reference_for, write_tensors
 from subjects import SUBJECTS, Reference, Tensors
 from training import TRAINING_CHECKS
@@ -71,7 +71,7 @@ def check_memory(product: Product, layout: Layout) -> Result:
 
 def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]]]:
     for subject in SUBJECTS:
-        for layout in LAYOUTS:
+        for layout in EXPERT_LAYOUTS if subject == "granite-moe" else LAYOUTS:
             yield subject, layout, partial(check_outputs, product, subject, layout)
     layout = Layout(4, is_forced=True)
     yield "gpt2 memory", layout, partial(check_memory, product, layout)
@@ -83,7 +83,7 @@ def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]
 
 
 def print_row(model: str, ranks: str, share: str, verdict: str, finding: str) -> None:
-    print(f"{model:<20}{ranks:<20}{share:>14}  {verdict:<8}{finding}".rstrip(), flush=True)
+    print(f"{model:<22}{ranks:<20}{share:>14}  {verdict:<8}{finding}".rstrip(), flush=True)
 
 
 def run_check(name: str, layout: Layout, check: Callable[[], Result]) -> bool:

@@ -13,13 +13,19 @@ class Layout:
     ranks: int
     # A search may replicate everything, which proves little.
     is_forced: bool = False
+    split: str = "tensor-parallel"
 
     def options(self) -> list[object]:
-        forcing: list[object] = ["--tensor-parallel", self.ranks] if self.is_forced else []
+        forcing: list[object] = [f"--{self.split}", self.ranks] if self.is_forced else []
         return ["--devices", self.ranks, *forcing]
 
     def __str__(self) -> str:
-        return f"{self.ranks}, {'tensor-parallel' if self.is_forced else 'searched'}"
+        return f"{self.ranks}, {self.split if self.is_forced else 'searched'}"
+
+
+# Searched plans are left out: they may hold the model's 5 GiB on every rank.
+EXPERT_LAYOUTS = [Layout(1), Layout(2, is_forced=True)]
+EXPERT_LAYOUTS += [Layout(ranks, is_forced=True, split="expert-parallel") for ranks in (2, 3)]
 
 
 class Failure(Exception):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
 
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 BATCH, SEQ = 2, 64
 KEPT_TOKENS = (SEQ, 41)
 
@@ -66,6 +67,10 @@ def run_transformers(folder: Path, *classes: str) -> Reference:
 
 def gpt2(_: Path) -> Reference:
     return run_transformers(download("openai-community/gpt2"), "GPT2LMHeadModel")
+
+
+def granite_moe(_: Path) -> Reference:
+    return run_transformers(download(GRANITE), "GraniteMoeForCausalLM")
 
 
 def bert_base(_: Path) -> Reference:
@@ -188,6 +193,7 @@ def keras_mixed_layers(folder: Path) -> Reference:
 # Each is given a folder for the files that it makes.
 SUBJECTS: dict[str, Callable[[Path], Reference]] = {
     "gpt2": gpt2,
+    "granite-moe": granite_moe,
     "bert-base-uncased": bert_base,
     "roberta-base": roberta_base,
     "all-MiniLM-L6-v2": minilm,

@@ -54,7 +54,7 @@ void expectRefusals(const std::vector<Refusal>& refusals) {
 
 TEST(HuggingFaceConfig, FieldThatIsNotHonouredIsRefused) {
   expectRefusals({
-      {"llama", R"({"model_type": "mixtral"})", {"mixtral", "qwen3", "smollm3", "ONNX", "C++"}},
+      {"llama", R"({"model_type": "mamba"})", {"mamba", "mixtral", "smollm3", "ONNX", "C++"}},
       {"llama", R"({"architectures": ["Qwen2ForRewardModel"]})", {"Reward", "LlamaModel"}},
       {"llama", R"({"architectures": ["LlamaForQuestionAnswering"]})", {"QuestionAnswering"}},
       {"roberta", R"({"architectures": ["RobertaForPreTraining"]})", {"PreTraining"}},
@@ -127,6 +127,25 @@ TEST(HuggingFaceConfig, ImpossibleValueIsRefused) {
       {"mistral", R"({"sliding_window": 0})", {"sliding_window"}},
       {"mistral", R"({"rope_theta": 0})", {"rope_theta"}},
       {"mistral", R"({"rope_scaling": 2})", {"rope_scaling", "object"}},
+  });
+}
+
+TEST(HuggingFaceConfig, RoutingThatIsNotHonouredOrImpossibleIsRefused) {
+  expectRefusals({
+      {"mixtral", R"({"num_experts_per_tok": 4})", {"num_experts_per_tok is 4", "3 experts"}},
+      {"mixtral", R"({"num_experts": 0})", {"num_experts is 0"}},
+      {"mixtral", R"({"num_local_experts": 1e9})", {"num_local_experts", "the most"}},
+      {"mixtral", R"({"sliding_window": 2, "layer_types": ["full_attention"]})", {"every layer"}},
+      {"qwen3_moe", R"({"decoder_sparse_step": 0})", {"decoder_sparse_step"}},
+      {"olmoe", R"({"sliding_window": 5})", {"sliding_window"}},
+      {"gpt_oss", R"({"sliding_window": null})", {"sliding_window", "layer 0"}},
+      {"deepseek_v3", R"({"scoring_func": "softmax"})", {"scoring_func", "sigmoid"}},
+      {"deepseek_v3", R"({"topk_method": "greedy"})", {"topk_method", "noaux_tc"}},
+      {"deepseek_v3", R"({"moe_layer_freq": 2})", {"moe_layer_freq"}},
+      {"deepseek_v3", R"({"n_group": 2})", {"n_group", "9 experts"}},
+      {"deepseek_v3", R"({"n_group": 9})", {"n_group", "2 or more"}},
+      {"deepseek_v3", R"({"topk_group": 4})", {"topk_group", "n_group is 3"}},
+      {"deepseek_v3", R"({"topk_group": 1})", {"num_experts_per_tok", "3 experts"}},
   });
 }
 

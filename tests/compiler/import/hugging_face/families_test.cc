@@ -66,7 +66,7 @@ TEST(HuggingFaceFamilies, EveryVariantMatchesTransformers) {
 
 // The first row has no padding, so it and its beginnings need no mask and no other rows.
 TEST(HuggingFaceFamilies, DimensionsOfSizeOneAreOrdinary) {
-  for (const std::string checkpoint : {"gpt2", "qwen3", "llama_biased"}) {
+  for (const std::string checkpoint : {"gpt2", "qwen3", "llama_biased", "deepseek_v3", "gpt_oss"}) {
     const ir::Tensor whole =
         readNamedTensors(fixturePath("expected.safetensors")).at(checkpoint + "_plain/logits");
     for (const int64_t seq : {1, 6}) {
@@ -120,6 +120,12 @@ TEST(HuggingFaceFamilies, OpsAreNamedAfterModulesAndHavePyTorchsShapes) {
   EXPECT_EQ(signatureOf(*qwen, "model.layers.0.self_attn.k_norm"), "rms_norm [3, 6, 2, 4] [4]");
   EXPECT_EQ(signatureOf(*qwen, "model.layers.0.self_attn"),
             "attention [3, 6, 2, 2, 4] [3, 6, 2, 4] [3, 6, 2, 4] [3, 6]");
+  const auto olmoe = ModelFolder("olmoe").import();
+  EXPECT_EQ(signatureOf(*olmoe, "model.layers.1.mlp.gate"), "dot [3, 6, 8] [4, 8]");
+  EXPECT_EQ(signatureOf(*olmoe, "model.layers.1.mlp.experts.gate_up"),
+            "grouped_dot [3, 6, 8] [4, 2, 6, 8] [3, 6, 2]");
+  EXPECT_EQ(signatureOf(*olmoe, "model.layers.1.mlp.experts.down"),
+            "grouped_dot [4, 3, 6, 6] [4, 8, 6] [3, 6, 2]");
   const auto gpt2 = ModelFolder("gpt2").import();
   EXPECT_EQ(signatureOf(*gpt2, "transformer.h.1.attn.c_attn"), "dot [3, 6, 8] [8, 24]");
   EXPECT_EQ(signatureOf(*gpt2, "transformer.wte"), "gather [11, 8] [3, 6]");
@@ -261,11 +267,17 @@ TEST(HuggingFaceFamilies, ConfigAloneSetsTransformersInitializers) {
 // The counts are transformers' own for its default configs, with the language model for decoders.
 TEST(HuggingFaceFamilies, FieldsLeftOutHaveTransformersDefaults) {
   const std::map<std::string, int64_t> counts = {
-      {"gpt2", 124'439'808},     {"bert", 109'482'240},          {"roberta", 124'644'864},
-      {"llama", 6'738'415'616},  {"mistral", 7'241'732'096},     {"qwen2", 12'049'846'272},
-      {"qwen3", 12'049'461'248}, {"gemma3_text", 2'628'658'432}, {"phi3", 3'821'079'552},
-      {"olmo2", 6'888'624'128},  {"granite", 6'738'415'616},     {"gpt_neox", 20'554'567'680},
-      {"smollm3", 3'075'098'624}};
+      {"gpt2", 124'439'808},          {"bert", 109'482'240},
+      {"roberta", 124'644'864},       {"llama", 6'738'415'616},
+      {"mistral", 7'241'732'096},     {"qwen2", 12'049'846'272},
+      {"qwen3", 12'049'461'248},      {"gemma3_text", 2'628'658'432},
+      {"phi3", 3'821'079'552},        {"olmo2", 6'888'624'128},
+      {"granite", 6'738'415'616},     {"gpt_neox", 20'554'567'680},
+      {"smollm3", 3'075'098'624},     {"gemma2", 2'614'341'888},
+      {"mixtral", 46'702'792'704},    {"qwen2_moe", 14'315'784'192},
+      {"qwen3_moe", 15'350'731'776},  {"olmoe", 13'361'612'800},
+      {"granitemoe", 37'039'116'288}, {"deepseek_v3", 671'026'419'200},
+      {"gpt_oss", 116'829'156'672}};
   for (const auto& [type, expected] : counts) {
     const ModelFolder model("gpt2");
     std::filesystem::remove(model.weightsPath());

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import expert_fixtures
 import torch
 import transformers
 from safetensors.torch import save_file
@@ -97,6 +98,12 @@ CHECKPOINTS: dict[str, tuple[str, list[str], Fields]] = {
         ["ForConditionalGeneration"],
         {**SEEING, "tie_word_embeddings": False},
     ),
+    "gemma2": (
+        "Gemma2",
+        ["ForCausalLM"],
+        {**DECODER, "sliding_window": 3, "query_pre_attn_scalar": 2},
+    ),
+    **expert_fixtures.CHECKPOINTS,
 }
 # How published files spell what transformers' classes name otherwise.
 STORED_PREFIXES = {
@@ -247,6 +254,12 @@ VARIANTS: dict[str, dict[str, Fields]] = {
         "windows": WINDOW,
         "layer_types": {"sliding_window": 2, "layer_types": LAYER_TYPES["layer_types"] * 2},
     },
+    "gemma2": {
+        "capped": {"attn_logit_softcapping": 0.7},
+        "uncapped": {"attn_logit_softcapping": None, "final_logit_softcapping": None},
+        "layer_types": {"layer_types": ["full_attention", "sliding_attention"]},
+    },
+    **expert_fixtures.VARIANTS,
 }
 # These must change nothing.
 NEUTRAL: dict[str, dict[str, Fields]] = {
@@ -263,6 +276,7 @@ NEUTRAL: dict[str, dict[str, Fields]] = {
         "tied_outside": {"text_config": {**GEMMA, "tie_word_embeddings": False}},
     },
     "smollm3": {"window_off": {"sliding_window": 2}},
+    **expert_fixtures.NEUTRAL,
 }
 
 
@@ -284,7 +298,10 @@ def write_checkpoint(folder: Path, family: str, classes: list[str], fields: Fiel
         labels = {"id2label": None} if ending == "ForQuestionAnswering" else {}
         model_class = getattr(transformers, class_name(family, ending))
         model = model_class(config_class(**copy.deepcopy({**fields, **labels})))
-        shapes |= {stored_name(family, n): weight.shape for n, weight in model.named_parameters()}
+        biases = [pair for pair in model.named_buffers() if pair[0].endswith("correction_bias")]
+        for name, weight in [*model.named_parameters(), *biases]:
+            stored = stored_name(family, name)
+            shapes |= expert_fixtures.as_published(folder.name, stored, weight.shape)
     if family == "Roberta":
         shapes["roberta.pooler.dense.weight"] = torch.Size([8, 8])
         shapes["roberta.pooler.dense.bias"] = torch.Size([8])
@@ -303,6 +320,13 @@ def write_checkpoint(folder: Path, family: str, classes: list[str], fields: Fiel
     return config
 
 
+def plain_implementations(config: Fields) -> Fields:
+    """transformers' default ones leave out the soft cap, and take no experts of odd widths."""
+    if "num_experts_per_tok" in config:
+        return {"experts_implementation": "eager"}
+    return {"attn_implementation": "eager"} if config["model_type"] == "gemma2" else {}
+
+
 def compute(checkpoint: Path, config: Fields) -> Tensors:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(checkpoint / "model.safetensors", folder)
@@ -313,7 +337,11 @@ def compute(checkpoint: Path, config: Fields) -> Tensors:
         if parsed.model_type == "ministral":
             name = name.replace("Mistral", "Ministral")
         model, report = getattr(transformers, name).from_pretrained(
-            folder, config=parsed, dtype=torch.float32, output_loading_info=True
+            folder,
+            config=parsed,
+            dtype=torch.float32,
+            output_loading_info=True,
+            **plain_implementations(config),
         )
     assert not report["missing_keys"], report
     inputs = dict(INPUTS)

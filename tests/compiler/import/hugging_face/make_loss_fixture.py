@@ -7,7 +7,17 @@ from pathlib import Path
 
 import torch
 import transformers
-from make_fixtures import FIXTURES, INPUTS, MULTIPLIERS, SEQUENCE, TOKEN, Fields, Tensors, as_class
+from make_fixtures import (
+    FIXTURES,
+    INPUTS,
+    MULTIPLIERS,
+    SEQUENCE,
+    TOKEN,
+    Fields,
+    Tensors,
+    as_class,
+    plain_implementations,
+)
 from safetensors.torch import save_file
 
 # The rows count unequal numbers of labels, and so do the two columns of a head.
@@ -24,6 +34,15 @@ LANGUAGE_MODELS: dict[str, Fields] = {
     "granite": MULTIPLIERS,
     "gpt_neox": {},
     "smollm3": {},
+    "gemma2": {"attn_logit_softcapping": 0.7},
+    "mixtral": {},
+    "qwen2_moe": {},
+    "qwen3_moe": {"num_experts_per_tok": 1},
+    "qwen3_moe_single": {},
+    "olmoe": {"clip_qkv": 0.8},
+    "granitemoe": {"num_experts_per_tok": 3},
+    "deepseek_v3": {},
+    "gpt_oss": {"swiglu_limit": 0.7},
 }
 
 CASES: dict[str, tuple[str, str, Fields, Fields]] = {
@@ -73,9 +92,10 @@ def compute(checkpoint: str, fields: Fields, labels: Tensors) -> Tensors:
         shutil.copy(FIXTURES / checkpoint / "model.safetensors", folder)
         (Path(folder) / "config.json").write_text(json.dumps(config))
         model_class = getattr(transformers, config["architectures"][0])
-        model = model_class.from_pretrained(folder, dtype=torch.float32).eval()
+        options = plain_implementations(config)
+        model = model_class.from_pretrained(folder, dtype=torch.float32, **options)
     inputs = {k: v for k, v in INPUTS.items() if "bert" in checkpoint or k != "token_type_ids"}
-    loss = model(**inputs, **labels).loss
+    loss = model.eval()(**inputs, **labels).loss
     loss.backward()
     gradients = {n: p.grad for n, p in model.named_parameters() if p.grad is not None}
     # Every part of the loss reaches the first parameter, which is the table of words.
