@@ -45,7 +45,8 @@ DropoutOrders findDropoutOrders(mlir::ModuleOp graph) {
   return orders;
 }
 
-void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value microbatch) {
+void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value microbatch,
+                  std::vector<Gradient>& gradients) {
   if (orders.empty()) return;
   StepBuilder sources(graph, "dropout");
   const ir::Term key = sources.scalarInput(training::kRandomKey, DType::I64);
@@ -85,6 +86,10 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
     const ir::Term result = op.getJitter() ? jittered() : dropped();
     if (const auto held = ir::heldLayoutOf(op))
       ir::setHeldLayout(result.value.getDefiningOp(), *held);
+    // No op reads a gradient yet, so replacing the uses would miss these.
+    for (Gradient& gradient : gradients) {
+      std::ranges::replace(gradient.parts, mlir::Value(op->getResult(0)), result.value);
+    }
     rewriter.replaceOp(op, result.value);
     return mlir::success();
   });

@@ -116,7 +116,8 @@ using DropoutOrders = std::map<int64_t, DropoutOrder>;
 
 DropoutOrders findDropoutOrders(mlir::ModuleOp graph);
 // `microbatch` is null if there is one.
-void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value microbatch);
+void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value microbatch,
+                  std::vector<Gradient>& gradients);
 
 // Makes the inputs hold the whole step's rows, and returns the index that picks a microbatch's.
 mlir::Value startMicrobatches(mlir::ModuleOp graph, int64_t count);

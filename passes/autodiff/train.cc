@@ -115,7 +115,8 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   llvm::append_range(gradients, statistics);
   if (isLoop) builder.endMicrobatches();
   lowerDropout(graph, dropoutOrders,
-               job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr);
+               job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr,
+               gradients);
   weighLossTerms(graph, facts.classes);
   balance.weighMicrobatches();
   balance.sumCounts(finishes);
