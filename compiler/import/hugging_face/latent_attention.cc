@@ -13,8 +13,8 @@ namespace {
 constexpr double kInnerEpsilon = 1e-6;
 
 std::optional<int64_t> queryRankOf(const Config& config) {
-  if (config.has("q_lora_rank") && !config.isSet("q_lora_rank")) return std::nullopt;
-  return config.integer("q_lora_rank", 1536);
+  if (!config.isSet("q_lora_rank")) return std::nullopt;
+  return config.integer("q_lora_rank");
 }
 
 // A query or a key is a plain part and then a rotated one. kv_b_proj makes each head's plain key
@@ -24,13 +24,13 @@ class LatentAttention {
   explicit LatentAttention(Network& network)
       : network_(network),
         config_(network.config()),
-        heads_(config_.integer("num_attention_heads", 128)),
+        heads_(config_.integer("num_attention_heads")),
         queryRank_(queryRankOf(config_)),
-        rank_(config_.integer("kv_lora_rank", 512)),
-        plainWidth_(config_.integer("qk_nope_head_dim", 128)),
-        rotatedWidth_(config_.integer("qk_rope_head_dim", 64)),
-        valueWidth_(config_.integer("v_head_dim", 128)),
-        outer_{.hasBias = config_.flag("attention_bias", false)},
+        rank_(config_.integer("kv_lora_rank")),
+        plainWidth_(config_.integer("qk_nope_head_dim")),
+        rotatedWidth_(config_.integer("qk_rope_head_dim")),
+        valueWidth_(config_.integer("v_head_dim")),
+        outer_{.hasBias = config_.flag("attention_bias")},
         rotary_(makeRotary()),
         spec_{.scale = rotary_.scoreScale() / std::sqrt(plainWidth_ + rotatedWidth_),
               .causal = true,
@@ -75,8 +75,8 @@ class LatentAttention {
     return {network_,
             network_.task().base + "rotary_emb",
             rotatedWidth_,
-            config_.integer("max_position_embeddings", 4096),
-            {.isInterleaved = config_.flag("rope_interleave", true)}};
+            config_.integer("max_position_embeddings"),
+            {.isInterleaved = config_.flag("rope_interleave")}};
   }
 
   Value norm(const std::string& module, Value x) const {

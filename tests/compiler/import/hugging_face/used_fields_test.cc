@@ -53,7 +53,7 @@ std::vector<std::string> differences(const std::string& type, const std::string&
 TEST(UsedFields, ShowEveryNumberAndFlagThatChangesTheGraphButNoShape) {
   int noticed = 0;
   for (const hugging_face::Family& family : hugging_face::kFamilies) {
-    if (family.hasTextConfig) continue;
+    if (family.textModelType) continue;
     const Imported usual(family.modelType, Json::object());
     const Json used = Json::parse(usual.used);
     for (const auto& [key, value] : used.items()) {
@@ -76,7 +76,7 @@ TEST(UsedFields, ShowEveryNumberAndFlagThatChangesTheGraphButNoShape) {
 
 TEST(UsedFields, DoNotDifferWhenTheDefaultsAreSpeltOut) {
   for (const hugging_face::Family& family : hugging_face::kFamilies) {
-    if (family.hasTextConfig) continue;
+    if (family.textModelType) continue;
     const Imported usual(family.modelType, Json::object());
     Json fields = Json::parse(usual.used);
     fields.erase(kSlidingLayersField);
