@@ -1,6 +1,8 @@
 option(PARTITA_CUDA "Build the CUDA runtime, if the toolkit is found" ON)
 set(PARTITA_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend CACHE PATH
     "cuDNN's C++ frontend, with its headers under include/")
+set(PARTITA_CUTLASS ${PROJECT_BINARY_DIR}/third_party/cutlass CACHE PATH
+    "CUTLASS, with its headers under include/")
 
 include(Libraries.cmake)
 partita_add_cpu_runtime()
@@ -22,13 +24,13 @@ if(missing)
 else()
   set(PARTITA_HAS_CUDA ON)
   # Machine code for every generation that Partita runs on, since a driver older than nvcc rejects
-  # its PTX.
+  # its PTX. The kernels need nothing newer than compute_80, so they go through the front end once.
   execute_process(COMMAND ${PARTITA_NVCC} --list-gpu-code OUTPUT_VARIABLE listed
                   COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL "[0-9]+" generations "${listed}")
   list(FILTER generations INCLUDE REGEX "^([89]|[1-9][0-9])0$")
-  list(TRANSFORM generations REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1")
-  partita_add_cuda_runtime(${PROJECT_SOURCE_DIR} ${PARTITA_CUDNN_FRONTEND}
+  list(TRANSFORM generations REPLACE "(.+)" "-gencode=arch=compute_80,code=sm_\\1")
+  partita_add_cuda_runtime(${PROJECT_SOURCE_DIR} ${PARTITA_CUDNN_FRONTEND} ${PARTITA_CUTLASS}
     ${generations} -gencode=arch=compute_80,code=compute_80 -Xfatbin=-compress-all)
 endif()
 

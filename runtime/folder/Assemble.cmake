@@ -30,7 +30,7 @@ partita_assemble(${PROJECT_SOURCE_DIR}/include ${share}/folder/include
 set(libraries partita_base partita_runtime partita_runtime_cpu)
 if(PARTITA_HAS_CUDA)
   partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder-cuda/runtime/runtime
-    devices/cuda/*.* devices/cuda/portable/*)
+    devices/cuda/*.* devices/cuda/*/*)
   list(APPEND libraries partita_runtime_cuda)
 endif()
 add_custom_target(partita_folder ALL DEPENDS ${assembled})
@@ -61,6 +61,15 @@ if(NOT PARTITA_HAS_CUDA)
 elseif(EXISTS ${PARTITA_CUDNN_FRONTEND})
   file(COPY ${PARTITA_CUDNN_FRONTEND}/
        DESTINATION ${share}/folder-cuda/runtime/third_party/cudnn_frontend)
+endif()
+# Every compile copies the folder, and CUTLASS has 27 MB of headers, so they go packed.
+if(PARTITA_HAS_CUDA AND EXISTS ${PARTITA_CUTLASS}/VERSION)
+  set(packed ${share}/folder-cuda/runtime/third_party/cutlass.tar.zst)
+  if(${PARTITA_CUTLASS}/VERSION IS_NEWER_THAN ${packed})
+    file(MAKE_DIRECTORY ${share}/folder-cuda/runtime/third_party)
+    execute_process(COMMAND ${CMAKE_COMMAND} -E tar cf ${packed} --zstd LICENSE.txt include
+                    WORKING_DIRECTORY ${PARTITA_CUTLASS} COMMAND_ERROR_IS_FATAL ANY)
+  endif()
 endif()
 
 # GNU ld takes longer over a small model than the compiler does.

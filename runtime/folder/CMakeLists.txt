@@ -73,7 +73,15 @@ else()
     if(missing)
       message(FATAL_ERROR "The CUDA target needs ${missing}")
     endif()
-    partita_add_cuda_runtime(${runtime} ${runtime}/third_party/cudnn_frontend
+    # CUTLASS takes over a minute to build, and serves only expert layers on sm_90.
+    set(cutlass ${PROJECT_BINARY_DIR}/cutlass)
+    set(packed ${runtime}/third_party/cutlass.tar.zst)
+    file(STRINGS ${PROJECT_SOURCE_DIR}/step.cu has_experts REGEX "experts\\(\\)"
+         LIMIT_COUNT 1)
+    if(has_experts AND PARTITA_CUDA_ARCH MATCHES "^90" AND EXISTS ${packed})
+      file(ARCHIVE_EXTRACT INPUT ${packed} DESTINATION ${cutlass})
+    endif()
+    partita_add_cuda_runtime(${runtime} ${runtime}/third_party/cudnn_frontend ${cutlass}
                              -arch=sm_${PARTITA_CUDA_ARCH})
   endif()
 endif()

@@ -4,7 +4,8 @@
 
 #include <cstring>
 
-#include "base/program/routing.h"
+#include "base/support/error.h"
+#include "runtime/core/expert_calls.h"
 #include "runtime/kernels/math.h"
 
 namespace partita::kernels {
@@ -41,6 +42,9 @@ struct RoutingTable {
 
 template <class Entry>
 RoutingTable<Entry> partsOf(const Routing& routing, Entry* table) {
+  if (routing.mostRows() > INT32_MAX) {
+    fail("a rank's experts cannot take ", routing.mostRows(), " rows; use more microbatches");
+  }
   return {routing.tokens,
           routing.slots,
           routing.experts,
@@ -50,6 +54,49 @@ RoutingTable<Entry> partsOf(const Routing& routing, Entry* table) {
           table + routing.expertOfRow(),
           table + routing.rowOfSlot(),
           table + routing.scratch()};
+}
+
+// Where a row's elements start in the array that it is moved to or from.
+PARTITA_INLINE int64_t placeOfRow(const runtime::RowMove& move,
+                                  const RoutingTable<const int32_t>& table, int64_t row) {
+  return table.expertOfRow[row] * move.expertStride + table.tokenOfRow[row] * move.tokenStride;
+}
+
+// One expert's part of a grouped product: out[m,n] = a[m,k] * b[k,n], from these offsets on.
+struct ExpertProduct {
+  int64_t m, n, k;
+  int64_t a, b, out;
+};
+
+PARTITA_INLINE bool givesWeights(const runtime::GroupedMatmul& p) {
+  return p.form == runtime::GroupedMatmul::Form::Weights;
+}
+PARTITA_INLINE bool transposesB(const runtime::GroupedMatmul& p) {
+  return p.transposeB && !givesWeights(p);
+}
+
+// If the product gives weights, its `a` is stored transposed.
+PARTITA_INLINE ExpertProduct productOfExpert(const runtime::GroupedMatmul& p,
+                                             const int32_t* firstRows, int64_t expert) {
+  const int64_t first = firstRows[expert], rows = firstRows[expert + 1] - first;
+  const int64_t weights = expert * p.expertStride;
+  if (givesWeights(p)) return {p.k, p.n, rows, first * p.pitchA, first * p.pitchB, weights};
+  return {rows, p.n, p.k, first * p.pitchA, weights, first * p.pitchOut};
+}
+
+// Calls `visit` with values of the rows' and the array's types. `visitFloat` is the target's.
+template <class VisitFloat, class Visitor>
+void visitMoveTypes(const runtime::RowMove& move, const VisitFloat& visitFloat,
+                    const Visitor& visit) {
+  if (move.rowType == move.arrayType) {
+    visitFloat(move.rowType, [&](auto both) { visit(both, both); });
+  } else if (move.rowType == DType::F32) {
+    visitFloat(move.arrayType, [&](auto array) { visit(float{}, array); });
+  } else if (move.arrayType == DType::F32) {
+    visitFloat(move.rowType, [&](auto row) { visit(row, float{}); });
+  } else {
+    fail("rows of ", nameOf(move.rowType), " cannot be moved to or from ", nameOf(move.arrayType));
+  }
 }
 
 }  // namespace partita::kernels

@@ -11,17 +11,7 @@ namespace {
 
 using Table = kernels::RoutingTable<const int32_t>;
 
-// Calls `visit` with values of the rows' and the array's types.
-template <class Visitor>
-void visitTypes(const RowMove& move, const Visitor& visit) {
-  if (move.rowType == move.arrayType) {
-    visitFloatType(move.rowType, [&](auto both) { visit(both, both); });
-  } else if (move.rowType == DType::F32) {
-    visitFloatType(move.arrayType, [&](auto array) { visit(float{}, array); });
-  } else {
-    visitFloatType(move.rowType, [&](auto row) { visit(row, float{}); });
-  }
-}
+constexpr auto kVisitFloat = [](DType type, const auto& visit) { visitFloatType(type, visit); };
 
 template <class From, class To>
 void convert(const From* from, int64_t count, To* to) {
@@ -30,10 +20,6 @@ void convert(const From* from, int64_t count, To* to) {
   } else {
     for (int64_t at = 0; at < count; ++at) to[at] = To(static_cast<float>(from[at]));
   }
-}
-
-int64_t placeOf(const RowMove& move, const Table& table, int64_t row) {
-  return table.expertOfRow[row] * move.expertStride + table.tokenOfRow[row] * move.tokenStride;
 }
 
 // Adds up the rows that `rowAt` gives for 0 to `count`, but for -1.
@@ -71,7 +57,7 @@ void combineRows(const RowMove& move, const Table& table, const Row* rows, Array
   } else {
     std::fill_n(array, table.experts * table.tokens * width, Array(0.0F));
     for (int64_t row = 0; row < *table.count; ++row) {
-      convert(rows + row * width, width, array + placeOf(move, table, row));
+      convert(rows + row * width, width, array + kernels::placeOfRow(move, table, row));
     }
   }
 }
@@ -124,16 +110,16 @@ void CpuExperts::route(const Routing& routing, const int64_t* choices, int32_t* 
 void CpuExperts::dispatch(const RowMove& move, const int32_t* entries, const void* array,
                           void* rows) {
   const Table table = kernels::partsOf(move.routing, entries);
-  visitTypes(move, [&]<class Row, class Array>(Row, Array) {
+  kernels::visitMoveTypes(move, kVisitFloat, [&]<class Row, class Array>(Row, Array) {
     for (int64_t row = 0; row < *table.count; ++row) {
-      convert(static_cast<const Array*>(array) + placeOf(move, table, row), move.width,
+      convert(static_cast<const Array*>(array) + kernels::placeOfRow(move, table, row), move.width,
               static_cast<Row*>(rows) + row * move.width);
     }
   });
 }
 
 void CpuExperts::combine(const RowMove& move, const int32_t* table, const void* rows, void* array) {
-  visitTypes(move, [&]<class Row, class Array>(Row, Array) {
+  kernels::visitMoveTypes(move, kVisitFloat, [&]<class Row, class Array>(Row, Array) {
     combineRows(move, kernels::partsOf(move.routing, table), static_cast<const Row*>(rows),
                 static_cast<Array*>(array));
   });

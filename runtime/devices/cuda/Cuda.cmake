@@ -26,10 +26,10 @@ function(partita_find_cuda missing)
   set(${missing} "${absent}" PARENT_SCOPE)
 endfunction()
 
-# `root` is where includes start from, `frontend` may hold cuDNN's frontend, and the
-# other arguments are nvcc's flags. Sets PARTITA_CUDA_LIBRARIES to what the library must be linked
-# with.
-function(partita_add_cuda_runtime root frontend)
+# `root` is where includes start from, `frontend` may hold cuDNN's frontend, `cutlass` may hold
+# CUTLASS, and the other arguments are nvcc's flags. Sets PARTITA_CUDA_LIBRARIES to what the library
+# must be linked with.
+function(partita_add_cuda_runtime root frontend cutlass)
   set(folder ${PARTITA_RUNTIME_DIR}/devices/cuda)
   set(libraries cudart cublasLt nccl)
   partita_runtime_library(partita_runtime_cuda devices/cuda/*.cc devices/cuda/portable/*.cc)
@@ -52,9 +52,23 @@ function(partita_add_cuda_runtime root frontend)
   get_target_property(sources partita_runtime_cuda SOURCES)
   list(REMOVE_ITEM sources ${folder}/${unused})
 
-  foreach(name own_kernels sampling scatter_add)
+  file(GLOB cutlass_header CONFIGURE_DEPENDS ${cutlass}/include/cutlass/cutlass.h)
+  if(cutlass_header)
+    # With its assertions on, the compiler would make the tensor cores wait for each other.
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/hopper_kernels.o)
+    partita_compile_cuda(${folder}/cutlass/hopper_kernels.cu ${object} -I${root}
+      -isystem ${cutlass}/include -gencode=arch=compute_90a,code=sm_90a -Xfatbin=-compress-all
+      -DNDEBUG --expt-relaxed-constexpr -Xcompiler=-fvisibility=hidden)
+    list(APPEND sources ${object})
+  else()
+    list(APPEND sources ${folder}/cutlass/absent.cc)
+  endif()
+
+  file(GLOB kernels CONFIGURE_DEPENDS ${folder}/portable/*.cu)
+  foreach(kernel ${kernels})
+    cmake_path(GET kernel STEM name)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
-    partita_compile_cuda(${folder}/portable/${name}.cu ${object} -I${root} ${ARGN})
+    partita_compile_cuda(${kernel} ${object} -I${root} ${ARGN})
     list(APPEND sources ${object})
   endforeach()
   set_target_properties(partita_runtime_cuda PROPERTIES SOURCES "${sources}")

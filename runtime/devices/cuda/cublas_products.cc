@@ -11,7 +11,6 @@
 namespace partita::runtime {
 namespace {
 
-constexpr uint64_t kWorkspaceBytes = uint64_t{32} << 20;
 constexpr int kMostAlgorithms = 8;
 
 void checkCublas(cublasStatus_t status, const char* call) {
@@ -96,10 +95,8 @@ std::vector<int64_t> kindOf(const Product& product) {
 
 }  // namespace
 
-CublasProducts::CublasProducts(Device& device, bool tunes)
-    : device_(device),
-      stream_(static_cast<cudaStream_t>(device.stream())),
-      workspace_(device.allocate(kWorkspaceBytes)) {
+CublasProducts::CublasProducts(Device& device, std::byte* workspace, bool tunes)
+    : device_(device), stream_(static_cast<cudaStream_t>(device.stream())), workspace_(workspace) {
   cublasLtHandle_t library = nullptr;
   checkCublas(cublasLtCreate(&library), "cublasLtCreate");
   library_.reset(library);
@@ -172,7 +169,7 @@ std::vector<cublasLtMatmulAlgo_t> CublasProducts::suggestAlgorithms(const Plan& 
   checkCublas(cublasLtMatmulPreferenceCreate(&wish), "cublasLtMatmulPreferenceCreate");
   const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(wish);
   const Alignments aligned = alignmentsOf(product);
-  set<uint64_t>(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+  set<uint64_t>(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kProductWorkspaceBytes);
   set<uint32_t>(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, aligned.b);
   set<uint32_t>(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, aligned.a);
   set<uint32_t>(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, aligned.residual);
@@ -204,7 +201,7 @@ cublasStatus_t CublasProducts::call(const Plan& plan, const cublasLtMatmulAlgo_t
   return cublasLtMatmul(
       library_.get(), plan.operation.get(), &alpha, product.b, plan.b.get(), product.a,
       plan.a.get(), &beta, product.residual ? product.residual : product.out, plan.out.get(),
-      product.out, plan.out.get(), &algorithm, workspace_, kWorkspaceBytes, stream_);
+      product.out, plan.out.get(), &algorithm, workspace_, kProductWorkspaceBytes, stream_);
 }
 
 // The plan's algorithm has just run. A rival replaces it only if it gives the same bits, so that

@@ -18,7 +18,7 @@ namespace partita::runtime {
 class CublasProducts {
  public:
   // With `tunes`, a plan times the heuristic's leading algorithms, unless an earlier run has.
-  CublasProducts(Device& device, bool tunes);
+  CublasProducts(Device& device, std::byte* workspace, bool tunes);
 
   // A ProductLibrary.
   bool queue(const Product& product);

@@ -12,9 +12,11 @@
 #include "runtime/core/device.h"
 #include "runtime/devices/cuda/cublas_products.h"
 #include "runtime/devices/cuda/cudnn_attention.h"
+#include "runtime/devices/cuda/cutlass/hopper_kernels.h"
 #include "runtime/devices/cuda/gpu_choice.h"
 #include "runtime/devices/cuda/host_copies.h"
 #include "runtime/devices/cuda/nccl_transport.h"
+#include "runtime/devices/cuda/portable/gpu_experts.h"
 #include "runtime/devices/cuda/portable/nan_safe_transport.h"
 #include "runtime/devices/cuda/portable/own_kernels.h"
 #include "runtime/devices/cuda/portable/scatter_add.h"
@@ -154,7 +156,8 @@ class CudaDevice final : public Device {
     // Each plan of a long first step counts as progress.
     const Waiting planning = waiter_.waiting();
     // Timings mean nothing on a GPU that others are using.
-    if (!cublas_) cublas_.emplace(*this, /*tunes=*/!gpu_.isShared && !isDeterministic_);
+    if (!cublas_)
+      cublas_.emplace(*this, productWorkspace(), /*tunes=*/!gpu_.isShared && !isDeterministic_);
     const auto inLibrary = [&](const Product& part) {
       if (cublas_->queue(part)) return true;
       noteOnce(concat("a product of ", part.problem.m, " x ", part.problem.n, " x ", part.problem.k,
@@ -188,11 +191,23 @@ class CudaDevice final : public Device {
                   float* out) override {
     scatter_.queue(problem, updates, rows, out, stream());
   }
-  ExpertCalls& experts() override { fail("the CUDA runtime has no kernels for expert layers"); }
+  ExpertCalls& experts() override { return experts_; }
 
  private:
   // A program that embeds the model may have chosen another GPU since, or be on another thread.
   void makeCurrent() const { checkCuda(cudaSetDevice(gpu_.number), "cudaSetDevice"); }
+
+  std::byte* productWorkspace() {
+    if (!productWorkspace_) productWorkspace_ = allocate(kProductWorkspaceBytes);
+    return productWorkspace_;
+  }
+
+  GroupedLibrary cutlass() {
+    if (gpu_.generation != kHopper || std::getenv(kWithoutCutlass)) return {};
+    return {.kernelFor = hopperKernel,
+            .workspace = [this] { return productWorkspace(); },
+            .note = [this](const std::string& text) { noteOnce(text); }};
+  }
 
   // Returns what queues the step this time.
   std::function<void()> prepare(int variant, const std::function<void()>& queueStep) {
@@ -306,9 +321,11 @@ class CudaDevice final : public Device {
   std::vector<PinnedMemory> pinned_;
   NcclTransport nccl_;
   NanSafeTransport transport_;
+  std::byte* productWorkspace_ = nullptr;
   std::optional<CublasProducts> cublas_;
   std::unique_ptr<CudnnAttention> cudnn_;
   ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
+  GpuExperts experts_{*this, cutlass()};
   std::map<int, Replay> replays_;
 };
 

@@ -120,7 +120,9 @@ GpuChoice chooseGpu(const Ranks& ranks, const NoteSink& note) {
   ranks.together([&] {
     if (sharesOnHost && !isOneHost && !ranks.mayShareGpus()) refuseSharing(sharing);
     requireUsable(cudaSetDevice(choice.number));
-    choice.memoryBytes = static_cast<int64_t>(propertiesOf(choice.number).totalGlobalMem);
+    const cudaDeviceProp properties = propertiesOf(choice.number);
+    choice.memoryBytes = static_cast<int64_t>(properties.totalGlobalMem);
+    choice.generation = properties.major;
   });
   choice.isShared = ranks.largest(sharesOnHost) != 0;
   if (!choice.isShared) return choice;

@@ -1,8 +1,8 @@
 # Runs CUDA kernels on the CPU. Whatever links partita_twin includes the twin of cuda.cuh.
 
 set(portable ${PROJECT_SOURCE_DIR}/runtime/devices/cuda/portable)
-set_source_files_properties(${portable}/own_kernels.cu ${portable}/sampling.cu ${portable}/scatter_add.cu
-                            PROPERTIES LANGUAGE CXX)
+file(GLOB kernels CONFIGURE_DEPENDS ${portable}/*.cu)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 partita_library(partita_twin
   GLOB context.cc cudnn_stand_in.cc fibers.cc make_device.cc twin_device.cc
        ${portable}/*.cc ${portable}/*.cu

@@ -4,6 +4,7 @@
 #include <queue>
 
 #include "runtime/devices/cpu/cpu_device.h"
+#include "runtime/devices/cuda/portable/gpu_experts.h"
 #include "runtime/devices/cuda/portable/nan_safe_transport.h"
 #include "runtime/devices/cuda/portable/scatter_add.h"
 
@@ -39,8 +40,11 @@ class TwinDevice final : public runtime::CpuDevice {
                          const runtime::AttentionBackwardOperands& operands) override;
   void scatterAdd(const runtime::ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
+  // As on a GPU that CUTLASS's kernels are not for.
+  runtime::ExpertCalls& experts() override { return experts_; }
 
  private:
+  runtime::GpuExperts experts_{*this, {}};
   runtime::ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
   runtime::NanSafeTransport transport_;
   std::map<runtime::Lane, std::queue<std::function<void()>>> aside_;

@@ -1,6 +1,7 @@
 add_library(partita_selftest OBJECT
   main.cc check.cc product_checks.cc attention_cases.cc attention_checks.cc
-  attention_gradient_checks.cc sampling_checks.cc paged_checks.cc scatter_checks.cc collective_checks.cc pipeline_checks.cc)
+  attention_gradient_checks.cc sampling_checks.cc paged_checks.cc scatter_checks.cc expert_cases.cc
+  routing_checks.cc grouped_checks.cc collective_checks.cc pipeline_checks.cc)
 partita_options(partita_selftest)
 target_link_libraries(partita_selftest PUBLIC partita_runtime)
 
@@ -41,10 +42,10 @@ if(TARGET partita_runtime_cuda)
   partita_selftest(gpu_selftest gpu partita_runtime_cuda ${routes} ${paged})
 
   # The CUDA runtime's own archive, with stand-ins for its kernels and for what needs a GPU.
-  file(GLOB kernels ${PROJECT_SOURCE_DIR}/runtime/devices/cuda/portable/*.cu)
+  file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/devices/cuda/portable/*.cu)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
   partita_selftest(mock_gpu_selftest bin "partita_twin_routes;partita_runtime_cuda;partita_twin"
-    ${kernels} mocks/cublas.cc mocks/cudart.cc mocks/cudnn.cc mocks/nccl.cc)
+    ${kernels} mocks/cublas.cc mocks/cudart.cc mocks/cudnn.cc mocks/cutlass.cc mocks/nccl.cc)
   target_include_directories(mock_gpu_selftest SYSTEM PRIVATE
     ${PARTITA_cudart_INCLUDE} ${PARTITA_cublasLt_INCLUDE} ${PARTITA_nccl_INCLUDE})
   target_compile_options(mock_gpu_selftest PRIVATE -O2)

@@ -9,14 +9,18 @@
 namespace partita {
 namespace {
 
-// Returns its notes.
-std::string expectPass(const char* program, int ranks, int rounds = 1,
-                       const std::string& setting = "PARTITA_TWIN_ORDER=forward") {
+Outcome runChecks(const char* program, int ranks, int rounds, const std::string& setting) {
   const TemporaryFolder scratch;
   std::vector<std::string> words = mpirun(ranks, scratch.path());
   words.insert(words.end(), {"env", "XDG_CACHE_HOME=" + scratch.path().string(), setting,
                              concat(PARTITA_BINARY_DIR "/tests/bin/", program), concat(rounds)});
-  const Outcome outcome = Process(scratch.path(), words).wait();
+  return Process(scratch.path(), words).wait();
+}
+
+// Returns its notes.
+std::string expectPass(const char* program, int ranks, int rounds = 1,
+                       const std::string& setting = "PARTITA_TWIN_ORDER=forward") {
+  const Outcome outcome = runChecks(program, ranks, rounds, setting);
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, testing::EndsWith(concat(" checks passed on ", ranks, " ranks\n")));
   return outcome.err;
@@ -36,7 +40,14 @@ TEST(DeviceChecks, PassOnAMockGpuWhoseFastestAlgorithmIsWrong) {
   const std::string notes = expectPass("mock_gpu_selftest", 1, 2);
   EXPECT_THAT(notes, testing::HasSubstr("a product of 40 x 1 x 72 runs in a slow kernel"));
   EXPECT_THAT(notes, testing::HasSubstr("attention runs in a slower kernel"));
+  EXPECT_THAT(notes, testing::HasSubstr("than CUTLASS's: a width or an offset is not a multiple"));
   EXPECT_THAT(notes, testing::Not(testing::HasSubstr("share")));
+}
+
+TEST(DeviceChecks, AWrongGroupedKernelIsCaughtBeforeItsFirstUse) {
+  const Outcome outcome = runChecks("mock_gpu_selftest", 1, 1, "PARTITA_MOCK_CUTLASS_IS_WRONG=1");
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("CUTLASS's is wrong.*PARTITA_WITHOUT_CUTLASS"));
 }
 
 TEST(DeviceChecks, PassOnRanksThatShareAMockGpu) {

@@ -2,6 +2,8 @@
 
 // What the runtime's own kernels share.
 
+#include <initializer_list>
+
 #include "base/layout/dtype.h"
 #include "base/layout/shape.h"
 #include "base/support/error.h"
@@ -9,7 +11,8 @@
 
 namespace partita::runtime {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kWarps = kThreads / kernels::kWarpSize;
+constexpr int kVectorBytes = 16;
 
 // Enough to fill a GPU; the kernels loop over the rest.
 inline int64_t blocksFor(int64_t items) {
@@ -21,6 +24,21 @@ __device__ __forceinline__ int64_t firstItem() {
   return int64_t{blockIdx.x} * kThreads + threadIdx.x;
 }
 __device__ __forceinline__ int64_t itemStride() { return int64_t{gridDim.x} * kThreads; }
+
+// Whether all these addresses and counts of bytes allow the widest accesses.
+template <class... Counts>
+bool suitsVectors(std::initializer_list<const void*> addresses, Counts... bytes) {
+  uintptr_t bits = (uintptr_t{0} | ... | static_cast<uintptr_t>(bytes));
+  for (const void* address : addresses) bits |= reinterpret_cast<uintptr_t>(address);
+  return bits % kVectorBytes == 0;
+}
+
+template <class T, int kLanes>
+__device__ __forceinline__ void addTo(kernels::Vector<float, kLanes>& sums,
+                                      const kernels::Vector<T, kLanes>& part) {
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) sums[lane] += static_cast<float>(part[lane]);
+}
 
 // Calls `visit` with a value of the kernels' type.
 template <class Visitor>

@@ -28,6 +28,9 @@ constexpr int64_t kLibraryAlignment = 16;
 // A grid's third dimension, which some of its kernels use for the batch, ends at 65535.
 constexpr int64_t kLargestLibraryBatch = 32768;
 
+// cuBLASLt and the grouped products share one workspace, which plans count.
+constexpr int64_t kProductWorkspaceBytes = int64_t{32} << 20;
+
 // False, with nothing queued, if it has no algorithm.
 using ProductLibrary = std::function<bool(const Product&)>;
 

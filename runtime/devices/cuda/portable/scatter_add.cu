@@ -90,12 +90,6 @@ __global__ void __launch_bounds__(kThreads) clearKernel(int64_t count, float* ou
   }
 }
 
-template <class T, int kLanes>
-__device__ __forceinline__ void addTo(Vector<float, kLanes>& sums, const Vector<T, kLanes>& part) {
-#pragma unroll
-  for (int lane = 0; lane < kLanes; ++lane) sums[lane] += static_cast<float>(part[lane]);
-}
-
 // In these two, a thread has kLanes columns of a chunk. `carries` has a row for each chunk.
 template <class T, int kLanes>
 __global__ void __launch_bounds__(kThreads)
@@ -199,9 +193,7 @@ void ScatterAdder::queue(const ScatterAdd& problem, const void* updates, const i
     workspaceBytes_ = bytes;
   }
   const Keys keys = sortLookups(problem, rows, reinterpret_cast<int64_t*>(workspace_), stream);
-  const uintptr_t addresses =
-      reinterpret_cast<uintptr_t>(updates) | reinterpret_cast<uintptr_t>(out);
-  const bool isAligned = problem.width % kLanes == 0 && addresses % (kLanes * sizeof(float)) == 0;
+  const bool isAligned = suitsVectors({updates, out}, problem.width * sizeof(float));
   (isAligned ? addSorted<kLanes> : addSorted<1>)(problem, keys, updates,
                                                  reinterpret_cast<float*>(workspace_ + keyBytes),
                                                  out, stream);

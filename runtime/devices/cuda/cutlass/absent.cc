@@ -1,0 +1,9 @@
+// Built in place of hopper_kernels.cu when CUTLASS is missing or not needed.
+
+#include "runtime/devices/cuda/cutlass/hopper_kernels.h"
+
+namespace partita::runtime {
+
+ListKernel hopperKernel(Transposed /*transposed*/, bool /*isWide*/) { return nullptr; }
+
+}  // namespace partita::runtime

@@ -1,0 +1,234 @@
+// Grouped products in square tiles. The tiles of all experts are numbered in one sequence, and each
+// block takes every gridDim.x-th of them, so only the device needs to know how many there are.
+
+#include "runtime/devices/cuda/portable/expert_kernels.h"
+#include "runtime/devices/cuda/portable/grouped_results.cuh"
+#include "runtime/devices/cuda/portable/launching.cuh"
+#include "runtime/kernels/expert_rules.h"
+#include "runtime/kernels/tensor_cores.cuh"
+
+namespace partita::runtime {
+namespace {
+
+using kernels::blockBarrier;
+using kernels::ExpertProduct;
+using kernels::kWarpSize;
+using kernels::Vector;
+
+// Calls `visit` with each of this block's tiles, as a product whose m and n are at most kTile.
+template <int kTile, class Visitor>
+__device__ __forceinline__ void visitTiles(const GroupedProduct& product, const int32_t* firstRows,
+                                           const Visitor& visit) {
+  const GroupedMatmul& p = product.problem;
+  const int64_t across = (p.n + kTile - 1) / kTile;
+  int64_t tile = blockIdx.x;  // From the expert's first.
+  for (int64_t expert = 0; expert < p.routing.experts; ++expert) {
+    const ExpertProduct whole = kernels::productOfExpert(p, firstRows, expert);
+    if (whole.k == 0 && p.accumulates) continue;
+    const int64_t down = (whole.m + kTile - 1) / kTile;
+    for (; tile < down * across; tile += gridDim.x) {
+      const int64_t i = tile / across * kTile, j = tile % across * kTile;
+      visit(ExpertProduct{kernels::minimum<int64_t>(kTile, whole.m - i),
+                          kernels::minimum<int64_t>(kTile, whole.n - j), whole.k,
+                          whole.a + (kernels::givesWeights(p) ? i : i * p.pitchA),
+                          whole.b + (kernels::transposesB(p) ? j * p.pitchB : j),
+                          whole.out + i * p.pitchOut + j});
+    }
+    tile -= down * across;
+  }
+}
+
+namespace plain {
+
+constexpr int kTile = 64, kDepth = 16, kPart = 4;
+using Slab = float[kDepth][kTile + kPart];
+
+// Loads kDepth steps of an operand that has `size` rows or columns and `depth` steps left.
+template <class T>
+__device__ __forceinline__ void load(Slab& slab, const T* from, int64_t pitch, bool hasStepsInRows,
+                                     int64_t size, int64_t firstStep, int64_t depth) {
+#pragma unroll
+  for (int item = static_cast<int>(threadIdx.x); item < kDepth * kTile; item += kThreads) {
+    const int step = hasStepsInRows ? item % kDepth : item / kTile;
+    const int line = hasStepsInRows ? item / kDepth : item % kTile;
+    const int64_t l = firstStep + step, at = hasStepsInRows ? line * pitch + l : l * pitch + line;
+    slab[step][line] = line < size && l < depth ? static_cast<float>(from[at]) : 0.0F;
+  }
+}
+
+// A thread has kPart x kPart results.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    productKernel(const GroupedProduct product, const int32_t* firstRows) {
+  alignas(kVectorBytes) __shared__ Slab left, right;
+  const GroupedMatmul& p = product.problem;
+  const int thread = static_cast<int>(threadIdx.x);
+  const int row = thread / (kTile / kPart) * kPart, column = thread % (kTile / kPart) * kPart;
+  visitTiles<kTile>(product, firstRows, [&](const ExpertProduct& tile) {
+    float sums[kPart][kPart] = {};
+    for (int64_t first = 0; first < tile.k; first += kDepth) {
+      load(left, static_cast<const T*>(product.a) + tile.a, p.pitchA, !kernels::givesWeights(p),
+           tile.m, first, tile.k);
+      load(right, static_cast<const T*>(product.b) + tile.b, p.pitchB, kernels::transposesB(p),
+           tile.n, first, tile.k);
+      blockBarrier();
+      if (row < tile.m && column < tile.n) {
+#pragma unroll
+        for (int step = 0; step < kDepth; ++step) {
+          const auto x = kernels::loadVector<kPart>(&left[step][row]);
+          const auto y = kernels::loadVector<kPart>(&right[step][column]);
+#pragma unroll
+          for (int at = 0; at < kPart * kPart; ++at) {
+            sums[at / kPart][at % kPart] += x[at / kPart] * y[at % kPart];
+          }
+        }
+      }
+      blockBarrier();
+    }
+#pragma unroll
+    for (int at = 0; at < kPart * kPart; ++at) {
+      const int i = row + at / kPart, j = column + at % kPart;
+      if (i >= tile.m || j >= tile.n) continue;
+      storeSum<T>(p, product.out, tile.out + i * p.pitchOut + j, sums[at / kPart][at % kPart]);
+    }
+  });
+}
+
+}  // namespace plain
+
+namespace tensor {
+
+constexpr int kTile = 128, kDepth = 32, kLanes = 8;
+// A warp has 64 x 32 results, in squares of 16.
+constexpr int kSquare = 16, kSquaresDown = 4, kSquaresAcross = 2;
+constexpr int kWarpsAcross = kTile / (kSquaresAcross * kSquare);
+
+// kDepth steps of an operand, laid out as it is in memory. The padding spreads rows over the banks.
+template <bool kHasStepsInRows>
+struct Slab {
+  static constexpr int kRows = kHasStepsInRows ? kTile : kDepth;
+  static constexpr int kColumns = kHasStepsInRows ? kDepth : kTile;
+
+  alignas(kVectorBytes) uint16_t elements[kRows][kColumns + kLanes];
+
+  // What lies beyond the operand's `size` and `depth` becomes 0, and is not read.
+  __device__ __forceinline__ void load(const uint16_t* from, int64_t pitch, bool isAligned,
+                                       int64_t size, int64_t firstStep, int64_t depth) {
+    const int steps = static_cast<int>(kernels::minimum<int64_t>(depth - firstStep, kDepth));
+    const int rows = kHasStepsInRows ? static_cast<int>(size) : steps;
+    const int columns = kHasStepsInRows ? steps : static_cast<int>(size);
+    from += kHasStepsInRows ? firstStep : firstStep * pitch;
+#pragma unroll
+    for (int first = 0; first < kRows * kColumns; first += kThreads * kLanes) {
+      const int at = first + static_cast<int>(threadIdx.x) * kLanes;
+      const int row = at / kColumns, column = at % kColumns;
+      uint16_t* to = &elements[row][column];
+      if (row >= rows || column >= columns) {
+        kernels::storeVector(to, Vector<uint16_t, kLanes>{});
+      } else if (isAligned) {
+        kernels::copyToShared(to, from + row * pitch + column);
+      } else {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          to[lane] = column + lane < columns ? from[row * pitch + column + lane] : uint16_t{0};
+        }
+      }
+    }
+  }
+
+  // The square of 16 lines and 16 steps. Word i has lines from i % 2 * 8 and steps from i / 2 * 8.
+  __device__ __forceinline__ void read(uint32_t (&words)[4], int line, int step) const {
+    const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
+    line += lane / 8 % 2 * 8;
+    step += lane / 16 * 8;
+    kernels::loadMatrices<!kHasStepsInRows>(words, kHasStepsInRows
+                                                       ? &elements[line + lane % 8][step]
+                                                       : &elements[step + lane % 8][line]);
+  }
+};
+
+template <class T, Transposed kTransposed>
+__global__ void __launch_bounds__(kThreads, 2)
+    productKernel(const GroupedProduct product, const int32_t* firstRows, bool isAligned) {
+  // One of each is multiplied while the other is loaded.
+  __shared__ Slab<kTransposed != Transposed::A> left[2];
+  __shared__ Slab<kTransposed == Transposed::B> right[2];
+  const GroupedMatmul& p = product.problem;
+  const int thread = static_cast<int>(threadIdx.x);
+  const int warp = thread / kWarpSize, lane = thread % kWarpSize;
+  const int row = warp / kWarpsAcross * kSquaresDown * kSquare;
+  const int column = warp % kWarpsAcross * kSquaresAcross * kSquare;
+  visitTiles<kTile>(product, firstRows, [&](const ExpertProduct& tile) {
+    float sums[kSquaresDown][2 * kSquaresAcross][4] = {};
+    const auto multiply = [&](int buffer, int step) {
+      uint32_t x[4], y[kSquaresAcross][4];
+#pragma unroll
+      for (int j = 0; j < kSquaresAcross; ++j) right[buffer].read(y[j], column + j * kSquare, step);
+#pragma unroll
+      for (int i = 0; i < kSquaresDown; ++i) {
+        left[buffer].read(x, row + i * kSquare, step);
+#pragma unroll
+        for (int j = 0; j < 2 * kSquaresAcross; ++j) {
+          kernels::multiplyAdd<T>(sums[i][j], x, y[j / 2][j % 2], y[j / 2][j % 2 + 2]);
+        }
+      }
+    };
+    int buffer = 0;
+    for (int64_t next = 0; next < tile.k + kDepth; next += kDepth, buffer ^= 1) {
+      if (next < tile.k) {
+        left[buffer ^ 1].load(static_cast<const uint16_t*>(product.a) + tile.a, p.pitchA, isAligned,
+                              tile.m, next, tile.k);
+        right[buffer ^ 1].load(static_cast<const uint16_t*>(product.b) + tile.b, p.pitchB,
+                               isAligned, tile.n, next, tile.k);
+      }
+      if (next > 0 && row < tile.m && column < tile.n) {
+#pragma unroll
+        for (int step = 0; step < kDepth; step += kSquare) multiply(buffer, step);
+      }
+      kernels::awaitCopies();
+      blockBarrier();
+    }
+#pragma unroll
+    for (int at = 0; at < kSquaresDown * kSquaresAcross * 8; ++at) {
+      const int down = at / (kSquaresAcross * 8), across = at / 4 % (2 * kSquaresAcross);
+      const int i = row + down * kSquare + at % 4 / 2 * 8 + lane / 4;
+      const int j = column + across * 8 + lane % 4 * 2 + at % 2;
+      if (i >= tile.m || j >= tile.n) continue;
+      storeSum<T>(p, product.out, tile.out + i * p.pitchOut + j, sums[down][across][at % 4]);
+    }
+  });
+}
+
+}  // namespace tensor
+
+// A block that finds no tile still reads every expert's count, so there are no more than fill a GPU
+// a few times.
+int64_t blocksForTiles(const GroupedMatmul& p, int tile) {
+  constexpr int64_t kMostBlocks = 1024;
+  const int64_t experts = p.routing.experts, rows = p.routing.mostRows();
+  const int64_t down = kernels::givesWeights(p) ? experts * ceilDiv(p.k, tile)
+                                                : rows / tile + kernels::minimum(experts, rows);
+  return kernels::minimum(down * ceilDiv(p.n, tile), kMostBlocks);
+}
+
+}  // namespace
+
+void launchTiledProduct(const GroupedProduct& product, void* stream) {
+  const GroupedMatmul& p = product.problem;
+  visitFloatType(p.type, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (sizeof(T) == 2 && kernels::kHasTensorCores) {
+      const Transposed transposed = transposedOperand(p);
+      const auto kernel = transposed == Transposed::A ? tensor::productKernel<T, Transposed::A>
+                          : transposed == Transposed::B
+                              ? tensor::productKernel<T, Transposed::B>
+                              : tensor::productKernel<T, Transposed::Neither>;
+      kernels::launch(kernel, blocksForTiles(p, tensor::kTile), kThreads, stream, product,
+                      product.firstRows(), hasAlignedRows(product));
+    } else {
+      kernels::launch(plain::productKernel<T>, blocksForTiles(p, plain::kTile), kThreads, stream,
+                      product, product.firstRows());
+    }
+  });
+}
+
+}  // namespace partita::runtime

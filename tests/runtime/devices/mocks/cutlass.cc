@@ -1,0 +1,53 @@
+// Stands in for hopper_kernels.cu, and refuses what would make the real kernels fault or give
+// garbage. If PARTITA_MOCK_CUTLASS_IS_WRONG is set, long sums lose their last term.
+
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/tensors/half.h"
+#include "runtime/devices/cuda/cutlass/hopper_kernels.h"
+
+namespace partita::runtime {
+namespace {
+
+template <Transposed kTransposed, class Out>
+const char* multiplyAll(const ListLaunch& launch) {
+  const ProductList& list = launch.products;
+  const bool isWrong = std::getenv("PARTITA_MOCK_CUTLASS_IS_WRONG") != nullptr;
+  for (int at = 0; at < list.count; ++at) {
+    const auto [m, n, k] = list.sizes[at];
+    if (m == 0) continue;
+    const auto* a = static_cast<const BFloat16*>(list.a[at]);
+    const auto* b = static_cast<const BFloat16*>(list.b[at]);
+    auto* out = static_cast<Out*>(list.out[at]);
+    const int64_t pitchA = list.pitchA[at], pitchB = list.pitchB[at], pitchOut = list.pitchOut[at];
+    for (const void* row :
+         std::initializer_list<const void*>{a, a + pitchA, b, b + pitchB, out, out + pitchOut}) {
+      if (reinterpret_cast<uintptr_t>(row) % 16 != 0) return "a row is misaligned";
+    }
+    if (n <= 0 || k <= 0) return "a size is 0";
+    for (int64_t item = 0; item < int64_t{m} * n; ++item) {
+      const int64_t i = item / n, j = item % n;
+      Out& result = out[i * pitchOut + j];
+      float sum = launch.accumulates ? static_cast<float>(result) : 0;
+      for (int64_t l = 0; l < (isWrong && k > 64 ? k - 1 : k); ++l) {
+        sum +=
+            static_cast<float>(a[kTransposed == Transposed::A ? l * pitchA + i : i * pitchA + l]) *
+            static_cast<float>(b[kTransposed == Transposed::B ? j * pitchB + l : l * pitchB + j]);
+      }
+      result = Out(sum);
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+ListKernel hopperKernel(Transposed transposed, bool isWide) {
+  using enum Transposed;
+  if (isWide) return transposed == A ? multiplyAll<A, float> : nullptr;
+  if (transposed == Neither) return multiplyAll<Neither, BFloat16>;
+  return transposed == A ? multiplyAll<A, BFloat16> : multiplyAll<B, BFloat16>;
+}
+
+}  // namespace partita::runtime
