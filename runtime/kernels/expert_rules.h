@@ -84,6 +84,15 @@ PARTITA_INLINE ExpertProduct productOfExpert(const runtime::GroupedMatmul& p,
   return {rows, p.n, p.k, first * p.pitchA, weights, first * p.pitchOut};
 }
 
+// The part that makes up to `count` columns of the result, from `first` on.
+PARTITA_INLINE ExpertProduct columnsOf(const runtime::GroupedMatmul& p, ExpertProduct product,
+                                       int64_t first, int64_t count) {
+  product.n = minimum(count, product.n - first);
+  product.b += transposesB(p) ? first * p.pitchB : first;
+  product.out += first;
+  return product;
+}
+
 // Calls `visit` with values of the rows' and the array's types. `visitFloat` is the target's.
 template <class VisitFloat, class Visitor>
 void visitMoveTypes(const runtime::RowMove& move, const VisitFloat& visitFloat,

@@ -69,7 +69,7 @@ class CpuDevice : public Device {
   int64_t nextTicket_ = 0;
   int64_t heldBytes_ = 0;
   float* scratch_ = nullptr;
-  CpuExperts experts_{[this] { return scratch(); }};
+  CpuExperts experts_;
 };
 
 }  // namespace partita::runtime

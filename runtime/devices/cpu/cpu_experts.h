@@ -1,7 +1,7 @@
 #pragma once
 
-#include <functional>
-#include <utility>
+#include <memory>
+#include <vector>
 
 #include "runtime/core/expert_calls.h"
 
@@ -9,9 +9,6 @@ namespace partita::runtime {
 
 class CpuExperts final : public ExpertCalls {
  public:
-  // `scratch` gives kScratchFloats floats.
-  explicit CpuExperts(std::function<float*()> scratch) : scratch_(std::move(scratch)) {}
-
   void topK(const TopK& problem, const void* in, int64_t* out) override;
   void route(const Routing& routing, const int64_t* choices, int32_t* table) override;
   void dispatch(const RowMove& move, const int32_t* table, const void* array, void* rows) override;
@@ -20,7 +17,7 @@ class CpuExperts final : public ExpertCalls {
               void* out) override;
 
  private:
-  std::function<float*()> scratch_;
+  std::vector<std::unique_ptr<float[]>> scratches_;  // Of each thread, for 16-bit types.
 };
 
 }  // namespace partita::runtime

@@ -27,12 +27,12 @@ __device__ __forceinline__ void visitTiles(const GroupedProduct& product, const 
     if (whole.k == 0 && p.accumulates) continue;
     const int64_t down = (whole.m + kTile - 1) / kTile;
     for (; tile < down * across; tile += gridDim.x) {
-      const int64_t i = tile / across * kTile, j = tile % across * kTile;
-      visit(ExpertProduct{kernels::minimum<int64_t>(kTile, whole.m - i),
-                          kernels::minimum<int64_t>(kTile, whole.n - j), whole.k,
-                          whole.a + (kernels::givesWeights(p) ? i : i * p.pitchA),
-                          whole.b + (kernels::transposesB(p) ? j * p.pitchB : j),
-                          whole.out + i * p.pitchOut + j});
+      ExpertProduct part = kernels::columnsOf(p, whole, tile % across * kTile, kTile);
+      const int64_t first = tile / across * kTile;
+      part.m = kernels::minimum<int64_t>(kTile, whole.m - first);
+      part.a += kernels::givesWeights(p) ? first : first * p.pitchA;
+      part.out += first * p.pitchOut;
+      visit(part);
     }
     tile -= down * across;
   }
