@@ -111,8 +111,8 @@ std::vector<ExpertProduct> partsFor(const GroupedMatmul& p, const int32_t* table
       parts.push_back(kernels::columnsOf(p, whole, first, width));
     }
   }
-  std::ranges::stable_sort(parts, std::greater{},
-                           [](const ExpertProduct& part) { return part.m * part.n * part.k; });
+  std::ranges::sort(parts, std::greater{},
+                    [](const ExpertProduct& part) { return part.m * part.n * part.k; });
   return parts;
 }
 

@@ -37,7 +37,7 @@ TEST(DeviceChecks, PassOnTheTwinInReverse) {
 #ifdef PARTITA_HAS_CUDA
 // The second round is captured. The mocks cannot replay a third.
 TEST(DeviceChecks, PassOnAMockGpuWhoseFastestAlgorithmIsWrong) {
-  const std::string notes = expectPass("mock_gpu_selftest", 1, 2);
+  const std::string notes = expectPass("mock_gpu_selftest", 1, 2, "PARTITA_MOCK_CUTLASS=right");
   EXPECT_THAT(notes, testing::HasSubstr("a product of 40 x 1 x 72 runs in a slow kernel"));
   EXPECT_THAT(notes, testing::HasSubstr("attention runs in a slower kernel"));
   EXPECT_THAT(notes, testing::HasSubstr("than CUTLASS's: a width or an offset is not a multiple"));
@@ -45,7 +45,7 @@ TEST(DeviceChecks, PassOnAMockGpuWhoseFastestAlgorithmIsWrong) {
 }
 
 TEST(DeviceChecks, AWrongGroupedKernelIsCaughtBeforeItsFirstUse) {
-  const Outcome outcome = runChecks("mock_gpu_selftest", 1, 1, "PARTITA_MOCK_CUTLASS_IS_WRONG=1");
+  const Outcome outcome = runChecks("mock_gpu_selftest", 1, 1, "PARTITA_MOCK_CUTLASS=wrong");
   EXPECT_EQ(outcome.status, 3);
   EXPECT_THAT(outcome.err, testing::ContainsRegex("CUTLASS's is wrong.*PARTITA_WITHOUT_CUTLASS"));
 }

@@ -26,9 +26,10 @@ Check topKCheck(runtime::Device& device, const runtime::TopK& p, bool hasTies) {
     std::vector<int64_t> order(p.width);
     for (int64_t row = 0; row < p.rows; ++row) {
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
+      std::ranges::sort(order, [&](int64_t i, int64_t j) {
         const double x = scores[row * p.width + i], y = scores[row * p.width + j];
-        return x > y || (std::isnan(x) && !std::isnan(y));
+        if (std::isnan(x) != std::isnan(y)) return std::isnan(x);
+        return std::isnan(x) || x == y ? i < j : x > y;
       });
       wanted.insert(wanted.end(), order.begin(), order.begin() + p.count);
     }

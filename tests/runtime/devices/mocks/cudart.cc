@@ -46,7 +46,7 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->uuid.bytes[0] = machine.visibleGpus.at(device);
   properties->totalGlobalMem = size_t{80} << 30;
-  properties->major = 9;
+  properties->major = std::getenv("PARTITA_MOCK_CUTLASS") ? 9 : 8;
   return cudaSuccess;
 }
 

@@ -1,8 +1,10 @@
 // Stands in for hopper_kernels.cu, and refuses what would make the real kernels fault or give
-// garbage. If PARTITA_MOCK_CUTLASS_IS_WRONG is set, long sums lose their last term.
+// garbage. The mock GPU takes them if PARTITA_MOCK_CUTLASS is set. If that is "wrong", long sums
+// lose their last term.
 
 #include <cstdlib>
 #include <initializer_list>
+#include <string_view>
 
 #include "base/tensors/half.h"
 #include "runtime/devices/cuda/cutlass/hopper_kernels.h"
@@ -13,7 +15,8 @@ namespace {
 template <Transposed kTransposed, class Out>
 const char* multiplyAll(const ListLaunch& launch) {
   const ProductList& list = launch.products;
-  const bool isWrong = std::getenv("PARTITA_MOCK_CUTLASS_IS_WRONG") != nullptr;
+  const char* setting = std::getenv("PARTITA_MOCK_CUTLASS");
+  const bool isWrong = setting && std::string_view(setting) == "wrong";
   for (int at = 0; at < list.count; ++at) {
     const auto [m, n, k] = list.sizes[at];
     if (m == 0) continue;
