@@ -74,6 +74,13 @@ TEST(FirstVersion, StaysReadable) {
   EXPECT_THAT(readWhole(folder, "partita.updates", SavedRole::Counter), ElementsAre(7));
 }
 
+TEST(SecondVersion, StaysReadable) {
+  const fs::path folder = PARTITA_SOURCE_DIR "/tests/base/checkpoints/version_2";
+  const std::string name = "e.{0..2}.{gate,up}.w";
+  EXPECT_TRUE(CheckpointReader(folder).find(name, SavedRole::Parameter)->isStacked);
+  EXPECT_THAT(readWhole(folder, name), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12));
+}
+
 class Format : public testing::Test {
  protected:
   // Changes the index as a faulty writer might, so that its checksum holds.
