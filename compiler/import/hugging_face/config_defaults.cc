@@ -107,7 +107,10 @@ Config Config::withDefaultsOf(const std::string& modelType) const {
        entry = table.find(entry->value("like", ""))) {
     for (const auto& [key, value] : entry->items()) {
       const bool isMissing = !config.contains(key) || (value.is_object() && config[key].is_null());
-      if (isMissing && key != "like") config[key] = value;
+      if (!isMissing || key == "like") continue;
+      config[key] = value;
+      // What is read from a section is not recorded.
+      if (used_ && value.is_object()) used_->emplace(key, value);
     }
   }
   return {file_, path_, std::make_shared<const nlohmann::json>(std::move(config)), used_};

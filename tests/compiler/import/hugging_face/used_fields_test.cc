@@ -100,6 +100,13 @@ TEST(UsedFields, NameAFieldThatOnlyOneConfigHas) {
       {"granite", R"("residual_multiplier": 0.2)", "residual_multiplier"},
       {"gpt_neox", R"("rotary_pct": 1)", "partial_rotary_factor"},
       {"gpt_neox", R"("use_parallel_residual": false)", "use_parallel_residual"},
+      {"gemma2", R"("attn_logit_softcapping": null)", "attn_logit_softcapping"},
+      {"mixtral", R"("num_experts_per_tok": 3)", "num_experts_per_tok"},
+      {"olmoe", R"("clip_qkv": 8)", "clip_qkv"},
+      {"qwen2_moe", R"("use_sliding_window": true)", "sliding_window"},
+      {"deepseek_v3", R"("rope_interleave": false)", "rope_interleave"},
+      {"gpt_oss", R"("rope_parameters": {"rope_type": "default"})", "rope_type"},
+      {"gpt_oss", R"("layer_types": ["full_attention", "sliding_attention"])", "sliding layers"},
       {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers"}};
   for (const auto& [type, field, name] : cases) {
     EXPECT_THAT(differences(type, field, ""), Contains(mentions(name))) << field;
@@ -113,6 +120,13 @@ TEST(UsedFields, OfTransformers4And5DoNotDiffer) {
                           R"("layer_types": ["sliding_attention", "full_attention"],
                              "rope_parameters": {"sliding_attention": {"rope_theta": 1e4},
                              "full_attention": {"rope_type": "linear", "factor": 8}})"),
+              IsEmpty());
+  EXPECT_THAT(differences("deepseek_v3", R"("scoring_func": "sigmoid", "moe_layer_freq": 1)", ""),
+              IsEmpty());
+  EXPECT_THAT(differences("qwen3_moe", R"("num_experts": 16)", R"("num_local_experts": 16)"),
+              IsEmpty());
+  EXPECT_THAT(differences("gpt_oss", "", R"("rope_scaling": {"rope_type": "yarn", "factor": 32.0,
+                          "truncate": false, "original_max_position_embeddings": 4096})"),
               IsEmpty());
   EXPECT_THAT(differences("smollm3", "", R"("no_rope_layers": [1, 1], "head_dim": 128,
                           "rope_parameters": {"rope_type": "default", "rope_theta": 2e6})"),
