@@ -60,6 +60,12 @@ void putOperandsFirst(LocalGraph& graph) {
         waitingFor[missing->node].push_back(node);
         continue;
       }
+      // Rows also read their table, which is no operand.
+      const Node* table = node->rows == nullptr ? node : node->rows->table;
+      if (table != node && !placed.contains(table)) {
+        waitingFor[table].push_back(node);
+        continue;
+      }
       graph.order.push_back(node);
       placed.insert(node);
       if (const auto waiting = waitingFor.find(node); waiting != waitingFor.end()) {

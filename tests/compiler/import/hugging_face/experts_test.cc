@@ -10,6 +10,7 @@
 #include "passes/normalize/normalize.h"
 #include "tests/compiler/import/hugging_face/model_folder.h"
 #include "tests/passes/pipeline/support.h"
+#include "tests/tools/partita/command.h"
 
 namespace partita::testing {
 namespace {
@@ -142,6 +143,19 @@ TEST(ExpertFamilies, JitterScalesEvenlyAroundOneAndNotInEvaluation) {
   }
   state[training::kDrops] = ir::Tensor::zeros(DType::F64, {});
   EXPECT_THAT(sortedFactors(), ::testing::Each(::testing::DoubleNear(1, 1e-6)));
+}
+
+using CompiledExperts = CommandTest;
+
+// The router's product joins the shared expert's, and so moves past the routed experts' first op.
+TEST_F(CompiledExperts, RunBesideASharedExpert) {
+  succeed({"compile", fixturePath("deepseek_v3"), "-o", "out", "--target", "cpu", "--dim",
+           "batch=3", "--dim", "seq=6"});
+  std::vector<HostTensor> inputs = readTensors(fixturePath("inputs.safetensors"));
+  std::erase_if(inputs, [](const HostTensor& input) { return input.name == "token_type_ids"; });
+  writeTensors(at("in.safetensors"), inputs);
+  succeed({"run", "out", "--inputs", "in.safetensors", "--outputs", "out.safetensors"});
+  EXPECT_TRUE(matchesVariant(readNamedTensors(at("out.safetensors")), "deepseek_v3_plain"));
 }
 
 }  // namespace
