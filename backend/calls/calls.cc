@@ -145,7 +145,10 @@ Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand
 void prepareCalls(const Lowering& into, const Options& options) {
   LocalGraph& graph = into.graph;
   if (options.fusion) joinProducts(graph, options.training.has_value());
-  if (options.fusion && options.training) joinGradients(graph);
+  if (options.fusion && options.training) {
+    joinGradients(graph);
+    joinSlices(graph);
+  }
   if (options.countParts) splitExchanges(graph, options);
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
   llvm::DenseMap<mlir::Operation*, std::vector<Node*>> resultsOf;

@@ -25,6 +25,7 @@ void prepareCalls(const Lowering& into, const Options& options);
 // In this order, and before the calls are prepared.
 void joinProducts(LocalGraph& graph, bool trains);
 void joinGradients(LocalGraph& graph);
+void joinSlices(LocalGraph& graph);
 void splitExchanges(LocalGraph& graph, const Options& options);
 
 // A dot, with the ops after it that the library applies as it writes the result.

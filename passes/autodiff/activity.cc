@@ -47,12 +47,14 @@ std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir:
 }
 
 bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted) {
-  if (!llvm::isa<ir::FactorOp>(op) || (recompute == Recompute::None && !isGate(op))) return false;
+  // Routed rows are many, so what a kernel can make again on the way is never saved.
+  const bool savesAll = recompute == Recompute::None;
+  if (!llvm::isa<ir::FactorOp>(op) || (savesAll && !isRouted && !isGate(op))) return false;
   if (makesChoices(op)) return false;
   const std::optional<int64_t> block = ir::blockOf(op);
   const auto isElsewhere = [&](mlir::Operation* user) { return ir::blockOf(user) != block; };
   if (llvm::any_of(op->getUsers(), isElsewhere)) return false;
-  if (isRouted || (recompute == Recompute::Full && block)) return true;
+  if ((isRouted && !savesAll) || (recompute == Recompute::Full && block)) return true;
   // Working out a sum again would save both its terms instead.
   if (auto map = llvm::dyn_cast<ir::ElementwiseOp>(op)) {
     return map.getFunction() != ir::Function::Add && map.getFunction() != ir::Function::Sub;
