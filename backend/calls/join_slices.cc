@@ -2,7 +2,7 @@
 // Where the slices share the tensor out, as a packed gate and up projection's do, their kernels can
 // write straight to their places instead.
 
-#include "backend/calls/side_by_side.h"
+#include "backend/calls/calls.h"
 #include "backend/graph/view.h"
 
 namespace partita::backend {

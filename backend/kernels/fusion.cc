@@ -47,6 +47,13 @@ bool isCheaperToRecompute(const Node& node) {
          llvm::all_of(node.operands, isSmaller);
 }
 
+// An expert's activation, in a backward pass that makes it again from the saved projection. Its
+// rows are so many that each of a few kernels does better to do the same.
+bool isRemadeByReaders(const Node& node, size_t uses) {
+  return node.rows != nullptr && node.kind == NodeKind::Map && node.function != Function::Add &&
+         node.function != Function::Sub && uses <= kMostRecomputations;
+}
+
 class Fuser {
  public:
   Fuser(LocalGraph& graph, bool fuses) : fuses_(fuses) {
@@ -68,7 +75,8 @@ class Fuser {
 
   void place(Node& node, int64_t position) {
     const Uses all(uses_[&node].begin(), uses_[&node].end());
-    if (!node.isStored && (isFree(node) || (fuses_ && isCheaperToRecompute(node)))) {
+    const bool isCheap = isCheaperToRecompute(node) || isRemadeByReaders(node, all.size());
+    if (!node.isStored && (isFree(node) || (fuses_ && isCheap))) {
       passOn(node, all);
       return;
     }

@@ -120,6 +120,7 @@ std::map<int64_t, PlacedKernel> placeKernels(LocalGraph& graph, bool fuses, bool
   std::map<int64_t, PlacedKernel> kernels;
   llvm::DenseSet<const Node*> handedOver;  // What kernels read that others took on.
   Hazards hazards;
+  int64_t lastGroupedProduct = -1;
   for (int64_t position = 0; !fusions.empty(); ++position) {
     const Node& node = *graph.order[position];
     // Nothing moves out of its piece of a pipeline, or into the loop over microbatches.
@@ -127,6 +128,7 @@ std::map<int64_t, PlacedKernel> placeKernels(LocalGraph& graph, bool fuses, bool
     for (const Pointer& pointer : node.call.pointers) {
       hazards.note(pointer.node, pointer.isWritten, position);
     }
+    if (node.kind == NodeKind::Library && node.rows != nullptr) lastGroupedProduct = position;
     if (fusions.front().position != position) continue;
     PlacedKernel next = place(fusions.front());
     fusions.pop_front();
@@ -134,6 +136,8 @@ std::map<int64_t, PlacedKernel> placeKernels(LocalGraph& graph, bool fuses, bool
     for (const auto& [buffer, isWritten] : next.kernel.buffers) {
       first = std::max(first, hazards.lastNeededBy(buffer, isWritten));
     }
+    // Rows that are made again must not move back to the forward pass, and so be saved.
+    if (next.rows != nullptr) first = std::max(first, lastGroupedProduct);
     auto host = kernels.lower_bound(first);
     while (host != kernels.end() && !merge(host->second, next)) ++host;
     if (host == kernels.end()) {
