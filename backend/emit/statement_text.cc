@@ -99,7 +99,7 @@ class StatementPrinter : StatementContext {
       return concat("\n     .", name, " = {", at(operand), ", ", text(strides).substr(1), ",");
     };
     return concat("attendPaged<", storageType(elementOf(op.getOut())), ", ", op.getWidth(),
-                  ">(\n    {.extents = ",
+                  target == Target::Cuda && op.getSoftCap() ? ", true" : "", ">(\n    {.extents = ",
                   op.getTokenCount()
                       ? concat("{", text(*op.getTokenCount()), ", ", *op.getSequenceCount(), "}")
                       : "step.extents()",

@@ -48,7 +48,7 @@ __device__ __forceinline__ int findSequence(const PagedAttention<T>& problem, in
 
 // Prompts: each team has rows of its own. A sequence's blocks are numbered from where its first
 // row falls plus its index, which leaves each enough of them without a table.
-template <class T, int kWidth, int kTiles>
+template <class T, int kWidth, int kTiles, bool kIsCapped>
 __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads)
     prefillKernel(const PagedAttention<T> problem) {
   using Teams = PagedTeams<kWidth>;
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads)
     cachePositions(head, firstTokenFrom(firstRow),
                    firstTokenFrom(minimum(firstRow + kTeamRows, head.rows())));
   }
-  PagedTiles<T, kWidth, kTiles, 1> tiles(head, firstRow);
+  PagedTiles<T, kWidth, kTiles, 1, kIsCapped> tiles(head, firstRow);
   for (int page = tiles.firstPage(); page < tiles.endPage(); ++page) tiles.absorb(page);
   tiles.finish([&](int row, int column, const float* sums, float largest, float total) {
     Vector<T, kPagedVector> out;
@@ -116,7 +116,7 @@ struct DecodeTask {
 };
 
 // A block's teams share its split of the pages. With one split in use, it writes the result itself.
-template <class T, int kWidth>
+template <class T, int kWidth, bool kIsCapped>
 __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    ? 4
                                                                 : kWidth <= 256 ? 3
                                                                                 : 2)
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    
   const auto split = static_cast<int>(blockIdx.x % splits);
   if (split >= task.usedSplits) return;
 
-  PagedTiles<T, kWidth, 1, Task::kPages> tiles(task.head, task.firstRow);
+  PagedTiles<T, kWidth, 1, Task::kPages, kIsCapped> tiles(task.head, task.firstRow);
   const int begin = tiles.firstPage() + split * task.splitPages;
   const int end = minimum(begin + task.splitPages, tiles.endPage());
   for (int page = begin + Teams::team() * Task::kPages; page < end; page += Task::kBlockPages) {
@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(kWidth)
 
 // For f32, and widths that the tensor cores do not take. A block has one row, and a lane one key
 // at a time, in an order that nothing but the row's position decides.
-template <class T, int kWidth>
+template <class T, int kWidth, bool kIsCapped>
 __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAttention<T> problem) {
   constexpr int kColumns = (kWidth + kWarpSize - 1) / kWarpSize;
   __shared__ PartialRow<kWidth> ofWarps[kPagedWarps];
@@ -202,7 +202,7 @@ __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAtt
     float score = 0;
 #pragma unroll 16
     for (int at = 0; at < kWidth; ++at) score += float(query[at]) * float(key[at]);
-    score = first + pagedLane() <= position ? pagedScore(problem, score) : -INFINITY;
+    score = first + pagedLane() <= position ? pagedScore<kIsCapped>(problem, score) : -INFINITY;
     const float before = largest;
     largest = maximum(largest, rowReduce<kWarpSize>(score, Max{}));
     const float decay = exp2f(before - largest), weight = exp2f(score - largest);
@@ -235,8 +235,8 @@ __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAtt
   }
 }
 
-// `scratch` holds pagedScratchFloats(kWidth).
-template <class T, int kWidth>
+// `scratch` holds pagedScratchFloats(kWidth). kIsCapped says whether the problem has a soft cap.
+template <class T, int kWidth, bool kIsCapped = false>
 void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream) {
   // The partial rows of a wider head would not fit in shared memory.
   constexpr int kWidestForTiles = 576;
@@ -245,14 +245,14 @@ void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream)
   if (problem.heads * problem.groups == 0) return;
   if constexpr (!kHasTensorCores || sizeof(T) != 2 || kWidth % kPagedVector != 0 ||
                 kWidth > kWidestForTiles) {
-    launch(plainPagedKernel<T, kWidth>, tokens * problem.heads * problem.groups, kPagedThreads,
-           stream, problem);
+    launch(plainPagedKernel<T, kWidth, kIsCapped>, tokens * problem.heads * problem.groups,
+           kPagedThreads, stream, problem);
   } else {
     using Teams = PagedTeams<kWidth>;
     constexpr int kTiles = Teams::kColumns <= 64 ? 2 : 1;
     constexpr int kBlockRows = Teams::kCount * kTiles * kTileRows;
     if (hasPrompts) {
-      launch(prefillKernel<T, kWidth, kTiles>,
+      launch(prefillKernel<T, kWidth, kTiles, kIsCapped>,
              (tokens * problem.groups / kBlockRows + sequences) * problem.heads, Teams::kThreads,
              stream, problem);
     }
@@ -262,8 +262,8 @@ void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream)
     const int64_t wanted = minimum(kDecodeBlocks / tasks, mostPages / Task::kBlockPages);
     const int64_t splits = maximum<int64_t>(minimum(wanted, kMostSplits), 1);
     auto* parts = reinterpret_cast<PartialRow<kWidth>*>(scratch);
-    launch(decodeKernel<T, kWidth>, tasks * splits, Teams::kThreads, stream, problem, splits,
-           parts);
+    launch(decodeKernel<T, kWidth, kIsCapped>, tasks * splits, Teams::kThreads, stream, problem,
+           splits, parts);
     if (splits == 1) return;
     const auto rows = minimum<int64_t>(problem.groups, kDecodeRows);
     launch(mergeSplitsKernel<T, kWidth>, tasks * rows, kWidth, stream, problem, splits, rows,

@@ -34,10 +34,10 @@ struct PagedTeams {
   static __device__ __forceinline__ int member() { return kMembers == 1 ? 0 : pagedWarp(); }
 };
 
-// From a query's product with a key.
-template <class T>
+// From a query's product with a key. A branch here would make the decoding kernels spill.
+template <bool kIsCapped, class T>
 __device__ __forceinline__ float pagedScore(const PagedAttention<T>& problem, float dot) {
-  if (problem.softCap == 0) return dot * (problem.scale * kLog2OfE);
+  if (!kIsCapped) return dot * (problem.scale * kLog2OfE);
   return softCapped(dot * problem.scale, problem.softCap) * kLog2OfE;
 }
 
@@ -91,7 +91,7 @@ __device__ __forceinline__ void cachePositions(const PagedHead<T, kWidth>& head,
 }
 
 // A lane has a share of rows lane / 4 and lane / 4 + 8 of each tile: its two halves.
-template <class T, int kWidth, int kTiles, int kPages>
+template <class T, int kWidth, int kTiles, int kPages, bool kIsCapped>
 class PagedTiles {
  public:
   using Head = PagedHead<T, kWidth>;
@@ -254,7 +254,7 @@ class PagedTiles {
       // A later key is a huge distance.
       const auto distance = static_cast<unsigned>(positions_[half] - page * kPage - keyOf(at));
       score = distance < static_cast<unsigned>(head_.problem.window)
-                  ? pagedScore(head_.problem, score)
+                  ? pagedScore<kIsCapped>(head_.problem, score)
                   : -INFINITY;
       largest = fmaxf(largest, score);
     }

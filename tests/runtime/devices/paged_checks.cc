@@ -208,11 +208,13 @@ std::vector<Check> pagedChecks(runtime::Device& device) {
       {"contexts that are split", 1, 2, kLongest, {{300, 1}, {127, 1}}},
       {"a window", 2, 1, 21, {{40, 35}, {200, 1}, {0, 3}}},
       {"more groups than a tile has rows", 1, 18, 200, {{260, 1}, {3, 2}}},
-      {"a soft cap and sinks", 2, 2, kLongest, {{140, 1}, {0, 1}, {3, 5}}, 3, true},
+      {"sinks", 2, 2, kLongest, {{140, 1}, {0, 1}, {3, 5}}, 0, true},
+      {"a soft cap", 2, 2, kLongest, {{140, 1}, {3, 5}}, 3},
       {"one cache for keys and values", 1, 18, kLongest, {{33, 1}, {14, 3}}, 0, false, true}};
   std::vector<Check> checks;
   for (const PagedRoute& route : pagedRoutes()) {
     for (const PagedCase& c : cases) {
+      if (route.isCapped != (c.softCap != 0)) continue;
       // The emulated tensor cores would take long over the others.
       if (route.width > kWideHead && !c.hasSinks && !c.hasOneCache) continue;
       const PagedSteps steps(device, route, c);

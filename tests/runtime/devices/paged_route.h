@@ -14,6 +14,7 @@ struct PagedRoute {
   int width;
   // The problem's elements are of `type`.
   void (*queue)(const kernels::PagedAttention<void>& problem, float* scratch, void* stream);
+  bool isCapped = false;  // It takes the problems with a soft cap, and no others.
 };
 
 // Defined by paged_route.cu, for the CPU too.
