@@ -47,7 +47,7 @@ mlir::Value RaggedStep::attend(mlir::Value query, mlir::Value key, mlir::Value v
                                  : ir::Factors{kRow, kToken, kHead, width};
   };
   windows_.push_back(spec.window);
-  const mlir::Value keyCache = cache(value == key ? ".cache" : ".key_cache");
+  const mlir::Value keyCache = cache(value == key ? ".latent_cache" : ".key_cache");
   const mlir::Value valueCache = value == key ? keyCache : cache(".value_cache");
   std::vector<ir::Term> operands = {{query, factorsOf(query, kKeyWidth)},
                                     {key, factorsOf(key, kKeyWidth)},

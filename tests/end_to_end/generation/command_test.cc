@@ -104,6 +104,14 @@ TEST_F(Generate, ACacheThatIsAskedForIsHeldOrRefused) {
   EXPECT_EQ(cacheBytesOf(plan(huge + Words{"--devices", "2"})), 4000000 * kLargeTokenBytes / 2);
 }
 
+// DeepSeek-V3's attention: 128 heads, a latent vector of 512 and a rotated key of 64.
+TEST_F(Generate, LatentAttentionCachesOneShortRowForEachTokenAndLayer) {
+  write("latent/config.json", R"({"model_type": "deepseek_v3", "num_hidden_layers": 2})");
+  const Plan planned = plan({"latent", "--generate", "--dtype", "bf16", "--cluster", "h100",
+                             "--devices", "2", "--kv-cache-tokens", "4096"});
+  EXPECT_EQ(cacheBytesOf(planned), int64_t{4096} * 2 * (512 + 64) * 2);
+}
+
 TEST_F(Generate, TheLeastMemoryThatARefusalNamesIsEnough) {
   const Words words = llama() + Words{"--devices", "4", "--cluster", "h100", "--dtype", "bf16"};
   const std::string error = call(Words{"plan", "--memory-limit", "1MiB"} + words).err;
