@@ -13,6 +13,8 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
+#include "passes/autodiff/balance.h"
+#include "passes/autodiff/train.h"
 #include "runtime/core/inputs.h"
 
 namespace partita {
@@ -51,10 +53,13 @@ class ProgramPair {
     for (const fs::path& folder : folders_) create_directory(folder);
     training.optimizer = Optimizer::None;
     writeFolder(*Graph(planned.graph.get().clone()), training, job, folders_[0]);
-    training.microbatches = 1;
+    // The balancing loss is over a microbatch.
+    if (passes::train::routerLossWeightOf(*planned.graph) == 0) training.microbatches = 1;
     training.zero = 0;
     training.recompute = Recompute::None;
-    writeFolder(*job.wholeBatch(planned.plan.dtype), training, job, folders_[1]);
+    const Graph reference = job.wholeBatch(planned.plan.dtype);
+    passes::shrinkToMicrobatch(*reference, training.microbatches);
+    writeFolder(*reference, training, job, folders_[1]);
   }
 
   Manifest manifest() const { return parseManifest(readFile(folders_[0] / "program.json")); }
@@ -71,6 +76,8 @@ class ProgramPair {
     for (const ProgramOutput& output : planned.outputs) {
       const std::string& name = output.tensor.name;
       if (planned.training && name == training::kCorrect) continue;
+      // A near tie may go either way, and change a count by more than rounding does.
+      if (planned.training && name == training::kExpertLoad) continue;
       comparisons.push_back(
           compareTensors(have.at(name), want.at(name), dtype,
                          name.starts_with(training::kGradientPrefix) ? least : 0));
