@@ -5,7 +5,7 @@
 #include "base/support/error.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
-#include "tests/support/term_pool.h"
+#include "tests/support/random_experts.h"
 
 namespace partita::testing {
 namespace {
@@ -261,14 +261,16 @@ void liftTinyOutputs(mlir::ModuleOp graph, const ir::NamedTensors& inputs) {
   }
 }
 
-}  // namespace
-
-ir::NamedTensors buildRandomGraph(Graph& graph, std::mt19937& random) {
+ir::NamedTensors build(Graph& graph, std::mt19937& random, bool drawsExperts) {
   Generator generator(graph.builder, random);
   const int steps = 18 + generator.below(15);
   for (int step = 0; step < steps; ++step) {
     graph.builder.setScope(concat("step", step));
-    generator.grow();
+    if (drawsExperts && generator.oneIn(25)) {
+      addExpertLayer(generator, graph.builder);
+    } else {
+      generator.grow();
+    }
   }
   int outputs = 0;
   for (const PooledTerm& term : generator.terms()) {
@@ -277,6 +279,16 @@ ir::NamedTensors buildRandomGraph(Graph& graph, std::mt19937& random) {
   }
   liftTinyOutputs(graph.module, generator.inputs());
   return generator.inputs();
+}
+
+}  // namespace
+
+ir::NamedTensors buildRandomGraph(Graph& graph, std::mt19937& random) {
+  return build(graph, random, /*drawsExperts=*/true);
+}
+
+ir::NamedTensors buildRandomDenseGraph(Graph& graph, std::mt19937& random) {
+  return build(graph, random, /*drawsExperts=*/false);
 }
 
 }  // namespace partita::testing

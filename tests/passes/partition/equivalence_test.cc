@@ -116,9 +116,10 @@ TEST(RandomGraphs, AgreeOnTwoToTwelveDevicesAndReachEveryOp) {
   }
   EXPECT_THAT(kinds, IsSupersetOf({"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
                                    "permute", "local_slice"}));
-  EXPECT_THAT(kinds, IsSupersetOf({"elementwise", "dot", "reduce", "gather", "reshape", "slice",
-                                   "concat", "cumsum", "softmax", "norm", "argmax", "attention",
-                                   "iota", "constant"}));
+  EXPECT_THAT(kinds,
+              IsSupersetOf({"elementwise", "dot", "reduce", "gather", "reshape", "slice", "concat",
+                            "cumsum", "softmax", "norm", "argmax", "attention", "iota", "constant",
+                            "top_k", "dispatch", "combine", "grouped_dot"}));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "passes/plan/simulation/finished_step.h"
 #include "passes/plan/simulation/step_times.h"
 #include "tests/support/gradients.h"
+#include "tests/support/random_experts.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {
@@ -121,7 +122,7 @@ BuiltPlan buildRandomJob(Models models, Layouts layouts, unsigned seed) {
   };
   Graph graph = models == Models::Mixed ? Graph() : drawGraph();
   if (models == Models::Mixed) {
-    ir::NamedTensors inputs = buildRandomGraph(graph, draw.random());
+    ir::NamedTensors inputs = buildRandomDenseGraph(graph, draw.random());
     const bool hasLoss = request.training && attachLossToAllOutputs(graph, inputs, draw.random());
     if (!hasLoss) request.training.reset();
     // It has no parameters, so the step returns the gradients of its inputs.

@@ -10,7 +10,7 @@ namespace partita::testing {
 enum class Models {
   Large,  // GPT-2 and Llama, with widths of 1,024 to 8,192 and sequences of 1,024 to 4,096.
   Small,  // The same, with widths of 64 to 256 and sequences of 16 to 128.
-  Mixed,  // buildRandomGraph's few dozen ops of all kinds, on tiny tensors.
+  Mixed,  // buildRandomDenseGraph's few dozen ops of all kinds, on tiny tensors.
 };
 
 enum class Layouts {
