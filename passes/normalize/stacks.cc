@@ -86,7 +86,74 @@ class StackFinder {
     return path;
   }
 
+  // The steps of the path that start from a value and add a branch with a product to it, in order.
+  static std::vector<Path> residualStepsOf(Path path) {
+    std::vector<Path> steps;
+    for (size_t end = 0; end < path.size(); ++end) {
+      for (Value operand : path[end]->getOperands()) {
+        const Path step = path.drop_front(end).take_until(
+            [&](Operation* op) { return op == operand.getDefiningOp(); });
+        if (end + step.size() == path.size() ||
+            operand.getType() != path[end]->getResultTypes()[0] ||
+            llvm::none_of(step.drop_front(), llvm::IsaPred<ir::ProductOp>))
+          continue;
+        steps.insert(steps.begin(), step);
+        end += step.size() - 1;
+        break;
+      }
+    }
+    return steps;
+  }
+
+  // Dense and expert layers may come in any order, and begin with the same attention. So in a model
+  // with experts, a layer begins with each residual step that is like the first.
+  std::vector<Path> layersOf(Path path) const {
+    if (llvm::none_of(path, llvm::IsaPred<ir::RoutingOp>)) return {};
+    const std::vector<Path> steps = residualStepsOf(path);
+    const auto kindOf = [&](Operation* op) { return facts_.at(op).kind; };
+    std::vector<Path> layers;
+    for (const Path step : steps) {
+      if (std::ranges::equal(step, steps.front(), {}, kindOf, kindOf)) {
+        layers.push_back(step);
+      } else if (step.end() == layers.back().begin()) {
+        layers.back() = {step.begin(), layers.back().end()};
+      }
+    }
+    return layers.size() < 2 ? std::vector<Path>() : layers;
+  }
+
+  // What the layer's end is made from, of all that reads its start.
+  Block blockOf(Path layer) const {
+    llvm::DenseSet<Operation*> later{*layer.end()}, needed{layer.front()};
+    Block block;
+    for (Operation* op = *layer.end(); op != layer.front();) {
+      op = op->getNextNode();
+      const auto isLater = [&](Value operand) { return later.contains(operand.getDefiningOp()); };
+      if (llvm::any_of(op->getOperands(), isLater) && later.insert(op).second) block.push_back(op);
+    }
+    for (Operation* op : llvm::reverse(block)) {
+      if (!needed.contains(op)) continue;
+      for (Value operand : op->getOperands()) needed.insert(operand.getDefiningOp());
+    }
+    std::erase_if(block, [&](Operation* op) { return !needed.contains(op); });
+    return block;
+  }
+
   void searchAlong(Path path) {
+    const std::vector<Path> layers = layersOf(path);
+    for (const Path layer : layers) insideLayers_.insert_range(layer.drop_front());
+    addRunsAlong(path);
+    for (const Path layer : layers) {
+      const auto isTaken = [&](Operation* op) { return taken_.contains(op); };
+      if (llvm::any_of(layer, isTaken)) continue;
+      Block block = blockOf(layer);
+      if (llvm::any_of(block, isTaken)) continue;
+      taken_.insert_range(block);
+      stacks_.push_back({std::move(block)});
+    }
+  }
+
+  void addRunsAlong(Path path) {
     const auto isTaken = [&](Operation* op) { return taken_.contains(op); };
     while (!(path = path.drop_while(isTaken)).empty()) {
       const Path free = path.take_until(isTaken);
@@ -107,6 +174,7 @@ class StackFinder {
     seen_.clear();
     Run best;
     for (size_t end = 0; end + best.covered() < path.size(); ++end) {
+      if (insideLayers_.contains(path[end])) continue;
       int tries = 0;
       for (size_t before = end + 1; before < path.size() && tries < kMostTries; ++before) {
         if (facts_.at(path[before]).kind != facts_.at(path[end]).kind) continue;
@@ -213,7 +281,7 @@ class StackFinder {
 
   llvm::DenseMap<Operation*, Facts> facts_;
   std::vector<Operation*> deepestFirst_;
-  llvm::DenseSet<Operation*> onPaths_, taken_;
+  llvm::DenseSet<Operation*> onPaths_, taken_, insideLayers_;
   llvm::DenseSet<std::pair<Operation*, Operation*>> seen_;
   std::vector<Stack> stacks_;
 };

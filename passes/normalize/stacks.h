@@ -5,7 +5,8 @@
 namespace partita::passes::normalize {
 
 using Block = std::vector<mlir::Operation*>;
-// Two or more blocks, each of which reads the one before. Twins have the same place in theirs.
+// Blocks, each of which reads the one before. Twins have the same place in theirs. There are two or
+// more, but for a layer that is unlike its neighbours in a model with experts.
 using Stack = std::vector<Block>;
 
 // No op is in two of them. The first is the one that covers most of the graph's longest path.
