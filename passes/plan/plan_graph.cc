@@ -3,6 +3,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "passes/plan/constraints/context_attention.h"
+#include "passes/plan/constraints/expert_splits.h"
 #include "passes/plan/constraints/zero.h"
 #include "passes/plan/explain/no_fit.h"
 #include "passes/plan/facts/model_work.h"
@@ -40,6 +41,7 @@ void checkRequest(const PlanRequest& request) {
   const char* other = !request.options.shards.empty()                   ? "--shard"
                       : request.options.tensorParallel.value_or(1) > 1  ? "--tensor-parallel"
                       : request.options.contextParallel.value_or(1) > 1 ? "--context-parallel"
+                      : request.options.expertParallel.value_or(1) > 1  ? "--expert-parallel"
                       : request.options.randomStrategy                  ? "--random-strategy"
                                                                         : nullptr;
   if (request.options.mode == Mode::DataParallel && other != nullptr) {
@@ -148,7 +150,8 @@ class Contest {
         model_(graph, jobForFacts(request)),
         choices_(checkPins()),
         listsRivals_(admitsRecipes(request, choices_) && request.searchesPipeline &&
-                     !pinsJobOrPipeline(request)),
+                     !pinsJobOrPipeline(request) &&
+                     !(request.options.expertParallel && !model_.whole().expertLayers.empty())),
         finished_(graph, finish),
         rivals_(planRivals()),
         planner_(model_, request, choices_, searchDeadlinesOf(request)) {
@@ -190,6 +193,7 @@ class Contest {
 
  private:
   PipelineChoices checkPins() {
+    checkExpertParallel(request_, model_.whole());
     PipelineChoices choices = choosePipelines(request_, model_);
     checkContextAttention(request_, model_.whole());
     return choices;

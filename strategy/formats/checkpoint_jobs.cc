@@ -2,6 +2,7 @@
 
 #include "base/support/error.h"
 #include "base/support/text.h"
+#include "strategy/plan/parallelism.h"
 #include "strategy/plan/ring_axes.h"
 
 namespace partita {
@@ -24,7 +25,8 @@ ScheduleKind scheduleNamed(std::string_view name, bool trainsInStages) {
 }
 
 int oldestVersionFor(const Plan& plan) {
-  if (recordsSchedule(plan) || std::ranges::any_of(plan.ops, isRing)) return 3;
+  const bool knowsExperts = hasExperts(plan) || (plan.training && plan.training->routerLoss);
+  if (recordsSchedule(plan) || knowsExperts || std::ranges::any_of(plan.ops, isRing)) return 3;
   return recordsPipeline(plan) || plan.generation ? 2 : 1;
 }
 

@@ -133,6 +133,7 @@ PlannedOp readOp(const checkpoint::Op& message, const Mesh& mesh) {
   op.tuples = readTuples(message.tuples(), op.name);
   op.source = op.chosenBy = readChooser(message.chosen_by());
   op.factors = message.factors();
+  op.experts = message.experts();
   op.sizes = readPositive(message.sizes(), op.name);
   op.axes = readAxes(message.axes(), mesh, op.name, /*mayRing=*/op.kind == "attention");
   op.held.dims = readAxes(message.held(), mesh, op.name);

@@ -91,6 +91,7 @@ void write(const PlannedOp& op, checkpoint::Op* out) {
   write(op.tuples, out->mutable_tuples());
   out->set_chosen_by(chooserOf(op.chosenBy));
   out->set_factors(op.factors);
+  out->set_experts(op.experts);
   write(op.sizes, out->mutable_sizes());
   write(op.axes, out->mutable_axes());
   write(op.held.dims, out->mutable_held());

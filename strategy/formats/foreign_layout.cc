@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <tuple>
 #include <utility>
 
 #include "base/support/error.h"
+#include "strategy/formats/placement.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita {
@@ -31,6 +33,7 @@ class Translator {
     chooseDegrees();
     chooseLayers();
     chooseAttention();
+    if (own_.hasExperts) chooseExpertDegrees();
     if (isMegatron_) {
       fitMegatron();
     } else {
@@ -92,7 +95,10 @@ class Translator {
             .overlapsProducts = parallelism->tensor > 1 && !staysWhole,
             .zero = plan_.training->zero.value_or(0),
             .recompute = plan_.training->recompute.value_or(Recompute::None),
-            .dtype = plan_.dtype};
+            .dtype = plan_.dtype,
+            .hasExperts = hasExperts(plan_),
+            .expert = parallelism->expert,
+            .expertTensor = parallelism->expertTensor};
     if (parallelism->isMixed) {
       loseWork("The plan splits its layers' products in several ways; all now take the main one.");
     }
@@ -224,6 +230,48 @@ class Translator {
     lose(name_, " cannot exchange these heads over a split sequence; attention is now a ring.");
   }
 
+  // Both split only evenly.
+  bool dividesExperts(int64_t ways) const {
+    return std::ranges::all_of(plan_.ops, [&](const PlannedOp& op) {
+      int64_t left = op.experts.empty() ? 1 : ways;
+      for (const char letter : op.experts) {
+        if (const size_t factor = kFactorLetters.find(letter); factor < op.sizes.size())
+          left /= std::gcd(left, op.sizes[factor]);
+      }
+      return left == 1;
+    });
+  }
+
+  // torchtitan's experts take all of the context group, and the tensor group too unless that splits
+  // each of them.
+  bool canSplitExperts(int64_t expert, int64_t inner) const {
+    if (isMegatron_) return true;
+    if (expert == 1) return inner == nearest_.tensor;
+    return (inner == 1 || inner == nearest_.tensor) &&
+           expert * inner % (nearest_.tensor * nearest_.context) == 0;
+  }
+
+  void chooseExpertDegrees() {
+    const int64_t devices = plan_.mesh.deviceCount();
+    std::optional<double> best;
+    for (const int64_t expert : divisorsOf(devices)) {
+      if (!dividesExperts(expert)) continue;
+      for (const int64_t inner : divisorsOf(devices / expert)) {
+        const double away = distance(expert, own_.expert) + distance(inner, own_.expertTensor) +
+                            distance(expert * inner, own_.expert * own_.expertTensor);
+        if (!canSplitExperts(expert, inner) || (best && *best <= away)) continue;
+        best = away;
+        nearest_.expert = expert;
+        nearest_.expertTensor = inner;
+      }
+    }
+    if (nearest_.expert != own_.expert || nearest_.expertTensor != own_.expertTensor) {
+      lose(name_, " cannot split the experts ", own_.expert, " ways and each of them ",
+           own_.expertTensor, "; those counts are now ", nearest_.expert, " and ",
+           nearest_.expertTensor, ".");
+    }
+  }
+
   void dropZeroBubble(const char* reason) {
     if (!nearest_.pipeline.splitsBackward()) return;
     nearest_.pipeline.schedule = ScheduleKind::OneForwardOneBackward;
@@ -280,6 +328,7 @@ class Translator {
     add(!job.frozen.empty(), "--freeze");
     add(!job.trainable.empty(), "--trainable");
     add(job.dropout.has_value(), "--dropout");
+    add(job.routerLoss.has_value(), "--router-loss");
     if (!flags.empty()) lose("Only the layout is written, without the plan's ", flags, ".");
   }
 

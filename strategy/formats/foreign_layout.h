@@ -24,6 +24,8 @@ struct ForeignLayout {
   int zero = 0;
   Recompute recompute = Recompute::None;
   DType dtype = DType::F32;
+  bool hasExperts = false;
+  int64_t expert = 1, expertTensor = 1;
 
   int64_t microbatchRows() const { return batch / data / pipeline.microbatches; }  // A rank's.
   bool operator==(const ForeignLayout&) const = default;

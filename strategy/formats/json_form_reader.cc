@@ -141,7 +141,7 @@ class Reader {
       op.chosenBy = source.choice({User, Checkpoint, Search, Default});
     }
     const JsonValue placement = value["placement"];
-    placement.expectKeys({"for", "factors", "sizes", "axes", "held"});
+    placement.expectKeys({"for", "factors", "sizes", "experts", "axes", "held"});
     if (!value["strategy"] || (placement["for"] && readTuples(placement["for"]) != op.tuples)) {
       edited_.push_back(op.name);
       reread_.insert(op.parameters.begin(), op.parameters.end());
@@ -158,6 +158,7 @@ class Reader {
     if (!isPlaced_ || !value["for"] || !value["factors"] || !value["sizes"] || !value["axes"])
       return;
     op.factors = value["factors"].text();
+    if (const JsonValue experts = value["experts"]) op.experts = experts.text();
     op.sizes = value["sizes"].integers(1, kMostSize);
     op.axes = readAxes(value["axes"], /*mayRing=*/op.kind == "attention");
     op.held.dims = readAxes(value["held"]);

@@ -71,6 +71,7 @@ JsonText toJson(const PlannedOp& op) {
   if (hasAxes(op)) {
     JsonFields placement;
     placement.add("for", toString(op.tuples)).add("factors", op.factors).add("sizes", op.sizes);
+    if (!op.experts.empty()) placement.add("experts", op.experts);
     fields.add("placement", placement.add("axes", op.axes).add("held", op.held.dims).onOneLine());
   }
   return fields.onOneLine();

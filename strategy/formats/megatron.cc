@@ -71,6 +71,10 @@ std::string toMegatronFlags(const ForeignLayout& layout, std::vector<std::string
   if (layout.overlapsProducts) flags += line("--tp-comm-overlap");
   flags += line("--context-parallel-size ", layout.context);
   if (layout.context > 1) flags += line("--cp-comm-type ", transferOf(layout.contextAttention));
+  if (layout.hasExperts) {
+    flags += line("--expert-model-parallel-size ", layout.expert);
+    flags += line("--expert-tensor-parallel-size ", layout.expertTensor);
+  }
   flags += line("--pipeline-model-parallel-size ", layout.pipeline.stages);
   flags += line("--num-layers ", std::reduce(layout.layers.begin(), layout.layers.end()));
   flags += cutFlags(layout, notes);

@@ -48,7 +48,8 @@ std::string pipelineSettings(const ForeignLayout& layout) {
 }
 
 std::string parallelismTable(const ForeignLayout& layout) {
-  const bool shards = layout.zero > 0;
+  // The experts' devices come out of those that shard.
+  const bool shards = layout.zero > 0 || layout.expert > 1;
   std::string text = "[parallelism]\n" +
                      setting("data_parallel_replicate_degree", shards ? 1 : layout.data) +
                      setting("data_parallel_shard_degree", shards ? layout.data : 1);
@@ -61,6 +62,10 @@ std::string parallelismTable(const ForeignLayout& layout) {
   if (layout.context > 1) {
     const bool gathers = layout.contextAttention == ContextAttention::Gather;
     text += textSetting("context_parallel_rotate_method", gathers ? "allgather" : "alltoall");
+  }
+  if (layout.hasExperts) {
+    text += setting("expert_parallel_degree", layout.expert);
+    text += setting("expert_tensor_parallel_degree", layout.expertTensor);
   }
   return text + pipelineSettings(layout);
 }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
+#include "base/program/routing.h"
 #include "base/support/error.h"
 
 namespace partita {
@@ -140,6 +141,24 @@ std::optional<Counts> countsOf(const Plan& plan, const PlannedOp& op, int64_t ro
   return counts;
 }
 
+// As the grouped products that do most of the work have them.
+void addExperts(const Plan& plan, Parallelism& parallelism) {
+  std::map<std::pair<int64_t, int64_t>, double> work;
+  for (const PlannedOp& op : plan.ops) {
+    if (op.experts.empty()) continue;
+    const Letters letters(op);
+    if (letters.operands.size() < 2) continue;
+    std::pair<int64_t, int64_t> counts(1, 1);
+    for (size_t factor = 0; factor < std::min(op.axes.size(), kFactorLetters.size()); ++factor) {
+      const char letter = kFactorLetters[factor];
+      if (!has(letters.operands[1], letter)) continue;
+      (has(op.experts, letter) ? counts.first : counts.second) *= plan.mesh.size(op.axes[factor]);
+    }
+    work[counts] += elementsOf(op.sizes);
+  }
+  if (!work.empty()) std::tie(parallelism.expert, parallelism.expertTensor) = mostOf(work);
+}
+
 }  // namespace
 
 std::optional<Parallelism> parallelismOf(const Plan& plan) {
@@ -153,18 +172,22 @@ std::optional<Parallelism> parallelismOf(const Plan& plan) {
     }
   }
   const std::map<Counts, double>& work = inBlocks.empty() ? outside : inBlocks;
+  if (work.empty() && hasExperts(plan)) return parallelismOfInput(plan);
   if (work.empty()) return std::nullopt;
   const auto [data, tensor, context] = mostOf(work);
-  return Parallelism{.data = data,
-                     .tensor = tensor,
-                     .context = context,
-                     .pipeline = plan.pipeline.stages,
-                     .copies = plan.mesh.deviceCount() / (data * tensor * context),
-                     .isMixed = work.size() > 1};
+  Parallelism parallelism{.data = data,
+                          .tensor = tensor,
+                          .context = context,
+                          .pipeline = plan.pipeline.stages,
+                          .copies = plan.mesh.deviceCount() / (data * tensor * context),
+                          .isMixed = work.size() > 1};
+  addExperts(plan, parallelism);
+  return parallelism;
 }
 
 Parallelism parallelismOfInput(const Plan& plan) {
   Parallelism parallelism{.pipeline = plan.pipeline.stages, .copies = plan.mesh.deviceCount()};
+  addExperts(plan, parallelism);
   if (plan.inputs.empty()) return parallelism;
   const Shape& slices = plan.inputs.front().slices;
   for (size_t dim = 0; dim < slices.size(); ++dim) {
@@ -173,6 +196,16 @@ Parallelism parallelismOfInput(const Plan& plan) {
     parallelism.copies /= count;
   }
   return parallelism;
+}
+
+bool hasExperts(const Plan& plan) {
+  return std::ranges::any_of(plan.ops, [](const PlannedOp& op) { return !op.experts.empty(); });
+}
+
+double assumedLoadOf(const Plan& plan) {
+  Parallelism parallelism;
+  addExperts(plan, parallelism);
+  return parallelism.expert > 1 ? kAssumedLoad : 1;
 }
 
 std::string toString(const Parallelism& parallelism) {
@@ -185,7 +218,11 @@ std::string toString(const Parallelism& parallelism) {
   }
   if (parallelism.copies > 1) parts.push_back(concat(parallelism.copies, " copies of the work"));
   if (parts.empty()) return "one device";
-  return (parallelism.isMixed ? "mostly " : "") + absl::StrJoin(parts, " x ");
+  std::string text = (parallelism.isMixed ? "mostly " : "") + absl::StrJoin(parts, " x ");
+  if (parallelism.expert > 1) text += concat(", experts split ", parallelism.expert, " ways");
+  if (parallelism.expertTensor > 1)
+    text += concat(", each expert split ", parallelism.expertTensor, " ways");
+  return text;
 }
 
 const char* nameOf(ContextAttention way) {

@@ -21,6 +21,8 @@ void printRequirements(std::ostream& out, const std::vector<Requirement>& requir
 std::string counted(int64_t count, const std::string& noun);
 // "name=((2,1),(1,1))", as --shard takes it.
 std::string asPin(const std::string& name, const Tuples& tuples);
+// What a plan with experts assumes of its routing.
+std::string describeLoad(const Plan& plan);
 // "--pipeline 2 --microbatches 8".
 std::string pipelineFlags(const Plan& plan);
 // None unless it trains in a pipeline.

@@ -79,7 +79,7 @@ Json layoutOf(const Plan& plan) {
           {"tensor", layout.tensor},
           {"context", layout.context},
           {"pipeline", layout.pipeline},
-          {"expert", 1}};
+          {"expert", layout.expert}};
 }
 
 Json toJson(const HandRecipe& recipe) {
@@ -137,6 +137,7 @@ void printJson(std::ostream& out, const Plan& plan) {
                {"mfu", flopsUtilization(plan)},
                {"peak_bytes", plan.peakBytes.total()},
                {"memory", toJson(plan.peakBytes)}};
+  if (hasExperts(plan)) json["assumed_expert_load"] = assumedLoadOf(plan);
   if (const auto way = contextAttentionOf(plan)) json["context_attention"] = nameOf(*way);
   const OptionWords words = recordedOptions(plan);
   json.update(optionsIn(Topic::Plan, words));

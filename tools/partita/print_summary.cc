@@ -131,6 +131,13 @@ void printRecipes(std::ostream& out, const Plan& plan, const std::vector<HandRec
 
 }  // namespace
 
+std::string describeLoad(const Plan& plan) {
+  const double load = assumedLoadOf(plan);
+  return (load > 1 ? concat("times assume ", load, " times an even load on the busiest device")
+                   : "each device has every expert, so its load is even") +
+         "; memory holds for any routing";
+}
+
 std::string pipelineFlags(const Plan& plan) {
   const auto [stages, virtualStages, microbatches, kind] = plan.pipeline;
   return concat("--pipeline ", stages,
@@ -161,6 +168,7 @@ void printSummary(std::ostream& out, const PlanReport& report) {
   printLine(out, "step", describeStep(plan));
   printLine(out, "rate", describeRate(plan));
   printMemory(out, plan);
+  if (hasExperts(plan)) printLine(out, "load", describeLoad(plan));
   out << "\nPredicted, not measured.\n";
   printFlags(out, plan);
   const auto isSearched = [](const PlannedOp& op) { return op.source == Source::Search; };

@@ -21,13 +21,17 @@ struct Decision {
   bool isOpen() const { return !counts && !axes; }
 };
 
+// Mesh axes for the classes of an expert layer. It has no empty entry.
+using ExpertSplit = std::map<int, Axes>;
+
 struct Decisions {
   Decisions(const GraphFacts& facts, Mesh mesh)
       : graph(facts),
         mesh(std::move(mesh)),
         ops(facts.ops.size()),
         held(facts.values.size()),
-        optimizers(facts.values.size()) {}
+        optimizers(facts.values.size()),
+        expertSplits(facts.expertLayers.size()) {}
 
   const GraphFacts& graph;
   Mesh mesh;
@@ -37,6 +41,9 @@ struct Decisions {
   // Sequence parallelism: other strategies for some of a recipe's ops, to take all or none of.
   std::vector<std::pair<size_t, ir::Strategy>> alongSequence;
   std::optional<v1::ContextAttention> contextAttention;  // For the ops that are open.
+  std::optional<int64_t> expertWays;                     // Of the expert layers that are open.
+  // By expert layer: what a recipe leaves to choose from. Its ops have the first as their axes.
+  std::vector<std::vector<ExpertSplit>> expertSplits;
   std::vector<std::string> notes;
 };
 

@@ -11,6 +11,7 @@
 #include "strategy/formats/names.h"
 #include "strategy/formats/placement.h"
 #include "strategy/plan/mesh.h"
+#include "strategy/plan/parallelism.h"
 
 namespace partita::passes {
 namespace {
@@ -20,7 +21,8 @@ constexpr size_t kMostMisfits = 20;
 Tuples tuplesFor(const OpFacts& op, const PlannedOp& saved) {
   // Exporters disagree on whether a bias is an add's first operand or its second.
   const Tuples swapped(saved.tuples.rbegin(), saved.tuples.rend());
-  const bool maySwap = swapped.size() == 2 && op.kind != "dot" && op.kind != "gather";
+  const bool maySwap = swapped.size() == 2 && op.kind != "dot" && op.kind != "gather" &&
+                       !llvm::isa<ir::RoutingOp>(op.op);
   std::vector<Tuples> forms = {saved.tuples};
   if (maySwap) forms.push_back(swapped);
   // MindSpore's models flatten the batch and the sequence into rows.
@@ -60,7 +62,11 @@ class Loader {
         fileName_(request.checkpointName),
         decisions_(decisions),
         graph_(decisions.graph),
-        isOnSavedMesh_(saved_.knowsDevices && saved_.mesh == decisions.mesh) {}
+        isOnSavedMesh_(saved_.knowsDevices && saved_.mesh == decisions.mesh),
+        overridesExperts_(
+            decisions.expertWays &&
+            !(isOnSavedMesh_ && hasExperts(saved_) &&
+              parallelismOf(saved_).value_or(Parallelism()).expert == decisions.expertWays)) {}
 
   void load() {
     match();
@@ -112,7 +118,7 @@ class Loader {
     const OpFacts& op = graph_.ops[index];
     Decision& decision = decisions_.ops[index];
     const PlannedOp* saved = matches_[index];
-    if (!saved || !decision.isOpen()) {
+    if (!saved || !decision.isOpen() || (overridesExperts_ && op.expertLayer != kNoLayer)) {
       (saved ? overridden_ : new_).push_back(op.name);
       return;
     }
@@ -236,6 +242,7 @@ class Loader {
   Decisions& decisions_;
   const GraphFacts& graph_;
   bool isOnSavedMesh_;
+  bool overridesExperts_;
   std::vector<const PlannedOp*> matches_;
   std::set<const PlannedOp*> keptEntries_;
   std::vector<std::string> kept_, renamed_, moved_, relaid_, overridden_, dropped_, misfits_, new_;

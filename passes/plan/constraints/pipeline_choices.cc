@@ -153,6 +153,10 @@ class Chooser {
     return recipeDevices() > 0 && request_.devices / stages % recipeDevices() == 0;
   }
 
+  bool suitsExperts(int64_t stages) const {
+    return request_.devices / stages % pins_.expertParallel.value_or(1) == 0;
+  }
+
   void checkPairs() const {
     if (pins_.pipeline && request_.devices % *pins_.pipeline != 0) {
       refuse("--pipeline ", *pins_.pipeline, " does not divide --devices ", request_.devices,
@@ -170,6 +174,13 @@ class Chooser {
       refuse(recipeFlagsOf(request_), " and --pipeline ", *pins_.pipeline,
              " together do not divide --devices ", request_.devices,
              "; use counts whose product does");
+    }
+    if (const int64_t stages = pins_.pipeline.value_or(1); !suitsExperts(stages)) {
+      refuse("--expert-parallel ", *pins_.expertParallel, " does not divide ",
+             stages == 1 ? concat("--devices ", request_.devices)
+                         : concat("the ", request_.devices / stages, " devices of each of ", stages,
+                                  " stages"),
+             "; use a count that does", stages == 1 ? "" : ", or fewer stages");
     }
   }
 
@@ -208,7 +219,9 @@ class Chooser {
     const int64_t most = mostChunksOf(model_.units(choices_.grain), choices_.segment) / each;
     const bool needsStages = each > 1 || wantsZeroBubble();
     for (int64_t stages : divisorsOf(request_.devices)) {
-      if (stages == 1 ? needsStages : stages > most || !suitsRecipe(stages)) continue;
+      if (stages == 1 ? needsStages
+                      : stages > most || !suitsRecipe(stages) || !suitsExperts(stages))
+        continue;
       // A recipe gives the batch the rest of the devices, if that can be made to fit.
       (hasRecipe() && stages > 1 && !needsStages ? choices_.spareStages : choices_.stages)
           .push_back(stages);

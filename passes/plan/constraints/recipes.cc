@@ -7,7 +7,7 @@
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
 #include "ir/ops/attention_factors.h"
-#include "passes/plan/constraints/decisions.h"
+#include "passes/plan/constraints/expert_splits.h"
 #include "passes/plan/constraints/slice_counts.h"
 #include "strategy/plan/mesh.h"
 
@@ -70,7 +70,9 @@ class TensorSplitter {
     for (const OpFacts& op : graph_.ops) {
       if (llvm::isa<ir::DotOp>(op.op)) split(weightColumns(op), count_);
     }
-    return hasSplit_;
+    return hasSplit_ || llvm::any_of(graph_.expertLayers, [&](const ExpertLayer& layer) {
+             return graph_.sizeOf(layer.inner) >= count_;
+           });
   }
 
  private:
@@ -108,8 +110,10 @@ class TensorSplitter {
     return heads;
   }
 
-  // The inputs' own dimensions, the residual stream, and the width of a head.
+  // The inputs' own dimensions, the residual stream, the width of a head, and the experts.
   void spareClasses() {
+    for (const ExpertLayer& layer : graph_.expertLayers)
+      spared_.insert(layer.experts.begin(), layer.experts.end());
     for (const ValueFacts& value : graph_.values) {
       // A cache is an input, and has the heads.
       const bool isCache = llvm::any_of(value.uses, [&](const Use& use) {
@@ -146,7 +150,7 @@ class TensorSplitter {
           !isActivation(op.operands[1]))
         continue;
       const Classes rows = ir::pick(op.classes, op.rule.onlyInOperand(0));
-      if (sizeOf(rows) > sizeOf(largest)) largest = rows;
+      if (graph_.sizeOf(rows) > graph_.sizeOf(largest)) largest = rows;
     }
     return largest;
   }
@@ -160,15 +164,9 @@ class TensorSplitter {
     return {};
   }
 
-  int64_t sizeOf(const Classes& classes) const {
-    int64_t size = 1;
-    for (int id : classes) size *= graph_.classes[id].size;
-    return size;
-  }
-
   void split(Classes classes, int64_t leastSize) {
     std::erase_if(classes, [&](int id) { return spared_.contains(id); });
-    if (sizeOf(classes) < leastSize) return;
+    if (graph_.sizeOf(classes) < leastSize) return;
     splits_.split(classes, axes_);
     hasSplit_ = true;
     // A weight that is split one way cannot use the same axes for another dimension.
@@ -214,8 +212,28 @@ std::set<Classes> sequencesOf(const GraphFacts& graph) {
   return sequences;
 }
 
-// Between its products a tensor-parallel group would repeat all work on the residual stream. It can
-// split the sequence there instead.
+// The ops that score the experts, and those that work only on what such ops give.
+std::vector<bool> findRouterOps(const GraphFacts& graph) {
+  Classes experts;
+  for (const ExpertLayer& layer : graph.expertLayers) llvm::append_range(experts, layer.experts);
+  std::vector<bool> isRouters;
+  const auto isFromRouter = [&](int value) {
+    return value != kMadeInPlace && graph.values[value].producer >= 0 &&
+           isRouters[graph.values[value].producer];
+  };
+  for (const OpFacts& op : graph.ops) {
+    const bool follows =
+        llvm::any_of(op.operands, isFromRouter) && llvm::all_of(op.operands, [&](int value) {
+          return value == kMadeInPlace || isFromRouter(value);
+        });
+    isRouters.push_back(op.expertLayer == kNoLayer &&
+                        (follows || !ir::common(op.classes, experts).empty()));
+  }
+  return isRouters;
+}
+
+// Between its products a tensor-parallel group would repeat all work on the residual stream, and
+// the routers'. It can split the sequence there instead.
 void offerSequenceParallel(const Axes& axes, const std::vector<size_t>& ops, Decisions& decisions) {
   const GraphFacts& graph = decisions.graph;
   Classes widths;
@@ -224,6 +242,7 @@ void offerSequenceParallel(const Axes& axes, const std::vector<size_t>& ops, Dec
       widths = ir::joined(widths, ir::pick(op.classes, op.normalized));
   }
   const std::set<Classes> sequences = sequencesOf(graph);
+  const std::vector<bool> isRouters = findRouterOps(graph);
   for (size_t index : ops) {
     const OpFacts& op = graph.ops[index];
     ir::Strategy strategy = *decisions.ops[index].axes;
@@ -231,8 +250,9 @@ void offerSequenceParallel(const Axes& axes, const std::vector<size_t>& ops, Dec
     const bool isLight = op.kernel.kind == ir::KernelKind::Pointwise ||
                          op.kernel.kind == ir::KernelKind::View ||
                          llvm::isa<ir::NormOp, ir::DropoutOp>(op.op);
-    if (!isRepeated || !isLight || !graph.values[op.result].dependsOnInputs ||
-        ir::common(op.classes, widths).empty())
+    const bool isOnStream = isLight && !ir::common(op.classes, widths).empty();
+    if (!isRepeated || !graph.values[op.result].dependsOnInputs ||
+        !(isOnStream || isRouters[index]))
       continue;
     const ir::Factors free = op.rule.ofKind(FactorKind::PassThrough);
     const auto along = llvm::find_if(free, [&](int factor) {
@@ -258,8 +278,7 @@ std::vector<bool> findLossAfterPin(const Decisions& decisions) {
 }
 
 void noteRepeatedWork(int64_t devices, Decisions& decisions) {
-  int64_t rows = 1;
-  for (int id : decisions.graph.batch) rows *= decisions.graph.classes[id].size;
+  const int64_t rows = decisions.graph.sizeOf(decisions.graph.batch);
   if (rows >= devices) return;
   decisions.notes.push_back(concat("The batch has ", rows, rows == 1 ? " row" : " rows", " for ",
                                    devices, " slices, so some devices add nothing."));
@@ -295,8 +314,7 @@ std::vector<ir::Strategy> strategiesFor(const Roles& roles, const GraphFacts& gr
 int64_t sequenceLengthOf(const GraphFacts& graph) {
   std::optional<int64_t> shortest;
   for (const Classes& sequence : sequencesOf(graph)) {
-    int64_t length = 1;
-    for (int id : sequence) length *= graph.classes[id].size;
+    const int64_t length = graph.sizeOf(sequence);
     shortest = std::min(shortest.value_or(length), length);
   }
   return shortest.value_or(1);
@@ -335,13 +353,14 @@ void applyRecipe(const PlanRequest& request, Decisions& decisions) {
   std::vector<std::string> exceptions;
   std::vector<size_t> taken;
   for (auto [index, op, decision] : llvm::enumerate(graph.ops, decisions.ops)) {
-    if (decision.isOpen()) {
+    if (!decision.isOpen()) {
+      exceptions.push_back(op.name);
+    } else if (op.expertLayer == kNoLayer) {
       taken.push_back(index);
       decision = Decision::byAxes(strategies[index], Source::User);
-    } else {
-      exceptions.push_back(op.name);
     }
   }
+  applyExpertRoles(roles, decisions);
   if (request.training && tensor > 1) offerSequenceParallel(roles.tensor, taken, decisions);
   if (exceptions.empty()) return;
   decisions.notes.push_back(
@@ -365,10 +384,13 @@ void applyDataParallel(Decisions& decisions) {
   if (llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) return;
   noteRepeatedWork(decisions.mesh.deviceCount(), decisions);
   std::map<Classes, ClassSplits> splitsByBatch;
-  const std::vector<bool> followsHead = findLossAfterPin(decisions);
+  if (decisions.expertWays > 1) applyExpertRoles({.batch = decisions.mesh.allAxes()}, decisions);
+  std::vector<bool> followsPin = findLossAfterPin(decisions);
+  for (size_t op = 0; op < followsPin.size(); ++op)
+    followsPin[op] = followsPin[op] || followsPinnedOp(decisions, op);
   for (auto [index, op, decision] : llvm::enumerate(decisions.graph.ops, decisions.ops)) {
     if (!decision.isOpen()) continue;
-    if (followsHead[index]) {
+    if (followsPin[index]) {
       decision.source = decision.chosenBy = Source::Default;
       continue;
     }

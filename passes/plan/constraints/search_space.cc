@@ -1,6 +1,7 @@
 #include "passes/plan/constraints/search_space.h"
 
 #include "passes/plan/constraints/context_attention.h"
+#include "passes/plan/constraints/expert_splits.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita::passes {
@@ -63,6 +64,8 @@ class SpaceBuilder {
       for (auto [op, decision] : llvm::zip(graph_.ops, decisions_.ops))
         space_.ops.push_back(strategiesFor(op, decision));
     }
+    for (auto [layer, offered] : llvm::zip(graph_.expertLayers, decisions_.expertSplits))
+      addExpertLayer(layer, offered);
     const auto isOpen = std::mem_fn(&Decision::isOpen);
     if (llvm::any_of(decisions_.ops, isOpen) && !llvm::all_of(decisions_.ops, isOpen)) followPins();
     for (auto [op, decision, strategies] : llvm::zip(graph_.ops, decisions_.ops, space_.ops)) {
@@ -101,14 +104,18 @@ class SpaceBuilder {
     const auto splitBy = [&](const Roles& roles) {
       return passes::strategiesFor(roles, graph_, mesh);
     };
-    const std::vector<ir::Strategy> bases = splitBy({grouping_.batch, grouping_.sequence});
+    bases_ = splitBy({grouping_.batch, grouping_.sequence});
     // One factor may be too small for the free group, as a few heads of keys are; this spreads it
     // over those that make up one dimension.
     const std::vector<ir::Strategy> spread =
-        grouping_.free.empty() ? bases
+        grouping_.free.empty() ? bases_
                                : splitBy({grouping_.batch, grouping_.sequence, grouping_.free[0]});
     std::map<std::tuple<int, ir::Strategy, ir::Strategy>, ListId> known;
-    for (auto [op, base, other] : llvm::zip(graph_.ops, bases, spread)) {
+    for (auto [op, base, other] : llvm::zip(graph_.ops, bases_, spread)) {
+      if (op.expertLayer != kNoLayer) {
+        space_.ops.push_back(catalog_.only({base}));
+        continue;
+      }
       const auto [list, isNew] = known.try_emplace({op.type, base, other});
       if (isNew) {
         std::vector<LayoutId> ids{catalog_.idOf({other})};
@@ -120,6 +127,41 @@ class SpaceBuilder {
       }
       space_.ops.push_back(list->second);
     }
+  }
+
+  // The open ops take the splits of the largest op that is pinned, if any is.
+  void addExpertLayer(const ExpertLayer& layer, std::vector<ExpertSplit> splits) {
+    std::vector<int> tied = layer.ops;
+    if (splits.empty()) std::erase_if(tied, [&](int op) { return !decisions_.ops[op].isOpen(); });
+    if (tied.empty()) return;
+    if (const std::vector<int> pinned = ir::without(layer.ops, tied); !pinned.empty()) {
+      const int largest =
+          std::ranges::max(pinned, {}, [&](int op) { return graph_.ops[op].rule.sizes.size(); });
+      for (LayoutId id : catalog_.list(space_.ops[largest]))
+        splits.push_back(splitOf(graph_.ops[largest], catalog_.layout(id).dims));
+      tied.push_back(largest);
+    } else if (splits.empty() && grouping_.hasRoles) {
+      splits = expertSplitsBeside(decisions_, layer, bases_,
+                                  grouping_.free.empty() ? Axes() : grouping_.free.front());
+    } else if (splits.empty()) {
+      splits = expertSplitsOver(decisions_, layer, grouping_.free);
+    }
+    space_.leaders.resize(graph_.ops.size(), -1);
+    for (const int op : tied) {
+      space_.leaders[op] = std::ranges::min(tied);
+      if (isPinned(op)) continue;
+      std::vector<LayoutId> ids;
+      ids.reserve(splits.size());
+      for (const ExpertSplit& split : splits)
+        ids.push_back(catalog_.idOf({strategyUnder(split, graph_.ops[op])}));
+      space_.ops[op] = catalog_.listOf(std::move(ids));
+    }
+  }
+
+  // Of an op of an expert layer: by itself, and not by a recipe.
+  bool isPinned(int op) const {
+    return !decisions_.ops[op].isOpen() &&
+           decisions_.expertSplits[graph_.ops[op].expertLayer].empty();
   }
 
   // Attention can also trade the sequence for a factor that does not split evenly.
@@ -180,7 +222,7 @@ class SpaceBuilder {
 
   void follow(size_t index, const ir::Factors& factors, const std::vector<LayoutId>& layouts,
               std::vector<LayoutId>& followed) {
-    if (!decisions_.ops[index].isOpen()) return;
+    if (!decisions_.ops[index].isOpen() || graph_.ops[index].expertLayer != kNoLayer) return;
     const OpFacts& op = graph_.ops[index];
     const std::vector<LayoutId>& usual = catalog_.list(strategiesFor(op, {}));
     for (LayoutId layout : layouts) {
@@ -200,6 +242,7 @@ class SpaceBuilder {
     ListId& strategies = space_.ops[index];
     if (!decisions_.ops[index].isOpen()) return strategies;
     const ListId added = catalog_.setOf(followed);
+    if (graph_.ops[index].expertLayer != kNoLayer) return added;
     strategies = catalog_.unionOf({strategies, added});
     return added;
   }
@@ -207,14 +250,24 @@ class SpaceBuilder {
   // Those that its producer makes or its readers want.
   ListId layoutsFor(const ValueFacts& value) {
     const ListId whole = catalog_.only(Layout::whole(value.shape.size()));
+    const bool isResult = value.kind == ValueFacts::Kind::Result;
+    if (value.routed && space_.leaderOf(value.producer) >= 0)
+      return catalog_.reducedResultLayouts(graph_.ops[value.producer], space_.ops[value.producer]);
+    // The tokens wait for the experts, and after them, as the other ops have them.
+    const auto isOfExperts = [&](int op) { return space_.leaderOf(op) >= 0 && !isPinned(op); };
+    const bool leavesExpertsOut =
+        isResult && value.dependsOnInputs &&
+        !(isOfExperts(value.producer) &&
+          llvm::all_of(value.uses, [&](const Use& use) { return isOfExperts(use.op); }));
     // A choice for a side table would tie all of the model's blocks together, for next to no gain.
     const bool isCostlyHub = !grouping_.hasRoles || value.uses.size() > kMostSideTableReaders;
     std::vector<ListId> lists;
     for (const Use& use : value.uses) {
       if (value.isSideTable && isCostlyHub && decisions_.ops[use.op].isOpen()) return whole;
+      if (leavesExpertsOut && isOfExperts(use.op)) continue;
       lists.push_back(catalog_.operandLayouts(graph_.ops[use.op], use.operand, space_.ops[use.op]));
     }
-    if (value.kind == ValueFacts::Kind::Result) {
+    if (isResult && !(leavesExpertsOut && isOfExperts(value.producer))) {
       lists.push_back(
           catalog_.resultLayouts(graph_.ops[value.producer], space_.ops[value.producer]));
     }
@@ -226,6 +279,7 @@ class SpaceBuilder {
   const Grouping& grouping_;
   Catalog& catalog_;
   SearchSpace space_;
+  std::vector<ir::Strategy> bases_;  // With roles: if only the batch and the sequence are split.
   std::map<std::pair<int, std::optional<Shape>>, ListId> known_;
   std::map<std::pair<int, ListId>, ListId> ways_;  // By the op's type.
 };
@@ -246,8 +300,7 @@ std::vector<Grouping> freeGroupingsOf(const Mesh& mesh) {
 }
 
 std::vector<Grouping> roleGroupingsOf(const GraphFacts& graph, const Mesh& mesh) {
-  int64_t rows = 1;
-  for (int id : graph.batch) rows *= graph.classes[id].size;
+  const int64_t rows = graph.sizeOf(graph.batch);
   const int64_t length = sequenceLengthOf(graph);
   std::vector<Grouping> groupings;
   for (int64_t tensor : divisorsOf(mesh.deviceCount())) {

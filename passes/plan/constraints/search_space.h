@@ -10,6 +10,11 @@ struct SearchSpace {
   std::vector<Catalog::ListId> ops;
   std::vector<Catalog::ListId> values;
   std::vector<Catalog::ListId> optimizers;  // One for each of a value's; see zero.h.
+  // Ops of an expert layer make one choice: the same place in their lists. By op, this is the first
+  // of those, or -1. It is empty if there are none.
+  std::vector<int> leaders;
+
+  int leaderOf(int op) const { return leaders.empty() ? -1 : leaders[op]; }
 };
 
 // The mesh's axes in a few groups. An open op splits its batch and its sequence over the first two,

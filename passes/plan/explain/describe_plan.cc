@@ -106,22 +106,22 @@ class Describer {
                    accountOf(phase)) +
              spend({putOff}, op.part, Account::Weights);
     };
-    plan_.ops.push_back(
-        {.name = op.name,
-         .kind = op.kind,
-         .block = block,
-         .parameters = op.parameters,
-         .tuples = tuplesOf(op, countsOf(plan_.mesh, strategy)),
-         .source = decisions_[index].source,
-         .chosenBy = decisions_[index].chosenBy,
-         .factors = op.rule.toString(),
-         .sizes = op.rule.sizes,
-         .axes = strategy,
-         .held = held,
-         .seconds = secondsOf(Phase::Forward),
-         .backwardSeconds = secondsOf(Phase::Backward),
-         .resultBytes = model_.localElements(held, result.shape) * result.elementBytes,
-         .isSaved = step_.isSaved[index]});
+    plan_.ops.push_back({.name = op.name,
+                         .kind = op.kind,
+                         .block = block,
+                         .parameters = op.parameters,
+                         .tuples = tuplesOf(op, countsOf(plan_.mesh, strategy)),
+                         .source = decisions_[index].source,
+                         .chosenBy = decisions_[index].chosenBy,
+                         .factors = op.rule.toString(),
+                         .sizes = op.rule.sizes,
+                         .axes = strategy,
+                         .held = held,
+                         .seconds = secondsOf(Phase::Forward),
+                         .backwardSeconds = secondsOf(Phase::Backward),
+                         .resultBytes = pricer_.storedElements(result, held) * result.elementBytes,
+                         .isSaved = step_.isSaved[index],
+                         .experts = op.isGroupedDot() ? ir::toLetters(op.pairs->experts) : ""});
     if (step_.isPipelined && chunks.size() == 1) plan_.ops.back().chunk = chunks.front();
     for (int value : op.operands) {
       plan_.ops.back().reads.push_back(value == kMadeInPlace ? "" : graph_.values[value].name);
@@ -243,6 +243,9 @@ class Describer {
     if (const int op = step_.workspaceOp(); op >= 0) {
       plan_.cluster.workspaceBytes +=
           pricer_.opCost(step_, op, idIn(settled_.ops[op]), Phase::Backward).workspaceBytes;
+    }
+    if (const int op = firstGroupedDotOf(graph_); op >= 0) {
+      plan_.cluster.workspaceBytes += groupBytesOf(graph_.ops[op], plan_.ops[op].axes, model_);
     }
     std::vector<int64_t> stageOfPart;
     stageOfPart.reserve(graph_.parts.size());

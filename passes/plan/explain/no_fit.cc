@@ -65,9 +65,10 @@ std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, 
   if (choosePipelines(request, model).hasOpPins || limit <= request.cluster.workspaceBytes)
     return std::nullopt;
   const int64_t node = request.cluster.links.front().devices;
-  const int64_t pinned = request.options.pipeline.value_or(1) *
-                         request.options.tensorParallel.value_or(1) *
-                         request.options.contextParallel.value_or(1);
+  const v1::PlanOptions& pins = request.options;
+  const int64_t pinned = pins.pipeline.value_or(1) * std::lcm(pins.tensorParallel.value_or(1) *
+                                                                  pins.contextParallel.value_or(1),
+                                                              pins.expertParallel.value_or(1));
   const auto fitsOn = [&](int64_t devices) {
     request.devices = devices;
     return fits(request, model, limit);

@@ -27,6 +27,7 @@ class Folder {
     if (llvm::none_of(blocks_, std::mem_fn(&Block::isFolded))) return std::nullopt;
     number();
     connect();
+    findExpertLayers(folding_.graph);
     return std::move(folding_);
   }
 

@@ -16,9 +16,19 @@ constexpr double kMostBytes = 0x1p56;
 
 int64_t bytesOf(mlir::Value value) { return byteWidth(ir::dtypeOf(value)); }
 
+std::optional<PairFacts> pairsOf(const OpFacts& op, const ValueFacts& result) {
+  if (auto routing = llvm::dyn_cast<ir::RoutingOp>(op.op)) {
+    const auto [experts, tokens, slots] = ir::routingFactorsOf(routing);
+    return PairFacts{experts, tokens, op.rule.sizeOf(slots)};
+  }
+  if (!result.routed) return std::nullopt;
+  return PairFacts{ir::pick(op.rule.result, result.routed->experts),
+                   ir::pick(op.rule.result, result.routed->tokens), result.routed->slots};
+}
+
 class Gatherer {
  public:
-  explicit Gatherer(mlir::ModuleOp graph) : graph_(graph), classes_(graph) {}
+  explicit Gatherer(mlir::ModuleOp graph) : graph_(graph), classes_(graph), routed_(graph) {}
 
   GraphFacts gather(const std::optional<TrainingJob>& job) {
     facts_.batch = classes_.batch();
@@ -27,9 +37,10 @@ class Gatherer {
     for (mlir::Operation& op : ir::bodyOf(graph_).without_terminator()) add(&op);
     for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
     for (OpFacts& op : facts_.ops) op.kernel = kernelOf(op);
+    findExpertLayers(facts_);
     if (job) addGradientFacts(graph_, *job, facts_);
     using Type = std::tuple<std::string, Shape, std::vector<ir::FactorKind>, double, KernelFacts,
-                            GradientFacts, std::vector<bool>>;
+                            GradientFacts, std::vector<bool>, std::optional<PairFacts>>;
     std::map<Type, int> types;
     for (OpFacts& op : facts_.ops) {
       const ir::FactorRule& rule = op.rule;
@@ -43,7 +54,8 @@ class Gatherer {
                       rule.productShare,
                       op.kernel,
                       op.gradient,
-                      isOfBatch};
+                      isOfBatch,
+                      op.pairs};
       op.type = types.try_emplace(type, types.size()).first->second;
     }
     return std::move(facts_);
@@ -79,13 +91,20 @@ class Gatherer {
     const Shape shape = ir::shapeOf(value);
     auto bytes = static_cast<double>(bytesOf(value));
     for (int64_t size : shape) bytes *= static_cast<double>(size);
-    if (totalBytes_ += bytes; totalBytes_ > kMostBytes) {
+    const ir::RoutedValue* routed = routed_.of(value);
+    // One that is spread out takes its whole size, but only for a moment.
+    totalBytes_ += routed == nullptr || bytes > kMostBytes
+                       ? bytes
+                       : static_cast<double>(routed->mostElementsAt(shape) * bytesOf(value));
+    if (totalBytes_ > kMostBytes) {
       refuse(printable(ir::nameOf(op)), ": with its shape ", toString(shape),
              " the model is too large to plan; use smaller dimensions");
     }
     indices_[value] = static_cast<int>(facts_.values.size());
-    return facts_.values.emplace_back(
+    ValueFacts& added = facts_.values.emplace_back(
         ValueFacts{op, kind, ir::nameOf(op), shape, bytesOf(value), classes_.ofValue(value)});
+    if (routed != nullptr) added.routed = *routed;
+    return added;
   }
 
   void addOp(ir::FactorOp factorOp) {
@@ -104,6 +123,7 @@ class Gatherer {
     added.result = static_cast<int>(facts_.values.size());
     ValueFacts& result = addValue(op, ValueFacts::Kind::Result);
     result.producer = index;
+    added.pairs = pairsOf(added, result);
     for (mlir::Value operand : op->getOperands()) {
       const int position = static_cast<int>(added.operands.size());
       added.operands.push_back(indexOf(operand));
@@ -159,6 +179,7 @@ class Gatherer {
 
   mlir::ModuleOp graph_;
   const ir::DimensionClasses classes_;
+  const ir::RoutedValues routed_;
   llvm::DenseMap<mlir::Value, int> indices_;
   double totalBytes_ = 0;
   GraphFacts facts_;
@@ -171,6 +192,12 @@ bool OpFacts::repeats(size_t operand) const {
     return operands[earlier] == operands[operand] &&
            rule.operands[earlier] == rule.operands[operand];
   });
+}
+
+int64_t GraphFacts::sizeOf(const std::vector<int>& someClasses) const {
+  int64_t size = 1;
+  for (int id : someClasses) size *= classes[id].size;
+  return size;
 }
 
 std::vector<PlannedOp> keysOf(const GraphFacts& graph) {

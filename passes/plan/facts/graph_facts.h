@@ -2,6 +2,7 @@
 
 // What the planner needs to know about a graph, read once into plain data.
 
+#include "ir/analysis/routed_values.h"
 #include "ir/dialect/annotations.h"
 #include "strategy/plan/plan.h"
 
@@ -14,6 +15,7 @@ constexpr int kMadeInPlace = -1;
 constexpr int64_t kBufferAlignment = 256;
 
 constexpr int kNoBlock = -1;
+constexpr int kNoLayer = -1;
 
 // Ascending. See units.h.
 using UnitSet = std::vector<int>;
@@ -65,6 +67,7 @@ struct ValueFacts {
   bool dependsOnParameters = false;
   // A small value that many ops read beside larger ones: a mask, or rotary angles.
   bool isSideTable = false;
+  std::optional<ir::RoutedValue> routed;  // If it is stored as rows.
   ValueParts parts;
   int tiedTo = -1;  // In a folded graph, the earlier value whose choice it shares.
 
@@ -75,6 +78,10 @@ struct ValueFacts {
   std::optional<Use> mainUse;   // Of a parameter: the one that its layouts follow.
 
   bool isTrained() const { return kind == Kind::Parameter && hasGradient; }
+  // What a slice with this shape takes room for.
+  int64_t storedElementsAt(const Shape& slice) const {
+    return routed ? routed->mostElementsAt(slice) : elementCount(slice);
+  }
 };
 
 // What an op says of its kernel. See trial_step.h for what the back end makes of it.
@@ -108,6 +115,20 @@ struct GradientFacts {
   auto operator<=>(const GradientFacts&) const = default;
 };
 
+// Of an op that works only on the pairs of an expert and a token that chose it.
+struct PairFacts {
+  ir::Factors experts, tokens;
+  int64_t slots = 1;
+
+  // `sizes` has one for each of the op's factors.
+  Routing routingAt(const Shape& sizes) const {
+    return {elementCount(ir::pick(sizes, tokens)), slots, elementCount(ir::pick(sizes, experts))};
+  }
+  ir::Factors all() const { return ir::joined(experts, tokens); }
+  bool areIn(const ir::Factors& tensor) const { return ir::without(all(), tensor).empty(); }
+  auto operator<=>(const PairFacts&) const = default;
+};
+
 struct OpFacts {
   mlir::Operation* op = nullptr;
   std::string name;  // Unique.
@@ -125,7 +146,10 @@ struct OpFacts {
   int block = kNoBlock;
   int part = kNoPart;
   int tiedTo = -1;  // In a folded graph, the earlier op whose choice it shares.
+  std::optional<PairFacts> pairs;
+  int expertLayer = kNoLayer;
 
+  bool isGroupedDot() const { return llvm::isa<ir::GroupedDotOp>(op); }
   bool canSplit(int factor) const { return rule.kinds[factor] != ir::FactorKind::Whole; }
   // Whether an earlier operand is the same value, read in the same way.
   bool repeats(size_t operand) const;
@@ -138,6 +162,14 @@ struct ClassFacts {
   bool isEverWhole = false;  // Some op cannot split it.
 };
 
+// The ops that routed values join, with those that only prepare their weights. They are split
+// alike, or else a routed value would have to be spread out.
+struct ExpertLayer {
+  std::vector<int> ops;  // Ascending.
+  // Classes, outermost first. The inner width is that between the first products and the last.
+  std::vector<int> experts, tokens, inner;
+};
+
 struct GraphFacts {
   std::vector<OpFacts> ops;
   std::vector<ValueFacts> values;
@@ -147,12 +179,16 @@ struct GraphFacts {
   int64_t constantBytes = 0;
   int64_t rows = 0;  // Of the whole batch; 0 if it cannot be cut into microbatches.
   std::vector<Part> parts;
+  std::vector<ExpertLayer> expertLayers;
+
+  int64_t sizeOf(const std::vector<int>& someClasses) const;
 };
 
 GraphFacts gatherFacts(mlir::ModuleOp graph, const std::optional<TrainingJob>& job);
 // What matches the ops with those of a strategy file.
 std::vector<PlannedOp> keysOf(const GraphFacts& graph);
-// A part of gathering them.
+// Parts of gathering them.
+void findExpertLayers(GraphFacts& facts);
 void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& facts);
 
 }  // namespace partita::passes

@@ -93,7 +93,8 @@ std::vector<int> shareJointProduct(const GraphFacts& graph, int leader, Phase ph
 
 bool addsUpInPlace(const GraphFacts& graph, const OpFacts& op, size_t operand) {
   const int index = op.operands[operand];
-  return (op.kernel.kind == ir::KernelKind::Product || op.kernel.kind == ir::KernelKind::Lookup) &&
+  return (op.kernel.kind == ir::KernelKind::Product || op.kernel.kind == ir::KernelKind::Lookup ||
+          op.isGroupedDot()) &&
          index != kMadeInPlace && graph.values[index].isTrained() &&
          graph.values[index].uses.size() == 1;
 }

@@ -2,6 +2,7 @@
 
 #include "ir/dialect/types.h"
 #include "passes/plan/facts/launch_owners.h"
+#include "passes/plan/facts/trial_experts.h"
 #include "passes/plan/facts/trial_products.h"
 
 namespace partita::passes {
@@ -18,9 +19,21 @@ double bytesOf(mlir::Value value) {
   return static_cast<double>(elementCount(ir::shapeOf(value)) * byteWidth(ir::dtypeOf(value)));
 }
 
+bool isRows(const OpFacts& op, const Factors& tensor) {
+  return op.pairs && op.pairs->areIn(tensor);
+}
+
+// As the op stores a tensor with these factors.
+int64_t storedElementsOf(const OpFacts& op, const Factors& tensor) {
+  if (!isRows(op, tensor)) return op.rule.sizeOf(tensor);
+  return op.pairs->routingAt(op.rule.sizes).mostRows() *
+         op.rule.sizeOf(ir::without(tensor, op.pairs->all()));
+}
+
 Scaled scaled(const OpFacts& op, double amount, Tensors tensors) {
-  Scaled some{1, std::move(tensors)};
-  some.perElement = amount / std::max(some.at(op.rule.sizes), 1.0);
+  const bool isRouted = tensors.size() == 1 && isRows(op, tensors.front());
+  Scaled some{1, std::move(tensors), isRouted};
+  some.perElement = amount / std::max(some.at(op.rule.sizes, rowShareOf(op)), 1.0);
   return some;
 }
 
@@ -28,8 +41,11 @@ Scaled scaled(const OpFacts& op, double amount, Tensors tensors) {
 Tensors tensorWithin(const OpFacts& op, double bytes) {
   Factors largest;
   const auto consider = [&](mlir::Value value, const Factors& factors) {
-    if (bytesOf(value) <= bytes && elementsOf(op, factors) > elementsOf(op, largest))
-      largest = factors;
+    const int64_t elements = storedElementsOf(op, factors);
+    const double own = isRows(op, factors)
+                           ? static_cast<double>(elements * byteWidth(ir::dtypeOf(value)))
+                           : bytesOf(value);
+    if (own <= bytes && elements > storedElementsOf(op, largest)) largest = factors;
   };
   consider(op.op->getResult(0), op.rule.result);
   for (auto [value, factors] : llvm::zip(op.op->getOperands(), op.rule.operands))
@@ -37,7 +53,14 @@ Tensors tensorWithin(const OpFacts& op, double bytes) {
   // A few numbers for each row of the result, as a norm's statistics are.
   const Factors rows = ir::without(op.rule.result, op.normalized);
   const bool isOfRows = elementsOf(op, rows) <= bytes && largest.empty();
-  return {isOfRows ? rows : largest};
+  if (isOfRows) return {rows};
+  // The kernel may start from a tensor that is not the op's, and smaller than any of those: a mask of
+  // the chosen experts is made from their indices. It is taken to have the result's first factors.
+  constexpr double kMostBytesForElement = 16;
+  if (elementsOf(op, largest) * kMostBytesForElement >= bytes) return {largest};
+  Factors first = op.rule.result;
+  while (!first.empty() && elementsOf(op, first) > bytes) first.pop_back();
+  return {elementsOf(op, first) > elementsOf(op, largest) ? first : largest};
 }
 
 class Reader {
@@ -61,6 +84,7 @@ class Reader {
       if (launch.turns == 0) llvm::append_range(evaluated, launch.results);
       if (owner.op == LaunchOwner::kNoOp) continue;
       for (const backend::LaunchResult& result : launch.results) {
+        if (noteExpertScratch(graph_.ops[owner.op], result, passOf(owner))) continue;
         if (makesParts || noteJointGradient(result, last) || noteStored(result, owner.phase, last))
           continue;
         addScratch(result, owner.op, owner.phase);
@@ -83,11 +107,14 @@ class Reader {
   }
 
  private:
+  TrialPass& passOf(const LaunchOwner& owner) {
+    return owner.phase == Phase::Forward ? ops_[owner.op].forward : ops_[owner.op].backward;
+  }
+
   void addScratch(const backend::LaunchResult& result, int op, Phase phase) {
     const OpFacts& facts = graph_.ops[op];
     const auto bytes = static_cast<double>(result.bytes);
-    (phase == Phase::Forward ? ops_[op].forward : ops_[op].backward)
-        .scratch.push_back(scaled(facts, bytes, tensorWithin(facts, bytes)));
+    passOf({op, phase}).scratch.push_back(scaled(facts, bytes, tensorWithin(facts, bytes)));
   }
 
   // Gives the ops their launches. Says of each whether it writes several values or gradients of a
@@ -97,8 +124,7 @@ class Reader {
     std::map<size_t, TrialLaunch> joints;
     for (auto [at, launch, owner] : llvm::enumerate(launches, owners)) {
       if (owner.op == LaunchOwner::kNoOp) continue;
-      TrialOp& op = ops_[owner.op];
-      TrialPass& pass = owner.phase == Phase::Forward ? op.forward : op.backward;
+      TrialPass& pass = passOf(owner);
       const TrialLaunch made = launchOf(graph_.ops[owner.op], launch, pass);
       pass.launches.push_back(made);
       if (made.product && made.product->width != 1) joints[at] = made;
@@ -118,6 +144,7 @@ class Reader {
   }
 
   TrialLaunch launchOf(const OpFacts& op, const backend::Launch& launch, const TrialPass& before) {
+    if (auto call = expertLaunchOf(op, launch, names_.match(launch.name).isGradient)) return *call;
     const backend::Work& work = launch.work;
     const ir::FactorRule& rule = op.rule;
     TrialLaunch made{work.kind, work.isHalf};
@@ -195,16 +222,19 @@ class Reader {
     if (index == LaunchOwner::kNoOp) return !result.name.empty();
     const OpFacts& facts = graph_.ops[index];
     TrialOp& op = ops_[index];
-    const auto holds = [&](mlir::Value value) {
-      const int64_t elements = elementCount(ir::shapeOf(value));
+    const auto holds = [&](mlir::Value value, int known) {
+      const int64_t elements = known == kMadeInPlace
+                                   ? elementCount(ir::shapeOf(value))
+                                   : graph_.values[known].storedElementsAt(ir::shapeOf(value));
       return result.bytes == elements * byteWidth(ir::dtypeOf(value)) ||
              (isGradient && (result.bytes == elements * byteWidth(DType::F32) ||
                              result.bytes == elements * byteWidth(DType::F16)));
     };
     if (!isGradient) {
       bool& isStored = phase == Phase::Forward ? op.isStored : op.isStoredAgain;
-      if (!holds(facts.op->getResult(0))) {
-        if (phase == Phase::Forward && facts.kernel.isLibraryCall() && facts.gradient.exists())
+      if (!holds(facts.op->getResult(0), facts.result)) {
+        if (phase == Phase::Forward && facts.kernel.isLibraryCall() && facts.gradient.exists() &&
+            !facts.pairs)
           op.copiedBytes +=
               static_cast<double>(result.bytes) / elementsOf(facts, facts.rule.result);
         return false;
@@ -215,13 +245,13 @@ class Reader {
     }
     for (auto [position, part] : llvm::enumerate(op.parts)) {
       if (part.isStored || !facts.gradient.gives(position) ||
-          !holds(facts.op->getOperand(position)))
+          !holds(facts.op->getOperand(position), facts.operands[position]))
         continue;
       part = storedPart(result, index, pendingOp);
       return true;
     }
     // The sum of its readers' parts, which stand for it.
-    return holds(facts.op->getResult(0));
+    return holds(facts.op->getResult(0), facts.result);
   }
 
   static const TrialLaunch* productOf(const TrialOp& op) {

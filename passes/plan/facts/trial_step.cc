@@ -8,14 +8,14 @@
 
 namespace partita::passes {
 
-double Scaled::at(const Shape& sizes) const {
+double Scaled::at(const Shape& sizes, double rowShare) const {
   double elements = 0;
   for (const ir::Factors& factors : tensors) {
     double count = 1;
     for (int factor : factors) count *= static_cast<double>(sizes[factor]);
     elements += count;
   }
-  return perElement * elements;
+  return perElement * elements * (isRouted ? rowShare : 1);
 }
 
 TrialSteps::TrialSteps(mlir::ModuleOp graph, const GraphFacts& model, const Folding& folding,

@@ -14,9 +14,10 @@ namespace partita::passes {
 struct Scaled {
   double perElement = 0;
   std::vector<ir::Factors> tensors;
+  bool isRouted = false;  // Only the rows count, among all the pairs that the tensors have.
 
-  // `sizes` has one for each of the op's factors.
-  double at(const Shape& sizes) const;
+  // `sizes` has one for each of the op's factors. `rowShare` of the pairs are rows.
+  double at(const Shape& sizes, double rowShare = 1) const;
   auto operator<=>(const Scaled&) const = default;
 };
 
@@ -30,6 +31,16 @@ struct ProductShape {
   auto operator<=>(const ProductShape&) const = default;
 };
 
+// The product of a grouped dot, or one of the two of its gradient.
+struct GroupedShape {
+  ir::Factors columns, depth;  // The n and k of backend::GroupedSizes.
+  bool givesWeights = false;
+  bool isWide = false;      // Its result is f32.
+  bool isDecoding = false;  // It is priced for one token, as a generation step is.
+
+  auto operator<=>(const GroupedShape&) const = default;
+};
+
 struct TrialLaunch {
   backend::Work::Kind kind = backend::Work::Kind::Kernel;
   bool isHalf = false;
@@ -39,6 +50,7 @@ struct TrialLaunch {
   // Of a product that is none of those, as in attention that is decomposed: its m, n and k.
   Scaled rows;
   int64_t columns = 0, depth = 0;
+  std::optional<GroupedShape> grouped;
 
   auto operator<=>(const TrialLaunch&) const = default;
 };

@@ -51,11 +51,16 @@ Units unitsOf(const GraphFacts& graph, Grain grain) {
   Units units{.ofOps = std::vector<UnitSet>(graph.ops.size()),
               .floats = findFloatingOps(graph, grain)};
   bool hasProduct = false;
+  size_t endOfLayers = 0;  // A routed value would be spread out to cross a cut.
   for (auto [index, op] : llvm::enumerate(graph.ops)) {
     if (units.floats[index]) continue;
-    const bool isProduct = op.kernel.isLibraryCall();
-    if (grain > Grain::Units || units.blocks.empty() || op.block != units.blocks.back() ||
-        (op.block == kNoBlock && isProduct && hasProduct)) {
+    const bool isProduct = op.kernel.isLibraryCall(), mayCut = index >= endOfLayers;
+    if (op.pairs) {
+      endOfLayers =
+          std::max<size_t>(endOfLayers, graph.expertLayers[op.expertLayer].ops.back() + 1);
+    }
+    if (units.blocks.empty() || op.block != units.blocks.back() ||
+        (mayCut && (grain > Grain::Units || (op.block == kNoBlock && isProduct && hasProduct)))) {
       units.blocks.push_back(op.block);
       hasProduct = false;
     }

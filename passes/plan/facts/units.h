@@ -25,7 +25,7 @@ struct Units {
 };
 
 // A unit is a repeated block, or outside those a product with the light ops that follow it. At a
-// finer grain it is a single op.
+// finer grain it is a single op. An expert layer always stays in one.
 Units unitsOf(const GraphFacts& graph, Grain grain);
 
 // Sorts the ops and values of `graph` into parts. Each stands for those of `model` that the images

@@ -21,6 +21,13 @@ void describe(const StepCharges& step, const ValueFacts& value, const Charge& ch
        std::bit_cast<int64_t>(charge.overlap.fixedShare)});
   key.push_back(charge.beside ? 1 : 0);
   if (charge.beside) charge.beside->describe(key);
+  key.push_back(value.routed ? value.routed->slots : 0);
+  if (value.routed) {
+    for (const ir::Factors& dims : {value.routed->experts, value.routed->tokens}) {
+      llvm::append_range(key, dims);
+      key.push_back(-1);
+    }
+  }
   llvm::append_range(key, value.shape);
 }
 
@@ -96,6 +103,21 @@ Charge fetchFor(const GraphFacts& graph, int index, size_t use, const StepCharge
                                         graph.ops[value.producer].kernel.isLibraryCall())};
 }
 
+void shareAmongExperts(const GraphFacts& graph, std::vector<Charge>& charges) {
+  std::map<int, Charge*> leaders;
+  for (Charge& charge : charges) {
+    if (!charge.other || charge.twin || charge.place.kind != Place::Kind::Read) continue;
+    const OpFacts& reader = graph.ops[charge.place.index];
+    if (!llvm::isa<ir::RoutingOp>(reader.op)) continue;
+    Charge* leader = leaders.try_emplace(reader.expertLayer, &charge).first->second;
+    if (leader == &charge) continue;
+    charge.twin = leader->place;
+    charge.hasSibling = true;
+    leader->begin = std::min(leader->begin, charge.begin);
+    leader->end = std::max(leader->end, charge.end);
+  }
+}
+
 void Forms::number(const GraphFacts& graph, StepCharges& step) {
   Shape key;
   for (auto [value, charges] : llvm::zip(graph.values, step.charges)) {
@@ -123,6 +145,7 @@ StepCharges inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> t
       addStacking(graph, index, step, charges);
     for (size_t use = 0; use < value.uses.size(); ++use)
       charges.push_back(fetchFor(graph, index, use, step));
+    shareAmongExperts(graph, charges);
   }
   spreadOverStages(graph, step);
   return step;

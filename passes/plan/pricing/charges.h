@@ -169,6 +169,8 @@ Place readOf(const Use& use);
 Charge heldBuffer(const GraphFacts& graph, int value, const StepCharges& step);
 Charge sendToHeld(const GraphFacts& graph, int value, const StepCharges& step);
 Charge fetchFor(const GraphFacts& graph, int value, size_t use, const StepCharges& step);
+// The ops of an expert layer read their tokens and their choices alike, and share each reshard.
+void shareAmongExperts(const GraphFacts& graph, std::vector<Charge>& charges);
 // The last: gives each charge its part and holding, and adds those between stages.
 void spreadOverStages(const GraphFacts& graph, StepCharges& step);
 

@@ -29,7 +29,7 @@ MemoryFloor::MemoryFloor(const GraphFacts& graph, const StepCharges& step, int64
       if (liesAsRead(step, value, charge.place)) {
         heap.asRead.emplace_back(index, charge.elementBytes);
       } else {
-        heap.bytes += elementCount(value.shape) / devices * charge.elementBytes;
+        heap.bytes += value.storedElementsAt(value.shape) / devices * charge.elementBytes;
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/graph/expert_work.h"
 #include "backend/graph/ring_work.h"
 #include "base/program/library_memory.h"
 #include "ir/dialect/types.h"
@@ -72,17 +73,43 @@ void sizeAttention(const OpFacts& op, const ir::AttentionFactors& factors, const
                               elementsOf(op.rule.sizes, factors.queries);
 }
 
-backend::Work workOf(const TrialLaunch& launch, const Shape& local) {
+// The shares of a device's pairs that are rows: at the assumed load, and under any routing.
+struct RowShares {
+  double assumed = 1, most = 1;
+};
+
+RowShares rowSharesOf(const OpFacts& op, const Shape& local) {
+  if (!op.pairs) return {};
+  Routing routing = op.pairs->routingAt(local);
+  routing.tokens = 1;
+  const auto pairs = static_cast<double>(routing.experts);
+  return {routing.assumedRows(op.rule.sizeOf(op.pairs->experts)) / pairs,
+          static_cast<double>(routing.mostRows()) / pairs};
+}
+
+backend::Work workOf(const TrialLaunch& launch, const Shape& local, double rowShare = 1) {
   return {.kind = launch.kind,
-          .readBytes = launch.read.at(local),
-          .writtenBytes = launch.written.at(local),
-          .instructions = launch.instructions.at(local),
+          .readBytes = launch.read.at(local, rowShare),
+          .writtenBytes = launch.written.at(local, rowShare),
+          .instructions = launch.instructions.at(local, rowShare),
           .isHalf = launch.isHalf};
 }
 
-double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local,
+backend::Work groupedWorkOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local) {
+  const GroupedShape& shape = *launch.grouped;
+  Routing routing = op.pairs->routingAt(local);
+  if (shape.isDecoding) routing.tokens = 1;
+  const DType type = launch.isHalf ? DType::F16 : DType::F32;
+  return backend::groupedWork({routing.assumedRows(op.rule.sizeOf(op.pairs->experts)),
+                               routing.experts, countOf(local, shape.columns),
+                               countOf(local, shape.depth), type, shape.isWide ? DType::F32 : type,
+                               shape.givesWeights});
+}
+
+double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local, double rowShare,
                  const CostModel& model) {
-  backend::Work work = workOf(launch, local);
+  if (launch.grouped) return passes::secondsOf(groupedWorkOf(op, launch, local), model);
+  backend::Work work = workOf(launch, local, rowShare);
   if (launch.product) {
     sizeProduct(op, *launch.product, local, work);
     return passes::secondsOf(work, model) / launch.product->width;
@@ -187,20 +214,43 @@ OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::St
   const Shape local = op.rule.localSizes(model.mesh(), strategy);
   OpCost cost;
   const TrialPass& pass = trial.in(phase);
+  const RowShares rows = rowSharesOf(op, local);
   for (const TrialLaunch& launch : pass.launches) {
-    const double seconds = isAttention(launch) ? 0 : secondsOf(op, launch, local, model);
+    const double seconds =
+        isAttention(launch) ? 0 : secondsOf(op, launch, local, rows.assumed, model);
     cost.seconds += seconds;
+    if (launch.grouped && launch.grouped->givesWeights)
+      cost.operandSeconds[ir::GroupedDotOp::kRhs] += seconds;
     if (phase != Phase::Backward || !launch.product) continue;
     for (const int side : {0, 1}) {
       if (launch.product->result == op.rule.operands[side]) cost.operandSeconds[side] += seconds;
     }
   }
-  for (const Scaled& bytes : pass.scratch) cost.scratchBytes.push_back(countOf(bytes.at(local)));
+  for (const Scaled& bytes : pass.scratch)
+    cost.scratchBytes.push_back(countOf(bytes.at(local, rows.most)));
   for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
   if (!cost.group.empty()) addSplitRows(op, phase, local, model, cost);
   if (llvm::any_of(pass.launches, isAttention))
     addAttention(op, pass, strategy, local, model, cost);
   return cost;
+}
+
+int firstGroupedDotOf(const GraphFacts& graph) {
+  if (graph.expertLayers.empty()) return -1;
+  const auto op = llvm::find_if(graph.ops, std::mem_fn(&OpFacts::isGroupedDot));
+  return op == graph.ops.end() ? -1 : static_cast<int>(op - graph.ops.begin());
+}
+
+int64_t groupBytesOf(const OpFacts& product, const ir::Strategy& strategy, const CostModel& model) {
+  const Mesh& mesh = model.mesh();
+  const int64_t ways =
+      mesh.size(product.rule.operandLayout(ir::GroupedDotOp::kRhs, strategy).usedAxes());
+  const int64_t experts = mesh.size(Layout{ir::pick(strategy, product.pairs->experts)}.usedAxes());
+  if (!model.cluster().isGpu() || experts == 1) return 0;
+  // Those that exchange tokens and those that hold copies of the weights, unless one is all of
+  // them.
+  const int64_t groups = (ways < mesh.deviceCount() ? 2 : 0) + (experts < ways ? 1 : 0);
+  return ncclBufferBytes(1 + groups) - ncclBufferBytes(1);
 }
 
 }  // namespace partita::passes

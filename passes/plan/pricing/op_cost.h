@@ -23,4 +23,10 @@ struct OpCost {
 OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::Strategy& strategy,
               const CostModel& model);
 
+// The op that stands for all the expert layers' groups of devices, or -1.
+int firstGroupedDotOf(const GraphFacts& graph);
+// What NCCL takes for the groups of devices that a grouped product's strategy adds to the usual
+// ones.
+int64_t groupBytesOf(const OpFacts& product, const ir::Strategy& strategy, const CostModel& model);
+
 }  // namespace partita::passes

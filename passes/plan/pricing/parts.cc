@@ -13,7 +13,29 @@ constexpr int64_t kMostDrawnParts = 4, kMostChosenParts = 8;
 // Parts cost memory and launches, so twice as many must save this share of the pair's time.
 constexpr double kLeastGain = 0.01;
 
+// Beside a sum, each part has some of the columns. Beside a gather it has some of the depth, and
+// adds to an f32 result.
+backend::Work partOfWidth(const ProductPair& pair, int64_t count) {
+  backend::Work part = pair.product;
+  if (count == 1) return part;
+  const auto parts = static_cast<double>(count);
+  const auto width = static_cast<double>(byteWidth(part.isHalf ? DType::F16 : DType::F32));
+  if (pair.kind == ReshardKind::AllGather) {
+    part.k = ceilDiv(part.k, count);
+    part.writtenBytes *= static_cast<double>(byteWidth(DType::F32)) / width;
+    part.readBytes = (part.readBytes + (parts - 1) * part.writtenBytes) / parts;
+    return part;
+  }
+  const double weights = static_cast<double>(part.batch) * static_cast<double>(part.k) *
+                         static_cast<double>(part.n) * width;
+  part.n = ceilDiv(part.n, count);
+  part.readBytes -= weights - weights / parts;
+  part.writtenBytes /= parts;
+  return part;
+}
+
 backend::Work partOfProduct(const ProductPair& pair, int64_t count) {
+  if (pair.cutsWidth()) return partOfWidth(pair, count);
   backend::Work part = pair.product;
   const double weights = static_cast<double>(part.k) * static_cast<double>(part.n) *
                          static_cast<double>(byteWidth(part.isHalf ? DType::F16 : DType::F32));
@@ -43,7 +65,9 @@ double secondsIn(int64_t count, const ProductPair& pair, double coverSeconds,
 std::optional<int64_t> pinnedPartsOf(const v1::PlanOptions& options) {
   if (options.disable.contains(v1::Optimization::Overlap)) return 1;
   if (options.overlapChunks || !options.randomStrategy) return options.overlapChunks;
-  return 1 + static_cast<int64_t>(std::mt19937_64(*options.randomStrategy)() % kMostDrawnParts);
+  std::mt19937_64 engine(*options.randomStrategy);
+  engine.discard(1);  // The first number draws the schedule.
+  return 1 + static_cast<int64_t>(engine() % kMostDrawnParts);
 }
 
 PartsChoice chooseParts(const ProductPair& pair, std::optional<int64_t> pinned,

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "backend/graph/expert_work.h"
+#include "backend/graph/padding.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
 #include "passes/plan/pricing/parts.h"
@@ -42,6 +44,79 @@ uint64_t bitsOf(const ir::Factors& dims, const ir::Factors& rows) {
     bits |= ir::has(rows, factor) ? uint64_t{1} << dim : 0;
   return bits;
 }
+
+// A grouped dot, beside one of its tensors that has only the tokens. `other` is the one across.
+Neighbour groupedBeside(const OpFacts& op, const ir::Factors& own, const ir::Factors& other) {
+  return {.rowDims = bitsOf(own, op.pairs->tokens),
+          .width = sizeOf(op.rule, ir::without(other, op.pairs->all())),
+          .isHalf = op.kernel.isHalf,
+          .experts = sizeOf(op.rule, op.pairs->experts),
+          .slots = op.pairs->slots};
+}
+
+// The moves between a value and the experts that read it or make it.
+class Exchanges {
+ public:
+  Exchanges(const GraphFacts& graph, const StepCharges& step, bool overlaps)
+      : graph_(graph), step_(step), overlaps_(overlaps) {}
+
+  std::optional<Beside> of(const ValueFacts& value, const Charge& move) const {
+    if (value.routed) return std::nullopt;
+    if (move.place.isOfOp() && graph_.ops[move.place.index].isGroupedDot()) {
+      if (move.place.index == value.producer) return ofResult(value, move);
+      if (move.place.operand == ir::GroupedDotOp::kLhs) return ofTokens(move);
+    }
+    const bool isUpstream =
+        move.other->kind == Place::Kind::Result && graph_.ops[move.other->index].isGroupedDot();
+    return isUpstream ? std::optional(ofResult(value, move)) : std::nullopt;
+  }
+
+ private:
+  Beside ofTokens(const Charge& move) const {
+    const OpFacts& op = graph_.ops[move.place.index];
+    Neighbour product = groupedBeside(op, op.rule.operands[0], op.rule.result);
+    const bool trains = op.gradient.gives(ir::GroupedDotOp::kRhs) && !step_.putsOffWeights;
+    if (move.place.kind == Place::Kind::Part) {
+      product.isCovered = overlaps_ && trains;
+      return {.maker = product};
+    }
+    if (move.phase == Phase::Backward) {
+      const bool isForProduct =
+          step_.isRecomputed[move.place.index] && move.account != Account::Split;
+      // The weights' gradient is a second reader, or else the only one.
+      product.mayBeCut = isForProduct && !trains;
+      product.isCovered = overlaps_ && !isForProduct;
+    }
+    return {.reader = product};
+  }
+
+  Beside ofResult(const ValueFacts& value, const Charge& move) const {
+    const OpFacts& op = graph_.ops[value.producer];
+    Neighbour product = groupedBeside(op, op.rule.result, op.rule.operands[0]);
+    if (overlaps_) product.coverWidth = widthBeforeReader(value);
+    if (move.place.kind == Place::Kind::Made) return {.maker = product};
+    product.mayBeCut = false;
+    product.isCovered =
+        overlaps_ && (move.account == Account::Split || step_.isRecomputed[value.producer]);
+    return {.reader = product};
+  }
+
+  // Of the products that lie between a result and its first reader, as shared experts do.
+  int64_t widthBeforeReader(const ValueFacts& value) const {
+    const int end = value.uses.empty() ? 0 : value.uses.front().op;
+    int64_t weights = 0;
+    for (int op = value.producer + 1; op < end; ++op) {
+      if (const std::optional<RowProduct> product = rowProductOf(graph_, graph_.ops[op]))
+        weights += product->columns * product->depth;
+    }
+    const OpFacts& op = graph_.ops[value.producer];
+    return weights / sizeOf(op.rule, ir::without(op.rule.result, op.pairs->tokens));
+  }
+
+  const GraphFacts& graph_;
+  const StepCharges& step_;
+  bool overlaps_;
+};
 
 // A value's products: the one that makes it, and those that read it, joined into one.
 class Products {
@@ -102,6 +177,13 @@ class Products {
   llvm::SmallVector<int> readingOps_;
 };
 
+// The devices that a product is taken to share its weight among.
+int64_t sharersOf(const RouteStep& route, const Mesh& mesh) {
+  return route.step.kind == ReshardKind::AllGather
+             ? mesh.deviceCount() / mesh.size(route.to.usedAxes())
+             : mesh.size(route.from.partial);
+}
+
 backend::ProductPair pairOf(const Neighbour& neighbour, const Shape& shape, const RouteStep& route,
                             const StepCost& cost, const Mesh& mesh) {
   const bool isGather = route.step.kind == ReshardKind::AllGather;
@@ -115,11 +197,10 @@ backend::ProductPair pairOf(const Neighbour& neighbour, const Shape& shape, cons
                             .pieceRows = cutsRows ? 1 : 0,
                             .isStaged = cost.stagingBytes > 0,
                             .needsWhole = neighbour.needsWhole};
-  int64_t rows = 1, own = 1, ways = 1;
+  int64_t rows = 1, own = 1;
   for (int dim = 0; dim < std::ssize(shape); ++dim) {
     const int64_t slices = mesh.size(whole.dims[dim]), local = ceilDiv(shape[dim], slices);
     const bool isRow = (neighbour.rowDims >> dim & 1) != 0;
-    ways *= slices;
     (isRow ? rows : own) *= local;
     if (!isRow) continue;
     if (cutsRows && dim == cutDim) {
@@ -129,8 +210,7 @@ backend::ProductPair pairOf(const Neighbour& neighbour, const Shape& shape, cons
       (cutsRows && dim > cutDim ? pair.pieceRows : pair.slabs) *= local;
     }
   }
-  const int64_t other =
-      ceilDiv(neighbour.width, isGather ? mesh.deviceCount() / ways : mesh.size(whole.partial));
+  const int64_t other = ceilDiv(neighbour.width, sharersOf(route, mesh));
   const auto bytesOf = [&](int64_t down, int64_t across) {
     return static_cast<double>(down) * static_cast<double>(across) *
            static_cast<double>(byteWidth(neighbour.isHalf ? DType::F16 : DType::F32));
@@ -157,12 +237,47 @@ backend::ProductPair pairOf(const Neighbour& neighbour, const Shape& shape, cons
   return pair;
 }
 
+// `pair` is as for a dot. Of the `sharers` of its weight, as many as can be split the experts.
+double exposedExchangeSeconds(backend::ProductPair pair, const Neighbour& neighbour,
+                              int64_t sharers, std::optional<int64_t> pinnedParts,
+                              const StepCost& cost, const CostModel& model) {
+  const bool isGather = pair.kind == ReshardKind::AllGather;
+  const backend::Work dot = pair.product;
+  const int64_t own = isGather ? dot.k : dot.n;
+  const int64_t ways = std::min(sharers, neighbour.experts);
+  const int64_t other = ceilDiv(neighbour.width * ways, sharers);
+  const Routing routing{dot.m, neighbour.slots, ceilDiv(neighbour.experts, ways)};
+  const DType type = dot.isHalf ? DType::F16 : DType::F32;
+  pair.product = backend::groupedWork({routing.assumedRows(neighbour.experts), routing.experts,
+                                       isGather ? other : own, isGather ? own : other, type, type});
+  pair.slabs = neighbour.mayBeCut ? std::max<int64_t>(own / backend::kAlignedElements, 1) : 1;
+  pair.pieceRows = 0;
+  pair.isEven = true;
+  // The back end counts the parts before it knows of staging or of any cover.
+  const bool isStaged = std::exchange(pair.isStaged, false);
+  pair.cover.reset();
+  const int64_t count = chooseParts(pair, pinnedParts, model).count;
+  pair.isStaged = isStaged;
+  if (neighbour.isCovered) {
+    pair.cover = pair.product;
+  } else if (neighbour.coverWidth > 0) {
+    pair.cover = {.kind = backend::Work::Kind::Product,
+                  .batch = 1,
+                  .m = ceilDiv(dot.m, sharers),
+                  .n = neighbour.coverWidth,
+                  .k = own,
+                  .isHalf = dot.isHalf};
+  }
+  return count == 1 && !pair.cover ? cost.seconds : chooseParts(pair, count, model).addedSeconds;
+}
+
 }  // namespace
 
 void Beside::describe(Shape& key) const {
-  for (const auto& [rowDims, width, isHalf, needsWhole, isCovered, mayBeCut] : {maker, reader}) {
-    key.insert(key.end(),
-               {static_cast<int64_t>(rowDims), width, isHalf, needsWhole, isCovered, mayBeCut});
+  for (const auto& [rowDims, width, isHalf, needsWhole, isCovered, mayBeCut, experts, slots,
+                    coverWidth] : {maker, reader}) {
+    key.insert(key.end(), {static_cast<int64_t>(rowDims), width, isHalf, needsWhole, isCovered,
+                           mayBeCut, experts, slots, coverWidth});
   }
   key.push_back(pinnedParts.value_or(0));
 }
@@ -175,10 +290,12 @@ void findNeighbours(const GraphFacts& graph, bool overlaps, std::optional<int64_
   for (auto [value, charges] : llvm::zip(graph.values, step.charges)) {
     if (!value.dependsOnInputs) continue;
     const Products products(graph, value);
-    if (!products.exist()) continue;
+    if (!products.exist() && graph.expertLayers.empty()) continue;
     for (Charge& charge : charges) {
       if (!charge.isMove()) continue;
-      Beside beside = products.of(charge, step, overlaps);
+      Beside beside = Exchanges(graph, step, overlaps)
+                          .of(value, charge)
+                          .value_or(products.of(charge, step, overlaps));
       beside.pinnedParts = pinnedParts;
       if (beside.maker.width > 0 || beside.reader.width > 0)
         charge.beside = std::make_shared<const Beside>(beside);
@@ -191,6 +308,10 @@ double exposedSecondsOf(const Beside& beside, const Shape& shape, const RouteSte
   const Neighbour& neighbour =
       route.step.kind == ReshardKind::AllGather ? beside.reader : beside.maker;
   const backend::ProductPair pair = pairOf(neighbour, shape, route, cost, model.mesh());
+  if (pair.bytes > 0 && neighbour.experts > 0) {
+    return exposedExchangeSeconds(pair, neighbour, sharersOf(route, model.mesh()),
+                                  beside.pinnedParts, cost, model);
+  }
   // With one term on each rank, it is no library call.
   if (pair.bytes == 0 || pair.product.k == 1) return cost.seconds;
   const PartsChoice choice = chooseParts(pair, beside.pinnedParts, model);

@@ -15,6 +15,10 @@ struct Neighbour {
   bool needsWhole = false;  // The weight's gradient reads what is gathered, too.
   bool isCovered = false;   // A product of the same size runs beside the collective.
   bool mayBeCut = true;
+  // Of a grouped product, whose rows are then its tokens. `width` is one expert's.
+  int64_t experts = 0, slots = 0;
+  // The products of other ops that run beside the collective, as the width of one.
+  int64_t coverWidth = 0;
 };
 
 struct Beside {

@@ -10,7 +10,8 @@ using ListId = Catalog::ListId;
 
 constexpr ListId kNoList = -1;
 // In place of a form, in the key of a table that is no charge's.
-constexpr int kOfFixed = -1, kOfKernels = -2, kOfWorkspace = -3, kOfPutOff = -4;
+constexpr int kOfFixed = -1, kOfKernels = -2, kOfWorkspace = -3, kOfPutOff = -4, kOfGroups = -5;
+constexpr int kOfExchange = -2;  // In place of a count of nodes.
 // So much dearer that the search never gathers the logits for a loss that has a choice.
 constexpr double kGatheredLogitsPenalty = 1000;
 
@@ -56,6 +57,7 @@ class Pricer::Builder {
     addFixed(&MemoryUse::weights, graph_.constantBytes);
     addFixed(&MemoryUse::staging, pricer_.model_.cluster().workspaceBytes);
     if (const int op = step_.workspaceOp(); op >= 0 && !isRough_) addWorkspace(op);
+    if (const int op = firstGroupedDotOf(graph_); op >= 0 && !isRough_) addGroups(op);
     for (int op = 0; op < static_cast<int>(graph_.ops.size()); ++op) {
       addKernels(op, Phase::Forward, op);
       if (step_.job) addKernels(op, Phase::Backward, step_.backwardMomentOf(op));
@@ -105,7 +107,13 @@ class Pricer::Builder {
     };
     for (auto [index, op] : llvm::enumerate(graph_.ops)) {
       llvm::for_each(op.operands, number);
-      priced_.opNodes.push_back(nodeFor(space_.ops, priced_.opNodes, index, op.tiedTo));
+      const int leader = space_.leaderOf(static_cast<int>(index));
+      priced_.opNodes.push_back(leader >= 0 && std::cmp_less(leader, index)
+                                    ? priced_.opNodes[leader]
+                                    : nodeFor(space_.ops, priced_.opNodes, index, op.tiedTo));
+      if (leader >= 0 && graph_.values[op.result].routed &&
+          space_.values[op.result] == catalog_.reducedResultLayouts(op, space_.ops[index]))
+        priced_.valueNodes[op.result] = priced_.opNodes.back();
       number(op.result);
     }
     llvm::for_each(llvm::seq<int>(graph_.values.size()), number);
@@ -166,6 +174,19 @@ class Pricer::Builder {
         });
   }
 
+  void addGroups(int op) {
+    key_ = {kOfGroups, graph_.ops[op].type, space_.ops[op]};
+    add({.first = priced_.opNodes[op],
+         .end = step_.moments,
+         .part = kEverywhere,
+         .memory = &MemoryUse::staging},
+        [&](solver::Table& table) {
+          for (Catalog::LayoutId id : catalog_.list(space_.ops[op]))
+            addEntry(table,
+                     {0, groupBytesOf(graph_.ops[op], catalog_.layout(id).dims, pricer_.model_)});
+        });
+  }
+
   void addKernels(int op, Phase phase, int moment) {
     const bool maySplit = phase == Phase::Backward && step_.isPipelined;
     const int putOff = maySplit ? putOffOperandOf(graph_, op).value_or(-1) : -1;
@@ -218,8 +239,12 @@ class Pricer::Builder {
     int second = charge.other ? nodeOf(charge.hasSibling ? *charge.twin : *charge.other) : -1;
     if (second == first) second = -1;
     if (isRough_ && second >= 0) {
-      if (charge.kind == Charge::Kind::Send && !charge.twin && !charge.isRepeat)
+      if (!charge.isMove() || charge.twin) return;
+      if (isOfExperts(charge.place) || isOfExperts(*charge.other)) {
+        addLeastExchange(index, charge);
+      } else if (charge.kind == Charge::Kind::Send && !charge.isRepeat) {
         addLeastSum(index, charge);
+      }
       return;
     }
     const Lists lists = listsOf(index, charge);
@@ -267,6 +292,31 @@ class Pricer::Builder {
         addEntry(table, {least});
       }
     });
+  }
+
+  bool isOfExperts(const Place& place) const {
+    return place.isOfOp() && space_.leaderOf(place.index) >= 0;
+  }
+
+  // What each split of an expert layer makes the move cost, whatever its other end chooses.
+  void addLeastExchange(int index, const Charge& move) {
+    const Lists lists = listsOf(index, move);
+    const bool isPlace = isOfExperts(move.place);
+    key_ = {move.form, lists.place, lists.other, lists.twin, lists.held, kOfExchange, isPlace};
+    const int own = nodeOf(isPlace ? move.place : *move.other);
+    const int others = priced_.choiceCounts[nodeOf(isPlace ? *move.other : move.place)];
+    add({.first = own, .part = move.part, .account = move.account, .value = index},
+        [&](solver::Table& table) {
+          for (int split = 0; split < priced_.choiceCounts[own]; ++split) {
+            solver::Cost least = solver::kInfinite;
+            for (int other = 0; least > 0 && other < others; ++other) {
+              const Ends ends = isPlace ? endsOf(lists, split, other) : endsOf(lists, other, split);
+              least =
+                  std::min(least, pricer_.amountOf(step_, graph_.values[index], move, ends).cost);
+            }
+            addEntry(table, {least});
+          }
+        });
   }
 
   Ends endsOf(const Lists& lists, int row, int column) {

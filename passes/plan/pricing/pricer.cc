@@ -43,6 +43,11 @@ bool Pricer::gathers(const ValueFacts& value, LayoutId from, LayoutId to) const 
          model_.localElements(catalog_.layout(from), value.shape);
 }
 
+int64_t Pricer::storedElements(const ValueFacts& value, const Layout& layout) const {
+  if (!value.routed) return model_.localElements(layout, value.shape);
+  return value.storedElementsAt(largestLocalShape(model_.mesh(), layout, value.shape));
+}
+
 Amount Pricer::amountOf(const StepCharges& step, const ValueFacts& value, const Charge& charge,
                         const Ends& ends, StepFilter isUnpaid) {
   if (ends.place == ends.twin) return {};
@@ -68,10 +73,10 @@ Amount Pricer::amountOf(const StepCharges& step, const ValueFacts& value, const 
 
 int64_t Pricer::paddedElements(const ValueFacts& value, const Charge& buffer, LayoutId id) const {
   const Layout& layout = catalog_.layout(id);
-  const int64_t elements = model_.localElements(layout, value.shape);
+  const int64_t elements = storedElements(value, layout);
   const int64_t unpadded = buffer.padding == Charge::Padding::CopyOfPadded ? 0 : elements;
   if (buffer.padding == Charge::Padding::None || !model_.cluster().isGpu() ||
-      value.shape.size() < 2)
+      value.shape.size() < 2 || value.routed)
     return unpadded;
   const int64_t slices = model_.mesh().size(layout.dims.back());
   const int64_t row = ceilDiv(value.shape.back(), slices), pitch = backend::paddedPitch(row);
@@ -80,12 +85,25 @@ int64_t Pricer::paddedElements(const ValueFacts& value, const Charge& buffer, La
   return isAligned || pitch == 0 ? unpadded : elements / row * pitch;
 }
 
+Amount Pricer::spreadingAmount(const ValueFacts& value, const Charge& move,
+                               const Ends& ends) const {
+  Amount amount;
+  for (const LayoutId id : {ends.place, ends.other}) {
+    const Layout& layout = catalog_.layout(id);
+    const int64_t rows = storedElements(value, layout) * move.elementBytes;
+    const int64_t whole = model_.localElements(layout, value.shape) * move.elementBytes;
+    amount.cost += costFor(model_.generatedSeconds({1, static_cast<double>(whole + rows)}));
+    amount.bytes += roomFor(whole);
+  }
+  return amount;
+}
+
 Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                           StepFilter isUnpaid) {
   const llvm::ArrayRef<Catalog::StepId> route = charge.kind == Charge::Kind::Send
                                                     ? catalog_.route(ends.place, ends.other)
                                                     : catalog_.route(ends.other, ends.place);
-  Amount amount;
+  Amount amount = value.routed && !route.empty() ? spreadingAmount(value, charge, ends) : Amount();
   const auto pay = [&](double seconds) {
     amount.cost += std::ceil(costFor(seconds) / static_cast<double>(isUnpaid ? 1 : charge.sharers));
   };

@@ -37,8 +37,8 @@ class Pricer {
 
   PricedSpace price(const StepCharges& step, const SearchSpace& space);
   // Only the time that an op's own choice settles: kernels, parameters, and the least that summing
-  // a partial result takes. It serves for bounds, at a fraction of the work, and lasts until the
-  // next.
+  // a partial result or an exchange with experts takes. It serves for bounds, at a fraction of the
+  // work, and lasts until the next.
   PricedSpace priceRoughly(const StepCharges& step, const SearchSpace& space);
 
   // One layout for each choice of the place's node.
@@ -55,6 +55,8 @@ class Pricer {
   // Of one run.
   const OpCost& opCost(const StepCharges& step, int op, Catalog::LayoutId strategy, Phase phase);
   bool gathers(const ValueFacts& value, Catalog::LayoutId from, Catalog::LayoutId to) const;
+  // What the largest slice takes room for.
+  int64_t storedElements(const ValueFacts& value, const Layout& layout) const;
 
  private:
   class Builder;
@@ -71,6 +73,8 @@ class Pricer {
                          Catalog::LayoutId layout) const;
   Amount moveAmount(const ValueFacts& value, const Charge& charge, const Ends& ends,
                     StepFilter isUnpaid);
+  // A routed value changes its layout at its whole size, and becomes rows again.
+  Amount spreadingAmount(const ValueFacts& value, const Charge& move, const Ends& ends) const;
   // What the step of a move still costs beside its products.
   double secondsBeside(const ValueFacts& value, const Charge& move, Catalog::StepId step,
                        const StepCost& cost, bool isFirst, bool isLast);

@@ -93,6 +93,7 @@ class TrainingCharges {
       leader->begin = std::min(leader->begin, charge.begin);
       leader->end = std::max(leader->end, charge.end);
     }
+    if (value().dependsOnInputs) shareAmongExperts(graph_, charges);
     llvm::append_range(step_.charges.back(), charges);
   }
 
@@ -167,6 +168,22 @@ class TrainingCharges {
     }
     addShared(std::move(fetches));
     addShared(std::move(copies));
+    addSavedTable();
+  }
+
+  // Choices that are not gathered again keep the table that was made of them.
+  void addSavedTable() {
+    constexpr int64_t kBytesForSlot = 3 * sizeof(int32_t);
+    const Recall& first = recalls().front();
+    const OpFacts& reader = graph_.ops[first.place.index];
+    if (!llvm::isa<ir::RoutingOp>(reader.op) || reader.operands.back() != index_) return;
+    add({.place = first.place,
+         .other = held(),
+         .elementBytes = kBytesForSlot,
+         .begin = first.place.index + 1,
+         .end = lastMomentOf(recalls()) + 1,
+         .memory = &MemoryUse::activations,
+         .when = When::UnlessGathered});
   }
 
   void addRecomputed() {

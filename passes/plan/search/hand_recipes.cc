@@ -5,6 +5,7 @@
 
 #include "base/support/error.h"
 #include "passes/plan/constraints/zero.h"
+#include "strategy/plan/mesh.h"
 
 namespace partita::passes {
 namespace {
@@ -28,12 +29,22 @@ RecipeCost costOf(const Plan& plan) {
 }
 
 struct Pins {
-  const char* name;
+  std::string name;
   int64_t tensor = 1;
   int zero = 1;
   bool hasStages = false;
   std::optional<int64_t> context;
+  int64_t expert = 1;
 };
+
+// As many of a node's devices as have an expert each.
+int64_t expertWaysWithin(int64_t node, const GraphFacts& graph) {
+  int64_t most = graph.expertLayers.empty() ? 1 : node;
+  for (const ExpertLayer& layer : graph.expertLayers)
+    most = std::min(most, graph.sizeOf(layer.experts));
+  const Shape counts = divisorsOf(node);
+  return *std::prev(std::ranges::upper_bound(counts, most));
+}
 
 std::vector<Pins> usualRecipes(const PlanRequest& request, ModelViews& model) {
   const bool trains = request.training.has_value();
@@ -43,19 +54,22 @@ std::vector<Pins> usualRecipes(const PlanRequest& request, ModelViews& model) {
     if (trains) recipes.push_back({"fully sharded", 1, kLastZeroStage});
   }
   const int64_t node = std::gcd(request.devices, request.cluster.links.front().devices);
+  const int64_t expert = expertWaysWithin(node, model.whole());
+  const auto addWithinNode = [&](const std::string& name, int64_t tensor) {
+    const bool isAlone = node == request.devices;
+    recipes.push_back({trains && !isAlone ? name + ", fully sharded" : name, tensor,
+                       isAlone ? 1 : kLastZeroStage, false, std::nullopt, expert});
+    if (!isAlone) recipes.push_back({name + ", pipelined", tensor, 1, true, std::nullopt, expert});
+  };
+  if (expert > 1 && !model.whole().batch.empty()) addWithinNode("expert parallel", 1);
   if (node == 1 || !hasTensorParallelRecipe(model.whole(), node)) return recipes;
-  if (node == request.devices) {
-    recipes.push_back({"tensor parallel", node});
-  } else {
-    recipes.push_back(
-        {trains ? "tensor parallel, fully sharded" : "tensor parallel", node, kLastZeroStage});
-    recipes.push_back({"tensor parallel, pipelined", node, 1, true});
-  }
+  addWithinNode(expert > 1 ? "tensor and expert parallel" : "tensor parallel", node);
   // Where there are more nodes than rows, the sequence takes the rest.
   const int64_t nodes = request.devices / node, rows = model.whole().rows;
   const int64_t context = nodes / std::gcd(nodes, rows);
   if (rows > 0 && rows < nodes && context <= sequenceLengthOf(model.whole()))
-    recipes.push_back({"tensor and context parallel", node, kLastZeroStage, false, context});
+    recipes.push_back(
+        {"tensor and context parallel", node, kLastZeroStage, false, context, expert});
   return recipes;
 }
 
@@ -99,12 +113,14 @@ HandRecipes::HandRecipes(const PlanRequest& asked, ModelViews& model, FinishedPl
     : finished_(finished),
       limit_(asked.options.memoryLimit.value_or(asked.cluster.memoryBytes)),
       areAllNear_(model.whole().ops.size() <= kMostOpsToFinishAll) {
-  for (const auto& [name, tensor, zero, hasStages, context] : usualRecipes(asked, model)) {
+  for (const auto& [name, tensor, zero, hasStages, context, expert] : usualRecipes(asked, model)) {
     if (asked.now() >= deadline) break;
     PlanRequest request = asked;
     request.progress = PlanRequest().progress;
     request.options.tensorParallel = tensor;
     request.options.contextParallel = context;
+    if (!asked.options.expertParallel && !model.whole().expertLayers.empty())
+      request.options.expertParallel = expert;
     if (request.training && !request.training->zero) request.training->zero = zero;
     const std::optional<PipelineChoices> choices = pipelinesOfRecipe(request, model);
     if (!choices) continue;
@@ -120,8 +136,10 @@ void HandRecipes::search(Recipe& recipe, const Shape& stages) {
   std::optional<Plan>& plan = recipe.plan;
   plan = recipe.planner->search(Planner::Goal::Fastest, stages, jobsFor(request), limit_);
   std::string& flags = recipe.listed.flags;
-  flags =
-      concat(recipeFlagsOf(request), " --pipeline ", plan ? plan->pipeline.stages : stages.back());
+  flags = recipeFlagsOf(request);
+  if (const std::optional<int64_t> ways = request.options.expertParallel)
+    flags += concat(" --expert-parallel ", *ways);
+  flags += concat(" --pipeline ", plan ? plan->pipeline.stages : stages.back());
   if (request.training) flags += concat(" --zero ", *request.training->zero);
   recipe.listed.cost.reset();
   if (!plan) return;

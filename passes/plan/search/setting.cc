@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/dialect/generation.h"
+#include "passes/plan/constraints/expert_splits.h"
 #include "passes/plan/constraints/zero.h"
 
 namespace partita::passes {
@@ -11,12 +12,14 @@ Decisions decide(const GraphFacts& graph, SearchContext& context, int64_t stages
   const PlanRequest& request = context.request();
   Decisions decisions(graph, context.catalogFor(stages).mesh());
   decisions.contextAttention = request.options.contextAttention;
+  decisions.expertWays = request.options.expertParallel;
   applyShardFlags(request.options.shards, stages, decisions);
   if (request.options.tensorParallel || request.options.contextParallel)
     applyRecipe(request, decisions);
   if (request.checkpoint) applyCheckpoint(request, decisions);
   if (request.checkpoint) takeOptimizerLayouts(*request.checkpoint, request.training, decisions);
   if (context.choices().hasOpPins) applyModelPins(context.model().graph(), stages, decisions);
+  notePinnedExperts(decisions);
   if (request.options.randomStrategy) {
     if (!decisions.ops.empty() && llvm::none_of(decisions.ops, std::mem_fn(&Decision::isOpen))) {
       decisions.notes.emplace_back("--random-strategy draws nothing, as every op has a strategy.");
@@ -66,8 +69,7 @@ void Setting::addSpaces(const Decisions& decisions) {
     llvm::for_each(freeGroupingsOf(decisions.mesh), add);
   if (choices.hasOpPins) return;
   const bool hasFloors = widthFloors_.exist();
-  int64_t rows = 1;
-  for (int id : graph_.batch) rows *= graph_.classes[id].size;
+  const int64_t rows = graph_.sizeOf(graph_.batch);
   for (const Grouping& grouping : context_.roleGroupingsFor(pipeline_.stages)) {
     const int64_t slices = decisions.mesh.size(grouping.batch);
     if (slices > rows || !suitsBatch(choices, context_.model().whole(), pipeline_.stages,

@@ -1,5 +1,6 @@
 #include "passes/plan/search/width_floors.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "passes/plan/constraints/zero.h"
@@ -64,8 +65,8 @@ void separateFixedCosts(const GraphFacts& graph, const PricedSpace& doubled, Pri
   std::vector<int> weights(rough.choiceCounts.size(), -1);
   for (auto [op, node] : llvm::zip(graph.ops, rough.opNodes)) {
     for (int value : op.operands) {
-      if (op.kernel.kind == ir::KernelKind::Product && value != kMadeInPlace &&
-          graph.values[value].kind == ValueFacts::Kind::Parameter)
+      if ((op.kernel.kind == ir::KernelKind::Product || op.isGroupedDot()) &&
+          value != kMadeInPlace && graph.values[value].kind == ValueFacts::Kind::Parameter)
         weights[node] = value;
     }
   }
@@ -106,6 +107,13 @@ bool WidthFloors::prepare() {
   resizeClass(doubled_, graph.batch.front(), 2 * largeRows_);
   growths_ = sureGrowthsOf(large_, context_.request().devices);
   prefersRows_ = areMostlySure(graph, growths_);
+  for (const OpFacts& op : graph.ops) {
+    if (!op.pairs) continue;
+    const Routing routing = op.pairs->routingAt(op.rule.sizes);
+    const double rows =
+        static_cast<double>(routing.mostRows()) / static_cast<double>(routing.experts);
+    expertRows_ = std::min(expertRows_.value_or(rows), rows);
+  }
   return true;
 }
 
@@ -177,10 +185,14 @@ const CostFloor& WidthFloors::of(const Pipeline& pipeline, int64_t width,
 CostFloor::Scales WidthFloors::scalesFor(const Pipeline& pipeline, int64_t slices) const {
   const double microbatches = static_cast<double>(pipeline.microbatches) /
                               static_cast<double>(pricedFor(pipeline).microbatches);
-  // Every slice takes as long as the largest.
-  const int64_t rows = roundUp(context_.model().whole().rows / pipeline.microbatches, slices);
+  // Every slice takes as long as the largest, unless experts gather them.
+  const int64_t rows =
+      roundUp(context_.model().whole().rows / pipeline.microbatches, expertRows_ ? 1 : slices);
+  // An expert that gets no row of a microbatch costs it nothing.
+  const int64_t shares = pipeline.microbatches * (context_.request().devices / pipeline.stages);
+  const double busy = expertRows_ ? -std::expm1(-*expertRows_ / static_cast<double>(shares)) : 1;
   return {kSureShare * microbatches * static_cast<double>(rows) / static_cast<double>(largeRows_),
-          microbatches};
+          busy * microbatches};
 }
 
 }  // namespace partita::passes

@@ -48,6 +48,7 @@ class WidthFloors {
   int64_t largeRows_ = 0;
   GraphFacts large_, doubled_;
   bool prefersRows_ = false;
+  std::optional<double> expertRows_;  // The fewest that the whole batch gives one, on average.
   std::map<std::tuple<int64_t, bool, int, Recompute>, Steps> steps_;
   std::map<std::pair<int64_t, int64_t>, Stage> stages_;
   std::vector<CostFloor::Growth> growths_;

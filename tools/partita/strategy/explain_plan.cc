@@ -6,6 +6,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "strategy/formats/names.h"
+#include "strategy/plan/parallelism.h"
 #include "tools/partita/strategy/text.h"
 
 namespace partita::cli {
@@ -234,6 +235,7 @@ void explainPlan(std::ostream& out, const NamedFile& file) {
   }
   printTime(out, file.plan);
   printMemory(out, file.plan);
+  if (hasExperts(file.plan)) out << "\nThe experts' load: " << describeLoad(file.plan) << ".\n";
   printRecipes(out, file.plan);
 }
 

@@ -33,6 +33,7 @@ OptionWords optionsFor(const Plan& plan, const ForeignLayout& layout, const std:
   options.dtype = static_cast<v1::ElementType>(layout.dtype);
   options.tensorParallel = layout.tensor;
   options.contextParallel = layout.context;
+  if (layout.hasExperts) options.expertParallel = layout.expert;
   if (layout.context > 1) options.contextAttention = layout.contextAttention;
   if (!layout.overlapsProducts) options.overlapChunks = 1;
   options.pipeline = layout.pipeline.stages;

@@ -166,11 +166,10 @@ Json scheduleData(const SimulatedStep& step) {
 Json layoutData(const Plan& plan) {
   const std::optional<Parallelism> layout = parallelismOf(plan);
   if (!layout) return nullptr;
-  return {{"text", toString(*layout)},
-          {"data", layout->data},
-          {"tensor", layout->tensor},
-          {"context", layout->context},
-          {"copies", layout->copies}};
+  return {{"text", toString(*layout)},         {"data", layout->data},
+          {"tensor", layout->tensor},          {"context", layout->context},
+          {"copies", layout->copies},          {"expert", layout->expert},
+          {"assumedLoad", assumedLoadOf(plan)}};
 }
 
 Json pipelineData(const Plan& plan) {

@@ -35,7 +35,7 @@ const ZERO_STAGES = {
 };
 
 function explainLayout() {
-  const {data, tensor, context, copies} = plan.layout;
+  const {data, tensor, context, copies, expert, assumedLoad} = plan.layout;
   return [
     "A square is a device. ",
     pipeline && "Each row runs its own layers. ",
@@ -43,6 +43,8 @@ function explainLayout() {
     copies > 1 && `${copies} boxes do the same work. `,
     context > 1 && "Each line of a box takes a slice of the sequence. ",
     tensor > 1 && `${tensor} squares side by side share each product. `,
+    expert > 1 && `${expert} devices share out the experts, and the busiest is taken to get ` +
+      `${assumedLoad} times an even load. `,
     data > 1 && ZERO_STAGES[plan.training?.zero],
   ];
 }
