@@ -122,5 +122,17 @@ TEST(Parts, RandomStrategiesDrawTheCountUnlessItIsPinned) {
   EXPECT_THAT(drawn, ::testing::ElementsAre(1, 2, 3, 4));
 }
 
+TEST(Parts, RandomStrategiesPairEveryCountWithEitherSchedule) {
+  const Graph graph = matmulChain({1, 2});
+  std::set<std::pair<int64_t, ScheduleKind>> drawn;
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    const PlanRequest request{.devices = 2,
+                              .options = pinning({2, 1, 2}, {.randomStrategy = seed}),
+                              .training = TrainingJob{.recompute = Recompute::None}};
+    drawn.emplace(*passes::pinnedPartsOf(request.options), plan(graph, request).pipeline.schedule);
+  }
+  EXPECT_EQ(drawn.size(), 8);
+}
+
 }  // namespace
 }  // namespace partita::testing

@@ -128,4 +128,17 @@ Graph smallLlama(int heads, int keyHeads, int64_t batch, int64_t seq) {
                     batch, seq);
 }
 
+Graph withExperts(const ExpertSizes& sizes, int64_t batch, int64_t seq) {
+  return fromConfig(
+      concat(R"({"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"],
+                 "head_dim": 64, "vocab_size": 1000, "max_position_embeddings": 4096,
+                 "norm_topk_prob": true, "num_hidden_layers": )",
+             sizes.layers, R"(, "hidden_size": )", sizes.width, R"(, "intermediate_size": )",
+             2 * sizes.width, R"(, "num_attention_heads": )", sizes.width / 64,
+             R"(, "num_key_value_heads": )", sizes.width / 64, R"(, "moe_intermediate_size": )",
+             sizes.inner, R"(, "num_experts": )", sizes.experts, R"(, "num_experts_per_tok": )",
+             sizes.slots, R"(, "mlp_only_layers": )", sizes.dense, "}"),
+      batch, seq);
+}
+
 }  // namespace partita::testing

@@ -50,5 +50,11 @@ Graph gpt2(int64_t batch, int64_t seq);                      // At its full size
 Graph deepGpt2(int64_t layers, int64_t batch, int64_t seq);  // Of width 256.
 // Two layers of width 64, with heads of 8.
 Graph smallLlama(int heads, int keyHeads, int64_t batch = 8, int64_t seq = 16);
+// A Qwen3 with experts, and heads of 64. The layers that `dense` lists, as in "[0, 2]", have none.
+struct ExpertSizes {
+  int64_t layers = 2, width = 128, inner = 48, experts = 6, slots = 2;
+  std::string dense = "[]";
+};
+Graph withExperts(const ExpertSizes& sizes, int64_t batch, int64_t seq);
 
 }  // namespace partita::testing

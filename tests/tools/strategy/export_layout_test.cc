@@ -89,6 +89,43 @@ TEST_F(ExportedLayouts, ASplitThatTheSystemLacksMovesAndIsCostedWithTheModel) {
   expectRefusal(costing + Words{inCases("gpt2/hf")}, {"other parameters"});
 }
 
+TEST_F(ExportedLayouts, ExpertsKeepTheirSplitInEitherFormIfItIsEven) {
+  std::filesystem::create_directory(at("model"));
+  writeFileAtomically(at("model/config.json"), R"({
+      "model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_hidden_layers": 2,
+      "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "vocab_size": 100,
+      "num_key_value_heads": 2, "num_local_experts": 6, "num_experts_per_tok": 2})");
+  const Words job = Words{"model",
+                          "--train",
+                          "--loss=causal-lm",
+                          "--router-loss=0.5",
+                          "--devices=4",
+                          "--tensor-parallel=1"} +
+                    textDims();
+  save("plan", job + Words{"--expert-parallel=2"});
+  convert("plan", "json", "plan.json");
+  EXPECT_THAT(readFile(at("plan.json")),
+              AllOf(HasSubstr("\"version\": 3"), HasSubstr("\"router_loss\": 0.5")));
+  const Json loaded =
+      Json::parse(succeed({"plan", "model", "--load-strategy=plan.json", "--json"}).out);
+  EXPECT_EQ(loaded["layout"], Json::parse(R"(
+      {"data": 4, "tensor": 1, "context": 1, "pipeline": 1, "expert": 2})"));
+  EXPECT_EQ(loaded["assumed_expert_load"], 1.2);
+  EXPECT_EQ(loaded["training"]["router_loss"], 0.5);
+  EXPECT_THAT(succeed({"strategy", "show", "plan"}).out,
+              AllOf(HasSubstr("experts split 2 ways"), HasSubstr("1.2 times an even load")));
+  for (const char* file : {"plan", "plan.json"}) {
+    convert(file, "megatron", "flags");
+    EXPECT_THAT(flagsOf("flags"),
+                HasSubstr("--expert-model-parallel-size 2 --expert-tensor-parallel-size 1 "));
+  }
+  convert("plan", "torchtitan", "job.toml");
+  EXPECT_THAT(readFile(at("job.toml")), HasSubstr("expert_parallel_degree = 2\n"));
+
+  save("uneven", job + Words{"--expert-parallel=4"});
+  EXPECT_THAT(convert("uneven", "megatron", "flags"), HasSubstr("cannot split the experts 4 ways"));
+}
+
 TEST_F(ExportedLayouts, AScheduleThatIsLostIsCostedFromTheChunks) {
   Plan plan = save("plan", threeWays());
   plan.pipeline.schedule = ScheduleKind::ZeroBubble;
