@@ -36,8 +36,9 @@ std::optional<Exchange> exchangeAround(Node& move, const Readers& readers) {
   const bool gathers = move.kind == NodeKind::Dispatch;
   const Exchange found{gathers ? source : next[0].node, &move, gathers ? next[0].node : source};
   const auto& [collective, same, product] = found;
+  const Node* result = gathers ? product : &move;  // Only an op's last node knows its stage.
   if (collective->kind != NodeKind::Collective || product->kind != NodeKind::GroupedDot ||
-      product->rows == nullptr || product->part || product->stage != collective->stage ||
+      product->rows == nullptr || product->part || result->stage != collective->stage ||
       (gathers && product->operands[0].node != &move)) {
     return std::nullopt;
   }

@@ -75,7 +75,9 @@ class Starter {
   bool hasCover(size_t transfer) const {
     size_t others = 0;
     for (const Entry& later : llvm::drop_begin(entries_, transfer + 1)) {
-      if (holdsUp(entries_[transfer], later)) return false;
+      // The next step of a reshard follows it on the stream too, and they share a cover.
+      if (holdsUp(entries_[transfer], later))
+        return later.isUrgent && &later == &entries_[transfer + 1] && hasCover(transfer + 1);
       others += llvm::isa<Transfer, StartOp, WaitOp>(*later.statement) ? 0 : 1;
       if (isLongCall(later.statement)) return true;
       if (others == kShortestWait && !isTrade(entries_[transfer].statement)) return true;
