@@ -1,5 +1,5 @@
 # The one library that users link. It is shared, so that MLIR and protobuf stay its own affair.
-add_library(partita_api SHARED graph.cc model.cc plan.cc run.cc)
+add_library(partita_api SHARED experts.cc graph.cc model.cc plan.cc run.cc)
 partita_options(partita_api)
 partita_uses_mlir(partita_api)
 target_include_directories(partita_api PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -31,6 +31,37 @@ partita::Initializer toInternal(Initializer::Kind kind) {
 
 }  // namespace
 
+Graph& live(std::shared_ptr<Graph>& graph) {
+  if (!graph) graph = std::make_shared<Graph>();
+  return *graph;
+}
+
+ir::Function toInternal(Function function, const std::string& name) {
+  switch (function) {
+    case Function::Relu:
+      return ir::Function::Relu;
+    case Function::Gelu:
+      return ir::Function::Gelu;
+    case Function::GeluTanh:
+      return ir::Function::GeluTanh;
+    case Function::Silu:
+      return ir::Function::Silu;
+    case Function::Sigmoid:
+      return ir::Function::Sigmoid;
+    case Function::Tanh:
+      return ir::Function::Tanh;
+    case Function::Exp:
+      return ir::Function::Exp;
+    case Function::Log:
+      return ir::Function::Log;
+    case Function::Sqrt:
+      return ir::Function::Sqrt;
+    case Function::Negate:
+      return ir::Function::Neg;
+  }
+  refuse(printable(name), ": ", static_cast<int>(function), " is no function");
+}
+
 void Graph::import(const std::filesystem::path& path, const ImportOptions& options) {
   if (path.empty()) refuse("the model's path is empty");
   const OptionWords words =

@@ -71,4 +71,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ImportOptions importOptions_;
 };
 
+// A model that was moved from starts again.
+Graph& live(std::shared_ptr<Graph>& graph);
+// `name` is the op's, for the refusal.
+ir::Function toInternal(Function function, const std::string& name);
+
 }  // namespace partita::v1::detail

@@ -11,45 +11,14 @@ namespace {
 
 namespace fs = std::filesystem;
 using detail::Graph;
+using detail::live;
 using Operands = Graph::Operands;
-
-// A model that was moved from starts again.
-Graph& live(std::shared_ptr<Graph>& graph) {
-  if (!graph) graph = std::make_shared<Graph>();
-  return *graph;
-}
 
 Value elementwise(Graph& graph, const std::string& name, ir::Function function,
                   const std::vector<Value>& operands) {
   return graph.addOp(name, operands, [&](ir::Builder& builder, const Operands& in) {
     return builder.elementwise(function, in);
   });
-}
-
-ir::Function toInternal(Function function, const std::string& name) {
-  switch (function) {
-    case Function::Relu:
-      return ir::Function::Relu;
-    case Function::Gelu:
-      return ir::Function::Gelu;
-    case Function::GeluTanh:
-      return ir::Function::GeluTanh;
-    case Function::Silu:
-      return ir::Function::Silu;
-    case Function::Sigmoid:
-      return ir::Function::Sigmoid;
-    case Function::Tanh:
-      return ir::Function::Tanh;
-    case Function::Exp:
-      return ir::Function::Exp;
-    case Function::Log:
-      return ir::Function::Log;
-    case Function::Sqrt:
-      return ir::Function::Sqrt;
-    case Function::Negate:
-      return ir::Function::Neg;
-  }
-  refuse(printable(name), ": ", static_cast<int>(function), " is no function");
 }
 
 Value norm(Graph& graph, const std::string& name, const std::vector<Value>& operands,
@@ -142,7 +111,7 @@ Value Model::divide(const std::string& name, const Value& lhs, const Value& rhs)
 
 Value Model::apply(const std::string& name, Function function, const Value& x) {
   return live(graph_).addOp(name, {x}, [&](ir::Builder& builder, const Operands& in) {
-    return builder.elementwise(toInternal(function, name), in);
+    return builder.elementwise(detail::toInternal(function, name), in);
   });
 }
 
