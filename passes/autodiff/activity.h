@@ -19,7 +19,7 @@ std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir:
 // `none` does so for gates, `selective` for all cheap ops, and `full` for everything within a
 // repeated block too. `selective` also remakes a result that `isRouted` (ir::RoutedValues), whose
 // room is many times its rows. Choices of experts are always saved.
-bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted = false);
+bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted);
 
 // A value is saved as it is held. If a reader gathers it, the backward pass gathers it again.
 bool isGatheredAgain(const Mesh& mesh, const Shape& shape, const Layout& held, const Layout& read);
