@@ -79,6 +79,14 @@ def matches(workload: dict[str, Any]) -> bool:
     return passes
 
 
+def print_table(workloads: list[dict[str, Any]], peer: Path | None) -> None:
+    heads = ["Workload", "Partita ms", "PyTorch ms", "Ratio", "Target", "Predicted ms"]
+    heads += ["Peak GiB, Partita / PyTorch", "Start s, Partita / PyTorch"]
+    rows = [measure(each, peer) for each in workloads]
+    for row in [heads, ["---"] * len(heads), *rows]:
+        print("|", " | ".join(row), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     peer = BUNDLE / "torch_bench.py"
@@ -89,15 +97,19 @@ def main() -> None:
     arguments = parser.parse_args()
     workloads = json.loads((BUNDLE / "bundle.json").read_text())["workloads"]
     workloads = [workload for workload in workloads if re.search(arguments.k, workload["name"])]
-    if not workloads:
+    layer = BUNDLE / "expert_layer.py"
+    has_layer = layer.exists() and re.search(arguments.k, "expert-layer")
+    if not workloads and not has_layer:
         parser.error(f"-k {arguments.k} matches none of this bundle's workloads")
 
-    heads = ["Workload", "Partita ms", "PyTorch ms", "Ratio", "Target", "Predicted ms"]
-    heads += ["Peak GiB, Partita / PyTorch", "Start s, Partita / PyTorch"]
-    rows = [measure(each, None if arguments.no_peer else arguments.peer) for each in workloads]
-    for row in [heads, ["---"] * len(heads), *rows]:
-        print("|", " | ".join(row), "|", flush=True)
-    if not arguments.no_check and (wrong := [w["name"] for w in workloads if not matches(w)]):
+    if workloads:
+        print_table(workloads, None if arguments.no_peer else arguments.peer)
+    wrong = [] if arguments.no_check else [w["name"] for w in workloads if not matches(w)]
+    if has_layer:
+        options = ["--no-check"] * arguments.no_check + ["--modes"] * arguments.no_peer
+        if subprocess.run([sys.executable, layer, *options], check=False).returncode != 0:
+            wrong.append("expert-layer")
+    if wrong:
         sys.exit(f"Unlike PyTorch's: {', '.join(wrong)}")
 
 

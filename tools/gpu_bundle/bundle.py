@@ -8,8 +8,10 @@ import os
 import random
 import re
 import shutil
+import string
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +25,7 @@ CASES = HERE.parents[1] / "tests/cases"
 BENCHMARKS = HERE.parents[1] / "benchmarks/gpu"
 # Only the Python of `tools/dev real-models` can export them.
 EXPORTS, EXPORTER = BUILD / "benchmark-models", BUILD / "real-models/venv/bin/python"
-MOST_BYTES = 50 << 20
+MOST_PACKED_BYTES = 48 << 20
 RANKS = [1, 2, 4]
 TOLERANCES = {"f32": 2e-4, "bf16": 0.06}
 TRAINING_TOLERANCES = {"f32": 1e-4, "bf16": 0.05}
@@ -57,6 +59,20 @@ OVERLAPPING_LAYOUTS = {
     "uneven-ring": ("llama", 3, ["--context-parallel=3", RING, "--recompute=full"]),
     "parts": ("llama", 4, ["--tensor-parallel=4", PARTS]),
     "all-at-once": ("llama", 8, [*ALL_SPLITS, *ZERO_BUBBLE, RING, PARTS]),
+}
+EXPERT_CASES = HERE / "expert_cases"
+# The type, the optimizer if it trains, the ranks and the layout. Inference is in f32 alone, as
+# rounding may change a choice. Only bf16 reaches CUTLASS.
+EXPERT_LAYOUTS = [
+    ("f32", None, 4, ["--expert-parallel=4"]),
+    ("f32", "sgd", 3, ["--expert-parallel=3"]),
+    ("bf16", "sgd", 1, []),
+    ("bf16", "adamw", 4, ["--expert-parallel=4", "--zero=1"]),
+]
+EXPERT_LAYER = "benchmark-expert-layer"
+EXPERT_LAYER_SIZES = {
+    "cuda": {"tokens": 32768, "width": 4096, "experts": 128, "inner": 1024, "slots": 8},
+    "cpu": {"tokens": 256, "width": 128, "experts": 16, "inner": 32, "slots": 4},
 }
 # cuDNN takes a ring's blocks only if they are longer than those of any case in tests/cases.
 LONG_CASE, LONG_DIMS = "llama-long", {"batch": 4, "seq": 128}
@@ -127,6 +143,28 @@ def overlapping_programs(folder: Path, facts: dict[str, Any]) -> Iterator[Progra
             yield Program(name, folder / "hf", dtype, facts["dims"], options, case, "sgd")
 
 
+def expert_programs(folder: Path, facts: dict[str, Any]) -> Iterator[Program]:
+    case, model = folder.name, folder / "hf"
+    for dtype, optimizer, ranks, layout in EXPERT_LAYOUTS:
+        name, options = f"experts-{case}-{dtype}-{ranks}", [f"--devices={ranks}", *layout]
+        if optimizer:
+            name = f"train-{name}"
+            options += ["--train", *facts["train"]["flags"], "--optimizer", optimizer]
+        yield Program(name, model, dtype, facts["dims"], options, case, optimizer)
+    options = ["--generate", *GENERATION_LIMITS, "--devices=2", "--expert-parallel=2"]
+    yield Program(f"generate-experts-{case}-f32-2", model, "f32", {}, options, case)
+
+
+def expert_layer_program(target: str) -> Program:
+    model = EXPORTS / f"expert_layer_{target}.mlir"
+    model.parent.mkdir(parents=True, exist_ok=True)
+    template = string.Template((BENCHMARKS / "models/expert_layer.mlir.in").read_text())
+    model.write_text(template.substitute(EXPERT_LAYER_SIZES[target]))
+    options = ["--random-weights=1", "--train", "--loss=mse", "--optimizer=none"]
+    options += ["--microbatches=1", "--recompute=none"]
+    return Program(EXPERT_LAYER, model, "bf16", {}, options, None)
+
+
 def cudnn_ring_programs() -> Iterator[Program]:
     name, options = "overlap-cudnn-ring-bf16-4", ["--devices=4", "--context-parallel=4", RING]
     program = Program(name, LONG_MODEL, "bf16", LONG_DIMS, options, LONG_CASE)
@@ -182,6 +220,9 @@ def all_programs(target: str) -> Iterator[Program]:
             yield from generating_programs(path.parent)
         if case == PIPELINED_CASE:
             yield from pipelined_programs(path.parent, facts)
+    for path in sorted(EXPERT_CASES.glob("*/case.json")):
+        yield from expert_programs(path.parent, json.loads(path.read_text()))
+    yield expert_layer_program(target)
     yield from cudnn_ring_programs()
     if target == "cuda":
         yield from rehearsing_programs()
@@ -292,7 +333,7 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
     (bundle / "cases" / program.case).mkdir(parents=True, exist_ok=True)
     files = ["train.safetensors", "case.json"] if program.optimizer else INFERENCE_FILES
     for name in ["case.json"] if program.generates else files:
-        shutil.copyfile(CASES / program.case / name, bundle / "cases" / program.case / name)
+        shutil.copyfile(program.model.parent / name, bundle / "cases" / program.case / name)
 
 
 def add_executables(names: list[str], settings: list[str], steps: Path, bundle: Path) -> None:
@@ -321,6 +362,9 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
         shutil.copy(HERE / name, bundle)
     for name in ("compare.py", "check.py", "torch_bench.py", "weight_checkpoint.py"):
         shutil.copy(BENCHMARKS / name, bundle)
+    if (layer := bundle / "programs" / EXPERT_LAYER).exists():
+        shutil.copy(BENCHMARKS / "expert_layer.py", bundle)
+        (layer / "sizes.json").write_text(json.dumps(EXPERT_LAYER_SIZES[target]))
     contents = {
         "selftest_ranks": RANKS,
         "cases": [
@@ -385,10 +429,13 @@ def main() -> None:
     add_executables([program.name for program in programs], settings, steps, bundle)
     add_runner(programs, target, bundle)
 
-    size = sum(path.lstat().st_size for path in bundle.rglob("*"))
-    if size > MOST_BYTES:
-        sys.exit(f"{bundle} has {size >> 20} MiB, over {MOST_BYTES >> 20}; pick programs with -k")
-    print(f"{bundle}: {size / 2**20:.1f} MiB. Copy it with its links, and run its run.py.")
+    packed = bundle.with_suffix(".tar.xz")
+    with tarfile.open(packed, "w:xz", preset=2) as archive:
+        archive.add(bundle, bundle.name)
+    size = packed.stat().st_size
+    if size > MOST_PACKED_BYTES:
+        sys.exit(f"{packed} is over {MOST_PACKED_BYTES >> 20} MiB; pick programs with -k")
+    print(f"{packed}: {size / 2**20:.1f} MiB. Unpack it on the GPU machine, and run its run.py.")
 
 
 if __name__ == "__main__":

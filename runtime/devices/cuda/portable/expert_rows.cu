@@ -44,16 +44,26 @@ __device__ __forceinline__ Vector<To, kLanes> converted(const Vector<From, kLane
   }
 }
 
+// It goes by tokens and not by rows, so that it reads what a token's rows share only once.
 template <class Row, class Array, int kLanes>
 __global__ void __launch_bounds__(kThreads)
     dispatchKernel(const RowMove move, const Table table, const Team team,
                    const Array* __restrict__ array, Row* __restrict__ rows) {
-  const int64_t count = *table.count;
-  for (int64_t row = team.firstRow(); row < count; row += team.rowStride()) {
-    const Array* from = array + kernels::placeOfRow(move, table, row);
-#pragma unroll 2
+  for (int64_t token = team.firstRow(); token < table.tokens; token += team.rowStride()) {
+    const int32_t* rowOfSlot = table.rowOfSlot + token * table.slots;
     for (int64_t at = team.member() * kLanes; at < move.width; at += team.size() * kLanes) {
-      storeVector(rows + row * move.width + at, converted<Row>(loadVector<kLanes>(from + at)));
+      Vector<Row, kLanes> part = {};
+      bool isLoaded = false;
+      for (int64_t slot = 0; slot < table.slots; ++slot) {
+        const int64_t row = rowOfSlot[slot];
+        if (row < 0) continue;
+        if (!isLoaded) {
+          const int64_t place = kernels::placeOfRow(move, table, row);
+          part = converted<Row>(loadVector<kLanes>(array + place + at));
+          isLoaded = move.expertStride == 0;
+        }
+        storeVector(rows + row * move.width + at, part);
+      }
     }
   }
 }
@@ -142,7 +152,7 @@ void launchDispatch(const RowMove& move, const int32_t* table, const void* array
     constexpr int kLanes = decltype(lanes)::value;
     const Team team(move.width / kLanes);
     launch(dispatchKernel<decltype(row), decltype(element), kLanes>,
-           team.blocks(move.routing.mostRows()), kThreads, stream, move,
+           team.blocks(move.routing.tokens), kThreads, stream, move,
            kernels::partsOf(move.routing, table), team, array, rows);
   });
 }
