@@ -61,13 +61,14 @@ OVERLAPPING_LAYOUTS = {
     "all-at-once": ("llama", 8, [*ALL_SPLITS, *ZERO_BUBBLE, RING, PARTS]),
 }
 EXPERT_CASES = HERE / "expert_cases"
-# The type, the optimizer if it trains, the ranks and the layout. Inference is in f32 alone, as
-# rounding may change a choice. Only bf16 reaches CUTLASS.
+# The type, the optimizer if it trains, the ranks and the layout. Only bf16 reaches CUTLASS, and it
+# trains with SGD alone: rounding changes a few choices, and under AdamW even transformers' own bf16
+# run strays 8% from its f32 one.
 EXPERT_LAYOUTS = [
     ("f32", None, 4, ["--expert-parallel=4"]),
     ("f32", "sgd", 3, ["--expert-parallel=3"]),
-    ("bf16", "sgd", 1, []),
-    ("bf16", "adamw", 4, ["--expert-parallel=4", "--zero=1"]),
+    ("f32", "adamw", 4, ["--expert-parallel=4", "--zero=1"]),
+    ("bf16", "sgd", 2, ["--expert-parallel=2"]),
 ]
 EXPERT_LAYER = "benchmark-expert-layer"
 EXPERT_LAYER_SIZES = {
@@ -320,6 +321,8 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
         call(BUILD / "bin/partita", "compile", program.model, "-o", compiled, *options)
         (step,) = compiled.glob("step.*")
         shutil.copy(compiled / "program.json", folder)
+        if program.generates:
+            shutil.copy(compiled / "decoding.json", folder)
         if program.case is None:
             shutil.copy(compiled / "launches.json", folder)
             shutil.copy(compiled / "prediction.json", folder)
