@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "backend/graph/expert_work.h"
 #include "passes/plan/pricing/launch_cost.h"
 
 namespace partita::passes {
@@ -47,6 +48,18 @@ backend::Work partOfProduct(const ProductPair& pair, int64_t count) {
   return part;
 }
 
+// Of the dispatch or the combine that goes with a part of a grouped product.
+double movingSecondsOf(const ProductPair& pair, const backend::Work& part, int64_t bytes,
+                       const CostModel& model) {
+  if (!pair.cutsWidth()) return 0;
+  const double rows = static_cast<double>(part.batch) * static_cast<double>(part.m);
+  const DType type = part.isHalf ? DType::F16 : DType::F32;
+  return secondsOf(pair.kind == ReshardKind::AllGather
+                       ? backend::dispatchWork(rows, part.k, type, type)
+                       : backend::combineWork(rows, part.n, type, static_cast<double>(bytes)),
+                   model);
+}
+
 // One part travels with no part of the product beside it. Each of the others has one.
 double secondsIn(int64_t count, const ProductPair& pair, double coverSeconds,
                  const CostModel& model) {
@@ -54,10 +67,11 @@ double secondsIn(int64_t count, const ProductPair& pair, double coverSeconds,
   const bool isCopied = pair.cutsPieces(count) ? pair.needsWhole : pair.isStaged;
   const double travelling = model.collectiveSeconds(pair.kind, pair.group, bytes) +
                             (isCopied ? model.copySeconds(bytes) : 0);
-  const double multiplying = secondsOf(partOfProduct(pair, count), model);
+  const backend::Work part = partOfProduct(pair, count);
+  const double multiplying = secondsOf(part, model);
+  const double window = multiplying + movingSecondsOf(pair, part, bytes, model);
   return model.exposedSeconds(travelling, coverSeconds) + multiplying +
-         static_cast<double>(count - 1) *
-             (multiplying + model.exposedSeconds(travelling, multiplying));
+         static_cast<double>(count - 1) * (multiplying + model.exposedSeconds(travelling, window));
 }
 
 }  // namespace

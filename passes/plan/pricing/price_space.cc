@@ -54,6 +54,7 @@ class Pricer::Builder {
     priced_.turn = step_.turn() - 1;
     findPeakMoments();
     numberNodes();
+    findExpertNode();
     addFixed(&MemoryUse::weights, graph_.constantBytes);
     addFixed(&MemoryUse::staging, pricer_.model_.cluster().workspaceBytes);
     if (const int op = step_.workspaceOp(); op >= 0 && !isRough_) addWorkspace(op);
@@ -119,6 +120,17 @@ class Pricer::Builder {
     llvm::for_each(llvm::seq<int>(graph_.values.size()), number);
     for (auto [value, node] : llvm::zip(graph_.values, priced_.valueNodes)) {
       if (value.mainUse) node = priced_.opNodes[value.mainUse->op];
+    }
+  }
+
+  void findExpertNode() {
+    size_t most = 0;
+    for (const ExpertLayer& layer : graph_.expertLayers) {
+      const int op = layer.ops.back(), node = priced_.opNodes[op];
+      const size_t count = graph_.parts[graph_.ops[op].part].members.size();
+      if (count <= most || priced_.choiceCounts[node] == 1) continue;
+      most = count;
+      priced_.expertNode = node;
     }
   }
 

@@ -48,7 +48,8 @@ struct PricedSpace {
   size_t parts = 0;
   // The moments at which memory may peak, among all the step's.
   std::vector<bool> mayPeak;
-  int turn = 0;  // The last moment of the forward pass.
+  int turn = 0;         // The last moment of the forward pass.
+  int expertNode = -1;  // Of the expert layer that stands for most, if it has a choice.
 
   size_t entryOf(const PricedTerm& term, const solver::Choices& choices) const {
     const size_t row = choices[term.first];

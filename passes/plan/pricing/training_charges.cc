@@ -242,9 +242,10 @@ class TrainingCharges {
     if (value().uses.empty()) return;
     const int producer = value().producer;
     const int moment = momentOfSum();
-    for (Charge part : forEachPart({.elementBytes = value().elementBytes,
-                                    .end = moment + 1,
-                                    .memory = &MemoryUse::activations})) {
+    const std::vector<Charge> parts = forEachPart({.elementBytes = value().elementBytes,
+                                                   .end = moment + 1,
+                                                   .memory = &MemoryUse::activations});
+    for (Charge part : parts) {
       // A part that is not stored stands for what its reader's kernel will still need. One that a
       // pipeline's backward piece makes cannot take the place of what lies in a slot.
       const TrialPart& trial = trialOf(part.place);
@@ -253,7 +254,9 @@ class TrainingCharges {
       part.begin = takesMore ? std::max(step_.backwardMomentOf(reader + trial.lead), step_.turn())
                              : step_.backwardMomentOf(reader) + 1;
       part.padding = Charge::Padding::Possible;
-      if (part.begin < part.end) add(part);
+      // One kernel makes the parts of a routed value's gradient, and adds them up.
+      const bool isInSum = value().routed && part.place.index != parts.back().place.index;
+      if (part.begin < part.end && (!isInSum || trial.isStored)) add(part);
     }
     std::vector<Charge> sends =
         forEachPart({.kind = Send,

@@ -26,7 +26,7 @@ constexpr double kFirstBackOff = 0.001, kMostBackOff = 0.1;
 // The solver gets a second go at a few candidates whose bounds it left more than this share below
 // the best plan.
 constexpr double kLooseGap = 2 * kSolverGap;
-constexpr int kMostSecondGoes = 4;
+constexpr int kMostSecondGoes = 4, kMostSecondGoesWithExperts = 16;
 // Of a plan's estimate.
 constexpr double kDisappointing = 1.03;
 constexpr size_t kMostDisappointments = 2;
@@ -292,10 +292,12 @@ class Planner::Search {
   // candidates that stay done are final.
   void reopenTheLoose() {
     const double loose = queue_.front().key / (1 + kLooseGap);
+    const int most = context_.model().whole().expertLayers.empty() ? kMostSecondGoes
+                                                                   : kMostSecondGoesWithExperts;
     for (Candidate& some : queue_) {
       const double bound = std::exchange(some.provedBound, solver::kInfinite);
       // A graph that is not folded is mostly wide, and more steps would not close its gap.
-      if (bound < loose && !some.hasSecondGo && secondGoes_ < kMostSecondGoes &&
+      if (bound < loose && !some.hasSecondGo && secondGoes_ < most &&
           context_.choices().grain == Grain::Folded) {
         ++secondGoes_;
         some.hasSecondGo = true;

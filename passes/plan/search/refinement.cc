@@ -1,5 +1,7 @@
 #include "passes/plan/search/refinement.h"
 
+#include "strategy/solver/cases.h"
+
 namespace partita::passes {
 namespace {
 
@@ -44,7 +46,10 @@ void Refinement::hasten(const PricedSpace& priced, const StageLoads& loads,
   options.gap = kSolverGap;
   options.needsLeanest = false;
   options.isFrugal = true;
-  solver::Solution solution = solver::solve(priced.problemFor(weights_, loads, watched_), options);
+  const solver::Problem problem = priced.problemFor(weights_, loads, watched_);
+  solver::Solution solution = takesCases_ && priced.expertNode >= 0
+                                  ? solver::solveByCases(problem, priced.expertNode, options)
+                                  : solver::solve(problem, options);
   leastCost_ = std::max(leastCost_, solution.lowerBound);
   solver::Point& point = solution.point;
   if (point.choices.size() != priced.choiceCounts.size() || point.peak > options.memoryLimit) {

@@ -29,8 +29,11 @@ class Refinement {
   void hasten(const PricedSpace& priced, const StageLoads& loads, solver::Options options);
   // A round towards the choices that need least memory.
   void lighten(const PricedSpace& priced, const StageLoads& loads, solver::Options options);
-  // For more work within the same limit.
-  void goOn() { isDone_ = false; }
+  // For more work within the same limit. Each split of the experts is then solved by itself.
+  void goOn() {
+    isDone_ = false;
+    takesCases_ = true;
+  }
   // For another limit.
   void reopen();
 
@@ -48,7 +51,7 @@ class Refinement {
   std::vector<StageMoment> watched_;
   int lazyWatches_ = 0;  // That are left.
   int reweighings_ = 0;
-  bool isDone_ = false;
+  bool isDone_ = false, takesCases_ = false;
   Answer answer_;
   solver::Cost leastCost_ = 0;
   int64_t leastPeak_ = 0;

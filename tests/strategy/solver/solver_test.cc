@@ -1,5 +1,6 @@
 #include "gtest/gtest.h"
 
+#include "strategy/solver/cases.h"
 #include "tests/strategy/solver/problems.h"
 
 namespace partita::solver {
@@ -13,6 +14,23 @@ void magnify(Problem& problem, std::mt19937& random) {
   for (Table& table : problem.tables) {
     for (Cost& cost : table.costs) cost = cost * 1e11 + random() % 3;
     for (int64_t& bytes : table.bytes) bytes = bytes * 1'000'000'007 + random() % 3;
+  }
+}
+
+TEST(Solver, EqualsBruteForceCaseByCase) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 500; ++round) {
+    SCOPED_TRACE(round);
+    const int nodes = 1 + random() % 7;
+    const Problem problem = randomProblem(nodes, random() % 12, 4, random);
+    const std::vector<Outcome> outcomes = allOutcomes(problem);
+    const int64_t least = std::ranges::min(outcomes, {}, &Outcome::peak).peak;
+    for (const int64_t limit : {least - 1, least, least + 20}) {
+      const Solution solution = solveByCases(problem, round % nodes, {.memoryLimit = limit});
+      ASSERT_EQ(solution.point.cost, cheapestWithin(outcomes, limit));
+      ASSERT_EQ(solution.lowerBound, solution.point.cost);
+      if (limit >= least) ASSERT_LE(outcomeOf(problem, solution.point.choices).peak, limit);
+    }
   }
 }
 
