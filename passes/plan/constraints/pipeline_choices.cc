@@ -15,6 +15,12 @@ namespace {
 constexpr int64_t kMostVirtualStages = 8;
 constexpr const char* kZeroBubble = "--pipeline-schedule zero-bubble";
 
+bool drawsZeroBubble(uint64_t seed) {
+  std::mt19937_64 engine(seed);
+  engine.discard(1);  // The first number draws the count of parts.
+  return engine() % 2 == 1;
+}
+
 class Chooser {
  public:
   Chooser(const PlanRequest& request, ModelViews& model, bool heedsModelPins)
@@ -128,9 +134,8 @@ class Chooser {
     }
     if (!pins_.pipelineSchedule) {
       const std::optional<uint64_t> seed = request_.options.randomStrategy;
-      pins_.pipelineSchedule = seed && std::mt19937_64(*seed)() % 2 == 1
-                                   ? ScheduleKind::ZeroBubble
-                                   : ScheduleKind::OneForwardOneBackward;
+      pins_.pipelineSchedule = seed && drawsZeroBubble(*seed) ? ScheduleKind::ZeroBubble
+                                                              : ScheduleKind::OneForwardOneBackward;
     }
     if (!pins_.pipeline && pins_.virtualStages > 1) {
       refuse("--virtual-stages ", *pins_.virtualStages,

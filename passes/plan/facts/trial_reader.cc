@@ -53,14 +53,20 @@ Tensors tensorWithin(const OpFacts& op, double bytes) {
   // A few numbers for each row of the result, as a norm's statistics are.
   const Factors rows = ir::without(op.rule.result, op.normalized);
   const bool isOfRows = elementsOf(op, rows) <= bytes && largest.empty();
-  if (isOfRows) return {rows};
-  // The kernel may start from a tensor that is not the op's, and smaller than any of those: a mask of
-  // the chosen experts is made from their indices. It is taken to have the result's first factors.
+  return {isOfRows ? rows : largest};
+}
+
+// A kernel may start from a tensor that is not its op's, and is smaller than any of those, as a
+// mask of the chosen experts starts from their indices. That is taken to have the result's first
+// factors.
+Tensors tensorReadWithin(const OpFacts& op, double bytes) {
   constexpr double kMostBytesForElement = 16;
-  if (elementsOf(op, largest) * kMostBytesForElement >= bytes) return {largest};
+  Tensors own = tensorWithin(op, bytes);
+  const double elements = elementsOf(op, own.front());
+  if (elements * kMostBytesForElement >= bytes) return own;
   Factors first = op.rule.result;
   while (!first.empty() && elementsOf(op, first) > bytes) first.pop_back();
-  return {elementsOf(op, first) > elementsOf(op, largest) ? first : largest};
+  return elementsOf(op, first) > elements ? Tensors{first} : own;
 }
 
 class Reader {
@@ -148,7 +154,8 @@ class Reader {
     const backend::Work& work = launch.work;
     const ir::FactorRule& rule = op.rule;
     TrialLaunch made{work.kind, work.isHalf};
-    Tensors read = tensorWithin(op, work.readBytes), written = tensorWithin(op, work.writtenBytes);
+    Tensors read = tensorReadWithin(op, work.readBytes),
+            written = tensorWithin(op, work.writtenBytes);
     if (work.kind == Kind::Product) {
       made.product = productShapeOf(graph_, op, work, names_.match(launch.name).isGradient, before);
     }

@@ -79,9 +79,7 @@ double secondsIn(int64_t count, const ProductPair& pair, double coverSeconds,
 std::optional<int64_t> pinnedPartsOf(const v1::PlanOptions& options) {
   if (options.disable.contains(v1::Optimization::Overlap)) return 1;
   if (options.overlapChunks || !options.randomStrategy) return options.overlapChunks;
-  std::mt19937_64 engine(*options.randomStrategy);
-  engine.discard(1);  // The first number draws the schedule.
-  return 1 + static_cast<int64_t>(engine() % kMostDrawnParts);
+  return 1 + static_cast<int64_t>(std::mt19937_64(*options.randomStrategy)() % kMostDrawnParts);
 }
 
 PartsChoice chooseParts(const ProductPair& pair, std::optional<int64_t> pinned,
