@@ -29,6 +29,7 @@ class Starter {
     for (const Statement statement : run) {
       Entry& entry =
           entries_.emplace_back(Entry{statement, touchesOf(statement), urgent.contains(statement)});
+      hasExperts_ |= llvm::isa<GroupedMatmulOp>(*statement);
       if (llvm::isa<StartOp>(*statement)) starts.push_back(entries_.size() - 1);
       if (!llvm::isa<WaitOp>(*statement)) continue;
       entry.touches = entries_[starts.front()].touches;
@@ -72,12 +73,19 @@ class Starter {
     return ownsStream(later.statement) || (!isLaterPart && clash(transfer.touches, later.touches));
   }
 
+  // An exchange with experts takes a transfer for each dimension of the tokens. The second follows
+  // the first on its stream, so they share a cover.
+  bool goesOn(size_t transfer) const {
+    const Entry& next = entries_[transfer + 1];
+    return hasExperts_ && next.isUrgent &&
+           next.statement->getName() == entries_[transfer].statement->getName();
+  }
+
   bool hasCover(size_t transfer) const {
     size_t others = 0;
     for (const Entry& later : llvm::drop_begin(entries_, transfer + 1)) {
-      // The next step of a reshard follows it on the stream too, and they share a cover.
       if (holdsUp(entries_[transfer], later))
-        return later.isUrgent && &later == &entries_[transfer + 1] && hasCover(transfer + 1);
+        return &later == &entries_[transfer + 1] && goesOn(transfer) && hasCover(transfer + 1);
       others += llvm::isa<Transfer, StartOp, WaitOp>(*later.statement) ? 0 : 1;
       if (isLongCall(later.statement)) return true;
       if (others == kShortestWait && !isTrade(entries_[transfer].statement)) return true;
@@ -128,6 +136,7 @@ class Starter {
 
   std::vector<Entry> entries_;
   std::deque<Bucket> inFlight_;
+  bool hasExperts_ = false;
 };
 
 }  // namespace
