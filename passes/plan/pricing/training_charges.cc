@@ -199,9 +199,17 @@ class TrainingCharges {
     const bool isForGradient = llvm::any_of(recalls(), std::mem_fn(&Recall::isForGradient));
     if (!trial.isStoredAgain && !(isForGradient && (isView || trial.isStored))) return;
     const bool isEarly = trial.isStoredTwice && !trial.isStoredAgain && !step_.isPipelined;
+    int begin = isEarly ? value().producer : send.begin;
+    // Rows are too large to count twice, so a view of them takes over from what it looks at.
+    const int viewed =
+        isView && value().routed ? graph_.ops[value().producer].operands[0] : kMadeInPlace;
+    if (viewed != kMadeInPlace && graph_.values[viewed].routed && !trial.isStoredAgain) {
+      if (step_.isRecomputed[graph_.values[viewed].producer])
+        begin = std::min(lastMomentOf(recalls_[viewed]) + 1, lastMomentOf(recalls()));
+    }
     add({.place = held(),
          .elementBytes = value().elementBytes,
-         .begin = isEarly ? value().producer : send.begin,
+         .begin = begin,
          .end = lastMomentOf(recalls()) + 1,
          .memory = &MemoryUse::activations});
   }
