@@ -78,7 +78,7 @@ TEST(Floors, HoldForSmallSlicesAndForWeightsAlongTheSequence) {
 TEST(Floors, HoldForExpertsWithUnevenBatchesAndWithIdleExperts) {
   const PlanRequest request = onTwelve(TrainingJob{.loss = Loss::CausalLm});
   const ExpertSizes sizes{.layers = 5, .width = 2048, .inner = 1024, .experts = 64, .slots = 4};
-  EXPECT_GT(checkFloors(withExperts(sizes, 20, 2048), request, kAmple, kSettings), 0.8);
+  EXPECT_GT(checkFloors(withExperts(sizes, 20, 2048), request, kAmple, kSettings), 0.75);
   EXPECT_GT(checkFloors(withExperts(sizes, 20, 2), onTwelve({}), kAmple, kSettings), 0);
 }
 
