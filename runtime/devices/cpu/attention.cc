@@ -1,10 +1,13 @@
 #include "runtime/devices/cpu/attention_tiles.h"
+#include "runtime/devices/cpu/blas_threads.h"
 
 namespace partita::runtime {
 namespace {
 
 using kernels::endOfVisibleKeys;
 using kernels::firstVisibleKey;
+
+constexpr int64_t kCausalRows = 64;
 
 // Queries [begin, begin + rows) of one head, to whose rows all pointers lead.
 template <class T, class Bias>
@@ -50,31 +53,35 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
 
 template <class T, class Bias>
 void attend(const Attention& problem, const T* query, const T* key, const T* value,
-            const Bias* bias, T* out, float* scratch) {
+            const Bias* bias, T* out) {
   // Scores, and rows of queries, keys, values and results.
   const int64_t tile = tileSizeFor(problem, 1, 2 * (problem.keyWidth + problem.valueWidth));
-  for (int64_t head = 0; head < problem.batch * problem.heads * problem.groups; ++head) {
+  // Half of a tile on the diagonal is wasted.
+  const int64_t rows = problem.causal ? std::min(tile, kCausalRows) : tile;
+  const int64_t heads = problem.batch * problem.heads * problem.groups;
+  const int64_t tiles = ceilDiv(problem.queries, rows);
+  const double multiplies = static_cast<double>(heads * problem.queries) *
+                            static_cast<double>(problem.keys * problem.keyWidth);
+  shareOut(threadsFor(multiplies), heads * tiles, [&](int64_t item, float* scratch) {
+    const int64_t head = item / tiles, begin = item % tiles * rows;
     const auto offset = [&](const AttentionStrides& strides) {
       return kernels::headOffset(problem, strides, head);
     };
-    for (int64_t begin = 0; begin < problem.queries; begin += tile) {
-      attendTile(
-          problem, tile, begin, std::min(tile, problem.queries - begin),
-          query + offset(problem.query), key + offset(problem.key), value + offset(problem.value),
-          bias ? bias + offset(problem.bias) : nullptr, out + offset(problem.out),
-          problem.statistics ? problem.statistics + head * problem.queries : nullptr, scratch);
-    }
-  }
+    attendTile(problem, tile, begin, std::min(rows, problem.queries - begin),
+               query + offset(problem.query), key + offset(problem.key),
+               value + offset(problem.value), bias ? bias + offset(problem.bias) : nullptr,
+               out + offset(problem.out),
+               problem.statistics ? problem.statistics + head * problem.queries : nullptr, scratch);
+  });
 }
 
 }  // namespace
 
 void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
-                  const void* bias, void* out, float* scratch) {
+                  const void* bias, void* out) {
   visitAttentionTypes(problem, [&]<class T, class Bias>(T, Bias) {
     attend(problem, static_cast<const T*>(query), static_cast<const T*>(key),
-           static_cast<const T*>(value), static_cast<const Bias*>(bias), static_cast<T*>(out),
-           scratch);
+           static_cast<const T*>(value), static_cast<const Bias*>(bias), static_cast<T*>(out));
   });
 }
 

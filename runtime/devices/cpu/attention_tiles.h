@@ -10,20 +10,6 @@ namespace partita::runtime {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Passes over NaN. The lanes are spelled out because clang will not vectorise the plain loop.
-inline float largestOf(const float* values, int64_t count) {
-  constexpr int kLanes = 8;
-  float lanes[kLanes];
-  std::fill_n(lanes, kLanes, -kInfinity);
-  int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane)
-      lanes[lane] = std::max(lanes[lane], values[at + lane]);
-  }
-  for (; at < count; ++at) lanes[0] = std::max(lanes[0], values[at]);
-  return *std::max_element(lanes, lanes + kLanes);
-}
-
 // A row's online softmax.
 struct RunningSoftmax {
   float largest = -kInfinity;
@@ -31,21 +17,7 @@ struct RunningSoftmax {
 
   // Turns scores into weights, and returns the factor by which earlier weights shrink. A NaN score
   // gives a NaN weight, whatever it does to the maximum.
-  float absorb(float* scores, int64_t count) {
-    const float top = std::max(largest, largestOf(scores, count));
-    // While all is masked, subtracting the largest score would give NaN.
-    const float shift = top == -kInfinity ? 0 : top;
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t at = 0; at < count; ++at) {
-      scores[at] = kernels::fastExp(scores[at] - shift);
-      sum += scores[at];
-    }
-    const float decay = kernels::fastExp(largest - shift);
-    largest = top;
-    total = total * decay + sum;
-    return decay;
-  }
+  float absorb(float* scores, int64_t count);
 };
 
 constexpr int64_t kLargestTile = 256;

@@ -19,7 +19,7 @@ constexpr int64_t kScratchFloats = int64_t{3} * 512 * 512;
 void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                const void* residual, void* out, float* scratch);
 void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
-                  const void* bias, void* out, float* scratch);
+                  const void* bias, void* out);
 void cpuAttentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
                           const AttentionBackwardOperands& operands, float* scratch);
 

@@ -119,7 +119,7 @@ void CpuDevice::matmul(const Matmul& problem, const void* a, const void* b, cons
 
 bool CpuDevice::attention(const Attention& problem, const void* query, const void* key,
                           const void* value, const void* bias, void* out) {
-  cpuAttention(problem, query, key, value, bias, out, scratch());
+  cpuAttention(problem, query, key, value, bias, out);
   return true;
 }
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "runtime/core/expert_calls.h"
 
 namespace partita::runtime {
@@ -15,9 +12,6 @@ class CpuExperts final : public ExpertCalls {
   void combine(const RowMove& move, const int32_t* table, const void* rows, void* array) override;
   void matmul(const GroupedMatmul& problem, const int32_t* table, const void* a, const void* b,
               void* out) override;
-
- private:
-  std::vector<std::unique_ptr<float[]>> scratches_;  // Of each thread, for 16-bit types.
 };
 
 }  // namespace partita::runtime

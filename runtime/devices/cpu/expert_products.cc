@@ -1,8 +1,6 @@
 // Threads take whole experts, or slices of their columns. With some hundred rows an expert, that is
 // a fifth faster than sharing each product among them.
 
-#include <atomic>
-
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/blas_threads.h"
 #include "runtime/devices/cpu/cpu_experts.h"
@@ -120,22 +118,13 @@ std::vector<ExpertProduct> partsFor(const GroupedMatmul& p, const int32_t* table
 
 void CpuExperts::matmul(const GroupedMatmul& p, const int32_t* table, const void* a, const void* b,
                         void* out) {
-  // Less takes no longer than waking a thread.
-  constexpr double kLeastSharedMultiplies = 1 << 18;
-  const double multiplies = static_cast<double>(table[0]) * static_cast<double>(p.n * p.k);
-  const int threads = multiplies < kLeastSharedMultiplies ? 1 : countBlasThreads();
-  while (std::ssize(scratches_) < threads) {
-    scratches_.push_back(std::make_unique_for_overwrite<float[]>(kScratchFloats));
-  }
+  const int threads = threadsFor(static_cast<double>(table[0]) * static_cast<double>(p.n * p.k));
   const std::vector<ExpertProduct> parts = partsFor(p, table, threads);
-  std::atomic<size_t> next = 0;
   const auto multiplyAll = [&]<class T, class Out>(T, Out) {
-    onBlasThreads(threads, [&](int thread) {
-      for (size_t at = next++; at < parts.size(); at = next++) {
-        const ExpertProduct& part = parts[at];
-        multiply(p, part, static_cast<const T*>(a) + part.a, static_cast<const T*>(b) + part.b,
-                 static_cast<Out*>(out) + part.out, scratches_[thread].get());
-      }
+    shareOut(threads, std::ssize(parts), [&](int64_t at, float* scratch) {
+      const ExpertProduct& part = parts[at];
+      multiply(p, part, static_cast<const T*>(a) + part.a, static_cast<const T*>(b) + part.b,
+               static_cast<Out*>(out) + part.out, scratch);
     });
   };
   visitFloatType(p.type, [&](auto element) {

@@ -51,10 +51,9 @@ runtime::Attention meaningOf(const FusedAttention& fused, float* statistics) {
 void attendAsCudnn(const FusedAttention& fused, const runtime::AttentionOperands& at,
                    float* statistics) {
   runtime::Attention p = meaningOf(fused, statistics);
-  std::vector<float> scratch(runtime::kScratchFloats);
   std::vector<float> own(p.batch * p.heads * p.groups * p.queries);
   if (p.statistics == nullptr) p.statistics = own.data();
-  cpuAttention(p, at.query, at.key, at.value, at.bias, at.out, scratch.data());
+  cpuAttention(p, at.query, at.key, at.value, at.bias, at.out);
   // cuDNN was seen to take a row under the lowest bias for one that has no key.
   const int64_t width = byteWidth(p.type);
   for (int64_t row = 0; row < std::ssize(own); ++row) {
