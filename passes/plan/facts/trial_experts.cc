@@ -1,7 +1,6 @@
 #include "passes/plan/facts/trial_experts.h"
 
 #include "backend/graph/row_reader.h"
-#include "ir/dialect/generation.h"
 #include "passes/plan/facts/trial_products.h"
 
 namespace partita::passes {
@@ -9,17 +8,11 @@ namespace {
 
 using ir::Factors;
 
-bool isDecoding(const OpFacts& op) {
-  return ir::generationOf(op.op->getParentOfType<mlir::ModuleOp>()).has_value();
-}
-
-// The trial's figures for the op's tensors: those of one token in a generation step.
+// The op's tensors as the trial step has them.
 class Rows {
  public:
   explicit Rows(const OpFacts& op)
-      : op_(op), pairs_(*op.pairs), routing_(pairs_.routingAt(op.rule.sizes)) {
-    if (isDecoding(op)) routing_.tokens = 1;
-  }
+      : op_(op), pairs_(*op.pairs), routing_(pairs_.routingAt(op.rule.sizes)) {}
 
   Factors widthOf(const Factors& tensor) const { return ir::without(tensor, pairs_.all()); }
   double elementsFor(const Factors& tensor) const {
@@ -55,7 +48,7 @@ class Rows {
 GroupedShape shapeOf(const OpFacts& op, const Rows& rows, const backend::Work& work,
                      bool isGradient) {
   GroupedShape shape{rows.widthOf(op.rule.result), rows.widthOf(op.rule.operands[0]),
-                     work.givesWeights, false, isDecoding(op)};
+                     work.givesWeights};
   if (isGradient) std::swap(shape.columns, shape.depth);
   const double results =
       work.givesWeights ? elementsOf(op, op.rule.operands[1]) : rows.elementsFor(shape.columns);
@@ -107,15 +100,11 @@ bool noteExpertScratch(const OpFacts& op, const backend::LaunchResult& buffer, T
   if (!op.pairs || !(isRows || isTable(buffer))) return false;
   const Rows rows(op);
   const auto bytes = static_cast<double>(buffer.bytes);
-  const std::optional<Factors> array = rows.arrayWith(bytes);
   if (!isRows) {
     pass.scratch.push_back(rows.of(bytes, op.pairs->tokens));
-  } else if (!array) {
-    pass.scratch.push_back(rows.ofRows(bytes, op.rule.result));
   } else {
     // The products of a pass take turns, and each frees its rows before the next has any.
-    const Scaled room{
-        bytes / rows.elementsFor(*array), {ir::joined(*array, op.pairs->all())}, true};
+    const Scaled room = rows.ofRows(bytes, rows.arrayWith(bytes).value_or(op.rule.result));
     if (!llvm::is_contained(pass.scratch, room)) pass.scratch.push_back(room);
   }
   return true;

@@ -35,8 +35,7 @@ struct ProductShape {
 struct GroupedShape {
   ir::Factors columns, depth;  // The n and k of backend::GroupedSizes.
   bool givesWeights = false;
-  bool isWide = false;      // Its result is f32.
-  bool isDecoding = false;  // It is priced for one token, as a generation step is.
+  bool isWide = false;  // Its result is f32.
 
   auto operator<=>(const GroupedShape&) const = default;
 };

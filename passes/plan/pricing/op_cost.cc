@@ -97,8 +97,7 @@ backend::Work workOf(const TrialLaunch& launch, const Shape& local, double rowSh
 
 backend::Work groupedWorkOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local) {
   const GroupedShape& shape = *launch.grouped;
-  Routing routing = op.pairs->routingAt(local);
-  if (shape.isDecoding) routing.tokens = 1;
+  const Routing routing = op.pairs->routingAt(local);
   const DType type = launch.isHalf ? DType::F16 : DType::F32;
   return backend::groupedWork({routing.assumedRows(op.rule.sizeOf(op.pairs->experts)),
                                routing.experts, countOf(local, shape.columns),
