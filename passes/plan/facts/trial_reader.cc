@@ -189,8 +189,12 @@ class Reader {
     }
     made.read = scaled(op, work.readBytes, read);
     made.written = scaled(op, work.writtenBytes, written);
-    made.instructions =
-        scaled(op, work.instructions, work.readBytes > work.writtenBytes ? read : written);
+    // Heads that share a cache read it once, but each does its own arithmetic.
+    const bool followsReads = work.readBytes > work.writtenBytes;
+    made.instructions = scaled(op, work.instructions,
+                               work.kind == Kind::PagedAttention ? Tensors{rule.result}
+                               : followsReads                    ? read
+                                                                 : written);
     return made;
   }
 
