@@ -245,7 +245,8 @@ class Describer {
           pricer_.opCost(step_, op, idIn(settled_.ops[op]), Phase::Backward).workspaceBytes;
     }
     if (const int op = firstGroupedDotOf(graph_); op >= 0) {
-      plan_.cluster.workspaceBytes += groupBytesOf(graph_.ops[op], plan_.ops[op].axes, model_);
+      plan_.cluster.workspaceBytes +=
+          groupBytesOf(graph_.ops[op], plan_.ops[op].axes, step_.isPipelined, model_);
     }
     std::vector<int64_t> stageOfPart;
     stageOfPart.reserve(graph_.parts.size());

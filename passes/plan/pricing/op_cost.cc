@@ -240,15 +240,17 @@ int firstGroupedDotOf(const GraphFacts& graph) {
   return op == graph.ops.end() ? -1 : static_cast<int>(op - graph.ops.begin());
 }
 
-int64_t groupBytesOf(const OpFacts& product, const ir::Strategy& strategy, const CostModel& model) {
+int64_t groupBytesOf(const OpFacts& product, const ir::Strategy& strategy, bool isPipelined,
+                     const CostModel& model) {
   const Mesh& mesh = model.mesh();
   const int64_t ways =
       mesh.size(product.rule.operandLayout(ir::GroupedDotOp::kRhs, strategy).usedAxes());
   const int64_t experts = mesh.size(Layout{ir::pick(strategy, product.pairs->experts)}.usedAxes());
-  if (!model.cluster().isGpu() || experts == 1) return 0;
-  // Those that exchange tokens and those that hold copies of the weights, unless one is all of
-  // them.
-  const int64_t groups = (ways < mesh.deviceCount() ? 2 : 0) + (experts < ways ? 1 : 0);
+  const bool isWholeJob = !isPipelined && ways == mesh.deviceCount();
+  if (!model.cluster().isGpu() || ways == 1 || isWholeJob) return 0;
+  // Those that exchange tokens and those that hold copies of the weights. Where both the experts
+  // and their width are split, each of the two has its own as well.
+  const int64_t groups = experts > 1 && experts < ways ? 4 : 2;
   return ncclBufferBytes(1 + groups) - ncclBufferBytes(1);
 }
 

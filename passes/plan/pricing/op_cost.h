@@ -27,6 +27,7 @@ OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::St
 int firstGroupedDotOf(const GraphFacts& graph);
 // What NCCL takes for the groups of devices that a grouped product's strategy adds to the usual
 // ones.
-int64_t groupBytesOf(const OpFacts& product, const ir::Strategy& strategy, const CostModel& model);
+int64_t groupBytesOf(const OpFacts& product, const ir::Strategy& strategy, bool isPipelined,
+                     const CostModel& model);
 
 }  // namespace partita::passes

@@ -187,15 +187,15 @@ class Pricer::Builder {
   }
 
   void addGroups(int op) {
-    key_ = {kOfGroups, graph_.ops[op].type, space_.ops[op]};
+    key_ = {kOfGroups, graph_.ops[op].type, space_.ops[op], step_.isPipelined};
     add({.first = priced_.opNodes[op],
          .end = step_.moments,
          .part = kEverywhere,
          .memory = &MemoryUse::staging},
         [&](solver::Table& table) {
           for (Catalog::LayoutId id : catalog_.list(space_.ops[op]))
-            addEntry(table,
-                     {0, groupBytesOf(graph_.ops[op], catalog_.layout(id).dims, pricer_.model_)});
+            addEntry(table, {0, groupBytesOf(graph_.ops[op], catalog_.layout(id).dims,
+                                             step_.isPipelined, pricer_.model_)});
         });
   }
 

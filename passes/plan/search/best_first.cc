@@ -74,6 +74,7 @@ class Planner::Search {
 
   std::optional<Plan> run(const Shape& stageCounts, int64_t memoryLimit) {
     if (std::optional<Plan> plan = search(stageCounts, memoryLimit)) keepIfFaster(*std::move(plan));
+    for (const Candidate& some : queue_) noteBound(zeroOf(some), some.provedBound);
     // The caller scales the bound as the plan's finished step differs from its estimate.
     for (auto [zero, bound] : bounds_) {
       if (drifts_.contains(zero)) bound *= drifts_.at(zero) / drifts_.at(zeroOf(best_->training));
@@ -146,7 +147,10 @@ class Planner::Search {
   }
 
   void leaveOutTheTried() {
-    std::erase_if(queue_, [&](const Candidate& some) { return drifts_.contains(zeroOf(some)); });
+    const auto isTried = [&](const Candidate& some) { return drifts_.contains(zeroOf(some)); };
+    for (const Candidate& some : llvm::make_filter_range(queue_, isTried))
+      noteBound(zeroOf(some), some.provedBound);
+    std::erase_if(queue_, isTried);
     reorder();
   }
 
@@ -303,8 +307,11 @@ class Planner::Search {
         some.hasSecondGo = true;
         some.refinement->goOn();
         some.key = bound;
-      } else {
+      } else if (some.isPlan()) {
         noteBound(zeroOf(some), bound);
+      } else {
+        // It lost to the best plan. If that disappoints, its bound may yet rise.
+        some.provedBound = bound;
       }
     }
     std::ranges::make_heap(queue_, isLater());

@@ -226,8 +226,11 @@ void Splitter::refine(Candidate candidate) {
   candidate.key = std::max(candidate.key, refinement.leastCost());
   if (refinement.isDone()) {
     // Under a lowered limit the bound is no longer that of the whole space.
-    if (candidate.memoryLimit == limits_.memory)
-      candidate.provedBound = std::min(candidate.provedBound, candidate.key);
+    if (candidate.memoryLimit == limits_.memory) {
+      solver::Cost& proved = candidate.provedBound;
+      proved =
+          proved == solver::kInfinite ? candidate.key : std::max(proved, refinement.leastCost());
+    }
     const solver::Cost cost = refinement.answer().cost;
     if (cost == solver::kInfinite) refinement.reopen();
     candidate.key = cost == solver::kInfinite ? std::max(candidate.key, limits_.cutoff) : cost;
