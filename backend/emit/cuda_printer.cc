@@ -19,21 +19,20 @@ class CudaPrinter : CudaThreadPrinter {
   std::string printPointwise() {
     std::vector<Loop> loops = kernel().rows;
     loops.push_back(paddedLoops(kernel().columns, shape()).back());
-    defineIndex("first", concat("(", blockIndexFromEnd(), " * ", shape().blockThreads,
+    const int64_t items = int64_t{shape().blockThreads} * shape().lanes;
+    defineIndex("first", concat("(", openBlock(loops, items), " * ", shape().blockThreads,
                                 " + int(threadIdx.x)) * ", shape().lanes));
     line(concat("if (first >= ", turnsOf(loops), ") return;"));
     defineLoops(loops, "first");
     for (int id : plan().passes[0].before) print(id);
     printVector(plan().passes[0]);
-    return blocksText(countOf(loops), int64_t{shape().blockThreads} * shape().lanes);
+    return closeBlock(loops, items);
   }
 
   std::string printRows() {
     const int rowsInBlock = shape().blockThreads / shape().rowThreads;
     line(concat("const int thread = int(threadIdx.x) % ", shape().rowThreads, ";"));
-    const std::string block = blockIndexFromEnd();
-    if (kernel().limit.exists())
-      line(concat("if (", block, " * ", rowsInBlock, " >= ", turnsOf(kernel().rows), ") return;"));
+    const std::string block = openBlock(kernel().rows, rowsInBlock);
     if (rowsInBlock == 1) {
       defineIndex("row", block);
     } else {
@@ -49,7 +48,24 @@ class CudaPrinter : CudaThreadPrinter {
     } else {
       printRow();
     }
-    return blocksText(countOf(kernel().rows), rowsInBlock);
+    return closeBlock(kernel().rows, rowsInBlock);
+  }
+
+  // Returns which `items` of the loops the block takes. Most of the room for routed rows is usually
+  // empty, so such a kernel has blocks for the usual count, and they go on while there are more.
+  std::string openBlock(const std::vector<Loop>& loops, int64_t items) {
+    if (!kernel().limit.exists()) return blockIndexFromEnd();
+    open(concat("for (", offsetType(), " block = ", blockIndex(), "; block * ", items, " < ",
+                turnsOf(loops), "; block += ", blockCount(), ")"));
+    return "block";
+  }
+
+  // Returns how many blocks to launch.
+  std::string closeBlock(const std::vector<Loop>& loops, int64_t items) {
+    if (!kernel().limit.exists()) return blocksText(countOf(loops), items);
+    close();
+    return blocksText(countOf(loops),
+                      items * static_cast<int64_t>(1 / kernel().limit.assumedShare()));
   }
 
   // A warp walks a row. Threads past its end read its last column, and come after all that counts.

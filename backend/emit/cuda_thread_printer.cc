@@ -29,9 +29,12 @@ std::string CudaThreadPrinter::blockIndex() const {
   return concat(offsetType(), kernel_.isBatched ? "(blockIdx.x % blocksEach)" : "(blockIdx.x)");
 }
 
+std::string CudaThreadPrinter::blockCount() const {
+  return concat(offsetType(), kernel_.isBatched ? "(blocksEach)" : "(gridDim.x)");
+}
+
 std::string CudaThreadPrinter::blockIndexFromEnd() const {
-  return concat("(", offsetType(), kernel_.isBatched ? "(blocksEach)" : "(gridDim.x)", " - 1 - ",
-                blockIndex(), ")");
+  return concat("(", blockCount(), " - 1 - ", blockIndex(), ")");
 }
 
 void CudaThreadPrinter::defineIndex(const std::string& name, const std::string& expression) {

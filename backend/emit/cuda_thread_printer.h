@@ -23,6 +23,7 @@ class CudaThreadPrinter : public KernelPrinter {
   KernelSource finishKernel(const std::string& blocks);
 
   std::string blockIndex() const;
+  std::string blockCount() const;
   // What a product wrote last is still in the cache, and the next one starts at the front.
   std::string blockIndexFromEnd() const;
   void defineIndex(const std::string& name, const std::string& expression);

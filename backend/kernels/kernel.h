@@ -78,6 +78,7 @@ struct RowLimit {
   int64_t slots = 1, experts = 1, allExperts = 1;
 
   bool exists() const { return table >= 0; }
+  double assumedShare() const;
   bool operator==(const RowLimit&) const = default;
 };
 

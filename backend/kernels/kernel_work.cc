@@ -17,6 +17,11 @@ double lengthOf(const Instruction& instruction) {
 
 }  // namespace
 
+double RowLimit::assumedShare() const {
+  const Routing token{1, slots, experts};
+  return token.assumedRows(allExperts) / static_cast<double>(token.mostRows());
+}
+
 Work workOf(const Kernel& kernel) {
   std::vector<Loop> loops = kernel.rows;
   llvm::append_range(loops, kernel.columns);
@@ -49,10 +54,8 @@ Work workOf(const Kernel& kernel) {
         std::min(count, whole) * static_cast<double>(byteWidth(parameter.type));
   }
   if (!kernel.limit.exists()) return work;
-  const Routing token{1, kernel.limit.slots, kernel.limit.experts};
-  const double used =
-      token.assumedRows(kernel.limit.allExperts) / static_cast<double>(token.mostRows());
-  for (double* sum : {&work.readBytes, &work.writtenBytes, &work.instructions}) *sum *= used;
+  for (double* sum : {&work.readBytes, &work.writtenBytes, &work.instructions})
+    *sum *= kernel.limit.assumedShare();
   return work;
 }
 

@@ -98,10 +98,10 @@ void finishLoops(Kernel& kernel) {
 }
 
 void limitToRows(Kernel& kernel, const RoutedRows& rows) {
-  const std::optional<Size> turns =
-      quotientOf(kernel.outermost().size, countOf(rows.tokens) * rows.bound().size);
+  const Size bound = countOf(rows.tokens) * rows.bound().size;
+  const std::optional<Size> turns = quotientOf(kernel.outermost().size, bound);
   // A single row has no loop.
-  if (!turns || (countOf(rows.tokens) * rows.bound().size) == 1) return;
+  if (!turns || bound == 1) return;
   kernel.limit = {kernel.add({rows.table}), *turns, rows.slots, countOf(rows.experts).largest(),
                   rows.allExperts()};
 }

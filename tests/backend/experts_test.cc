@@ -100,12 +100,15 @@ class ExpertLayers : public OnTarget {
 INSTANTIATE_TEST_SUITE_P(Both, ExpertLayers, OnTarget::both(), OnTarget::name);
 
 TEST_P(ExpertLayers, GiveOneDevicesLossAndGradientsWithExchangesInParts) {
-  ir::NamedTensors inputs = buildAll({{.ofExperts = {0, 1}},
-                                      {.ofExperts = {0, 1}, .isSkewed = true},
-                                      {.experts = 3, .slots = 3, .ofExperts = {0, 1}},
-                                      {.tokens = 3, .ofTokens = {0, 1}},
-                                      {.tokens = 8, .ofTokens = {0}, .ofExperts = {1}},
-                                      {.width = 27, .ofExperts = {0}, .ofInner = {1}}});
+  ir::NamedTensors inputs =
+      buildAll({{.ofExperts = {0, 1}},
+                {.ofExperts = {0, 1}, .isSkewed = true},
+                // Its blocks on CUDA must go on past the usual count of rows.
+                {.tokens = 96, .experts = 8, .inner = 9, .ofExperts = {0, 1}, .isSkewed = true},
+                {.experts = 3, .slots = 3, .ofExperts = {0, 1}},
+                {.tokens = 3, .ofTokens = {0, 1}},
+                {.tokens = 8, .ofTokens = {0}, .ofExperts = {1}},
+                {.width = 27, .ofExperts = {0}, .ofInner = {1}}});
   ASSERT_TRUE(attachLossToAllOutputs(graph, inputs, random));
   plan(graph.module, {{2, 2}}, marks);
   backend::Options compiling = options();

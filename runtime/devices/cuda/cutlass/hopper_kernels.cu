@@ -77,6 +77,8 @@ struct HopperKernel {
     if (Gemm::get_workspace_size(arguments) > kListKernelWorkspaceBytes) {
       return "its workspace is too small";
     }
+    // CUTLASS reports the thread's last error, which may be an older one that was handled.
+    static_cast<void>(cudaGetLastError());
     const cutlass::Status status =
         Gemm().run(arguments, launch.workspace, static_cast<cudaStream_t>(launch.stream));
     return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
