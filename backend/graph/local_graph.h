@@ -8,6 +8,7 @@
 
 #include "backend/graph/generation.h"
 #include "backend/graph/size.h"
+#include "ir/analysis/routed_values.h"
 #include "ir/dialect/pieces.h"
 
 namespace partita::backend {
@@ -50,7 +51,7 @@ struct LibraryCall {
 struct RoutedRows {
   Dims experts, tokens;
   int64_t slots = 1;
-  mlir::Value choices;  // Their origin.
+  ir::Choices choices;
   Node* table = nullptr;
 
   Dim bound() const { return {std::min(slots, countOf(experts).largest())}; }

@@ -61,7 +61,8 @@ const RoutedRows* RowReader::rowsOf(const Node& node, const ir::RoutingFactors& 
   const Operand& choices = node.operands.back();
   const Dims experts = ir::pick(node.dims, factors.experts);
   const Dims tokens = ir::pick(node.dims, factors.tokens);
-  const RoutedRows*& known = tables_[{scope_, choices.node, experts, tokens}];
+  const ir::Choices read = ir::choicesOf(llvm::cast<ir::RoutingOp>(node.op));
+  const RoutedRows*& known = tables_[{scope_, choices.node, read.tokens, experts, tokens}];
   if (known != nullptr) return known;
 
   Node* faultSlot = graph_.addFaultSlot();
@@ -72,8 +73,7 @@ const RoutedRows* RowReader::rowsOf(const Node& node, const ir::RoutingFactors& 
   Node* indices = graph_.add(std::move(local));
 
   RoutedRows& rows = graph_.routedRows.emplace_back(
-      RoutedRows{experts, tokens, node.countOf(factors.slots).largest(),
-                 ir::originOfChoices(node.op->getOperands().back())});
+      RoutedRows{experts, tokens, node.countOf(factors.slots).largest(), read});
   const Routing largest{countOf(tokens).largest(), rows.slots, countOf(experts).largest()};
   Node table = callFor(node, NodeKind::Route, {{indices, indices->result}},
                        {static_cast<int>(node.dims.size())}, factors.experts);
@@ -86,7 +86,7 @@ const RoutedRows* RowReader::rowsOf(const Node& node, const ir::RoutingFactors& 
 }
 
 bool RowReader::holdsRows(const Node& user, size_t operand, const Factors& experts,
-                          const Factors& tokens, mlir::Value choices) const {
+                          const Factors& tokens, const ir::Choices& choices) const {
   const ir::RoutedValue* routed = routed_.of(user.op->getOperand(operand));
   const Factors& factors = user.operands[operand].factors;
   return routed != nullptr && routed->choices == choices &&

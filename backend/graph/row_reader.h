@@ -4,7 +4,6 @@
 // wherever rows meet a dense value.
 
 #include "backend/graph/local_graph.h"
-#include "ir/analysis/routed_values.h"
 
 namespace partita::backend {
 
@@ -39,7 +38,7 @@ class RowReader {
   static Pairs pairsOf(Node& node, Factors experts, Factors tokens, const RoutedRows* rows);
   const RoutedRows* rowsOf(const Node& node, const ir::RoutingFactors& factors);
   bool holdsRows(const Node& user, size_t operand, const Factors& experts, const Factors& tokens,
-                 mlir::Value choices) const;
+                 const ir::Choices& choices) const;
   Operand asRows(const Node& user, size_t operand, const Pairs& pairs);
   Operand dispatched(const Node& user, Operand values, const Pairs& pairs);
   Node* combined(const Node& user, Operand rows, const Pairs& pairs);
@@ -47,7 +46,7 @@ class RowReader {
   LocalGraph& graph_;
   const ir::RoutedValues routed_;
   ir::Piece scope_;
-  std::map<std::tuple<ir::Piece, Node*, Dims, Dims>, const RoutedRows*> tables_;
+  std::map<std::tuple<ir::Piece, Node*, Factors, Dims, Dims>, const RoutedRows*> tables_;
   // Rows take much memory, so only neighbours share them.
   std::tuple<Node*, const RoutedRows*, Factors> lastDispatched_;
   Node* lastDispatch_ = nullptr;

@@ -123,6 +123,11 @@ RoutingFactors routingFactorsOf(RoutingOp op) {
   return {sorted(axesOf(op)), common(choices, others), without(choices, others)};
 }
 
+Choices choicesOf(RoutingOp op) {
+  return {originOfChoices(op.getChoices()),
+          *placesOf(routingFactorsOf(op).tokens, factorMapOf(op).operands.back())};
+}
+
 Routing RoutedValue::routingAt(const Shape& shape) const {
   return {elementCount(pick(shape, tokens)), slots, elementCount(pick(shape, experts))};
 }
@@ -134,7 +139,7 @@ int64_t RoutedValue::widthAt(const Shape& shape) const {
 std::optional<RoutedValue> routedAs(RoutingOp op, const Factors& tensor) {
   const RoutingFactors factors = routingFactorsOf(op);
   if (!factors.areIn(tensor)) return std::nullopt;
-  return RoutedValue{originOfChoices(op.getChoices()), *placesOf(factors.experts, tensor),
+  return RoutedValue{choicesOf(op), *placesOf(factors.experts, tensor),
                      *placesOf(factors.tokens, tensor), plainRule(op).sizeOf(factors.slots)};
 }
 

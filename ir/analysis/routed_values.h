@@ -21,8 +21,18 @@ struct RoutingFactors {
 
 RoutingFactors routingFactorsOf(RoutingOp op);
 
+// Ops with equal ones work on the same pairs.
+struct Choices {
+  mlir::Value origin;  // Where they were made, before any copy, reshard or message.
+  Factors tokens;      // Their dimensions that the op takes for the tokens.
+
+  bool operator==(const Choices&) const = default;
+};
+
+Choices choicesOf(RoutingOp op);
+
 struct RoutedValue {
-  mlir::Value choices;      // Where they were made, before any copy, reshard or message.
+  Choices choices;
   Factors experts, tokens;  // The value's dimensions, in the order of the factors.
   int64_t slots = 1;
 

@@ -137,6 +137,22 @@ TEST_P(ExpertLayers, MemoryFollowsTheBoundAndWorkTheLoad) {
   EXPECT_NEAR(flops / (2 * 1.2 * kTokens * 3 * kInner * 32), 1, 0.05);
 }
 
+TEST(ExpertChoices, ThatOpsReadInTwoWaysGiveTwoRoutings) {
+  Graph graph;
+  ir::Builder& builder = graph.builder;
+  const ir::NamedTensors inputs{
+      {"choices", ir::Tensor::ofIntegers(DType::I64, {2, 2}, {0, 1, 2, 3})},
+      {"values", ir::Tensor::ofReals(DType::F32, {4}, {1, 10, 100, 1000})}};
+  const Value choices = builder.input("choices", {2, 2}, DType::I64);
+  const Value rows =
+      ir::dispatch(builder, "e,tk->et", builder.input("values", {4}, DType::F32), choices, 4);
+  builder.output("same", ir::combine(builder, "et,tk->t", rows, choices), DType::F32);
+  builder.output("other", ir::combine(builder, "et,kt->t", rows, choices), DType::F32);
+  EXPECT_TRUE(areClose(Compiled(graph.module, {}).run(inputs),
+                       {{"same", ir::Tensor::ofReals(DType::F32, {2}, {11, 1100})},
+                        {"other", ir::Tensor::ofReals(DType::F32, {2}, {1, 1000})}}));
+}
+
 TEST(ExpertExchanges, PartsTravelBesideProductsOnCuda) {
   Graph graph;
   Marks marks;
