@@ -30,6 +30,14 @@ bool onlyMoves(mlir::Operation* op) {
   return llvm::isa<ReshardOp, CollectiveOp, SendOp, ReceiveOp>(op);
 }
 
+mlir::Value originOfChoices(mlir::Value choices) {
+  mlir::Operation* op = choices.getDefiningOp();
+  auto map = llvm::dyn_cast<ElementwiseOp>(op);
+  const bool isCopy = map && map.getFunction() == Function::Copy &&
+                      factorMapOf(op).operands[0] == factorMapOf(op).result;
+  return isCopy || onlyMoves(op) ? originOfChoices(op->getOperand(0)) : choices;
+}
+
 FactorMap mapOf(mlir::Operation* op) {
   if (llvm::isa<FactorOp>(op)) return factorMapOf(op);
   const Factors plain = firstFactors(rankOf(op->getResult(0)));
@@ -163,14 +171,6 @@ RoutedValues::RoutedValues(mlir::ModuleOp graph) {
 const RoutedValue* RoutedValues::of(mlir::Value value) const {
   const auto found = routed_.find(value);
   return found == routed_.end() ? nullptr : &found->second;
-}
-
-mlir::Value originOfChoices(mlir::Value choices) {
-  mlir::Operation* op = choices.getDefiningOp();
-  auto map = llvm::dyn_cast<ElementwiseOp>(op);
-  const bool isCopy = map && map.getFunction() == Function::Copy &&
-                      factorMapOf(op).operands[0] == factorMapOf(op).result;
-  return isCopy || onlyMoves(op) ? originOfChoices(op->getOperand(0)) : choices;
 }
 
 }  // namespace partita::ir

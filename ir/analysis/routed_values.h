@@ -60,7 +60,4 @@ class RoutedValues {
   llvm::DenseMap<mlir::Value, RoutedValue> routed_;
 };
 
-// Follows copies, reshards and messages back.
-mlir::Value originOfChoices(mlir::Value choices);
-
 }  // namespace partita::ir

@@ -15,7 +15,7 @@ constexpr int64_t kMostDrawnParts = 4, kMostChosenParts = 8;
 constexpr double kLeastGain = 0.01;
 
 // Beside a sum, each part has some of the columns. Beside a gather it has some of the depth, and
-// adds to an f32 result.
+// adds to the result.
 backend::Work partOfWidth(const ProductPair& pair, int64_t count) {
   backend::Work part = pair.product;
   if (count == 1) return part;
@@ -23,7 +23,6 @@ backend::Work partOfWidth(const ProductPair& pair, int64_t count) {
   const auto width = static_cast<double>(byteWidth(part.isHalf ? DType::F16 : DType::F32));
   if (pair.kind == ReshardKind::AllGather) {
     part.k = ceilDiv(part.k, count);
-    part.writtenBytes *= static_cast<double>(byteWidth(DType::F32)) / width;
     part.readBytes = (part.readBytes + (parts - 1) * part.writtenBytes) / parts;
     return part;
   }
