@@ -150,7 +150,7 @@ TEST(Model, APlanKeepsTheModelAsItWas) {
   require(partita::compile(plan, scratch.path() / "compiled", {.build = false}));
   const std::string manifest = partita::readFile(scratch.path() / "compiled/program.json");
   EXPECT_THAT(manifest, HasSubstr("\"y\""));
-  EXPECT_THAT(manifest, testing::Not(HasSubstr("later")));
+  EXPECT_THAT(manifest, testing::Not(HasSubstr("\"later\"")));
 }
 
 TEST(Model, PlanningAndWritingAFolderNeedNoTemporaryFiles) {
