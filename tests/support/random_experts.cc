@@ -94,7 +94,7 @@ class ExpertLayer {
 
   Term project(const Factors& columns) {
     const Term rows = pool_.oneIn(4) ? routed<ir::DispatchOp>({x_}, width_) : x_;
-    const Term product =
+    Term product =
         routed<ir::GroupedDotOp>({rows, matrices(joined(experts_, columns), width_)}, columns);
     if (!pool_.oneIn(3)) return product;
     const Term bias = routed<ir::DispatchOp>({matrices(joined(experts_, columns), {})}, columns);

@@ -124,7 +124,7 @@ TEST_F(Experts, AWholeLayerAndOneOfPartsEqualPlainLoops) {
 
   const partita::Plan plan =
       valueOf(partita::plan(model, {.devices = 3, .cluster = "cpu", .expertParallel = 3}));
-  const auto weights = plan.parameters();
+  const auto& weights = plan.parameters();
   EXPECT_EQ(std::ranges::find(weights, "down", &partita::ParameterPlan::name)->slices,
             (Sizes{3, 1, 1}));
   require(partita::compile(plan, scratch.path() / "out"));

@@ -10,7 +10,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 
-const ExpertSizes kLarge{.layers = 4, .width = 2048, .inner = 1024, .experts = 64, .slots = 4};
+constexpr ExpertSizes kLarge{.layers = 4, .width = 2048, .inner = 1024, .experts = 64, .slots = 4};
 
 PlanRequest training(int64_t devices, v1::PlanOptions options = {}) {
   return {.devices = devices,

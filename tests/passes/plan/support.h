@@ -53,7 +53,7 @@ Graph smallLlama(int heads, int keyHeads, int64_t batch = 8, int64_t seq = 16);
 // A Qwen3 with experts, and heads of 64. The layers that `dense` lists, as in "[0, 2]", have none.
 struct ExpertSizes {
   int64_t layers = 2, width = 128, inner = 48, experts = 6, slots = 2;
-  std::string dense = "[]";
+  const char* dense = "[]";
 };
 Graph withExperts(const ExpertSizes& sizes, int64_t batch, int64_t seq);
 
