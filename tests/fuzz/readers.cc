@@ -166,7 +166,7 @@ const std::vector<Reader>& readers() {
          const std::vector<std::string> names = StackedName::of(bytes, {12, 2, 3}).members();
          if (std::set(names.begin(), names.end()).size() != names.size()) std::abort();
        },
-       [] { return Texts{"experts.{0..11}.{w1,w3}.weight", "e{0..11}.{0..1}.{a,b,c}"}; }},
+       [] { return Texts{"experts.{0..11}.{w1,w3}.weight", "e.{0..11}.{0..1}.{a,b,c}"}; }},
       {"saved_config",
        [](std::string_view bytes) {
          compareConfigs({bytes}, {R"({"model_type": "qwen3"})"});
