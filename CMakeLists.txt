@@ -19,7 +19,7 @@ add_custom_target(partita_layers
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/Layers.cmake
   COMMENT "Checking the layers" VERBATIM)
 
-foreach(folder base runtime ir strategy backend passes compiler compiler/api tools)
+foreach(folder base runtime ir strategy backend passes compiler compiler/api tools python)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)

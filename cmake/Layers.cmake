@@ -46,6 +46,7 @@ layer(backend/calls base ir backend/backend.h backend/graph backend/step runtime
 layer(passes base ir strategy/plan ${mlir})
 # The planner prices what the back end does, by the back end's own rules.
 layer(passes/plan base ir strategy passes backend ${mlir})
+layer(compiler/import/arrays base ir ${mlir})
 layer(compiler/import base ir partita/options.h ${mlir} google onnx)
 layer(compiler base ir strategy passes backend runtime partita absl ${mlir})
 layer(tools base ir strategy passes backend runtime compiler partita absl google onnx ${mlir})

@@ -20,6 +20,7 @@ constexpr const char* nameOf(Loss loss) {
     case Loss::Mse:          return "mse";
     case Loss::CrossEntropy: return "cross-entropy";
     case Loss::CausalLm:     return "causal-lm";
+    case Loss::Output:       return "output";
   }
   // clang-format on
   return nullptr;

@@ -27,7 +27,8 @@ enum class ScheduleKind { OneForwardOneBackward, ZeroBubble };
 // one of the heads, or passes the keys and values round.
 enum class ContextAttention { Gather, Heads, Ring };
 
-enum class Loss { Mse, CrossEntropy, CausalLm };
+// Output takes the model's own scalar output as the loss.
+enum class Loss { Mse, CrossEntropy, CausalLm, Output };
 // With None, a run takes the inputs and "labels", and changes nothing. It returns "loss", and
 // "gradient/NAME" for each trained parameter and each floating input.
 enum class Optimizer { Sgd, AdamW, None };

@@ -4,5 +4,5 @@ partita_library(partita_onnx_format GLOB format/*.cc
 target_compile_definitions(partita_onnx_format PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 
 partita_library(partita_onnx GLOB *.cc ops/*.cc weights/*.cc
-  LINK partita_ir partita_onnx_format)
+  LINK partita_arrays partita_onnx_format)
 partita_uses_mlir(partita_onnx)

@@ -4,7 +4,8 @@
 
 #include "llvm/ADT/MapVector.h"
 
-#include "compiler/import/onnx/known_values.h"
+#include "compiler/import/arrays/known_values.h"
+#include "compiler/import/onnx/storage.h"
 
 namespace partita::onnx_import {
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "compiler/import/onnx/known_values.h"
+#include "compiler/import/arrays/known_values.h"
+#include "compiler/import/onnx/storage.h"
 
 namespace partita::onnx_import {
 

@@ -130,19 +130,4 @@ ir::Tensor Storage::read(const StoredArray& array) const {
   return ir::decodeTensor(type, array.shape, bytes);
 }
 
-Shape checkedShape(Shape shape) {
-  // An op has 52 letters for its dimensions, and a reshape takes two sets of them.
-  constexpr size_t kMaxRank = 24;
-  if (shape.size() > kMaxRank) {
-    refuse("a tensor has ", shape.size(), " dimensions; at most ", kMaxRank, " are supported");
-  }
-  int64_t room = int64_t{1} << 56;
-  for (int64_t size : shape) {
-    if (size < 0) refuse("the shape ", toString(shape), " has a negative size");
-    room /= std::max<int64_t>(size, 1);
-  }
-  if (room == 0) refuse("the shape ", toString(shape), " is too large");
-  return shape;
-}
-
 }  // namespace partita::onnx_import

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "base/support/files.h"
+#include "compiler/import/arrays/array.h"
 #include "compiler/import/onnx/format/model.h"
 #include "ir/interpreter/tensor.h"
 
 namespace partita::onnx_import {
+
+using namespace arrays;
 
 // The model's file, and the files beside it that hold its tensors.
 class Storage {
@@ -43,8 +46,5 @@ class Storage {
   std::shared_ptr<TemporaryFolder> scratch_;
   int64_t written_ = 0;
 };
-
-// Refuses negative sizes, and shapes whose rank or count of elements is beyond all use.
-Shape checkedShape(Shape shape);
 
 }  // namespace partita::onnx_import

@@ -1,9 +1,9 @@
 #include "compiler/import/onnx/translator.h"
 
 #include "base/support/text.h"
+#include "compiler/import/arrays/unique_names.h"
 #include "compiler/import/onnx/doubles.h"
 #include "compiler/import/onnx/supported_ops.h"
-#include "compiler/import/onnx/unique_names.h"
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/weight_notes.h"
@@ -39,7 +39,7 @@ class Translator {
         dims_(dims),
         graph_(graph),
         builder_(graph),
-        known_(graph, storage),
+        known_(graph),
         doubles_(known_),
         context_{builder_, known_, storage, training, model.producer, statistics_} {}
 
@@ -112,7 +112,7 @@ class Translator {
                                                       .file = place.file.string(),
                                                       .offset = place.offset});
     if (context_.training) noteRole(parameter.getDefiningOp<ir::ParameterOp>(), role, isKnown);
-    known_.addParameter(parameter, stored);
+    known_.addParameter(parameter, [this, &stored] { return storage_.read(stored); });
     if (isOutermost) favoured_.insert(parameter.getDefiningOp());
     return {&builder_, type, stored.shape, parameter};
   }

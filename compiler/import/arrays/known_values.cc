@@ -1,4 +1,4 @@
-#include "compiler/import/onnx/known_values.h"
+#include "compiler/import/arrays/known_values.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "mlir/IR/IRMapping.h"
@@ -7,7 +7,7 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 
-namespace partita::onnx_import {
+namespace partita::arrays {
 namespace {
 
 int64_t workOf(mlir::Operation* op) {
@@ -21,8 +21,8 @@ int64_t workOf(mlir::Operation* op) {
 
 }  // namespace
 
-void KnownValues::addParameter(mlir::Value parameter, const StoredArray& stored) {
-  parameters_[parameter] = &stored;
+void KnownValues::addParameter(mlir::Value parameter, Reader read) {
+  parameters_[parameter] = std::move(read);
 }
 
 KnownValues::Origin KnownValues::originOf(mlir::Value value) {
@@ -63,8 +63,8 @@ mlir::Value KnownValues::withParametersRead(const Array& array) {
   mlir::OpBuilder atEnd(ir::bodyOf(graph_).getTerminator());
   mlir::IRMapping copies;
   for (mlir::Operation* op : ops) {
-    if (const StoredArray* stored = parameters_.lookup(op->getResult(0))) {
-      copies.map(op->getResult(0), array.builder->constant(storage_.read(*stored)));
+    if (const Reader read = parameters_.lookup(op->getResult(0))) {
+      copies.map(op->getResult(0), array.builder->constant(read()));
     } else {
       atEnd.clone(*op, copies);
     }
@@ -86,4 +86,4 @@ ir::Tensor KnownValues::require(const Array& array, const std::string& role) {
   return *evaluator_.evaluate(origin.hasParameter ? withParametersRead(array) : array.value);
 }
 
-}  // namespace partita::onnx_import
+}  // namespace partita::arrays

@@ -1,17 +1,20 @@
 #pragma once
 
-#include "compiler/import/onnx/array.h"
-#include "compiler/import/onnx/storage.h"
+#include <functional>
+
+#include "compiler/import/arrays/array.h"
 #include "ir/interpreter/interpreter.h"
 
-namespace partita::onnx_import {
+namespace partita::arrays {
 
 // Works out the values that the inputs do not affect, when an op asks for them.
 class KnownValues {
  public:
-  KnownValues(mlir::ModuleOp graph, const Storage& storage) : graph_(graph), storage_(storage) {}
+  using Reader = std::function<ir::Tensor()>;
 
-  void addParameter(mlir::Value parameter, const StoredArray& stored);
+  explicit KnownValues(mlir::ModuleOp graph) : graph_(graph) {}
+
+  void addParameter(mlir::Value parameter, Reader read);
 
   // Null if the value depends on an input or a parameter, or takes an op with more than `budget`
   // elements of work.
@@ -35,11 +38,10 @@ class KnownValues {
   mlir::Value withParametersRead(const Array& array);
 
   mlir::ModuleOp graph_;
-  const Storage& storage_;
   ir::ConstantEvaluator evaluator_;
-  llvm::DenseMap<mlir::Value, const StoredArray*> parameters_;
+  llvm::DenseMap<mlir::Value, Reader> parameters_;
   llvm::DenseMap<mlir::Value, Origin> origins_;
   mlir::Operation* lastSeen_ = nullptr;
 };
 
-}  // namespace partita::onnx_import
+}  // namespace partita::arrays

@@ -1,12 +1,11 @@
-#include "compiler/import/onnx/array.h"
+#include "compiler/import/arrays/array.h"
 
 #include <cmath>
 
-#include "compiler/import/onnx/storage.h"
 #include "ir/dialect/functions.h"
 #include "ir/dialect/types.h"
 
-namespace partita::onnx_import {
+namespace partita::arrays {
 namespace {
 
 bool hasNoElements(const Shape& shape) { return llvm::is_contained(checkedShape(shape), 0); }
@@ -29,6 +28,21 @@ Shape withSize(Shape shape, int64_t dim, int64_t size) {
 }
 
 }  // namespace
+
+Shape checkedShape(Shape shape) {
+  // An op has 52 letters for its dimensions, and a reshape takes two sets of them.
+  constexpr size_t kMaxRank = 24;
+  if (shape.size() > kMaxRank) {
+    refuse("a tensor has ", shape.size(), " dimensions; at most ", kMaxRank, " are supported");
+  }
+  int64_t room = int64_t{1} << 56;
+  for (int64_t size : shape) {
+    if (size < 0) refuse("the shape ", toString(shape), " has a negative size");
+    room /= std::max<int64_t>(size, 1);
+  }
+  if (room == 0) refuse("the shape ", toString(shape), " is too large");
+  return shape;
+}
 
 Array Array::of(ir::Builder& builder, DType type, const ir::Tensor& tensor) {
   if (hasNoElements(tensor.shape)) return empty(builder, type, tensor.shape);
@@ -217,4 +231,4 @@ Array reduce(Combiner combiner, const Array& x, const Dims& dims) {
   return broadcast(Array::of(*x.builder, x.type, identity), shape);
 }
 
-}  // namespace partita::onnx_import
+}  // namespace partita::arrays

@@ -1,12 +1,12 @@
 #pragma once
 
-// NumPy's operations over the builder, with what ONNX has and a graph lacks: empty tensors, and
+// NumPy's operations over the builder, with what models have and a graph lacks: empty tensors, and
 // types that a program does not compute in.
 
 #include "base/support/error.h"
 #include "ir/builder/builder.h"
 
-namespace partita::onnx_import {
+namespace partita::arrays {
 
 using ir::Combiner;
 using ir::Function;
@@ -39,6 +39,8 @@ struct Array {
   Array scalar(double number) const;
 };
 
+// Refuses negative sizes, and shapes whose rank or count of elements is beyond all use.
+Shape checkedShape(Shape shape);
 int64_t checkedDim(int64_t given, int64_t rank);
 Shape broadcastShapes(const Shape& left, const Shape& right);
 
@@ -80,4 +82,4 @@ Array take(const Array& table, const Array& indices, int64_t dim);
 // The reduced dimensions are dropped.
 Array reduce(Combiner combiner, const Array& x, const Dims& dims);
 
-}  // namespace partita::onnx_import
+}  // namespace partita::arrays

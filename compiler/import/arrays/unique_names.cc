@@ -1,11 +1,11 @@
-#include "compiler/import/onnx/unique_names.h"
+#include "compiler/import/arrays/unique_names.h"
 
 #include "llvm/ADT/StringMap.h"
 
 #include "base/support/error.h"
 #include "ir/dialect/annotations.h"
 
-namespace partita::onnx_import {
+namespace partita::arrays {
 namespace {
 
 template <class Op, class Rename>
@@ -34,4 +34,4 @@ void makeNamesUnique(mlir::ModuleOp graph, const llvm::DenseSet<mlir::Operation*
       graph, favoured, [](ir::ParameterOp op, const std::string& name) { op.setLabel(name); });
 }
 
-}  // namespace partita::onnx_import
+}  // namespace partita::arrays

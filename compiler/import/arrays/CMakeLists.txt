@@ -1,0 +1,2 @@
+partita_library(partita_arrays LINK partita_ir)
+partita_uses_mlir(partita_arrays)

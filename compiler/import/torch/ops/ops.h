@@ -1,0 +1,28 @@
+#pragma once
+
+#include "compiler/import/torch/call.h"
+
+namespace partita::torch_import {
+
+// Builds a call's meaning, and returns its first result.
+using Translation = Array (*)(Call&);
+// A key such as "sum" stands for every overload that has no key of its own, such as "max.other".
+using Translations = std::map<std::string, Translation>;
+
+Translations attentionOps();
+Translations channelNormOps();
+Translations convolvingOps();
+Translations elementwiseOps();
+Translations indexingOps();
+Translations lossOps();
+Translations normOps();
+Translations orderingOps();
+Translations poolingOps();
+Translations productOps();
+Translations recurrentOps();
+Translations reducingOps();
+Translations resizingOps();
+Translations sourceOps();
+Translations viewOps();
+
+}  // namespace partita::torch_import
