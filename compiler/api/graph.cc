@@ -13,9 +13,6 @@ namespace {
 
 static_assert(static_cast<int>(ElementType::F64) == static_cast<int>(DType::F64));
 
-// Parameters that were given values name this in place of a file.
-constexpr const char* kHeldWeightsFile = "memory";
-
 void checkCounts(const std::string& name, const Strategy& strategy) {
   for (const Shape& tuple : strategy) {
     if (llvm::all_of(tuple, [](int64_t count) { return count >= 1; })) continue;
@@ -152,7 +149,8 @@ Value Graph::addParameter(const TensorView& values) {
                                                  .file = kHeldWeightsFile,
                                                  .offset = weightBytes_});
     weightBytes_ += std::ssize(copy.bytes);
-    weights_.push_back(std::make_shared<std::vector<std::byte>>(std::move(copy.bytes)));
+    const auto owner = std::make_shared<std::vector<std::byte>>(std::move(copy.bytes));
+    weights_.push_back({{reinterpret_cast<const char*>(owner->data()), owner->size()}, owner});
     return Made{value, nullptr, description};
   });
 }

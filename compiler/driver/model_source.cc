@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 ImportedModel copyOf(const ImportedModel& model) {
-  return {model.graph.get().clone(), model.dims, model.onnx};
+  return {model.graph.get().clone(), model.dims, model.onnx, model.torch};
 }
 
 // The graph keeps its context alive, whichever of the copies of a source ends last.
@@ -31,15 +31,6 @@ std::shared_ptr<const ImportedModel> share(ImportedModel model,
 
 }  // namespace
 
-std::vector<std::string_view> piecesOf(const HeldWeights& weights) {
-  std::vector<std::string_view> pieces;
-  pieces.reserve(weights.size());
-  for (const auto& bytes : weights) {
-    pieces.emplace_back(reinterpret_cast<const char*>(bytes->data()), bytes->size());
-  }
-  return pieces;
-}
-
 ModelSource::ModelSource(std::shared_ptr<mlir::MLIRContext> context, mlir::ModuleOp graph,
                          HeldWeights weights)
     : context_(std::move(context)),
@@ -48,7 +39,9 @@ ModelSource::ModelSource(std::shared_ptr<mlir::MLIRContext> context, mlir::Modul
 
 ModelSource ModelSource::importedFor(const ImportRequest& request) const {
   ImportedModel model;
-  if (path_.empty()) {
+  if (program_) {
+    model = hasGraphFor(request) ? copyOf(*imported_) : importModel(*program_, request, *context_);
+  } else if (path_.empty()) {
     model = copyOf(*imported_);
     prepareBuiltModel(*model.graph, request, name());
   } else {
@@ -57,6 +50,7 @@ ModelSource ModelSource::importedFor(const ImportRequest& request) const {
   for (const std::string& pin : pins_) ir::addPin(*model.graph, pin);
 
   ModelSource result = *this;
+  if (program_) result.weights_ = model.torch->heldWeights;
   result.imported_ = share(std::move(model), context_);
   result.request_ = request;
   result.pins_.clear();
@@ -66,6 +60,7 @@ ModelSource ModelSource::importedFor(const ImportRequest& request) const {
 }
 
 std::string ModelSource::name() const {
+  if (program_) return printable(program_->name);
   return path_.empty() ? "the model" : printable(path_.string());
 }
 

@@ -7,17 +7,14 @@
 
 namespace partita {
 
-// The values of a built model's parameters, in the order that they would lie in one file.
-using HeldWeights = std::vector<std::shared_ptr<const std::vector<std::byte>>>;
-
-std::vector<std::string_view> piecesOf(const HeldWeights& weights);
-
-// A model as the driver takes it: files, or a graph that was built in memory. Copies share the
-// graph, which nothing changes, and its MLIR context.
+// A model as the driver takes it: files, an exported program or a graph that was built in memory.
+// Copies share the graph, which nothing changes, and its MLIR context.
 class ModelSource {
  public:
   // Reads nothing yet.
   explicit ModelSource(std::filesystem::path path) : path_(std::move(path)) {}
+  // Imports nothing yet. The tensors are read when a folder is written, and never copied before.
+  explicit ModelSource(std::shared_ptr<const HeldProgram> program) : program_(std::move(program)) {}
   // Takes a copy of the graph, which lies in `context`.
   ModelSource(std::shared_ptr<mlir::MLIRContext> context, mlir::ModuleOp graph,
               HeldWeights weights);
@@ -28,7 +25,7 @@ class ModelSource {
   // With strategies that are as strong as the model's own. Each is "NAME=((2,2),(2,2))".
   void setPins(std::vector<std::string> pins) { pins_ = std::move(pins); }
 
-  const std::filesystem::path& path() const { return path_; }  // Empty for a built model.
+  const std::filesystem::path& path() const { return path_; }  // Empty for one in memory.
   bool isImported() const { return imported_ != nullptr; }
   std::string name() const;  // For messages.
   const HeldWeights& heldWeights() const { return weights_; }
@@ -56,6 +53,7 @@ class ModelSource {
   bool hasGraphFor(const ImportRequest& request) const;
 
   std::filesystem::path path_;
+  std::shared_ptr<const HeldProgram> program_;
   std::shared_ptr<mlir::MLIRContext> context_ = ir::createContext();
   std::shared_ptr<const ImportedModel> imported_;
   ImportRequest request_;

@@ -102,6 +102,7 @@ ModelFormat formatOf(const fs::path& model) {
   if (std::error_code absent; is_directory(model, absent)) return ModelFormat::HuggingFace;
   const std::string extension = llvm::StringRef(model.extension().string()).lower();
   if (extension == ".onnx") return ModelFormat::Onnx;
+  if (extension == ".pt2") return ModelFormat::Torch;
   return extension == ".mlir" ? ModelFormat::Mlir : ModelFormat::Unknown;
 }
 
@@ -125,7 +126,8 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
   ImportedModel imported = {ir::createGraph(context)};
   switch (formatOf(model)) {
     case ModelFormat::Unknown:
-      refuse(name, ": a model is an .onnx file, an .mlir file or a Hugging Face folder",
+      refuse(name,
+             ": a model is an .onnx file, a .pt2 file, an .mlir file or a Hugging Face folder",
              exists(model.parent_path() / "config.json") ? "; give the folder that this file is in"
                                                          : "");
     case ModelFormat::Mlir:
@@ -137,6 +139,11 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
       imported.onnx = importOnnx(model, options, *imported.graph);
       imported.dims = imported.onnx->dims;
       break;
+    case ModelFormat::Torch:
+      refuseGeneration(options, name);
+      imported.torch = importTorch(model, options, *imported.graph);
+      imported.dims = imported.torch->dims;
+      break;
     case ModelFormat::HuggingFace:
       if (exists(model / "program.json") && !exists(model / "config.json")) {
         refuse(name, ": is a compiled folder, not a model; `partita run` runs it");
@@ -146,6 +153,16 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
       imported.usedFields = std::move(found.usedFields);
       break;
   }
+  overrideDropout(*imported.graph, options);
+  return imported;
+}
+
+ImportedModel importModel(const HeldProgram& program, const ImportRequest& options,
+                          mlir::MLIRContext& context) {
+  refuseGeneration(options, printable(program.name));
+  ImportedModel imported = {ir::createGraph(context)};
+  imported.torch = importTorch(program, options, *imported.graph);
+  imported.dims = imported.torch->dims;
   overrideDropout(*imported.graph, options);
   return imported;
 }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "compiler/import/onnx/import_onnx.h"
+#include "compiler/import/torch/import_torch.h"
 #include "ir/dialect/dialect.h"
 
 namespace partita {
@@ -11,16 +12,20 @@ struct ImportedModel {
   mlir::OwningOpRef<mlir::ModuleOp> graph;
   std::map<std::string, int64_t> dims;  // The symbolic dimensions that were bound.
   std::optional<OnnxImport> onnx;
+  std::optional<TorchImport> torch;
   std::string usedFields;  // Of a Hugging Face config.
 };
 
-enum class ModelFormat { Unknown, Onnx, Mlir, HuggingFace };
+enum class ModelFormat { Unknown, Onnx, Torch, Mlir, HuggingFace };
 
 // By the path alone: any folder counts as Hugging Face's.
 ModelFormat formatOf(const std::filesystem::path& model);
 
 // Picks the importer by the path.
 ImportedModel importModel(const std::filesystem::path& model, const ImportRequest& options,
+                          mlir::MLIRContext& context);
+
+ImportedModel importModel(const HeldProgram& program, const ImportRequest& options,
                           mlir::MLIRContext& context);
 
 // Does to a graph that was built in memory what importing its .mlir file would.
