@@ -25,7 +25,9 @@ Spelling spellingOf(Function function) {
     case Function::Relu:      return {"$0 < 0 ? 0 : $0"};
     case Function::Not:       return {"!$0", "~$0"};
     case Function::Exp:       return {"fastExp($0)"};
+    case Function::Expm1:     return {"expm1f($0)"};
     case Function::Log:       return {"logf($0)"};
+    case Function::Log1p:     return {"log1pf($0)"};
     case Function::Sqrt:      return {"sqrtf($0)"};
     case Function::Rsqrt:     return {"inverseRoot($0)"};
     case Function::Sin:       return {"sinf($0)"};
@@ -41,6 +43,8 @@ Spelling spellingOf(Function function) {
     case Function::Acosh:     return {"acoshf($0)"};
     case Function::Atanh:     return {"atanhf($0)"};
     case Function::Erf:       return {"erff($0)"};
+    case Function::Erfc:      return {"erfcf($0)"};
+    case Function::LogGamma:  return {"logGamma($0)"};
     case Function::Floor:     return {"floorf($0)"};
     case Function::Ceil:      return {"ceilf($0)"};
     case Function::Round:     return {"rintf($0)"};
@@ -56,6 +60,8 @@ Spelling spellingOf(Function function) {
     case Function::Mul:       return {"$0 * $1", "Product{}($0, $1)"};
     case Function::Div:       return {"$0 / $1", "divide($0, $1)"};
     case Function::Pow:       return {"powf($0, $1)", "power($0, $1)"};
+    case Function::Atan2:     return {"atan2f($0, $1)"};
+    case Function::CopySign:  return {"copysignf($0, $1)"};
     case Function::Max:       return {"maximum($0, $1)"};
     case Function::Min:       return {"minimum($0, $1)"};
     case Function::Mod:       return {"modulo($0, $1)"};

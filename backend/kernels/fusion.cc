@@ -237,7 +237,7 @@ bool isCostly(Function function) {
       function == Function::Floor || function == Function::Ceil || function == Function::Round;
   const bool isTranscendental = function >= Function::Exp && function <= Function::GeluTanh;
   return (isTranscendental && !isRounding) || function == Function::Pow ||
-         function == Function::Mod || function == Function::Rem;
+         function == Function::Atan2 || function == Function::Mod || function == Function::Rem;
 }
 
 std::deque<Fusion> fuse(LocalGraph& graph, bool fuses) { return Fuser(graph, fuses).take(); }

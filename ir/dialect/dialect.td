@@ -49,10 +49,11 @@ def WeightRoleAttr : Partita_NamedEnum<"WeightRole", "a weight's role, such as f
 // ir/dialect/functions.cc gives each its meaning.
 def FunctionAttr : Partita_Enum<"Function", [
   "Copy", "Cast", "Neg", "Abs", "Sign", "Relu", "Not",
-  "Exp", "Log", "Sqrt", "Rsqrt", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh",
-  "Tanh", "Asinh", "Acosh", "Atanh", "Erf", "Floor", "Ceil", "Round", "Sigmoid", "Silu",
-  "Softplus", "Gelu", "GeluTanh", "IsNan", "IsInf",
-  "Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Mod", "Rem", "And", "Or", "Xor", "Hash",
+  "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan",
+  "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "Erf", "Erfc", "LogGamma", "Floor", "Ceil",
+  "Round", "Sigmoid", "Silu", "Softplus", "Gelu", "GeluTanh", "IsNan", "IsInf",
+  "Add", "Sub", "Mul", "Div", "Pow", "Atan2", "CopySign", "Max", "Min", "Mod", "Rem",
+  "And", "Or", "Xor", "Hash",
   "Equal", "NotEqual", "Less", "LessEqual", "Select"]>;
 
 // In the order of partita::Reduction.

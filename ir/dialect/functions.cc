@@ -35,6 +35,11 @@ T withSignOfDivisor(T rest, T divisor) {
   return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
 }
 
+double logGamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
+}
+
 double geluTanh(double x) {
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
@@ -60,7 +65,9 @@ FunctionMeaning meaningOf(Function function) {
     case Function::Relu:      return {1, REAL(a < 0 ? 0 : a), WHOLE(a < 0 ? 0 : a)};
     case Function::Not:       return {1, nullptr, WHOLE(~a), WHOLE(!a)};
     case Function::Exp:       return {1, REAL(std::exp(a))};
+    case Function::Expm1:     return {1, REAL(std::expm1(a))};
     case Function::Log:       return {1, REAL(std::log(a))};
+    case Function::Log1p:     return {1, REAL(std::log1p(a))};
     case Function::Sqrt:      return {1, REAL(std::sqrt(a))};
     case Function::Rsqrt:     return {1, REAL(1 / std::sqrt(a))};
     case Function::Sin:       return {1, REAL(std::sin(a))};
@@ -76,6 +83,8 @@ FunctionMeaning meaningOf(Function function) {
     case Function::Acosh:     return {1, REAL(std::acosh(a))};
     case Function::Atanh:     return {1, REAL(std::atanh(a))};
     case Function::Erf:       return {1, REAL(std::erf(a))};
+    case Function::Erfc:      return {1, REAL(std::erfc(a))};
+    case Function::LogGamma:  return {1, REAL(logGamma(a))};
     case Function::Floor:     return {1, REAL(std::floor(a))};
     case Function::Ceil:      return {1, REAL(std::ceil(a))};
     case Function::Round:     return {1, REAL(std::nearbyint(a))};
@@ -91,6 +100,8 @@ FunctionMeaning meaningOf(Function function) {
     case Function::Mul:       return {2, REAL(a * b), WHOLE(times(a, b))};
     case Function::Div:       return {2, REAL(a / b), WHOLE(quotient(a, b))};
     case Function::Pow:       return {2, REAL(std::pow(a, b)), WHOLE(power(a, b))};
+    case Function::Atan2:     return {2, REAL(std::atan2(a, b))};
+    case Function::CopySign:  return {2, REAL(std::copysign(a, b))};
     case Function::Max:       return {2, REAL(a > b || std::isnan(a) ? a : b), WHOLE(std::max(a, b))};
     case Function::Min:       return {2, REAL(a < b || std::isnan(a) ? a : b), WHOLE(std::min(a, b))};
     case Function::Mod:       return {2, REAL(withSignOfDivisor(std::fmod(a, b), b)),

@@ -4,6 +4,7 @@
 
 #include "ir/dialect/elementwise.h"
 #include "ir/dialect/functions.h"
+#include "ir/ops/digamma.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -53,7 +54,9 @@ Real slopeFromOperand(Function function, const Real& x) {
   // clang-format off
   switch (function) {
     case Function::Abs:      return x.apply(Function::Sign);
+    case Function::Expm1:    return x.apply(Function::Exp);
     case Function::Log:      return 1 / x;
+    case Function::Log1p:    return 1 / (x + 1);
     case Function::Sin:      return x.apply(Function::Cos);
     case Function::Cos:      return -x.apply(Function::Sin);
     case Function::Asin:     return (1 - x * x).apply(Function::Rsqrt);
@@ -65,6 +68,8 @@ Real slopeFromOperand(Function function, const Real& x) {
     case Function::Acosh:    return (x * x + -1).apply(Function::Rsqrt);
     case Function::Atanh:    return 1 / (1 - x * x);
     case Function::Erf:      return (-(x * x)).apply(Function::Exp) * (2 * std::numbers::inv_sqrtpi);
+    case Function::Erfc:     return -slopeFromOperand(Function::Erf, x);
+    case Function::LogGamma: return digamma(x);
     case Function::Softplus: return x.apply(Function::Sigmoid);
     case Function::Silu:     return slopeOfGated(x, x, x.constant(1));
     case Function::Gelu:     return slopeOfGelu(x);
@@ -110,6 +115,14 @@ Real shareOf(ElementwiseOp op, GradientBuilder& builder, size_t index, const Rea
   if (function == Function::Div) return -g * (a / b) / b;
   if (function == Function::Mod || function == Function::Rem) {
     return -g * ((a - a.apply(function, b)) / b).apply(Function::Round);
+  }
+  if (function == Function::Atan2) {
+    const Real square = a * a + b * b;
+    return zero.where(square.equals(zero), g * (index == 0 ? b : -a) / square);
+  }
+  if (function == Function::CopySign) {
+    if (index == 1) return g * 0;
+    return g * a.apply(Function::Sign) * g.constant(1).apply(Function::CopySign, b);
   }
   if (function == Function::Pow && index == 0) {
     return zero.where(b.equals(zero), g * b * a.apply(Function::Pow, b + -1));

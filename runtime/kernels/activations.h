@@ -41,4 +41,15 @@ PARTITA_INLINE float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
+// The one function here that makes a call. On the CPU, lgammaf would write a global from every
+// thread.
+PARTITA_INLINE float logGamma(float x) {
+#ifdef __CUDA_ARCH__
+  return lgammaf(x);
+#else
+  int sign = 0;
+  return lgammaf_r(x, &sign);
+#endif
+}
+
 }  // namespace partita::kernels

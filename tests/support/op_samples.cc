@@ -116,6 +116,8 @@ void add(Samples& samples, const std::string& kind, DType type, const Recipe& re
 std::array<Domain, 2> domainsOf(Function function, DType type) {
   switch (function) {
     case Function::Log:
+    case Function::Log1p:
+    case Function::LogGamma:
     case Function::Sqrt:
     case Function::Rsqrt:
       return {{{0.25, 4}}};
@@ -131,6 +133,10 @@ std::array<Domain, 2> domainsOf(Function function, DType type) {
       return {{{.hasEitherSign = true, .hasSpecials = true}}};
     case Function::Pow:
       return {{{isFloat(type) ? 0.25 : -3, 3}, {isFloat(type) ? -2.0 : 0, 3}}};
+    case Function::Atan2:
+    case Function::CopySign:
+      return {{{.low = 0.25, .high = 3, .hasEitherSign = true},
+               {.low = 0.25, .high = 3, .hasEitherSign = true}}};
     case Function::Div:
     case Function::Mod:
     case Function::Rem:
