@@ -16,7 +16,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # `partita compile` builds its programs with these.
 string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS "cmake (>= 3.22)" g++ "make | ninja-build"
-       libopenmpi-dev openmpi-bin libopenblas-dev libzip-dev libdeflate-dev)
+       libopenmpi-dev openmpi-bin libdnnl-dev libzip-dev libdeflate-dev)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libabsl-dev)
 
 include(CPack)

@@ -27,10 +27,15 @@ partita_runtime_library(partita_runtime
 target_link_libraries(partita_runtime PUBLIC partita_base MPI::MPI_CXX)
 
 function(partita_add_cpu_runtime)
-  find_library(PARTITA_OPENBLAS openblas REQUIRED)
-  find_path(PARTITA_OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas REQUIRED)
+  find_library(PARTITA_DNNL dnnl)
+  find_path(PARTITA_DNNL_INCLUDE dnnl.h)
+  if(NOT PARTITA_DNNL OR NOT PARTITA_DNNL_INCLUDE)
+    message(FATAL_ERROR "The CPU target needs oneDNN, built for OpenMP. Install libdnnl-dev "
+      "(Debian), onednn-devel (Red Hat) or onednn (conda-forge), and give -DCMAKE_PREFIX_PATH if "
+      "it is in an unusual place.")
+  endif()
   partita_runtime_library(partita_runtime_cpu devices/cpu/*.cc)
   target_compile_options(partita_runtime_cpu PRIVATE ${PARTITA_CPU_KERNEL_FLAGS})
-  target_include_directories(partita_runtime_cpu SYSTEM PRIVATE ${PARTITA_OPENBLAS_INCLUDE})
-  target_link_libraries(partita_runtime_cpu PUBLIC partita_runtime ${PARTITA_OPENBLAS})
+  target_include_directories(partita_runtime_cpu SYSTEM PRIVATE ${PARTITA_DNNL_INCLUDE})
+  target_link_libraries(partita_runtime_cpu PUBLIC partita_runtime ${PARTITA_DNNL} gomp)
 endfunction()

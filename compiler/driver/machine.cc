@@ -77,8 +77,8 @@ std::vector<Requirement> requirements() {
       {"libdeflate", findPrebuiltWith(installation, "libdeflate"), noBuild + "libdeflate-dev"},
       {"mpirun", locate("mpirun"), "programs cannot start several ranks; install openmpi-bin"},
       {"CPU runtime", runtime(Target::Cpu), "only `plan` works; run `tools/dev build`"},
-      {"OpenBLAS", findPrebuiltWith(installation, "libopenblas"),
-       "no CPU program can be built; install libopenblas-dev"},
+      {"oneDNN", findPrebuiltWith(installation, "libdnnl"),
+       "no CPU program can be built; install libdnnl-dev"},
       {"CUDA runtime", runtime(Target::Cuda),
        "no --target cuda; install the CUDA toolkit, NCCL and cuDNN, then run `tools/dev build`"},
       cudaPart("nvcc", "nvcc")};

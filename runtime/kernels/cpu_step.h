@@ -7,6 +7,7 @@
 #include "runtime/kernels/activations.h"
 #include "runtime/kernels/arena.h"
 #include "runtime/kernels/cpu.h"
+#include "runtime/kernels/cpu_threads.h"
 #include "runtime/kernels/paged_attention_cpu.h"
 #include "runtime/kernels/ring_rows.h"
 

@@ -68,7 +68,7 @@ Result<PartitaCall*> findEntryPoint(const fs::path& folder) {
                         : ": is not a compiled folder; make one with `partita compile`") +
                    " (" + abi::kLibrary + ": " + reason + ")");
   }
-  // It is never unloaded, since BLAS and CUDA leave threads that run their code.
+  // It is never unloaded, since OpenMP and CUDA leave threads that run their code.
   const std::string path = pathOfItsOwn(folder, file.st_ino);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (!library) {

@@ -1,5 +1,5 @@
 #include "runtime/devices/cpu/attention_tiles.h"
-#include "runtime/devices/cpu/blas_threads.h"
+#include "runtime/devices/cpu/threads.h"
 
 namespace partita::runtime {
 namespace {

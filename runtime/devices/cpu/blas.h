@@ -1,6 +1,6 @@
 #pragma once
 
-// Products and attention on OpenBLAS, a tile at a time.
+// Products and attention on oneDNN's sgemm, a tile at a time.
 
 #include <algorithm>
 #include <cstdint>
@@ -16,6 +16,7 @@ namespace partita::runtime {
 // The size of the `scratch` that these take.
 constexpr int64_t kScratchFloats = int64_t{3} * 512 * 512;
 
+// These share their work among the threads, unless they are called from shared work.
 void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                const void* residual, void* out, float* scratch);
 void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
@@ -31,7 +32,7 @@ struct FloatMatrix {
 };
 
 // out[m,n] = scale * a[m,k] * b[k,n] + (accumulate ? out : 0). All sizes and pitches fit an int.
-// Any size may be 0.
+// Any size may be 0. It keeps to the calling thread.
 void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatrix b,
           bool accumulate, float* out, int64_t pitchOut);
 

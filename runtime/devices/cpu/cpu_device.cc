@@ -1,49 +1,16 @@
 #include "runtime/devices/cpu/cpu_device.h"
 
-#include <cblas.h>
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <chrono>
-#include <cstdlib>
-#include <cstring>
-#include <fstream>
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/devices/cpu/threads.h"
 
 namespace partita::runtime {
-namespace {
-
-// A container may see many cores and yet be allowed the time of only a few.
-int limitToQuota(int cores) {
-  int64_t quota = 0, period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
-  return quota > 0 && period > 0 ? std::min<int64_t>(cores, ceilDiv(quota, period)) : cores;
-}
-
-// A host's ranks may be bound to their own cores or share them all.
-int shareOfCores(const Ranks& ranks) {
-  cpu_set_t mine = {}, all = {};
-  sched_getaffinity(0, sizeof(mine), &mine);
-  const std::vector<std::byte> masks = ranks.gatherOnHost(&mine, sizeof(mine));
-  for (size_t at = 0; at < masks.size(); at += sizeof(cpu_set_t)) {
-    cpu_set_t theirs;
-    std::memcpy(&theirs, &masks[at], sizeof(theirs));
-    CPU_OR(&all, &all, &theirs);
-  }
-  const int share = limitToQuota(CPU_COUNT(&all)) / ranks.countOnHost();
-  return std::max(1, std::min(share, CPU_COUNT(&mine)));
-}
-
-}  // namespace
 
 CpuDevice::CpuDevice(const Ranks& ranks, const Manifest& manifest, int64_t largestMessageBytes)
-    : transport_(ranks, manifest, largestMessageBytes) {
-  const int threads = shareOfCores(ranks);
-  if (!std::getenv("OPENBLAS_NUM_THREADS") && !std::getenv("OMP_NUM_THREADS")) {
-    openblas_set_num_threads(threads);
-  }
-}
+    : transport_(ranks, manifest, largestMessageBytes), threads_(threadsOfRank(ranks)) {}
 
 void CpuDevice::Unmap::operator()(void* start) const { munmap(start, bytes); }
 
@@ -72,11 +39,16 @@ void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
   copy(static_cast<std::byte*>(to), from, bytes);
 }
 
-double CpuDevice::run(int /*variant*/, const std::function<void()>& queueStep) {
+double CpuDevice::run(int variant, const std::function<void()>& queueStep) {
   using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+  const Clock::time_point begin = Clock::now();
+  CpuDevice::start(variant, queueStep);
+  return std::chrono::duration<double, std::milli>(Clock::now() - begin).count();
+}
+
+void CpuDevice::start(int /*variant*/, const std::function<void()>& queueStep) {
+  const ThreadLimit share(threads_);
   queueStep();
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
 void CpuDevice::readClock(int64_t* nanoseconds) {

@@ -10,7 +10,7 @@
 
 namespace partita::runtime {
 
-// Does each piece of work at once, with BLAS on this rank's share of the cores.
+// Does each piece of work at once, on this rank's share of the cores.
 class CpuDevice : public Device {
  public:
   // Collective.
@@ -23,7 +23,7 @@ class CpuDevice : public Device {
   void download(void* to, const std::byte* from, int64_t bytes) override;
   double run(int variant, const std::function<void()>& queueStep) override;
 
-  void start(int /*variant*/, const std::function<void()>& queueStep) override { queueStep(); }
+  void start(int variant, const std::function<void()>& queueStep) override;
   void queueUpload(std::byte* to, const void* from, int64_t bytes) override {
     upload(to, from, bytes);
   }
@@ -64,6 +64,7 @@ class CpuDevice : public Device {
   float* scratch();
 
   MpiTransport transport_;
+  int threads_;
   std::vector<std::unique_ptr<void, Unmap>> mappings_;
   std::map<int64_t, std::vector<std::byte>> downloads_;
   int64_t nextTicket_ = 0;

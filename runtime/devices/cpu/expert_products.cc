@@ -2,8 +2,8 @@
 // a fifth faster than sharing each product among them.
 
 #include "runtime/devices/cpu/blas.h"
-#include "runtime/devices/cpu/blas_threads.h"
 #include "runtime/devices/cpu/cpu_experts.h"
+#include "runtime/devices/cpu/threads.h"
 #include "runtime/kernels/expert_rules.h"
 
 namespace partita::runtime {

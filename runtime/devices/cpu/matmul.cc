@@ -1,7 +1,12 @@
-#include <cblas.h>
+#include <dnnl.h>
+
+#include <cstdio>
+#include <cstdlib>
 
 #include "runtime/devices/cpu/blas.h"
-#include "runtime/kernels/math.h"
+#include "runtime/devices/cpu/threads.h"
+#include "runtime/devices/cpu/wide_vectors.h"
+#include "runtime/kernels/activations.h"
 
 namespace partita::runtime {
 namespace {
@@ -9,24 +14,30 @@ namespace {
 constexpr int64_t kTile = 512;
 static_assert(3 * kTile * kTile <= kScratchFloats);
 
-// x/2 (1 + tanh u) = x / (1 + e^-2u)
-float geluTanh(float x) {
-  return x / (1 + kernels::fastExp(-1.5957691216F * (x + 0.044715F * x * x * x)));
+PARTITA_WIDE_VECTORS void addRow(float* sums, int64_t count, const float* addend) {
+  for (int64_t at = 0; at < count; ++at) sums[at] += addend[at];
+}
+
+template <class T>
+void addRow(float* sums, int64_t count, const T* addend) {
+  for (int64_t at = 0; at < count; ++at) sums[at] += static_cast<float>(addend[at]);
+}
+
+PARTITA_WIDE_VECTORS void activateRow(float* sums, int64_t count, Activation activation) {
+  if (activation == Activation::Relu) {
+    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::maximum(sums[at], 0.0F);
+  } else {
+    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::geluTanh(sums[at]);
+  }
 }
 
 // Applies the epilogue to a row of sums, which may be `out` itself.
 template <class T>
 void finishRow(float* sums, int64_t count, const T* bias, const T* residual, Activation activation,
                T* out) {
-  for (const T* addend : {bias, residual}) {
-    if (!addend) continue;
-    for (int64_t at = 0; at < count; ++at) sums[at] += static_cast<float>(addend[at]);
-  }
-  if (activation == Activation::Relu) {
-    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::maximum(sums[at], 0.0F);
-  } else if (activation == Activation::GeluTanh) {
-    for (int64_t at = 0; at < count; ++at) sums[at] = geluTanh(sums[at]);
-  }
+  if (bias) addRow(sums, count, bias);
+  if (residual) addRow(sums, count, residual);
+  if (activation != Activation::None) activateRow(sums, count, activation);
   if (static_cast<void*>(sums) == out) return;
   for (int64_t at = 0; at < count; ++at) out[at] = T(sums[at]);
 }
@@ -93,6 +104,55 @@ void multiply(const Matmul& problem, const T* a, const T* b, const Out* bias, co
   multiplyInTiles(problem, a, b, bias, residual, out, scratch);
 }
 
+// How much of one entry's result a thread takes at a time.
+struct Block {
+  int64_t rows, columns;
+};
+
+// The blocks that keep all threads busy, and read least of the operands.
+Block blockFor(const Matmul& problem, int64_t threads) {
+  // Whole tiles of sgemm's kernel, and whole cache lines.
+  constexpr int64_t kRowStep = 8, kColumnStep = 16, kEntriesToEvenOut = 4;
+  Block best{problem.m, problem.n};
+  if (problem.batch % threads == 0 || problem.batch >= kEntriesToEvenOut * threads) return best;
+  // Reading a row or a column takes as long as so many results do.
+  constexpr int64_t kResultsPerRead = 16;
+  const auto time = [](Block of) {
+    return of.rows * of.columns + kResultsPerRead * (of.rows + of.columns);
+  };
+  for (int64_t across = 1; across <= threads; ++across) {
+    const Block block{std::min(problem.m, roundUp(ceilDiv(problem.m, threads / across), kRowStep)),
+                      std::min(problem.n, roundUp(ceilDiv(problem.n, across), kColumnStep))};
+    if (time(block) < time(best)) best = block;
+  }
+  return best;
+}
+
+template <class T, class Out>
+void multiplyAll(const Matmul& p, const T* a, const T* b, const Out* bias, const Out* residual,
+                 Out* out, float* callersScratch) {
+  if (p.m == 0 || p.n == 0) return;
+  // With few rows, the time goes into reading b.
+  constexpr int64_t kFewestCountedRows = 8;
+  const int threads = threadsFor(static_cast<double>(p.batch * std::max(p.m, kFewestCountedRows)) *
+                                 static_cast<double>(p.n * p.k));
+  const Block block = blockFor(p, threads);
+  const int64_t across = ceilDiv(p.n, block.columns), blocks = across * ceilDiv(p.m, block.rows);
+  const auto multiplyBlock = [&](int64_t item, float* scratch) {
+    const int64_t entry = item / blocks;
+    const int64_t row = item % blocks / across * block.rows, column = item % across * block.columns;
+    Matmul part = p;
+    part.m = std::min(block.rows, p.m - row);
+    part.n = std::min(block.columns, p.n - column);
+    const int64_t at = entry * p.strideOut + row * p.pitchOut + column;
+    multiply(part, a + entry * p.strideA + row * (p.transposeA ? 1 : p.pitchA),
+             b + entry * p.strideB + column * (p.transposeB ? p.pitchB : 1),
+             bias ? bias + column : nullptr, residual ? residual + at : nullptr, out + at, scratch);
+  };
+  if (threads > 1) return shareOut(threads, p.batch * blocks, multiplyBlock);
+  for (int64_t entry = 0; entry < p.batch; ++entry) multiplyBlock(entry, callersScratch);
+}
+
 }  // namespace
 
 void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatrix b,
@@ -102,24 +162,27 @@ void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatr
     for (int64_t row = 0; row < m && !accumulate; ++row) std::fill_n(out + row * pitchOut, n, 0.0F);
     return;
   }
-  const auto order = [](FloatMatrix of) { return of.isTransposed ? CblasTrans : CblasNoTrans; };
-  cblas_sgemm(CblasRowMajor, order(a), order(b), m, n, k, scale, a.data, a.pitch, b.data, b.pitch,
-              accumulate ? 1 : 0, out, pitchOut);
+  const auto order = [](FloatMatrix of) { return of.isTransposed ? 'T' : 'N'; };
+  const ThreadLimit alone(1);
+  const dnnl_status_t status = dnnl_sgemm(order(a), order(b), m, n, k, scale, a.data, a.pitch,
+                                          b.data, b.pitch, accumulate ? 1 : 0, out, pitchOut);
+  if (status == dnnl_success) return;
+  // No exception may leave a thread of the pool, and no wrong result the step.
+  std::fputs(status == dnnl_out_of_memory ? "error: no memory is left for a matrix product\n"
+                                          : "error: oneDNN refused a matrix product\n",
+             stderr);
+  std::abort();
 }
 
 void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                const void* residual, void* out, float* scratch) {
-  const auto multiplyAll = [&]<class T, class Out>(T, Out) {
-    for (int64_t entry = 0; entry < problem.batch; ++entry) {
-      const int64_t at = entry * problem.strideOut;
-      multiply(problem, static_cast<const T*>(a) + entry * problem.strideA,
-               static_cast<const T*>(b) + entry * problem.strideB, static_cast<const Out*>(bias),
-               residual ? static_cast<const Out*>(residual) + at : nullptr,
-               static_cast<Out*>(out) + at, scratch);
-    }
+  const auto multiplyAs = [&]<class T, class Out>(T, Out) {
+    multiplyAll(problem, static_cast<const T*>(a), static_cast<const T*>(b),
+                static_cast<const Out*>(bias), static_cast<const Out*>(residual),
+                static_cast<Out*>(out), scratch);
   };
   visitFloatType(problem.type, [&](auto element) {
-    problem.isWide ? multiplyAll(element, float{}) : multiplyAll(element, element);
+    problem.isWide ? multiplyAs(element, float{}) : multiplyAs(element, element);
   });
 }
 

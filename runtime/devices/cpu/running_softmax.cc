@@ -1,11 +1,5 @@
 #include "runtime/devices/cpu/attention_tiles.h"
-
-// The prebuilt runtime must load on any processor, but these loops are most of attention's time.
-#ifdef __x86_64__
-#define PARTITA_WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
-#else
-#define PARTITA_WIDE_VECTORS
-#endif
+#include "runtime/devices/cpu/wide_vectors.h"
 
 namespace partita::runtime {
 namespace {

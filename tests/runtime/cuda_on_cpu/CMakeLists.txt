@@ -17,7 +17,7 @@ add_dependencies(partita_twin partita_twin_main)
 
 get_directory_property(mpi_libraries DIRECTORY ${PROJECT_SOURCE_DIR}/runtime
                        DEFINITION PARTITA_MPI_LIBRARIES)
-set(system_libraries ${mpi_libraries} ${PARTITA_OPENBLAS} ${PARTITA_BASE_LIBRARIES})
+set(system_libraries ${mpi_libraries} ${PARTITA_DNNL} ${PARTITA_BASE_LIBRARIES})
 list(TRANSFORM system_libraries REPLACE "/[^/]*$" "" OUTPUT_VARIABLE system_folders)
 list(JOIN PARTITA_SANITIZER_FLAGS " " sanitizer_flags)
 configure_file(build_program.in build_program.configured @ONLY)

@@ -242,8 +242,8 @@ TEST_F(PlanCommand, OnlyCompilingLooksAtTheMachine) {
   fakeTool("nvidia-smi", "echo 'NVIDIA A100-SXM4-80GB, 8.0, 81920'");
   EXPECT_THAT(succeed({"plan", sixMatmul()}, visible).err, HasSubstr("h100"));
   EXPECT_THAT(succeed({"doctor"}, visible).out, ContainsRegex("GPU +found +1 x NVIDIA A100"));
-  EXPECT_THAT(succeed({"doctor"}).out, AllOf(ContainsRegex("GPU +MISSING +CUDA programs"),
-                                             ContainsRegex("OpenBLAS +found")));
+  EXPECT_THAT(succeed({"doctor"}).out,
+              AllOf(ContainsRegex("GPU +MISSING +CUDA programs"), ContainsRegex("oneDNN +found")));
   if (!hasCudaTarget()) {
     EXPECT_THAT(succeed(compile, visible).err, HasSubstr("built without CUDA"));
     expectRefusal(compile + Words{"--target", "cuda"}, {"cuda", "--target cpu"});
