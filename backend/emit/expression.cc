@@ -28,6 +28,8 @@ Spelling spellingOf(Function function) {
     case Function::Expm1:     return {"expm1f($0)"};
     case Function::Log:       return {"logf($0)"};
     case Function::Log1p:     return {"log1pf($0)"};
+    case Function::Log2:      return {"log2f($0)"};
+    case Function::Log10:     return {"log10f($0)"};
     case Function::Sqrt:      return {"sqrtf($0)"};
     case Function::Rsqrt:     return {"inverseRoot($0)"};
     case Function::Sin:       return {"sinf($0)"};

@@ -68,6 +68,8 @@ FunctionMeaning meaningOf(Function function) {
     case Function::Expm1:     return {1, REAL(std::expm1(a))};
     case Function::Log:       return {1, REAL(std::log(a))};
     case Function::Log1p:     return {1, REAL(std::log1p(a))};
+    case Function::Log2:      return {1, REAL(std::log2(a))};
+    case Function::Log10:     return {1, REAL(std::log10(a))};
     case Function::Sqrt:      return {1, REAL(std::sqrt(a))};
     case Function::Rsqrt:     return {1, REAL(1 / std::sqrt(a))};
     case Function::Sin:       return {1, REAL(std::sin(a))};

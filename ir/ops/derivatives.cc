@@ -57,6 +57,8 @@ Real slopeFromOperand(Function function, const Real& x) {
     case Function::Expm1:    return x.apply(Function::Exp);
     case Function::Log:      return 1 / x;
     case Function::Log1p:    return 1 / (x + 1);
+    case Function::Log2:     return std::numbers::log2e / x;
+    case Function::Log10:    return std::numbers::log10e / x;
     case Function::Sin:      return x.apply(Function::Cos);
     case Function::Cos:      return -x.apply(Function::Sin);
     case Function::Asin:     return (1 - x * x).apply(Function::Rsqrt);

@@ -87,7 +87,7 @@ Need needOf(mlir::OpOperand& operand, Need ofResult) {
       ir::appliesOneOf(op, {Function::Cast}) && !holdsFloats(op->getResult(0));
   if (isLoss || becomesInteger ||
       ir::appliesOneOf(op, {Function::Sqrt, Function::Rsqrt, Function::Log, Function::Log1p,
-                            Function::LogGamma})) {
+                            Function::Log2, Function::Log10, Function::LogGamma})) {
     return std::max(passed, Need::SinceLastProduct);
   }
   return std::max(passed, mayShrink(operand) ? Need::Range : Need::None);

@@ -20,6 +20,7 @@ const std::vector<Row>& realRows() {
       {Relu, {-1}, 0}, {Relu, {2}, 2}, {Relu, {kNan}, kNan},
       {Exp, {1}, 2.7182818}, {Log, {2}, 0.6931472}, {Log, {0}, -kInfinity},
       {Expm1, {1}, 1.7182818}, {Log1p, {1}, 0.6931472}, {Log1p, {-1}, -kInfinity},
+      {Log2, {8192}, 13}, {Log10, {1000}, 3},
       {Erfc, {1}, 0.1572992}, {LogGamma, {5}, 3.1780538}, {LogGamma, {-0.5}, 1.2655121},
       {Atan2, {1, -1}, 2.3561945}, {Atan2, {0, 0}, 0}, {CopySign, {2, -0.0}, -2}, {CopySign, {-2, 3}, 2},
       {Sqrt, {2}, 1.4142136}, {Rsqrt, {4}, 0.5},

@@ -117,6 +117,8 @@ std::array<Domain, 2> domainsOf(Function function, DType type) {
   switch (function) {
     case Function::Log:
     case Function::Log1p:
+    case Function::Log2:
+    case Function::Log10:
     case Function::LogGamma:
     case Function::Sqrt:
     case Function::Rsqrt:
