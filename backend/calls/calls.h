@@ -79,6 +79,9 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::Attention
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionGradientOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAttentionOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAddOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::RecurrentOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::RecurrentGradientOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::SumStagesOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::TopKOp op);
 // Likewise for a node of that kind. With `isSummed`, only a sum over the microbatches reads it.

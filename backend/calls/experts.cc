@@ -62,18 +62,6 @@ void addMove(const Lowering& into, Node& node, const RoutedRows& rows, const Poi
 
 }  // namespace
 
-std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::TopKOp /*op*/) {
-  const Factors scored = node.ownFactors(0), ranks = node.newFactors();
-  const Factors rows = ir::without(node.result, ranks);
-  const Pointer scores = densePointer(into.graph, node, node.operands[0], ir::joined(rows, scored));
-  Node* out = addResult(into.graph, node, DType::I64, ir::joined(rows, ranks));
-  auto call = into.builder.call<step::TopKOp>(*out, {scores, {out}});
-  call.setRows(node.countOf(rows));
-  call.setWidth(node.countOf(scored));
-  call.setCount(node.countOf(ranks));
-  return {out};
-}
-
 void prepareRoute(const Lowering& into, Node& node) {
   addRouted<step::RouteOp>(into, node, node.op, *node.rows, {{node.operands[0].node}, {&node}});
 }

@@ -1,11 +1,14 @@
-// out[batch, rows, width] gets updates[batch, lookups, width] added at rows[batch, lookups].
+// out[batch, rows, width] takes in updates[batch, lookups, width] at rows[batch, lookups].
 
 #include "backend/calls/calls.h"
 #include "backend/step/builder.h"
 
 namespace partita::backend {
+namespace {
 
-std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAddOp op) {
+// Returns the result, whose call has its sizes.
+template <class Call>
+Node* addScatter(const Lowering& into, const Node& node, DType type, bool wraps) {
   LocalGraph& graph = into.graph;
   const Operand& updates = node.operands[0];
   const Operand& indices = node.operands[1];
@@ -23,16 +26,29 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAd
                           .name = node.name,
                           .op = node.op,
                           .indexed = indexed,
-                          .wraps = op.getWrap(),
+                          .wraps = wraps,
                           .isStored = true,
                           .faultSlot = faultSlot});
   const Pointer first = densePointer(graph, node, updates, ir::joined(rows->result, width));
-  Node* out = addResult(graph, node, DType::F32, ir::joined(ir::joined(batch, indexed), width));
-  auto call = into.builder.call<step::ScatterAddOp>(*out, {first, {rows}, {out}});
+  Node* out = addResult(graph, node, type, ir::joined(ir::joined(batch, indexed), width));
+  auto call = into.builder.call<Call>(*out, {first, {rows}, {out}});
   call.setBatch(node.countOf(batch));
   call.setLookups(node.countOf(lookups));
   call.setRows(node.countOf(indexed));
   call.setWidth(node.countOf(width));
+  return out;
+}
+
+}  // namespace
+
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAddOp op) {
+  return {addScatter<step::ScatterAddOp>(into, node, DType::F32, op.getWrap())};
+}
+
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterOp op) {
+  Node* out = addScatter<step::ScatterOp>(into, node, isFloat(node.type) ? DType::F32 : node.type,
+                                          op.getWrap());
+  llvm::cast<step::ScatterOp>(out->call.op).setReduction(static_cast<Reduction>(op.getCombiner()));
   return {out};
 }
 

@@ -128,6 +128,38 @@ class StatementPrinter : StatementContext {
                  at(op.getIndicesMutable()), at(op.getOutMutable())});
   }
 
+  std::string print(step::ScatterOp op) {
+    return concat(
+        "scatter<", reductionText(op.getReduction()), ">(step, ",
+        text(Strides{op.getBatch(), op.getLookups(), op.getRows(), op.getWidth()}), ",\n    ",
+        joined({at(op.getUpdatesMutable()), at(op.getIndicesMutable()), at(op.getOutMutable())}),
+        ");");
+  }
+
+  std::string print(step::RecurrentOp op) {
+    return recurrentText(
+        "recur", op,
+        {at(op.getProjectionsMutable()), at(op.getWeightsMutable()), at(op.getInitialMutable()),
+         at(op.getBiasMutable()), at(op.getOutMutable()), at(op.getPreviousMutable()),
+         at(op.getGatesMutable()), at(op.getKeptMutable())});
+  }
+
+  std::string print(step::RecurrentGradientOp op) {
+    return recurrentText("recurBackward", op,
+                         {at(op.getGatesMutable()), at(op.getWeightsMutable()),
+                          at(op.getOutGradientMutable()), at(op.getKeptMutable()),
+                          at(op.getPreviousMutable()), at(op.getProjectionsGradientMutable()),
+                          at(op.getInitialGradientMutable()), at(op.getProductsGradientMutable())});
+  }
+
+  std::string print(step::SortOp op) {
+    return call("sortRows", {"step",
+                             listText(std::array<std::string, 4>{
+                                 text(op.getRows()), text(op.getWidth()), text(op.getCount()),
+                                 op.getAscending() ? "true" : "false"}),
+                             inAndOut(op), at(op.getScratchMutable())});
+  }
+
   std::string print(step::TopKOp op) {
     return call("step.experts().topK",
                 {listText(std::array{type(op.getIn()), text(op.getRows()), text(op.getWidth()),
@@ -232,6 +264,19 @@ class StatementPrinter : StatementContext {
   }
 
  private:
+  template <class Op>
+  std::string recurrentText(const char* function, Op op,
+                            std::initializer_list<std::string> arrays) {
+    std::string cell = op.getCell().str();
+    cell[0] = llvm::toUpper(cell[0]);
+    return concat(function, "<Cell::", cell, ", ", storageType(elementOf(op.getWeights())),
+                  ">(\n    step, {.type = ", type(op.getWeights()), field("batch", op.getBatch()),
+                  field("steps", op.getSteps()), field("hidden", op.getHidden()),
+                  op.getReverse() ? ", .isReversed = true" : "",
+                  op.getBatchMajor() ? ", .isBatchMajor = true" : "", "},\n    {", joined(arrays),
+                  "}, ", at(op.getScratchMutable()), ");");
+  }
+
   template <class Op>
   std::string routingText(Op op) {
     return text(Strides{op.getTokens(), op.getSlots(), op.getExperts()});

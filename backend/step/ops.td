@@ -294,3 +294,4 @@ def WaitOp : StatementOp<"wait", (ins StreamAttr:$stream), "`on` $stream", [],
 
 include "backend/step/expert_ops.td"
 include "backend/step/ring_ops.td"
+include "backend/step/sequence_ops.td"

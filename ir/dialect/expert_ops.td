@@ -1,10 +1,11 @@
 // Expert layers. No token is dropped. Types have an entry for every expert and token, but a rank
 // stores and computes only the chosen pairs: see ir/analysis/routed_values.h.
 
-def TopKOp : PrimitiveOp<"top_k", "Own", ["Scores"], (ins)> {
+def TopKOp : PrimitiveOp<"top_k", "Own", ["Scores"], (ins UnitAttr:$smallest)> {
   let summary = "The indices of the largest scores, largest first, along the operand's own factors";
   let description = [{
     The result's own factors count them. NaN beats every number, and the lower index wins a tie.
+    With `smallest` they are those of the smallest, smallest first, and NaN comes last.
   }];
 }
 

@@ -96,6 +96,12 @@ def ScatterAddOp : PrimitiveOp<"scatter_add", "Own", ["Updates", "Indices"], (in
   let summary = "Adds the updates into zeros, along the factors that only the result has";
 }
 
+def ScatterOp : PrimitiveOp<"scatter", "Own", ["Updates", "Indices"],
+                            (ins CombinerAttr:$combiner, UnitAttr:$wrap), [], "$combiner"> {
+  let summary = "As `scatter_add`, with any combiner and for integers too";
+  let description = "An entry that no index names holds the combiner's identity.";
+}
+
 def AttentionGradientOp
     : PrimitiveOp<"attention_gradient", "Own", [],
                   (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
@@ -267,3 +273,4 @@ def PermuteOp : StepOp<"permute", "Permute">;
 
 include "ir/dialect/expert_ops.td"
 include "ir/dialect/pipeline_ops.td"
+include "ir/dialect/recurrent_ops.td"

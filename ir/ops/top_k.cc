@@ -1,4 +1,4 @@
-// out[i..., r] = the k at which x[i..., k] has rank r, counted from the largest.
+// out[i..., r] = the k at which x[i..., k] has rank r, counted from the largest or the smallest.
 
 #include <numeric>
 
@@ -15,7 +15,7 @@ std::string TopKOp::findFault(const FactorRule& rule) {
   if (std::string fault = expectOperands(*this, 1, 1); !fault.empty()) return fault;
   const int64_t count = rule.sizeOf(rule.onlyInResult()), size = rule.sizeOf(rule.onlyInOperand(0));
   const DType type = dtypeOf(getScores());
-  return firstFault({isFloat(type) ? "" : concat("needs floats, not ", nameOf(type)),
+  return firstFault({type == DType::Bool ? "takes no bool" : "",
                      dtypeOf(*this) == DType::I64 ? "" : "the result must be i64",
                      count <= size ? "" : concat("cannot choose ", count, " of ", size)});
 }
@@ -27,12 +27,18 @@ Tensor TopKOp::evaluate(const Evaluation& on) {
   const auto ranks = on.inResult(on.rule.onlyInResult());
   std::vector<int64_t> order(steps.size());
   for (auto [from, to] : llvm::zip(on.inOperand(0, shared), on.inResult(shared))) {
-    const auto standing = [&](int64_t index) {
-      const double score = on.operand(0).real(from + steps[index]);
-      return std::tuple(!std::isnan(score), std::isnan(score) ? 0 : -score, index);
+    const Tensor& scores = on.operand(0);
+    const auto isBelow = [&](int64_t first, int64_t second) {
+      const int64_t a = from + steps[first], b = from + steps[second];
+      if (!isFloat(scores.type)) return scores.integer(a) < scores.integer(b);
+      return std::isnan(scores.real(b)) ? !std::isnan(scores.real(a))
+                                        : scores.real(a) < scores.real(b);
     };
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, standing);
+    std::ranges::sort(order, [&](int64_t first, int64_t second) {
+      if (!isBelow(first, second) && !isBelow(second, first)) return first < second;
+      return getSmallest() ? isBelow(first, second) : isBelow(second, first);
+    });
     for (auto [rank, index] : llvm::zip(ranks, order)) out.setInteger(to + rank, index);
   }
   return out;
