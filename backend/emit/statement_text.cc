@@ -6,6 +6,7 @@
 #include "backend/emit/expression.h"
 #include "backend/emit/spelling.h"
 #include "base/support/text.h"
+#include "ir/dialect/windows.h"
 
 namespace partita::backend {
 namespace {
@@ -167,6 +168,33 @@ class StatementPrinter : StatementContext {
                  inAndOut(op)});
   }
 
+  std::string print(step::ConvolutionOp op) {
+    constexpr std::array kGives{"Output", "Input", "Weight"};
+    const std::string problem = concat(
+        "\n    {.gives = runtime::Convolution::Gives::", kGives[static_cast<size_t>(op.getGives())],
+        ", .type = ", type(op.getA()), field("batch", op.getBatch()),
+        field("groups", op.getGroups()), field("channels", op.getChannels()),
+        field("filters", op.getFilters()), windowsText(op),
+        op.getChannelsLast() ? ", .channelsLast = true" : "",
+        op.getWeightChannelsLast() ? ", .weightChannelsLast = true" : "",
+        elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
+        op.getAccumulates() ? ", .accumulates = " + isLaterMicrobatch() : "", "},\n    ");
+    return call("step.convolutions().convolve",
+                {problem + at(op.getAMutable()), at(op.getBMutable()), at(op.getBiasMutable()),
+                 at(op.getOutMutable())});
+  }
+
+  std::string print(step::PoolOp op) {
+    constexpr std::array kKinds{"Max", "ArgMax", "Sum", "Spread", "MaxSpread"};
+    const std::string problem = concat(
+        "\n    {.kind = runtime::Pool::Kind::", kKinds[static_cast<size_t>(op.getPooling())],
+        ", .type = ", type(op.getIn()), field("outer", op.getOuter()),
+        field("inner", op.getInner()), windowsText(op),
+        op.getAdaptive() ? ", .isAdaptive = true" : "", field("scale", op.getScale()), "},\n    ");
+    return call("step.convolutions().pool", {problem + at(op.getInMutable()),
+                                             at(op.getComparedMutable()), at(op.getOutMutable())});
+  }
+
   std::string print(step::RouteOp op) {
     const int64_t slots = (op.getTokens() * op.getSlots()).largest();
     if (!std::in_range<int32_t>(slots)) {
@@ -264,6 +292,15 @@ class StatementPrinter : StatementContext {
   }
 
  private:
+  static std::string windowsText(mlir::Operation* op) {
+    const Windows windows = ir::windowsOf(op);
+    const auto axisText = [](const WindowAxis& axis) {
+      return listText(
+          std::array{axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad});
+    };
+    return concat(",\n     .windows = {", listText(llvm::map_range(windows.axes, axisText)), "}");
+  }
+
   template <class Op>
   std::string recurrentText(const char* function, Op op,
                             std::initializer_list<std::string> arrays) {

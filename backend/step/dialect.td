@@ -53,6 +53,8 @@ class PlainAttr<string name, string type, string accessed = type> : AttrDef<Step
 def ElementAttr : PlainAttr<"Element", "::partita::DType">;
 def ReductionAttr : PlainAttr<"Reduction", "::partita::Reduction">;
 def FunctionAttr : PlainAttr<"Function", "::partita::ir::Function">;
+def ConvolvedAttr : PlainAttr<"Convolved", "::partita::ir::Convolved">;
+def PoolingAttr : PlainAttr<"Pooling", "::partita::ir::Pooling">;
 def StreamAttr : PlainAttr<"Stream", "::partita::backend::Stream">;
 def SizeAttr : PlainAttr<"Size", "::partita::backend::Size">;
 def StridesAttr : PlainAttr<"Strides", "::partita::backend::Strides">;

@@ -292,6 +292,7 @@ def WaitOp : StatementOp<"wait", (ins StreamAttr:$stream), "`on` $stream", [],
   let summary = "Later statements wait for the oldest start on the stream that none has waited for";
 }
 
+include "backend/step/convolution_ops.td"
 include "backend/step/expert_ops.td"
 include "backend/step/ring_ops.td"
 include "backend/step/sequence_ops.td"

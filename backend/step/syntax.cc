@@ -222,6 +222,14 @@ void describe(Syntax& syntax, Function& function) {
                  [](int at) { return ir::stringifyFunction(static_cast<Function>(at)); });
 }
 
+void describe(Syntax& syntax, ir::Convolved& tensor) {
+  describeChoice(syntax, tensor, [](int at) { return stringifyConvolved(ir::Convolved(at)); });
+}
+
+void describe(Syntax& syntax, ir::Pooling& pooling) {
+  describeChoice(syntax, pooling, [](int at) { return stringifyPooling(ir::Pooling(at)); });
+}
+
 void describe(Syntax& syntax, Stream& stream) {
   describeChoice(syntax, stream, {"main", "side", "urgent"});
 }

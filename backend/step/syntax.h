@@ -26,6 +26,8 @@ class Syntax {
 void describe(Syntax& syntax, DType& type);
 void describe(Syntax& syntax, Reduction& reduction);
 void describe(Syntax& syntax, Function& function);
+void describe(Syntax& syntax, ir::Convolved& tensor);
+void describe(Syntax& syntax, ir::Pooling& pooling);
 void describe(Syntax& syntax, Stream& stream);
 void describe(Syntax& syntax, Size& size);
 void describe(Syntax& syntax, Strides& strides);

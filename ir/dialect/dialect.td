@@ -60,4 +60,9 @@ def FunctionAttr : Partita_Enum<"Function", [
 // In the order of partita::Reduction.
 def CombinerAttr : Partita_Enum<"Combiner", ["Sum", "Max", "Min", "Product"]>;
 
+// Which of a convolution's three tensors an op gives.
+def ConvolvedAttr : Partita_Enum<"Convolved", ["Output", "Input", "Weight"]>;
+
+def PoolingAttr : Partita_Enum<"Pooling", ["Max", "ArgMax", "Sum", "Spread", "MaxSpread"]>;
+
 #endif

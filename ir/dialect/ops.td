@@ -271,6 +271,7 @@ def ReduceScatterOp : StepOp<"reduce_scatter", "ReduceScatter">;
 def AllToAllOp : StepOp<"all_to_all", "AllToAll">;
 def PermuteOp : StepOp<"permute", "Permute">;
 
+include "ir/dialect/convolution_ops.td"
 include "ir/dialect/expert_ops.td"
 include "ir/dialect/pipeline_ops.td"
 include "ir/dialect/recurrent_ops.td"

@@ -96,6 +96,7 @@ class Device {
   virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                           float* out) = 0;
   virtual ExpertCalls& experts() = 0;
+  virtual ConvolutionCalls& convolutions() = 0;
 };
 
 // Defined by the target's library. Collective: it also connects the manifest's groups.

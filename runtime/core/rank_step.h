@@ -47,6 +47,7 @@ class RankStep : public Step {
   void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
   ExpertCalls& experts() override { return device_.experts(); }
+  ConvolutionCalls& convolutions() override { return device_.convolutions(); }
 
   void allReduce(AxisList group, DType type, Reduction reduction, int64_t count, const void* in,
                  void* out) override;

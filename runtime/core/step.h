@@ -101,6 +101,7 @@ struct Part {
 // Buckets in one lane run one after another, and beside those in the others.
 enum class Lane { Side, Urgent, Messages };
 
+class ConvolutionCalls;
 class ExpertCalls;
 class Step;
 struct QueuedTask;
@@ -149,6 +150,7 @@ class Step {
   virtual void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                           float* out) = 0;
   virtual ExpertCalls& experts() = 0;
+  virtual ConvolutionCalls& convolutions() = 0;
 
   // `in` and `out` never overlap, and `in` is left as it was. `staging` is null if the pieces are
   // equal and contiguous (the cut is even, and outer is 1 on every rank). Otherwise it holds the

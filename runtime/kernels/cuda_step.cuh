@@ -2,6 +2,7 @@
 
 // All that a generated CUDA step includes.
 
+#include "runtime/core/convolution_calls.h"
 #include "runtime/core/expert_calls.h"
 #include "runtime/kernels/activations.h"
 #include "runtime/kernels/arena.h"

@@ -54,6 +54,7 @@ class CpuDevice : public Device {
   void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
   ExpertCalls& experts() override { return experts_; }
+  ConvolutionCalls& convolutions() override;
 
  private:
   struct Unmap {

@@ -192,6 +192,7 @@ class CudaDevice final : public Device {
     scatter_.queue(problem, updates, rows, out, stream());
   }
   ExpertCalls& experts() override { return experts_; }
+  ConvolutionCalls& convolutions() override { fail("this device has no convolutions"); }
 
  private:
   // A program that embeds the model may have chosen another GPU since, or be on another thread.
