@@ -6,5 +6,8 @@ add_dependencies(partita_base partita_layers)
 
 # Compiled folders link this very archive.
 target_compile_options(partita_base PRIVATE -O2)
+partita_cold_sources(checkpoints/config.cc checkpoints/json.cc checkpoints/match.cc
+                     checkpoints/update.cc program/manifest*.cc program/launch_list.cc
+                     program/prediction.cc program/decoding.cc)
 set_target_properties(partita_base PROPERTIES
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/partita)

@@ -23,9 +23,32 @@ function(partita_options target)
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17;SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()
 
-# A target that uses MLIR shares the dialect's precompiled header.
+# A target that uses MLIR shares the dialect's precompiled header. A large one may name more headers,
+# and gets its own.
 function(partita_uses_mlir target)
-  target_precompile_headers(${target} REUSE_FROM partita_ir)
+  if(ARGN)
+    list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/ir/precompiled.h ${ARGN})
+  else()
+    target_precompile_headers(${target} REUSE_FROM partita_ir)
+  endif()
+endfunction()
+
+# For code in which no time is spent: it builds in two thirds of the time.
+set(PARTITA_COLD_FLAGS "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  set(PARTITA_COLD_FLAGS -mllvm=-inline-threshold=40 -mllvm=-fast-isel -mllvm=-optimize-regalloc=0)
+endif()
+
+# partita_cold(TARGETS...)
+function(partita_cold)
+  set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${PARTITA_COLD_FLAGS})
+endfunction()
+
+# partita_cold_sources(PATTERNS...): the same for some files of the current folder's targets.
+function(partita_cold_sources)
+  file(GLOB sources ${ARGN})
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${PARTITA_COLD_FLAGS})
 endfunction()
 
 # Any other large target has one of its own, since a header suits only the flags that built it.

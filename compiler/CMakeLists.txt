@@ -8,3 +8,4 @@ partita_library(partita_compiler GLOB import/*.cc driver/*.cc verify/*.cc
                 partita_autodiff partita_generate partita_pipeline partita_partition partita_backend
                 partita_runtime absl::strings)
 partita_uses_mlir(partita_compiler)
+partita_cold(partita_compiler partita_onnx partita_torch partita_hugging_face)

@@ -2,10 +2,13 @@
 
 // The slow headers that every file which uses MLIR would parse again.
 
+#include <cmath>
 #include <filesystem>
 #include <map>
+#include <numeric>
 #include <set>
 #include <sstream>
+#include <variant>
 
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

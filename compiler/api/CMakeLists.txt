@@ -2,6 +2,7 @@
 add_library(partita_api SHARED experts.cc graph.cc model.cc plan.cc run.cc)
 partita_options(partita_api)
 partita_uses_mlir(partita_api)
+partita_cold(partita_api)
 target_include_directories(partita_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(partita_api PRIVATE PARTITA_INTERNAL)
 target_link_libraries(partita_api PRIVATE partita_compiler PUBLIC absl::statusor)

@@ -13,3 +13,4 @@ target_link_libraries(partita_messages PUBLIC protobuf::libprotobuf)
 
 partita_library(partita_formats LINK partita_strategy partita_messages nlohmann_json::nlohmann_json)
 partita_precompile(partita_formats <nlohmann/json.hpp> <google/protobuf/message.h>)
+partita_cold(partita_formats partita_messages)

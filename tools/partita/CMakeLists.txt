@@ -2,11 +2,13 @@ partita_library(partita_cli GLOB arguments.cc commands.cc plan_options.cc fold_l
   print_*.cc
   LINK partita_formats partita_runtime absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(partita_cli PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
-partita_precompile(partita_cli <nlohmann/json.hpp> <CLI/CLI.hpp>)
+partita_precompile(partita_cli <nlohmann/json.hpp> <CLI/CLI.hpp> <absl/status/statusor.h>)
+partita_cold(partita_cli)
 
 foreach(subcommand calibrate checkpoint strategy)
   add_subdirectory(${subcommand})
   target_precompile_headers(partita_${subcommand}_tool REUSE_FROM partita_cli)
+  partita_cold(partita_${subcommand}_tool)
 endforeach()
 
 add_executable(partita main.cc)
