@@ -21,7 +21,7 @@ std::vector<LabelColumn> labelColumns(int64_t classes,
 }
 
 std::vector<LabelColumn> labelColumnsOf(const Manifest& manifest) {
-  if (!manifest.training) return {};
+  if (!manifest.training || manifest.training->loss == Loss::Output) return {};
   return labelColumns(manifest.training->classes, [&](const std::string& name) {
     return findTensor(manifest.inputs, name) != nullptr;
   });

@@ -2,6 +2,7 @@
 
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/elementwise.h"
+#include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
 
 namespace partita::passes {
@@ -32,8 +33,8 @@ llvm::DenseSet<mlir::Value> findActiveValues(mlir::ModuleOp graph, bool ofInputs
     if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(op)) {
       isActive = parameter.getRole() == WeightRole::Parameter;
     } else if (auto input = llvm::dyn_cast<ir::InputOp>(op)) {
-      isActive = ofInputs && input.getLabel() != training::kLabels &&
-                 !input.getLabel().starts_with(training::kReservedPrefix);
+      const bool isLabels = input.getLabel() == training::kLabels && !ir::hasOwnLoss(graph);
+      isActive = ofInputs && !isLabels && !input.getLabel().starts_with(training::kReservedPrefix);
     }
     if (isActive && !op.hasAttr(ir::kDetachedAttr)) active.insert(op.getResult(0));
   }

@@ -7,6 +7,7 @@
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/multi_label.h"
+#include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
 #include "passes/autodiff/balance.h"
@@ -27,7 +28,7 @@ using training::LabelColumn;
 // An output, and the labels that it is compared with.
 struct LossTerm {
   ir::OutputOp output;
-  std::string labels;
+  std::string labels;  // Empty if the output is the loss.
 };
 
 // The outputs by which transformers' heads with two losses are known, also in an ONNX file.
@@ -44,6 +45,7 @@ constexpr PairedHead kPairedHeads[] = {
 ir::OutputOp findOutput(mlir::ModuleOp graph, const std::string& wanted) {
   std::vector<std::string> names;
   for (ir::OutputOp output : ir::bodyOf(graph).getOps<ir::OutputOp>()) {
+    if (ir::isNextValue(output)) continue;
     if (wanted.empty() || output.getLabel() == wanted) return output;
     names.push_back(printable(output.getLabel().str()));
   }
@@ -52,6 +54,7 @@ ir::OutputOp findOutput(mlir::ModuleOp graph, const std::string& wanted) {
 }
 
 std::vector<LossTerm> findTerms(mlir::ModuleOp graph, const TrainingJob& job) {
+  if (job.loss == Loss::Output) return {{findOutput(graph, job.lossOutput), ""}};
   std::map<std::string, ir::OutputOp> outputs;
   for (ir::OutputOp op : ir::bodyOf(graph).getOps<ir::OutputOp>()) outputs[ir::nameOf(op)] = op;
   for (const auto& [names, labels] : kPairedHeads) {
@@ -68,8 +71,11 @@ std::vector<LossTerm> findTerms(mlir::ModuleOp graph, const TrainingJob& job) {
 }
 
 void refuseReservedNames(mlir::ModuleOp graph, const std::vector<LossTerm>& terms) {
-  std::set<std::string> reserved = {training::kLabels, training::kNextSentenceLabel};
-  for (const LossTerm& term : terms) reserved.insert(term.labels);
+  std::set<std::string> reserved;
+  for (const LossTerm& term : terms) {
+    if (term.labels.empty()) continue;
+    reserved.insert({term.labels, training::kLabels, training::kNextSentenceLabel});
+  }
   for (mlir::Operation& op : ir::bodyOf(graph)) {
     if (!llvm::isa<ir::GivenOp>(op)) continue;
     const std::string name = ir::nameOf(&op);
@@ -173,6 +179,8 @@ void checkShape(ir::OutputOp output, Loss loss) {
   const char* need = nullptr;
   if (!isFloat(ir::dtypeOf(output.getValue()))) {
     need = "floats";
+  } else if (loss == Loss::Output && elementCount(shape) != 1) {
+    need = "a single number";
   } else if (loss == Loss::CrossEntropy && !output->hasAttr(ir::kMultiLabelAttr) &&
              (shape.size() < 2 || shape.back() < 2)) {
     need = "logits of shape [rows, ..., classes], with at least 2 classes";
@@ -187,6 +195,9 @@ void checkShape(ir::OutputOp output, Loss loss) {
 
 mlir::Value buildLosses(ir::Builder& builder, const std::vector<LossTerm>& terms, Loss loss) {
   if (terms.size() > 1) return pairedCrossEntropies(builder, terms);
+  if (loss == Loss::Output) {
+    return builder.cast(builder.reshape(ir::OutputOp(terms[0].output).getValue(), {}), DType::F32);
+  }
   const mlir::Value predicted = predictionOf(builder, terms[0].output);
   if (loss == Loss::Mse) return squaredErrors(builder, predicted);
   if (terms[0].output->hasAttr(ir::kMultiLabelAttr))
@@ -213,7 +224,12 @@ struct AttachLoss : impl::AttachLossBase<AttachLoss> {
     for (ir::OutputOp old : llvm::make_early_inc_range(ir::bodyOf(graph).getOps<ir::OutputOp>())) {
       if (!ir::isNextValue(old)) old.erase();
     }
-    builder.output(kLossesOutput.str(), ir::Builder::name(losses, "loss"), DType::F32);
+    if (job.loss == Loss::Output) {
+      graph->setAttr(ir::kOwnLossAttr, mlir::UnitAttr::get(graph.getContext()));
+    } else {
+      ir::Builder::name(losses, "loss");
+    }
+    builder.output(kLossesOutput.str(), losses, DType::F32);
     ir::eraseUnusedOps(graph);
     markTrained(graph, job, parameterNames);
   }

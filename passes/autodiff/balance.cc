@@ -212,8 +212,9 @@ mlir::Value Balance::pool(mlir::Value Layer::* member) {
 
 // The update divides by the step's labels, so a microbatch's loss is multiplied by a share of them.
 // That is its share of the real rows: all weigh the same in a full batch, however many labels are
-// ignored, and one that is all padding weighs nothing.
+// ignored, and one that is all padding weighs nothing. A model's own loss has no `count`.
 Real Balance::labelsOfMicrobatch(StepBuilder& builder, mlir::Value count) {
+  if (!count) return {builder, builder.real(1 / static_cast<double>(facts_.microbatches))};
   if (facts_.microbatches == 1 || facts_.classes == 0) return {builder, {count, {}}};
   labelsInRow_ = builder.scalarInput("partita.labels_in_row").value;
   return Real(builder, {countRealRows(builder, graph_), {}}) * Real(builder, {labelsInRow_, {}});

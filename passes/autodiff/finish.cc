@@ -42,15 +42,19 @@ std::vector<SharedGradient> bySource(mlir::ModuleOp graph, const std::vector<Gra
   return {inOrder.begin(), inOrder.end()};
 }
 
+mlir::Value zeroOfSums(StepBuilder& builder, mlir::Value summed) {
+  return (isFloat(ir::dtypeOf(summed)) ? builder.real(0) : builder.integer(0)).value;
+}
+
 void sumGradients(mlir::ModuleOp graph, Finishes& finishes, std::vector<SharedGradient>& all) {
   for (SharedGradient& shared : all) {
     StepBuilder builder(graph, ir::nameOf(shared.source) + "/gradient");
     for (const auto& [stage, parts] : shared.parts) {
       finishes.enter(stage);
-      shared.sums[stage] =
-          parts.empty()
-              ? builder.filled(builder.real(0).value, shared.source->getResult(0), shared.layout)
-              : sumOf(builder, parts, shared.layout);
+      const mlir::Value source = shared.source->getResult(0);
+      shared.sums[stage] = parts.empty()
+                               ? builder.filled(zeroOfSums(builder, source), source, shared.layout)
+                               : sumOf(builder, parts, shared.layout);
     }
   }
   // Tied ones wait until each stage has done all that it can do alone.
@@ -71,35 +75,34 @@ void outputGradient(mlir::ModuleOp graph, Finishes& finishes, const SharedGradie
   }
 }
 
-// Gives every stage the total of one of the last stage's sums, and of any `more`.
-ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum,
-              mlir::Value more = nullptr) {
+}  // namespace
+
+ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum, mlir::Value more) {
   ByStage parts;
   StepBuilder builder(graph, "loss");
   const int64_t last = finishes.stages() - 1;
   for (int64_t stage = 0; stage < last; ++stage) {
-    parts[stage] = (isFloat(ir::dtypeOf(sum)) ? builder.real(0) : builder.integer(0)).value;
+    parts[stage] = zeroOfSums(builder, sum);
   }
   finishes.enter(last);
   parts[last] = more ? sumOf(builder, {sum, more}, {}) : sumOf(builder, {sum}, {});
   return finishes.sum(parts, {}, "loss");
 }
 
-}  // namespace
-
 ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums) {
-  const ByStage counts = share(graph, finishes, sums.count);
+  const ByStage counts = sums.count ? share(graph, finishes, sums.count) : ByStage();
   const ByStage losses = share(graph, finishes, sums.loss, sums.routerLoss);
   const ByStage correct = sums.correct ? share(graph, finishes, sums.correct) : ByStage();
   std::map<std::string, ByStage> ofTerms;
   for (const auto& [name, sum] : sums.ofTerms) ofTerms[name] = share(graph, finishes, sum);
   StepBuilder builder(graph, "loss");
   ByStage divisors;
-  for (const auto& [stage, count] : counts) {
+  for (const auto& [stage, loss] : losses) {
     finishes.enter(stage);
+    const mlir::Value count = sums.count ? counts.at(stage) : builder.integer(1).value;
     const Real divisor(builder,
                        builder.apply(ir::Function::Max, {{count, {}}, builder.integer(1)}));
-    const Term mean = Real(builder, {losses.at(stage), {}}) / divisor;
+    const Term mean = Real(builder, {loss, {}}) / divisor;
     builder.output(training::kLoss, mean.value, DType::F32);
     builder.output(training::kCount, count, DType::I64);
     if (sums.correct) builder.output(training::kCorrect, correct.at(stage), DType::I64);
@@ -130,11 +133,18 @@ void finishStep(mlir::ModuleOp graph, Finishes& finishes, const std::vector<Grad
   }
   for (const auto& [stage, total] : finishes.sum(squares, {}, "gradient_norm")) {
     finishes.enter(stage);
+    // First, since state may follow the weights as they were in the forward pass.
+    if (facts.optimizer == Optimizer::None) {
+      outputStatistics(graph, statistics[stage]);
+    } else {
+      updateStatistics(graph, statistics[stage], total, toTrue.at(stage));
+    }
     buildUpdate(graph, byStage[stage], total, toTrue.at(stage), facts);
-    updateStatistics(graph, statistics[stage], total);
   }
   if (facts.optimizer != Optimizer::None) return;
-  for (const SharedGradient& shared : all) outputGradient(graph, finishes, shared, toTrue);
+  for (const SharedGradient& shared : all) {
+    if (!isStatistic({shared.source})) outputGradient(graph, finishes, shared, toTrue);
+  }
 }
 
 }  // namespace partita::passes::train

@@ -9,6 +9,8 @@
 
 namespace partita::passes::train {
 
+class WholeBatch;
+
 // Builds the ops of a training step that belong to no forward op.
 class StepBuilder : public ir::Builder {
  public:
@@ -62,10 +64,12 @@ mlir::Value sumOf(StepBuilder& builder, const std::vector<mlir::Value>& parts,
 // What the loss is multiplied by, so that f16 gradients do not vanish.
 ir::Real lossScale(StepBuilder& builder, Optimizer optimizer);
 
-// Each may still be partial. `correct` is null unless the labels are classes.
+// Each may still be partial. `correct` is null unless the labels are classes, and `count` is null
+// for a model's own loss.
 struct LossSums {
   mlir::Value loss, count, correct;
   mlir::Value routerLoss;  // Null, or a further part of `loss`.
+  mlir::Value slope;       // See OwnLoss.
   std::map<std::string, mlir::Value>
       ofTerms;  // By their outputs' names; see base/program/labels.h.
 
@@ -86,6 +90,9 @@ LossSums sumLosses(mlir::ModuleOp graph, mlir::Value losses, ProgramTraining& fa
 // Replaces the inputs that weigh a loss's terms, once the labels hold the whole step's rows.
 void weighLossTerms(mlir::ModuleOp graph, int64_t classes);
 
+// Gives every stage the total of one of the last stage's sums, and of any `more`.
+ByStage share(mlir::ModuleOp graph, Finishes& finishes, mlir::Value sum,
+              mlir::Value more = nullptr);
 // Outputs the mean loss on every stage, and returns what it is over.
 ByStage outputMeans(mlir::ModuleOp graph, Finishes& finishes, const LossSums& sums);
 // Sums the gradients, and updates every stage or outputs them. The true gradients are what
@@ -101,11 +108,14 @@ void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, m
 
 // Removes the outputs that are statistics' next values. Each is returned as that statistic's
 // "gradient", since it reaches the stages that hold the statistic in the same way.
-std::vector<Gradient> takeStatistics(mlir::ModuleOp graph, const TrainingJob& job);
+std::vector<Gradient> takeStatistics(mlir::ModuleOp graph, const TrainingJob& job,
+                                     WholeBatch& batch);
 bool isStatistic(const Gradient& gradient);
-// As parameters do, they stay as they are unless the gradients' `squares` are finite.
+// For a step without an optimizer, which changes nothing.
+void outputStatistics(mlir::ModuleOp graph, const std::vector<Gradient>& statistics);
+// As parameters do, they stay as they are unless the gradients' `squares` and `factor` are finite.
 void updateStatistics(mlir::ModuleOp graph, const std::vector<Gradient>& statistics,
-                      mlir::Value squares);
+                      mlir::Value squares, mlir::Value factor);
 
 // For each dropout stream, its op's factors with those of the batch first.
 struct DropoutOrder {
@@ -119,6 +129,8 @@ DropoutOrders findDropoutOrders(mlir::ModuleOp graph);
 void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value microbatch,
                   std::vector<Gradient>& gradients);
 
+// Gives the input a dimension for the microbatches, just before its rows.
+void holdAllMicrobatches(ir::InputOp input, int64_t count);
 // Makes the inputs hold the whole step's rows, and returns the index that picks a microbatch's.
 mlir::Value startMicrobatches(mlir::ModuleOp graph, int64_t count);
 

@@ -135,9 +135,10 @@ mlir::Value countStepLabels(StepBuilder& builder, mlir::ModuleOp graph,
 }
 
 std::vector<mlir::Value*> LossSums::all() {
-  std::vector<mlir::Value*> sums = {&loss, &count};
-  if (correct) sums.push_back(&correct);
-  if (routerLoss) sums.push_back(&routerLoss);
+  std::vector<mlir::Value*> sums = {&loss};
+  for (mlir::Value* sum : {&count, &correct, &routerLoss, &slope}) {
+    if (*sum) sums.push_back(sum);
+  }
   for (auto& [name, sum] : ofTerms) sums.push_back(&sum);
   return sums;
 }

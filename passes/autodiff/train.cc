@@ -4,12 +4,14 @@
 #include "ir/analysis/dimension_classes.h"
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
 #include "ir/ops/attention_factors.h"
 #include "passes/autodiff/activity.h"
 #include "passes/autodiff/balance.h"
 #include "passes/autodiff/steps.h"
+#include "passes/autodiff/whole_batch.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/pipeline/cut.h"
@@ -76,6 +78,8 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
       llvm::count_if(outputs, std::not_fn(ir::isNextValue)) != 1) {
     refuse("the graph has no loss to train with");
   }
+  const bool isOwn = job.loss == Loss::Output;
+  if (isOwn != ir::hasOwnLoss(graph)) refuse("the graph's loss is not ", nameOf(job.loss));
   ir::OutputOp output = *llvm::find_if(outputs, isLoss);
   if (Pipeline pipeline = ir::pipelineOf(graph); pipeline.stages > 1) {
     pipeline.microbatches = job.microbatches;
@@ -84,12 +88,25 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   ProgramTraining facts{.loss = job.loss,
                         .optimizer = job.optimizer,
                         .microbatches = job.microbatches,
-                        .mayPad = ir::independentBatchRows(graph) != 0,
+                        .mayPad = !isOwn && ir::independentBatchRows(graph) != 0,
                         .scalesLoss = usesF16(graph)};
   decomposeUnfitAttention(graph, job.optimizer == Optimizer::None);
   const DropoutOrders dropoutOrders = findDropoutOrders(graph);
-  const std::vector<Gradient> statistics = takeStatistics(graph, job);
-  LossSums sums = sumLosses(graph, output.getValue(), facts);
+  WholeBatch batch(graph, job.microbatches);
+  const std::vector<Gradient> statistics = takeStatistics(graph, job, batch);
+  // The backward pass takes the mean over all elements, real or not; the update corrects that.
+  auto elements =
+      static_cast<double>(elementCount(ir::shapeOf(output.getValue())) * job.microbatches);
+  LossSums sums;
+  if (isOwn) {
+    const OwnLoss own = batch.ownLoss(output.getValue());
+    output.getValueMutable().assign(own.root);
+    output->moveBefore(ir::bodyOf(graph).getTerminator());
+    sums = {.loss = own.value, .slope = own.slope};
+    elements = own.terms;
+  } else {
+    sums = sumLosses(graph, output.getValue(), facts);
+  }
   StepBuilder builder(graph, "loss");
   const bool isLoop = loops(graph, job);
   Balance balance(graph, facts, isLoop);
@@ -102,11 +119,9 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   // As early as can be, so that nothing is kept for it.
   ByStage counts = isLoop ? ByStage() : outputMeans(graph, finishes, sums);
 
-  // The backward pass takes the mean over all elements, real or not; the update corrects that.
-  const auto elements = static_cast<double>(elementCount(ir::shapeOf(losses)) * job.microbatches);
   const auto buildSeed = [&] {
-    const Real share(builder, builder.real(1 / elements));
-    return facts.scalesLoss ? share * lossScale(builder, job.optimizer) : share;
+    const Real each(builder, builder.real(1 / elements));
+    return facts.scalesLoss ? each * lossScale(builder, job.optimizer) : each;
   };
   llvm::SmallVector<mlir::Value> roots = {losses};
   if (routerLoss) roots.push_back(routerLoss);
@@ -114,19 +129,23 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   freezeUnreached(graph, gradients);
   llvm::append_range(gradients, statistics);
   if (isLoop) builder.endMicrobatches();
-  lowerDropout(graph, dropoutOrders,
-               job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr,
-               gradients);
-  weighLossTerms(graph, facts.classes);
+  const mlir::Value microbatch =
+      job.microbatches > 1 ? startMicrobatches(graph, job.microbatches) : nullptr;
+  batch.bind(microbatch);
+  lowerDropout(graph, dropoutOrders, microbatch, gradients);
+  if (!isOwn) weighLossTerms(graph, facts.classes);
   balance.weighMicrobatches();
   balance.sumCounts(finishes);
 
   const auto buildFactors = [&] {
     if (isLoop) counts = outputMeans(graph, finishes, sums);
+    const ByStage slopes = sums.slope ? share(graph, finishes, sums.slope) : ByStage();
     ByStage factors;
     for (const auto& [stage, count] : counts) {
       finishes.enter(stage);
-      factors[stage] = Term(1 / (Real(builder, {count, {}}) * buildSeed())).value;
+      const Real factor = 1 / (Real(builder, {count, {}}) * buildSeed());
+      factors[stage] =
+          Term(sums.slope ? factor * Real(builder, {slopes.at(stage), {}}) : factor).value;
     }
     return factors;
   };

@@ -165,7 +165,9 @@ void buildUpdate(mlir::ModuleOp graph, const std::vector<Gradient>& gradients, m
                  mlir::Value factor, const ProgramTraining& facts) {
   StepBuilder builder(graph, "gradient_norm");
   const Real toTrue(builder, {factor, {}});
-  const Real norm = Real(builder, {squares, {}}).apply(Function::Sqrt) * toTrue;
+  // A model's own loss may fall as the sum behind it rises.
+  const Real size = facts.loss == Loss::Output ? toTrue.apply(Function::Abs) : toTrue;
+  const Real norm = Real(builder, {squares, {}}).apply(Function::Sqrt) * size;
   builder.output(training::kGradientNorm, Term(norm).value, DType::F32);
   if (facts.optimizer == Optimizer::None) return;
   builder.setScope("optimizer");

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kMostElements = 1 << 12;
 constexpr int64_t kMostWork = 1 << 16;
+constexpr int64_t kLongestSum = 1 << 21;
 
 bool isBroadcast(Operation* op) {
   return functionOf(op->getResult(0)) == Function::Copy &&
@@ -34,7 +35,7 @@ bool isPartOfStored(Operation* op) {
 }
 
 // The answer of a comparison of positions, if it is the same everywhere.
-std::optional<bool> findOnlyAnswer(Value value, const Constants& constants) {
+std::optional<double> findOnlyAnswer(Value value, const Constants& constants) {
   const std::optional<Function> function = functionOf(value);
   const std::optional<Progression> difference = constants.differenceOf(value);
   if (!function || !difference) return std::nullopt;
@@ -42,7 +43,17 @@ std::optional<bool> findOnlyAnswer(Value value, const Constants& constants) {
   const bool answer = compare(*function, least);
   const bool isSame = compare(*function, greatest) == answer &&
                       compare(*function, std::clamp<int64_t>(0, least, greatest)) == answer;
-  return isSame ? std::optional(answer) : std::nullopt;
+  return isSame ? std::optional(answer ? 1.0 : 0.0) : std::nullopt;
+}
+
+// Running sums hide what is constant from the passes that read structure. Models number the
+// sequences that are packed into a row so, and get 0 throughout if there is just one.
+std::optional<double> findOnlySum(Value value, Constants& constants) {
+  if (!value.getDefiningOp<ir::CumSumOp>()) return std::nullopt;
+  const ir::Tensor* sums = constants.evaluate(value, kLongestSum);
+  const auto isZero = [&](int64_t at) { return sums->real(at) == 0; };
+  if (sums == nullptr || !llvm::all_of(llvm::seq(sums->size()), isZero)) return std::nullopt;
+  return 0;
 }
 
 struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
@@ -53,11 +64,13 @@ struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
     for (Operation& op : ir::bodyOf(graph)) {
       if (op.getNumResults() == 0 || !constants.isConstant(op.getResult(0))) continue;
       Value result = op.getResult(0);
-      if (const std::optional<bool> answer = findOnlyAnswer(result, constants)) {
+      std::optional<double> only = findOnlyAnswer(result, constants);
+      if (!only) only = findOnlySum(result, constants);
+      if (only) {
         Form form;
-        form.add(createScalar(&op, *answer ? 1 : 0, DType::Bool));
+        form.add(createScalar(&op, *only, ir::dtypeOf(result)));
         form.result = addFactors(form.sizes, ir::shapeOf(result));
-        takeOver(&op, createElementwise(&op, Function::Copy, form, DType::Bool));
+        takeOver(&op, createElementwise(&op, Function::Copy, form, ir::dtypeOf(result)));
       } else if (isPartOfStored(&op) ||
                  (isSmall(&op, constants) && llvm::any_of(op.getUsers(), needsOwnValue))) {
         result.replaceAllUsesWith(createConstant(&op, *constants.evaluate(result, INT64_MAX)));

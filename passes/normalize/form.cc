@@ -183,7 +183,7 @@ Operand createScalar(Operation* origin, double number, DType type) {
 }
 
 void takeOver(Operation* op, Operation* replacement) {
-  for (llvm::StringRef name : {ir::kNameAttr, ir::kShardAttr, kPinnedAttr}) {
+  for (llvm::StringRef name : {ir::kNameAttr, ir::kShardAttr, kPinnedAttr, ir::kDetachedAttr}) {
     if (const mlir::Attribute kept = op->getDiscardableAttr(name)) {
       replacement->setDiscardableAttr(name, kept);
     }

@@ -36,6 +36,9 @@ bool keepsF32(Operation* op) {
   const auto isMarked = [](Value value) {
     return value.getDefiningOp()->hasAttr(ir::kKeepsF32Attr);
   };
+  // Small changes to state would be lost in 16 bits.
+  auto parameter = llvm::dyn_cast<ir::ParameterOp>(op);
+  if (parameter && parameter.getRole() == WeightRole::Statistic) return true;
   return isMarked(op->getResult(0)) || (isProduct(op) && llvm::any_of(op->getOperands(), isMarked));
 }
 

@@ -56,9 +56,11 @@ BatchFormat::BatchFormat(const Manifest& manifest)
     examplesPerStep_ = std::gcd(examplesPerStep_, shape[0]);
     columns_.push_back({std::move(input)});
   }
+  if (columns_.empty()) refuse("this step has no inputs, so there is no data to train it on");
   for (Column& column : columns_) {
     column.rowsPerExample = column.input.tensor.shape[0] / examplesPerStep_;
   }
+  if (labelColumns_.empty()) return;
   labels_ = lossInput(labelColumns_[0].name);
   for (const training::LabelColumn& labels : labelColumns_) {
     if (labels.classes > 0) paddingMarks_[lossInput(labels.name)] = labels.ignoredLabel();
@@ -202,7 +204,7 @@ Examples BatchFormat::complete(std::vector<std::optional<HostTensor>> given, int
       return nameRow(column, element / (elementCount(named.shapeFor(1)) / named.rowsPerExample));
     };
   };
-  const bool makesLabels = !given[labels_];
+  const bool makesLabels = tokens_ && !given[labels_];
   Examples all(columns_.size());
   for (size_t at = 0; at < columns_.size(); ++at) {
     const Column& column = columns_[at];

@@ -87,7 +87,7 @@ class BatchFormat {
   std::vector<Column> columns_;
   int64_t examplesPerStep_ = 0;
   std::vector<training::LabelColumn> labelColumns_;
-  size_t labels_ = 0;  // The first of those.
+  size_t labels_ = 0;  // The first of those, if there are any.
   std::map<size_t, int64_t> paddingMarks_;
   std::optional<size_t> tokens_, mask_;  // What a causal LM's labels can be made from.
 };

@@ -163,7 +163,7 @@ std::optional<AgreedBatch> Synchronizer::next() {
   }
   if (!isFull && !format_.training().mayPad) {
     refuseAll(describeMismatch(counts) +
-              "; this model's rows affect each other, so drop short batches instead of padding");
+              "; padding would change this model's loss, so drop short batches instead");
   }
   hasEnded_ = false;
   ++delivered_;

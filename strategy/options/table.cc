@@ -96,7 +96,7 @@ std::vector<Option> makeTable() {
     {"--loss", field(&Training::loss, choice<Loss>()),
      "What training minimises", Topic::Training, kSaved},
     {"--loss-output", field(&Training::lossOutput, text("NAME")),
-     "The output that the loss is of (default: the first)", Topic::Training, kSaved},
+     "The output that the loss is, or is of (default: the first)", Topic::Training, kSaved},
     {"--optimizer", field(&Training::optimizer, choice<Optimizer>()),
      "Default adamw; with none, `run` returns the gradients", Topic::Training, kSaved},
     {"--freeze", field(&Training::freeze, text("GLOB")),

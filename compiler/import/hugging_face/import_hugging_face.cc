@@ -106,7 +106,7 @@ Head chooseHead(const Config& config, const Family& family, const Checkpoint& ch
 
 // Each of these would train, and learn nothing of use.
 void checkLoss(const TrainingJob& job, const Config& config, const Family& family, Head head) {
-  if (job.loss == Loss::Mse) return;
+  if (job.loss == Loss::Mse || job.loss == Loss::Output) return;
   const std::string subject = concat("--loss ", nameOf(job.loss), ": the model of ", config.file());
   if (job.loss == Loss::CausalLm && !isCausal(config, family)) {
     refuse(subject, " attends both ways, so it sees the tokens that it should predict; for masked ",

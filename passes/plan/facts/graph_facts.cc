@@ -7,6 +7,7 @@
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
+#include "passes/autodiff/train.h"
 
 namespace partita::passes {
 namespace {
@@ -32,7 +33,7 @@ class Gatherer {
 
   GraphFacts gather(const std::optional<TrainingJob>& job) {
     facts_.batch = classes_.batch();
-    facts_.rows = ir::independentBatchRows(graph_);
+    facts_.rows = rowsToCut(graph_);
     for (int id = 0; id < classes_.count(); ++id) facts_.classes.push_back({classes_.sizeOf(id)});
     for (mlir::Operation& op : ir::bodyOf(graph_).without_terminator()) add(&op);
     for (ValueFacts& value : facts_.values) value.isSideTable = isSideTable(value);
