@@ -175,13 +175,11 @@ class StatementPrinter : StatementContext {
         ", .type = ", type(op.getA()), field("batch", op.getBatch()),
         field("groups", op.getGroups()), field("channels", op.getChannels()),
         field("filters", op.getFilters()), windowsText(op),
-        op.getChannelsLast() ? ", .channelsLast = true" : "",
         op.getWeightChannelsLast() ? ", .weightChannelsLast = true" : "",
         elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
         op.getAccumulates() ? ", .accumulates = " + isLaterMicrobatch() : "", "},\n    ");
     return call("step.convolutions().convolve",
-                {problem + at(op.getAMutable()), at(op.getBMutable()), at(op.getBiasMutable()),
-                 at(op.getOutMutable())});
+                {problem + at(op.getAMutable()), at(op.getBMutable()), at(op.getOutMutable())});
   }
 
   std::string print(step::PoolOp op) {

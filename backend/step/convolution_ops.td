@@ -10,10 +10,10 @@ class WindowCallOp<string mnemonic, dag own, string format, list<string> fields>
 }
 
 def ConvolutionOp : WindowCallOp<"convolution",
-    (ins ConvolvedAttr:$gives, Read<>:$a, Read<>:$b, Read<Optional<Buffer>>:$bias, Written<>:$out,
+    (ins ConvolvedAttr:$gives, Read<>:$a, Read<>:$b, Written<>:$out,
          SizeAttr:$batch, SizeAttr:$groups, SizeAttr:$channels, SizeAttr:$filters,
-         UnitAttr:$channels_last, UnitAttr:$weight_channels_last, UnitAttr:$accumulates),
-    "$gives $a `,` $b (`bias` $bias^)? `->` $out", ["batch", "groups", "channels", "filters"]> {
+         UnitAttr:$weight_channels_last, UnitAttr:$accumulates),
+    "$gives $a `,` $b `->` $out", ["batch", "groups", "channels", "filters"]> {
   let description = "With `accumulates`, every microbatch but the first adds to what `out` holds.";
 }
 

@@ -8,8 +8,8 @@
 namespace partita::runtime {
 
 // All arrays are dense, and sums are in f32. Any of the four counts may be 0.
-//   The input is  [batch, groups, channels, windows.inputs()],
-//   the output    [batch, groups, filters, windows.outputs()],
+//   The input is  [batch, windows.inputs(), groups, channels],
+//   the output    [batch, windows.outputs(), groups, filters],
 //   the weight    [groups, filters, channels, windows.taps()].
 struct Convolution {
   // The operands are (input, weight), (output, weight) and (input, output).
@@ -19,7 +19,6 @@ struct Convolution {
   DType type = DType::F32;
   int64_t batch = 1, groups = 1, channels = 1, filters = 1;
   Windows windows;
-  bool channelsLast = false;        // The input's and the output's spaces follow the batch.
   bool weightChannelsLast = false;  // The taps follow the filters.
   bool isWide = false;              // The result is f32.
   bool accumulates = false;         // It adds to what the result holds, which is then f32.
@@ -45,9 +44,7 @@ class ConvolutionCalls {
  public:
   virtual ~ConvolutionCalls() = default;
 
-  // `bias` is null, or for the output has one of `type` for each filter of each group.
-  virtual void convolve(const Convolution& problem, const void* a, const void* b, const void* bias,
-                        void* out) = 0;
+  virtual void convolve(const Convolution& problem, const void* a, const void* b, void* out) = 0;
   // Only MaxSpread has `compared`.
   virtual void pool(const Pool& problem, const void* in, const void* compared, void* out) = 0;
 };
