@@ -1,4 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
+# pip runs nothing before this file, and the compiler may be among what is missing.
+if(SKBUILD)
+  execute_process(COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/dev prepare ${CMAKE_BINARY_DIR}
+                  COMMAND_ERROR_IS_FATAL ANY)
+endif()
 project(Partita VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PARTITA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -23,7 +28,7 @@ foreach(folder base runtime ir strategy backend passes compiler compiler/api too
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)
-if(PROJECT_IS_TOP_LEVEL)
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   include(cmake/Package.cmake)
 endif()
 

@@ -2,10 +2,11 @@
 # above their own folder. In the build tree it is made of links, and build/python can be imported.
 
 set(PARTITA_PYTHON "" CACHE FILEPATH "A Python that has nanobind, to build the package for")
-if(NOT PARTITA_PYTHON)
+if(PARTITA_PYTHON)
+  set(Python_EXECUTABLE ${PARTITA_PYTHON})
+elseif(NOT SKBUILD)
   return()
 endif()
-set(Python_EXECUTABLE ${PARTITA_PYTHON})
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -39,7 +40,11 @@ function(partita_python_module name)
   target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
   # MLIR tells types apart by addresses that hidden symbols would duplicate.
   set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET default
-    OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${package}/_native)
+    OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${package}/_native
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+  if(SKBUILD)
+    install(TARGETS ${target} LIBRARY DESTINATION _native)
+  endif()
   add_dependencies(partita_python ${target})
 endfunction()
 

@@ -24,7 +24,7 @@ BUILD = HERE.parents[1] / "build"
 CASES = HERE.parents[1] / "tests/cases"
 BENCHMARKS = HERE.parents[1] / "benchmarks/gpu"
 # Only the Python of `tools/dev real-models` can export them.
-EXPORTS, EXPORTER = BUILD / "benchmark-models", BUILD / "real-models/venv/bin/python"
+EXPORTS, EXPORTER = BUILD / "benchmark-models", BUILD / "venv/bin/python"
 MOST_PACKED_BYTES = 48 << 20
 RANKS = [1, 2, 4]
 TOLERANCES = {"f32": 2e-4, "bf16": 0.06}

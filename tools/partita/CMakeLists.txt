@@ -1,5 +1,5 @@
 partita_library(partita_cli GLOB arguments.cc commands.cc plan_options.cc fold_layers.cc table.cc
-  print_*.cc
+  hub.cc print_*.cc
   LINK partita_formats partita_runtime absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(partita_cli PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
 partita_precompile(partita_cli <nlohmann/json.hpp> <CLI/CLI.hpp> <absl/status/statusor.h>)

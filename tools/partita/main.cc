@@ -11,6 +11,7 @@
 #include "tools/partita/arguments.h"
 #include "tools/partita/calibrate/command.h"
 #include "tools/partita/checkpoint/command.h"
+#include "tools/partita/hub.h"
 #include "tools/partita/print.h"
 #include "tools/partita/strategy/command.h"
 
@@ -37,7 +38,7 @@ T valueOf(absl::StatusOr<T> result) {
 }
 
 Plan planModel(const std::string& model, const OptionWords& options) {
-  return valueOf(plan({model, options})).plan;
+  return valueOf(plan({resolveModel(model, /*needsWeights=*/false), options})).plan;
 }
 
 void printPlan(const Call& call, const Arguments& arguments) {
@@ -53,8 +54,14 @@ void printPlan(const Call& call, const Arguments& arguments) {
   }
 }
 
+std::string modelOf(const Arguments& arguments) {
+  if (arguments.model.empty()) return {};
+  return resolveModel(arguments.model, arguments.command != Command::Plan &&
+                                           !arguments.options.contains("--random-weights"));
+}
+
 int execute(const Arguments& arguments) {
-  const Call call = {arguments.model, arguments.options,
+  const Call call = {modelOf(arguments), arguments.options,
                      [](const std::string& note) { std::cerr << "note: " + note + "\n"; }};
   switch (arguments.command) {
     case Command::Print:

@@ -1,0 +1,3 @@
+from partita._command import main
+
+main()
