@@ -27,6 +27,8 @@ int64_t batchRowsOf(const DimensionClasses& classes) {
   return rows;
 }
 
+}  // namespace
+
 bool keepsRowsApart(mlir::Operation* op, const DimensionClasses& classes) {
   const std::vector<int>& batch = classes.batch();
   // Nothing relates the dimensions of an input that is not read to the batch's.
@@ -42,12 +44,12 @@ bool keepsRowsApart(mlir::Operation* op, const DimensionClasses& classes) {
   if (!factorOp) return true;
   const FactorRule rule = factorOp.factorRule();
   const std::vector<int> ofFactors = classes.ofFactors(op);
-  const Factors free = without(rule.ofKind(FactorKind::PassThrough), axesOf(op));
+  Factors free = without(rule.ofKind(FactorKind::PassThrough), axesOf(op));
+  // Its indices name rows by their positions.
+  if (llvm::isa<ScatterAddOp>(op)) free = without(free, rule.onlyInResult());
   const std::vector<int> touched = common(ofFactors, batch);
   return common(pick(ofFactors, free), batch) == touched && joined({}, touched) == touched;
 }
-
-}  // namespace
 
 DimensionClasses::DimensionClasses(mlir::ModuleOp graph) {
   llvm::IntEqClasses sets;

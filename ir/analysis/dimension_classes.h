@@ -33,7 +33,9 @@ class DimensionClasses {
 // The size of the first dimension, if every input and output starts with it and no op lets its rows
 // affect each other or depend on their position; otherwise 0.
 int64_t independentBatchRows(mlir::ModuleOp graph);
-// The first op that stands in the way of that, if any.
+// Whether the op lets that be so.
+bool keepsRowsApart(mlir::Operation* op, const DimensionClasses& classes);
+// The first op that does not, if any.
 mlir::Operation* findRowMixer(mlir::ModuleOp graph);
 
 }  // namespace partita::ir

@@ -13,10 +13,13 @@ namespace partita::passes {
 // The one output of a graph that has a loss and is not yet a training step.
 constexpr llvm::StringLiteral kLossesOutput = "partita.losses";
 
-// Adds the labels as an input, replaces the outputs by each element's loss, and gives the
-// parameters that are trained that role, and routers the job's weight for their loss.
+// Adds the labels as an input and replaces the outputs by each element's loss, or keeps just the
+// model's own loss. Gives the parameters that are trained that role, and routers the job's weight
+// for their loss.
 void attachLoss(mlir::ModuleOp graph, const TrainingJob& job);
 
+// The rows of the batch, or 0 if it cannot be cut into microbatches.
+int64_t rowsToCut(mlir::ModuleOp graph);
 // Leaves the graph the rows of one microbatch. Refuses a graph whose rows affect each other.
 void shrinkToMicrobatch(mlir::ModuleOp graph, int64_t microbatches);
 
