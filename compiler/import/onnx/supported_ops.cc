@@ -13,6 +13,7 @@ constexpr std::pair<const char*, Translations (*)()> kFamilies[] = {
     {"Norms of channels", channelNormOps},
     {"Products", productOps},
     {"Attention", attentionOps},
+    {"Losses", lossOps},
     {"Convolutions and pools", convolvingOps},
     {"Rearranging", rearrangingOps},
     {"Splitting, and sequences", splittingOps},

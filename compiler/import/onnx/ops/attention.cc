@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "compiler/import/arrays/attention.h"
+#include "compiler/import/arrays/reductions.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/annotations.h"
 
@@ -31,9 +33,6 @@ Array withoutHeads(const Array& x, const Array& original) {
   if (original.rank() == 4) return x;
   return reshape(transpose(x, {0, 2, 1, 3}), {x.shape[0], x.shape[2], x.shape[1] * x.shape[3]});
 }
-
-// Of a mask that keeps where it is true, or is added.
-Array hiddenValue(const Array& mask) { return mask.scalar(isFloat(mask.type) ? -HUGE_VAL : 0); }
 
 class Attention {
  public:
@@ -122,11 +121,7 @@ class Attention {
 
   // [batch, heads, m, n], or what broadcasts to it, as [batch, key heads, group, m, n].
   Array grouped(const Array& x) const {
-    Shape shape = broadcastShapes(x.shape, {1, 1, 1, 1});
-    const int64_t keyHeads = shape[1] == 1 ? 1 : key_.shape[1];
-    shape[1] /= keyHeads;
-    shape.insert(shape.begin() + 1, keyHeads);
-    return reshape(x, shape);
+    return groupedHeads(reshape(x, broadcastShapes(x.shape, {1, 1, 1, 1})), key_.shape[1]);
   }
 
   Array ungrouped(const Array& x) const {
@@ -174,18 +169,9 @@ class Attention {
     Array scores = stages.back();
     if (cap > 0) scores = times(apply(Function::Tanh, {scores / scores.scalar(cap)}), cap);
     stages.push_back(scores);
-    if (mask_) {
-      const Array mask = grouped(*mask_);
-      scores = isFloat(mask.type) ? scores + mask : where(mask, scores, hiddenValue(scores));
-    }
+    if (mask_) scores = maskedScores(scores, grouped(*mask_));
     stages.push_back(scores);
-    const auto softmax = [&](const Array& x) { return x.with(builder.softmax(x.value, {-1})); };
-    // The softmax of a row with no visible key would be NaN, and so would its gradient.
-    const auto softmaxOfVisible = [&](const Array& x) {
-      const Array isBlind = unsqueeze(reduce(Combiner::Max, x, {-1}), {-1}) <= hiddenValue(x);
-      return where(isBlind, x.scalar(0), softmax(where(isBlind, x.scalar(0), x)));
-    };
-    const Array weights = mask_ ? softmaxOfVisible(scores) : softmax(scores);
+    const Array weights = mask_ ? softmaxOfVisible(scores, -1) : softmax(scores, {-1});
     stages.push_back(weights);
     call_.give(3, ungrouped(stages[stage]));
     return query_.with(builder.dot("bkgij,bkje->bkgie", weights.value, value_.value));

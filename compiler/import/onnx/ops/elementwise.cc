@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/support/text.h"
+#include "compiler/import/arrays/elementwise.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/functions.h"
@@ -98,12 +99,9 @@ Array isInf(Call& call) {
 // that is computed or trained, the two share it.
 Array bounded(Call& call, Function function, const Array& x, const Array& bound) {
   const Array result = apply(function, {x, bound});
-  if (!result.isEmpty() && bound.size() == 1 &&
-      call.known().find(bound.value, KnownValues::kCheap) != nullptr) {
-    result.value.getDefiningOp()->setAttr(ir::kUnsharedTiesAttr,
-                                          mlir::UnitAttr::get(result.value.getContext()));
-  }
-  return result;
+  const bool isNumber =
+      bound.size() == 1 && call.known().find(bound.value, KnownValues::kCheap) != nullptr;
+  return isNumber ? withUnsharedTies(result) : result;
 }
 
 Array clip(Call& call) {
@@ -133,9 +131,6 @@ Array gelu(Call& call) {
   return apply(isExact ? Function::Gelu : Function::GeluTanh, {call.operand(0)});
 }
 
-// At 0 the gradient is the slope, as in PyTorch.
-Array leaky(const Array& x, const Array& slope) { return where(x.scalar(0) < x, x, x * slope); }
-
 Array leakyRelu(Call& call) {
   const Array x = call.operand(0);
   return leaky(x, x.scalar(call.real("alpha", 0.01)));
@@ -143,42 +138,28 @@ Array leakyRelu(Call& call) {
 
 Array prelu(Call& call) { return leaky(call.operand(0), call.operand(1)); }
 
-// x where it is positive, and elsewhere alpha * (exp(exponent) - 1).
-Array exponential(const Array& x, double alpha, const Array& exponent) {
-  const Array isPositive = x.scalar(0) < x;
-  // A power that overflows would make the gradient NaN, even where it is not chosen.
-  const Array power = apply(Function::Exp, {where(isPositive, x.scalar(0), exponent)});
-  return where(isPositive, x, times(plus(power, -1), alpha));
-}
-
 Array elu(Call& call) {
   const Array x = call.operand(0);
-  return exponential(x, call.real("alpha", 1), x);
+  return exponentialUnit(x, call.real("alpha", 1), x);
 }
 
 Array selu(Call& call) {
   const Array x = call.operand(0);
-  return times(exponential(x, call.real("alpha", 1.67326319217681884765625), x),
-               call.real("gamma", 1.05070102214813232421875));
+  return times(exponentialUnit(x, call.real("alpha", kSeluAlpha), x),
+               call.real("gamma", kSeluScale));
 }
 
 Array celu(Call& call) {
   const Array x = call.operand(0);
   const double alpha = call.real("alpha", 1);
-  return exponential(x, alpha, x / x.scalar(alpha));
-}
-
-Array ramp(Call& call, double alpha, double beta) {
-  const Array x = call.operand(0);
-  const Array capped = bounded(call, Function::Min, plus(times(x, alpha), beta), x.scalar(1));
-  return apply(Function::Relu, {capped});
+  return exponentialUnit(x, alpha, x / x.scalar(alpha));
 }
 
 Array hardSigmoid(Call& call) {
-  return ramp(call, call.real("alpha", 0.2), call.real("beta", 0.5));
+  return ramp(call.operand(0), call.real("alpha", 0.2), call.real("beta", 0.5));
 }
 
-Array hardSwish(Call& call) { return call.operand(0) * ramp(call, 1.0 / 6, 0.5); }
+Array hardSwish(Call& call) { return call.operand(0) * ramp(call.operand(0), 1.0 / 6, 0.5); }
 
 Array swish(Call& call) {
   const Array x = call.operand(0);
@@ -186,9 +167,7 @@ Array swish(Call& call) {
   return alpha == 1 ? apply(Function::Silu, {x}) : x * apply(Function::Sigmoid, {times(x, alpha)});
 }
 
-Array mish(Call& call) {
-  return call.operand(0) * apply(Function::Tanh, {unary<Function::Softplus>(call)});
-}
+Array mishNode(Call& call) { return mish(call.operand(0)); }
 
 Array softsign(Call& call) { return call.operand(0) / plus(unary<Function::Abs>(call), 1); }
 
@@ -288,7 +267,7 @@ Translations elementwiseOps() {
       {"ThresholdedRelu", thresholdedRelu}, {"Shrink", shrink},
       {"Elu", elu}, {"Selu", selu}, {"Celu", celu}, {"Gelu", gelu},
       {"Sigmoid", unary<Sigmoid>}, {"HardSigmoid", hardSigmoid},
-      {"Swish", swish}, {"HardSwish", hardSwish}, {"Mish", mish},
+      {"Swish", swish}, {"HardSwish", hardSwish}, {"Mish", mishNode},
       {"Softplus", unary<Softplus>}, {"Softsign", softsign},
 
       {"Cast", castTo}, {"CastLike", castLike}, {"Identity", identity}, {"Dropout", dropout},

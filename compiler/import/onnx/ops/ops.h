@@ -14,6 +14,7 @@ Translations channelNormOps();
 Translations convolvingOps();
 Translations elementwiseOps();
 Translations indexingOps();
+Translations lossOps();
 Translations productOps();
 Translations rearrangingOps();
 Translations reducingOps();

@@ -1,20 +1,12 @@
 // Reductions, and the ops that scan or normalise along dimensions.
 
+#include "compiler/import/arrays/elementwise.h"
+#include "compiler/import/arrays/reductions.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/functions.h"
 
 namespace partita::onnx_import {
 namespace {
-
-int64_t sizeAlong(const Array& x, const Dims& dims) {
-  int64_t size = 1;
-  for (int64_t dim : dims) size *= x.shape[dim];
-  return size;
-}
-
-Array meanOver(const Array& x, const Dims& dims) {
-  return reduce(Combiner::Sum, x, dims) / x.scalar(sizeAlong(x, dims));
-}
 
 template <Combiner combiner>
 Array combined(Call& call, const Array& x, const Dims& dims) {
@@ -29,12 +21,9 @@ template <Combiner combiner>
 Array extreme(Call& call, const Array& x, const Dims& dims) {
   const Array result = combined<combiner>(call, x, dims);
   const std::string& name = call.builder().scope();
-  if (name.starts_with(combiner == Combiner::Max ? "node_max" : "node_min") &&
-      name.ends_with("__0") && !x.isEmpty() && !dims.empty()) {
-    result.value.getDefiningOp()->setAttr(ir::kUnsharedTiesAttr,
-                                          mlir::UnitAttr::get(result.value.getContext()));
-  }
-  return result;
+  const bool isAlongOne =
+      name.starts_with(combiner == Combiner::Max ? "node_max" : "node_min") && name.ends_with("__0");
+  return isAlongOne && !x.isEmpty() && !dims.empty() ? withUnsharedTies(result) : result;
 }
 
 Array mean(Call& call, const Array& x, const Dims& dims) {
@@ -48,22 +37,16 @@ Array l1(Call& call, const Array& x, const Dims& dims) {
 Array sumOfSquares(Call& call, const Array& x, const Dims& dims) { return sum(call, x * x, dims); }
 
 Array l2(Call& call, const Array& x, const Dims& dims) {
-  const Array squares = sumOfSquares(call, x, dims);
-  if (!call.training()) return apply(Function::Sqrt, {squares});
-  // The root's slope at 0 is infinite, and PyTorch gives a zero vector the gradient 0.
-  const Array isZero = apply(Function::Equal, {squares, squares.scalar(0)});
-  return apply(Function::Sqrt, {where(isZero, squares.scalar(0), squares)});
+  return rootOfSquares(sumOfSquares(call, x, dims), call.training().has_value());
 }
 
 Array logSum(Call& call, const Array& x, const Dims& dims) {
   return apply(Function::Log, {sum(call, x, dims)});
 }
 
-Array logSumExp(Call& call, const Array& x, const Dims& dims) {
-  const Array largest = reduce(Combiner::Max, x, dims);
-  // Shifting by an infinity would turn it into NaN.
-  const Array shift = where(apply(Function::IsInf, {largest}), x.scalar(0), largest);
-  return logSum(call, apply(Function::Exp, {x - unsqueeze(shift, dims)}), dims) + shift;
+Array logSumOfPowers(Call& call, const Array& x, const Dims& dims) {
+  const ShiftedPowers shifted = shiftedPowers(x, dims);
+  return logSum(call, shifted.powers, dims) + shifted.shift;
 }
 
 template <Array (*over)(Call&, const Array&, const Dims&)>
@@ -111,9 +94,9 @@ Dims softmaxDims(Call& call, const Array& x) {
 }
 
 template <bool isLog>
-Array softmax(Call& call) {
+Array softmaxNode(Call& call) {
   const Array x = call.operand(0);
-  return x.with(call.builder().softmax(x.held(), softmaxDims(call, x), isLog));
+  return softmax(x, softmaxDims(call, x), isLog);
 }
 
 Array hardmax(Call& call) {
@@ -151,11 +134,9 @@ Array normalization(Call& call) {
   if (isCentered && call.has(2)) operands.push_back(call.operand(2).held());
   if (isCentered && (call.wants(1) || call.wants(2))) {
     const Array wide = x.with(x.value, elementTypeOf(call.integer("stash_type", 1)));
-    const Array average = unsqueeze(meanOver(wide, dims), dims);
-    const Array deviation = wide - average;
-    const Array variance = unsqueeze(meanOver(deviation * deviation, dims), dims);
-    call.give(1, average);
-    call.give(2, apply(Function::Rsqrt, {plus(variance, epsilon)}));
+    const LayerStatistics statistics = layerStatistics(wide, dims, epsilon);
+    call.give(1, statistics.mean);
+    call.give(2, statistics.inverseDeviation);
   }
   return scale.with(call.builder().norm(operands, dims, epsilon, isCentered));
 }
@@ -173,12 +154,12 @@ Translations reducingOps() {
       {"ReduceL2", reduction<l2>},
       {"ReduceSumSquare", reduction<sumOfSquares>},
       {"ReduceLogSum", reduction<logSum>},
-      {"ReduceLogSumExp", reduction<logSumExp>},
+      {"ReduceLogSumExp", reduction<logSumOfPowers>},
       {"ArgMax", argExtreme<false>},
       {"ArgMin", argExtreme<true>},
       {"CumSum", cumSum},
-      {"Softmax", softmax<false>},
-      {"LogSoftmax", softmax<true>},
+      {"Softmax", softmaxNode<false>},
+      {"LogSoftmax", softmaxNode<true>},
       {"Hardmax", hardmax},
       {"LpNormalization", lpNormalization},
       {"LayerNormalization", normalization<true>},

@@ -9,9 +9,11 @@ using Translation = Array (*)(Call&);
 // A key such as "sum" stands for every overload that has no key of its own, such as "max.other".
 using Translations = std::map<std::string, Translation>;
 
+Translations activationOps();
 Translations attentionOps();
 Translations channelNormOps();
 Translations convolvingOps();
+Translations dropoutOps();
 Translations elementwiseOps();
 Translations indexingOps();
 Translations lossOps();
@@ -23,6 +25,7 @@ Translations recurrentOps();
 Translations reducingOps();
 Translations resizingOps();
 Translations sourceOps();
+Translations specialOps();
 Translations viewOps();
 
 }  // namespace partita::torch_import

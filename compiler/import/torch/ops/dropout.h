@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/import/torch/call.h"
+
+namespace partita::torch_import {
+
+// Zeroes elements at `rate`, or at the job's rate if it has one, and scales the others up.
+Array dropped(Call& call, const Array& x, double rate);
+
+}  // namespace partita::torch_import
