@@ -6,6 +6,7 @@
 #include "backend/emit/expression.h"
 #include "backend/emit/spelling.h"
 #include "base/support/text.h"
+#include "ir/dialect/windows.h"
 
 namespace partita::backend {
 namespace {
@@ -128,11 +129,68 @@ class StatementPrinter : StatementContext {
                  at(op.getIndicesMutable()), at(op.getOutMutable())});
   }
 
+  std::string print(step::ScatterOp op) {
+    return concat(
+        "scatter<", reductionText(op.getReduction()), ">(step, ",
+        text(Strides{op.getBatch(), op.getLookups(), op.getRows(), op.getWidth()}), ",\n    ",
+        joined({at(op.getUpdatesMutable()), at(op.getIndicesMutable()), at(op.getOutMutable())}),
+        ");");
+  }
+
+  std::string print(step::RecurrentOp op) {
+    return recurrentText(
+        "recur", op,
+        {at(op.getProjectionsMutable()), at(op.getWeightsMutable()), at(op.getInitialMutable()),
+         at(op.getBiasMutable()), at(op.getOutMutable()), at(op.getPreviousMutable()),
+         at(op.getGatesMutable()), at(op.getKeptMutable())});
+  }
+
+  std::string print(step::RecurrentGradientOp op) {
+    return recurrentText("recurBackward", op,
+                         {at(op.getGatesMutable()), at(op.getWeightsMutable()),
+                          at(op.getOutGradientMutable()), at(op.getKeptMutable()),
+                          at(op.getPreviousMutable()), at(op.getProjectionsGradientMutable()),
+                          at(op.getInitialGradientMutable()), at(op.getProductsGradientMutable())});
+  }
+
+  std::string print(step::SortOp op) {
+    return call("sortRows", {"step",
+                             listText(std::array<std::string, 4>{
+                                 text(op.getRows()), text(op.getWidth()), text(op.getCount()),
+                                 op.getAscending() ? "true" : "false"}),
+                             inAndOut(op), at(op.getScratchMutable())});
+  }
+
   std::string print(step::TopKOp op) {
     return call("step.experts().topK",
                 {listText(std::array{type(op.getIn()), text(op.getRows()), text(op.getWidth()),
                                      text(op.getCount())}),
                  inAndOut(op)});
+  }
+
+  std::string print(step::ConvolutionOp op) {
+    constexpr std::array kGives{"Output", "Input", "Weight"};
+    const std::string problem = concat(
+        "\n    {.gives = runtime::Convolution::Gives::", kGives[static_cast<size_t>(op.getGives())],
+        ", .type = ", type(op.getA()), field("batch", op.getBatch()),
+        field("groups", op.getGroups()), field("channels", op.getChannels()),
+        field("filters", op.getFilters()), windowsText(op),
+        op.getWeightChannelsLast() ? ", .weightChannelsLast = true" : "",
+        elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
+        op.getAccumulates() ? ", .accumulates = " + isLaterMicrobatch() : "", "},\n    ");
+    return call("step.convolutions().convolve",
+                {problem + at(op.getAMutable()), at(op.getBMutable()), at(op.getOutMutable())});
+  }
+
+  std::string print(step::PoolOp op) {
+    constexpr std::array kKinds{"Max", "ArgMax", "Sum", "Spread", "MaxSpread"};
+    const std::string problem = concat(
+        "\n    {.kind = runtime::Pool::Kind::", kKinds[static_cast<size_t>(op.getPooling())],
+        ", .type = ", type(op.getIn()), field("outer", op.getOuter()),
+        field("inner", op.getInner()), windowsText(op),
+        op.getAdaptive() ? ", .isAdaptive = true" : "", field("scale", op.getScale()), "},\n    ");
+    return call("step.convolutions().pool", {problem + at(op.getInMutable()),
+                                             at(op.getComparedMutable()), at(op.getOutMutable())});
   }
 
   std::string print(step::RouteOp op) {
@@ -232,6 +290,28 @@ class StatementPrinter : StatementContext {
   }
 
  private:
+  static std::string windowsText(mlir::Operation* op) {
+    const Windows windows = ir::windowsOf(op);
+    const auto axisText = [](const WindowAxis& axis) {
+      return listText(
+          std::array{axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad});
+    };
+    return concat(",\n     .windows = {", listText(llvm::map_range(windows.axes, axisText)), "}");
+  }
+
+  template <class Op>
+  std::string recurrentText(const char* function, Op op,
+                            std::initializer_list<std::string> arrays) {
+    std::string cell = op.getCell().str();
+    cell[0] = llvm::toUpper(cell[0]);
+    return concat(function, "<Cell::", cell, ", ", storageType(elementOf(op.getWeights())),
+                  ">(\n    step, {.type = ", type(op.getWeights()), field("batch", op.getBatch()),
+                  field("steps", op.getSteps()), field("hidden", op.getHidden()),
+                  op.getReverse() ? ", .isReversed = true" : "",
+                  op.getBatchMajor() ? ", .isBatchMajor = true" : "", "},\n    {", joined(arrays),
+                  "}, ", at(op.getScratchMutable()), ");");
+  }
+
   template <class Op>
   std::string routingText(Op op) {
     return text(Strides{op.getTokens(), op.getSlots(), op.getExperts()});
