@@ -70,7 +70,8 @@ class Einsum {
     if (one == other || other >= terms_.size()) misfit("its path names no pair of operands");
     const std::vector<Term> pair{terms_[one], terms_[other]};
     terms_.erase(terms_.begin() + other);
-    const Factors kept = ir::common(labelsBeside(one), ir::joined(pair[0].factors, pair[1].factors));
+    const Factors kept =
+        ir::common(labelsBeside(one), ir::joined(pair[0].factors, pair[1].factors));
     terms_.erase(terms_.begin() + one);
     checkedShape(Shape(kept.size(), 1));
     return builder_.create<ir::DotOp>(pair, {.type = ir::dtypeOf(pair[0].value), .result = kept});

@@ -1,6 +1,7 @@
 #include "compiler/import/arrays/elementwise.h"
 
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/functions.h"
 
 namespace partita::arrays {
 

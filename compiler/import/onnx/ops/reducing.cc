@@ -21,8 +21,8 @@ template <Combiner combiner>
 Array extreme(Call& call, const Array& x, const Dims& dims) {
   const Array result = combined<combiner>(call, x, dims);
   const std::string& name = call.builder().scope();
-  const bool isAlongOne =
-      name.starts_with(combiner == Combiner::Max ? "node_max" : "node_min") && name.ends_with("__0");
+  const bool isAlongOne = name.starts_with(combiner == Combiner::Max ? "node_max" : "node_min") &&
+                          name.ends_with("__0");
   return isAlongOne && !x.isEmpty() && !dims.empty() ? withUnsharedTies(result) : result;
 }
 

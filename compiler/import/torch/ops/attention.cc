@@ -45,7 +45,8 @@ class Attention {
     query_ = groupedHeads(query, keyHeads);
     key_ = withRows(withHeads(key, keyHeads), leading);
     value_ = withRows(withHeads(value, keyHeads), leading);
-    if (call.has("attn_mask")) mask_ = groupedHeads(withRank(call.tensor("attn_mask"), rank), keyHeads);
+    if (call.has("attn_mask"))
+      mask_ = groupedHeads(withRank(call.tensor("attn_mask"), rank), keyHeads);
     scale_ = call.real("scale", 1 / std::sqrt(static_cast<double>(query.shape.back())));
   }
 
@@ -72,7 +73,9 @@ class Attention {
     const int shared = static_cast<int>(key_.rank()) - 2;
     const int group = shared, query = shared + 1, key = shared + 2, width = shared + 3;
     const int valueWidth = shared + 4;
-    const auto of = [&](const ir::Factors& own) { return ir::joined(ir::firstFactors(shared), own); };
+    const auto of = [&](const ir::Factors& own) {
+      return ir::joined(ir::firstFactors(shared), own);
+    };
     ir::FactorMap map{{of({group, query, width}), of({key, width}), of({key, valueWidth})},
                       of({group, query, valueWidth})};
     std::vector<mlir::Value> operands{query_.value, key_.value, value_.value};
@@ -92,7 +95,8 @@ class Attention {
   // Users' tuples count the call's dimensions, not the grouped ones.
   void declareDims(mlir::Operation* op, int heads) {
     ir::DeclaredDims declared = ir::declaredDimsOf(op);
-    for (auto [dims, name] : llvm::zip(declared, std::array{"query", "key", "value", "attn_mask"})) {
+    for (auto [dims, name] :
+         llvm::zip(declared, std::array{"query", "key", "value", "attn_mask"})) {
       if (std::ssize(dims) == query_.rank()) {
         dims[heads] = ir::joined(dims[heads], dims[heads + 1]);
         dims.erase(dims.begin() + heads + 1);

@@ -221,13 +221,16 @@ Array isIn(Call& call) {
 
 Array withoutSpecials(Call& call) {
   const Array x = call.tensor("self");
-  const double largest = x.type == DType::F16 ? 65504 : x.type == DType::BF16 ? 0x1.FEp127 : FLT_MAX;
+  const double largest = x.type == DType::F16    ? 65504
+                         : x.type == DType::BF16 ? 0x1.FEp127
+                                                 : FLT_MAX;
   const double forNan = call.real("nan", 0);
   const double forHighest = call.real("posinf", largest);
   const double forLowest = call.real("neginf", -largest);
   if (!isFloat(x.type)) return x;
   const Array numbers = replaced(x, apply(Function::IsNan, {x}), forNan);
-  return replaced(replaced(numbers, equal(x, HUGE_VAL), forHighest), equal(x, -HUGE_VAL), forLowest);
+  return replaced(replaced(numbers, equal(x, HUGE_VAL), forHighest), equal(x, -HUGE_VAL),
+                  forLowest);
 }
 
 template <Function function>

@@ -87,13 +87,15 @@ Array binaryCrossEntropy(Call& call) {
   const Array ofNo = atLeast(apply(Function::Log1p, {-p}), kLowestLogarithm);
   const Array terms = (target - 1) * ofNo - target * ofYes;
   if (!call.training()) return weighted(call, terms);
-  return weighted(call, withSlope(terms, given, (p - target) / atLeast(p * (1 - p), kLeastDivisor)));
+  return weighted(call,
+                  withSlope(terms, given, (p - target) / atLeast(p * (1 - p), kLeastDivisor)));
 }
 
 Array binaryCrossEntropyOfLogits(Call& call) {
   const auto [x, target] = realOperands(call, "self", "target");
   Array ofYes = softplus(-x);
-  if (call.has("pos_weight")) ofYes = ofYes * ((call.operand("pos_weight", x.type) - 1) * target + 1);
+  if (call.has("pos_weight"))
+    ofYes = ofYes * ((call.operand("pos_weight", x.type) - 1) * target + 1);
   return weighted(call, (1 - target) * x + ofYes);
 }
 
@@ -111,8 +113,8 @@ Array poisson(Call& call) {
   if (!call.flag("full")) return terms;
   const Array isSmall = count <= 1;
   const Array n = replaced(count, isSmall, 1);
-  const Array stirling = n * apply(Function::Log, {n}) - n +
-                         apply(Function::Log, {n * (2 * std::numbers::pi)}) * 0.5;
+  const Array stirling =
+      n * apply(Function::Log, {n}) - n + apply(Function::Log, {n * (2 * std::numbers::pi)}) * 0.5;
   return terms + replaced(stirling, isSmall, 0);
 }
 

@@ -11,7 +11,8 @@ namespace {
 
 Dims normalizedDims(Call& call, const Array& x) {
   const Shape shape = call.integers("normalized_shape");
-  if (shape.size() > x.shape.size() || !std::equal(shape.rbegin(), shape.rend(), x.shape.rbegin())) {
+  if (shape.size() > x.shape.size() ||
+      !std::equal(shape.rbegin(), shape.rend(), x.shape.rbegin())) {
     refuse("the shape ", toString(x.shape), " does not end in ", toString(shape));
   }
   return x.dimsFrom(x.rank() - std::ssize(shape));
@@ -69,9 +70,12 @@ Array weightNorm(Call& call) {
 
 Translations normOps() {
   return {
-      {"layer_norm", layerNorm},     {"native_layer_norm", layerNorm},
-      {"rms_norm", rmsNorm},         {"_fused_rms_norm", rmsNorm},
-      {"_weight_norm", weightNorm},  {"_weight_norm_interface", weightNorm},
+      {"layer_norm", layerNorm},
+      {"native_layer_norm", layerNorm},
+      {"rms_norm", rmsNorm},
+      {"_fused_rms_norm", rmsNorm},
+      {"_weight_norm", weightNorm},
+      {"_weight_norm_interface", weightNorm},
       {"norm_except_dim", normExceptDim},
   };
 }

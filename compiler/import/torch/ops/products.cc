@@ -66,7 +66,9 @@ Array accumulated(Call& call, const Array& x) {
   return beta == 0 ? scaled : scaled + base * beta;
 }
 
-Array addMatrices(Call& call) { return accumulated(call, product(call, "ik,kj", {"mat1", "mat2"})); }
+Array addMatrices(Call& call) {
+  return accumulated(call, product(call, "ik,kj", {"mat1", "mat2"}));
+}
 
 Array addVector(Call& call) { return accumulated(call, product(call, "ik,k", {"mat", "vec"})); }
 
@@ -184,7 +186,8 @@ Array distancesBetween(Call& call) {
   constexpr int64_t kMostRowsWithoutProduct = 25;
   const auto [a, b] = realOperands(call, "x1", "x2");
   const int64_t mode = call.integer("compute_mode", 0);
-  const bool hasManyRows = std::max(a.shape[a.dim(-2)], b.shape[b.dim(-2)]) > kMostRowsWithoutProduct;
+  const bool hasManyRows =
+      std::max(a.shape[a.dim(-2)], b.shape[b.dim(-2)]) > kMostRowsWithoutProduct;
   if (call.real("p", 2) == 2 && (mode == 1 || (mode == 0 && hasManyRows))) {
     return distancesByProduct(call);
   }

@@ -73,8 +73,8 @@ Array indexOfExtreme(Call& call) {
     return Array::empty(call.builder(), DType::I64, call.shape());
   }
   if (dims.size() > 1) x = reshape(x, {x.size()});
-  const mlir::Value index = call.builder().argmax(x.held(), dims.front(),
-                                                  combiner == Combiner::Min, /*last=*/false);
+  const mlir::Value index =
+      call.builder().argmax(x.held(), dims.front(), combiner == Combiner::Min, /*last=*/false);
   return asRecorded(call, call.main(x.with(index, DType::I64)));
 }
 

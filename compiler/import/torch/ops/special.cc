@@ -95,8 +95,8 @@ Array inverseErf(Call& call) {
   const Array square = apply(Function::Sqrt, {middle * middle - logarithm / kWinitzki}) - middle;
   Array x = apply(Function::Sqrt, {atLeast(square, 0)});
   for (int step = 0; step < kSteps; ++step) {
-    const Array excess = where(y < 0.5, apply(Function::Erf, {x}) - y,
-                               (1 - y) - apply(Function::Erfc, {x}));
+    const Array excess =
+        where(y < 0.5, apply(Function::Erf, {x}) - y, (1 - y) - apply(Function::Erfc, {x}));
     x = x - excess * slopeAt(x);
   }
   const Array sign = apply(Function::Sign, {given});
