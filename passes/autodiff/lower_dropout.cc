@@ -3,6 +3,7 @@
 
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/draws.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/steps.h"
 #include "passes/patterns.h"
@@ -74,7 +75,8 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
     };
     const auto jittered = [&] {
       const ir::Real factor = ir::Real(builder, drawn) * std::ldexp(rate, -30) + (1 - rate);
-      return select(drops, x * factor, x);
+      const bool isAlways = op->hasAttr(ir::kAlwaysDrawsAttr);
+      return select(drops, x * factor, isAlways ? x * factor : x);
     };
     const auto dropped = [&] {
       const ir::Term threshold = builder.integer(std::llround(std::ldexp(rate, 31)));

@@ -30,7 +30,7 @@ KnownValues::Origin KnownValues::originOf(mlir::Value value) {
   while (!origins_.contains(value)) {
     lastSeen_ = lastSeen_ == nullptr ? &ir::bodyOf(graph_).front() : lastSeen_->getNextNode();
     if (lastSeen_->getNumResults() == 0) continue;
-    Origin origin{llvm::isa<ir::InputOp>(lastSeen_) ? lastSeen_ : nullptr,
+    Origin origin{llvm::isa<ir::InputOp, ir::DropoutOp>(lastSeen_) ? lastSeen_ : nullptr,
                   llvm::isa<ir::ParameterOp>(lastSeen_), workOf(lastSeen_)};
     for (mlir::Value operand : lastSeen_->getOperands()) {
       const Origin& earlier = origins_[operand];
@@ -75,6 +75,9 @@ mlir::Value KnownValues::withParametersRead(const Array& array) {
 ir::Tensor KnownValues::require(const Array& array, const std::string& role) {
   if (array.isEmpty()) return {ir::computeTypeFor(array.type), array.shape, {}};
   const Origin origin = originOf(array.value);
+  if (llvm::isa_and_present<ir::DropoutOp>(origin.input)) {
+    refuse(role, " depends on random numbers, but must be known when compiling");
+  }
   if (origin.input != nullptr) {
     refuse(role, " depends on the values of the input ", printable(ir::nameOf(origin.input)),
            ", but must be known when compiling; export it as a constant");

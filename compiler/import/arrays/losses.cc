@@ -71,14 +71,19 @@ class LabelledRows {
   std::optional<Array> weights_;
 };
 
-Array lossOfLogProbabilities(const Array& rows, const Array& labels, const ClassLoss& loss) {
-  const LabelledRows labelled(rows, labels, loss);
-  Array terms = labelled.weighted(lookUpClass(rows, labelled.whereIgnored(labelled.labels(), 0)));
-  if (loss.smoothing != 0) {
-    const Array spread = sumOver(loss.weights ? rows * *loss.weights : rows, {rows.rank() - 1});
-    terms = terms * (1 - loss.smoothing) + spread * (loss.smoothing / rows.shape.back());
-  }
-  return labelled.reduced(labelled.whereIgnored(-terms, 0));
+// A row's loss against class k is its loss against its label, plus the label's logit, less k's. So
+// the mean of those needs no log-probabilities.
+Array smoothed(const Array& rows, const LabelledRows& labelled, const Array& terms,
+               const ClassLoss& loss) {
+  const int64_t classes = rows.shape.back();
+  const Array weights = loss.weights ? *loss.weights : rows.scalar(1);
+  const Array allWeights = loss.weights ? total(weights) : rows.scalar(classes);
+  const Array isLabel =
+      equal(unsqueeze(labelled.labels(), {-1}), positions(*rows.builder, classes));
+  const Array margins =
+      sumOver(rows * where(isLabel, allWeights - weights, -weights), {rows.rank() - 1});
+  const Array spread = labelled.whereIgnored(terms * allWeights + margins, 0);
+  return labelled.weighted(terms) * (1 - loss.smoothing) + spread * (loss.smoothing / classes);
 }
 
 }  // namespace
@@ -90,20 +95,22 @@ Array reducedLoss(const Array& terms, LossReduction reduction) {
 
 Array crossEntropy(const Array& logits, const Array& labels, const ClassLoss& loss) {
   const Array rows = withClassesLast(logits);
-  if (loss.smoothing != 0 || rows.isEmpty()) {
-    return lossOfLogProbabilities(softmax(rows, {-1}, /*isLog=*/true), labels, loss);
-  }
+  if (rows.isEmpty()) return negativeLogLikelihood(logits, labels, loss);
   const LabelledRows labelled(rows, labels, loss);
   // The op would ignore every negative label, but it reports one that is past the last class.
   const Array checked = replaced(labelled.labels(), labelled.labels() < 0, rows.shape.back());
   const Array terms =
       rows.with(rows.builder->crossEntropy(rows.value, labelled.whereIgnored(checked, -1).value));
-  return labelled.reduced(labelled.weighted(terms));
+  return labelled.reduced(loss.smoothing == 0 ? labelled.weighted(terms)
+                                              : smoothed(rows, labelled, terms, loss));
 }
 
 Array negativeLogLikelihood(const Array& logProbabilities, const Array& labels,
                             const ClassLoss& loss) {
-  return lossOfLogProbabilities(withClassesLast(logProbabilities), labels, loss);
+  const Array rows = withClassesLast(logProbabilities);
+  const LabelledRows labelled(rows, labels, loss);
+  const Array picked = lookUpClass(rows, labelled.whereIgnored(labelled.labels(), 0));
+  return labelled.reduced(labelled.whereIgnored(-labelled.weighted(picked), 0));
 }
 
 Array softCrossEntropy(const Array& logits, const Array& targets, const ClassLoss& loss) {

@@ -16,7 +16,7 @@ struct ClassLoss {
   LossReduction reduction = LossReduction::Mean;
   std::optional<Array> weights;  // One for each class. A mean divides by the labels' weights.
   std::optional<int64_t> ignored;
-  double smoothing = 0;  // The share of each label that is spread over all classes.
+  double smoothing = 0;  // The share of a label that a cross entropy spreads over all classes.
 };
 
 Array crossEntropy(const Array& logits, const Array& labels, const ClassLoss& loss);

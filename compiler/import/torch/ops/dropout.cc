@@ -1,4 +1,4 @@
-// The random ops. All draw through the dialect's dropout, so no layout changes their numbers.
+// The random ops that do nothing when a step evaluates.
 
 #include "compiler/import/torch/ops/dropout.h"
 
@@ -10,15 +10,11 @@
 namespace partita::torch_import {
 namespace {
 
-void expectTraining(const Call& call) {
-  if (!call.training()) refuse("draws random numbers, which only training does; call model.eval()");
-}
-
 double effectiveRate(const Call& call, double rate) {
   if (rate == 0) return 0;
   expectTraining(call);
   if (call.training()->dropout) return *call.training()->dropout;
-  if (!(rate > 0 && rate < 1)) refuse("drops at the rate ", rate, ", which is not below 1");
+  if (!(rate > 0 && rate <= 1)) refuse("drops at the rate ", rate, ", which is not from 0 to 1");
   return rate;
 }
 
@@ -62,23 +58,11 @@ Array alphaDropout(Call& call) {
   Array x = call.tensor("input");
   const double rate = effectiveRate(call, rateOf(call));
   if (rate == 0) return x;
+  if (rate == 1) return x * 0;
   const Array drawn = factors(call, drawnShape<isOfFeatures>(x), rate);
   const double gain = 1 / std::sqrt((kDepth * kDepth * rate + 1) * (1 - rate));
   const Array restored = (replaced(x, equal(drawn, 0), -kDepth) + kDepth * rate) * gain;
   return where(equal(drawn, 1), x, restored);
-}
-
-// Modules draw masks so, as for stochastic depth, and divide by the probability. A step that drops
-// nothing, or drops at another rate, therefore keeps the mean.
-Array bernoulli(Call& call) {
-  const double probability = call.real("p", 0.5);
-  call.ignore({"self"});
-  const Array one = Array{&call.builder(), DType::F32}.scalar(1);
-  if (probability == 0 || probability == 1) return broadcast(one * probability, call.shape());
-  const Array drawn = factors(call, call.shape(), 1 - probability);
-  if (!isFloat(call.type())) return notEqual(drawn, 0);
-  const Array scaled = drawn * probability;
-  return call.training()->dropout ? scaled : replaced(scaled, drawn > 1, 1);
 }
 
 Array randomRelu(Call& call) {
@@ -101,8 +85,13 @@ Array randomRelu(Call& call) {
 
 }  // namespace
 
+void expectTraining(const Call& call) {
+  if (!call.training()) refuse("draws random numbers, which only training does; call model.eval()");
+}
+
 Array dropped(Call& call, const Array& x, double rate) {
   rate = effectiveRate(call, rate);
+  if (rate == 1) return x * 0;
   return rate == 0 || x.isEmpty() ? x : x.with(call.builder().dropout(x.value, rate));
 }
 
@@ -113,8 +102,6 @@ Translations dropoutOps() {
       {"feature_dropout", featureDropout},
       {"alpha_dropout", alphaDropout<false>},
       {"feature_alpha_dropout", alphaDropout<true>},
-      {"bernoulli.p", bernoulli},
-      {"bernoulli.float", bernoulli},
       {"rrelu", randomRelu},
       {"rrelu_with_noise_functional", randomRelu},
   };

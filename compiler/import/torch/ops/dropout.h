@@ -4,6 +4,8 @@
 
 namespace partita::torch_import {
 
+// Only a training step has random numbers.
+void expectTraining(const Call& call);
 // Zeroes elements at `rate`, or at the job's rate if it has one, and scales the others up.
 Array dropped(Call& call, const Array& x, double rate);
 

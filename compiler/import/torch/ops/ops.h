@@ -21,6 +21,7 @@ Translations normOps();
 Translations orderingOps();
 Translations poolingOps();
 Translations productOps();
+Translations randomOps();
 Translations recurrentOps();
 Translations reducingOps();
 Translations resizingOps();

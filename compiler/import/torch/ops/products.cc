@@ -7,6 +7,7 @@
 #include "compiler/import/arrays/reductions.h"
 #include "compiler/import/torch/ops/operands.h"
 #include "compiler/import/torch/ops/ops.h"
+#include "ir/builder/experts.h"
 
 namespace partita::torch_import {
 namespace {
@@ -122,6 +123,30 @@ Array trilinear(Call& call) {
   return einsum(map.toString(), operands);
 }
 
+// Rows are sorted by their experts, and `ends` says where each expert's rows end. Later rows give
+// 0.
+Array productOfExperts(Call& call, const Array& rows, const Array& weights, const Array& ends) {
+  if (rows.rank() != 2 || weights.rank() != 3 || ends.shape != Shape{weights.shape[0]}) {
+    refuse("takes only a matrix of rows, and a matrix and an offset for each expert");
+  }
+  const int64_t experts = weights.shape[0];
+  const Array isPast = cast(ends, DType::I64) <= positions(call.builder(), rows.shape[0], 1);
+  const Array expert = unsqueeze(sumOver(cast(isPast, DType::I64), {1}), {1});
+  const mlir::Value result = ir::groupedDot(call.builder(), "sd,edf,sk->sf", rows.held(),
+                                            weights.held(), atMost(expert, experts - 1).held());
+  return replaced(call.main(rows.with(result)), equal(expert, experts), 0);
+}
+
+Array groupedMatrices(Call& call) {
+  if (!call.has("offs")) return ofMatrices(call);
+  call.ignore({"out_dtype"});
+  return productOfExperts(call, call.tensor("self"), call.tensor("mat2"), call.tensor("offs"));
+}
+
+Array groupedMatricesOfTransformers(Call& call) {
+  return productOfExperts(call, call.tensor("input"), call.tensor("weight"), call.tensor("offs"));
+}
+
 Array normOf(Call& call, const Array& x, int64_t dim, double order) {
   return vectorNorm(x, {x.dim(dim)}, order, call.training().has_value());
 }
@@ -228,6 +253,8 @@ Translations productOps() {
       {"addmm", addMatrices}, {"addmv", addVector}, {"addr", addOuter},
       {"baddbmm", addBatches<false>}, {"addbmm", addBatches<true>},
       {"einsum", einsumCall}, {"tensordot", tensorDot},
+      {"_grouped_mm", groupedMatrices},
+      {"transformers.grouped_mm_fallback", groupedMatricesOfTransformers},
 
       {"cosine_similarity", cosineSimilarity}, {"pairwise_distance", pairwiseDistance},
       {"dist", distance}, {"cdist", distancesBetween}, {"_cdist_forward", distancesBetween},

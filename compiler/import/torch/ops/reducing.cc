@@ -110,6 +110,27 @@ Array norm(Call& call) {
   return asRecorded(call, vectorNorm(x, dims, order, call.training().has_value()));
 }
 
+// Equal bounds stand for those of the elements. The last bin holds its upper edge.
+Array histogram(Call& call) {
+  const Array given = withoutGradient(realOperand(call));
+  const Array x = reshape(given, {given.size()});
+  const int64_t bins = call.integer("bins", 100);
+  Array low = x.scalar(call.real("min", 0));
+  Array high = x.scalar(call.real("max", 0));
+  if (call.real("min", 0) == call.real("max", 0)) {
+    low = reduce(Combiner::Min, x, {0});
+    high = reduce(Combiner::Max, x, {0});
+    const Array margin = cast(equal(low, high), x.type);
+    low = low - margin;
+    high = high + margin;
+  }
+  const Array isInside = (low <= x) & (x <= high);
+  const Array scaled = (x - low) * bins;
+  const Array bin = atMost(cast(scaled / (high - low), DType::I64), bins - 1);
+  const Array isInBin = equal(replaced(bin, ~isInside, -1), positions(call.builder(), bins, 1));
+  return sumOver(cast(isInBin, DType::I64), {1});
+}
+
 Array logSumExp(Call& call) {
   const auto [x, dims] = rowsOf(call, call.type());
   const auto [powers, shift] = shiftedPowers(x, dims);
@@ -209,7 +230,7 @@ Translations reducingOps() {
       {"aminmax", bothExtremes}, {"argmax", indexOfExtreme<Max>}, {"argmin", indexOfExtreme<Min>},
       {"var", variance}, {"var_mean", variance}, {"std", deviation}, {"std_mean", deviation},
       {"linalg_vector_norm", norm}, {"norm", norm}, {"frobenius_norm", norm},
-      {"logsumexp", logSumExp}, {"special_logsumexp", logSumExp},
+      {"histc", histogram}, {"logsumexp", logSumExp}, {"special_logsumexp", logSumExp},
 
       {"softmax", softmaxCall<false>}, {"_softmax", softmaxCall<false>},
       {"special_softmax", softmaxCall<false>}, {"_safe_softmax", safeSoftmax},
