@@ -5,7 +5,7 @@ set(CPACK_PACKAGE_NAME partita)
 set(CPACK_PACKAGE_VENDOR Partita)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Compiler that spreads a neural network over many GPUs")
 set(CPACK_PACKAGE_DESCRIPTION
-    "Plans, compiles, trains and serves ONNX and Hugging Face models, on GPUs or CPUs.")
+    "Plans, compiles, trains and serves PyTorch, ONNX and Hugging Face models, on GPUs or CPUs.")
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_SOURCE_GENERATOR "")

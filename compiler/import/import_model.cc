@@ -121,7 +121,7 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
   const std::string name = printable(model.string());
   if (std::error_code error; !exists(fs::status(model, error))) {
     refuse(name, ": ", error.message(),
-           model.has_extension() ? "" : "; a Hugging Face model must be downloaded to a folder");
+           model.has_extension() ? "" : "; a hub name needs the Python package's command");
   }
   ImportedModel imported = {ir::createGraph(context)};
   switch (formatOf(model)) {

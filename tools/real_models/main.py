@@ -9,7 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from architectures import architectures_named, check_architectures
 from exported_modules import check_exports, exports_named
+from fine_tuning import TASKS, fine_tune
 from generation import GENERATION_CHECKS
 from product import EXPERT_LAYOUTS, Failure, Layout, Product, Result
 from references import BUILD, CACHE, read_tensors, reference_for, write_tensors
@@ -69,6 +71,11 @@ def check_memory(product: Product, layout: Layout) -> Result:
     )
 
 
+def check_fine_tuning(product: Product, task: str, layout: Layout) -> Result:
+    passed, finding = fine_tune(task, product.target, layout.ranks)
+    return Result(passed, None, finding)
+
+
 def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]]]:
     for subject in SUBJECTS:
         for layout in EXPERT_LAYOUTS if subject == "granite-moe" else LAYOUTS:
@@ -79,6 +86,8 @@ def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]
         yield f"train {name}", layout, partial(check, product, layout)
     for name, layout, check in GENERATION_CHECKS:
         yield f"generate {name}", layout, partial(check, product, layout)
+    for task in TASKS:
+        yield f"python {task}", Layout(2), partial(check_fine_tuning, product, task, Layout(2))
     yield "whole job", Layout(2), partial(tune_and_generate, product, Layout(2))
 
 
@@ -93,7 +102,8 @@ def run_check(name: str, layout: Layout, check: Callable[[], Result]) -> bool:
         print_row(name, str(layout), "", "FAILED", str(failure))
         return False
     verdict = "ok" if result.passed else "FAILED"
-    print_row(name, str(layout), f"{result.share:.1%}", verdict, result.finding)
+    share = "" if result.share is None else f"{result.share:.1%}"
+    print_row(name, str(layout), share, verdict, result.finding)
     return result.passed
 
 
@@ -115,8 +125,11 @@ def main() -> int:
         results = [run_check(*row) for row in chosen]
         if exports := exports_named(arguments.k):
             results.append(check_exports(product, exports))
+    if names := architectures_named(arguments.k):
+        results.append(check_architectures(names, arguments.target))
     if not results:
-        parser.error(f"no row has {arguments.k!r}; try modules, {', '.join(SUBJECTS)}")
+        kinds = ["modules", "architectures", "python", *SUBJECTS]
+        parser.error(f"no row has {arguments.k!r}; try {', '.join(kinds)}")
     print(f"{sum(results)} of {len(results)} passed")
     return 0 if all(results) else 1
 

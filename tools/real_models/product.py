@@ -35,7 +35,7 @@ class Failure(Exception):
 @dataclass(frozen=True)
 class Result:
     passed: bool
-    share: float
+    share: float | None
     finding: str
 
 

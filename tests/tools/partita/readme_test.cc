@@ -34,6 +34,7 @@ TEST_F(Readme, EveryCommandRuns) {
   std::string printed;
   for (const std::string& command : commandsIn(readFile(inSource("README.md")))) {
     // These would build and test the tree that is under test.
+    if (command == "pip install .") continue;
     if (std::smatch parts; std::regex_match(command, parts, dev)) {
       EXPECT_THAT(devHelp, HasSubstr("\n  " + parts.str(1) + " "));
       continue;
