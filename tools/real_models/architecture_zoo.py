@@ -69,15 +69,21 @@ T5 = SPECIAL | {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_head
 WAVE = SMALL | {"intermediate_size": 48, "conv_dim": [8, 8], "conv_stride": [4, 2]}
 WAVE |= {"conv_kernel": [8, 3], "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
 
-# fmt: off
 TRANSFORMERS: dict[str, tuple[Callable[[], Inputs], dict[str, Any]]] = {
     "BertForMaskedLM": (text, ENCODER),
     "RobertaForSequenceClassification": (text, ENCODER),
     "DistilBertForQuestionAnswering": (text, SMALL | SPECIAL | {"hidden_dim": 48}),
     "AlbertModel": (text, ENCODER | {"embedding_size": 16}),
-    "DebertaV2Model": (text, ENCODER | {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]}),
+    "DebertaV2Model": (
+        text,
+        ENCODER
+        | {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]},
+    ),
     "MPNetModel": (text, ENCODER),
-    "ModernBertModel": (text, ENCODER | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2}),
+    "ModernBertModel": (
+        text,
+        ENCODER | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2},
+    ),
     "GPT2LMHeadModel": (text, SMALL | SPECIAL),
     "GPTNeoXForCausalLM": (text, ENCODER),
     "GPTJForCausalLM": (text, SMALL | SPECIAL | {"rotary_dim": 4}),
@@ -91,20 +97,52 @@ TRANSFORMERS: dict[str, tuple[Callable[[], Inputs], dict[str, Any]]] = {
     "PhiForCausalLM": (text, DECODER),
     "CohereForCausalLM": (text, DECODER),
     "MixtralForCausalLM": (text, DECODER | {"num_local_experts": 4}),
-    "MambaForCausalLM": (text, SPECIAL | {"hidden_size": 16, "state_size": 4, "num_hidden_layers": 2}),
+    "MambaForCausalLM": (
+        text,
+        SPECIAL | {"hidden_size": 16, "state_size": 4, "num_hidden_layers": 2},
+    ),
     "T5ForConditionalGeneration": (text_pair, T5),
     "BartForConditionalGeneration": (text_pair, BART),
     "MarianMTModel": (text_pair, BART | {"decoder_vocab_size": WORDS}),
-    "WhisperForConditionalGeneration": (speech, BART | {"num_mel_bins": 8, "max_source_positions": 12}),
+    "WhisperForConditionalGeneration": (
+        speech,
+        BART | {"num_mel_bins": 8, "max_source_positions": 12},
+    ),
     "Wav2Vec2ForCTC": (sound, WAVE),
     "ViTForImageClassification": (pixels, VISION),
     "BeitModel": (pixels, VISION | {"use_relative_position_bias": True}),
     "Dinov2Model": (pixels, VISION | {"image_size": 48}),
-    "SwinModel": (pixels, {"image_size": 32, "patch_size": 2, "embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2], "window_size": 4}),
+    "SwinModel": (
+        pixels,
+        {
+            "image_size": 32,
+            "patch_size": 2,
+            "embed_dim": 8,
+            "depths": [2, 2],
+            "num_heads": [2, 2],
+            "window_size": 4,
+        },
+    ),
     "ConvNextV2Model": (pixels, {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 2]}),
-    "SegformerForSemanticSegmentation": (pixels, {"num_encoder_blocks": 2, "depths": [1, 1], "sr_ratios": [2, 1], "hidden_sizes": [8, 16], "patch_sizes": [7, 3], "strides": [4, 2], "num_attention_heads": [1, 2], "mlp_ratios": [2, 2], "decoder_hidden_size": 16}),
+    "SegformerForSemanticSegmentation": (
+        pixels,
+        {
+            "num_encoder_blocks": 2,
+            "depths": [1, 1],
+            "sr_ratios": [2, 1],
+            "hidden_sizes": [8, 16],
+            "patch_sizes": [7, 3],
+            "strides": [4, 2],
+            "num_attention_heads": [1, 2],
+            "mlp_ratios": [2, 2],
+            "decoder_hidden_size": 16,
+        },
+    ),
     "VideoMAEModel": (video, VISION | {"num_frames": 4}),
-    "CLIPModel": (captioned, {"text_config": ENCODER, "vision_config": VISION, "projection_dim": 16}),
+    "CLIPModel": (
+        captioned,
+        {"text_config": ENCODER, "vision_config": VISION, "projection_dim": 16},
+    ),
     "SiglipModel": (captioned, {"text_config": ENCODER, "vision_config": VISION}),
 }
 
@@ -125,7 +163,6 @@ TIMM: dict[str, tuple[int, dict[str, Any]]] = {
     "cait_xxs24_224": (32, {"img_size": 32, "depth": 2, "embed_dim": 32}),
     "xcit_nano_12_p16_224": (64, {"depth": 2, "embed_dim": 32}),
 }
-# fmt: on
 
 
 def of_transformers(name: str) -> Architecture:
@@ -159,24 +196,59 @@ BLOCKS |= {"norm_num_groups": 4}
 CODER = BLOCKS | {"down_block_types": ("DownEncoderBlock2D",) * 2}
 CODER |= {"up_block_types": ("UpDecoderBlock2D",) * 2}
 
-# fmt: off
 DIFFUSERS: dict[str, tuple[dict[str, Any], Callable[[], Inputs]]] = {
     "UNet2DModel": (
-        BLOCKS | {"down_block_types": ("DownBlock2D", "AttnDownBlock2D"), "up_block_types": ("AttnUpBlock2D", "UpBlock2D")},
-        lambda: noisy(3, 8, 8)),
+        BLOCKS
+        | {
+            "down_block_types": ("DownBlock2D", "AttnDownBlock2D"),
+            "up_block_types": ("AttnUpBlock2D", "UpBlock2D"),
+        },
+        lambda: noisy(3, 8, 8),
+    ),
     "UNet2DConditionModel": (
-        BLOCKS | {"down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D"), "up_block_types": ("UpBlock2D", "CrossAttnUpBlock2D"), "cross_attention_dim": 12, "attention_head_dim": 2},
-        lambda: noisy(4, 8, 8) | {"encoder_hidden_states": torch.randn(ROWS, 5, 12)}),
+        BLOCKS
+        | {
+            "down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D"),
+            "up_block_types": ("UpBlock2D", "CrossAttnUpBlock2D"),
+            "cross_attention_dim": 12,
+            "attention_head_dim": 2,
+        },
+        lambda: noisy(4, 8, 8) | {"encoder_hidden_states": torch.randn(ROWS, 5, 12)},
+    ),
     "AutoencoderKL": (CODER, lambda: {"sample": torch.randn(ROWS, 3, 8, 8)}),
     "VQModel": (CODER | {"num_vq_embeddings": 16}, lambda: {"sample": torch.randn(ROWS, 3, 8, 8)}),
     "DiTTransformer2DModel": (
-        {"num_attention_heads": 2, "attention_head_dim": 8, "num_layers": 2, "sample_size": 8, "num_embeds_ada_norm": 50},
-        lambda: noisy(4, 8, 8, name="hidden_states") | {"class_labels": torch.randint(50, (ROWS,))}),
+        {
+            "num_attention_heads": 2,
+            "attention_head_dim": 8,
+            "num_layers": 2,
+            "sample_size": 8,
+            "num_embeds_ada_norm": 50,
+        },
+        lambda: noisy(4, 8, 8, name="hidden_states") | {"class_labels": torch.randint(50, (ROWS,))},
+    ),
     "SD3Transformer2DModel": (
-        {"sample_size": 8, "in_channels": 4, "out_channels": 4, "num_layers": 2, "attention_head_dim": 8, "num_attention_heads": 2, "joint_attention_dim": 12, "caption_projection_dim": 16, "pooled_projection_dim": 6, "pos_embed_max_size": 8},
-        lambda: noisy(4, 8, 8, name="hidden_states") | {"encoder_hidden_states": torch.randn(ROWS, 5, 12), "pooled_projections": torch.randn(ROWS, 6)}),
+        {
+            "sample_size": 8,
+            "in_channels": 4,
+            "out_channels": 4,
+            "num_layers": 2,
+            "attention_head_dim": 8,
+            "num_attention_heads": 2,
+            "joint_attention_dim": 12,
+            "caption_projection_dim": 16,
+            "pooled_projection_dim": 6,
+            "pos_embed_max_size": 8,
+        },
+        lambda: (
+            noisy(4, 8, 8, name="hidden_states")
+            | {
+                "encoder_hidden_states": torch.randn(ROWS, 5, 12),
+                "pooled_projections": torch.randn(ROWS, 6),
+            }
+        ),
+    ),
 }
-# fmt: on
 
 ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
     **{name: partial(of_transformers, name) for name in TRANSFORMERS},
