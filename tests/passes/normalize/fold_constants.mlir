@@ -20,5 +20,20 @@ func.func @step() {
   %many = partita.iota : tensor<5000xi64>
   %large = partita.elementwise cast "a->a"(%many) : (tensor<5000xi64>) -> tensor<5000xf32>
   partita.output "large" = %large {file_type = "f32", shape = array<i64: 5000>} : tensor<5000xf32>
+
+  // Running sums that stay 0 are known at any length, and those that rise late are left alone.
+  // CHECK:      %[[ZERO:.*]] = partita.constant {{.*}}dense<0> : tensor<i64>
+  // CHECK-NEXT: partita.elementwise copy "->a"(%[[ZERO]])
+  // CHECK:      partita.cumsum
+  %count = partita.constant {value = dense<5000> : tensor<i64>} : tensor<i64>
+  %never = partita.elementwise div "a,->a"(%many, %count)
+      : (tensor<5000xi64>, tensor<i64>) -> tensor<5000xi64>
+  %zeros = partita.cumsum "a->a"(%never) {axes = "a"} : (tensor<5000xi64>) -> tensor<5000xi64>
+  partita.output "zeros" = %zeros {file_type = "i64", shape = array<i64: 5000>} : tensor<5000xi64>
+  %last = partita.constant {value = dense<4999> : tensor<i64>} : tensor<i64>
+  %once = partita.elementwise div "a,->a"(%many, %last)
+      : (tensor<5000xi64>, tensor<i64>) -> tensor<5000xi64>
+  %rises = partita.cumsum "a->a"(%once) {axes = "a"} : (tensor<5000xi64>) -> tensor<5000xi64>
+  partita.output "rises" = %rises {file_type = "i64", shape = array<i64: 5000>} : tensor<5000xi64>
   return
 }
