@@ -1,8 +1,7 @@
-// A kernel as nested loops that the C++ compiler vectorises.
+// A kernel as nested loops that the C++ compiler vectorises, in tiles that threads share.
 
-#include "backend/emit/printer.h"
+#include "backend/emit/cpu_loop_printer.h"
 #include "backend/emit/spelling.h"
-#include "backend/kernels/loop_order.h"
 #include "base/support/error.h"
 
 namespace partita::backend {
@@ -10,81 +9,75 @@ namespace {
 
 // Values that several passes need wait on the stack if a row is no longer than this.
 constexpr int64_t kLongestKeptRow = 1 << 13;
-constexpr int64_t kRowsInBlock = 1024, kFewestRowsToVectorise = 4;
 
-class LoopPrinter : public KernelPrinter {
- public:
-  explicit LoopPrinter(const Kernel& kernel) : KernelPrinter(kernel, true) {}
+// The array of each tile's own totals, if tiles share a row.
+std::string partsOf(int id) { return concat("parts", id); }
 
-  void openLoop(const Loop& loop) { openLoop(loop, "0", turnsOf({loop})); }
-  void openLoop(const Loop& loop, const std::string& begin, const std::string& end) {
-    const std::string name = loopName(loop.id);
-    open(concat("for (int64_t ", name, " = ", begin, "; ", name, " < ", end, "; ++", name, ")"));
-  }
-
-  // Out of line, its pointers keep their promise not to overlap.
-  KernelSource finishFunction() {
-    return finish("__attribute__((noinline)) void", "__restrict__ ");
-  }
-};
+std::string combined(const Instruction& reduce, const std::string& total, const std::string& part) {
+  return concat(total, " = ", reductionText(reduce.reduction), "{}(", total, ", ", part, ");");
+}
 
 // A row at a time.
 class RowPrinter : LoopPrinter {
  public:
-  explicit RowPrinter(const Kernel& kernel)
+  RowPrinter(const Kernel& kernel, const CpuShape& shape)
       : LoopPrinter(kernel),
-        kernel_(kernel),
+        shape_(shape),
         width_(countOf(kernel.columns).largest()),
-        plan_(planPasses(kernel, width_ <= kLongestKeptRow)) {}
+        plan_(planPasses(kernel, width_ <= kLongestKeptRow && !shape.inner.isShared)) {}
 
   KernelSource source() {
+    openTiles(shape_.outer);
     for (const Loop& loop : kernel_.rows) openLoop(loop);
     for (int id : plan_.kept) {
       line(concat(registerType(kernel_.body[id].type), " ", kept(id), "[", width_, "];"));
     }
     for (const Pass& pass : plan_.passes) {
       for (int id : pass.before) print(id);
-      if (!pass.inside.empty() || !pass.reductions.empty()) printPass(pass);
+      if (pass.inside.empty() && pass.reductions.empty()) continue;
+      startTotals(pass);
+      shape_.inner.isShared ? printInParts(pass) : printColumns(pass);
+      for (int id : pass.reductions) define(id, total(id));
     }
-    for (size_t loop = 0; loop < kernel_.rows.size(); ++loop) close();
+    closeLoops(kernel_.rows.size());
+    closeTiles();
     return finishFunction();
   }
 
  private:
-  // Floats may only be added in another order with this leave.
-  void allowReordering(const Pass& pass) {
-    std::string clauses;
-    for (int id : pass.reductions) {
-      const Instruction& reduce = kernel_.body[id];
-      const bool isPlainSum = isFloat(reduce.type) && reduce.reduction == Reduction::Sum;
-      clauses +=
-          concat(" reduction(", isPlainSum ? "+" : concat("by", reductionText(reduce.reduction)),
-                 " : ", total(id), ")");
-    }
-    const auto reportsFaults = [&](int id) {
-      return kernel_.body[id].opcode == Opcode::CheckIndex;
-    };
-    if (!clauses.empty() && llvm::none_of(pass.inside, reportsFaults)) {
-      line("#pragma omp simd" + clauses);
-    }
-  }
-
-  void printPass(const Pass& pass) {
-    for (int id : pass.reductions) startTotal(id, width_);
+  void startTotals(const Pass& pass) {
+    for (int id : pass.reductions) startTotal(id, shape_.inner.turnsOf(kernel_.columns));
     for (int id : pass.inside) {
       if (kernel_.body[id].opcode == Opcode::Scan) startTotal(id, width_);
     }
-    Affine column;
-    for (const Loop& loop : kernel_.columns) {
-      column = column * loop.size + Affine::ofLoop(loop.id);
-      if (&loop == &kernel_.innermost()) {
-        for (int id : pass.inside) {
-          if (kernel_.levels[id] == Level::OuterColumn) print(id);
-        }
-        allowReordering(pass);
-      }
-      openLoop(loop);
+  }
+
+  void printInParts(const Pass& pass) {
+    std::vector<std::string> arrays;
+    for (int id : pass.reductions) {
+      arrays.push_back(partsOf(id));
+      line(concat("decltype(", total(id), ") ", partsOf(id), "[", shape_.inner.mostTiles(), "];"));
     }
+    openTiles(shape_.inner, arrays);
+    startTotals(pass);
+    printColumns(pass);
+    for (int id : pass.reductions) line(concat(partsOf(id), "[tile] = ", total(id), ";"));
+    closeTiles();
+    if (pass.reductions.empty()) return;
+    open(concat("for (int64_t part = 0; part < ", countOfTiles(shape_.inner.cuts), "; ++part)"));
+    for (int id : pass.reductions)
+      line(combined(kernel_.body[id], total(id), partsOf(id) + "[part]"));
+    close();
+  }
+
+  void printColumns(const Pass& pass) {
+    Affine column;
+    for (const Loop& loop : kernel_.columns) column = column * loop.size + Affine::ofLoop(loop.id);
+    for (const Loop& loop : llvm::drop_end(kernel_.columns)) openLoop(loop);
+    for (int id : pass.inside) {
+      if (kernel_.levels[id] == Level::OuterColumn) print(id);
+    }
+    openInnermost(kernel_.innermost(), pass.inside, pass.reductions);
     for (int id : pass.restored) define(id, kept(id) + "[" + text(column) + "]");
     for (int id : pass.inside) {
       if (kernel_.body[id].opcode == Opcode::Scan) {
@@ -97,96 +90,138 @@ class RowPrinter : LoopPrinter {
         line(concat(kept(id), "[", text(column), "] = ", value(id), ";"));
     }
     for (int id : pass.reductions) addToTotal(id);
-    for (size_t loop = 0; loop < kernel_.columns.size(); ++loop) close();
-    for (int id : pass.reductions) define(id, total(id));
+    closeLoops(kernel_.columns.size());
   }
 
-  const Kernel& kernel_;
+  const CpuShape& shape_;
   int64_t width_;
   Passes plan_;
 };
 
-// For rows that are neighbours in memory: a block of them at a time, in the innermost loop. Only
-// their totals are kept; all else is computed where it is needed.
+// For rows that are neighbours in memory: a block of them at a time, in the innermost loop. Their
+// totals, and the floats that are computed for a whole row, are kept in arrays. All else is
+// computed where it is needed.
 class BlockPrinter : LoopPrinter {
  public:
-  explicit BlockPrinter(const Kernel& kernel)
+  BlockPrinter(const Kernel& kernel, const CpuShape& shape)
       : LoopPrinter(kernel),
-        kernel_(kernel),
+        shape_(shape),
         across_(kernel.rows.back()),
-        blockSize_(std::min(kRowsInBlock, across_.size.largest())) {}
+        blockSize_(shape.outer.turnsOf({across_})) {}
 
   KernelSource source() {
+    openTiles(shape_.outer);
     for (const Loop& loop : llvm::drop_end(kernel_.rows)) openLoop(loop);
-    const std::string size = turnsOf({across_});
-    open(concat("for (int64_t first = 0; first < ", size, "; first += ", blockSize_, ")"));
-    line(concat("const int64_t end = minimum<int64_t>(first + ", blockSize_, ", ", size, ");"));
-    const Passes plan = planPasses(kernel_, false);
-    for (const Pass& pass : plan.passes) {
-      printForBlock(storesAmong(pass.before), {});
+    for (const Pass& pass : planPasses(kernel_, false).passes) {
+      printRowValues(pass.before);
       for (int id : pass.reductions) startTotals(id);
-      printForBlock(ir::joined(storesAmong(pass.inside), pass.reductions), kernel_.columns);
+      std::vector<int> goals = pass.inside;
+      std::erase_if(goals, [&](int id) { return kernel_.body[id].opcode != Opcode::Store; });
+      llvm::append_range(goals, pass.reductions);
+      if (goals.empty()) continue;
+      shape_.inner.isShared ? printInParts(goals, pass.reductions)
+                            : printForBlock(goals, kernel_.columns);
+      finished_.insert(pass.reductions.begin(), pass.reductions.end());
     }
-    for (size_t loop = 0; loop < kernel_.rows.size(); ++loop) close();
+    closeLoops(kernel_.rows.size() - 1);
+    closeTiles();
     return finishFunction();
   }
 
  private:
-  std::vector<int> storesAmong(std::vector<int> ids) const {
-    std::erase_if(ids, [&](int id) { return kernel_.body[id].opcode != Opcode::Store; });
-    return ids;
+  static std::string arrayOf(int id) { return concat("block", id); }
+  std::string ofRow(int id) const { return concat(arrayOf(id), "[", turnInTile(across_), "]"); }
+
+  bool isWorthKeeping(int id) const {
+    const Instruction& instruction = kernel_.body[id];
+    if (instruction.opcode != Opcode::Apply || !isFloat(instruction.type)) return false;
+    for (auto [reader, level] : llvm::zip(kernel_.body, kernel_.levels)) {
+      if (level != Level::Row && ir::has(reader.arguments, id)) return true;
+    }
+    return false;
   }
 
-  std::string totalOfRow(int id) const {
-    return concat("totals", id, "[", loopName(across_.id), " - first]");
+  void printRowValues(const std::vector<int>& ids) {
+    std::vector<int> goals, keptIds;
+    for (int id : ids) {
+      if (isWorthKeeping(id)) keptIds.push_back(id);
+      if (kernel_.body[id].opcode == Opcode::Store) goals.push_back(id);
+    }
+    for (int id : keptIds) line(concat("float ", arrayOf(id), "[", blockSize_, "];"));
+    printForBlock(ir::joined(goals, keptIds), {});
+    finished_.insert(keptIds.begin(), keptIds.end());
   }
 
   void startTotals(int id) {
     // One total takes all that a row's vectorised loop would spread over its lanes.
     constexpr int64_t kLanes = 8;
-    startTotal(id, kLanes * countOf(kernel_.columns).largest());
-    line(concat("decltype(", total(id), ") totals", id, "[", blockSize_, "];"));
-    line(concat("for (auto& each : totals", id, ") each = ", total(id), ";"));
+    startTotal(id, kLanes * shape_.inner.turnsOf(kernel_.columns));
+    line(concat("decltype(", total(id), ") ", arrayOf(id), "[", blockSize_, "];"));
+    line(concat("for (auto& each : ", arrayOf(id), ") each = ", total(id), ";"));
   }
 
-  // `goals` are stores, and reductions to add to.
+  void printInParts(const std::vector<int>& goals, const std::vector<int>& reductions) {
+    std::vector<std::string> arrays;
+    for (int id : finished_) arrays.push_back(arrayOf(id));
+    for (int id : reductions) {
+      arrays.push_back(partsOf(id));
+      line(concat("decltype(", total(id), ") ", partsOf(id), "[", shape_.inner.mostTiles(), "][",
+                  blockSize_, "];"));
+    }
+    const std::string eachRow = concat("for (int row = 0; row < ", blockSize_, "; ++row) ");
+    openTiles(shape_.inner, arrays);
+    for (int id : reductions) startTotals(id);
+    printForBlock(goals, kernel_.columns);
+    for (int id : reductions)
+      line(concat(eachRow, partsOf(id), "[tile][row] = ", arrayOf(id), "[row];"));
+    closeTiles();
+    if (reductions.empty()) return;
+    open(concat("for (int64_t part = 0; part < ", countOfTiles(shape_.inner.cuts), "; ++part)"));
+    for (int id : reductions) {
+      line(eachRow +
+           combined(kernel_.body[id], arrayOf(id) + "[row]", partsOf(id) + "[part][row]"));
+    }
+    close();
+  }
+
+  // `goals` are stores, reductions to add to, and values to keep.
   void printForBlock(const std::vector<int>& goals, const std::vector<Loop>& columns) {
     if (goals.empty()) return;
     std::set<int> needed(goals.begin(), goals.end());
-    const auto isFinished = [&](int id) {
-      return kernel_.body[id].opcode == Opcode::Reduce && !ir::has(goals, id);
-    };
     for (int id = *needed.rbegin(); id >= 0; --id) {
-      if (!needed.contains(id) || isFinished(id)) continue;
+      if (!needed.contains(id) || finished_.contains(id)) continue;
       for (int input : kernel_.body[id].inputs()) needed.insert(input);
     }
     for (const Loop& loop : columns) openLoop(loop);
-    openLoop(across_, "first", "end");
+    openInnermost(across_, {needed.begin(), needed.end()}, {});
     for (int id : needed) {
-      if (isFinished(id)) {
-        define(id, totalOfRow(id));
-      } else if (kernel_.body[id].opcode == Opcode::Reduce) {
-        line(concat("auto& ", total(id), " = ", totalOfRow(id), ";"));
+      const Opcode opcode = kernel_.body[id].opcode;
+      if (finished_.contains(id)) {
+        define(id, ofRow(id));
+      } else if (opcode == Opcode::Reduce) {
+        line(concat("auto& ", total(id), " = ", ofRow(id), ";"));
         addToTotal(id);
       } else {
         print(id);
+        if (opcode != Opcode::Store && ir::has(goals, id))
+          line(concat(ofRow(id), " = ", value(id), ";"));
       }
     }
-    for (size_t loop = 0; loop <= columns.size(); ++loop) close();
+    closeLoops(columns.size() + 1);
   }
 
-  const Kernel& kernel_;
+  const CpuShape& shape_;
   Loop across_;
   int64_t blockSize_;
+  std::set<int> finished_;  // What the arrays hold.
 };
 
 }  // namespace
 
 KernelSource printForCpu(const Kernel& kernel) {
-  const bool suitsBlocks = kernel.has(Opcode::Reduce) && !kernel.has(Opcode::Scan) &&
-                           isContiguousAcrossRows(kernel) &&
-                           kernel.rows.back().size.largest() >= kFewestRowsToVectorise;
-  return suitsBlocks ? BlockPrinter(kernel).source() : RowPrinter(kernel).source();
+  const CpuShape shape = chooseCpuShape(kernel);
+  return shape.walksAcrossRows ? BlockPrinter(kernel, shape).source()
+                               : RowPrinter(kernel, shape).source();
 }
 
 }  // namespace partita::backend

@@ -25,9 +25,9 @@ Spelling spellingOf(Function function) {
     case Function::Relu:      return {"$0 < 0 ? 0 : $0"};
     case Function::Not:       return {"!$0", "~$0"};
     case Function::Exp:       return {"fastExp($0)"};
-    case Function::Expm1:     return {"expm1f($0)"};
-    case Function::Log:       return {"logf($0)"};
-    case Function::Log1p:     return {"log1pf($0)"};
+    case Function::Expm1:     return {"fastExpm1($0)"};
+    case Function::Log:       return {"fastLog($0)"};
+    case Function::Log1p:     return {"fastLog1p($0)"};
     case Function::Log2:      return {"log2f($0)"};
     case Function::Log10:     return {"log10f($0)"};
     case Function::Sqrt:      return {"sqrtf($0)"};
@@ -40,11 +40,11 @@ Spelling spellingOf(Function function) {
     case Function::Atan:      return {"atanf($0)"};
     case Function::Sinh:      return {"sinhf($0)"};
     case Function::Cosh:      return {"coshf($0)"};
-    case Function::Tanh:      return {"tanhf($0)"};
+    case Function::Tanh:      return {"fastTanh($0)"};
     case Function::Asinh:     return {"asinhf($0)"};
     case Function::Acosh:     return {"acoshf($0)"};
     case Function::Atanh:     return {"atanhf($0)"};
-    case Function::Erf:       return {"erff($0)"};
+    case Function::Erf:       return {"fastErf($0)"};
     case Function::Erfc:      return {"erfcf($0)"};
     case Function::LogGamma:  return {"logGamma($0)"};
     case Function::Floor:     return {"floorf($0)"};
@@ -52,7 +52,7 @@ Spelling spellingOf(Function function) {
     case Function::Round:     return {"rintf($0)"};
     case Function::Sigmoid:   return {"sigmoid($0)"};
     case Function::Silu:      return {"$0 * sigmoid($0)"};
-    case Function::Softplus:  return {"$0 > 40 ? $0 : log1pf(expf($0))"};
+    case Function::Softplus:  return {"softplus($0)"};
     case Function::Gelu:      return {"gelu($0)"};
     case Function::GeluTanh:  return {"geluTanh($0)"};
     case Function::IsNan:     return {"$0 != $0"};

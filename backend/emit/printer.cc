@@ -24,9 +24,9 @@ void KernelPrinter::open(const std::string& head) {
   ++depth_;
 }
 
-void KernelPrinter::close() {
+void KernelPrinter::close(const char* tail) {
   --depth_;
-  line("}");
+  line(concat("}", tail));
 }
 
 KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) {

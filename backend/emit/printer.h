@@ -25,7 +25,7 @@ class KernelPrinter {
 
   void line(const std::string& text);
   void open(const std::string& head);
-  void close();
+  void close(const char* tail = "");
   // `promise` qualifies each pointer.
   KernelSource finish(std::string qualifiers, const char* promise);
 

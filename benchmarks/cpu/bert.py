@@ -20,7 +20,7 @@ BATCH, SEQ, STEPS, ROUNDS, TOLERANCE = 8, 128, 3, 5, 2e-4
 
 
 def call(*words: str | Path) -> str:
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     return subprocess.run(
         words, stdout=subprocess.PIPE, env=environment, check=True
     ).stdout.decode()

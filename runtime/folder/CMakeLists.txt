@@ -112,5 +112,8 @@ target_link_libraries(partita_model PRIVATE partita_runtime partita_runtime_${PA
 
 add_executable(program ${runtime}/runtime/folder/main.cc)
 partita_options(program)
+if(PARTITA_TARGET STREQUAL "cpu")
+  target_compile_definitions(program PRIVATE PARTITA_USES_OPENMP)
+endif()
 target_link_libraries(program PRIVATE partita_model)
 set_target_properties(program PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")

@@ -3,6 +3,7 @@
 // Functions of one float. On the CPU none has a branch or a call, so that loops vectorise.
 
 #include "runtime/kernels/math.h"
+#include "runtime/kernels/transcendentals.h"
 
 namespace partita::kernels {
 

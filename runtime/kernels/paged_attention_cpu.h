@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "runtime/kernels/cpu_threads.h"
 #include "runtime/kernels/paged_problem.h"
 
 namespace partita::kernels {
@@ -91,10 +92,17 @@ void attendRows(const PagedHead<T, kWidth>& head, int firstRow) {
 template <class T, int kWidth>
 __attribute__((noinline)) void attendPaged(const PagedAttention<T>& problem) {
   constexpr int kRowsInBlock = 32;
-  for (int64_t index = 0; index < problem.extents.sequences; ++index) {
+  const int64_t sequences = problem.extents.sequences;
+  int64_t pairs = 0;
+  for (int64_t index = 0; index < sequences; ++index) {
     const BatchSequence sequence = problem.sequence(index);
-    for (int64_t each = 0; each < problem.heads; ++each) {
-      const PagedHead<T, kWidth> head{problem, sequence, each};
+    pairs += int64_t{sequence.length} * (sequence.seen + sequence.length);
+  }
+  // Heads are outermost, since sequences differ in their work.
+  const auto attendHeads = [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      const BatchSequence sequence = problem.sequence(item % sequences);
+      const PagedHead<T, kWidth> head{problem, sequence, item / sequences};
       for (int position = sequence.seen; position < sequence.seen + sequence.length; ++position) {
         const int64_t offset = head.cacheOffset(position);
         constexpr size_t kBytes = sizeof(T) * kWidth;
@@ -105,7 +113,9 @@ __attribute__((noinline)) void attendPaged(const PagedAttention<T>& problem) {
         attendRows<T, kWidth, kRowsInBlock>(head, row);
       }
     }
-  }
+  };
+  if (sequences > 0)
+    inParallel(problem.heads * sequences, 2 * kWidth * pairs / sequences, attendHeads);
 }
 
 }  // namespace partita::kernels

@@ -1,13 +1,10 @@
 #include "runtime/devices/cpu/attention_tiles.h"
-#include "runtime/devices/cpu/threads.h"
 
 namespace partita::runtime {
 namespace {
 
 using kernels::endOfVisibleKeys;
 using kernels::firstVisibleKey;
-
-constexpr int64_t kCausalRows = 64;
 
 // Queries [begin, begin + rows) of one head, to whose rows all pointers lead.
 template <class T, class Bias>
@@ -23,8 +20,9 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
   RunningSoftmax softmaxes[kLargestTile];
   std::fill_n(results, rows * valueWidth, 0.0F);
 
+  const int64_t firstKey = firstVisibleKey(problem, begin);
   const int64_t keyEnd = endOfVisibleKeys(problem, begin + rows - 1);
-  for (int64_t first = firstVisibleKey(problem, begin); first < keyEnd; first += tile) {
+  for (int64_t first = firstKey; first < keyEnd; first += tile) {
     const int64_t count = std::min(tile, keyEnd - first);
     const FloatMatrix keys = asFloats(key + first * problem.key.position, count, keyWidth,
                                       problem.key.position, keyTile);
@@ -33,7 +31,7 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
       float* line = scores + row * count;
       const Range seen = maskLine(problem, bias, begin + row, first, count, line);
       const float decay = softmaxes[row].absorb(line + seen.begin, seen.size());
-      for (int64_t at = 0; at < valueWidth; ++at) results[row * valueWidth + at] *= decay;
+      if (first > firstKey) scaleRow(results + row * valueWidth, valueWidth, decay);
     }
     const FloatMatrix values = asFloats(value + first * problem.value.position, count, valueWidth,
                                         problem.value.position, valueTile);
@@ -44,10 +42,13 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
     const float total = softmaxes[row].total;
     if (statistics)
       kernels::storeStatistic(problem, statistics + begin + row, softmaxes[row].largest, total);
-    T* line = out + (begin + row) * problem.out.position;
-    for (int64_t at = 0; at < valueWidth; ++at) {
-      line[at] = T(total == 0 ? 0.0F : results[row * valueWidth + at] / total);
+    float* result = results + row * valueWidth;
+    if (total == 0) {
+      std::fill_n(result, valueWidth, 0.0F);
+    } else {
+      divideRow(result, valueWidth, total);
     }
+    storeRow(result, valueWidth, out + (begin + row) * problem.out.position);
   }
 }
 
@@ -56,13 +57,10 @@ void attend(const Attention& problem, const T* query, const T* key, const T* val
             const Bias* bias, T* out) {
   // Scores, and rows of queries, keys, values and results.
   const int64_t tile = tileSizeFor(problem, 1, 2 * (problem.keyWidth + problem.valueWidth));
-  // Half of a tile on the diagonal is wasted.
-  const int64_t rows = problem.causal ? std::min(tile, kCausalRows) : tile;
+  const int64_t rows = queriesInTile(problem, tile);
   const int64_t heads = problem.batch * problem.heads * problem.groups;
   const int64_t tiles = ceilDiv(problem.queries, rows);
-  const double multiplies = static_cast<double>(heads * problem.queries) *
-                            static_cast<double>(problem.keys * problem.keyWidth);
-  shareOut(threadsFor(multiplies), heads * tiles, [&](int64_t item, float* scratch) {
+  shareOut(threadsForAttention(problem), heads * tiles, [&](int64_t item, float* scratch) {
     const int64_t head = item / tiles, begin = item % tiles * rows;
     const auto offset = [&](const AttentionStrides& strides) {
       return kernels::headOffset(problem, strides, head);

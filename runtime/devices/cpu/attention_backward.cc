@@ -1,34 +1,55 @@
 // The gradients of ir/ops/attention_gradient.cc. Weights are recomputed from the statistics, a tile
 // at a time.
 
-#include <vector>
+#include <atomic>
+#include <memory>
 
 #include "runtime/devices/cpu/attention_tiles.h"
 
 namespace partita::runtime {
 namespace {
 
+// The sums for one key head's gradients: those of its keys, and then those of its values.
+int64_t sumsOfHead(const Attention& p) { return p.keys * (p.keyWidth + p.valueWidth); }
+
+// One thread's work on one key head.
 template <class T, class Bias>
 class Backward {
  public:
   Backward(const Attention& problem, const AttentionGradientStrides& strides,
-           const AttentionBackwardOperands& operands, float* scratch)
+           const AttentionBackwardOperands& operands, int64_t tile, int64_t keyHead, float* sums,
+           float* scratch)
       : p_(problem),
         strides_(strides),
         operands_(operands),
-        tile_(tileSizeFor(p_, 2, 3 * p_.keyWidth + 2 * p_.valueWidth)),
+        tile_(tile),
         weights_(scratch),
         slopes_(weights_ + tile_ * tile_),
         queryTile_(slopes_ + tile_ * tile_),
         keyTile_(queryTile_ + tile_ * p_.keyWidth),
         querySums_(keyTile_ + tile_ * p_.keyWidth),
         valueTile_(querySums_ + tile_ * p_.keyWidth),
-        upstreamTile_(valueTile_ + tile_ * p_.valueWidth) {}
+        upstreamTile_(valueTile_ + tile_ * p_.valueWidth),
+        keySums_(sums),
+        valueSums_(sums + p_.keys * p_.keyWidth),
+        batch_(keyHead / p_.heads),
+        head_(keyHead % p_.heads) {}
 
-  void run() {
-    for (batch_ = 0; batch_ < p_.batch; ++batch_) {
-      for (head_ = 0; head_ < p_.heads; ++head_) runKeyHead();
+  // Takes every `parts`-th tile of queries. Stores their gradients, and sets the sums to theirs.
+  void runPart(int64_t part, int64_t parts) {
+    std::fill_n(keySums_, sumsOfHead(p_), 0.0F);
+    const int64_t rows = queriesInTile(p_, tile_), tiles = ceilDiv(p_.queries, rows);
+    for (int64_t tile = part; tile < p_.groups * tiles; tile += parts) {
+      group_ = tile / tiles;
+      const int64_t begin = tile % tiles * rows;
+      runQueries({begin, std::min(begin + rows, p_.queries)});
     }
+    group_ = 0;
+  }
+
+  void storeSums() const {
+    store(keySums_, {0, p_.keys}, p_.keyWidth, operands_.keyGradient, strides_.key);
+    store(valueSums_, {0, p_.keys}, p_.valueWidth, operands_.valueGradient, strides_.value);
   }
 
  private:
@@ -37,19 +58,6 @@ class Backward {
     float shift, factor;
     float meanSlope;  // The result's gradient . the result.
   };
-
-  void runKeyHead() {
-    keySums_.assign(p_.keys * p_.keyWidth, 0.0F);
-    valueSums_.assign(p_.keys * p_.valueWidth, 0.0F);
-    for (group_ = 0; group_ < p_.groups; ++group_) {
-      for (int64_t begin = 0; begin < p_.queries; begin += tile_) {
-        runQueries({begin, std::min(begin + tile_, p_.queries)});
-      }
-    }
-    group_ = 0;
-    store(keySums_.data(), {0, p_.keys}, p_.keyWidth, operands_.keyGradient, strides_.key);
-    store(valueSums_.data(), {0, p_.keys}, p_.valueWidth, operands_.valueGradient, strides_.value);
-  }
 
   void runQueries(Range queries) {
     const int64_t rows = queries.size(), keyWidth = p_.keyWidth, valueWidth = p_.valueWidth;
@@ -65,9 +73,9 @@ class Backward {
       for (int64_t row = 0; row < rows; ++row) weighRow(queries, row, keys);
       gemm(rows, keyWidth, count, p_.scale, {slopes_, count}, key, true, querySums_, keyWidth);
       gemm(count, keyWidth, rows, p_.scale, {slopes_, count, true}, query, true,
-           keySums_.data() + keys.begin * keyWidth, keyWidth);
+           keySums_ + keys.begin * keyWidth, keyWidth);
       gemm(count, valueWidth, rows, 1, {weights_, count, true}, upstream, true,
-           valueSums_.data() + keys.begin * valueWidth, valueWidth);
+           valueSums_ + keys.begin * valueWidth, valueWidth);
     });
     store(querySums_, queries, keyWidth, operands_.queryGradient, strides_.query);
   }
@@ -79,11 +87,9 @@ class Backward {
     for (int64_t row = 0; row < queries.size(); ++row) {
       const T* out = static_cast<const T*>(operands_.out) + offset(p_.out, queries.begin + row);
       const float* gradient = upstream.data + row * upstream.pitch;
-      float sum = 0;
-#pragma omp simd reduction(+ : sum)
-      for (int64_t at = 0; at < p_.valueWidth; ++at) {
-        sum += gradient[at] * static_cast<float>(out[at]);
-      }
+      const float sum =
+          dotRows(gradient, asFloats(out, 1, p_.valueWidth, p_.valueWidth, valueTile_).data,
+                  p_.valueWidth);
       // Subtracting -infinity from a masked score would give NaN.
       rows_[row] = {statistics[row] == -kInfinity ? kInfinity : statistics[row], 1, sum};
       if (!kernels::isCoarse(p_, statistics[row])) continue;
@@ -139,11 +145,8 @@ class Backward {
     const Range seen = mask(queries, row, keys);
     std::fill(slopes, slopes + seen.begin, 0.0F);
     std::fill(slopes + seen.end, slopes + keys.size(), 0.0F);
-#pragma omp simd
-    for (int64_t at = seen.begin; at < seen.end; ++at) {
-      weights[at] = of.factor * kernels::fastExp(weights[at] - of.shift);
-      slopes[at] = weights[at] * (slopes[at] - of.meanSlope);
-    }
+    weighSlopes(weights + seen.begin, slopes + seen.begin, seen.size(), of.shift, of.factor,
+                of.meanSlope);
   }
 
   int64_t offset(const AttentionStrides& strides, int64_t position) const {
@@ -160,8 +163,7 @@ class Backward {
   void store(const float* sums, Range positions, int64_t width, void* gradient,
              const AttentionStrides& strides) const {
     for (int64_t position = positions.begin; position < positions.end; ++position, sums += width) {
-      T* line = static_cast<T*>(gradient) + offset(strides, position);
-      for (int64_t at = 0; at < width; ++at) line[at] = T(sums[at]);
+      storeRow(sums, width, static_cast<T*>(gradient) + offset(strides, position));
     }
   }
 
@@ -170,17 +172,52 @@ class Backward {
   const AttentionBackwardOperands& operands_;
   int64_t tile_;
   float *weights_, *slopes_, *queryTile_, *keyTile_, *querySums_, *valueTile_, *upstreamTile_;
-  std::vector<float> keySums_, valueSums_;  // Of one key head.
+  float *keySums_, *valueSums_;
   Row rows_[kLargestTile] = {};
-  int64_t batch_ = 0, head_ = 0, group_ = 0;
+  int64_t batch_, head_, group_ = 0;
 };
+
+// Threads take whole key heads. If those are too few, several threads share one's queries.
+template <class T, class Bias>
+void attendBackward(const Attention& p, const AttentionGradientStrides& strides,
+                    const AttentionBackwardOperands& operands) {
+  const int64_t heads = p.batch * p.heads, size = sumsOfHead(p);
+  const int64_t tile = tileSizeFor(p, 2, 3 * p.keyWidth + 2 * p.valueWidth);
+  if (heads == 0) return;
+  const int threads = threadsForAttention(p);
+  const int64_t parts =
+      std::min(threads / heads, p.groups * ceilDiv(p.queries, queriesInTile(p, tile)));
+  const int64_t workers = parts > 1 ? heads * parts : std::min<int64_t>(threads, heads);
+  const auto sums = std::make_unique_for_overwrite<float[]>(workers * size);
+  const auto workOn = [&](int64_t head, int64_t worker, float* scratch) {
+    return Backward<T, Bias>(p, strides, operands, tile, head, sums.get() + worker * size, scratch);
+  };
+  if (parts <= 1) {
+    std::atomic<int64_t> next = 0;
+    return shareOut(threads, workers, [&](int64_t worker, float* scratch) {
+      for (int64_t head = next++; head < heads; head = next++) {
+        Backward<T, Bias> work = workOn(head, worker, scratch);
+        work.runPart(0, 1);
+        work.storeSums();
+      }
+    });
+  }
+  shareOut(threads, workers, [&](int64_t worker, float* scratch) {
+    workOn(worker / parts, worker, scratch).runPart(worker % parts, parts);
+  });
+  shareOut(threads, heads, [&](int64_t head, float* scratch) {
+    float* first = sums.get() + head * parts * size;
+    for (int64_t part = 1; part < parts; ++part) addRow(first, size, first + part * size);
+    workOn(head, head * parts, scratch).storeSums();
+  });
+}
 
 }  // namespace
 
 void cpuAttentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
-                          const AttentionBackwardOperands& operands, float* scratch) {
+                          const AttentionBackwardOperands& operands) {
   visitAttentionTypes(problem, [&]<class T, class Bias>(T, Bias) {
-    Backward<T, Bias>(problem, strides, operands, scratch).run();
+    attendBackward<T, Bias>(problem, strides, operands);
   });
 }
 

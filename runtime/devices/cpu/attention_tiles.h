@@ -3,6 +3,8 @@
 // What attention and its gradient share on the CPU.
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/devices/cpu/float_rows.h"
+#include "runtime/devices/cpu/threads.h"
 #include "runtime/kernels/attention_cap.h"
 #include "runtime/kernels/attention_indexing.h"
 
@@ -17,7 +19,15 @@ struct RunningSoftmax {
 
   // Turns scores into weights, and returns the factor by which earlier weights shrink. A NaN score
   // gives a NaN weight, whatever it does to the maximum.
-  float absorb(float* scores, int64_t count);
+  float absorb(float* scores, int64_t count) {
+    const float top = std::max(largest, largestOf(scores, count));
+    // While all is masked, subtracting the largest score would give NaN.
+    const float shift = top == -kInfinity ? 0 : top;
+    const float decay = largest == -kInfinity ? 0 : kernels::fastExp(largest - shift);
+    largest = top;
+    total = total * decay + exponentiate(scores, count, shift);
+    return decay;
+  }
 };
 
 constexpr int64_t kLargestTile = 256;
@@ -29,6 +39,19 @@ inline int64_t tileSizeFor(const Attention& problem, int64_t squares, int64_t co
   }
   fail("attention heads of widths ", problem.keyWidth, " and ", problem.valueWidth,
        " are too wide");
+}
+
+// Half of a causal tile on the diagonal is wasted, so such tiles have few queries.
+inline int64_t queriesInTile(const Attention& problem, int64_t tile) {
+  constexpr int64_t kCausalRows = 64;
+  return problem.causal ? std::min(tile, kCausalRows) : tile;
+}
+
+inline int threadsForAttention(const Attention& problem) {
+  // A score's exponential takes as long as so many multiplications.
+  constexpr int64_t kExponential = 32;
+  return threadsFor(static_cast<double>(kernels::rowCountOf(problem)) *
+                    static_cast<double>(problem.keys * (problem.keyWidth + kExponential)));
 }
 
 inline FloatMatrix transposed(FloatMatrix matrix) { return {matrix.data, matrix.pitch, true}; }
@@ -51,10 +74,7 @@ Range maskLine(const Attention& problem, const Bias* bias, int64_t i, int64_t fi
                float* line) {
   const auto from = std::clamp<int64_t>(kernels::firstVisibleKey(problem, i) - first, 0, count);
   const auto to = std::clamp<int64_t>(kernels::endOfVisibleKeys(problem, i) - first, from, count);
-  if (bias) {
-    const Bias* addend = bias + i * problem.bias.position + first;
-    for (int64_t at = from; at < to; ++at) line[at] += static_cast<float>(addend[at]);
-  }
+  if (bias) addRow(line + from, to - from, bias + i * problem.bias.position + first + from);
   std::fill(line, line + from, 0.0F);
   std::fill(line + to, line + count, 0.0F);
   return {from, to};

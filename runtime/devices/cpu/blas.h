@@ -22,7 +22,7 @@ void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* 
 void cpuAttention(const Attention& problem, const void* query, const void* key, const void* value,
                   const void* bias, void* out);
 void cpuAttentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
-                          const AttentionBackwardOperands& operands, float* scratch);
+                          const AttentionBackwardOperands& operands);
 
 // A row-major operand of gemm.
 struct FloatMatrix {

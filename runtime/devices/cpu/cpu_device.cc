@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/devices/cpu/float_rows.h"
 #include "runtime/devices/cpu/threads.h"
 
 namespace partita::runtime {
@@ -21,6 +22,8 @@ std::byte* CpuDevice::allocate(int64_t bytes) {
   if (start == MAP_FAILED) {
     fail("cannot allocate ", bytes, " bytes of memory; compile with smaller dimensions");
   }
+  // Large pages spare products and strided kernels most misses of the TLB. It is only advice.
+  madvise(start, size, MADV_HUGEPAGE);
   mappings_.emplace_back(start, Unmap{size});
   heldBytes_ += bytes;
   return static_cast<std::byte*>(start);
@@ -32,11 +35,11 @@ float* CpuDevice::scratch() {
 }
 
 void CpuDevice::upload(std::byte* to, const void* from, int64_t bytes) {
-  copy(to, static_cast<const std::byte*>(from), bytes);
+  std::copy_n(static_cast<const std::byte*>(from), bytes, to);
 }
 
 void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
-  copy(static_cast<std::byte*>(to), from, bytes);
+  std::copy_n(from, bytes, static_cast<std::byte*>(to));
 }
 
 double CpuDevice::run(int variant, const std::function<void()>& queueStep) {
@@ -67,7 +70,11 @@ void CpuDevice::awaitDownload(int64_t ticket, void* to) {
 }
 
 void CpuDevice::copy(std::byte* to, const std::byte* from, int64_t bytes) {
-  std::copy_n(from, bytes, to);
+  // The library copies about four floats in the time that a kernel loads one.
+  constexpr int64_t kPiece = 4096, kCostOfPiece = kPiece / 16;
+  kernels::inParallel(ceilDiv(bytes, kPiece), kCostOfPiece, [=](int64_t begin, int64_t end) {
+    std::copy(from + begin * kPiece, from + std::min(end * kPiece, bytes), to + begin * kPiece);
+  });
 }
 
 void CpuDevice::copyPieces(const Pieces& pieces, Direction direction, std::byte* to,
@@ -97,21 +104,27 @@ bool CpuDevice::attention(const Attention& problem, const void* query, const voi
 
 bool CpuDevice::attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,
                                   const AttentionBackwardOperands& operands) {
-  cpuAttentionBackward(problem, strides, operands, scratch());
+  cpuAttentionBackward(problem, strides, operands);
   return true;
 }
 
 void CpuDevice::scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                            float* out) {
-  const int64_t width = problem.width;
-  if (!problem.accumulates) std::fill_n(out, problem.batch * problem.rows * width, 0.0F);
+  const int64_t width = problem.width, count = problem.batch * problem.rows;
+  const int64_t lookups = problem.batch * problem.lookups;
   visitFloatType(problem.type, [&]<class T>(T) {
-    for (int64_t lookup = 0; lookup < problem.batch * problem.lookups; ++lookup) {
-      if (rows[lookup] < 0) continue;
-      const T* update = static_cast<const T*>(updates) + lookup * width;
-      float* sums = out + (lookup / problem.lookups * problem.rows + rows[lookup]) * width;
-      for (int64_t at = 0; at < width; ++at) sums[at] += static_cast<float>(update[at]);
-    }
+    // A thread owns a range of the rows, so each row takes its updates in their order.
+    const auto addToRows = [&](int64_t begin, int64_t end) {
+      if (!problem.accumulates) std::fill(out + begin * width, out + end * width, 0.0F);
+      for (int64_t entry = begin / problem.rows; entry * problem.rows < end; ++entry) {
+        for (int64_t at = entry * problem.lookups; at < (entry + 1) * problem.lookups; ++at) {
+          const int64_t row = entry * problem.rows + rows[at];
+          if (rows[at] < 0 || row < begin || row >= end) continue;
+          addRow(out + row * width, width, static_cast<const T*>(updates) + at * width);
+        }
+      }
+    };
+    if (count > 0) kernels::inParallel(count, width * (1 + 2 * lookups / count), addToRows);
   });
 }
 

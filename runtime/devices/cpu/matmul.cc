@@ -1,9 +1,5 @@
-#include <dnnl.h>
-
-#include <cstdio>
-#include <cstdlib>
-
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/devices/cpu/float_rows.h"
 #include "runtime/devices/cpu/threads.h"
 #include "runtime/devices/cpu/wide_vectors.h"
 #include "runtime/kernels/activations.h"
@@ -13,15 +9,6 @@ namespace {
 
 constexpr int64_t kTile = 512;
 static_assert(3 * kTile * kTile <= kScratchFloats);
-
-PARTITA_WIDE_VECTORS void addRow(float* sums, int64_t count, const float* addend) {
-  for (int64_t at = 0; at < count; ++at) sums[at] += addend[at];
-}
-
-template <class T>
-void addRow(float* sums, int64_t count, const T* addend) {
-  for (int64_t at = 0; at < count; ++at) sums[at] += static_cast<float>(addend[at]);
-}
 
 PARTITA_WIDE_VECTORS void activateRow(float* sums, int64_t count, Activation activation) {
   if (activation == Activation::Relu) {
@@ -38,8 +25,7 @@ void finishRow(float* sums, int64_t count, const T* bias, const T* residual, Act
   if (bias) addRow(sums, count, bias);
   if (residual) addRow(sums, count, residual);
   if (activation != Activation::None) activateRow(sums, count, activation);
-  if (static_cast<void*>(sums) == out) return;
-  for (int64_t at = 0; at < count; ++at) out[at] = T(sums[at]);
+  storeRow(sums, count, out);
 }
 
 // Rows [row, row + rows) and columns [column, column + columns) of an operand as it is multiplied.
@@ -154,25 +140,6 @@ void multiplyAll(const Matmul& p, const T* a, const T* b, const Out* bias, const
 }
 
 }  // namespace
-
-void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatrix b,
-          bool accumulate, float* out, int64_t pitchOut) {
-  if (m == 0 || n == 0) return;
-  if (k == 0) {
-    for (int64_t row = 0; row < m && !accumulate; ++row) std::fill_n(out + row * pitchOut, n, 0.0F);
-    return;
-  }
-  const auto order = [](FloatMatrix of) { return of.isTransposed ? 'T' : 'N'; };
-  const ThreadLimit alone(1);
-  const dnnl_status_t status = dnnl_sgemm(order(a), order(b), m, n, k, scale, a.data, a.pitch,
-                                          b.data, b.pitch, accumulate ? 1 : 0, out, pitchOut);
-  if (status == dnnl_success) return;
-  // No exception may leave a thread of the pool, and no wrong result the step.
-  std::fputs(status == dnnl_out_of_memory ? "error: no memory is left for a matrix product\n"
-                                          : "error: oneDNN refused a matrix product\n",
-             stderr);
-  std::abort();
-}
 
 void cpuMatmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                const void* residual, void* out, float* scratch) {

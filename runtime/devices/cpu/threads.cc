@@ -93,8 +93,13 @@ void shareOut(int threads, int64_t count, const std::function<void(int64_t, floa
 
 }  // namespace partita::runtime
 
-void partita::kernels::shareRange(int64_t count, RangeWork work, const void* context) {
-  if (runtime::availableThreads() == 1) return work(context, 0, count);
+void partita::kernels::shareRange(int64_t count, int64_t costOfEach, RangeWork work,
+                                  const void* context) {
+  // Many threads take longer to gather.
+  constexpr int64_t kLeastCostOfThread = 1 << 12;
+  const int64_t cost = count * costOfEach;
+  const int available = count > 1 && cost >= kLeastSharedCost ? runtime::availableThreads() : 1;
+  if (available == 1 || cost < available * kLeastCostOfThread) return work(context, 0, count);
   // Equal ranges in the threads' order, so that a thread finds in its cache what it last wrote.
   runtime::onAllThreads([&] {
     const int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();

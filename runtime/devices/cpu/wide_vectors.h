@@ -7,3 +7,14 @@
 #else
 #define PARTITA_WIDE_VECTORS
 #endif
+
+// Before a loop that is often short, so that its last turns are a masked vector and not a scalar
+// each. The second is for a loop that adds to a float `sum`.
+#ifdef __clang__
+#define PARTITA_MASKED_TAIL \
+  _Pragma("clang loop vectorize(enable) vectorize_predicate(enable) interleave_count(1)")
+#define PARTITA_MASKED_SUM PARTITA_MASKED_TAIL
+#else
+#define PARTITA_MASKED_TAIL
+#define PARTITA_MASKED_SUM _Pragma("omp simd reduction(+ : sum)")
+#endif

@@ -105,7 +105,7 @@ TEST(ReductionSpeed, ANormsGradientIsSummedInPartsWithWideLoads) {
   model.output(model.b.reduce(Combiner::Sum, model.times(stored(), stored()), {0}));
   EXPECT_THAT(model.source(Target::Cuda), HasSubstr("columnReduce<32, 256>"));
   EXPECT_THAT(model.source(Target::Cuda), HasSubstr("loadVector<8>"));
-  EXPECT_THAT(model.source(Target::Cpu), HasSubstr("first += 768"));
+  EXPECT_THAT(model.source(Target::Cpu), HasSubstr("i0 < 768; ++i0"));
 }
 
 TEST(ReductionSpeed, RowsThatFillTheGpuAreNotSplit) {

@@ -35,7 +35,7 @@ export OMPI_MCA_plm_rsh_agent="$PWD/as_ssh --as-ssh" PRTE_MCA_plm_ssh_agent="$PW
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_vader_single_copy_mechanism=none
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none
 export OMPI_MCA_orte_tmpdir_base="$PWD" OMPI_MCA_btl_vader_backing_directory="$PWD"
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OPENBLAS_NUM_THREADS=1
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1
 printf '10.77.0.1 slots=2\n10.77.0.2 slots=2\n' > hosts
 
 status=0

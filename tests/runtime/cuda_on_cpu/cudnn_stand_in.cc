@@ -77,11 +77,10 @@ void differentiateAsCudnn(const FusedAttention& fused, const runtime::AttentionB
     fail("cuDNN was given a row that a huge bias masks entirely");
   }
   const FusedAttention::Gradients& of = *fused.gradients;
-  std::vector<float> scratch(runtime::kScratchFloats);
   cpuAttentionBackward(
       p,
       {perQuery(of.out, p.groups), perQuery(of.query, p.groups), perKey(of.key), perKey(of.value)},
-      at, scratch.data());
+      at);
 }
 
 }  // namespace partita::twin

@@ -1,0 +1,1 @@
+partita_test(cpu_math_test LINK partita_runtime_cpu)
