@@ -63,12 +63,25 @@ const CutLoop* LoopPrinter::cutOf(const Loop& loop) const {
   return nullptr;
 }
 
+LoopPrinter::Bounds LoopPrinter::boundsOf(const Loop& loop) {
+  if (cutOf(loop) == nullptr) return {"0", turnsOf({loop})};
+  return {concat("first", loop.id), concat("end", loop.id)};
+}
+
 void LoopPrinter::openFor(const Loop& loop) {
   const std::string name = loopName(loop.id);
-  const bool isCut = cutOf(loop) != nullptr;
-  open(concat("for (int64_t ", name, " = ", isCut ? concat("first", loop.id) : "0", "; ", name,
-              " < ", isCut ? concat("end", loop.id) : turnsOf({loop}), "; ++", name, ")"));
+  const auto [begin, end] =
+      std::exchange(startsRun_, false) ? Bounds{"run", "endOfRun"} : boundsOf(loop);
+  open(concat("for (int64_t ", name, " = ", begin, "; ", name, " < ", end, "; ++", name, ")"));
   loopsHaveBraces_.push_back(true);
+}
+
+void LoopPrinter::openRuns(const Loop& loop, int64_t turns) {
+  const auto [begin, end] = boundsOf(loop);
+  open(concat("for (int64_t run = ", begin, "; run < ", end, "; run += ", turns, ")"));
+  line(concat("const int64_t endOfRun = minimum<int64_t>(run + ", turns, ", ", end, ");"));
+  loopsHaveBraces_.push_back(true);
+  startsRun_ = true;
 }
 
 void LoopPrinter::openLoop(const Loop& loop) {

@@ -18,6 +18,8 @@ class LoopPrinter : public KernelPrinter {
 
   // Over the turns of the tiles at hand.
   void openLoop(const Loop& loop);
+  // One more loop, which hands the loop that is opened next at most `turns` at a time.
+  void openRuns(const Loop& loop, int64_t turns);
   // For the loop that is to be vectorised, which computes `ids` and adds to the total of each of
   // the `reductions`.
   void openInnermost(const Loop& loop, const std::vector<int>& ids,
@@ -32,12 +34,16 @@ class LoopPrinter : public KernelPrinter {
   const Kernel& kernel_;
 
  private:
+  using Bounds = std::pair<std::string, std::string>;
+
   const CutLoop* cutOf(const Loop& loop) const;
+  Bounds boundsOf(const Loop& loop);
   void placeTile(const CutLoop& cut, const std::string& place);
   void openFor(const Loop& loop);
 
   std::vector<const Tiling*> tilings_;
   std::vector<bool> loopsHaveBraces_;
+  bool startsRun_ = false;
 };
 
 }  // namespace partita::backend

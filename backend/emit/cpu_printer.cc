@@ -13,6 +13,8 @@ constexpr int64_t kLongestKeptRow = 1 << 13;
 // The array of each tile's own totals, if tiles share a row.
 std::string partsOf(int id) { return concat("parts", id); }
 
+std::string longTotal(int id) { return concat("longTotal", id); }
+
 std::string combined(const Instruction& reduce, const std::string& total, const std::string& part) {
   return concat(total, " = ", reductionText(reduce.reduction), "{}(", total, ", ", part, ");");
 }
@@ -77,6 +79,7 @@ class RowPrinter : LoopPrinter {
     for (int id : pass.inside) {
       if (kernel_.levels[id] == Level::OuterColumn) print(id);
     }
+    const std::vector<int> longSums = openRunsOfLongSums(pass);
     openInnermost(kernel_.innermost(), pass.inside, pass.reductions);
     for (int id : pass.restored) define(id, kept(id) + "[" + text(column) + "]");
     for (int id : pass.inside) {
@@ -90,7 +93,24 @@ class RowPrinter : LoopPrinter {
         line(concat(kept(id), "[", text(column), "] = ", value(id), ";"));
     }
     for (int id : pass.reductions) addToTotal(id);
-    closeLoops(kernel_.columns.size());
+    closeLoops(1);
+    for (int id : longSums) line(concat(longTotal(id), " += ", total(id), ";"));
+    closeLoops(kernel_.columns.size() - (longSums.empty() ? 1 : 0));
+  }
+
+  // A loop that adds floats to a double is several times slower. So it adds a run of them in f32,
+  // to a total that hides the double. Returns the reductions that do so.
+  std::vector<int> openRunsOfLongSums(const Pass& pass) {
+    constexpr int64_t kTurnsInRun = 1 << 11;
+    std::vector<int> ids = pass.reductions;
+    const int64_t steps = shape_.inner.turnsOf(kernel_.columns);
+    std::erase_if(ids, [&](int id) { return !needsDoubleTotal(id, steps); });
+    if (!ids.empty()) openRuns(kernel_.innermost(), kTurnsInRun);
+    for (int id : ids) {
+      line(concat("double& ", longTotal(id), " = ", total(id), ";"));
+      startTotal(id, kTurnsInRun);
+    }
+    return ids;
   }
 
   const CpuShape& shape_;

@@ -151,12 +151,16 @@ void KernelPrinter::print(int id) {
   }
 }
 
+bool KernelPrinter::needsDoubleTotal(int id, int64_t steps) const {
+  const Instruction& instruction = kernel_.body[id];
+  return isFloat(instruction.type) && instruction.reduction == Reduction::Sum &&
+         steps > kMostStepsInFloat;
+}
+
 void KernelPrinter::startTotal(int id, int64_t steps) {
   const Instruction& instruction = kernel_.body[id];
-  const bool isDouble = isFloat(instruction.type) && instruction.reduction == Reduction::Sum &&
-                        steps > kMostStepsInFloat;
   line(concat(
-      isDouble ? "double" : registerType(instruction.type), " ", total(id), " = ",
+      needsDoubleTotal(id, steps) ? "double" : registerType(instruction.type), " ", total(id), " = ",
       literalText(instruction.type, ir::identityOf(instruction.reduction, instruction.type)), ";"));
 }
 

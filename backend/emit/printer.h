@@ -50,6 +50,7 @@ class KernelPrinter {
 
   // A reduction or a scan adds `steps` values one after another into a total.
   void startTotal(int id, int64_t steps);
+  bool needsDoubleTotal(int id, int64_t steps) const;
   void addToTotal(int id);
   static std::string total(int id) { return "total" + std::to_string(id); }
   static std::string kept(int id) { return "kept" + std::to_string(id); }

@@ -16,6 +16,12 @@ constexpr int64_t kMostRowsInBlock = 1024, kFewestRowsToVectorise = 4;
 constexpr int64_t kFewRows = 16;
 constexpr int64_t kPartsOfRow = 32, kFewestElementsInPart = 1 << 13, kFewestColumnsInPart = 32;
 
+std::vector<Loop> allLoopsOf(const Kernel& kernel) {
+  std::vector<Loop> loops = kernel.rows;
+  llvm::append_range(loops, kernel.columns);
+  return loops;
+}
+
 // In loads and stores, at least 1.
 int64_t costOfElement(const Kernel& kernel) {
   constexpr int64_t kAccess = 4, kCostlyFunction = 16;
@@ -58,7 +64,7 @@ Tiling transposingTiles(const Kernel& kernel, const Loop& across) {
       std::bit_ceil<uint64_t>(kElementsInTile / across.size.largest() / 2), uint64_t{kSide},
       uint64_t{kElementsInTile});
   Tiling tiling;
-  for (const Loop& loop : ir::joined(kernel.rows, kernel.columns)) {
+  for (const Loop& loop : allLoopsOf(kernel)) {
     const int64_t turns = loop == across ? 2 * kSide : loop == kernel.innermost() ? width : 1;
     if (turns < loop.size.largest()) tiling.cuts.push_back({loop, turns});
   }
@@ -127,7 +133,7 @@ CpuShape chooseCpuShape(const Kernel& kernel) {
     share(shape.inner, kernel.columns, rowsAtOnce * cost);
     return shape;
   }
-  const std::vector<Loop> loops = ir::joined(kernel.rows, kernel.columns);
+  const std::vector<Loop> loops = allLoopsOf(kernel);
   if (shape.walksAcrossRows) {
     shape.outer = blocksOf(
         kernel, std::min(kMostRowsInBlock, roundUp(ceilDiv(rows, kFewRows), kVectorTurns)));
