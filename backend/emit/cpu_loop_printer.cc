@@ -13,7 +13,8 @@ std::string LoopPrinter::countOfTiles(llvm::ArrayRef<CutLoop> cuts) {
     if (size == std::to_string(loop.size.largest())) {
       known *= ceilDiv(loop.size.largest(), turns);
     } else {
-      rest += turns == 1 ? " * " + size : concat(" * ((", size, " + ", turns - 1, ") / ", turns, ")");
+      rest +=
+          turns == 1 ? " * " + size : concat(" * ((", size, " + ", turns - 1, ") / ", turns, ")");
     }
   }
   return rest.empty() ? std::to_string(known) : concat("(", known, rest, ")");

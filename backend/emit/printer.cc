@@ -160,8 +160,9 @@ bool KernelPrinter::needsDoubleTotal(int id, int64_t steps) const {
 void KernelPrinter::startTotal(int id, int64_t steps) {
   const Instruction& instruction = kernel_.body[id];
   line(concat(
-      needsDoubleTotal(id, steps) ? "double" : registerType(instruction.type), " ", total(id), " = ",
-      literalText(instruction.type, ir::identityOf(instruction.reduction, instruction.type)), ";"));
+      needsDoubleTotal(id, steps) ? "double" : registerType(instruction.type), " ", total(id),
+      " = ", literalText(instruction.type, ir::identityOf(instruction.reduction, instruction.type)),
+      ";"));
 }
 
 void KernelPrinter::addToTotal(int id) {

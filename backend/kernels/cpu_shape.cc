@@ -60,9 +60,9 @@ const Loop* transposedLoop(const Kernel& kernel) {
 // Oblongs whose cache lines, of both tensors, stay near until all of each is used.
 Tiling transposingTiles(const Kernel& kernel, const Loop& across) {
   constexpr int64_t kSide = 32;
-  const int64_t width = std::clamp(
-      std::bit_ceil<uint64_t>(kElementsInTile / across.size.largest() / 2), uint64_t{kSide},
-      uint64_t{kElementsInTile});
+  const int64_t width =
+      std::clamp(std::bit_ceil<uint64_t>(kElementsInTile / across.size.largest() / 2),
+                 uint64_t{kSide}, uint64_t{kElementsInTile});
   Tiling tiling;
   for (const Loop& loop : allLoopsOf(kernel)) {
     const int64_t turns = loop == across ? 2 * kSide : loop == kernel.innermost() ? width : 1;
@@ -124,11 +124,10 @@ CpuShape chooseCpuShape(const Kernel& kernel) {
   if (rows * width * cost < kLeastCostInTiles) return shape;
 
   const int64_t rowsAtOnce = shape.walksAcrossRows ? shape.outer.turnsOf(kernel.rows) : 1;
-  const int64_t columnsInPart =
-      std::max({ceilDiv(width, kPartsOfRow), kFewestElementsInPart / rowsAtOnce,
-                kFewestColumnsInPart});
+  const int64_t columnsInPart = std::max(
+      {ceilDiv(width, kPartsOfRow), kFewestElementsInPart / rowsAtOnce, kFewestColumnsInPart});
   if (onlyReduces && rows < kFewRows * rowsAtOnce && width >= 4 * columnsInPart &&
- !storesAt(kernel, Level::OuterColumn)) {
+      !storesAt(kernel, Level::OuterColumn)) {
     shape.inner = tilesOf(kernel.columns, columnsInPart, shape.walksAcrossRows ? 1 : kVectorTurns);
     share(shape.inner, kernel.columns, rowsAtOnce * cost);
     return shape;

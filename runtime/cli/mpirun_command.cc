@@ -18,7 +18,7 @@ using Words = std::vector<std::string>;
 // host only.
 constexpr std::string_view kForwardedPrefixes[] = {
     "PARTITA_", "NCCL_", "CUDA_", "CUBLAS",    "CUDNN_", "NVIDIA_TF32_", "NVTX_",
-    "UCX_",     "FI_",   "OFI_",  "OPENBLAS_", "OMP_", "GOMP_",   "SHARP_"};
+    "UCX_",     "FI_",   "OFI_",  "OPENBLAS_", "OMP_",   "GOMP_",        "SHARP_"};
 constexpr std::string_view kForwardedNames[] = {"LD_LIBRARY_PATH", "LD_PRELOAD", "XDG_CACHE_HOME"};
 
 void prefer(const std::string& variable, const char* value) {

@@ -87,9 +87,8 @@ class Backward {
     for (int64_t row = 0; row < queries.size(); ++row) {
       const T* out = static_cast<const T*>(operands_.out) + offset(p_.out, queries.begin + row);
       const float* gradient = upstream.data + row * upstream.pitch;
-      const float sum =
-          dotRows(gradient, asFloats(out, 1, p_.valueWidth, p_.valueWidth, valueTile_).data,
-                  p_.valueWidth);
+      const float sum = dotRows(
+          gradient, asFloats(out, 1, p_.valueWidth, p_.valueWidth, valueTile_).data, p_.valueWidth);
       // Subtracting -infinity from a masked score would give NaN.
       rows_[row] = {statistics[row] == -kInfinity ? kInfinity : statistics[row], 1, sum};
       if (!kernels::isCoarse(p_, statistics[row])) continue;

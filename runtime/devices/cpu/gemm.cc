@@ -80,8 +80,8 @@ void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatr
         const int64_t columns = std::min(kPanelColumns, n - j);
         FloatMatrix right = partOf(b, l, j);
         if (copiesB) right = copyToPanel(right, depth, columns, panels->b);
-        sgemm(rows, columns, depth, scale, left, right, accumulate || l > 0,
-              out + i * pitchOut + j, pitchOut);
+        sgemm(rows, columns, depth, scale, left, right, accumulate || l > 0, out + i * pitchOut + j,
+              pitchOut);
       }
     }
   }
