@@ -67,7 +67,7 @@ std::vector<FileTensor> TensorReader::list(const std::filesystem::path& path) {
     return tensors;
   }
   const NpzArchive archive(path);
-  for (const NpzMember& member : archive.members()) {
+  for (const ZipMember& member : archive.members()) {
     tensors.push_back(member.offset ? locate(member.name, bytes.substr(*member.offset, member.size),
                                              bytes, path, member.where)
                                     : unpackToDisk(member, archive));
@@ -75,7 +75,7 @@ std::vector<FileTensor> TensorReader::list(const std::filesystem::path& path) {
   return tensors;
 }
 
-FileTensor TensorReader::unpackToDisk(const NpzMember& member, const NpzArchive& archive) {
+FileTensor TensorReader::unpackToDisk(const ZipMember& member, const NpzArchive& archive) {
   const std::filesystem::path folder = std::filesystem::temp_directory_path();
   const auto failToWrite = [&] {
     fail(member.where, " cannot be unpacked into ", printable(folder.string()), ": ",

@@ -13,7 +13,7 @@
 namespace partita {
 
 class NpzArchive;
-struct NpzMember;
+struct ZipMember;
 
 // A tensor whose elements are still on disk.
 struct FileTensor {
@@ -37,7 +37,7 @@ class TensorReader {
   HostTensor read(const FileTensor& tensor, const Range& rows);
 
  private:
-  FileTensor unpackToDisk(const NpzMember& member, const NpzArchive& archive);
+  FileTensor unpackToDisk(const ZipMember& member, const NpzArchive& archive);
   const InputFile& opened(const std::string& file);
 
   std::map<std::string, std::unique_ptr<InputFile>> open_;

@@ -43,10 +43,15 @@ void addModelFiles(const Job& job, const fs::path& folder) {
     if (unusual.empty()) return;
     job.note(concat("every checkpoint and export will also carry these from ", job.source().name(),
                     ": ", unusual, "; move out any that are private, and compile again"));
-  } else if (const auto& onnx = job.source().imported().onnx; onnx && !onnx->moduleNames.empty()) {
-    create_directories(folder);
-    writeFileAtomically(folder / kModuleNamesFile, toJson(onnx->moduleNames));
+    return;
   }
+  const ImportedModel& imported = job.source().imported();
+  const ModuleNames names = imported.onnx    ? imported.onnx->moduleNames
+                            : imported.torch ? imported.torch->moduleNames
+                                             : ModuleNames();
+  if (names.empty()) return;
+  create_directories(folder);
+  writeFileAtomically(folder / kModuleNamesFile, toJson(names));
 }
 
 Prediction predictionOf(const backend::Summary& step, const Plan& plan,

@@ -17,7 +17,7 @@
 namespace partita {
 
 struct Call {
-  std::filesystem::path model;  // An .onnx file, a Hugging Face folder or an .mlir file.
+  std::filesystem::path model;  // An .onnx, .pt2 or .mlir file, or a Hugging Face folder.
   OptionWords options;
   Notes note = ignoreNote;
 };

@@ -13,14 +13,14 @@
 #include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/file_copy.h"
-#include "compiler/import/onnx/step_list.h"
+#include "compiler/import/arrays/step_text.h"
 #include "ir/dialect/annotations.h"
 
 namespace partita {
 namespace {
 
 namespace fs = std::filesystem;
-using onnx_import::stepOf, onnx_import::textOfSetting;
+using arrays::stepOf, arrays::textOfSetting;
 using Steps = std::vector<std::string>;
 
 // A mean divides a sum by a count that depends on the sizes.
@@ -74,7 +74,7 @@ void describeModel(const ModelSource& model, const fs::path& folder) {
     return;
   }
   const ImportedModel& imported = model.imported();
-  const Steps steps = imported.onnx ? imported.onnx->steps : stepsOf(*imported.graph);
+  const Steps steps = imported.onnx ? imported.onnx->steps : imported.torch ? imported.torch->steps : stepsOf(*imported.graph);
   std::map<std::string, int64_t> summary = {{kGraphOrderKey, checksumOf(llvm::join(steps, "\n"))}};
   for (const std::string& step : steps) ++summary[step];
   writeFileAtomically(

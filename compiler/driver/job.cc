@@ -45,13 +45,13 @@ void noteDoubts(mlir::ModuleOp graph, const TrainingJob& job, const Notes& note)
   }
 }
 
-// The first place where the model works in f64, if any. ONNX's importer tells harmless inputs
-// apart.
+// The first place where the model works in f64, if any. The importers of exported graphs tell
+// harmless inputs apart.
 std::string findDoubles(const ImportedModel& imported) {
   mlir::ModuleOp graph = *imported.graph;
   if (const auto first = graph->getAttrOfType<mlir::StringAttr>(ir::kDoublesAttr))
     return first.str();
-  if (imported.onnx) return "";
+  if (imported.onnx || imported.torch) return "";
   for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
     if (input.getFileType() == DType::F64) return "the input " + printable(input.getLabel().str());
   }
@@ -214,7 +214,7 @@ void Job::requireWeights() const {
     if (parameter.getFile() || parameter.getFresh()) continue;
     const bool isFolder = formatOf(source_.path()) == ModelFormat::HuggingFace;
     refuse(source_.name(), ": has no weights for ", printable(parameter.getLabel().str()), "; ",
-           isFolder ? adviseOnMissingWeights(source_.path()) : "add its weight files",
+           isFolder ? adviseOnMissingWeights(source_.path()) : source_.imported().torch ? "export the module with its values, not on the meta device" : "add its weight files",
            "\n  or draw them with --random-weights SEED");
   }
 }

@@ -90,7 +90,7 @@ class Model {
   Model& operator=(Model&&) noexcept;
   ~Model();
 
-  // An .onnx file, an .mlir file or a Hugging Face folder, which must stay there until it is
+  // An .onnx, .pt2 or .mlir file or a Hugging Face folder, which must stay there until it is
   // compiled. The model takes strategies, but no more ops.
   static absl::StatusOr<Model> import(const std::filesystem::path& path,
                                       const ImportOptions& options = {});

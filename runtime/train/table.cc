@@ -131,7 +131,7 @@ void Table::checkArchives(int share, int shares) const {
   for (size_t at = share; at < files_.size(); at += shares) {
     if (!isNpz(MappedFile(files_[at]).bytes())) continue;
     const NpzArchive archive(files_[at]);
-    for (const NpzMember& member : archive.members()) {
+    for (const ZipMember& member : archive.members()) {
       // A compressed member was checked as it was unpacked.
       if (member.offset) archive.unpack(member, [](std::string_view) {});
     }

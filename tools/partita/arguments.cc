@@ -73,7 +73,7 @@ class Parser {
   void addModelCommand(Command kind, Text name, Text summary, Text example,
                        const std::function<void(Flags&)>& addOwnOptions) {
     CLI::App& command = addCommand(kind, name, summary, example);
-    Commands::addOperand(command, "MODEL", "An .onnx file, a Hugging Face folder or an .mlir file",
+    Commands::addOperand(command, "MODEL", "An .onnx, .pt2 or .mlir file, or a Hugging Face folder",
                          result_.model);
     Flags own(command, "Options");
     addOwnOptions(own);

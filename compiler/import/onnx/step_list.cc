@@ -2,10 +2,8 @@
 
 #include <set>
 
-#include "llvm/ADT/StringExtras.h"
-
 #include "base/support/error.h"
-#include "base/support/numbers.h"
+#include "compiler/import/arrays/step_text.h"
 #include "compiler/import/onnx/weights/weight_editor.h"
 #include "ir/dialect/annotations.h"
 
@@ -21,12 +19,6 @@ bool onlyArranges(const std::string& type) {
 }
 
 }  // namespace
-
-std::string textOfSetting(double value) { return shortestText(static_cast<float>(value)); }
-
-std::string stepOf(const std::string& op, const std::vector<std::string>& settings) {
-  return settings.empty() ? op : concat(op, "(", llvm::join(settings, ", "), ")");
-}
 
 StepList::StepList(const Model& model, const Storage& storage) {
   add(model.graph, storage);

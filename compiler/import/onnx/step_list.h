@@ -10,10 +10,6 @@
 
 namespace partita::onnx_import {
 
-std::string textOfSetting(double value);
-// "Softmax(axis=-1)".
-std::string stepOf(const std::string& op, const std::vector<std::string>& settings);
-
 class StepList {
  public:
   // Takes the model as the file has it, before any edit.

@@ -1,8 +1,8 @@
 #include "compiler/import/onnx/translator.h"
 
 #include "base/support/text.h"
+#include "compiler/import/arrays/doubles.h"
 #include "compiler/import/arrays/unique_names.h"
-#include "compiler/import/onnx/doubles.h"
 #include "compiler/import/onnx/supported_ops.h"
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/annotations.h"
@@ -16,6 +16,15 @@ using Operands = std::vector<std::optional<Array>>;
 // These bound what a few functions that call each other can expand to.
 constexpr int kMaxDepth = 100;
 constexpr int64_t kMaxNodes = 500'000;
+
+Doubles::Work workOf(llvm::StringRef type) {
+  if (type == "Cast" || type == "CastLike") return Doubles::Work::Casts;
+  const bool onlyMoves = llvm::is_contained<llvm::StringRef>(
+      {"Concat", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity",
+       "Reshape", "Shape", "Size", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"},
+      type);
+  return onlyMoves ? Doubles::Work::Moves : Doubles::Work::Computes;
+}
 
 // The names that one graph, branch or function call can see.
 struct Frame {
@@ -91,7 +100,7 @@ class Translator {
     if (array.isEmpty()) refuse("is empty, with the shape ", toString(array.shape));
     const DType type = port.elementType == 0 ? array.type : elementTypeOf(port.elementType);
     if (type != array.type) refuse("is ", nameOf(array.type), ", but declared ", nameOf(type));
-    doubles_.seeOutput(port, array);
+    doubles_.seeOutput(port.name, array);
     builder_.output(port.name, array.value, type);
   }
 
@@ -195,7 +204,7 @@ class Translator {
       restoreTraining(node, operands);
       if (const Translation translation = findTranslation(node.op)) {
         about(subject, [&] { results = translateOp(translation, node, frame, operands); });
-        doubles_.see(node, name, operands, results);
+        doubles_.see(workOf(node.op.type), operands, results, [&] { return concat("the node ", printable(name), " (", node.op.type, ")"); });
       } else {
         std::optional<Frame> inner;
         about(subject, [&] {

@@ -12,6 +12,7 @@ using Translations = std::map<std::string, Translation>;
 Translations attentionOps();
 Translations channelNormOps();
 Translations convolvingOps();
+Translations copyOps();
 Translations elementwiseOps();
 Translations indexingOps();
 Translations lossOps();

@@ -1,30 +1,22 @@
-#include "compiler/import/onnx/doubles.h"
+#include "compiler/import/arrays/doubles.h"
 
 #include "base/support/text.h"
 #include "ir/dialect/weight_notes.h"
 
-namespace partita::onnx_import {
+namespace partita::arrays {
 namespace {
 
 bool isDouble(const std::optional<Array>& array) {
   return array && array->type == DType::F64 && !array->isEmpty();
 }
 
-// Rounding before one of these gives what rounding after it does.
-bool onlyMoves(llvm::StringRef type) {
-  return llvm::is_contained<llvm::StringRef>(
-      {"Concat", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity",
-       "Reshape", "Shape", "Size", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"},
-      type);
-}
-
 }  // namespace
 
-void Doubles::see(const Node& node, const std::string& name,
-                  const std::vector<std::optional<Array>>& operands,
-                  const std::vector<std::optional<Array>>& results) {
-  if (!first_.empty() || results.empty() || !results[0] || onlyMoves(node.op.type)) return;
-  const bool casts = node.op.type == "Cast" || node.op.type == "CastLike";
+void Doubles::see(Work work, const std::vector<std::optional<Array>>& operands,
+                  const std::vector<std::optional<Array>>& results,
+                  llvm::function_ref<std::string()> place) {
+  if (!first_.empty() || operands.empty() || results.empty() || !results[0] || work == Work::Moves) return;
+  const bool casts = work == Work::Casts;
   if (casts && isDouble(results[0]) && !isDouble(operands[0]) && isFloat(operands[0]->type)) {
     widened_.insert(results[0]->value);
   }
@@ -38,12 +30,12 @@ void Doubles::see(const Node& node, const std::string& name,
            (operand->size() == 1 && known_.find(operand->value, KnownValues::kCheap) != nullptr);
   };
   if (llvm::all_of(operands, isKnownNumber)) return;
-  first_ = concat("the node ", printable(name), " (", node.op.type, ")");
+  first_ = place();
 }
 
-void Doubles::seeOutput(const Port& port, const Array& array) {
+void Doubles::seeOutput(const std::string& name, const Array& array) {
   if (!first_.empty() || !isDouble(array) || widened_.contains(array.value)) return;
-  first_ = "the output " + printable(port.name);
+  first_ = "the output " + printable(name);
 }
 
 void Doubles::mark(mlir::ModuleOp graph) const {
@@ -51,4 +43,4 @@ void Doubles::mark(mlir::ModuleOp graph) const {
   graph->setAttr(ir::kDoublesAttr, mlir::StringAttr::get(graph.getContext(), first_));
 }
 
-}  // namespace partita::onnx_import
+}  // namespace partita::arrays

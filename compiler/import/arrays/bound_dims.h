@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/import/import_request.h"
+
+namespace partita::arrays {
+
+using BoundDims = std::map<std::string, int64_t>;
+
+// A size for each symbolic dimension of a model's inputs. Refuses missing ones and surplus ones.
+BoundDims bindSymbols(const std::vector<std::string>& symbols, const ImportRequest& options);
+
+// "--dim batch=2 --dim seq=16"
+std::string asFlags(const BoundDims& dims);
+
+}  // namespace partita::arrays
