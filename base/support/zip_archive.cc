@@ -25,7 +25,8 @@ constexpr uint64_t kAtOnce = 1 << 20;
     case ZIP_ER_COMPNOTSUPP:
       refuse(where, " uses an unknown compression method; save it with ", kind.writer);
     default:
-      refuse(where, ": the ", kind.extension, " archive is cut off or damaged (", zip_error_strerror(error), ")");
+      refuse(where, ": the ", kind.extension, " archive is cut off or damaged (",
+             zip_error_strerror(error), ")");
   }
 }
 
@@ -33,7 +34,8 @@ constexpr uint64_t kAtOnce = 1 << 20;
   refuse(member.where, " is damaged: it does not match its checksum");
 }
 
-OpenMember openMember(zip_t* archive, const ZipMember& member, ZipKind kind, zip_flags_t flags = 0) {
+OpenMember openMember(zip_t* archive, const ZipMember& member, ZipKind kind,
+                      zip_flags_t flags = 0) {
   OpenMember opened(zip_fopen_index(archive, member.index, flags), zip_fclose);
   if (!opened) refuseArchive(member.where, zip_get_error(archive), kind);
   return opened;
@@ -65,7 +67,7 @@ ZipMember findMember(const InputFile& file, zip_t* archive, zip_source_t* source
   }
   const std::string name = facts.name;
   ZipMember member{.name = name,
-.where = concat(where, ": member ", printable(name)),
+                   .where = concat(where, ": member ", printable(name)),
                    .index = index,
                    .size = facts.size,
                    .checksum = facts.crc};

@@ -28,7 +28,8 @@ NpzArchive::NpzArchive(const std::filesystem::path& path)
   std::set<std::string> names;
   for (ZipMember& member : members_) {
     if (member.size == 0) refuse(member.where, " is empty or cut off");
-    if (member.name.ends_with(kExtension)) member.name.resize(member.name.size() - kExtension.size());
+    if (member.name.ends_with(kExtension))
+      member.name.resize(member.name.size() - kExtension.size());
     if (!names.insert(member.name).second) {
       refuse(printable(path.string()), ": two tensors are named ", printable(member.name));
     }
@@ -92,7 +93,7 @@ void writeNpz(const std::vector<HostTensor>& tensors, AtomicFile& file) {
   std::ignore = archive.release();
 
   require(zip_source_open(whole.get()) == 0);
-  std::string part(kAtOnce, '\0');
+  std::string part(1 << 20, '\0');
   while (const int64_t count = zip_source_read(whole.get(), part.data(), part.size())) {
     require(count > 0);
     file.append(std::string_view(part).substr(0, count));

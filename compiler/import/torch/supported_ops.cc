@@ -11,10 +11,12 @@ const Translations& allTranslations() {
   static const Translations kAll = [] {
     Translations all;
     for (Translations (*family)() : {
+             activationOps,
              attentionOps,
              channelNormOps,
              convolvingOps,
              copyOps,
+             dropoutOps,
              elementwiseOps,
              indexingOps,
              lossOps,
@@ -22,10 +24,12 @@ const Translations& allTranslations() {
              orderingOps,
              poolingOps,
              productOps,
+             randomOps,
              recurrentOps,
              reducingOps,
              resizingOps,
              sourceOps,
+             specialOps,
              viewOps,
          }) {
       all.merge(family());
@@ -88,6 +92,9 @@ Treatment treatmentOf(const OpName& op) {
   }
   if (isAmong(op.space, {"_operator", "math", "torch", "builtins"}) && isArithmetic(op.name)) {
     return {Kind::Arithmetic, op.name};
+  }
+  if (const Translation* own = find(allTranslations(), op.space + "." + op.name, op.overload)) {
+    return {.kind = Kind::Translation, .name = op.name, .translation = *own};
   }
   return {Kind::Missing, op.name};
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/import/arrays/elementwise.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 
@@ -23,17 +24,12 @@ bool GradientFlow::reaches(const Array& x) {
   return isReached(x.value);
 }
 
-Array GradientFlow::stopped(const Array& x) {
-  if (!reaches(x)) return x;
-  Array copy = apply(Function::Copy, {x});
-  ir::detach(copy.value.getDefiningOp());
-  return copy;
-}
+Array GradientFlow::stopped(const Array& x) { return reaches(x) ? withoutGradient(x) : x; }
 
 Array GradientFlow::inPlaceOf(const Array& old, const Array& values) {
   if (!reaches(old)) return stopped(values);
   const Array fixed = stopped(old);
-  const Array isFinite = apply(Function::Abs, {fixed}) < old.scalar(HUGE_VAL);
+  const Array isFinite = absolute(fixed) < HUGE_VAL;
   return where(isFinite, old - fixed, old.scalar(0)) + stopped(values);
 }
 

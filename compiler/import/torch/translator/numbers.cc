@@ -78,7 +78,7 @@ Value Translator::query(const Node& node, const Frame& frame) {
   if (node.op.name == "sym_numel") return {.number = count};
   if (node.op.name == "sym_storage_offset" && geometry.offset >= 0) return {.number = geometry.offset};
   if (node.op.name == "sym_is_contiguous" && node.find("memory_format") == nullptr) {
-    return {.number = geometry.liesAs({geometry.shape, stridesOf(geometry.shape)})};
+    return {.number = geometry.liesAs({geometry.shape, rowMajorStrides(geometry.shape)})};
   }
   const Operand* dim = node.find("dim");
   if (dim == nullptr || dim->kind != Kind::Integer) refuse("is not supported in this form");

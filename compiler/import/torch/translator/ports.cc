@@ -2,6 +2,7 @@
 
 #include "base/support/text.h"
 #include "compiler/import/torch/translator/translator.h"
+#include "ir/dialect/annotations.h"
 
 namespace partita::torch_import {
 namespace {
@@ -37,6 +38,9 @@ Value Translator::addInput(const Operand& input, const InputRole& role, TorchImp
     if (!type) refuse("has no shape");
     Array array = Array::empty(builder_, type->type, type->shape);
     if (array.size() > 0) array.value = builder_.input(input.text, array.shape, array.type);
+    if (context_.training && !array.isEmpty() && !graph.typeOf(input.text).requiresGrad) {
+      ir::detach(array.value.getDefiningOp());
+    }
     result.inputs.push_back(portOf(input.text, array));
     return {memory_.own(array, &graph.typeOf(input.text))};
   } catch (const Error& error) {
