@@ -74,7 +74,9 @@ void describeModel(const ModelSource& model, const fs::path& folder) {
     return;
   }
   const ImportedModel& imported = model.imported();
-  const Steps steps = imported.onnx ? imported.onnx->steps : imported.torch ? imported.torch->steps : stepsOf(*imported.graph);
+  const Steps steps = imported.onnx    ? imported.onnx->steps
+                      : imported.torch ? imported.torch->steps
+                                       : stepsOf(*imported.graph);
   std::map<std::string, int64_t> summary = {{kGraphOrderKey, checksumOf(llvm::join(steps, "\n"))}};
   for (const std::string& step : steps) ++summary[step];
   writeFileAtomically(

@@ -214,7 +214,9 @@ void Job::requireWeights() const {
     if (parameter.getFile() || parameter.getFresh()) continue;
     const bool isFolder = formatOf(source_.path()) == ModelFormat::HuggingFace;
     refuse(source_.name(), ": has no weights for ", printable(parameter.getLabel().str()), "; ",
-           isFolder ? adviseOnMissingWeights(source_.path()) : source_.imported().torch ? "export the module with its values, not on the meta device" : "add its weight files",
+           isFolder                   ? adviseOnMissingWeights(source_.path())
+           : source_.imported().torch ? "export the module with its values, not on the meta device"
+                                      : "add its weight files",
            "\n  or draw them with --random-weights SEED");
   }
 }

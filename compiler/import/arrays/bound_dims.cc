@@ -19,8 +19,9 @@ std::string flagFor(const std::string& symbol, const std::string& size) {
 
 }  // namespace
 
-BoundDims bindSymbols(const std::vector<std::string>& symbols, const ImportRequest& options) {
-  for (const auto& [symbol, size] : options.dims) {
+BoundDims bindSymbols(const std::vector<std::string>& symbols, const BoundDims& given,
+                      const BoundDims& fallback) {
+  for (const auto& [symbol, size] : given) {
     if (llvm::is_contained(symbols, symbol)) continue;
     refuse(flagFor(symbol, concat(size)), ": no input has that dimension; ",
            symbols.empty() ? "their shapes are all fixed"
@@ -29,7 +30,7 @@ BoundDims bindSymbols(const std::vector<std::string>& symbols, const ImportReque
   BoundDims bound;
   std::vector<std::string> missing;
   for (const std::string& symbol : symbols) {
-    const BoundDims& source = options.dims.contains(symbol) ? options.dims : options.fallbackDims;
+    const BoundDims& source = given.contains(symbol) ? given : fallback;
     if (!source.contains(symbol)) {
       missing.push_back(flagFor(symbol, "SIZE"));
       continue;

@@ -15,7 +15,8 @@ bool isDouble(const std::optional<Array>& array) {
 void Doubles::see(Work work, const std::vector<std::optional<Array>>& operands,
                   const std::vector<std::optional<Array>>& results,
                   llvm::function_ref<std::string()> place) {
-  if (!first_.empty() || operands.empty() || results.empty() || !results[0] || work == Work::Moves) return;
+  if (!first_.empty() || operands.empty() || results.empty() || !results[0] || work == Work::Moves)
+    return;
   const bool casts = work == Work::Casts;
   if (casts && isDouble(results[0]) && !isDouble(operands[0]) && isFloat(operands[0]->type)) {
     widened_.insert(results[0]->value);

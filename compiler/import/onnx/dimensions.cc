@@ -27,7 +27,7 @@ std::vector<std::string> symbolsOf(const std::vector<Port>& inputs) {
 }  // namespace
 
 BoundDims bindDimensions(const std::vector<Port>& inputs, const ImportRequest& options) {
-  return arrays::bindSymbols(symbolsOf(inputs), options);
+  return arrays::bindSymbols(symbolsOf(inputs), options.dims, options.fallbackDims);
 }
 
 Shape boundShape(const Port& input, const BoundDims& dims) {

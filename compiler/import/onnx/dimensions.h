@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/import/arrays/bound_dims.h"
+#include "compiler/import/import_request.h"
 #include "compiler/import/onnx/format/model.h"
 
 namespace partita::onnx_import {

@@ -204,7 +204,8 @@ class Translator {
       restoreTraining(node, operands);
       if (const Translation translation = findTranslation(node.op)) {
         about(subject, [&] { results = translateOp(translation, node, frame, operands); });
-        doubles_.see(workOf(node.op.type), operands, results, [&] { return concat("the node ", printable(name), " (", node.op.type, ")"); });
+        doubles_.see(workOf(node.op.type), operands, results,
+                     [&] { return concat("the node ", printable(name), " (", node.op.type, ")"); });
       } else {
         std::optional<Frame> inner;
         about(subject, [&] {

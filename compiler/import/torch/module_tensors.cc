@@ -49,7 +49,11 @@ class Placer {
 ModuleTensors::ModuleTensors(const std::vector<StoredTensor>& stored,
                              const std::set<size_t>& changing, const Call::Context& context,
                              Memory& memory)
-    : stored_(stored), changing_(changing), context_(context), memory_(memory), entries_(stored.size()) {
+    : stored_(stored),
+      changing_(changing),
+      context_(context),
+      memory_(memory),
+      entries_(stored.size()) {
   for (auto [index, tensor] : llvm::enumerate(stored)) {
     for (const std::string& name : tensor.names) {
       if (!places_.emplace(name, index).second) refuse("two tensors are named ", printable(name));
@@ -116,8 +120,11 @@ Array ModuleTensors::load(size_t index) {
   if (empty.size() == 0) return empty;
   if (isConstant(index)) return Array::of(builder, tensor.type, fold(index));
 
-  const mlir::Value parameter = entries_[index].source = builder.parameter(
-      {.name = name, .shape = tensor.shape, .fileType = tensor.type, .initializer = initializerOf(tensor)});
+  const mlir::Value parameter = entries_[index].source =
+      builder.parameter({.name = name,
+                         .shape = tensor.shape,
+                         .fileType = tensor.type,
+                         .initializer = initializerOf(tensor)});
   context_.known.addParameter(parameter, [this, index] { return fold(index); });
   if (context_.training) {
     auto op = parameter.getDefiningOp<ir::ParameterOp>();

@@ -39,18 +39,20 @@ std::string moduleOf(const Node& node) {
 
 void Refusals::add(const Node& node, const std::string& reason) {
   const auto [place, code] = sourceLineOf(node);
-  std::vector<std::string>& modules =
-      places_[{concat(node.op.toString(), ": ", reason), code.empty() ? place : place + ": " + code}];
+  std::vector<std::string>& modules = places_[{concat(node.op.toString(), ": ", reason),
+                                               code.empty() ? place : place + ": " + code}];
   if (!llvm::is_contained(modules, moduleOf(node))) modules.push_back(moduleOf(node));
 }
 
 void Refusals::raise() const {
   constexpr size_t kMostModules = 3;
-  std::string text = concat(places_.size(), places_.size() == 1 ? " op" : " ops", " cannot be compiled:");
+  std::string text =
+      concat(places_.size(), places_.size() == 1 ? " op" : " ops", " cannot be compiled:");
   for (const auto& [fault, modules] : places_) {
     text += concat("\n  ", fault.first, "\n    in ",
                    llvm::join(llvm::ArrayRef(modules).take_front(kMostModules), ", "));
-    if (modules.size() > kMostModules) text += concat(" and ", modules.size() - kMostModules, " more");
+    if (modules.size() > kMostModules)
+      text += concat(" and ", modules.size() - kMostModules, " more");
     if (!fault.second.empty()) text += "\n    at " + fault.second;
   }
   refuse(text);

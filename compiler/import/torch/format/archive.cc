@@ -110,7 +110,8 @@ const Archive::Contents& Archive::contentsOf(const std::string& name) {
   if (member == nullptr) refuse("lies in ", printable(name), ", which the archive lacks");
   if (member->size == 0) return contents_[name];
   if (member->offset) {
-    return contents_[name] = {mapped_->bytes().substr(*member->offset, member->size), mapped_,
+    return contents_[name] = {mapped_->bytes().substr(*member->offset, member->size),
+                              mapped_,
                               {file_.string(), *member->offset}};
   }
   if (!scratch_) scratch_ = std::make_shared<TemporaryFolder>();

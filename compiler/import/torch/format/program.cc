@@ -180,10 +180,12 @@ OutputRole outputRoleOf(const Json& json) {
 }
 
 Program programOf(const Json& json) {
-  if (const int64_t major = integerOf(json.at("schema_version").at("major")); major != kSchemaMajor) {
+  if (const int64_t major = integerOf(json.at("schema_version").at("major"));
+      major != kSchemaMajor) {
     refuse("has version ", major, " of torch.export's schema, and Partita reads version ",
-           kSchemaMajor, "; ", major < kSchemaMajor ? "export it again with a later PyTorch"
-                                                   : "export it with an earlier PyTorch");
+           kSchemaMajor, "; ",
+           major < kSchemaMajor ? "export it again with a later PyTorch"
+                                : "export it with an earlier PyTorch");
   }
   const Json& module = json.at("graph_module");
   Program program{graphOf(module.at("graph"))};
@@ -221,8 +223,8 @@ auto parse(std::string_view text, const std::string& where, Read read) {
 
 DType elementTypeOf(int64_t scalarType) {
   static const std::map<int64_t, DType> kTypes = {
-      {1, DType::U8},   {2, DType::I8},   {3, DType::I16},  {4, DType::I32},   {5, DType::I64},
-      {6, DType::F16},  {7, DType::F32},  {8, DType::F64},  {12, DType::Bool}, {13, DType::BF16},
+      {1, DType::U8},   {2, DType::I8},   {3, DType::I16}, {4, DType::I32},   {5, DType::I64},
+      {6, DType::F16},  {7, DType::F32},  {8, DType::F64}, {12, DType::Bool}, {13, DType::BF16},
       {28, DType::U16}, {34, DType::U32}, {35, DType::U64}};
   if (const auto found = kTypes.find(scalarType); found != kTypes.end()) return found->second;
   if (scalarType >= 9 && scalarType <= 11) refuse("complex numbers are not supported");
@@ -263,8 +265,8 @@ std::map<std::string, Payload> parsePayloads(std::string_view json, const std::s
   return parse(json, where, [](const Json& all) {
     std::map<std::string, Payload> payloads;
     for (const auto& [name, entry] : fieldsOf(all.at("config"))) {
-      Payload& payload = payloads[name] = {textOf(entry.at("path_name")),
-                                           entry.at("use_pickle").get<bool>()};
+      Payload& payload =
+          payloads[name] = {textOf(entry.at("path_name")), entry.at("use_pickle").get<bool>()};
       if (!payload.isPickled) payload.type = tensorTypeOf(entry.at("tensor_meta"));
     }
     return payloads;

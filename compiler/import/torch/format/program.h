@@ -81,7 +81,7 @@ struct InputRole {
   enum class Kind { User, Parameter, Buffer, Constant, Other };
 
   Kind kind = Kind::User;
-  std::string name;  // In the module.
+  std::string name;      // In the module.
   bool isSaved = false;  // In its state_dict.
 };
 

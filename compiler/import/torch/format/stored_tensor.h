@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/program/manifest.h"
 #include "compiler/import/torch/import_torch.h"
 
 namespace partita::torch_import {

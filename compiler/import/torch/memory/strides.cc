@@ -29,7 +29,7 @@ bool Geometry::isViewableAs(const Shape& other) const {
 
 View Geometry::inMemoryOrder() const {
   Dims order = Array{.shape = shape}.dimsFrom(0);
-  llvm::stable_sort(order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
+  llvm::sort(order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
   int64_t count = 1;
   for (const int64_t dim : llvm::reverse(order)) {
     if (shape[dim] > 1 && strides[dim] != count) refuse("needs a tensor that is dense in memory");

@@ -21,7 +21,8 @@ Array indicesOf(const Strided& step, const Array& x) {
   for (auto [size, stride] : llvm::zip(checkedShape(step.shape), step.strides)) {
     if (stride < 0) refuse("has a negative stride");
     last += __int128_t{size - 1} * stride;
-    indices = indices + positions(*x.builder, size, --trailing) * integers(*x.builder, {}, {stride});
+    indices =
+        indices + positions(*x.builder, size, --trailing) * integers(*x.builder, {}, {stride});
   }
   if (step.start < 0 || last >= x.shape[x.dim(step.dim)]) {
     refuse("reaches beyond its tensor, of shape ", toString(x.shape));
@@ -92,7 +93,8 @@ Array writeThrough(const View& view, const Array& base, Array values) {
   }
   if (values.isEmpty()) return base;
   for (size_t at = view.size(); at-- > 0;) {
-    values = std::visit([&](const auto& one) { return written(one, stages[at], values); }, view[at]);
+    values =
+        std::visit([&](const auto& one) { return written(one, stages[at], values); }, view[at]);
   }
   return values;
 }

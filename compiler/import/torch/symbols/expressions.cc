@@ -17,10 +17,10 @@ struct Infix {
 
 constexpr int kNotStrength = 3, kComparisonStrength = 4, kSignStrength = 7;
 // A sign comes before any other that it starts with.
-constexpr Infix kInfixes[] = {{"or ", "or_", 1}, {"and ", "and_", 2},    {"==", "eq", 4},
-                              {"!=", "ne", 4},   {"<=", "le", 4},        {">=", "ge", 4},
-                              {"<", "lt", 4},    {">", "gt", 4},         {"+", "add", 5},
-                              {"-", "sub", 5},   {"**", "pow", 8},       {"*", "mul", 6},
+constexpr Infix kInfixes[] = {{"or ", "or_", 1},     {"and ", "and_", 2}, {"==", "eq", 4},
+                              {"!=", "ne", 4},       {"<=", "le", 4},     {">=", "ge", 4},
+                              {"<", "lt", 4},        {">", "gt", 4},      {"+", "add", 5},
+                              {"-", "sub", 5},       {"**", "pow", 8},    {"*", "mul", 6},
                               {"//", "floordiv", 6}, {"/", "truediv", 6}, {"%", "mod", 6}};
 
 Value applied(llvm::StringRef function, llvm::ArrayRef<Value> operands) {

@@ -52,7 +52,8 @@ const Rule* findRule(std::string_view function) {
          {2, Like, [](Operands x) { return std::pow(x[0], x[1]); }}},
         {{"lshift"}, {2, Integer, [](Operands x) { return x[0] * std::exp2(x[1]); }}},
         {{"rshift"}, {2, Integer, [](Operands x) { return std::floor(x[0] / std::exp2(x[1])); }}},
-        {{"and_"}, {2, Integer, [](Operands x) -> Wide { return narrowed(x[0]) & narrowed(x[1]); }}},
+        {{"and_"},
+         {2, Integer, [](Operands x) -> Wide { return narrowed(x[0]) & narrowed(x[1]); }}},
         {{"or_"}, {2, Integer, [](Operands x) -> Wide { return narrowed(x[0]) | narrowed(x[1]); }}},
         {{"eq"}, {2, Flag, [](Operands x) -> Wide { return x[0] == x[1]; }}},
         {{"ne"}, {2, Flag, [](Operands x) -> Wide { return x[0] != x[1]; }}},
@@ -69,9 +70,11 @@ const Rule* findRule(std::string_view function) {
         {{"sqrt", "sym_sqrt", "_sym_sqrt", "OpaqueUnaryFn_sqrt"},
          {1, Real, [](Operands x) { return std::sqrt(x[0]); }}},
         {{"TruncToFloat"}, {1, Real, [](Operands x) { return std::trunc(x[0]); }}},
-        {{"trunc", "sym_int", "TruncToInt"}, {1, Integer, [](Operands x) { return std::trunc(x[0]); }}},
+        {{"trunc", "sym_int", "TruncToInt"},
+         {1, Integer, [](Operands x) { return std::trunc(x[0]); }}},
         {{"floor", "FloorToInt"}, {1, Integer, [](Operands x) { return std::floor(x[0]); }}},
-        {{"ceil", "ceiling", "CeilToInt"}, {1, Integer, [](Operands x) { return std::ceil(x[0]); }}},
+        {{"ceil", "ceiling", "CeilToInt"},
+         {1, Integer, [](Operands x) { return std::ceil(x[0]); }}},
         {{"round", "RoundToInt"}, {1, Integer, [](Operands x) { return std::nearbyint(x[0]); }}}};
     std::map<std::string_view, Rule> rules;
     for (const auto& [names, rule] : rows) {

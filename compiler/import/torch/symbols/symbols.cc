@@ -45,13 +45,14 @@ Symbols::Symbols(const Program& program, const ImportRequest& options) {
       if (llvm::is_contained(symbols, symbol)) continue;
       symbols.push_back(symbol);
       const auto [input, dim] = llvm::StringRef(place).rsplit('.');
-      legend += concat("\n  ", printable(symbol), " sets ", dim.empty() ? "" : "dimension " + dim.str() + " of ",
-                       "the input ", printable(input));
+      legend += concat("\n  ", printable(symbol), " sets ",
+                       dim.empty() ? "" : "dimension " + dim.str() + " of ", "the input ",
+                       printable(input));
       if (size.example) legend += concat(", which was ", *size.example, " at the export");
     }
   }
   try {
-    values_ = dims_ = arrays::bindSymbols(symbols, options);
+    values_ = dims_ = arrays::bindSymbols(symbols, options.dims, options.fallbackDims);
   } catch (const Error& error) {
     throw Error(error.kind(), error.what() + legend);
   }

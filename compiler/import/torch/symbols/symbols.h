@@ -2,6 +2,7 @@
 
 #include "base/layout/shape.h"
 #include "compiler/import/arrays/bound_dims.h"
+#include "compiler/import/import_request.h"
 #include "compiler/import/torch/format/program.h"
 
 namespace partita::torch_import {

@@ -263,8 +263,8 @@ Values Translator::translateView(const Node& node, const Treatment& treatment, c
         (op.shares == ViewOp::Shares::IfLaidAlike && !given.liesAs(geometryOf(recorded)));
     if (copies) value.tensor = memory_.own(array, &recorded);
     // With nothing to do, these return their argument itself, which keeps its gradient.
-    const bool isIdle = !copies && type.shape == given.shape &&
-                        isAmong(treatment.name, {"contiguous", "flatten"});
+    const bool isIdle =
+        !copies && type.shape == given.shape && isAmong(treatment.name, {"contiguous", "flatten"});
     if (isIdle) value.tensor = base;
   }
   return values;

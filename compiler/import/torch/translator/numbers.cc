@@ -10,12 +10,12 @@ using Kind = Operand::Kind;
 
 Array calculateOnData(const std::string& name, std::vector<Array> operands) {
   static const std::map<std::string, Function> kFunctions = {
-      {"add", Function::Add},       {"sub", Function::Sub},      {"mul", Function::Mul},
-      {"truediv", Function::Div},   {"neg", Function::Neg},      {"abs", Function::Abs},
-      {"pow", Function::Pow},       {"mod", Function::Mod},      {"sym_max", Function::Max},
-      {"sym_min", Function::Min},   {"eq", Function::Equal},     {"ne", Function::NotEqual},
-      {"lt", Function::Less},       {"le", Function::LessEqual}, {"gt", Function::Less},
-      {"ge", Function::LessEqual},  {"and_", Function::And},     {"or_", Function::Or},
+      {"add", Function::Add},        {"sub", Function::Sub},      {"mul", Function::Mul},
+      {"truediv", Function::Div},    {"neg", Function::Neg},      {"abs", Function::Abs},
+      {"pow", Function::Pow},        {"mod", Function::Mod},      {"sym_max", Function::Max},
+      {"sym_min", Function::Min},    {"eq", Function::Equal},     {"ne", Function::NotEqual},
+      {"lt", Function::Less},        {"le", Function::LessEqual}, {"gt", Function::Less},
+      {"ge", Function::LessEqual},   {"and_", Function::And},     {"or_", Function::Or},
       {"sym_float", Function::Copy}, {"sym_sqrt", Function::Sqrt}};
   const auto function = kFunctions.find(name);
   if (function == kFunctions.end()) {
@@ -50,7 +50,8 @@ Value Translator::calculate(const Node& node, const Frame& frame) {
   }
   std::vector<Number> numbers;
   for (const Operand& operand : operands) {
-    if (const std::optional<Number> number = valueOf(operand, frame).number) numbers.push_back(*number);
+    if (const std::optional<Number> number = valueOf(operand, frame).number)
+      numbers.push_back(*number);
   }
   if (numbers.size() == operands.size()) {
     return {.number = torch_import::calculate(node.op.name, numbers)};
@@ -76,7 +77,8 @@ Value Translator::query(const Node& node, const Frame& frame) {
   const Geometry geometry = geometryOf(frame.graph.typeOf(tensor.text));
   const int64_t count = elementCount(geometry.shape);
   if (node.op.name == "sym_numel") return {.number = count};
-  if (node.op.name == "sym_storage_offset" && geometry.offset >= 0) return {.number = geometry.offset};
+  if (node.op.name == "sym_storage_offset" && geometry.offset >= 0)
+    return {.number = geometry.offset};
   if (node.op.name == "sym_is_contiguous" && node.find("memory_format") == nullptr) {
     return {.number = geometry.liesAs({geometry.shape, rowMajorStrides(geometry.shape)})};
   }

@@ -31,7 +31,8 @@ Value Translator::addInput(const Operand& input, const InputRole& role, TorchImp
     return {.number = *number};
   }
   try {
-    if (llvm::is_contained(llvm::map_range(result.inputs, [](auto& port) { return port.name; }), input.text)) {
+    if (llvm::is_contained(llvm::map_range(result.inputs, [](auto& port) { return port.name; }),
+                           input.text)) {
       refuse("comes twice");
     }
     const std::optional<ResultType> type = recordedTypeOf(input, Frame{graph});

@@ -72,8 +72,9 @@ Values Translator::translateBranches(const Node& node, const Frame& frame) {
       // The branch that is not taken must not send back a NaN.
       const Array x = memory_.read(value.tensor), fixed = gradients_.stopped(x);
       if (fixed.value == x.value) continue;
-      value.tensor = memory_.own(isFirst ? where(condition, x, fixed) : where(condition, fixed, x),
-                                 operand->kind == Operand::Kind::Tensor ? &frame.graph.typeOf(operand->text) : nullptr);
+      value.tensor = memory_.own(
+          isFirst ? where(condition, x, fixed) : where(condition, fixed, x),
+          operand->kind == Operand::Kind::Tensor ? &frame.graph.typeOf(operand->text) : nullptr);
     }
     return enter(*region.graphs[isFirst ? 0 : 1], arguments, frame.recordsGradients);
   };

@@ -30,8 +30,7 @@ bool readsAny(const Node& node, const Frame& frame, llvm::function_ref<bool(cons
 bool mayHaveEffects(const Node& node, const Treatment& treatment, const Frame& frame) {
   if (treatment.kind == Kind::Arithmetic) return false;
   return node.op.space != "aten" || node.results.empty() || node.op.overload.ends_with("out") ||
-         node.find("running_mean") != nullptr ||
-         readsAny(node, frame, [](const Value& value) {
+         node.find("running_mean") != nullptr || readsAny(node, frame, [](const Value& value) {
            return value.tensor != nullptr && value.tensor->owner->isOfModule;
          });
 }
@@ -79,8 +78,9 @@ std::set<size_t> Translator::run(TorchImport& result) {
   module_.addState();
   ir::eraseUnusedOps(graph_);
   raiseLiveRefusals();
-  if (llvm::none_of(result.outputs,
-                    [](const ImportedPort& port) { return port.kind == ImportedPort::Kind::Tensor; })) {
+  if (llvm::none_of(result.outputs, [](const ImportedPort& port) {
+        return port.kind == ImportedPort::Kind::Tensor;
+      })) {
     refuse("the model returns no tensor that has elements");
   }
   module_.finish(graph_, result);
@@ -137,13 +137,21 @@ Values Translator::translateNode(const Node& node, Frame& frame) {
 
 Values Translator::dispatch(const Node& node, const Treatment& treatment, Frame& frame) {
   switch (treatment.kind) {
-    case Kind::Translation: return translateOp(node, treatment, frame);
-    case Kind::View: return translateView(node, treatment, frame);
-    case Kind::Region: return translateRegion(node, frame);
-    case Kind::Arithmetic: return {calculate(node, frame)};
-    case Kind::Query: return {query(node, frame)};
-    case Kind::Assertion: checkAssertion(node, frame); return {};
-    case Kind::Missing: break;
+    case Kind::Translation:
+      return translateOp(node, treatment, frame);
+    case Kind::View:
+      return translateView(node, treatment, frame);
+    case Kind::Region:
+      return translateRegion(node, frame);
+    case Kind::Arithmetic:
+      return {calculate(node, frame)};
+    case Kind::Query:
+      return {query(node, frame)};
+    case Kind::Assertion:
+      checkAssertion(node, frame);
+      return {};
+    case Kind::Missing:
+      break;
   }
   resultTypesOf(node, frame);
   refuse("is not supported");
