@@ -23,7 +23,7 @@ endfunction()
 
 # It leaves makeDevice to one of the targets' libraries.
 partita_runtime_library(partita_runtime
-  core/*.cc core/*/*.cc train/*.cc serve/*.cc cli/*.cc abi/model/*.cc)
+  core/*.cc core/*/*.cc train/*.cc serve/*.cc cli/*.cc abi/model/*.cc resident/*.cc)
 target_link_libraries(partita_runtime PUBLIC partita_base MPI::MPI_CXX)
 
 function(partita_add_cpu_runtime)

@@ -3,6 +3,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "runtime/cli/command_line.h"
+#include "runtime/resident/messages.h"
 
 namespace partita::runtime {
 namespace {
@@ -66,6 +67,13 @@ void completeGeneration(Options& options) {
 
 Options parseOptions(const std::vector<std::string>& words) {
   constexpr int64_t kUsualTimedSteps = 10;
+  if (words.size() > 1 && words[0] == resident::kCommand) {
+    std::vector<std::string> flags = {"run"};
+    flags.insert(flags.end(), words.begin() + 2, words.end());
+    Options options = parseOptions(flags);
+    options.callerSocket = words[1];
+    return options;
+  }
   const CommandLine line = readCommandLine(words);
   if (line.help) return {.help = line.help};
   checkConflicts(line.command, line.flags);

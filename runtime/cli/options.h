@@ -33,6 +33,8 @@ struct Options {
   Command command = Command::Run;
   GivenFlags flags;
   std::optional<std::string> help;  // If that is all that was asked for.
+  // With `resident`, where the process listens whose calls the ranks answer.
+  std::optional<std::string> callerSocket;
   std::optional<std::filesystem::path> inputs, requests, outputs, weights, profile;
   std::optional<int64_t> benchmarkSteps;
   std::optional<int> rehearsedRank;

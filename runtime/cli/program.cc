@@ -17,6 +17,7 @@
 #include "runtime/cli/train_command.h"
 #include "runtime/cli/train_launch.h"
 #include "runtime/cli/written_paths.h"
+#include "runtime/resident/resident_rank.h"
 
 namespace partita::runtime {
 namespace {
@@ -59,6 +60,8 @@ int runAsRank(const CompiledFolder& folder, const std::vector<std::string>& argu
     });
     if (options.help) {
       if (ranks.isRoot()) std::cout << *options.help;
+    } else if (options.callerSocket) {
+      resident::answerCalls(folder, ranks, *options.callerSocket);
     } else if (options.rehearsedRank) {
       rehearseCommand(folder, options, ranks);
     } else if (options.command == Command::Generate) {
@@ -103,6 +106,7 @@ int runProgram(CompiledFolder folder, const std::vector<std::string>& arguments)
   const std::optional<Options> options =
       started ? std::nullopt : std::optional(parseOptions(arguments));
   if (options && !options->help && !options->rehearsedRank) {
+    if (options->callerSocket) resident::endWithCaller();
     if (options->command == Command::Train) discardClosedStreams();
     const int64_t devices = folder.readManifest().rankCount();
     if (devices > 1 && options->command == Command::Generate) {

@@ -14,7 +14,7 @@ namespace partita::runtime {
 namespace {
 
 // A .npy file's tensor has no name.
-void nameLoneTensor(const Manifest& manifest, HostTensor& tensor) {
+void nameLoneTensor(const Manifest& manifest, LentTensor& tensor) {
   const auto isRequired = [&](const ProgramInput& input) {
     return !input.fill || manifest.inputs.size() == 1;
   };
@@ -33,16 +33,9 @@ HostTensor tensorOf(const std::string& name, DType type, const Shape& shape,
 }
 
 // For a step that only returns its gradients: dropout is as in the first step of `train`.
-void addSettings(const Manifest& manifest, std::vector<HostTensor>& given) {
-  for (const ProgramInput& input : manifest.inputs) {
-    const PlacedTensor& tensor = input.tensor;
-    if (!isSetting(input) || std::ranges::count(given, tensor.name, &HostTensor::name) > 0)
-      continue;
-    if (tensor.name == training::kDrops) given.push_back(filledTensor(tensor, {}, 1));
-    if (tensor.name == training::kRandomKey) {
-      given.push_back(filledTensor(tensor, {}, randomKeyOf(0, 1)));
-    }
-  }
+std::optional<int64_t> valueOfSetting(const std::string& name) {
+  if (name == training::kDrops) return 1;
+  return name == training::kRandomKey ? std::optional(randomKeyOf(0, 1)) : std::nullopt;
 }
 
 Shape withRows(const Manifest& manifest, Shape shape, int64_t rows) {
@@ -56,11 +49,11 @@ bool hasOtherRows(const Shape& given, const Shape& wanted) {
 }
 
 // Returns how many rows the tensors have.
-int64_t checkShapes(const Manifest& manifest, const std::vector<std::optional<HostTensor>>& found) {
-  const HostTensor* first = nullptr;
+int64_t checkShapes(const Manifest& manifest, const std::vector<std::optional<LentTensor>>& found) {
+  const LentTensor* first = nullptr;
   for (size_t at = 0; at < found.size(); ++at) {
     if (!found[at]) continue;
-    const HostTensor& tensor = *found[at];
+    const LentTensor& tensor = *found[at];
     const Shape& wanted = manifest.inputs[at].tensor.shape;
     if (tensor.shape.size() != wanted.size() ||
         withRows(manifest, tensor.shape, manifest.batchRows) != wanted) {
@@ -87,65 +80,79 @@ int64_t checkShapes(const Manifest& manifest, const std::vector<std::optional<Ho
 
 }  // namespace
 
-std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTensor> given,
-                                   const NoteSink& note) {
+void MatchedInputs::noteExtras(const Manifest& manifest, const NoteSink& note) const {
+  if (extras.empty()) return;
+  note(concat("ignoring ", listNames(extras), ": the model's inputs are ", inputNames(manifest)));
+}
+
+MatchedInputs matchInputs(const Manifest& manifest, std::vector<LentTensor> given,
+                          bool needsSettings) {
   if (given.size() == 1 && given[0].name.empty()) nameLoneTensor(manifest, given[0]);
-  std::vector<std::string> givenNames(given.size());
-  std::ranges::transform(given, givenNames.begin(), &HostTensor::name);
-  if (manifest.training) addSettings(manifest, given);
-  const auto isInput = [&](const HostTensor& tensor) {
-    return std::ranges::any_of(manifest.inputs, [&](const ProgramInput& input) {
-      return input.tensor.name == tensor.name;
-    });
+  const auto isOwnSetting = [&](const ProgramInput& input) {
+    return manifest.training && isSetting(input);
   };
-  std::vector<std::string> extras;
-  for (const HostTensor& tensor : given) {
-    if (!isInput(tensor)) extras.push_back(tensor.name);
+  MatchedInputs matched;
+  std::vector<std::string> givenNames;
+  for (const LentTensor& tensor : given) {
+    givenNames.push_back(tensor.name);
+    const ProgramInput* input = findTensor(manifest.inputs, tensor.name);
+    if (!input || (isOwnSetting(*input) && !needsSettings)) matched.extras.push_back(tensor.name);
   }
 
-  std::vector<std::optional<HostTensor>> found;
+  std::vector<std::optional<LentTensor>> found;
   for (const ProgramInput& input : manifest.inputs) {
     const std::string& name = input.tensor.name;
-    const auto tensor = std::ranges::find(given, name, &HostTensor::name);
     found.emplace_back();
-    if (tensor != given.end()) {
+    if (isOwnSetting(input) && !needsSettings) continue;
+    if (const auto tensor = std::ranges::find(given, name, &LentTensor::name);
+        tensor != given.end()) {
       found.back() = *tensor;
       if (training::findLabelColumn(manifest, name)) {
         found.back()->shape = training::labelShapeFor(tensor->shape, input.tensor.shape);
       }
-      continue;
-    }
-    if (!input.fill) {
+    } else if (const auto value = isOwnSetting(input) ? valueOfSetting(name) : std::nullopt) {
+      found.back() = matched.made.emplace_back(filledTensor(input.tensor, {}, *value));
+    } else if (input.fill) {
+      refuseMisspelling(name, matched.extras);
+    } else {
       refuse("input ", printable(name), " of shape ", toString(input.tensor.shape),
              " is missing; the tensors given are: ", listNames(givenNames));
     }
-    refuseMisspelling(name, extras);
   }
-  for (const std::string& extra : extras) checkExtra(manifest, extra);
+  for (const std::string& extra : matched.extras) checkExtra(manifest, extra);
 
-  const int64_t rows = checkShapes(manifest, found);
-  std::vector<HostTensor> bound;
+  matched.rows = checkShapes(manifest, found);
   for (size_t at = 0; at < found.size(); ++at) {
     const ProgramInput& input = manifest.inputs[at];
-    bound.push_back(found[at]
-                        ? convertInput(std::move(*found[at]), input.tensor.type)
-                        : filledTensor(input.tensor, withRows(manifest, input.tensor.shape, rows),
-                                       input.fill.value_or(0)));
-    const auto labels = training::findLabelColumn(manifest, input.tensor.name);
+    const Shape& shape = input.tensor.shape;
+    if (isOwnSetting(input) && !needsSettings) continue;
+    if (!found[at]) {
+      found[at] = matched.made.emplace_back(filledTensor(
+          input.tensor, withRows(manifest, shape, matched.rows), input.fill.value_or(0)));
+    }
+    const LentTensor& tensor = matched.tensors.emplace_back(std::move(*found[at]));
+    const auto labels = training::findLabelColumn(manifest, tensor.name);
     if (!labels) continue;
-    checkLabels(*labels, bound.back(), [&](int64_t element) {
-      const Shape& shape = input.tensor.shape;
+    checkLabels(*labels, convertInput(tensor.copy(), input.tensor.type), [&](int64_t element) {
       return concat("row ", element / (elementCount(shape) / shape[0]), " of ", labels->name);
     });
   }
-  if (!extras.empty()) {
-    note(concat("ignoring ", listNames(extras), ": the model's inputs are ", inputNames(manifest)));
+  return matched;
+}
+
+std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTensor> given,
+                                   const NoteSink& note) {
+  const MatchedInputs matched = matchInputs(manifest, {given.begin(), given.end()});
+  std::vector<HostTensor> bound;
+  for (size_t at = 0; at < matched.tensors.size(); ++at) {
+    bound.push_back(convertInput(matched.tensors[at].copy(), manifest.inputs[at].tensor.type));
   }
+  matched.noteExtras(manifest, note);
   return bound;
 }
 
-std::vector<std::byte> batchOf(const HostTensor& bound, int64_t batchRows, int64_t firstRow) {
-  if (batchRows == 0) return bound.bytes;
+std::vector<std::byte> batchOf(const LentTensor& bound, int64_t batchRows, int64_t firstRow) {
+  if (batchRows == 0) return {bound.bytes.begin(), bound.bytes.end()};
   const int64_t rows = bound.shape[0], rowBytes = std::ssize(bound.bytes) / rows;
   std::vector<std::byte> batch(batchRows * rowBytes);
   for (int64_t row = 0; row < batchRows; ++row) {

@@ -24,6 +24,8 @@ int policyKey() {
   return kKey;
 }
 
+}  // namespace
+
 JobPolicy policyOf(MPI_Comm communicator) {
   if (communicator == MPI_COMM_NULL) return {};
   JobPolicy* policy = nullptr;
@@ -31,8 +33,6 @@ JobPolicy policyOf(MPI_Comm communicator) {
   MPI_Comm_get_attr(communicator, policyKey(), static_cast<void*>(&policy), &isFound);
   return isFound ? *policy : JobPolicy();
 }
-
-}  // namespace
 
 Error currentError() {
   try {

@@ -32,6 +32,9 @@ struct JobPolicy {
   bool sharesGpus = false;
 };
 
+// That of the Ranks whose communicator this is, or else none.
+JobPolicy policyOf(MPI_Comm communicator);
+
 // A job's processes, and the host data that they trade around steps. All calls but the accessors,
 // send, receive and the exchanges are collective.
 class Ranks {

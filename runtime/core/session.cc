@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <list>
 
-#include "base/layout/box_copy.h"
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
 #include "runtime/core/input_checks.h"
-#include "runtime/core/inputs.h"
+#include "runtime/core/input_slices.h"
 
 namespace partita::runtime {
 namespace {
@@ -51,6 +51,30 @@ std::vector<std::byte> downloadSlice(Device& device, const std::byte* activation
   }
   return converted;
 }
+
+// An output, as the first stage that has it holds it.
+class HeldOutput {
+ public:
+  HeldOutput(const Manifest& manifest, const std::string& name) : manifest_(manifest) {
+    while (!findTensor(manifest.ofStage(stage_).outputs, name)) ++stage_;
+    output_ = findTensor(manifest.ofStage(stage_).outputs, name);
+  }
+
+  const ProgramOutput& output() const { return *output_; }
+  int64_t width() const { return byteWidth(output_->tensor.fileType); }
+  // Nothing, unless the rank is the first that holds its slice.
+  std::optional<Slice> sliceGivenBy(int rank) const {
+    const auto place = static_cast<int>(manifest_.rankInStage(rank));
+    if (manifest_.stageOf(rank) != stage_) return std::nullopt;
+    if (!isFirstCopy(manifest_.mesh, output_->tensor.layout, place)) return std::nullopt;
+    return localSlice(manifest_.mesh, output_->tensor, place);
+  }
+
+ private:
+  const Manifest& manifest_;
+  int64_t stage_ = 0;
+  const ProgramOutput* output_ = nullptr;
+};
 
 }  // namespace
 
@@ -101,64 +125,105 @@ void Session::checkIndices() {
   if (!fault.empty()) refuse(fault);
 }
 
+void Session::runStep(const std::vector<LentTensor>& batch) {
+  std::optional<InputSlices> slices;
+  ranks_.together([&] { slices.emplace(loaded_, batch); });
+  slices->upload();
+  loaded_.run();
+}
+
 void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) {
-  bool hides = false;
+  std::vector<HostTensor> batch;
   for (size_t at = 0; at < manifest_.inputs.size(); ++at) {
     const PlacedTensor& input = manifest_.inputs[at].tensor;
-    const int64_t width = byteWidth(input.type);
-    std::vector<std::byte> whole = ranks_.isRoot()
-                                       ? batchOf(inputs[at], manifest_.batchRows, firstRow)
-                                       : std::vector<std::byte>(elementCount(input.shape) * width);
+    std::vector<std::byte> whole =
+        ranks_.isRoot() ? batchOf(inputs[at], manifest_.batchRows, firstRow)
+                        : std::vector<std::byte>(elementCount(input.shape) * byteWidth(input.type));
     ranks_.broadcast(whole.data(), std::ssize(whole));
-    hides = hides || mayHide(manifest_.inputs[at], whole);
-    const ProgramInput* own = findTensor(loaded_.ownStage().inputs, input.name);
-    if (!own) continue;
-    const PlacedTensor& tensor = own->tensor;
-    const Box box = localBox(manifest_.mesh, tensor.layout, tensor.factors,
-                             manifest_.rankInStage(ranks_.rank()));
-    std::vector<std::byte> slice(elementCount(shapeOf(box)) * width);
-    extractBox(tensor.factors, box, width, whole.data(), slice.data());
-    loaded_.device().upload(loaded_.activations() + tensor.offset, slice.data(), std::ssize(slice));
+    batch.push_back({input.name, input.type, input.shape, std::move(whole)});
   }
-  loaded_.setMasksNothing(!hides);
-  loaded_.run();
+  runStep({batch.begin(), batch.end()});
   ranks_.together([&] { checkIndices(); });
 }
 
 // On rank 0, `whole` has room for a full batch from `firstRow`.
 void Session::collect(const std::string& name, int64_t firstRow, HostTensor& whole) {
-  int64_t stage = 0;
-  while (!findTensor(manifest_.ofStage(stage).outputs, name)) ++stage;
-  const ProgramOutput& output = *findTensor(manifest_.ofStage(stage).outputs, name);
-  const PlacedTensor& tensor = output.tensor;
-  const int64_t width = byteWidth(tensor.fileType);
-  const auto boxOf = [&](int rank) {
-    return localBox(manifest_.mesh, tensor.layout, tensor.factors, manifest_.rankInStage(rank));
-  };
-  const auto givesSlice = [&](int rank) {
-    return manifest_.stageOf(rank) == stage &&
-           isFirstCopy(manifest_.mesh, tensor.layout, manifest_.rankInStage(rank));
-  };
-  std::vector<std::byte> slice;
+  const HeldOutput held(manifest_, name);
+  std::vector<std::byte> dense;
   ranks_.together([&] {
-    if (!givesSlice(ranks_.rank())) return;
-    slice = downloadSlice(loaded_.device(), loaded_.activations(), output,
-                          shapeOf(boxOf(ranks_.rank())));
+    const std::optional<Slice> own = held.sliceGivenBy(ranks_.rank());
+    if (!own) return;
+    dense =
+        downloadSlice(loaded_.device(), loaded_.activations(), held.output(), shapeOf(own->box));
   });
   if (!ranks_.isRoot()) {
-    ranks_.send(slice.data(), std::ssize(slice), 0);
+    ranks_.send(dense.data(), std::ssize(dense), 0);
     return;
   }
   const int64_t batch = firstRow / std::max<int64_t>(manifest_.batchRows, 1);
-  std::byte* target = whole.bytes.data() + batch * elementCount(tensor.shape) * width;
+  const int64_t start = batch * elementCount(held.output().tensor.shape) * held.width();
   for (int rank = 0; rank < ranks_.count(); ++rank) {
-    if (!givesSlice(rank)) continue;
-    const Box box = boxOf(rank);
+    const std::optional<Slice> slice = held.sliceGivenBy(rank);
+    if (!slice) continue;
     if (rank != 0) {
-      slice.resize(elementCount(shapeOf(box)) * width);
-      ranks_.receive(slice.data(), std::ssize(slice), rank);
+      dense.resize(slice->count() * held.width());
+      ranks_.receive(dense.data(), std::ssize(dense), rank);
     }
-    insertBox(tensor.factors, box, width, slice.data(), target);
+    insertSlice(*slice, held.width(), dense.data(), std::span(whole.bytes).subspan(start));
+  }
+}
+
+// Writes this rank's slice, as far as `whole` reaches.
+void Session::writeOutput(const std::string& name, std::span<std::byte> whole) {
+  const HeldOutput held(manifest_, name);
+  const std::optional<Slice> slice = held.sliceGivenBy(ranks_.rank());
+  if (!slice) return;
+  const auto& [tensor, rowPitch] = held.output();
+  Device& device = loaded_.device();
+  const Shape extents = shapeOf(slice->box);
+  if (tensor.type != tensor.fileType || pitchedCount(extents, rowPitch) != slice->count() ||
+      !suitsDirectCopies(device, *slice)) {
+    const auto dense = downloadSlice(device, loaded_.activations(), held.output(), extents);
+    return insertSlice(*slice, held.width(), dense.data(), whole);
+  }
+  const std::byte* source = loaded_.activations() + tensor.offset;
+  forEachRunBelow(*slice, held.width(), std::ssize(whole),
+                  [&](int64_t inWhole, int64_t inSlice, int64_t bytes) {
+                    device.download(&whole[inWhole], source + inSlice, bytes);
+                  });
+}
+
+void Session::runWhole(const MatchedInputs& inputs, const WholeResults& results) {
+  const int64_t batchRows = manifest_.batchRows, rows = batchRows != 0 ? inputs.rows : 1;
+  const int64_t rowsPerStep = std::max<int64_t>(batchRows, 1);
+  for (int64_t firstRow = 0; firstRow < rows; firstRow += rowsPerStep) {
+    const int64_t realRows = std::min(rowsPerStep, rows - firstRow);
+    const auto ofThisBatch = [&](auto bytes) {
+      return bytes.subspan(bytes.size() / rows * firstRow, bytes.size() / rows * realRows);
+    };
+    std::vector<LentTensor> batch = inputs.tensors;
+    std::list<std::vector<std::byte>> padded;
+    for (LentTensor& input : batch) {
+      input.bytes = realRows == rowsPerStep
+                        ? ofThisBatch(input.bytes)
+                        : padded.emplace_back(batchOf(input, batchRows, firstRow));
+      if (batchRows != 0) input.shape[0] = batchRows;
+    }
+    runStep(batch);
+    ranks_.together([&] {
+      checkIndices();
+      for (size_t at = 0; at < results.tensors.size(); ++at) {
+        writeOutput(results.tensors[at].name, ofThisBatch(results.room(at)));
+      }
+    });
+    if (results.isShared || ranks_.count() == 1) continue;
+    for (size_t at = 0; at < results.tensors.size(); ++at) {
+      const HeldOutput held(manifest_, results.tensors[at].name);
+      for (int rank = 0; rank < ranks_.count(); ++rank) {
+        const std::optional<Slice> slice = held.sliceGivenBy(rank);
+        if (slice) spreadSlice(ranks_, rank, *slice, held.width(), ofThisBatch(results.room(at)));
+      }
+    }
   }
 }
 

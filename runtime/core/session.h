@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/tensors/tensor_file.h"
+#include "runtime/core/inputs.h"
 #include "runtime/core/loaded_step.h"
 
 namespace partita::runtime {
@@ -36,8 +37,8 @@ T valueOf(Result<T> result) {
 // Refuses a step that updates its parameters.
 void requireRunnable(const Manifest& manifest);
 
-// A compiled model, loaded onto its ranks. Every rank makes each call; tensors are whole, and only
-// rank 0 gives and gets them.
+// A compiled model, loaded onto its ranks. Every rank makes each call; tensors are whole, and but
+// for `runWhole` only rank 0 gives and gets them.
 class Session {
  public:
   // A model for one device also takes MPI_COMM_NULL, and then needs no MPI_Init. A
@@ -48,6 +49,8 @@ class Session {
 
   LoadedStep& loaded() { return loaded_; }
   Result<std::vector<HostTensor>> run(std::vector<HostTensor> inputs);
+  // Every rank gives the same inputs, and room for the signature's outputs. It throws.
+  void runWhole(const MatchedInputs& inputs, const WholeResults& results);
   // Times the first batch of rank 0's inputs, or random ones if it gives none.
   Result<Benchmark> benchmark(std::optional<std::vector<HostTensor>> inputs, int64_t steps);
 
@@ -58,7 +61,9 @@ class Session {
   // Returns the number of rows.
   int64_t bind(std::vector<HostTensor>& inputs);
   void runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow);
+  void runStep(const std::vector<LentTensor>& batch);
   void checkIndices();
+  void writeOutput(const std::string& name, std::span<std::byte> whole);
   void collect(const std::string& name, int64_t firstRow, HostTensor& whole);
   void runOnRandomInputs();
 

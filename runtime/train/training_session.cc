@@ -154,9 +154,21 @@ void TrainingSession::feed(const AgreedBatch& batch) {
   if (hasMasks) loaded_.setMasksNothing(ranks().largest(hides ? 1 : 0) == 0);
 }
 
-void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
+void TrainingSession::start(Batch& batch, bool isTraining) {
   Device& device = loaded_.device();
-  feed(batch);
+  // Only the device has such a witness. A step that cannot be skipped is the next one, or fails.
+  if (auto* slices = witness_ ? std::get_if<InputSlices>(&*witness_) : nullptr) {
+    if (isTraining && !format_.training().scalesLoss) {
+      witness_.reset();
+    } else {
+      slices->download();
+    }
+  }
+  if (auto* slices = std::get_if<InputSlices>(&batch)) {
+    slices->upload();
+  } else {
+    feed(std::get<AgreedBatch>(batch));
+  }
   loaded_.start(isTraining);
   const auto download = [&](const char* name, DType type) {
     for (const ProgramOutput& output : loaded_.ownStage().outputs) {
@@ -189,7 +201,7 @@ void TrainingSession::start(const AgreedBatch& batch, bool isTraining) {
   started_.push_back(std::move(started));
 }
 
-void TrainingSession::startStep(AgreedBatch batch, const Hyperparameters& hyperparameters) {
+void TrainingSession::startStep(Batch batch, const Hyperparameters& hyperparameters) {
   requireHealth();
   uploadSettings(hyperparameters);
   ++steps_;
@@ -197,7 +209,7 @@ void TrainingSession::startStep(AgreedBatch batch, const Hyperparameters& hyperp
   started_.back().batch = std::move(batch);
 }
 
-void TrainingSession::startEvaluation(const AgreedBatch& batch) {
+void TrainingSession::startEvaluation(Batch batch) {
   requireHealth();
   const int64_t off = 0;
   for (Setting& setting : settings_) {
@@ -305,8 +317,7 @@ void TrainingSession::dropEvaluations() {
 // update can be the cause of one that is not.
 void TrainingSession::checkLastUpdate() {
   if (!witness_) return;
-  startEvaluation(*witness_);
-  witness_.reset();
+  startEvaluation(*std::exchange(witness_, std::nullopt));
   const Started started = std::move(started_.front());
   started_.pop_front();
   const double loss = await(started).loss;
@@ -316,6 +327,16 @@ void TrainingSession::checkLastUpdate() {
             concat("after step ", steps_, " the loss is ", std::isnan(loss) ? "NaN" : "infinite",
                    ", so this state is not saved; lower --lr, or give --clip-norm"));
   throw SharedError(*damage_);
+}
+
+void TrainingSession::readWeights(const WholeResults& results) {
+  if (!damage_ || damage_->kind() == Error::Kind::Refused) requireIdle();
+  loaded_.checkpoints().readWhole(results);
+}
+
+void TrainingSession::writeWeights(const std::vector<LentTensor>& tensors) {
+  requireIdle();
+  loaded_.checkpoints().writeWhole(tensors);
 }
 
 Benchmark TrainingSession::benchmark(const AgreedBatch& batch,

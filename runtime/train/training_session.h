@@ -6,8 +6,10 @@
 #include <deque>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "runtime/core/input_slices.h"
 #include "runtime/core/loaded_step.h"
 #include "runtime/train/batch_format.h"
 #include "runtime/train/feeder.h"
@@ -54,6 +56,9 @@ class TrainingSession {
     WeightSource weights;
   };
 
+  // The ranks' shares of a batch, or their slices of one that each of them has whole.
+  using Batch = std::variant<AgreedBatch, InputSlices>;
+
   TrainingSession(const CompiledFolder& folder, MPI_Comm communicator, const Options& options,
                   const NoteSink& note);
 
@@ -66,12 +71,17 @@ class TrainingSession {
   bool queuesSteps() { return loaded_.device().stream() != nullptr; }
 
   // These two return once the work is queued.
-  void startStep(AgreedBatch batch, const Hyperparameters& hyperparameters);
-  void startEvaluation(const AgreedBatch& batch);
+  void startStep(Batch batch, const Hyperparameters& hyperparameters);
+  void startEvaluation(Batch batch);
   // Waits for the oldest that is unfinished. An evaluation that fails ends the later ones too.
   StepReport finish();
   // Refuses to go on while any is unfinished.
   void requireIdle() const;
+
+  // With none unfinished. A step whose figures were not finite does not keep the weights from being
+  // read, since an update with such a gradient is skipped.
+  void readWeights(const WholeResults& results);
+  void writeWeights(const std::vector<LentTensor>& tensors);
 
   // Takes real steps, and does not look at their results.
   Benchmark benchmark(const AgreedBatch& batch, const Hyperparameters& hyperparameters,
@@ -93,14 +103,14 @@ class TrainingSession {
     std::optional<int64_t> gradientNorm, correct, expertLoad;
     std::vector<std::pair<int64_t, int64_t>> terms;
     std::vector<int64_t> faults;
-    AgreedBatch batch;  // Of a training step.
+    Batch batch;  // Of a training step.
   };
 
   void requireHealth() const;
   void uploadSettings(const Hyperparameters& hyperparameters);
   void upload(Setting& setting, DType type, const void* value);
   void feed(const AgreedBatch& batch);
-  void start(const AgreedBatch& batch, bool isTraining);
+  void start(Batch& batch, bool isTraining);
   void checkIndices(const Started& started);
   void checkFinite(const StepReport& report);
   StepReport await(const Started& started);
@@ -115,7 +125,7 @@ class TrainingSession {
   std::deque<Started> started_;
   int64_t steps_ = 0, skippedInARow_ = 0;
   // The last that gave a finite gradient, until an evaluation of it has vouched for the update.
-  std::optional<AgreedBatch> witness_;
+  std::optional<Batch> witness_;
   std::optional<Error> damage_;
 };
 

@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "base/support/checksum.h"
+#include "base/support/numbers.h"
 #include "base/support/text.h"
 #include "runtime/abi/model/given_tensor.h"
 
@@ -34,7 +36,7 @@ Call::~Call() {
 
 std::string_view Call::verb() const { return viewOf(request_.verb); }
 
-void Call::allowSettings(std::initializer_list<std::string_view> known) const {
+void Call::allowSettings(const std::vector<std::string_view>& known) const {
   for (const PartitaSetting& setting : std::span(request_.settings, request_.settingCount)) {
     const std::string_view key = viewOf(setting.key);
     if (key == "folder" || key == "timeout_ms" || key == "share_gpus") continue;
@@ -76,20 +78,39 @@ MPI_Comm Call::communicator() const {
 
 JobPolicy Call::policy() const {
   if (!request_.communicator) return {};
+  // A resident rank's process is the job's own, and is watched already.
+  if (JobPolicy own = policyOf(communicator()); own.watchdog) return own;
   Watchdog::Options options;
   if (const auto text = setting("timeout_ms")) options.timeoutSeconds = std::stod(*text) / 1000;
   return {std::make_shared<Watchdog>(options), setting("share_gpus").has_value()};
 }
 
-std::vector<HostTensor> Call::tensors() const {
-  std::vector<HostTensor> tensors;
-  for (const PartitaTensor& given : std::span(request_.tensors, request_.tensorCount)) {
-    tensors.push_back(copyGivenTensor(
-        std::string(viewOf(given.name)), given.type, {given.shape, given.shape + given.rank},
-        std::span(static_cast<const std::byte*>(given.data), given.bytes)));
+int64_t Call::resultCount() const {
+  const std::optional<std::string> count = setting("results");
+  return count ? parseCount(*count, 0, request_.tensorCount) : 0;
+}
+
+std::vector<LentTensor> Call::lentTensors() const {
+  std::vector<LentTensor> tensors;
+  for (const auto& given : std::span(request_.tensors, request_.tensorCount - resultCount())) {
+    tensors.push_back(lendGivenTensor(given));
   }
   checkNamesDiffer(tensors);
   return tensors;
+}
+
+std::vector<HostTensor> Call::tensors() const {
+  std::vector<HostTensor> copies;
+  for (const LentTensor& tensor : lentTensors()) copies.push_back(tensor.copy());
+  return copies;
+}
+
+WholeResults Call::results() const {
+  WholeResults results = {.isShared = setting("shared_memory").has_value()};
+  for (const auto& given : std::span(request_.tensors, request_.tensorCount).last(resultCount())) {
+    results.tensors.push_back(lendGivenTensor(given));
+  }
+  return results;
 }
 
 ApiObject& Call::adopt(std::unique_ptr<ApiObject> object) {
@@ -107,11 +128,58 @@ void Call::give(std::string_view key, std::string_view value) const {
   reply_.value(reply_.context, textOf(key), textOf(value));
 }
 
-void Call::give(std::string_view key, const HostTensor& tensor) const {
+void Call::give(std::string_view key, const LentTensor& tensor) const {
   const PartitaTensor given = {textOf(tensor.name),      static_cast<int64_t>(tensor.type),
                                std::ssize(tensor.shape), tensor.shape.data(),
                                tensor.bytes.data(),      std::ssize(tensor.bytes)};
   reply_.tensor(reply_.context, textOf(key), &given);
+}
+
+void agreeOn(const Ranks& ranks, const Call& call, const std::vector<std::string_view>& keys,
+             const std::function<void()>& work) {
+  std::vector<uint32_t> mine = {checksumOf(call.verb())};
+  for (const std::string_view key : keys) {
+    std::string values;
+    for (const std::string& value : call.settings(key)) values += value + '\0';
+    // Hosts may mount a folder in different places.
+    mine.push_back(key == "checkpoint" ? values.empty() : checksumOf(values));
+  }
+  constexpr size_t kMostKeys = 16;
+  mine.resize(kMostKeys);
+  std::vector<uint32_t> roots = mine;
+  ranks.broadcast(roots.data(), kMostKeys * sizeof(uint32_t));
+  ranks.together([&] {
+    call.allowSettings(keys);
+    if (const size_t at = std::ranges::mismatch(mine, roots).in1 - mine.begin(); at < kMostKeys) {
+      refuse("ranks 0 and ", ranks.rank(), " differ in ",
+             at == 0 ? "their call" : keys[at - 1]);
+    }
+    work();
+  });
+}
+
+void agreeOnWhole(const Ranks& ranks, const Call& call, std::vector<std::string_view> keys,
+                  const std::function<void(std::vector<LentTensor>)>& work) {
+  keys.insert(keys.end(), {"results", "shared_memory"});
+  if (ranks.count() == 1 || call.setting("shared_memory")) {
+    return agreeOn(ranks, call, keys, [&] { work(call.lentTensors()); });
+  }
+  std::vector<LentTensor> tensors;
+  agreeOn(ranks, call, keys, [&] { tensors = call.lentTensors(); });
+  uint64_t mine = 0;  // A sum, since the order does not matter.
+  for (const auto& [name, type, shape, bytes] : tensors) {
+    mine += checksumOf({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                       checksumOf(name + nameOf(type) + toString(shape)));
+  }
+  uint64_t roots = mine;
+  ranks.broadcast(&roots, sizeof(roots));
+  ranks.together([&] {
+    if (mine != roots) {
+      refuse("ranks 0 and ", ranks.rank(), " were given different tensors; give every rank the ",
+             "same whole tensors, not a part of its own");
+    }
+    work(std::move(tensors));
+  });
 }
 
 std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ranks& ranks) {
@@ -128,20 +196,25 @@ std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ra
   return checkpoint;
 }
 
+std::vector<LentTensor> outputsOf(const Manifest& manifest) {
+  std::vector<LentTensor> outputs;
+  for (const auto& [tensor, rowPitch] : manifest.outputs) {
+    if (isReserved(manifest, tensor.name)) continue;
+    outputs.emplace_back(tensor.name, tensor.fileType, tensor.shape);
+  }
+  return outputs;
+}
+
 void giveSignature(const Call& call, const Manifest& manifest) {
   call.give("devices", std::to_string(manifest.rankCount()));
   if (manifest.batchRows != 0) call.give("any_rows", "");
   for (const auto& [tensor, fill, neutral] : manifest.inputs) {
     // A generation step's are its caches.
     if (manifest.generation || isReserved(manifest, tensor.name)) continue;
-    call.give("input", HostTensor{tensor.name, tensor.fileType, tensor.shape});
+    call.give("input", LentTensor{tensor.name, tensor.fileType, tensor.shape});
     if (fill) call.give("input.optional." + tensor.name, "");
   }
-  for (const ProgramOutput& output : manifest.outputs) {
-    const PlacedTensor& tensor = output.tensor;
-    if (isReserved(manifest, tensor.name)) continue;
-    call.give("output", HostTensor{tensor.name, tensor.fileType, tensor.shape});
-  }
+  for (const LentTensor& output : outputsOf(manifest)) call.give("output", output);
 }
 
 }  // namespace partita::runtime

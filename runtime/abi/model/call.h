@@ -3,7 +3,6 @@
 // The compiled folder's side of abi.h. A verb is a function of a Call that throws Error or
 // SharedError; verbs.cc lists them.
 
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -11,7 +10,7 @@
 #include "base/tensors/tensor_file.h"
 #include "runtime/abi/abi.h"
 #include "runtime/core/compiled_folder.h"
-#include "runtime/core/device.h"
+#include "runtime/core/loaded_step.h"
 
 namespace partita::runtime {
 
@@ -28,6 +27,14 @@ class ApiObject {
   const PartitaReply* reply_ = nullptr;
 };
 
+// One whose weights the caller may read and write.
+class WeightsOwner : public ApiObject {
+ public:
+  virtual LoadedStep& loaded() = 0;
+  virtual void readWeights(const WholeResults& results) = 0;
+  virtual void writeWeights(const std::vector<LentTensor>& tensors) = 0;
+};
+
 class Call {
  public:
   // `code` is the library's step; its path is left empty.
@@ -39,15 +46,19 @@ class Call {
 
   std::string_view verb() const;
   // Refuses any setting but these and those of any load, since a newer caller may ask for more.
-  void allowSettings(std::initializer_list<std::string_view> known) const;
+  void allowSettings(const std::vector<std::string_view>& known) const;
   std::optional<std::string> setting(std::string_view key) const;
   // Each value of a setting that may be repeated.
   std::vector<std::string> settings(std::string_view key) const;
   CompiledFolder folder() const;
   MPI_Comm communicator() const;
   JobPolicy policy() const;
-  // Copies. It refuses a tensor whose type, shape and size disagree.
+  // They refuse a tensor whose type, shape and size disagree.
+  std::vector<LentTensor> lentTensors() const;
   std::vector<HostTensor> tensors() const;
+  // With the setting "results", that many of the last tensors are not among those, but room that
+  // the verb fills. With "shared_memory", all tensors are the same memory on every rank.
+  WholeResults results() const;
 
   // Makes the object. Unless `keep` follows, it is destroyed with the call.
   template <class Object>
@@ -64,10 +75,11 @@ class Call {
   }
 
   void give(std::string_view key, std::string_view value) const;
-  void give(std::string_view key, const HostTensor& tensor) const;
+  void give(std::string_view key, const LentTensor& tensor) const;
 
  private:
   ApiObject& adopt(std::unique_ptr<ApiObject> object);
+  int64_t resultCount() const;
 
   CompiledFolder code_;
   void** object_;
@@ -76,10 +88,25 @@ class Call {
   std::unique_ptr<ApiObject> opened_;
 };
 
+// Collective. Refuses ranks that differ in their verb or in these settings: they would train copies
+// that drift apart, or wait in other collectives. It then runs `work`, whose refusal all share.
+void agreeOn(const Ranks& ranks, const Call& call, const std::vector<std::string_view>& keys,
+             const std::function<void()>& work);
+// The same, for a verb to which every rank gives the same whole tensors. `work` gets them.
+void agreeOnWhole(const Ranks& ranks, const Call& call, std::vector<std::string_view> keys,
+                  const std::function<void(std::vector<LentTensor>)>& work);
+
 // Collective. The one setting of a verb that only loads a model. It refuses ranks that load
 // different things, which would wait for each other in different collectives.
 std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ranks& ranks);
 
+// Whether an input or an output is the runtime's own, and so no part of the API.
+inline bool isReserved(const Manifest& manifest, std::string_view name) {
+  return manifest.training && name.starts_with(training::kReservedPrefix);
+}
+
+// The signature's, without values.
+std::vector<LentTensor> outputsOf(const Manifest& manifest);
 // What the caller's signatureIn reads.
 void giveSignature(const Call& call, const Manifest& manifest);
 

@@ -8,8 +8,11 @@
 
 namespace partita::runtime {
 
-HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
-                           std::span<const std::byte> bytes) {
+LentTensor lendGivenTensor(const PartitaTensor& given) {
+  std::string name(given.name.data, given.name.data + given.name.size);
+  const int64_t type = given.type;
+  Shape shape(given.shape, given.shape + given.rank);
+  const std::span bytes(static_cast<const std::byte*>(given.data), given.bytes);
   if (type < 0 || type >= std::ssize(kValuesOf<DType>)) {
     refuse("tensor ", printable(name), ": ", type, " is no element type");
   }
@@ -24,12 +27,12 @@ HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
     refuse("tensor ", printable(name), ": ", nameOf(dtype), toString(shape), " takes ", needed,
            " bytes, but ", bytes.size(), " are given");
   }
-  return {std::move(name), dtype, std::move(shape), {bytes.begin(), bytes.end()}};
+  return {std::move(name), dtype, std::move(shape), bytes};
 }
 
-void checkNamesDiffer(const std::vector<HostTensor>& tensors) {
+void checkNamesDiffer(const std::vector<LentTensor>& tensors) {
   std::set<std::string_view> names;
-  for (const HostTensor& tensor : tensors) {
+  for (const LentTensor& tensor : tensors) {
     if (names.insert(tensor.name).second) continue;
     refuse("tensor ", printable(tensor.name), " is given twice");
   }

@@ -1,22 +1,16 @@
 #pragma once
 
-#include <span>
+#include <vector>
 
-#include "base/program/manifest.h"
-#include "base/tensors/tensor_file.h"
+#include "runtime/abi/abi.h"
+#include "runtime/core/whole_tensors.h"
 
 namespace partita::runtime {
 
-// Copies a tensor from a caller's memory. Refuses one whose type, shape and size disagree.
-HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
-                           std::span<const std::byte> bytes);
+// Refuses a tensor whose type, shape and size disagree.
+LentTensor lendGivenTensor(const PartitaTensor& given);
 
 // Refuses a name that comes twice.
-void checkNamesDiffer(const std::vector<HostTensor>& tensors);
-
-// Whether an input or an output is the runtime's own, and so no part of the API.
-inline bool isReserved(const Manifest& manifest, std::string_view name) {
-  return manifest.training && name.starts_with(training::kReservedPrefix);
-}
+void checkNamesDiffer(const std::vector<LentTensor>& tensors);
 
 }  // namespace partita::runtime

@@ -4,17 +4,23 @@
 #include <map>
 #include <set>
 
-#include "base/support/checksum.h"
 #include "base/support/numbers.h"
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
 #include "runtime/abi/model/verb.h"
 #include "runtime/train/training_session.h"
+#include "runtime/train/whole_batch.h"
 
 namespace partita::runtime {
 namespace {
 
-struct LoadedTrainer : ApiObject {
+struct LoadedTrainer : WeightsOwner {
+  LoadedStep& loaded() override { return session->loaded(); }
+  void readWeights(const WholeResults& results) override { session->readWeights(results); }
+  void writeWeights(const std::vector<LentTensor>& tensors) override {
+    session->writeWeights(tensors);
+  }
+
   std::optional<Ranks> loadingRanks;
   std::unique_ptr<TrainingSession> session;
   std::map<int64_t, Synchronizer> synchronizers;
@@ -34,31 +40,6 @@ template <class T>
 std::optional<T> numberOf(const Call& call, std::string_view key) {
   const std::optional<std::string> text = call.setting(key);
   return text ? std::optional(numberIn<T>(*text)) : std::nullopt;
-}
-
-// Ranks with other settings would train copies that drift apart, or wait in other collectives. It
-// then runs `work`, whose refusal all ranks share.
-void agreeOn(const Ranks& ranks, const Call& call, std::initializer_list<std::string_view> keys,
-             const std::function<void()>& work) {
-  std::vector<uint32_t> mine = {checksumOf(call.verb())};
-  for (const std::string_view key : keys) {
-    std::string values;
-    for (const std::string& value : call.settings(key)) values += value + '\0';
-    // Hosts may mount a folder in different places.
-    mine.push_back(key == "checkpoint" ? values.empty() : checksumOf(values));
-  }
-  constexpr size_t kMostKeys = 16;
-  mine.resize(kMostKeys);
-  std::vector<uint32_t> roots = mine;
-  ranks.broadcast(roots.data(), kMostKeys * sizeof(uint32_t));
-  ranks.together([&] {
-    call.allowSettings(keys);
-    if (const size_t at = std::ranges::mismatch(mine, roots).in1 - mine.begin(); at < kMostKeys) {
-      refuse("ranks 0 and ", ranks.rank(), " differ in ",
-             at == 0 ? "their call" : keys.begin()[at - 1]);
-    }
-    work();
-  });
 }
 
 void load(Call& call) {
@@ -122,23 +103,32 @@ AgreedBatch fullBatchOf(const Call& call, LoadedTrainer& trainer) {
   }
 }
 
+std::vector<std::string_view> hyperparameterKeys() {
+  return {"learning_rate", "weight_decay", "beta1", "beta2", "epsilon", "clip_norm"};
+}
+
+Hyperparameters hyperparametersOf(const Call& call) {
+  Hyperparameters values;
+  const auto read = [&](const char* key, double& value) {
+    value = numberOf<double>(call, key).value_or(value);
+  };
+  read("learning_rate", values.learningRate);
+  read("weight_decay", values.weightDecay);
+  read("beta1", values.beta1);
+  read("beta2", values.beta2);
+  read("epsilon", values.epsilon);
+  values.clipNorm = numberOf<double>(call, "clip_norm");
+  return values;
+}
+
 void start(Call& call) {
   auto& trainer = call.object<LoadedTrainer>();
   AgreedBatch batch;
   Hyperparameters values;
-  agreeOn(trainer.session->ranks(), call,
-          {"learning_rate", "weight_decay", "beta1", "beta2", "epsilon", "clip_norm"}, [&] {
-            const auto read = [&](const char* key, double& value) {
-              value = numberOf<double>(call, key).value_or(value);
-            };
-            read("learning_rate", values.learningRate);
-            read("weight_decay", values.weightDecay);
-            read("beta1", values.beta1);
-            read("beta2", values.beta2);
-            read("epsilon", values.epsilon);
-            values.clipNorm = numberOf<double>(call, "clip_norm");
-            batch = fullBatchOf(call, trainer);
-          });
+  agreeOn(trainer.session->ranks(), call, hyperparameterKeys(), [&] {
+    values = hyperparametersOf(call);
+    batch = fullBatchOf(call, trainer);
+  });
   trainer.session->startStep(std::move(batch), values);
   call.give("steps", std::to_string(trainer.session->steps()));
 }
@@ -164,7 +154,31 @@ void evaluate(Call& call) {
   trainer.session->requireIdle();
   AgreedBatch batch;
   agreeOn(trainer.session->ranks(), call, {}, [&] { batch = fullBatchOf(call, trainer); });
-  trainer.session->startEvaluation(batch);
+  trainer.session->startEvaluation(std::move(batch));
+  finish(call);
+}
+
+// Every rank gives the whole batch.
+template <bool kTrains>
+void takeWholeBatch(Call& call) {
+  auto& trainer = call.object<LoadedTrainer>();
+  TrainingSession& session = *trainer.session;
+  const Manifest& manifest = session.loaded().manifest();
+  session.requireIdle();
+  Hyperparameters values;
+  MatchedInputs inputs;
+  std::optional<InputSlices> slices;
+  agreeOnWhole(session.ranks(), call, hyperparameterKeys(), [&](const auto& given) {
+    values = hyperparametersOf(call);
+    inputs = matchWholeBatch(manifest, session.format(), given);
+    slices.emplace(session.loaded(), inputs.tensors);
+  });
+  inputs.noteExtras(manifest, trainer.notes());
+  if (kTrains) {
+    session.startStep(std::move(*slices), values);
+  } else {
+    session.startEvaluation(std::move(*slices));
+  }
   finish(call);
 }
 
@@ -269,7 +283,9 @@ constexpr Verb kVerbs[] = {{"train.load", load},
                            {"train.start", start},
                            {"train.finish", finish},
                            {"train.evaluate", evaluate},
-                           {"train.save", save},
+                           {"train.step_whole", takeWholeBatch<true>},
+{"train.evaluate_whole", takeWholeBatch<false>},
+{"train.save", save},
                            {"train.prepare_save", prepareSave},
                            {"batches.open", openBatches},
                            {"batches.offer", offerBatch},

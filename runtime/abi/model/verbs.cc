@@ -2,14 +2,21 @@
 
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
-#include "runtime/abi/model/given_tensor.h"
 #include "runtime/abi/model/verb.h"
 #include "runtime/core/session.h"
 
 namespace partita::runtime {
 namespace {
 
-struct LoadedModel : ApiObject {
+struct LoadedModel : WeightsOwner {
+  LoadedStep& loaded() override { return session->loaded(); }
+  void readWeights(const WholeResults& results) override {
+    loaded().checkpoints().readWhole(results);
+  }
+  void writeWeights(const std::vector<LentTensor>& tensors) override {
+    loaded().checkpoints().writeWhole(tensors);
+  }
+
   std::optional<Ranks> ranks;
   Manifest manifest;
   std::unique_ptr<Session> session;
@@ -45,9 +52,49 @@ void run(Call& call) {
   }
 }
 
+// Every rank gives the whole inputs, and room for the outputs.
+void runWhole(Call& call) {
+  auto& model = call.object<LoadedModel>();
+  const Manifest& manifest = model.manifest;
+  MatchedInputs inputs;
+  WholeResults results;
+  agreeOnWhole(*model.ranks, call, {}, [&](std::vector<LentTensor> given) {
+    inputs = matchInputs(manifest, std::move(given));
+    std::vector<LentTensor> outputs = outputsOf(manifest);
+    for (LentTensor& output : outputs) {
+      if (manifest.batchRows != 0) output.shape[0] = inputs.rows;
+    }
+    results = call.results();
+    results.require(outputs);
+  });
+  inputs.noteExtras(manifest, model.notes());
+  model.session->runWhole(inputs, results);
+}
+
+void listWeights(Call& call) {
+  for (const LentTensor& tensor : modelTensorsOf(call.object<WeightsOwner>().loaded().manifest())) {
+    call.give("weight", tensor);
+  }
+}
+
+// Every rank gives room for all that is listed.
+void readWeights(Call& call) {
+  auto& owner = call.object<WeightsOwner>();
+  WholeResults results;
+  agreeOnWhole(owner.loaded().ranks(), call, {}, [&](const auto&) { results = call.results(); });
+  owner.readWeights(results);
+}
+
+void writeWeights(Call& call) {
+  auto& owner = call.object<WeightsOwner>();
+  std::vector<LentTensor> tensors;
+  agreeOnWhole(owner.loaded().ranks(), call, {}, [&](auto given) { tensors = std::move(given); });
+  owner.writeWeights(tensors);
+}
+
 void close(Call& call) { call.close(); }
 
-constexpr Verb kVerbs[] = {{"describe", describe}, {"load", load}, {"run", run}, {"close", close}};
+constexpr Verb kVerbs[] = {{"describe", describe}, {"load", load}, {"run", run}, {"run.whole", runWhole}, {"weights.list", listWeights}, {"weights.read", readWeights}, {"weights.write", writeWeights}, {"close", close}};
 
 void dispatch(Call& call) {
   for (const auto verbs : {std::span<const Verb>(kVerbs), trainingVerbs(), generationVerbs()}) {

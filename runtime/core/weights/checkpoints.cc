@@ -226,6 +226,22 @@ void Checkpoints::acceptStartingValues() {
   });
 }
 
+// The arena's copy of these may be rounded.
+TypedSource Checkpoints::untrainedSource(const Share& share) {
+  const std::string& name = share.weight->tensor.name;
+  if (const auto written = written_.find(name); written != written_.end()) {
+    if (!written->second) return arenaSource(share, [](float) {});
+    const HostTensor& own = *written->second;
+    return {own.type, [&own](int64_t first, int64_t count, std::byte* into) {
+              const int64_t width = byteWidth(own.type);
+              std::copy_n(own.bytes.begin() + first * width, count * width, into);
+            }};
+  }
+  const SavedTensor* saved = origin_ ? origin_->find(name, share.role) : nullptr;
+  return saved ? TypedSource{saved->type, origin_->sourceOf(*saved, share.slice)}
+               : folderWeights_.sourceOf(*share.weight, share.slice);
+}
+
 std::vector<SliceToSave> Checkpoints::slicesToSave() {
   std::vector<SliceToSave> slices;
   const auto add = [&](const Share& share, const TypedSource& source) {
@@ -258,10 +274,7 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
       add(share, arenaSource(share, check));
       continue;
     }
-    // The arena's copy of these may be rounded.
-    const SavedTensor* saved = origin_ ? origin_->find(tensor.name, role) : nullptr;
-    add(share, saved ? TypedSource{saved->type, origin_->sourceOf(*saved, slice)}
-                     : folderWeights_.sourceOf(*weight, slice));
+    add(share, untrainedSource(share));
   }
   return slices;
 }

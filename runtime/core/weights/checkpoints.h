@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "runtime/core/device.h"
 #include "runtime/core/ranks.h"
 #include "runtime/core/weights/weights.h"
+#include "runtime/core/whole_tensors.h"
 
 namespace partita {
 class CheckpointLock;
@@ -48,6 +50,10 @@ SaveTarget claimTarget(const Ranks& ranks, const std::filesystem::path& path, bo
 // Not collective.
 [[noreturn]] void refuseToReplace(const std::filesystem::path& checkpoint);
 
+// The model's own tensors, without values and by name: parameters, frozen or not, and state. Each
+// has a type that holds both its stored values and its computed ones.
+std::vector<LentTensor> modelTensorsOf(const Manifest& manifest);
+
 // Moves a rank's weights arena to and from checkpoints. Keep one for as long as the arena: it
 // knows where the parameters that the step does not change came from. Its arguments outlive it,
 // and its ranks and manifest are those of the whole job.
@@ -79,11 +85,17 @@ class Checkpoints {
   // for good if training has made a value huge or not finite.
   void save(const SaveTarget& target, const std::string& state);
 
+  // These two are in whole_weights.cc. Every rank gives room for all of `modelTensorsOf`.
+  void readWhole(const WholeResults& results);
+  // Every rank gives the same tensors, which are any of those. A refusal changes nothing.
+  void writeWhole(const std::vector<LentTensor>& tensors);
+
  private:
   void load(const std::filesystem::path& path, bool resumes);
   void loadState(const std::filesystem::path& path, const std::string& indexText, bool resumes);
   void setOrigin(std::unique_ptr<CheckpointReader> reader);
   TypedSource arenaSource(const Share& share, const std::function<void(float)>& onUnsound) const;
+  TypedSource untrainedSource(const Share& share);
   std::vector<SliceToSave> slicesToSave();
   std::unique_ptr<CheckpointUpdate> beginUpdate(const SaveTarget& target) const;
 
@@ -104,6 +116,8 @@ class Checkpoints {
   std::map<std::pair<std::string, SavedRole>, int64_t> unsoundAtStart_;  // In this rank's shares.
   // Where the untrained parameters are, if not in the compiled folder.
   std::unique_ptr<CheckpointReader> origin_;
+  // This rank's shares of those that were written since. None where the arena's copy is exact.
+  std::map<std::string, std::optional<HostTensor>> written_;
 };
 
 }  // namespace partita::runtime

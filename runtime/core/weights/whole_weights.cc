@@ -1,0 +1,155 @@
+// Moves a rank's weights arena to and from whole tensors in memory.
+
+#include <algorithm>
+
+#include "base/checkpoints/shares.h"
+#include "base/support/text.h"
+#include "base/tensors/convert.h"
+#include "runtime/core/input_checks.h"
+#include "runtime/core/weights/checkpoints.h"
+
+namespace partita::runtime {
+namespace {
+
+std::vector<Share> modelSharesOf(const Manifest& manifest, int rank) {
+  std::vector<Share> shares = sharesOf(manifest, rank);
+  std::erase_if(shares, [](const Share& share) { return !isOfModel(share.role); });
+  return shares;
+}
+
+DType wholeTypeOf(const Share& share) {
+  const PlacedTensor& tensor = share.weight->tensor;
+  const bool isWidened = isNarrowFloat(tensor.fileType) && tensor.type != tensor.fileType;
+  return isWidened ? DType::F32 : tensor.fileType;
+}
+
+bool isHeldExactly(const Share& share) {
+  return share.role != SavedRole::Unused && share.weight->tensor.type == wholeTypeOf(share);
+}
+
+bool holdsModelTensor(const ProgramWeight& weight) {
+  return weight.role != WeightRole::Constant && isOfModel(savedRoleOf(weight.role));
+}
+
+TypedSource sourceIn(const LentTensor& whole, const Slice& slice) {
+  const auto read = [&whole, slice](int64_t first, int64_t count, std::byte* into) {
+    const int64_t width = byteWidth(whole.type);
+    forEachOverlap(Slice::whole(elementCount(whole.shape)), slice, {first, first + count},
+                   [&](const Overlap& run) {
+                     std::copy_n(&whole.bytes[run.inHeld * width], run.count * width,
+                                 into + (run.inWanted - first) * width);
+                   });
+  };
+  return {whole.type, read};
+}
+
+HostTensor readAs(DType type, const std::string& name, const TypedSource& source, int64_t count) {
+  std::vector<std::byte> raw(count * byteWidth(source.type));
+  if (count > 0) source.read(0, count, raw.data());
+  if (source.type == type) return {name, type, {count}, std::move(raw)};
+  HostTensor values = {name, type, {count}, std::vector<std::byte>(count * byteWidth(type))};
+  if (const auto at = convertElements(source.type, raw.data(), type, values.bytes.data(), count)) {
+    refuse("weight ", printable(name), " holds ", elementToString(source.type, raw.data(), *at),
+           ", which does not fit in ", nameOf(type));
+  }
+  return values;
+}
+
+// `sorted` is by name.
+const LentTensor* findByName(const std::vector<LentTensor>& sorted, const std::string& name) {
+  const auto found = std::ranges::lower_bound(sorted, name, {}, &LentTensor::name);
+  return found != sorted.end() && found->name == name ? &*found : nullptr;
+}
+
+void checkGiven(const LentTensor& given, const std::vector<LentTensor>& known) {
+  const LentTensor* wanted = findByName(known, given.name);
+  if (!wanted) {
+    std::vector<std::string> names(known.size());
+    std::ranges::transform(known, names.begin(), &LentTensor::name);
+    refuse("the model has no weight ", printable(given.name), "; it has ", listNames(names));
+  }
+  if (given.shape == wanted->shape && isFloat(given.type) == isFloat(wanted->type)) return;
+  refuse("weight ", printable(given.name), " is given as ", nameOf(given.type),
+         toString(given.shape), ", but the model's is ", nameOf(wanted->type),
+         toString(wanted->shape));
+}
+
+}  // namespace
+
+std::vector<LentTensor> modelTensorsOf(const Manifest& manifest) {
+  std::vector<LentTensor> tensors;
+  // The first rank of a stage has a share of each of the stage's tensors.
+  for (int64_t stage = 0; stage < manifest.stageCount(); ++stage) {
+    for (const Share& share : modelSharesOf(manifest, manifest.rankOf(stage, 0))) {
+      const PlacedTensor& tensor = share.weight->tensor;
+      tensors.emplace_back(tensor.name, wholeTypeOf(share), tensor.shape);
+    }
+  }
+  std::ranges::sort(tensors, {}, &LentTensor::name);
+  return tensors;
+}
+
+void Checkpoints::readWhole(const WholeResults& results) {
+  const auto roomFor = [&](const Share& share) {
+    return results.room(findByName(results.tensors, share.weight->tensor.name) -
+                        results.tensors.data());
+  };
+  ranks_.together([&] {
+    results.require(modelTensorsOf(manifest_));
+    for (const Share& share : modelSharesOf(manifest_, ranks_.rank())) {
+      const bool isFromArena = share.role == SavedRole::Parameter || isHeldExactly(share) ||
+                               share.weight->role == WeightRole::Statistic;
+      const HostTensor values = readAs(
+          wholeTypeOf(share), share.weight->tensor.name,
+          isFromArena ? arenaSource(share, [](float) {}) : untrainedSource(share),
+          share.slice.count());
+      insertSlice(share.slice, byteWidth(values.type), values.bytes.data(), roomFor(share));
+    }
+  });
+  if (results.isShared || ranks_.count() == 1) return;
+  for (int rank = 0; rank < ranks_.count(); ++rank) {
+    for (const Share& share : modelSharesOf(manifest_, rank)) {
+      spreadSlice(ranks_, rank, share.slice, byteWidth(wholeTypeOf(share)), roomFor(share));
+    }
+  }
+}
+
+void Checkpoints::writeWhole(const std::vector<LentTensor>& tensors) {
+  std::vector<LentTensor> sorted = tensors;
+  std::ranges::sort(sorted, {}, &LentTensor::name);
+  const auto forEachHeld = [&](const auto& visit) {
+    const auto place = static_cast<int>(manifest_.rankInStage(ranks_.rank()));
+    for (const ProgramWeight& weight : manifest_.ofRank(ranks_.rank()).weights) {
+      const LentTensor* given = findByName(sorted, weight.tensor.name);
+      if (!given || !holdsModelTensor(weight)) continue;
+      const Slice slice = localSlice(manifest_.mesh, weight.tensor, place);
+      visit(weight, slice.count(), sourceIn(*given, slice));
+    }
+  };
+  decltype(written_) written;
+  ranks_.together([&] {
+    const std::vector<LentTensor> known = modelTensorsOf(manifest_);
+    for (const LentTensor& given : sorted) checkGiven(given, known);
+    forEachHeld([](const ProgramWeight& weight, int64_t count, const TypedSource& source) {
+      if (source.type != weight.tensor.type)
+        readAs(weight.tensor.type, weight.tensor.name, source, count);
+    });
+    for (const Share& share : modelSharesOf(manifest_, ranks_.rank())) {
+      const LentTensor* given = findByName(sorted, share.weight->tensor.name);
+      if (!given || share.role == SavedRole::Parameter) continue;
+      std::optional<HostTensor>& own = written[given->name];
+      if (isHeldExactly(share)) continue;
+      own = readAs(wholeTypeOf(share), given->name, sourceIn(*given, share.slice),
+                   share.slice.count());
+    }
+  });
+  ranks_.together([&] {
+    forEachHeld([&](const ProgramWeight& weight, int64_t count, const TypedSource& source) {
+      uploadSlice(weight, count, source, device_, arena_);
+    });
+  });
+  written.merge(written_);
+  written_ = std::move(written);
+}
+
+}  // namespace partita::runtime
