@@ -1,17 +1,14 @@
 #include "runtime/resident/resident_rank.h"
 
 #include <sched.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <thread>
 
 #include "runtime/abi/model/call.h"
 #include "runtime/resident/messages.h"
-#include "runtime/resident/socket.h"
+#include "runtime/resident/shared_memory.h"
 
 namespace partita::runtime::resident {
 namespace {
@@ -20,31 +17,6 @@ using abi::textOf;
 
 std::string stringOf(PartitaText text) { return {text.data, text.data + text.size}; }
 
-class SharedMemory {
- public:
-  explicit SharedMemory(Descriptor file) : file_(std::move(file)) {}
-  SharedMemory(const SharedMemory&) = delete;
-  SharedMemory& operator=(const SharedMemory&) = delete;
-  ~SharedMemory() {
-    if (start_) munmap(start_, bytes_);
-  }
-
-  std::byte* mapped(int64_t bytes) {
-    if (bytes <= bytes_) return start_;
-    void* start = start_
-                      ? mremap(start_, bytes_, bytes, MREMAP_MAYMOVE)
-                      : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.number(), 0);
-    if (start == MAP_FAILED) fail("cannot map the caller's tensors: ", std::strerror(errno));
-    bytes_ = bytes;
-    return start_ = static_cast<std::byte*>(start);
-  }
-
- private:
-  Descriptor file_;
-  std::byte* start_ = nullptr;
-  int64_t bytes_ = 0;
-};
-
 struct Outcome {
   Answer answer;
   bool isShared = true;
@@ -52,22 +24,24 @@ struct Outcome {
   static Answer& of(void* context) { return static_cast<Outcome*>(context)->answer; }
 
   PartitaReply listener() {
-    return {
-        .context = this,
-        .value = [](void* context, PartitaText key,
-                    PartitaText value) { of(context).values[stringOf(key)] = stringOf(value); },
-        .tensor =
-            [](void* context, PartitaText key, const PartitaTensor* tensor) {
-              of(context).tensors[stringOf(key)].push_back(
-                  {stringOf(tensor->name), tensor->type, {tensor->shape, tensor->shape + tensor->rank}});
-            },
-        .note = [](void* context, PartitaText text) { of(context).notes.push_back(stringOf(text)); },
-        .failure =
-            [](void* context, int64_t kind, int64_t isShared, PartitaText message) {
-              of(context).failureKind = kind;
-              of(context).failure = stringOf(message);
-              static_cast<Outcome*>(context)->isShared = isShared != 0;
-            }};
+    return {.context = this,
+            .value = [](void* context, PartitaText key,
+                        PartitaText value) { of(context).values[stringOf(key)] = stringOf(value); },
+            .tensor =
+                [](void* context, PartitaText key, const PartitaTensor* tensor) {
+                  of(context).tensors[stringOf(key)].push_back(
+                      {stringOf(tensor->name),
+                       tensor->type,
+                       {tensor->shape, tensor->shape + tensor->rank}});
+                },
+            .note = [](void* context,
+                       PartitaText text) { of(context).notes.push_back(stringOf(text)); },
+            .failure =
+                [](void* context, int64_t kind, int64_t isShared, PartitaText message) {
+                  of(context).failureKind = kind;
+                  of(context).failure = stringOf(message);
+                  static_cast<Outcome*>(context)->isShared = isShared != 0;
+                }};
   }
 };
 
@@ -80,18 +54,19 @@ Answer answer(const CompiledFolder& folder, const Ranks& ranks, void** object,
   std::vector<PartitaTensor> tensors;
   tensors.reserve(question.tensors.size());
   for (const auto& [name, type, shape, offset, bytes] : question.tensors) {
-    tensors.push_back({textOf(name), type, std::ssize(shape), shape.data(), memory + offset, bytes});
+    tensors.push_back(
+        {textOf(name), type, std::ssize(shape), shape.data(), memory + offset, bytes});
   }
   MPI_Comm communicator = ranks.communicator();
-  const PartitaRequest request = {
-      .verb = textOf(question.verb),
-      .communicator =
-          communicator == MPI_COMM_NULL ? nullptr : static_cast<const void*>(&communicator),
-      .mpi = textOf(abi::kMpi),
-      .settings = settings.data(),
-      .settingCount = std::ssize(settings),
-      .tensors = tensors.data(),
-      .tensorCount = std::ssize(tensors)};
+  const PartitaRequest request = {.verb = textOf(question.verb),
+                                  .communicator = communicator == MPI_COMM_NULL
+                                                      ? nullptr
+                                                      : static_cast<const void*>(&communicator),
+                                  .mpi = textOf(abi::kMpi),
+                                  .settings = settings.data(),
+                                  .settingCount = std::ssize(settings),
+                                  .tensors = tensors.data(),
+                                  .tensorCount = std::ssize(tensors)};
   Outcome outcome;
   serveCall(folder, object, request, outcome.listener());
   if (!outcome.isShared && ranks.count() > 1) {
@@ -110,6 +85,11 @@ void linger(const Socket& caller) {
 }  // namespace
 
 void answerCalls(const CompiledFolder& folder, const Ranks& ranks, const std::string& socket) {
+  ranks.together([&] {
+    if (ranks.countOnHost() == ranks.count()) return;
+    refuse("ranks on other hosts cannot share this process's memory; start the script itself ",
+           "with mpirun or srun, once for each device");
+  });
   const Socket caller = Socket::connectTo(socket);
   if (!caller.send(std::to_string(ranks.rank()))) return;
   std::optional<Descriptor> file = caller.receiveDescriptor();
@@ -118,7 +98,8 @@ void answerCalls(const CompiledFolder& folder, const Ranks& ranks, const std::st
   void* object = nullptr;
   while (const std::optional<std::string> message = caller.receive()) {
     const Question question = decodeQuestion(*message);
-    const Answer own = answer(folder, ranks, &object, question, memory.mapped(question.memoryBytes));
+    const Answer own =
+        answer(folder, ranks, &object, question, memory.mapped(question.memoryBytes));
     ranks.barrier();
     if (ranks.isRoot()) caller.send(encode(own));
     linger(caller);

@@ -1,5 +1,6 @@
 #include "runtime/resident/socket.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -18,12 +19,22 @@ void check(int status, const char* call) {
   if (status < 0) fail(call, " failed: ", std::strerror(errno));
 }
 
-// The leading zero puts it in Linux's abstract namespace.
-sockaddr_un addressOf(const std::string& name) {
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  name.copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
-  return address;
-}
+// An address has room for only 107 bytes, so it names the folder by a descriptor.
+class Address {
+ public:
+  explicit Address(const std::filesystem::path& path)
+      : folder_(open(path.parent_path().c_str(), O_PATH | O_CLOEXEC),
+                "opening the socket's folder") {
+    concat("/proc/self/fd/", folder_.number(), "/", path.filename().string())
+        .copy(address_.sun_path, sizeof(address_.sun_path) - 1);
+  }
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+
+ private:
+  Descriptor folder_;
+  sockaddr_un address_ = {.sun_family = AF_UNIX};
+};
 
 Descriptor newSocket() { return {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"}; }
 
@@ -48,36 +59,24 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-Socket Socket::listenAt(const std::string& name, int backlog) {
+Socket Socket::listenAt(const std::filesystem::path& path) {
   Descriptor own = newSocket();
-  const sockaddr_un address = addressOf(name);
-  check(bind(own.number(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)), "bind");
-  check(listen(own.number(), backlog), "listen");
+  check(bind(own.number(), Address(path).get(), sizeof(sockaddr_un)), "bind");
+  check(listen(own.number(), SOMAXCONN), "listen");
   return Socket(std::move(own));
 }
 
-Socket Socket::connectTo(const std::string& name) {
-  Socket own(newSocket());
-  const sockaddr_un address = addressOf(name);
-  check(TEMP_FAILURE_RETRY(connect(own.descriptor_.number(),
-                                   reinterpret_cast<const sockaddr*>(&address), sizeof(address))),
+Socket Socket::connectTo(const std::filesystem::path& path) {
+  Descriptor own = newSocket();
+  check(TEMP_FAILURE_RETRY(connect(own.number(), Address(path).get(), sizeof(sockaddr_un))),
         "connecting to the caller");
-  if (!own.isOwnUser()) fail("the caller's socket is another user's");
-  return own;
+  return Socket(std::move(own));
 }
 
-std::optional<Socket> Socket::accept() const {
+Socket Socket::accept() const {
   const int number =
       TEMP_FAILURE_RETRY(accept4(descriptor_.number(), nullptr, nullptr, SOCK_CLOEXEC));
-  Socket other({number, "accept"});
-  return other.isOwnUser() ? std::optional(std::move(other)) : std::nullopt;
-}
-
-bool Socket::isOwnUser() const {
-  ucred peer = {};
-  socklen_t size = sizeof(peer);
-  check(getsockopt(descriptor_.number(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "getsockopt");
-  return peer.uid == geteuid();
+  return Socket({number, "accept"});
 }
 
 bool Socket::awaitInput(std::chrono::milliseconds patience) const {

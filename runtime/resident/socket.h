@@ -1,9 +1,9 @@
 #pragma once
 
-// Connections between one user's processes on one host. They have no file, and nothing that is
-// started later inherits them.
+// Connections between processes on one host. No program that is started later inherits them.
 
 #include <chrono>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,11 +30,10 @@ class Descriptor {
 
 class Socket {
  public:
-  static Socket listenAt(const std::string& name, int backlog);
-  // Fails if another user listens there.
-  static Socket connectTo(const std::string& name);
-  // Nothing if it was another user who connected.
-  std::optional<Socket> accept() const;
+  // Whoever may enter the path's folder may connect.
+  static Socket listenAt(const std::filesystem::path& path);
+  static Socket connectTo(const std::filesystem::path& path);
+  Socket accept() const;
 
   // Whether a message, a connection or the other end's closing waits. A signal ends the wait early.
   bool awaitInput(std::chrono::milliseconds patience) const;
@@ -49,7 +48,6 @@ class Socket {
  private:
   explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
 
-  bool isOwnUser() const;
   bool receiveAll(void* into, size_t bytes) const;
 
   Descriptor descriptor_;

@@ -151,8 +151,7 @@ void agreeOn(const Ranks& ranks, const Call& call, const std::vector<std::string
   ranks.together([&] {
     call.allowSettings(keys);
     if (const size_t at = std::ranges::mismatch(mine, roots).in1 - mine.begin(); at < kMostKeys) {
-      refuse("ranks 0 and ", ranks.rank(), " differ in ",
-             at == 0 ? "their call" : keys[at - 1]);
+      refuse("ranks 0 and ", ranks.rank(), " differ in ", at == 0 ? "their call" : keys[at - 1]);
     }
     work();
   });

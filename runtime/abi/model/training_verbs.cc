@@ -182,6 +182,11 @@ void takeWholeBatch(Call& call) {
   finish(call);
 }
 
+// Not collective.
+void countSteps(Call& call) {
+  call.give("steps", std::to_string(call.object<LoadedTrainer>().session->steps()));
+}
+
 // Only rank 0's path and lock count.
 SaveTarget targetOf(const Call& call, const LoadedTrainer& trainer) {
   agreeOn(trainer.session->ranks(), call, {"checkpoint", "overwrite"}, [] {});
@@ -284,8 +289,9 @@ constexpr Verb kVerbs[] = {{"train.load", load},
                            {"train.finish", finish},
                            {"train.evaluate", evaluate},
                            {"train.step_whole", takeWholeBatch<true>},
-{"train.evaluate_whole", takeWholeBatch<false>},
-{"train.save", save},
+                           {"train.evaluate_whole", takeWholeBatch<false>},
+                           {"train.steps", countSteps},
+                           {"train.save", save},
                            {"train.prepare_save", prepareSave},
                            {"batches.open", openBatches},
                            {"batches.offer", offerBatch},

@@ -94,7 +94,14 @@ void writeWeights(Call& call) {
 
 void close(Call& call) { call.close(); }
 
-constexpr Verb kVerbs[] = {{"describe", describe}, {"load", load}, {"run", run}, {"run.whole", runWhole}, {"weights.list", listWeights}, {"weights.read", readWeights}, {"weights.write", writeWeights}, {"close", close}};
+constexpr Verb kVerbs[] = {{"describe", describe},
+                           {"load", load},
+                           {"run", run},
+                           {"run.whole", runWhole},
+                           {"weights.list", listWeights},
+                           {"weights.read", readWeights},
+                           {"weights.write", writeWeights},
+                           {"close", close}};
 
 void dispatch(Call& call) {
   for (const auto verbs : {std::span<const Verb>(kVerbs), trainingVerbs(), generationVerbs()}) {

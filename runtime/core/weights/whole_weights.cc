@@ -99,10 +99,10 @@ void Checkpoints::readWhole(const WholeResults& results) {
     for (const Share& share : modelSharesOf(manifest_, ranks_.rank())) {
       const bool isFromArena = share.role == SavedRole::Parameter || isHeldExactly(share) ||
                                share.weight->role == WeightRole::Statistic;
-      const HostTensor values = readAs(
-          wholeTypeOf(share), share.weight->tensor.name,
-          isFromArena ? arenaSource(share, [](float) {}) : untrainedSource(share),
-          share.slice.count());
+      const HostTensor values =
+          readAs(wholeTypeOf(share), share.weight->tensor.name,
+                 isFromArena ? arenaSource(share, [](float) {}) : untrainedSource(share),
+                 share.slice.count());
       insertSlice(share.slice, byteWidth(values.type), values.bytes.data(), roomFor(share));
     }
   });

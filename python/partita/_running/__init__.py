@@ -1,0 +1,1 @@
+"""The processes and folders behind a loaded program. See docs/python-ranks.md."""
