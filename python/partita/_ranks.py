@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -50,7 +50,7 @@ class StepResult:
     step: int
     """From 1. For an evaluation, the number of steps before it."""
     loss: float
-    count: int
+    count: int | None = None
     """How many terms a built-in loss is the mean of."""
     grad_norm: float | None = None
     """Of a training step, before clipping."""
@@ -58,6 +58,8 @@ class StepResult:
     """Of an evaluation with a built-in loss over classes."""
     expert_load: float | None = None
     """Of a training step with routers: the busiest expert's tokens over the mean."""
+    gradients: dict[str, torch.Tensor] | None = field(default=None, repr=False)
+    """Of a step without an optimizer, by the parameters' names."""
 
 
 class _Reply(NamedTuple):
@@ -126,6 +128,7 @@ class Ranks:
         try:
             signature = self._call("describe")
             self._call("train.load" if self.trains else "load", settings)
+            self.weight_ports = self._call("weights.list").ports("weight")
         except BaseException:
             self.close()
             raise
@@ -216,7 +219,7 @@ class Ranks:
 
     def weights(self) -> dict[str, torch.Tensor]:
         """Copies of the model's parameters, frozen or not, and of its state."""
-        weights = _room_for(self._call("weights.list").ports("weight"))
+        weights = _room_for(self.weight_ports)
         self._move_weights("weights.read", {}, weights)
         return weights
 
@@ -317,6 +320,4 @@ def _in_plain_memory(name: str, tensor: torch.Tensor) -> torch.Tensor:
             return tensor
     except RuntimeError:
         pass
-    raise Error(
-        f"{name} is a {type(tensor).__name__} without values of its own; give a plain tensor"
-    )
+    raise Error(f"{name} is a {type(tensor).__name__} without values; give a plain tensor")

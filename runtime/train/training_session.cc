@@ -313,14 +313,18 @@ void TrainingSession::dropEvaluations() {
   }
 }
 
+StepReport TrainingSession::evaluateAtOnce(Batch batch) {
+  startEvaluation(std::move(batch));
+  const Started started = std::move(started_.front());
+  started_.pop_front();
+  return await(started);
+}
+
 // A step's figures are from before its update. On a batch that gave a finite loss before, only the
 // update can be the cause of one that is not.
 void TrainingSession::checkLastUpdate() {
   if (!witness_) return;
-  startEvaluation(*std::exchange(witness_, std::nullopt));
-  const Started started = std::move(started_.front());
-  started_.pop_front();
-  const double loss = await(started).loss;
+  const double loss = evaluateAtOnce(*std::exchange(witness_, std::nullopt)).loss;
   if (std::isfinite(loss)) return;
   damage_ =
       Error(Error::Kind::Failed,

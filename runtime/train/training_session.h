@@ -75,6 +75,8 @@ class TrainingSession {
   void startEvaluation(Batch batch);
   // Waits for the oldest that is unfinished. An evaluation that fails ends the later ones too.
   StepReport finish();
+  // With none unfinished: evaluates the batch only to throw an IndexFault.
+  void checkLookups(Batch batch) { evaluateAtOnce(std::move(batch)); }
   // Refuses to go on while any is unfinished.
   void requireIdle() const;
 
@@ -114,6 +116,7 @@ class TrainingSession {
   void checkIndices(const Started& started);
   void checkFinite(const StepReport& report);
   StepReport await(const Started& started);
+  StepReport evaluateAtOnce(Batch batch);
   void dropEvaluations();
   void checkLastUpdate();
 

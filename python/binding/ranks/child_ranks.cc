@@ -55,7 +55,7 @@ Answer ChildRanks::call(VerbCall call, const InterruptCheck& check) {
   for (const auto& [name, type, shape, bytes] : call.tensors) {
     question.tensors.push_back(
         {name, static_cast<int64_t>(type), shape, question.memoryBytes, std::ssize(bytes)});
-    question.memoryBytes += ceilDiv(std::ssize(bytes), kCacheLineBytes) * kCacheLineBytes;
+    question.memoryBytes += roundUp(std::ssize(bytes), kCacheLineBytes);
   }
   std::byte* memory = memory_->mapped(question.memoryBytes);
   const auto asked = std::make_shared<Asked>();

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -50,13 +51,9 @@ class Children:
     def explain_loss(self) -> str:
         """Why the ranks have hung up."""
         self._has_ended()
-        said = self._log.read_text(errors="replace").strip()
-        if said:
-            return (
-                said.rpartition("error: ")[2]
-                if said.startswith("note: ")
-                else said.removeprefix("error: ")
-            )
+        with contextlib.suppress(FileNotFoundError):
+            if said := self._log.read_text(errors="replace").strip():
+                return re.split("^error: ", said, maxsplit=1, flags=re.MULTILINE)[-1]
         status = self._process.returncode if self._process else None
         if status is not None and (status < 0 or status > 128):
             number = -status if status < 0 else status - 128

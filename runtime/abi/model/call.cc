@@ -16,6 +16,14 @@ using abi::textOf;
 
 std::string_view viewOf(PartitaText text) { return {text.data, text.data + text.size}; }
 
+LentTensor lendGivenTensor(const PartitaTensor& given) {
+  std::string name(viewOf(given.name));
+  Shape shape(given.shape, given.shape + given.rank);
+  const std::span bytes(static_cast<const std::byte*>(given.data), given.bytes);
+  const DType type = checkGivenTensor(name, given.type, shape, bytes);
+  return {std::move(name), type, std::move(shape), bytes};
+}
+
 }  // namespace
 
 NoteSink ApiObject::notes() {

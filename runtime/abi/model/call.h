@@ -100,11 +100,6 @@ void agreeOnWhole(const Ranks& ranks, const Call& call, std::vector<std::string_
 // different things, which would wait for each other in different collectives.
 std::optional<std::filesystem::path> agreedCheckpoint(const Call& call, const Ranks& ranks);
 
-// Whether an input or an output is the runtime's own, and so no part of the API.
-inline bool isReserved(const Manifest& manifest, std::string_view name) {
-  return manifest.training && name.starts_with(training::kReservedPrefix);
-}
-
 // The signature's, without values.
 std::vector<LentTensor> outputsOf(const Manifest& manifest);
 // What the caller's signatureIn reads.

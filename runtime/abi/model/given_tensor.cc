@@ -1,18 +1,13 @@
 #include "runtime/abi/model/given_tensor.h"
 
-#include <set>
-
 #include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 
 namespace partita::runtime {
 
-LentTensor lendGivenTensor(const PartitaTensor& given) {
-  std::string name(given.name.data, given.name.data + given.name.size);
-  const int64_t type = given.type;
-  Shape shape(given.shape, given.shape + given.rank);
-  const std::span bytes(static_cast<const std::byte*>(given.data), given.bytes);
+DType checkGivenTensor(const std::string& name, int64_t type, const Shape& shape,
+                       std::span<const std::byte> bytes) {
   if (type < 0 || type >= std::ssize(kValuesOf<DType>)) {
     refuse("tensor ", printable(name), ": ", type, " is no element type");
   }
@@ -27,15 +22,13 @@ LentTensor lendGivenTensor(const PartitaTensor& given) {
     refuse("tensor ", printable(name), ": ", nameOf(dtype), toString(shape), " takes ", needed,
            " bytes, but ", bytes.size(), " are given");
   }
-  return {std::move(name), dtype, std::move(shape), bytes};
+  return dtype;
 }
 
-void checkNamesDiffer(const std::vector<LentTensor>& tensors) {
-  std::set<std::string_view> names;
-  for (const LentTensor& tensor : tensors) {
-    if (names.insert(tensor.name).second) continue;
-    refuse("tensor ", printable(tensor.name), " is given twice");
-  }
+HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
+                           std::span<const std::byte> bytes) {
+  const DType dtype = checkGivenTensor(name, type, shape, bytes);
+  return {std::move(name), dtype, std::move(shape), {bytes.begin(), bytes.end()}};
 }
 
 }  // namespace partita::runtime

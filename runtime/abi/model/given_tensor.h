@@ -1,16 +1,35 @@
 #pragma once
 
-#include <vector>
+#include <set>
+#include <span>
 
-#include "runtime/abi/abi.h"
-#include "runtime/core/whole_tensors.h"
+#include "base/program/manifest.h"
+#include "base/support/error.h"
+#include "base/support/text.h"
+#include "base/tensors/tensor_file.h"
 
 namespace partita::runtime {
 
-// Refuses a tensor whose type, shape and size disagree.
-LentTensor lendGivenTensor(const PartitaTensor& given);
+// Refuses a caller's tensor whose type, shape and size disagree.
+DType checkGivenTensor(const std::string& name, int64_t type, const Shape& shape,
+                       std::span<const std::byte> bytes);
+// The same, and a copy.
+HostTensor copyGivenTensor(std::string name, int64_t type, Shape shape,
+                           std::span<const std::byte> bytes);
 
 // Refuses a name that comes twice.
-void checkNamesDiffer(const std::vector<LentTensor>& tensors);
+template <class Tensor>
+void checkNamesDiffer(const std::vector<Tensor>& tensors) {
+  std::set<std::string_view> names;
+  for (const Tensor& tensor : tensors) {
+    if (names.insert(tensor.name).second) continue;
+    refuse("tensor ", printable(tensor.name), " is given twice");
+  }
+}
+
+// Whether an input or an output is the runtime's own, and so no part of the API.
+inline bool isReserved(const Manifest& manifest, std::string_view name) {
+  return manifest.training && name.starts_with(training::kReservedPrefix);
+}
 
 }  // namespace partita::runtime

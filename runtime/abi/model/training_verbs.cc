@@ -8,7 +8,7 @@
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
 #include "runtime/abi/model/verb.h"
-#include "runtime/train/training_session.h"
+#include "runtime/train/index_guard.h"
 #include "runtime/train/whole_batch.h"
 
 namespace partita::runtime {
@@ -28,6 +28,7 @@ struct LoadedTrainer : WeightsOwner {
   BatchStream offer;  // During "batches.offer".
   std::set<std::string> ignored;
   std::vector<SaveTarget> prepared;
+  IndexGuard indexGuard;
 };
 
 template <class T>
@@ -175,6 +176,7 @@ void takeWholeBatch(Call& call) {
   });
   inputs.noteExtras(manifest, trainer.notes());
   if (kTrains) {
+    trainer.indexGuard.check(session, inputs.tensors, *slices);
     session.startStep(std::move(*slices), values);
   } else {
     session.startEvaluation(std::move(*slices));

@@ -2,6 +2,7 @@
 
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
+#include "runtime/abi/model/given_tensor.h"
 #include "runtime/abi/model/verb.h"
 #include "runtime/core/session.h"
 
