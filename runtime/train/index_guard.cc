@@ -15,7 +15,9 @@ void IndexGuard::check(TrainingSession& session, const std::vector<LentTensor>& 
     const std::optional<int64_t> table = smallestTable(session.loaded().manifest(), input.name);
     if (!table) continue;
     std::vector<int64_t> values(elementCount(input.shape));
-    convertElements(input.type, input.bytes.data(), DType::I64, values.data(), std::ssize(values));
+    // A value that does not fit has been refused already.
+    static_cast<void>(convertElements(input.type, input.bytes.data(), DType::I64, values.data(),
+                                      std::ssize(values)));
     const auto [least, greatest] = std::ranges::minmax(values);
     const auto [low, high] = trusted_.try_emplace(input.name, 0, *table - 1).first->second;
     if (least < low || greatest > high) {
