@@ -3,8 +3,10 @@
 import subprocess
 from pathlib import Path
 
+import numpy
 import partita
 import torch
+from torch.optim.adamw import adamw
 
 ROWS, TABLE, CLASSES = 7, 11, 17
 SHAPES = {"table": (TABLE, 5), "w1": (5, 13), "w2": (13, CLASSES)}
@@ -43,8 +45,18 @@ def loss_of(weights, batch):
     return torch.nn.functional.cross_entropy(logits_of(weights, batch), batch["labels"])
 
 
-def assert_close(have, want):
-    torch.testing.assert_close(have, want, rtol=1e-4, atol=1e-4)
+def assert_close(have, want, tolerance=1e-4):
+    """torch.testing's takes seconds to import what it needs, in every process."""
+    if isinstance(want, dict):
+        assert have.keys() == want.keys()
+        have, want = [have[name] for name in want], list(want.values())
+    if isinstance(want, list):
+        for one, wanted in zip(have, want, strict=True):
+            assert_close(one, wanted, tolerance)
+        return
+    have, want = (torch.as_tensor(one).detach().numpy() for one in (have, want))
+    assert (have.shape, have.dtype) == (want.shape, want.dtype)
+    numpy.testing.assert_allclose(have, want, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
 def assert_runs(ranks, seed=0, rows=ROWS):
@@ -62,8 +74,6 @@ class Reference:
         self._steps = [torch.tensor(0.0) for _ in self._trained]
 
     def assert_step(self, ranks, batch):
-        from torch.optim.adamw import adamw
-
         loss = loss_of(self.weights, batch)
         gradients = list(torch.autograd.grad(loss, self._trained))
         settings = {"lr": 0.05, "weight_decay": 0.1}

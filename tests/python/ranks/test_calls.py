@@ -92,9 +92,9 @@ def test_weights_change_all_at_once_or_not_at_all(ranks):
     for stray, naming in ({"w3": new["w2"]}, "no weight w3"), ({"w2": new["w1"]}, "w2 is given as"):
         with pytest.raises(Error, match=naming):
             ranks.set_weights(new | stray)
-    torch.testing.assert_close(ranks.weights(), draw_weights(), rtol=0, atol=0)
+    assert_close(ranks.weights(), draw_weights(), tolerance=0)
     ranks.set_weights({"w1": new["w1"]})
-    torch.testing.assert_close(ranks.weights(), draw_weights() | {"w1": new["w1"]}, rtol=0, atol=0)
+    assert_close(ranks.weights(), draw_weights() | {"w1": new["w1"]}, tolerance=0)
     assert_runs(ranks)
     ranks.set_weights(draw_weights())
 
@@ -140,4 +140,4 @@ def test_a_refused_step_changes_nothing(trainer):
 def test_weights_can_be_read_after_a_loss_that_is_nan(trainer):
     with pytest.raises(Error, match="NaN"):
         trainer.step(draw_batch() | {"x": torch.full((7, 13), torch.nan)})
-    torch.testing.assert_close(trainer.weights(), draw_weights(), rtol=0, atol=0)
+    assert_close(trainer.weights(), draw_weights(), tolerance=0)
