@@ -3,6 +3,7 @@
 #include "base/checkpoints/output_paths.h"
 #include "base/support/text.h"
 #include "compiler/driver/compile_folder.h"
+#include "compiler/driver/job_commands.h"
 #include "compiler/driver/program_folder.h"
 #include "compiler/import/hugging_face/model_files.h"
 #include "compiler/verify/verify.h"
@@ -56,31 +57,38 @@ class Planning {
 
 }  // namespace
 
+PlanReport planJob(const Job& job, bool compareWithBf16) {
+  Planning planning(job, /*finishesRecipes=*/true);
+  PlanReport report = {std::move(planning.planned.plan)};
+  if (!job.options().uses(Optimization::Fusion)) {
+    job.note("the search assumes fusion, despite --disable fusion");
+  }
+  if (compareWithBf16 && report.plan.cluster.isGpu() && report.plan.dtype == DType::F32) {
+    // A model that does not suit bf16 still has its plan.
+    absl::StatusOr<Plan> half = catchErrors([&] { return job.replan(report.plan, DType::BF16); });
+    if (half.ok()) report.inBf16 = *std::move(half);
+  }
+  planning.commit();
+  return report;
+}
+
+Compilation compileJob(const Job& job, const fs::path& folder, bool build) {
+  if (build) checkCudaArch(job.hardware());
+  Planning planning(job);
+  return compileFolder(job, std::move(planning.planned), folder, build, [&] { planning.commit(); });
+}
+
 absl::StatusOr<PlanReport> plan(const Call& call, bool compareWithBf16) {
   return catchErrors([&] {
     const Job job(ModelSource(call.model), call.options, Purpose::Planning, call.note);
-    Planning planning(job, /*finishesRecipes=*/true);
-    PlanReport report = {std::move(planning.planned.plan)};
-    if (!job.options().uses(Optimization::Fusion)) {
-      job.note("the search assumes fusion, despite --disable fusion");
-    }
-    if (compareWithBf16 && report.plan.cluster.isGpu() && report.plan.dtype == DType::F32) {
-      // A model that does not suit bf16 still has its plan.
-      absl::StatusOr<Plan> half = catchErrors([&] { return job.replan(report.plan, DType::BF16); });
-      if (half.ok()) report.inBf16 = *std::move(half);
-    }
-    planning.commit();
-    return report;
+    return planJob(job, compareWithBf16);
   });
 }
 
 absl::StatusOr<Compilation> compile(const Call& call, const fs::path& folder, bool build) {
   return catchErrors([&] {
     const Job job(ModelSource(call.model), call.options, Purpose::Building, call.note);
-    if (build) checkCudaArch(job.hardware());
-    Planning planning(job);
-    return compileFolder(job, std::move(planning.planned), folder, build,
-                         [&] { planning.commit(); });
+    return compileJob(job, folder, build);
   });
 }
 

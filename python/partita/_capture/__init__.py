@@ -1,0 +1,1 @@
+"""From a PyTorch module to the exported program that the compiler imports."""

@@ -1,0 +1,111 @@
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from partita._capture.source_lines import source_line
+from partita._errors import Error
+
+_GET_DATA, _SET_DATA = torch.Tensor.data.__get__, torch.Tensor.data.__set__
+_LESS = (torch.Tensor.__lt__, torch.Tensor.lt, torch.lt)
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Gives a class or a module another attribute for a while."""
+    own = vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if own is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
+
+
+class Watcher(TorchFunctionMode):
+    """Sees each of PyTorch's functions that a traced call uses.
+
+    It mends or refuses what torch.export would get wrong without a word. It also gives each node
+    its source line, which torch.export does only inside methods named `forward`.
+    """
+
+    def __init__(self, trains: bool, outermost: FrameType) -> None:
+        super().__init__()
+        self._trains = trains
+        self._outermost = outermost
+        self._graph = get_proxy_mode().tracer.graph
+        self._draws: list[torch.Tensor] = []
+        self._falsehoods: list[torch.Tensor] = []
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
+        result = self._call(function, args, kwargs or {})
+        line = None
+        for node in reversed(self._graph.nodes):
+            if node.op == "placeholder" or "stack_trace" in node.meta:
+                break
+            line = line or source_line(traceback.walk_stack(sys._getframe(1)), self._outermost)
+            node.meta["stack_trace"] = line
+        return result
+
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        if function == _GET_DATA:
+            return args[0].detach()
+        if function == _SET_DATA:
+            return _set_data(*args)
+        if function is torch.Tensor.register_hook and self._trains:
+            raise Error("a hook on a tensor's gradient cannot be compiled")
+        if function is torch.Tensor.__bool__ and _is_among(args[0], self._falsehoods):
+            return False
+        if torch.is_inference_mode_enabled():
+            args, kwargs = pytree.tree_map_only(torch.Tensor, _without_gradient, (args, kwargs))
+        result = function(*args, **kwargs)
+        # LayerDrop asks `if torch.rand([]) < rate` even at a rate of 0.
+        if function is torch.rand:
+            self._draws.append(result)
+        elif function in _LESS and len(args) == 2 and _is_among(args[0], self._draws):
+            if isinstance(args[1], int | float) and args[1] <= 0:
+                self._falsehoods.append(result)
+        return result
+
+
+def erase_idle_draws(graph: torch.fx.Graph) -> None:
+    for node in reversed(graph.nodes):
+        if not node.users and node.target in (
+            torch.ops.aten.lt.Scalar,
+            torch.ops.aten.rand.default,
+        ):
+            graph.erase_node(node)
+
+
+def _is_among(tensor: torch.Tensor, tensors: list[torch.Tensor]) -> bool:
+    return any(tensor is other for other in tensors) and tensor._version == 0
+
+
+def _without_gradient(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+def _set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    if tensor.requires_grad or (tensor.shape, tensor.dtype) != (value.shape, value.dtype):
+        raise Error(
+            "assigning to .data can be compiled only for a tensor without a gradient, and a "
+            "value of its shape and type"
+        )
+    tensor.copy_(value.detach())

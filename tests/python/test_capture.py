@@ -1,0 +1,197 @@
+"""What the package makes of a module, checked in the interpreter against eager PyTorch."""
+
+import copy
+import dataclasses
+import random
+import subprocess
+import sys
+
+import partita
+import pytest
+import torch
+from partita._testing import interpret
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.linear, self.function = nn.Linear(3, 3), function
+
+    def forward(self, x):
+        return self.function(self, self.linear(x))
+
+
+@pytest.fixture
+def x():
+    torch.manual_seed(0)
+    return torch.randn(4, 3)
+
+
+def squares(model, x):
+    return model(x).square().mean()
+
+
+def assert_trains_like_pytorch(model, x, loss=squares):
+    reference = copy.deepcopy(model)
+    got = interpret(model, (x,), loss=loss, devices=2, random_strategy=1)
+    want = loss(reference, x)
+    want.backward()
+    assert got.loss == pytest.approx(want.item(), rel=1e-5)
+    gradients = {name: one.grad for name, one in reference.named_parameters() if one.requires_grad}
+    torch.testing.assert_close(got.gradients, gradients)
+    return got, reference
+
+
+def test_importing_the_package_and_planning_files_need_no_pytorch():
+    code = "import sys, partita; partita.plan; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@dataclasses.dataclass
+class Pair:
+    first: torch.Tensor
+    note: str
+
+
+def test_arguments_and_results_keep_their_nesting(x):
+    class Nested(nn.Module):
+        def forward(self, batch, *, scale, mask=None):
+            total = batch["x"] * scale + batch["more"][0]
+            return {"pair": Pair(total, "a"), "rest": (total > 0, None, 7), "same": batch["x"]}
+
+    example = {"batch": {"x": x, "more": [x + 1]}, "scale": 2.0, "mask": None}
+    got, want = interpret(Nested(), example), Nested()(**example)
+    assert got["pair"].note == "a" and got["rest"][1:] == (None, 7)
+    torch.testing.assert_close(got["pair"].first, want["pair"].first)
+    torch.testing.assert_close((got["rest"][0], got["same"]), (want["rest"][0], x))
+
+
+def test_one_tensor_given_twice_is_two_inputs(x):
+    plan = partita.plan(nn.Bilinear(3, 3, 2), (x, x), target="cpu")
+    assert len(plan.facts["inputs"]) == 2
+
+
+def test_an_exported_program_brings_its_own_example(x):
+    exported = torch.export.export(nn.Linear(3, 2), (x,))
+    assert [one["name"] for one in partita.plan(exported, target="cpu").facts["parameters"]]
+
+
+def test_the_module_and_the_random_state_are_left_as_they_were(x):
+    def remember(self, y):
+        self.last = y
+        self.mean = 0.9 * self.mean + 0.1 * y.detach().mean(0)
+        return y - self.mean
+
+    model = Applies(remember)
+    model.register_buffer("mean", torch.ones(3))
+    before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    got, reference = assert_trains_like_pytorch(model, x)
+    torch.testing.assert_close(got.buffers, {"mean": reference.mean})
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert not hasattr(model, "last") and torch.equal(state, torch.get_rng_state())
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, y):
+        ctx.save_for_backward(y)
+        return y.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -0.5 * gradient * ctx.saved_tensors[0].cos()
+
+
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, y):
+        return y.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.clamp(-0.01, 0.01)
+
+
+def without_gradient(self, y):
+    with torch.no_grad():
+        scale = y.abs().mean()
+    return y / scale
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda self, y: Reversed.apply(y * 3),
+        lambda self, y: y * y.data,
+        lambda self, y: checkpoint(self.linear, y, use_reentrant=True),
+        lambda self, y: checkpoint(self.linear, y, use_reentrant=False),
+        lambda self, y: torch.kron(y, y[:2]) + y.trace(),
+        without_gradient,
+    ],
+    ids=["custom", "data", "reentrant", "checkpoint", "decomposed", "no_grad"],
+)
+def test_gradients_are_those_of_eager_pytorch(x, function):
+    assert_trains_like_pytorch(Applies(function), x)
+
+
+def test_ties_frozen_weights_and_parametrizations(x):
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3), nn.Linear(3, 3))
+    model[1].weight = model[0].weight
+    model[0].bias.requires_grad_(False)
+    nn.utils.parametrizations.weight_norm(model[2])
+    assert_trains_like_pytorch(model, x)
+
+
+def counts_calls(self, y):
+    self.calls = getattr(self, "calls", 0) + 1
+    return y * self.calls
+
+
+def hooks_gradient(self, y):
+    y.register_hook(torch.neg)
+    return y
+
+
+OUTSIDE = torch.ones(3, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda self, y: Clipped.apply(y), "Clipped.backward .* clamp"),
+        (lambda self, y: y if y.sum() > 0 else -y, r"(?s)depends on the values.*test_capture\.py"),
+        (lambda self, y: y * random.random(), "random numbers"),
+        (lambda self, y: y * OUTSIDE, "would not be trained"),
+        (lambda self, y: y.nonzero().sum() * torch.linalg.det(y[:3]), "(?s)nonzero.*det"),
+        (counts_calls, "changes calls"),
+        (hooks_gradient, "hook"),
+    ],
+)
+def test_what_would_train_differently_is_refused(x, function, message):
+    with pytest.raises(partita.Error, match=message):
+        partita.plan(Applies(function), (x,), loss=squares, target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": 2}, "no option device; try devices"),
+        ({"devices": 0}, "devices=0"),
+        ({"optimizer": "sgd"}, "optimizer is for training"),
+        ({"loss": lambda model, x: model(x)}, "must return one float"),
+        ({"loss": squares, "trainable": []}, "nothing would be trained"),
+    ],
+)
+def test_bad_options_are_refused_by_their_keywords(x, options, message):
+    with pytest.raises(partita.Error, match=message):
+        partita.plan(nn.Linear(3, 3), (x,), target="cpu", **options)
+
+
+def test_a_plan_is_reused_and_shows_its_report(x):
+    model = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 3))
+    drawn = partita.plan(model, (x,), devices=4, target="cpu", random_strategy=3)
+    assert partita.plan(model, (x,), load_strategy=drawn).facts["ops"] == drawn.facts["ops"]
+    assert "4 devices" in str(drawn)
+    assert drawn._repr_html_().startswith("<iframe") and drawn._repr_html_().count("<") == 2
