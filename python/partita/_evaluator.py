@@ -1,8 +1,9 @@
-"""Evaluation of a module that `eval()` changes in more than its dropout."""
+"""Evaluation of a module that `eval()` changes in more than its dropout and batch norms."""
 
 from typing import Any
 
 from partita._capture.module_state import ModuleState
+from partita._capture.outline import outline_of
 from partita._capture.trace import Trace
 from partita._launch import Launch, build
 from partita._module_job import ModuleJob, options_for_module
@@ -34,9 +35,9 @@ class Evaluator:
         self.is_stale = True
 
     def is_needed(self) -> bool:
-        """If not, the training step evaluates, with its dropout turned off."""
+        """If not, the training step can evaluate."""
         if self._is_needed is None:
-            self._is_needed = self._trace(trains=True).graph.outline() != self._outline
+            self._is_needed = outline_of(self._trace(trains=True).graph) != self._outline
         return self._is_needed
 
     def evaluate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepResult:

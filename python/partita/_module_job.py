@@ -11,6 +11,7 @@ from partita._arguments import Arguments, positional_names, split_example
 from partita._capture.decompose import decompose
 from partita._capture.hand_over import source_of
 from partita._capture.module import capture_module
+from partita._capture.outline import outline_of
 from partita._capture.trace import LossFunction, Trace
 from partita._compiler import Request
 from partita._errors import Error
@@ -56,7 +57,7 @@ class ModuleJob:
         decomposes: bool = True,
     ) -> None:
         trace = trace or call.trace(trains=request.trains)
-        self.outline = trace.graph.outline()
+        self.outline = outline_of(trace.graph) if request.trains and builds else None
         if decomposes:
             decompose(trace.graph, request.trains)
         self.call, self.request = call, request

@@ -50,7 +50,7 @@ class Normed(nn.Module):
         self.norm, self.unused = nn.BatchNorm1d(4), nn.Linear(2, 2)
 
     def forward(self, x):
-        return self.second(self.norm(self.first(x)))
+        return self.second(self.norm(self.first(x))) * (2 if self.training else 1)
 
 
 def regression(model, x, y):

@@ -19,45 +19,20 @@ from partita._capture.watcher import replaced
 from partita._errors import Error
 
 # By name, without underscores around it.
-_LINEAR_IN_FIRST = frozenset(
-    [
-        "neg",
-        "negative",
-        "clone",
-        "contiguous",
-        "to",
-        "float",
-        "type_as",
-        "div",
-        "truediv",
-        "itruediv",
-        "true_divide",
-        "sum",
-        "mean",
-        "view",
-        "view_as",
-        "reshape",
-        "flatten",
-        "unflatten",
-        "squeeze",
-        "unsqueeze",
-        "expand",
-        "expand_as",
-        "t",
-        "transpose",
-        "permute",
-        "getitem",
-        "flip",
-        "sum_to_size",
-    ]
-)
-_LINEAR_IN_EACH = frozenset(
-    ["mul", "rmul", "imul", "multiply", "mm", "bmm", "mv", "matmul", "rmatmul", "einsum"]
-)
+_LINEAR_IN_FIRST = {
+    *("neg", "negative", "clone", "contiguous", "to", "float", "type_as", "sum", "mean"),
+    *("div", "truediv", "itruediv", "true_divide", "getitem", "flip", "sum_to_size"),
+    *("view", "view_as", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("expand", "expand_as", "t", "transpose", "permute"),
+}
+_LINEAR_IN_EACH = {
+    *("mul", "rmul", "imul", "multiply"),
+    *("mm", "bmm", "mv", "matmul", "rmatmul", "einsum"),
+}
 # Linear in all their terms together. The others' terms follow a condition or an index.
-_SUMS = frozenset(["add", "radd", "iadd", "sub", "rsub", "isub"])
-_CHOICES = frozenset(["where", "masked_fill", "setitem"])
-_PLAIN_QUERIES = frozenset(["size", "dim", "numel", "is_contiguous"])
+_SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub"}
+_CHOICES = {"where", "masked_fill", "setitem"}
+_PLAIN_QUERIES = {"size", "dim", "numel", "is_contiguous"}
 
 
 def keeping_custom_gradients() -> AbstractContextManager[None]:

@@ -6,12 +6,6 @@ import torch
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind, TensorArgument
 
-_aten = torch.ops.aten
-_DROPOUTS = {_aten.dropout.default, _aten.dropout_.default, _aten.feature_dropout.default}
-_WITH_DROPOUT = {_aten.scaled_dot_product_attention.default, _aten.lstm.input, _aten.gru.input}
-_WITH_DROPOUT |= {_aten.rnn_tanh.input, _aten.rnn_relu.input}
-_RATES = {"dropout_p", "train"}
-
 
 @dataclass
 class Graph:
@@ -61,32 +55,9 @@ class Graph:
             if node.users and spec.target in self.tensors
         }
 
-    def outline(self) -> int:
-        """A hash that is equal for graphs that differ only in their dropout."""
-        numbers: dict[torch.fx.Node, int] = {}
-        steps: list[str] = []
-        for node in self.nodes():
-            arguments = _arguments_of(node)
-            if node.target in _DROPOUTS:
-                numbers[node] = numbers[arguments["input"]]
-                continue
-            if node.target in _WITH_DROPOUT:
-                arguments = {name: one for name, one in arguments.items() if name not in _RATES}
-            numbers[node] = len(steps)
-            steps.append(f"{node.target}{torch.fx.map_arg(arguments, lambda one: {numbers[one]})}")
-        return hash(tuple(steps))
-
     def follow_outputs(self) -> None:
         """Updates the signature after nodes were replaced."""
         results = self.module.graph.output_node().args[0]
         for spec, result in zip(self.signature.output_specs, results, strict=True):
             if isinstance(spec.arg, TensorArgument):
                 spec.arg = TensorArgument(result.name)
-
-
-def _arguments_of(node: torch.fx.Node) -> dict[Any, Any]:
-    if node.target not in _DROPOUTS and node.target not in _WITH_DROPOUT:
-        return {**dict(enumerate(node.args)), **node.kwargs}
-    schema = node.target._schema.arguments
-    given = dict(zip((one.name for one in schema), node.args, strict=False)) | node.kwargs
-    return {one.name: given.get(one.name, one.default_value) for one in schema}

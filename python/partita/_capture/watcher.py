@@ -80,7 +80,8 @@ class Watcher(TorchFunctionMode):
         if function is torch.rand:
             self._draws.append(result)
         elif function in _LESS and len(args) == 2 and _is_among(args[0], self._draws):
-            if isinstance(args[1], int | float) and args[1] <= 0:
+            limit = args[1]
+            if isinstance(limit, int | float) and limit <= 0:
                 self._falsehoods.append(result)
         return result
 
