@@ -25,7 +25,7 @@ Array calculateOnData(const std::string& name, std::vector<Array> operands) {
                       llvm::any_of(operands, [](const Array& x) { return isFloat(x.type); });
   for (Array& operand : operands) operand = cast(operand, isReal ? DType::F32 : DType::I64);
   if (name == "gt" || name == "ge") std::ranges::reverse(operands);
-  return apply(function->second, operands);
+  return arrays::apply(function->second, operands);
 }
 
 Number numberOf(const ir::Tensor& single) {
