@@ -48,9 +48,10 @@ class RecurrentCall {
                             .isStored = true});
   }
   Pointer scratch() const {
-    const Size count =
-        node_.countOf(batch) * node_.countOf(factors.hidden) * scratchVectorsOf(factors.cell);
-    return {into_.graph.addScratch(DType::F32, count.largest())};
+    const int64_t hidden = node_.countOf(factors.hidden).largest();
+    int64_t count = node_.countOf(batch).largest() * hidden * scratchVectorsOf(factors.cell);
+    if (into_.target == Target::Cpu) count += gatesOf(factors.cell) * hidden * roundUp(hidden, kWidestPanel);
+    return {into_.graph.addScratch(DType::F32, count)};
   }
 
   template <class Op>

@@ -13,5 +13,7 @@ constexpr int64_t gatesOf(Cell cell) { return cell == Cell::Lstm ? 4 : cell == C
 constexpr int64_t statesOf(Cell cell) { return cell == Cell::Lstm ? 2 : 1; }
 // For each sequence, in f32: a step's products, its state, and an operand of the next product.
 constexpr int64_t scratchVectorsOf(Cell cell) { return gatesOf(cell) + statesOf(cell) + 1; }
+// On the CPU it also holds the weights, in f32, with the hidden units padded to a multiple of this.
+constexpr int64_t kWidestPanel = 32;
 
 }  // namespace partita

@@ -78,7 +78,7 @@ Need needOf(mlir::OpOperand& operand, Need ofResult) {
   if (isMask || llvm::isa<ir::SoftmaxOp, ir::TopKOp>(op)) return Need::WithLastProduct;
 
   Need passed = isPointwise(op) ? ofResult : Need::None;
-  if (llvm::isa<ir::GatherOp, ir::ScatterAddOp, ir::DropoutOp, ir::ReduceOp>(op)) {
+  if (llvm::isa<ir::GatherOp, ir::ScatterAddOp, ir::ScatterOp, ir::DropoutOp, ir::ReduceOp>(op)) {
     passed = std::min(ofResult, Need::Range);
   }
   auto output = llvm::dyn_cast<ir::OutputOp>(op);

@@ -98,6 +98,25 @@ __device__ __forceinline__ T shuffleUp(T value, int distance) {
   return __shfl_up_sync(0xffffffffU, value, distance);
 }
 
+// These three take integers of 32 or 64 bits; CUDA spells the latter `long long`.
+template <class T>
+__device__ __forceinline__ void addAtomically(T* target, T value) {
+  using Word = std::conditional_t<sizeof(T) == 8, unsigned long long, T>;
+  atomicAdd(reinterpret_cast<Word*>(target), static_cast<Word>(value));
+}
+
+template <class T>
+__device__ __forceinline__ void raiseAtomically(T* target, T value) {
+  using Word = std::conditional_t<std::is_same_v<T, int64_t>, long long, T>;
+  atomicMax(reinterpret_cast<Word*>(target), static_cast<Word>(value));
+}
+
+template <class T>
+__device__ __forceinline__ void lowerAtomically(T* target, T value) {
+  using Word = std::conditional_t<std::is_same_v<T, int64_t>, long long, T>;
+  atomicMin(reinterpret_cast<Word*>(target), static_cast<Word>(value));
+}
+
 __device__ __forceinline__ void blockBarrier() { __syncthreads(); }
 
 __device__ __forceinline__ int64_t clockNanoseconds() {

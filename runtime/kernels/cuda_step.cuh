@@ -11,8 +11,11 @@
 #include "runtime/kernels/batch.h"
 #include "runtime/kernels/lanes.cuh"
 #include "runtime/kernels/paged_attention.cuh"
+#include "runtime/kernels/recurrence.cuh"
 #include "runtime/kernels/ring_rows.cuh"
+#include "runtime/kernels/scattering.cuh"
 #include "runtime/kernels/short_attention.cuh"
+#include "runtime/kernels/sorting.cuh"
 
 namespace partita::kernels {
 

@@ -242,6 +242,7 @@ Array Selection::overwrite(const Array& table, const Array& updates) const {
 Array gatherElements(const Array& table, const Array& indices, int64_t dim, Negative negative) {
   dim = table.dim(dim);
   expectCorner(table, indices, dim);
+  if (indices.isEmpty()) return Array::empty(*table.builder, table.type, indices.shape);
   Array corner = table;
   for (int64_t other = 0; other < table.rank(); ++other) {
     if (other != dim) corner = slice(corner, other, 0, indices.shape[other]);

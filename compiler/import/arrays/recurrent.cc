@@ -69,7 +69,7 @@ class UnrolledStep {
     return slice(gates, dim, index * hidden_, hidden_);
   }
   Array activate(size_t which, Function usual, const Array& x) const {
-    return which < layer_.activations.size() ? layer_.activations[which](x) : apply(usual, {x});
+    return apply(which < layer_.activations.size() ? layer_.activations[which] : usual, {x});
   }
   Array gate(size_t which, Function usual, const Array& x) const {
     return activate(which, usual, layer_.clip ? atMost(atLeast(x, -*layer_.clip), *layer_.clip) : x);

@@ -2,14 +2,10 @@
 
 // Recurrent layers. Weights and biases have their gates in PyTorch's order.
 
-#include <functional>
-
 #include "base/program/cells.h"
 #include "compiler/import/arrays/array.h"
 
 namespace partita::arrays {
-
-using Activation = std::function<Array(const Array&)>;
 
 // One direction of one layer.
 struct RecurrentLayer {
@@ -24,7 +20,7 @@ struct RecurrentLayer {
   std::optional<Array> lengths;     // Later steps give 0, and leave the state as it is.
   // In place of the gates' sigmoid, of the new value's tanh, and of an LSTM's output's. A plain
   // cell has only the first.
-  std::vector<Activation> activations;
+  std::vector<Function> activations;
   std::optional<double> clip;        // Of the gates, before their activations.
   bool couplesGates = false;         // An LSTM forgets as much as it takes in.
   bool resetsBeforeProduct = false;  // A GRU's reset gate scales the last output.

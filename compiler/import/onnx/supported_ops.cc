@@ -15,9 +15,10 @@ constexpr std::pair<const char*, Translations (*)()> kFamilies[] = {
     {"Attention", attentionOps},
     {"Losses", lossOps},
     {"Convolutions and pools", convolvingOps},
+    {"Recurrent layers", recurrentOps},
     {"Rearranging", rearrangingOps},
     {"Splitting, and sequences", splittingOps},
-    {"Indexing", indexingOps},
+    {"Indexing and sorting", indexingOps},
     {"Shapes and constants", sourceOps}};
 
 // The names of the nodes that use each unknown op.
@@ -59,7 +60,7 @@ int64_t firstOpsetOf(const OpKey& op) {
   // Others changed only by attributes and operands, which are refused where they are unknown.
   static const std::map<std::string, int64_t> kChanged = {{"BatchNormalization", 7},
                                                           {"Dropout", 7},
-                                                          {"OneHot", 11},
+                                                          {"GRU", 7}, {"LSTM", 7}, {"OneHot", 11}, {"RNN", 7},
                                                           {"PRelu", 7},
                                                           {"Selu", 6},
                                                           {"Tile", 6}};

@@ -126,6 +126,8 @@ Attribute convert(const onnx::AttributeProto& proto) {
       return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
     case onnx::AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
+    case onnx::AttributeProto::STRINGS:
+      return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
     case onnx::AttributeProto::TENSOR:
       return convert(proto.t());
     case onnx::AttributeProto::GRAPH:

@@ -4,6 +4,7 @@
 
 #include "compiler/import/arrays/attention.h"
 #include "compiler/import/arrays/reductions.h"
+#include "compiler/import/arrays/indexing.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/annotations.h"
 
@@ -192,7 +193,7 @@ Array anglesOf(Call& call, size_t operand, const Shape& wanted) {
   Array angles = call.operand(operand);
   if (call.has(3)) {
     if (angles.rank() != 2) refuse("the cache ", toString(angles.shape), " is no matrix");
-    checkIndices(call, call.operand(3), angles.shape[0]);
+    checkIndices(call.known(), call.operand(3), angles.shape[0]);
     angles = take(angles, call.operand(3), 0);
   }
   if (angles.rank() != 3 || angles.shape.back() != wanted.back() ||

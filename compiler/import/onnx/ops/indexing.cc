@@ -1,16 +1,14 @@
-// Gathers and scatters.
+// Gathers, scatters and TopK.
 
+#include "compiler/import/arrays/indexing.h"
+
+#include "compiler/import/arrays/elementwise.h"
+#include "compiler/import/arrays/ordering.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/types.h"
 
 namespace partita::onnx_import {
 namespace {
-
-void checkIndex(int64_t index, int64_t size) {
-  if (index < -size || index >= size) {
-    refuse("the index ", index, " is outside a table of ", size, " entries");
-  }
-}
 
 Array indicesOf(Call& call) {
   const Array indices = call.operand(1);
@@ -20,37 +18,20 @@ Array indicesOf(Call& call) {
   return indices;
 }
 
-Array lookUp(const ir::FactorMap& map, const Array& table, const Array& indices, bool wrap) {
-  return table.with(table.builder->gather(map.toString(), table.held(), indices.held(), wrap));
-}
-
 Array gather(Call& call) {
   const Array table = call.operand(0);
   const Array indices = indicesOf(call);
   const int64_t dim = table.dim(call.integer("axis", 0));
-  checkIndices(call, indices, table.shape[dim]);
+  checkIndices(call.known(), indices, table.shape[dim]);
   return take(table, indices, dim);
 }
 
-Array gatherElements(Call& call) {
-  Array table = call.operand(0);
+Array gatherAlong(Call& call) {
+  const Array table = call.operand(0);
   const Array indices = indicesOf(call);
-  const int64_t indexed = table.dim(call.integer("axis", 0));
-  const auto cannot = [&, shape = table.shape] {
-    refuse("indices of shape ", toString(indices.shape), " do not fit ", toString(shape));
-  };
-  if (indices.rank() != table.rank()) cannot();
-  for (int64_t dim = 0; dim < table.rank(); ++dim) {
-    if (dim == indexed) continue;
-    if (indices.shape[dim] > table.shape[dim]) cannot();
-    table = slice(table, dim, 0, indices.shape[dim]);
-  }
-  if (indices.isEmpty()) return Array::empty(call.builder(), table.type, indices.shape);
-  checkIndices(call, indices, table.shape[indexed]);
-  const ir::Factors all = ir::firstFactors(table.rank());
-  ir::FactorMap map{{all, all}, all};
-  map.operands[0][indexed] = table.rank();
-  return lookUp(map, table, indices, /*wrap=*/true);
+  const int64_t dim = table.dim(call.integer("axis", 0));
+  checkIndices(call.known(), indices, table.shape[dim]);
+  return gatherElements(table, indices, dim, Negative::CountsFromEnd);
 }
 
 // The sizes of the dimensions that the tuples along the indices' last dimension address.
@@ -96,7 +77,7 @@ Array flatPositions(Call& call, const Array& tuples, const Shape& sizes) {
   std::optional<Array> flat;
   for (auto [index, size] : llvm::enumerate(sizes)) {
     // Looking each part up checks it by itself: too large a column would pass for a later row.
-    const Array part = take(positions(call.builder(), size), element(tuples, -1, index), 0);
+    const Array part = checked(element(tuples, -1, index), size, Negative::CountsFromEnd);
     flat = flat ? times(*flat, size) + part : part;
   }
   return *flat;
@@ -111,93 +92,127 @@ Array gatherNd(Call& call) {
   const ir::Factors ofIndices = ir::joined(
       ir::firstFactors(batchRank), ir::firstFactors(tuples.rank() - 1 - batchRank, table.rank()));
   const ir::Factors rest(all.begin() + batchRank + std::ssize(sizes), all.end());
-  return lookUp({{all, ofIndices}, ir::joined(ofIndices, rest)}, table,
-                flatPositions(call, tuples, sizes), /*wrap=*/false);
+  const ir::FactorMap map{{all, ofIndices}, ir::joined(ofIndices, rest)};
+  const Array flat = flatPositions(call, tuples, sizes);
+  return table.with(call.builder().gather(map.toString(), table.held(), flat.held(), /*wrap=*/false));
 }
 
-// For each of the slots, the last update that goes to it, or -1.
-Dims lastWriters(const Dims& targets, int64_t slots) {
-  Dims writers(slots, -1);
-  for (auto [update, slot] : llvm::enumerate(targets)) writers[slot] = update;
-  return writers;
-}
-
-// rows[slots, width] and updates[count, width]
-Array overwrite(const Array& rows, const Array& updates, const Array& writers) {
-  const Array isKept = unsqueeze(writers < writers.scalar(0), {1});
-  return where(isKept, rows, take(updates, writers, 0));
-}
-
-// rows[slots, width], updates[count, width] and hits[slots, count]
-Array accumulate(const Array& rows, const Array& updates, const Array& hits,
-                 const std::string& reduction) {
-  const auto [combiner, function] = reduction == "add" ? std::pair(Combiner::Sum, Function::Add)
-                                    : reduction == "mul"
-                                        ? std::pair(Combiner::Product, Function::Mul)
-                                    : reduction == "max" ? std::pair(Combiner::Max, Function::Max)
-                                                         : std::pair(Combiner::Min, Function::Min);
-  const DType held = ir::computeTypeFor(rows.type);
-  const Array identity =
-      Array::of(*rows.builder, rows.type,
-                {held, {}, {ir::identityOf(static_cast<Reduction>(combiner), held)}});
-  return apply(function,
-               {rows, reduce(combiner, where(unsqueeze(hits, {2}), updates, identity), {1})});
-}
-
-// A graph has no scatter, so each slot of the result gathers its updates.
-Array scatterNd(Call& call) {
-  Array data = call.operand(0);
-  const Array tuples = indicesOf(call);
-  const Array given = call.operand(2);
+// None if the updates overwrite.
+std::optional<Combiner> combinerOf(Call& call) {
   const std::string reduction = call.choice("reduction", {"none", "add", "mul", "max", "min"});
-  const Shape sizes = addressedSizes(data, tuples, 0);
-  Shape expected(tuples.shape.begin(), tuples.shape.end() - 1);
-  const int64_t count = elementCount(expected);
-  expected.insert(expected.end(), data.shape.begin() + std::ssize(sizes), data.shape.end());
-  if (given.shape != expected) {
-    refuse("the updates have the shape ", toString(given.shape), ", not ", toString(expected));
-  }
-  if (given.isEmpty()) return data;
+  if (reduction == "none") return std::nullopt;
+  return reduction == "add"   ? Combiner::Sum
+         : reduction == "mul" ? Combiner::Product
+         : reduction == "max" ? Combiner::Max
+                              : Combiner::Min;
+}
 
+Array write(const Selection& named, std::optional<Combiner> combiner, const Array& table, const Array& updates) {
+  return combiner ? named.combine(*combiner, table, updates) : named.overwrite(table, updates);
+}
+
+Array updatesOf(Call& call, size_t operand, const Shape& expected) {
+  const Array updates = call.operand(operand);
+  if (updates.shape != expected) {
+    refuse("the updates have the shape ", toString(updates.shape), ", not ", toString(expected));
+  }
+  return updates;
+}
+
+Array scatterAlong(Call& call) {
+  const Array table = call.operand(0);
+  const Array indices = indicesOf(call);
+  const Array updates = updatesOf(call, 2, indices.shape);
+  const std::optional<Combiner> combiner = combinerOf(call);
+  const int64_t dim = table.dim(call.integer("axis", 0));
+  checkIndices(call.known(), indices, table.shape[dim]);
+  return scatterElements(table, indices, dim, Negative::CountsFromEnd,
+                         [&](const Selection& named, const Array& corner) {
+                           return write(named, combiner, corner, updates);
+                         });
+}
+
+Array scatterNd(Call& call) {
+  const Array data = call.operand(0);
+  const Array tuples = indicesOf(call);
+  const std::optional<Combiner> combiner = combinerOf(call);
+  const Shape sizes = addressedSizes(data, tuples, 0);
+  Shape table(data.shape.begin() + std::ssize(sizes), data.shape.end());
+  Shape selected = table;
+  selected.insert(selected.begin(), tuples.shape.begin(), tuples.shape.end() - 1);
+  const Array updates = updatesOf(call, 2, selected);
+  if (updates.isEmpty()) return data;
+
+  // Exporters write an assignment to a whole slice so.
   const int64_t slots = elementCount(sizes);
-  const int64_t width = given.size() / count;
-  const Array rows = reshape(data, {slots, width});
-  const Array updates = reshape(given, {count, width});
-  const ir::Tensor* known = reduction == "none" && slots <= KnownValues::kAffordable
-                                ? call.known().find(tuples.value, KnownValues::kAffordable)
-                                : nullptr;
-  if (known != nullptr) {
-    const Dims targets = knownPositions(*known, sizes);
-    if (countsUpTo(targets, slots)) return reshape(given, data.shape);
-    const Array writers = integers(call.builder(), {slots}, lastWriters(targets, slots));
-    return reshape(call.main(overwrite(rows, updates, writers)), data.shape);
+  const ir::Tensor* known = combiner ? nullptr : call.known().find(tuples.value, KnownValues::kAffordable);
+  if (known != nullptr && countsUpTo(knownPositions(*known, sizes), slots)) {
+    return reshape(updates, data.shape);
   }
-  const Array hits = apply(Function::Equal, {positions(call.builder(), slots, 1),
-                                             reshape(flatPositions(call, tuples, sizes), {count})});
-  if (reduction != "none") {
-    return reshape(call.main(accumulate(rows, updates, hits, reduction)), data.shape);
+  table.insert(table.begin(), slots);
+  const Selection named = Selection::ofSlices(table, flatPositions(call, tuples, sizes), 0, Negative::IsError);
+  return reshape(call.main(write(named, combiner, reshape(data, table), updates)), data.shape);
+}
+
+// One number for each index of the dimension `dim` of `x`, shaped to broadcast against it.
+Array alongDim(const Array& numbers, const Array& x, int64_t dim) {
+  if (numbers.shape != Shape{x.shape[dim]}) {
+    refuse("a list of shape ", toString(numbers.shape), " does not fit axis ", dim, " of ", toString(x.shape));
   }
-  const Array update = positions(call.builder(), count);
-  const Array writers = reduce(Combiner::Max, where(hits, update, update.scalar(-1)), {1});
-  return reshape(call.main(overwrite(rows, updates, writers)), data.shape);
+  Shape shape(x.rank(), 1);
+  shape[dim] = x.shape[dim];
+  return reshape(cast(numbers, DType::I64), shape);
+}
+
+Array positionsAlong(const Array& x, int64_t dim) {
+  return alongDim(positions(*x.builder, x.shape[dim]), x, dim);
+}
+
+Array tensorScatter(Call& call) {
+  const Array cache = call.operand(0);
+  const int64_t dim = cache.dim(call.integer("axis", -2));
+  Shape shape = cache.shape;
+  if (call.operand(1).rank() == cache.rank()) shape[dim] = call.operand(1).shape[dim];
+  const Array updates = updatesOf(call, 1, shape);
+  Array places = positionsAlong(updates, dim);
+  if (call.has(2)) places = places + alongDim(call.operand(2), updates, 0);
+  if (call.choice("mode", {"linear", "circular"}) == "circular") {
+    places = apply(Function::Mod, {places, places.scalar(static_cast<double>(cache.shape[dim]))});
+  }
+  return Selection::along(cache.shape, places, dim, Negative::IsError).overwrite(cache, updates);
+}
+
+Array reverseSequence(Call& call) {
+  const Array x = call.operand(0);
+  const int64_t steps = x.dim(call.flag("time_axis", false)), rows = x.dim(call.flag("batch_axis", true));
+  if (steps == rows) refuse("time_axis and batch_axis are both ", steps);
+  const Array lengths = alongDim(indicesOf(call), x, rows), places = positionsAlong(x, steps);
+  return takeAlong(x, where(lengths <= places, places, lengths - places - 1), steps);
+}
+
+Array topK(Call& call) {
+  const Array x = call.operand(0);
+  const int64_t dim = x.dim(call.integer("axis", -1));
+  const int64_t count = call.opset() < 10 ? call.required<int64_t>("k") : call.scalarOf(1).integer(0);
+  call.flag("sorted");  // They always are.
+  const Order order = call.flag("largest", true) ? Order::Descending : Order::Ascending;
+  const Array indices = call.main(ranked(x, dim, count, order));
+  call.give(1, indices);
+  return takeAlong(x, indices, dim);
 }
 
 }  // namespace
 
-void checkIndices(Call& call, const Array& indices, int64_t size) {
-  if (indices.isEmpty()) return;
-  if (const ir::Tensor* known = call.known().find(indices.value, KnownValues::kCheap)) {
-    const auto [lowest, highest] = std::ranges::minmax(known->integers());
-    checkIndex(highest, size);
-    checkIndex(lowest, size);
-  }
-}
-
 Translations indexingOps() {
   return {{"Gather", gather},
-          {"GatherElements", gatherElements},
+          {"GatherElements", gatherAlong},
           {"GatherND", gatherNd},
-          {"ScatterND", scatterNd}};
+          {"ReverseSequence", reverseSequence},
+          {"Scatter", scatterAlong},
+          {"ScatterElements", scatterAlong},
+          {"ScatterND", scatterNd},
+          {"TensorScatter", tensorScatter},
+          {"TopK", topK}};
 }
 
 }  // namespace partita::onnx_import

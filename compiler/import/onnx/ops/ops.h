@@ -17,14 +17,12 @@ Translations indexingOps();
 Translations lossOps();
 Translations productOps();
 Translations rearrangingOps();
+Translations recurrentOps();
 Translations reducingOps();
 Translations sourceOps();
 Translations splittingOps();
 
 // One value for each of the channels of `x`, shaped to broadcast against it.
 Array alongChannels(const Array& values, const Array& x);
-
-// Refuses indices that are known, and lie outside [-size, size). Others are checked when they run.
-void checkIndices(Call& call, const Array& indices, int64_t size);
 
 }  // namespace partita::onnx_import

@@ -67,6 +67,30 @@ T shuffleUp(T value, int distance, int line = __builtin_LINE()) {
   return shuffle(value, lane >= distance ? lane - distance : lane, line);
 }
 
+// Threads run one at a time. The target may be a float that is read as an integer.
+template <class Combine, class T>
+void combineInPlace(T* target, T value) {
+  T held;
+  std::memcpy(&held, target, sizeof(T));
+  held = Combine{}(held, value);
+  std::memcpy(target, &held, sizeof(T));
+}
+
+template <class T>
+void addAtomically(T* target, T value) {
+  combineInPlace<Sum>(target, value);
+}
+
+template <class T>
+void raiseAtomically(T* target, T value) {
+  combineInPlace<Max>(target, value);
+}
+
+template <class T>
+void lowerAtomically(T* target, T value) {
+  combineInPlace<Min>(target, value);
+}
+
 inline void blockBarrier(int line = __builtin_LINE()) { twin::waitForBlock(line); }
 
 inline void prefetch(const void* /*address*/) {}
