@@ -250,27 +250,6 @@ Array oneHot(Call& call) {
   return equal(unsqueeze(checked(indices, classes, Negative::IsError), {-1}), positions(call.builder(), classes));
 }
 
-// Numbers outside the range count nowhere, and those at its upper end count in the last bin.
-Array histogram(Call& call) {
-  const Array given = withoutGradient(flat(call.tensor("self")));
-  const int64_t bins = call.integer("bins", 100);
-  const double lowest = call.real("min", 0), highest = call.real("max", 0);
-  if (bins < 1 || highest < lowest) refuse("cannot make ", bins, " bins from ", lowest, " to ", highest);
-  if (given.isEmpty()) return broadcast(given.scalar(0), {bins});
-  const Array x = isFloat(given.type) ? given : cast(given, DType::I64);
-  Array low = x.scalar(lowest), high = x.scalar(highest);
-  if (lowest == highest) {
-    const Array least = reduce(Combiner::Min, x, {0}), most = reduce(Combiner::Max, x, {0});
-    low = where(least < most, least, least - 1);
-    high = where(least < most, most, most + 1);
-  }
-  const Array isInside = (low <= x) & (x <= high);
-  const Array scaled = (where(isInside, x, low) - low) * static_cast<double>(bins) / (high - low);
-  const Array places = cast(scaled, DType::I64);
-  const Array bin = apply(Function::Min, {places, places.scalar(static_cast<double>(bins - 1))});
-  return Selection::ofSlices({bins}, bin, 0, Negative::IsError).combine(Combiner::Sum, cast(isInside, DType::I64));
-}
-
 // Each index of `repeats` as often as that says, which makes `total` in all.
 Array repeatedIndices(const Array& repeats, int64_t total) {
   const Array places = positions(*repeats.builder, total);
@@ -301,7 +280,6 @@ Translations indexingOps() {
           {"_unsafe_index", index},
           {"_unsafe_index_put", indexPut},
           {"gather", gather},
-          {"histc", histogram},
           {"index", index},
           {"index_add", [](Call& call) { return writeSlices(call, "sum"); }},
           {"index_copy", [](Call& call) { return writeSlices(call, ""); }},
