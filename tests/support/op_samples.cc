@@ -44,6 +44,7 @@ struct Recipe {
   std::map<llvm::StringRef, double> reals;
   std::optional<Function> function;
   std::optional<Combiner> combiner;
+  std::optional<llvm::StringRef> cell;
 };
 
 ir::Tensor draw(const Operand& operand, const Shape& shape, std::mt19937& random) {
@@ -71,6 +72,9 @@ ir::TermBuilder::OpSpec specOf(const Recipe& recipe, const Shape& sizes, ir::Bui
   for (auto [key, value] : recipe.integers)
     spec.attributes.push_back(builder.attribute(key, value));
   for (auto [key, value] : recipe.reals) spec.attributes.push_back(builder.attribute(key, value));
+  if (recipe.cell) {
+    spec.attributes.emplace_back("cell", mlir::StringAttr::get(builder.context(), *recipe.cell));
+  }
   if (recipe.function) spec.attributes.push_back(builder.attribute(*recipe.function));
   if (recipe.combiner) spec.attributes.push_back(builder.attribute(*recipe.combiner));
   return spec;
@@ -341,6 +345,38 @@ void addRouting(Samples& samples, DType type) {
   add<ir::GroupedDotOp>(samples, "grouped_weights", type, ofWeights);
 }
 
+void addSortsAndScatters(Samples& samples, DType type) {
+  Recipe sort{"ba->ca", {4, 8, 8}, {3, 7, 5}, {{type, kCoarse}}, DType::I64};
+  sort.flags = {"smallest"};
+  add<ir::TopKOp>(samples, "sort", type, sort);
+  // Every entry gets an update: an infinite identity would have no finite difference.
+  Recipe scatter{"cb,c->ab", {4, 4, 6}, {3, 3, 6}, {{type}, {.type = DType::I64, .entries = {1, 0, 2, -1, 1, 1}}}, type};
+  scatter.flags = {"wrap"};
+  for (const Combiner combiner : {Combiner::Sum, Combiner::Max, Combiner::Min, Combiner::Product}) {
+    if (isFloat(type) && combiner == Combiner::Sum) continue;
+    scatter.combiner = combiner;
+    add<ir::ScatterOp>(samples, concat("scatter_", stringifyEnum(combiner).str()), type, scatter);
+  }
+}
+
+// a: sequences; b: steps; c: gates; d: the hidden size; e: the state.
+void addRecurrent(Samples& samples, DType type) {
+  const Operand small{type, {-1, 1}};
+  const auto layer = [&](llvm::StringRef cell, const std::string& equation, int64_t gates, int64_t states, size_t operands) {
+    Recipe recipe{equation, {4, 2, 2 * gates, 2, 2 * states}, {3, 3, 3 * gates, 3, 3 * states},
+                  std::vector<Operand>(operands, small), type, "b"};
+    recipe.cell = cell;
+    return recipe;
+  };
+  add<ir::RecurrentOp>(samples, "recurrent_tanh", type, layer("tanh", "bac,dc,e->bae", 1, 1, 3));
+  add<ir::RecurrentOp>(samples, "recurrent_gru", type, layer("gru", "bac,cd,ae,c->abe", 3, 1, 4));
+  Recipe lstm = layer("lstm", "abc,cd,ae->abe", 4, 2, 3);
+  lstm.flags = {"reverse"};
+  add<ir::RecurrentOp>(samples, "recurrent_lstm", type, lstm);
+  add<ir::RecurrentGradientOp>(samples, "recurrent_gradient", type, layer("lstm", "abc,cd,abe,abd->abc,ae", 4, 2, 4));
+  samples.back().standsAlone = samples.end()[-2].standsAlone = false;
+}
+
 void addTrainingOps(Samples& samples, DType type) {
   add<ir::ScatterAddOp>(samples, "scatter_add", type,
                         {"cb,c->ab", {8, 4, 6}, {7, 3, 5}, {{type}, {DType::I64, {0, 3}}}, type});
@@ -367,12 +403,16 @@ std::vector<OpSample> opSamples() {
     addReductions(samples, type);
     addMoves(samples, type);
   }
-  for (DType type : kNumbers) addSums(samples, type);
+  for (DType type : kNumbers) {
+    addSums(samples, type);
+    addSortsAndScatters(samples, type);
+  }
   for (DType type : kFloats) {
     addNormalizers(samples, type);
     addAttention(samples, type);
     addPagedAttention(samples, type);
     addRouting(samples, type);
+    addRecurrent(samples, type);
     addTrainingOps(samples, type);
   }
   return samples;

@@ -1,6 +1,7 @@
 add_library(partita_selftest OBJECT
   main.cc check.cc product_checks.cc attention_cases.cc attention_checks.cc
   attention_gradient_checks.cc sampling_checks.cc paged_checks.cc scatter_checks.cc expert_cases.cc
+  sorting_checks.cc recurrent_checks.cc
   routing_checks.cc grouped_checks.cc collective_checks.cc pipeline_checks.cc)
 partita_options(partita_selftest)
 target_link_libraries(partita_selftest PUBLIC partita_runtime)
@@ -15,8 +16,8 @@ function(partita_selftest name folder library)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
 endfunction()
 
-set_source_files_properties(paged_route.cu PROPERTIES LANGUAGE CXX)
-add_library(partita_cpu_routes OBJECT cpu_routes.cc paged_route.cu)
+set_source_files_properties(paged_route.cu sequence_routes.cu PROPERTIES LANGUAGE CXX)
+add_library(partita_cpu_routes OBJECT cpu_routes.cc paged_route.cu sequence_routes.cu)
 partita_options(partita_cpu_routes)
 target_compile_definitions(partita_cpu_routes PRIVATE PARTITA_CPU_KERNELS)
 target_compile_options(partita_cpu_routes PRIVATE -O2 -fopenmp-simd)
@@ -25,7 +26,7 @@ partita_selftest(short_messages_selftest bin "partita_cpu_routes;partita_runtime
   short_messages.cc)
 
 set_source_files_properties(cuda_routes.cu PROPERTIES LANGUAGE CXX)
-add_library(partita_twin_routes OBJECT cuda_routes.cu paged_route.cu)
+add_library(partita_twin_routes OBJECT cuda_routes.cu paged_route.cu sequence_routes.cu)
 partita_options(partita_twin_routes)
 target_link_libraries(partita_twin_routes PRIVATE partita_twin)
 target_compile_options(partita_twin_routes PRIVATE -O1)
@@ -39,7 +40,11 @@ if(TARGET partita_runtime_cuda)
   set(paged ${CMAKE_CURRENT_BINARY_DIR}/paged_route.o)
   partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/paged_route.cu ${paged} -I${PROJECT_SOURCE_DIR}
     -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90,code=sm_90)
-  partita_selftest(gpu_selftest gpu partita_runtime_cuda ${routes} ${paged})
+  set(sequences ${CMAKE_CURRENT_BINARY_DIR}/sequence_routes.o)
+  partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/sequence_routes.cu ${sequences}
+    -I${PROJECT_SOURCE_DIR} -gencode=arch=compute_80,code=compute_80
+    -gencode=arch=compute_90,code=sm_90)
+  partita_selftest(gpu_selftest gpu partita_runtime_cuda ${routes} ${paged} ${sequences})
 
   # The CUDA runtime's own archive, with stand-ins for its kernels and for what needs a GPU.
   file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/devices/cuda/portable/*.cu)

@@ -70,7 +70,7 @@ std::optional<std::string> Array::compare(const Wanted& wanted, int64_t spare,
       const double value = *wanted[at];
       const bool agrees = std::isnan(value)
                               ? std::isnan(got[at])
-                              : std::abs(got[at] - value) <= tolerance * (1 + std::abs(value));
+                              : got[at] == value || std::abs(got[at] - value) <= tolerance * (1 + std::abs(value));
       if (!agrees) return concat("element ", at, " is ", got[at], ", not ", value);
     } else if (got[at] != mark && (at < listed || at >= listed + spare)) {
       return concat("element ", at, " is no part of the result, but became ", got[at]);

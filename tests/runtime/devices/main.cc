@@ -41,7 +41,7 @@ Job jobOf(runtime::Device& device, const Manifest& manifest, const runtime::Rank
   Job job{collectiveChecks(device, manifest.mesh, ranks.rank())};
   job.total = job.checks.size();
   for (const auto& make : {productChecks, attentionChecks, attentionGradientChecks, pagedChecks,
-                           samplingChecks, scatterChecks, routingChecks, groupedChecks}) {
+                           samplingChecks, scatterChecks, sortingChecks, recurrentChecks, routingChecks, groupedChecks}) {
     for (Check& check : make(device)) {
       if (job.total++ % ranks.count() == ranks.rank()) job.checks.push_back(std::move(check));
     }

@@ -15,6 +15,7 @@ Translations channelNormOps();
 Translations convolvingOps();
 Translations dropoutOps();
 Translations elementwiseOps();
+Translations embeddingOps();
 Translations indexingOps();
 Translations lossOps();
 Translations normOps();
