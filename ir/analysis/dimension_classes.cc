@@ -46,7 +46,7 @@ bool keepsRowsApart(mlir::Operation* op, const DimensionClasses& classes) {
   const std::vector<int> ofFactors = classes.ofFactors(op);
   Factors free = without(rule.ofKind(FactorKind::PassThrough), axesOf(op));
   // Its indices name rows by their positions.
-  if (llvm::isa<ScatterAddOp>(op)) free = without(free, rule.onlyInResult());
+  if (llvm::isa<ScatterAddOp, ScatterOp>(op)) free = without(free, rule.onlyInResult());
   const std::vector<int> touched = common(ofFactors, batch);
   return common(pick(ofFactors, free), batch) == touched && joined({}, touched) == touched;
 }
