@@ -9,6 +9,7 @@
 #include "base/layout/dtype.h"
 #include "base/program/cells.h"
 #include "runtime/kernels/activations.h"
+#include "runtime/kernels/transcendentals.h"
 
 namespace partita::kernels {
 
