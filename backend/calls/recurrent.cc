@@ -50,7 +50,8 @@ class RecurrentCall {
   Pointer scratch() const {
     const int64_t hidden = node_.countOf(factors.hidden).largest();
     int64_t count = node_.countOf(batch).largest() * hidden * scratchVectorsOf(factors.cell);
-    if (into_.target == Target::Cpu) count += gatesOf(factors.cell) * hidden * roundUp(hidden, kWidestPanel);
+    if (into_.target == Target::Cpu)
+      count += gatesOf(factors.cell) * hidden * roundUp(hidden, kWidestPanel);
     return {into_.graph.addScratch(DType::F32, count)};
   }
 

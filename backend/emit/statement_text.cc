@@ -156,8 +156,8 @@ class StatementPrinter : StatementContext {
   std::string print(step::SortOp op) {
     return call("sortRows", {"step",
                              listText(std::array<std::string, 5>{
-                                 type(op.getIn()), text(op.getRows()), text(op.getWidth()), text(op.getCount()),
-                                 op.getAscending() ? "true" : "false"}),
+                                 type(op.getIn()), text(op.getRows()), text(op.getWidth()),
+                                 text(op.getCount()), op.getAscending() ? "true" : "false"}),
                              inAndOut(op), at(op.getScratchMutable())});
   }
 

@@ -51,13 +51,15 @@ void combineRows(runtime::Step& /*step*/, const RowCounts& counts, const RowsAt<
   }
 }
 
-inline void sortRows(runtime::Step& /*step*/, const Sorting& problem, const void* in, int64_t* out, int32_t* scratch) {
+inline void sortRows(runtime::Step& /*step*/, const Sorting& problem, const void* in, int64_t* out,
+                     int32_t* scratch) {
   sortOnCpu(problem, in, out, scratch);
 }
 
 // A thread owns some of the entries' columns.
 template <class Combine, class T, class Out>
-void scatter(runtime::Step& /*step*/, const Scattering& p, const T* updates, const int64_t* indices, Out* out) {
+void scatter(runtime::Step& /*step*/, const Scattering& p, const T* updates, const int64_t* indices,
+             Out* out) {
   const int64_t width = p.width;
   inParallel(p.batch * width * p.rows, 1, [=](int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end; ++at) out[at] = identityFor<Combine, Out>();
@@ -65,7 +67,8 @@ void scatter(runtime::Step& /*step*/, const Scattering& p, const T* updates, con
   inParallel(p.batch * width, 3 * p.lookups, [=](int64_t begin, int64_t end) {
     for (int64_t first = 0; begin < end; begin = first + width) {
       first = begin - begin % width;
-      scatterInOrder<Combine>(p, first / width, begin - first, minimum(end - first, width), updates, indices, out);
+      scatterInOrder<Combine>(p, first / width, begin - first, minimum(end - first, width), updates,
+                              indices, out);
     }
   });
 }

@@ -8,7 +8,9 @@ namespace partita::kernels {
 
 constexpr int kItemThreads = 256;
 
-__device__ __forceinline__ int64_t ownItem() { return int64_t{blockIdx.x} * kItemThreads + threadIdx.x; }
+__device__ __forceinline__ int64_t ownItem() {
+  return int64_t{blockIdx.x} * kItemThreads + threadIdx.x;
+}
 
 template <class Kernel, class... Arguments>
 void launchForItems(Kernel kernel, int64_t items, void* stream, const Arguments&... arguments) {

@@ -36,12 +36,14 @@ void queueTurns(runtime::Step& step, const Turns& turns) {
 }
 
 template <Cell kCell, class T>
-void recur(runtime::Step& step, const Recurrence& problem, const RecurrentArrays<T>& arrays, float* scratch) {
+void recur(runtime::Step& step, const Recurrence& problem, const RecurrentArrays<T>& arrays,
+           float* scratch) {
   queueTurns(step, ForwardTurns<kCell, T>{problem, arrays, scratch});
 }
 
 template <Cell kCell, class T>
-void recurBackward(runtime::Step& step, const Recurrence& problem, const RecurrentGradientArrays<T>& arrays, float* scratch) {
+void recurBackward(runtime::Step& step, const Recurrence& problem,
+                   const RecurrentGradientArrays<T>& arrays, float* scratch) {
   queueTurns(step, BackwardTurns<kCell, T>{problem, arrays, scratch});
 }
 

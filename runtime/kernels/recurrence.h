@@ -137,8 +137,10 @@ struct ForwardTurns {
     const int64_t size = problem.hidden;
     const RecurrentArrays<T> all = arrays;
     float *products = productsOf(sequence), *state = stateOf(sequence);
-    for (int64_t first = 0; kCell == Cell::Gru && all.bias && first < kGates * size; first += size) {
-      units.each([=](int64_t unit) PARTITA_LOOP_BODY { products[first + unit] += all.bias[first + unit]; });
+    for (int64_t first = 0; kCell == Cell::Gru && all.bias && first < kGates * size;
+         first += size) {
+      units.each([=](int64_t unit)
+                     PARTITA_LOOP_BODY { products[first + unit] += all.bias[first + unit]; });
     }
     units.each([=](int64_t unit) PARTITA_LOOP_BODY {
       advanceUnit<kSaves>(all, size, row, unit, products + unit, state + unit);
@@ -147,8 +149,8 @@ struct ForwardTurns {
 
   // `products` and `state` start at the unit.
   template <bool kSaves>
-  static PARTITA_INLINE void advanceUnit(const RecurrentArrays<T>& all, int64_t size, int64_t row, int64_t unit,
-                                         const float* products, float* state) {
+  static PARTITA_INLINE void advanceUnit(const RecurrentArrays<T>& all, int64_t size, int64_t row,
+                                         int64_t unit, const float* products, float* state) {
     const int64_t inGates = row * kGates * size + unit;
     const T* x = all.projections + inGates;
     T* out = all.out + row * kStates * size + unit;
@@ -195,7 +197,9 @@ struct BackwardTurns {
   RecurrentGradientArrays<T> arrays;
   float* scratch;
 
-  PARTITA_INLINE float* productsOf(int64_t sequence) const { return scratch + sequence * problem.hidden; }
+  PARTITA_INLINE float* productsOf(int64_t sequence) const {
+    return scratch + sequence * problem.hidden;
+  }
 
   SequenceRows<T> operand(int64_t turn) const {
     const T* all = kCell == Cell::Gru ? arrays.ofProducts : arrays.ofProjections;
@@ -215,13 +219,14 @@ struct BackwardTurns {
     }
     if (turn == problem.steps) return;
     const int64_t row = problem.rowOf(sequence, problem.steps - 1 - turn);
-    units.each([=](int64_t unit) PARTITA_LOOP_BODY { retreatUnit(all, size, row, unit, state + unit); });
+    units.each([=](int64_t unit)
+                   PARTITA_LOOP_BODY { retreatUnit(all, size, row, unit, state + unit); });
   }
 
  private:
   // `state` starts at the unit.
-  static PARTITA_INLINE void retreatUnit(const RecurrentGradientArrays<T>& all, int64_t size, int64_t row,
-                                         int64_t unit, float* state) {
+  static PARTITA_INLINE void retreatUnit(const RecurrentGradientArrays<T>& all, int64_t size,
+                                         int64_t row, int64_t unit, float* state) {
     const int64_t inGates = row * kGates * size + unit;
     const float* gates = all.gates + inGates;
     const T* ofOut = all.ofOut + row * kStates * size + unit;
@@ -229,13 +234,16 @@ struct BackwardTurns {
     const float ofOutput = state[0] + static_cast<float>(ofOut[0]);
     state[0] = 0;
     if constexpr (kCell == Cell::Lstm) {
-      const float input = gates[0], forget = gates[size], fresh = gates[2 * size], shown = gates[3 * size];
+      const float input = gates[0], forget = gates[size], fresh = gates[2 * size],
+                  shown = gates[3 * size];
       const float kept = all.kept[row * size + unit];
       const float squashed = fastTanh(forget * kept + input * fresh);
-      const float ofMemory = state[size] + static_cast<float>(ofOut[size]) + ofOutput * shown * (1 - squashed * squashed);
+      const float ofMemory = state[size] + static_cast<float>(ofOut[size]) +
+                             ofOutput * shown * (1 - squashed * squashed);
       state[size] = ofMemory * forget;
-      storeGates(ofProjections, size, ofMemory * fresh * input * (1 - input), ofMemory * kept * forget * (1 - forget),
-            ofMemory * input * (1 - fresh * fresh), ofOutput * squashed * shown * (1 - shown));
+      storeGates(ofProjections, size, ofMemory * fresh * input * (1 - input),
+                 ofMemory * kept * forget * (1 - forget), ofMemory * input * (1 - fresh * fresh),
+                 ofOutput * squashed * shown * (1 - shown));
     } else if constexpr (kCell == Cell::Gru) {
       const float reset = gates[0], update = gates[size], fresh = gates[2 * size];
       const float last = static_cast<float>(all.previous[row * size + unit]);

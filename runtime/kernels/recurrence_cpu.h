@@ -36,7 +36,8 @@ template <int kRows, class T>
 #ifndef __clang__
 __attribute__((optimize("fp-contract=fast")))
 #endif
-void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* out, int64_t pitch, int64_t count) {
+void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* out, int64_t pitch,
+                  int64_t count) {
 #ifdef __clang__
 #pragma clang fp contract(on)
 #endif
@@ -62,11 +63,13 @@ void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* o
 }
 
 template <class T>
-void multiplyPanel(int64_t rows, SequenceRows<T> a, const float* panel, int64_t depth, float* out, int64_t pitch,
-                   int64_t count) {
+void multiplyPanel(int64_t rows, SequenceRows<T> a, const float* panel, int64_t depth, float* out,
+                   int64_t pitch, int64_t count) {
   while (rows > 0) {
     // Two rows have too few sums to hide the latency, so eight are taken as twice four.
-    const int64_t taken = rows >= kTileRows && rows != 8 ? kTileRows : rows >= 4 ? 4 : minimum<int64_t>(rows, 2);
+    const int64_t taken = rows >= kTileRows && rows != 8 ? kTileRows
+                          : rows >= 4                    ? 4
+                                                         : minimum<int64_t>(rows, 2);
     const auto multiply = taken == kTileRows ? multiplyTile<kTileRows, T>
                           : taken == 4       ? multiplyTile<4, T>
                           : taken == 2       ? multiplyTile<2, T>
@@ -83,14 +86,18 @@ template <class Turns>
 class PanelledPass {
  public:
   PanelledPass(const Turns& turns, float* panels)
-      : turns_(turns), panels_(panels), size_(turns.problem.hidden), depth_(Turns::kDepth * size_) {}
+      : turns_(turns),
+        panels_(panels),
+        size_(turns.problem.hidden),
+        depth_(Turns::kDepth * size_) {}
 
   void run() const {
     // Weights that fit in each core's cache need no barrier between the turns.
     constexpr int64_t kMostCachedWeights = 1 << 16, kMultipliesPerCost = 8;
     const int64_t batch = turns_.problem.batch, steps = turns_.problem.steps;
     const int64_t blocks = (size_ + kPanelWidth - 1) / kPanelWidth;
-    const int64_t ofBlock = Turns::kProducts * depth_ * kPanelWidth, cost = ofBlock / kMultipliesPerCost;
+    const int64_t ofBlock = Turns::kProducts * depth_ * kPanelWidth,
+                  cost = ofBlock / kMultipliesPerCost;
     if (batch == 0) return;
     inParallel(blocks, ofBlock, [this](int64_t begin, int64_t end) {
       for (int64_t block = begin; block < end; ++block) pack(block);
@@ -102,7 +109,8 @@ class PanelledPass {
       return;
     }
     for (int64_t turn = 0; turn <= steps; ++turn) {
-      inParallel(blocks, batch * cost, [=, this](int64_t begin, int64_t end) { take(turn, 0, batch, begin, end); });
+      inParallel(blocks, batch * cost,
+                 [=, this](int64_t begin, int64_t end) { take(turn, 0, batch, begin, end); });
     }
   }
 
@@ -113,14 +121,16 @@ class PanelledPass {
   int64_t unitsIn(int64_t block) const { return minimum(kPanelWidth, size_ - block * kPanelWidth); }
 
   void pack(int64_t block) const {
-    const int64_t across = Turns::kTransposesWeights ? size_ : 1, down = Turns::kTransposesWeights ? 1 : size_;
+    const int64_t across = Turns::kTransposesWeights ? size_ : 1,
+                  down = Turns::kTransposesWeights ? 1 : size_;
     const int64_t count = unitsIn(block);
     for (int64_t product = 0; product < Turns::kProducts; ++product) {
       const auto* from = turns_.arrays.weights + (product * size_ + block * kPanelWidth) * across;
       float* to = panelOf(block, product);
       for (int64_t at = 0; at < depth_; ++at, from += down, to += kPanelWidth) {
         std::memset(to, 0, kPanelWidth * sizeof(float));
-        for (int64_t unit = 0; unit < count; ++unit) to[unit] = static_cast<float>(from[unit * across]);
+        for (int64_t unit = 0; unit < count; ++unit)
+          to[unit] = static_cast<float>(from[unit * across]);
       }
     }
   }
@@ -155,12 +165,14 @@ void runTurns(Turns turns) {
 }
 
 template <Cell kCell, class T>
-void recur(runtime::Step& /*step*/, const Recurrence& problem, const RecurrentArrays<T>& arrays, float* scratch) {
+void recur(runtime::Step& /*step*/, const Recurrence& problem, const RecurrentArrays<T>& arrays,
+           float* scratch) {
   runTurns(ForwardTurns<kCell, T>{problem, arrays, scratch});
 }
 
 template <Cell kCell, class T>
-void recurBackward(runtime::Step& /*step*/, const Recurrence& problem, const RecurrentGradientArrays<T>& arrays, float* scratch) {
+void recurBackward(runtime::Step& /*step*/, const Recurrence& problem,
+                   const RecurrentGradientArrays<T>& arrays, float* scratch) {
   runTurns(BackwardTurns<kCell, T>{problem, arrays, scratch});
 }
 

@@ -18,7 +18,9 @@ __device__ __forceinline__ void combineAtomically(T* target, T value) {
     isMax ? raiseAtomically(target, value) : lowerAtomically(target, value);
   } else {
     // As integers, positive floats ascend and negative ones descend. These two NaNs beat them all.
-    const uint32_t bits = !isNan(value) ? __builtin_bit_cast(uint32_t, value) : isMax ? 0x7fffffffU : 0xffffffffU;
+    const uint32_t bits = !isNan(value) ? __builtin_bit_cast(uint32_t, value)
+                          : isMax       ? 0x7fffffffU
+                                        : 0xffffffffU;
     auto* asSigned = reinterpret_cast<int32_t*>(target);
     auto* asUnsigned = reinterpret_cast<uint32_t*>(target);
     if (const auto number = static_cast<int32_t>(bits); number >= 0) {
@@ -36,7 +38,8 @@ __global__ void __launch_bounds__(kItemThreads) fillKernel(int64_t count, T valu
 
 template <class Combine, class T, class Out>
 __global__ void __launch_bounds__(kItemThreads)
-    scatterKernel(const Scattering p, const T* __restrict__ updates, const int64_t* __restrict__ indices, Out* out) {
+    scatterKernel(const Scattering p, const T* __restrict__ updates,
+                  const int64_t* __restrict__ indices, Out* out) {
   const int64_t row = ownItem() / p.width, column = ownItem() % p.width;
   if constexpr (std::is_same_v<Combine, Product>) {
     if (row < p.batch) scatterInOrder<Combine>(p, row, column, column + 1, updates, indices, out);
@@ -47,11 +50,13 @@ __global__ void __launch_bounds__(kItemThreads)
 }
 
 template <class Combine, class T, class Out>
-void scatter(runtime::Step& step, const Scattering& p, const T* updates, const int64_t* indices, Out* out) {
+void scatter(runtime::Step& step, const Scattering& p, const T* updates, const int64_t* indices,
+             Out* out) {
   const int64_t columns = p.batch * p.width, count = columns * p.rows;
   launchForItems(fillKernel<Out>, count, step.stream(), count, identityFor<Combine, Out>(), out);
-  launchForItems(scatterKernel<Combine, T, Out>, std::is_same_v<Combine, Product> ? columns : columns * p.lookups,
-                 step.stream(), p, updates, indices, out);
+  launchForItems(scatterKernel<Combine, T, Out>,
+                 std::is_same_v<Combine, Product> ? columns : columns * p.lookups, step.stream(), p,
+                 updates, indices, out);
 }
 
 }  // namespace partita::kernels

@@ -20,12 +20,15 @@ __device__ __forceinline__ bool comesBefore(const Sorting& p, const T* row, int6
 // The rows of `to` lie `pitch` apart.
 template <class T, class Place>
 __global__ void __launch_bounds__(kItemThreads)
-    sortRunsKernel(const Sorting p, const T* __restrict__ in, Place* __restrict__ to, int64_t pitch) {
+    sortRunsKernel(const Sorting p, const T* __restrict__ in, Place* __restrict__ to,
+                   int64_t pitch) {
   const int64_t row = ownItem() / p.width, own = ownItem() % p.width;
   if (row >= p.rows) return;
-  const int64_t begin = own - own % kFirstSortedRun, end = minimum(begin + kFirstSortedRun, p.width);
+  const int64_t begin = own - own % kFirstSortedRun,
+                end = minimum(begin + kFirstSortedRun, p.width);
   int64_t rank = 0;
-  for (int64_t other = begin; other < end; ++other) rank += comesBefore(p, in + row * p.width, other, own) ? 1 : 0;
+  for (int64_t other = begin; other < end; ++other)
+    rank += comesBefore(p, in + row * p.width, other, own) ? 1 : 0;
   if (rank < p.count) to[row * pitch + begin + rank] = static_cast<Place>(own);
 }
 
@@ -67,10 +70,12 @@ void sortRows(runtime::Step& step, const Sorting& p, const T* in, int64_t* out, 
   for (int64_t run = kFirstSortedRun;; run *= kRunsInMerge) {
     const int64_t items = p.rows * ((p.width + run - 1) / run) * minimum(run, p.count);
     if (run * kRunsInMerge >= p.width) {
-      return launchForItems(mergeSortedKernel<T, int64_t>, items, step.stream(), p, run, in, from, out, p.count);
+      return launchForItems(mergeSortedKernel<T, int64_t>, items, step.stream(), p, run, in, from,
+                            out, p.count);
     }
     int32_t* to = from == scratch ? scratch + values : scratch;
-    launchForItems(mergeSortedKernel<T, int32_t>, items, step.stream(), p, run, in, from, to, p.width);
+    launchForItems(mergeSortedKernel<T, int32_t>, items, step.stream(), p, run, in, from, to,
+                   p.width);
     from = to;
   }
 }

@@ -37,11 +37,12 @@ PARTITA_INLINE float fastExpm1(float x) {
 
 PARTITA_INLINE float fastLog(float x) {
   const bool isSubnormal = x < 0x1p-126F;
-  const auto bits = __builtin_bit_cast(uint32_t, x * (isSubnormal ? 0x1p23F : 1.0F));
+  const auto bits = __builtin_bit_cast(uint32_t, x*(isSubnormal ? 0x1p23F : 1.0F));
   // x = (1 + f) 2^n, with 1 + f between the roots of 1/2 and of 2.
   const uint32_t aboveRoot = bits - __builtin_bit_cast(uint32_t, 0.70710678F);
   const float f = __builtin_bit_cast(float, bits - (aboveRoot & 0xff800000U)) - 1;
-  const float n = static_cast<float>(static_cast<int32_t>(aboveRoot) >> 23) - (isSubnormal ? 23.0F : 0.0F);
+  const float n =
+      static_cast<float>(static_cast<int32_t>(aboveRoot) >> 23) - (isSubnormal ? 23.0F : 0.0F);
   // log(1 + f) = 2 atanh s, and 2 s = f - s f.
   const float s = f / (2 + f), square = s * s;
   const float rest = square * polynomial(square, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
@@ -79,9 +80,7 @@ PARTITA_INLINE float fastErf(float x) {
   return copysignf(size < 1 ? near : far, x);
 }
 
-PARTITA_INLINE float softplus(float x) {
-  return maximum(x, 0.0F) + fastLog1p(fastExp(-fabsf(x)));
-}
+PARTITA_INLINE float softplus(float x) { return maximum(x, 0.0F) + fastLog1p(fastExp(-fabsf(x))); }
 
 #endif
 

@@ -350,7 +350,11 @@ void addSortsAndScatters(Samples& samples, DType type) {
   sort.flags = {"smallest"};
   add<ir::TopKOp>(samples, "sort", type, sort);
   // Every entry gets an update: an infinite identity would have no finite difference.
-  Recipe scatter{"cb,c->ab", {4, 4, 6}, {3, 3, 6}, {{type}, {.type = DType::I64, .entries = {1, 0, 2, -1, 1, 1}}}, type};
+  Recipe scatter{"cb,c->ab",
+                 {4, 4, 6},
+                 {3, 3, 6},
+                 {{type}, {.type = DType::I64, .entries = {1, 0, 2, -1, 1, 1}}},
+                 type};
   scatter.flags = {"wrap"};
   for (const Combiner combiner : {Combiner::Sum, Combiner::Max, Combiner::Min, Combiner::Product}) {
     if (isFloat(type) && combiner == Combiner::Sum) continue;
@@ -362,9 +366,14 @@ void addSortsAndScatters(Samples& samples, DType type) {
 // a: sequences; b: steps; c: gates; d: the hidden size; e: the state.
 void addRecurrent(Samples& samples, DType type) {
   const Operand small{type, {-1, 1}};
-  const auto layer = [&](llvm::StringRef cell, const std::string& equation, int64_t gates, int64_t states, size_t operands) {
-    Recipe recipe{equation, {4, 2, 2 * gates, 2, 2 * states}, {3, 3, 3 * gates, 3, 3 * states},
-                  std::vector<Operand>(operands, small), type, "b"};
+  const auto layer = [&](llvm::StringRef cell, const std::string& equation, int64_t gates,
+                         int64_t states, size_t operands) {
+    Recipe recipe{equation,
+                  {4, 2, 2 * gates, 2, 2 * states},
+                  {3, 3, 3 * gates, 3, 3 * states},
+                  std::vector<Operand>(operands, small),
+                  type,
+                  "b"};
     recipe.cell = cell;
     return recipe;
   };
@@ -373,7 +382,8 @@ void addRecurrent(Samples& samples, DType type) {
   Recipe lstm = layer("lstm", "abc,cd,ae->abe", 4, 2, 3);
   lstm.flags = {"reverse"};
   add<ir::RecurrentOp>(samples, "recurrent_lstm", type, lstm);
-  add<ir::RecurrentGradientOp>(samples, "recurrent_gradient", type, layer("lstm", "abc,cd,abe,abd->abc,ae", 4, 2, 4));
+  add<ir::RecurrentGradientOp>(samples, "recurrent_gradient", type,
+                               layer("lstm", "abc,cd,abe,abd->abc,ae", 4, 2, 4));
   samples.back().standsAlone = samples.end()[-2].standsAlone = false;
 }
 

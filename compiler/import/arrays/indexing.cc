@@ -94,8 +94,8 @@ Selection Selection::ofSlices(const Shape& table, const Array& indices, int64_t 
     all.insert(all.erase(all.begin() + dim), inserted.begin(), inserted.end());
     return all;
   };
-  return {table,   ofTable,   replaced(table, indices.shape), replaced(ofTable, ofIndices),
-          indices, ofIndices, negative};
+  return {table,     ofTable, replaced(table, indices.shape), replaced(ofTable, ofIndices), indices,
+          ofIndices, negative};
 }
 
 Selection Selection::along(const Shape& table, const Array& indices, int64_t dim,
@@ -109,7 +109,8 @@ Selection Selection::along(const Shape& table, const Array& indices, int64_t dim
   ofTable[dim] = static_cast<int>(table.size());
   Shape rest = table;
   rest[dim] = 1;
-  return {table, ofTable, broadcastShapes(rest, indices.shape), selected, indices, selected, negative};
+  return {table,    ofTable, broadcastShapes(rest, indices.shape), selected, indices,
+          selected, negative};
 }
 
 Selection Selection::advanced(KnownValues& known, const Shape& table,
@@ -209,7 +210,8 @@ Array Selection::scatter(Combiner combiner, const Array& updates) const {
 
 Array Selection::combine(Combiner combiner, const Array& updates) const {
   if (elementCount(shape_) == 0) {
-    return broadcast(reduce(combiner, Array::empty(*updates.builder, updates.type, {0}), {0}), table_);
+    return broadcast(reduce(combiner, Array::empty(*updates.builder, updates.type, {0}), {0}),
+                     table_);
   }
   return broadcast(scatter(combiner, updates), table_);
 }
@@ -230,7 +232,8 @@ Array Selection::overwrite(const Array& table, const Array& updates) const {
   const Shape span = spanOf(updates.shape);
   if (updates.size() == 1) return where(counts() > 0, reshape(updates, {}), table);
   Shape lookups = span;
-  for (auto [factor, size] : llvm::zip(selected_, lookups)) size = ir::has(ofTable_, factor) ? 1 : size;
+  for (auto [factor, size] : llvm::zip(selected_, lookups))
+    size = ir::has(ofTable_, factor) ? 1 : size;
   const Array numbers = reshape(positions(*table.builder, elementCount(lookups)), lookups);
   const Array writers = scatter(Combiner::Max, numbers);
   const Array isKept = writers < 0;
@@ -258,9 +261,10 @@ Array scatterElements(const Array& table, const Array& indices, int64_t dim, Neg
   for (int64_t other = 0; other < table.rank(); ++other) {
     const int64_t covered = indices.shape[other], rest = table.shape[other] - covered;
     if (other == dim || rest == 0) continue;
-    return concatenate({scatterElements(slice(table, other, 0, covered), indices, dim, negative, write),
-                        slice(table, other, covered, rest)},
-                       other);
+    return concatenate(
+        {scatterElements(slice(table, other, 0, covered), indices, dim, negative, write),
+         slice(table, other, covered, rest)},
+        other);
   }
   return write(Selection::along(table.shape, indices, dim, negative), table);
 }

@@ -14,7 +14,8 @@ Array ranked(const Array& x, int64_t dim, int64_t count, Order order) {
   Shape shape = x.shape;
   shape[dim] = count;
   if (elementCount(shape) == 0) return Array::empty(builder, DType::I64, shape);
-  const ir::Term scores = ir::Builder::plain((x.type == DType::Bool ? cast(x, DType::I32) : x).value);
+  const ir::Term scores =
+      ir::Builder::plain((x.type == DType::Bool ? cast(x, DType::I32) : x).value);
   const auto ranks = static_cast<int>(x.rank());
   ir::TermBuilder::OpSpec spec{
       .type = DType::I64, .result = scores.factors, .newSizes = {{ranks, count}}};
@@ -34,7 +35,8 @@ Array placesAmong(const Array& sorted, const Array& values, bool isAfter) {
   for (uint64_t bit = std::bit_floor<uint64_t>(size); bit > 0; bit /= 2) {
     const Array more = apply(Function::Min, {places + static_cast<double>(bit),
                                              places.scalar(static_cast<double>(size))});
-    const Array last = sorted.rank() == 1 ? take(sorted, more - 1, 0) : takeAlong(sorted, more - 1, -1);
+    const Array last =
+        sorted.rank() == 1 ? take(sorted, more - 1, 0) : takeAlong(sorted, more - 1, -1);
     places = where(isAfter ? values < last : values <= last, places, more);
   }
   return places;

@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kMostUnrolledSteps = 1024;
 
 Array linear(const Array& x, const Array& weights, const std::optional<Array>& bias = {}) {
-  const Array product = x.with(x.builder->dot(x.rank() == 2 ? "ak,nk->an" : "abk,nk->abn", x.held(), weights.held()));
+  const Array product =
+      x.with(x.builder->dot(x.rank() == 2 ? "ak,nk->an" : "abk,nk->abn", x.held(), weights.held()));
   return bias ? product + *bias : product;
 }
 
@@ -72,7 +73,8 @@ class UnrolledStep {
     return apply(which < layer_.activations.size() ? layer_.activations[which] : usual, {x});
   }
   Array gate(size_t which, Function usual, const Array& x) const {
-    return activate(which, usual, layer_.clip ? atMost(atLeast(x, -*layer_.clip), *layer_.clip) : x);
+    return activate(which, usual,
+                    layer_.clip ? atMost(atLeast(x, -*layer_.clip), *layer_.clip) : x);
   }
 
   Array afterGru(const Array& last) const {

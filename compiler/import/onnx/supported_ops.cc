@@ -60,7 +60,10 @@ int64_t firstOpsetOf(const OpKey& op) {
   // Others changed only by attributes and operands, which are refused where they are unknown.
   static const std::map<std::string, int64_t> kChanged = {{"BatchNormalization", 7},
                                                           {"Dropout", 7},
-                                                          {"GRU", 7}, {"LSTM", 7}, {"OneHot", 11}, {"RNN", 7},
+                                                          {"GRU", 7},
+                                                          {"LSTM", 7},
+                                                          {"OneHot", 11},
+                                                          {"RNN", 7},
                                                           {"PRelu", 7},
                                                           {"Selu", 6},
                                                           {"Tile", 6}};

@@ -32,8 +32,9 @@ GradientFacts gradientOf(const OpFacts& op, std::vector<bool> wanted) {
   mlir::Operation* next = op.op->getNextNode();
   if (auto saving = llvm::dyn_cast<ir::SavingOp>(mlir::OpBuilder(next).clone(*op.op))) {
     for (const auto& [type, factors] : saving.savedResults()) {
-      gradient.savedResults.emplace_back(byteWidth(type) * op.rule.sizeOf(ir::without(factors, op.rule.result)),
-                                         op.rule.sizeOf(ir::without(op.rule.result, factors)));
+      gradient.savedResults.emplace_back(
+          byteWidth(type) * op.rule.sizeOf(ir::without(factors, op.rule.result)),
+          op.rule.sizeOf(ir::without(op.rule.result, factors)));
     }
     ir::addSavedResults(saving);
   }

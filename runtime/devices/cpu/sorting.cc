@@ -21,9 +21,12 @@ void sortRow(const Sorting& p, const T* in, int64_t* out, uint64_t* entries) {
   const auto keyAt = [&](uint64_t place) { return sortKey(in[place], p.isAscending); };
   std::iota(entries, entries + p.width, 0);
   if constexpr (sizeof(T) == sizeof(uint64_t)) {
-    sortFirst(entries, p, [&](uint64_t a, uint64_t b) { return std::pair(keyAt(a), a) < std::pair(keyAt(b), b); });
+    sortFirst(entries, p, [&](uint64_t a, uint64_t b) {
+      return std::pair(keyAt(a), a) < std::pair(keyAt(b), b);
+    });
   } else {
-    for (int64_t place = 0; place < p.width; ++place) entries[place] |= uint64_t{keyAt(place)} << 32;
+    for (int64_t place = 0; place < p.width; ++place)
+      entries[place] |= uint64_t{keyAt(place)} << 32;
     sortFirst(entries, p, std::less{});
   }
   for (int64_t rank = 0; rank < p.count; ++rank) out[rank] = static_cast<uint32_t>(entries[rank]);

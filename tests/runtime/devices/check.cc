@@ -68,9 +68,10 @@ std::optional<std::string> Array::compare(const Wanted& wanted, int64_t spare,
   for (int64_t at = 0; at < std::ssize(got); ++at) {
     if (at < listed && wanted[at]) {
       const double value = *wanted[at];
-      const bool agrees = std::isnan(value)
-                              ? std::isnan(got[at])
-                              : got[at] == value || std::abs(got[at] - value) <= tolerance * (1 + std::abs(value));
+      const bool agrees =
+          std::isnan(value)
+              ? std::isnan(got[at])
+              : got[at] == value || std::abs(got[at] - value) <= tolerance * (1 + std::abs(value));
       if (!agrees) return concat("element ", at, " is ", got[at], ", not ", value);
     } else if (got[at] != mark && (at < listed || at >= listed + spare)) {
       return concat("element ", at, " is no part of the result, but became ", got[at]);

@@ -16,20 +16,24 @@ namespace {
 using namespace kernels;
 
 template <Cell kCell, class T>
-void queueRecurrent(runtime::Step& step, const Recurrence& problem, const RecurrentArrays<void>& forward,
+void queueRecurrent(runtime::Step& step, const Recurrence& problem,
+                    const RecurrentArrays<void>& forward,
                     const RecurrentGradientArrays<void>& backward, float* scratch) {
   recur<kCell, T>(step, problem, std::bit_cast<RecurrentArrays<T>>(forward), scratch);
   if (!forward.gates) return;
-  recurBackward<kCell, T>(step, problem, std::bit_cast<RecurrentGradientArrays<T>>(backward), scratch);
+  recurBackward<kCell, T>(step, problem, std::bit_cast<RecurrentGradientArrays<T>>(backward),
+                          scratch);
 }
 
 template <class T>
-void queueSort(runtime::Step& step, const Sorting& problem, const void* in, int64_t* out, int32_t* scratch) {
+void queueSort(runtime::Step& step, const Sorting& problem, const void* in, int64_t* out,
+               int32_t* scratch) {
   sortRows(step, problem, static_cast<const T*>(in), out, scratch);
 }
 
 template <class Combine, class T, class Out = T>
-void queueScatter(runtime::Step& step, const Scattering& problem, const void* updates, const int64_t* indices, void* out) {
+void queueScatter(runtime::Step& step, const Scattering& problem, const void* updates,
+                  const int64_t* indices, void* out) {
   scatter<Combine>(step, problem, static_cast<const T*>(updates), indices, static_cast<Out*>(out));
 }
 

@@ -21,13 +21,15 @@ struct RecurrentRoute {
 
 struct SortRoute {
   DType type;
-  void (*queue)(runtime::Step&, const kernels::Sorting&, const void* in, int64_t* out, int32_t* scratch);
+  void (*queue)(runtime::Step&, const kernels::Sorting&, const void* in, int64_t* out,
+                int32_t* scratch);
 };
 
 struct ScatterRoute {
   Reduction reduction;
   DType type;  // Floats give f32.
-  void (*queue)(runtime::Step&, const kernels::Scattering&, const void* updates, const int64_t* indices, void* out);
+  void (*queue)(runtime::Step&, const kernels::Scattering&, const void* updates,
+                const int64_t* indices, void* out);
 };
 
 // Defined by sequence_routes.cu, for the CPU too.

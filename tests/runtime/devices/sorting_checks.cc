@@ -18,7 +18,9 @@ std::vector<double> fill(const Array& array, DType type, uint64_t seed, int reac
   std::vector<double> values(array.count());
   for (double& value : values) {
     const uint64_t special = generator() % (20 * std::size(specials));
-    value = isFloat(type) && special < std::size(specials) ? specials[special] : std::uniform_int_distribution(-reach, reach)(generator);
+    value = isFloat(type) && special < std::size(specials)
+                ? specials[special]
+                : std::uniform_int_distribution(-reach, reach)(generator);
   }
   array.set(values);
   return values;
@@ -36,14 +38,16 @@ Check sortCheck(runtime::Device& device, const SortRoute& route, const kernels::
       const double sign = p.isAscending ? 1 : -1;
       std::ranges::sort(order, {}, [&](int64_t place) {
         const double value = values[row * p.width + place];
-        return std::isnan(value) ? std::tuple(sign, 0.0, place) : std::tuple(0.0, sign * value, place);
+        return std::isnan(value) ? std::tuple(sign, 0.0, place)
+                                 : std::tuple(0.0, sign * value, place);
       });
       wanted.insert(wanted.end(), order.begin(), order.begin() + p.count);
     }
     return wanted;
   };
   const auto queue = [=](runtime::Step& step) {
-    route.queue(step, p, in.data(), reinterpret_cast<int64_t*>(out.data()), reinterpret_cast<int32_t*>(scratch.data()));
+    route.queue(step, p, in.data(), reinterpret_cast<int64_t*>(out.data()),
+                reinterpret_cast<int32_t*>(scratch.data()));
     return true;
   };
   return {concat("sort: ", p.count, " of ", p.width, " in ", nameOf(p.type)), out, prepare, queue};
@@ -62,10 +66,12 @@ double identityOf(const ScatterRoute& route) {
   return route.reduction == Reduction::Max ? -past : past - 1;
 }
 
-Check scatterCheck(runtime::Device& device, const ScatterRoute& route, const kernels::Scattering& p) {
+Check scatterCheck(runtime::Device& device, const ScatterRoute& route,
+                   const kernels::Scattering& p) {
   const Array updates(device, route.type, p.batch * p.lookups * p.width);
   const Array indices(device, DType::I64, p.batch * p.lookups);
-  const Array out(device, isFloat(route.type) ? DType::F32 : route.type, p.batch * p.rows * p.width);
+  const Array out(device, isFloat(route.type) ? DType::F32 : route.type,
+                  p.batch * p.rows * p.width);
   const auto prepare = [=](uint64_t seed) {
     const std::vector<double> values = fill(updates, route.type, seed, 2);
     std::mt19937_64 generator(seed + 1);
@@ -82,10 +88,12 @@ Check scatterCheck(runtime::Device& device, const ScatterRoute& route, const ker
     return Wanted(totals.begin(), totals.end());
   };
   const auto queue = [=](runtime::Step& step) {
-    route.queue(step, p, updates.data(), reinterpret_cast<const int64_t*>(indices.data()), out.data());
+    route.queue(step, p, updates.data(), reinterpret_cast<const int64_t*>(indices.data()),
+                out.data());
     return true;
   };
-  return {concat("scatter: reduction ", static_cast<int>(route.reduction), " of ", p.lookups, " rows of ", p.width, " in ", nameOf(route.type)),
+  return {concat("scatter: reduction ", static_cast<int>(route.reduction), " of ", p.lookups,
+                 " rows of ", p.width, " in ", nameOf(route.type)),
           out, prepare, queue};
 }
 
@@ -95,9 +103,13 @@ std::vector<Check> sortingChecks(runtime::Device& device) {
   std::vector<Check> checks;
   for (const SortRoute& route : sortRoutes()) {
     const DType type = route.type;
-    for (const kernels::Sorting& problem : std::vector<kernels::Sorting>{
-             {type, 37, 9, 9, true}, {type, 3, 64, 20}, {type, 2, 130, 130}, {type, 2, 1100, 70, true},
-             {type, 1, 1025, 1025}, {type, 3, 300, 1}, {type, 0, 100, 5}}) {
+    for (const kernels::Sorting& problem : std::vector<kernels::Sorting>{{type, 37, 9, 9, true},
+                                                                         {type, 3, 64, 20},
+                                                                         {type, 2, 130, 130},
+                                                                         {type, 2, 1100, 70, true},
+                                                                         {type, 1, 1025, 1025},
+                                                                         {type, 3, 300, 1},
+                                                                         {type, 0, 100, 5}}) {
       checks.push_back(sortCheck(device, route, problem));
     }
   }

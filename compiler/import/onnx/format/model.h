@@ -44,8 +44,8 @@ struct AttributeReference {
 
 // Holds nothing if it is of a kind that no supported op takes.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>,
-                               std::vector<double>, std::vector<std::string>, StoredArray, std::shared_ptr<const Graph>,
-                               AttributeReference>;
+                               std::vector<double>, std::vector<std::string>, StoredArray,
+                               std::shared_ptr<const Graph>, AttributeReference>;
 
 // The standard domain is "".
 struct OpKey {

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "compiler/import/arrays/attention.h"
-#include "compiler/import/arrays/reductions.h"
 #include "compiler/import/arrays/indexing.h"
+#include "compiler/import/arrays/reductions.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/annotations.h"
 

@@ -94,7 +94,8 @@ Array gatherNd(Call& call) {
   const ir::Factors rest(all.begin() + batchRank + std::ssize(sizes), all.end());
   const ir::FactorMap map{{all, ofIndices}, ir::joined(ofIndices, rest)};
   const Array flat = flatPositions(call, tuples, sizes);
-  return table.with(call.builder().gather(map.toString(), table.held(), flat.held(), /*wrap=*/false));
+  return table.with(
+      call.builder().gather(map.toString(), table.held(), flat.held(), /*wrap=*/false));
 }
 
 // None if the updates overwrite.
@@ -107,7 +108,8 @@ std::optional<Combiner> combinerOf(Call& call) {
                               : Combiner::Min;
 }
 
-Array write(const Selection& named, std::optional<Combiner> combiner, const Array& table, const Array& updates) {
+Array write(const Selection& named, std::optional<Combiner> combiner, const Array& table,
+            const Array& updates) {
   return combiner ? named.combine(*combiner, table, updates) : named.overwrite(table, updates);
 }
 
@@ -145,19 +147,22 @@ Array scatterNd(Call& call) {
 
   // Exporters write an assignment to a whole slice so.
   const int64_t slots = elementCount(sizes);
-  const ir::Tensor* known = combiner ? nullptr : call.known().find(tuples.value, KnownValues::kAffordable);
+  const ir::Tensor* known =
+      combiner ? nullptr : call.known().find(tuples.value, KnownValues::kAffordable);
   if (known != nullptr && countsUpTo(knownPositions(*known, sizes), slots)) {
     return reshape(updates, data.shape);
   }
   table.insert(table.begin(), slots);
-  const Selection named = Selection::ofSlices(table, flatPositions(call, tuples, sizes), 0, Negative::IsError);
+  const Selection named =
+      Selection::ofSlices(table, flatPositions(call, tuples, sizes), 0, Negative::IsError);
   return reshape(call.main(write(named, combiner, reshape(data, table), updates)), data.shape);
 }
 
 // One number for each index of the dimension `dim` of `x`, shaped to broadcast against it.
 Array alongDim(const Array& numbers, const Array& x, int64_t dim) {
   if (numbers.shape != Shape{x.shape[dim]}) {
-    refuse("a list of shape ", toString(numbers.shape), " does not fit axis ", dim, " of ", toString(x.shape));
+    refuse("a list of shape ", toString(numbers.shape), " does not fit axis ", dim, " of ",
+           toString(x.shape));
   }
   Shape shape(x.rank(), 1);
   shape[dim] = x.shape[dim];
@@ -184,7 +189,8 @@ Array tensorScatter(Call& call) {
 
 Array reverseSequence(Call& call) {
   const Array x = call.operand(0);
-  const int64_t steps = x.dim(call.flag("time_axis", false)), rows = x.dim(call.flag("batch_axis", true));
+  const int64_t steps = x.dim(call.flag("time_axis", false)),
+                rows = x.dim(call.flag("batch_axis", true));
   if (steps == rows) refuse("time_axis and batch_axis are both ", steps);
   const Array lengths = alongDim(indicesOf(call), x, rows), places = positionsAlong(x, steps);
   return takeAlong(x, where(lengths <= places, places, lengths - places - 1), steps);
@@ -193,7 +199,8 @@ Array reverseSequence(Call& call) {
 Array topK(Call& call) {
   const Array x = call.operand(0);
   const int64_t dim = x.dim(call.integer("axis", -1));
-  const int64_t count = call.opset() < 10 ? call.required<int64_t>("k") : call.scalarOf(1).integer(0);
+  const int64_t count =
+      call.opset() < 10 ? call.required<int64_t>("k") : call.scalarOf(1).integer(0);
   call.flag("sorted");  // They always are.
   const Order order = call.flag("largest", true) ? Order::Descending : Order::Ascending;
   const Array indices = call.main(ranked(x, dim, count, order));

@@ -9,7 +9,16 @@
 namespace partita::onnx_import {
 namespace {
 
-enum Operand { kInputs, kInputWeights, kHiddenWeights, kBiases, kLengths, kOutput, kMemory, kPeepholes };
+enum Operand {
+  kInputs,
+  kInputWeights,
+  kHiddenWeights,
+  kBiases,
+  kLengths,
+  kOutput,
+  kMemory,
+  kPeepholes
+};
 
 // Equal parts of the first dimension, in another order.
 Array reordered(const Array& x, const Dims& order) {
@@ -33,7 +42,8 @@ Function activationNamed(const std::string& name) {
   if (name == "Sigmoid") return Function::Sigmoid;
   if (name == "Softplus") return Function::Softplus;
   if (name == "Tanh") return Function::Tanh;
-  refuse("the activation ", printable(name), " is not supported; Relu, Sigmoid, Softplus and Tanh are");
+  refuse("the activation ", printable(name),
+         " is not supported; Relu, Sigmoid, Softplus and Tanh are");
 }
 
 // One direction of a node.
@@ -82,7 +92,8 @@ class Direction {
     if (layer.cell == Cell::Lstm) usual.push_back(Function::Tanh);
     if (std::ssize(*names) < count_ * std::ssize(usual)) refuse("it has too few activations");
     std::vector<Function> given;
-    for (const std::string& name : llvm::ArrayRef(*names).slice(index_ * usual.size(), usual.size())) {
+    for (const std::string& name :
+         llvm::ArrayRef(*names).slice(index_ * usual.size(), usual.size())) {
       given.push_back(activationNamed(name));
     }
     if (given == std::vector{Function::Relu}) {
@@ -138,7 +149,9 @@ Array recurrent(Call& call) {
 }  // namespace
 
 Translations recurrentOps() {
-  return {{"GRU", recurrent<Cell::Gru>}, {"LSTM", recurrent<Cell::Lstm>}, {"RNN", recurrent<Cell::Tanh>}};
+  return {{"GRU", recurrent<Cell::Gru>},
+          {"LSTM", recurrent<Cell::Lstm>},
+          {"RNN", recurrent<Cell::Tanh>}};
 }
 
 }  // namespace partita::onnx_import

@@ -14,7 +14,8 @@ Array embedding(Call& call) {
   call.ignore({"sparse"});
   const Array table = call.tensor("weight"), indices = call.tensor("indices");
   const int64_t padding = call.integer("padding_idx", -1);
-  const Array rows = call.main(embed(table, indices, padding < 0 ? std::nullopt : std::optional(padding)));
+  const Array rows =
+      call.main(embed(table, indices, padding < 0 ? std::nullopt : std::optional(padding)));
   checkIndices(call.known(), indices, table.shape[0], Negative::IsError);
   if (!call.flag("scale_grad_by_freq", false) || !call.training()) return rows;
   const Selection named = Selection::ofSlices({table.shape[0]}, indices, 0, Negative::IsError);
@@ -30,7 +31,8 @@ class Bags {
     const int64_t each = indices / count_;
     const ir::Tensor* starts = known.find(offsets.held(), KnownValues::kAffordable);
     const auto isEven = [&](int64_t bag) { return starts->integer(bag) == bag * each; };
-    if (starts != nullptr && each * count_ == indices && llvm::all_of(llvm::seq(offsets.size()), isEven)) {
+    if (starts != nullptr && each * count_ == indices &&
+        llvm::all_of(llvm::seq(offsets.size()), isEven)) {
       shape_ = {count_, each};
       return;
     }
@@ -51,7 +53,9 @@ class Bags {
   // Each index's row of what `combine` gave.
   Array spread(const Array& ofBags) const {
     if (!ragged_) return unsqueeze(ofBags, {1});
-    return take(ofBags, apply(Function::Min, {*ragged_, ragged_->scalar(static_cast<double>(count_ - 1))}), 0);
+    return take(ofBags,
+                apply(Function::Min, {*ragged_, ragged_->scalar(static_cast<double>(count_ - 1))}),
+                0);
   }
   Array pick(const Array& values, const Array& places) const {
     return ragged_ ? takeAlong(values, places, 0)
@@ -87,7 +91,8 @@ Array embeddingBag(Call& call) {
   const int64_t mode = call.integer("mode", 0);
   const bool includesEnd = call.flag("include_last_offset", false);
   if (mode < 0 || mode > static_cast<int64_t>(BagMode::Max)) refuse("there is no mode ", mode);
-  if (table.rank() != 2 || given.rank() != 1 || offsets.rank() != 1 || (includesEnd && offsets.size() < 2)) {
+  if (table.rank() != 2 || given.rank() != 1 || offsets.rank() != 1 ||
+      (includesEnd && offsets.size() < 2)) {
     refuse("a table of shape ", toString(table.shape), ", indices of ", toString(given.shape),
            " and offsets of ", toString(offsets.shape), " do not fit");
   }
@@ -106,10 +111,12 @@ Array embeddingBag(Call& call) {
   const Array indices = bags.arranged(given);
   Array rows = call.main(embed(table, indices, std::nullopt));
   if (weights) rows = rows * unsqueeze(bags.arranged(*weights), {-1});
-  const Array isSkipped = padding >= 0 ? unsqueeze(equal(indices, static_cast<double>(padding)), {-1})
-                                       : cast(indices.scalar(0), DType::Bool);
+  const Array isSkipped = padding >= 0
+                              ? unsqueeze(equal(indices, static_cast<double>(padding)), {-1})
+                              : cast(indices.scalar(0), DType::Bool);
   if (static_cast<BagMode>(mode) == BagMode::Max) return largestOf(bags, rows, isSkipped);
-  const Array sums = bags.combine(Combiner::Sum, padding >= 0 ? replaced(rows, isSkipped, 0) : rows);
+  const Array sums =
+      bags.combine(Combiner::Sum, padding >= 0 ? replaced(rows, isSkipped, 0) : rows);
   if (static_cast<BagMode>(mode) == BagMode::Sum) return sums;
   const Array counted = broadcast(cast(~isSkipped, DType::F32), unsqueeze(indices, {-1}).shape);
   const Array sizes = bags.combine(Combiner::Sum, counted);

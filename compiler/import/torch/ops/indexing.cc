@@ -120,7 +120,8 @@ class Writer {
   Array write(const Selection& named, const Array& x, const Array& updates) const {
     if (reduction_.empty()) return named.overwrite(x, updates);
     const Combiner combiner = combinerOf();
-    Array result = includesSelf_ ? named.combine(combiner, x, updates) : named.combine(combiner, updates);
+    Array result =
+        includesSelf_ ? named.combine(combiner, x, updates) : named.combine(combiner, updates);
     if (reduction_ == "mean") result = meanOf(result, named.counts() + (includesSelf_ ? 1 : 0));
     if (trains_ && isFloat(x.type) && (combiner == Combiner::Max || combiner == Combiner::Min)) {
       result = withSharedTies(withoutGradient(result), named, x, updates);
@@ -150,9 +151,11 @@ class Writer {
       return replaced(values, ~isBest | apply(Function::IsInf, {values}), 0);
     };
     const Array isOwnBest = equal(x, best), isUpdateBest = equal(updates, named.read(best));
-    const Array ties = named.combine(Combiner::Sum, cast(isOwnBest, DType::F32), cast(isUpdateBest, DType::F32));
-    const Array tied = named.combine(Combiner::Sum, includesSelf_ ? ifBest(x, isOwnBest) : x.scalar(0),
-                                     ifBest(updates, isUpdateBest));
+    const Array ties =
+        named.combine(Combiner::Sum, cast(isOwnBest, DType::F32), cast(isUpdateBest, DType::F32));
+    const Array tied =
+        named.combine(Combiner::Sum, includesSelf_ ? ifBest(x, isOwnBest) : x.scalar(0),
+                      ifBest(updates, isUpdateBest));
     return withSlope(best, tied, 1 / apply(Function::Max, {ties, ties.scalar(1)}));
   }
 
@@ -178,7 +181,8 @@ Array writeSlices(Call& call, const std::string& reduction) {
   Array source = call.operand("source", x.type);
   call.ignore({"alpha"});
   if (call.has("alpha") && x.type != DType::Bool) source = source * call.operand("alpha", x.type);
-  return reshape(Writer(call, reduction).write(slicesOf(call, x, Negative::IsError), x, source), call.shape());
+  return reshape(Writer(call, reduction).write(slicesOf(call, x, Negative::IsError), x, source),
+                 call.shape());
 }
 
 Array indexFill(Call& call) {
@@ -198,20 +202,23 @@ Array gather(Call& call) {
   call.ignore({"sparse_grad"});
   const Array x = asRows(call.tensor("self")), indices = elementIndices(call, x);
   if (indices.isEmpty()) return Array::empty(call.builder(), x.type, call.shape());
-  return reshape(call.main(gatherElements(x, indices, call.integer("dim"), Negative::IsError)), call.shape());
+  return reshape(call.main(gatherElements(x, indices, call.integer("dim"), Negative::IsError)),
+                 call.shape());
 }
 
 Array scatter(Call& call, const std::string& reduction) {
   const Array x = asRows(call.tensor("self")), indices = elementIndices(call, x);
   Array updates = call.operand(call.has("src") ? "src" : "value", x.type);
   if (updates.rank() == indices.rank()) {
-    for (int64_t dim = 0; dim < updates.rank(); ++dim) updates = slice(updates, dim, 0, indices.shape[dim]);
+    for (int64_t dim = 0; dim < updates.rank(); ++dim)
+      updates = slice(updates, dim, 0, indices.shape[dim]);
   }
   const Writer writer(call, reduction);
   const auto write = [&](const Selection& named, const Array& corner) {
     return writer.write(named, corner, updates);
   };
-  return reshape(scatterElements(x, indices, call.integer("dim"), Negative::IsError, write), call.shape());
+  return reshape(scatterElements(x, indices, call.integer("dim"), Negative::IsError, write),
+                 call.shape());
 }
 
 // The elements that the argument `index` names, counting through all of `x`.
@@ -230,7 +237,8 @@ Array putFlat(Call& call) {
   const Array x = call.tensor("self");
   const Selection named = flatElements(call, x);
   const Writer writer(call, call.flag("accumulate", false) ? "sum" : "");
-  return reshape(writer.write(named, flat(x), reshape(call.tensor("source"), named.shape())), x.shape);
+  return reshape(writer.write(named, flat(x), reshape(call.tensor("source"), named.shape())),
+                 x.shape);
 }
 
 Array takeAlongDim(Call& call) {
@@ -247,7 +255,8 @@ Array oneHot(Call& call) {
   const int64_t classes = call.integer("num_classes", -1);
   if (classes < 1) refuse("its shape depends on the data; give num_classes");
   checkIndices(call.known(), indices, classes, Negative::IsError);
-  return equal(unsqueeze(checked(indices, classes, Negative::IsError), {-1}), positions(call.builder(), classes));
+  return equal(unsqueeze(checked(indices, classes, Negative::IsError), {-1}),
+               positions(call.builder(), classes));
 }
 
 // Each index of `repeats` as often as that says, which makes `total` in all.
@@ -255,7 +264,8 @@ Array repeatedIndices(const Array& repeats, int64_t total) {
   const Array places = positions(*repeats.builder, total);
   if (places.isEmpty()) return places;
   const Array ends = runningSums(checked(repeats, total + 1, Negative::IsError));
-  return placesAmong(ends, places, /*isAfter=*/true) + zeroIfEqual(element(ends, 0, ends.size() - 1), total);
+  return placesAmong(ends, places, /*isAfter=*/true) +
+         zeroIfEqual(element(ends, 0, ends.size() - 1), total);
 }
 
 Array repeatInterleave(Call& call) {
@@ -263,7 +273,8 @@ Array repeatInterleave(Call& call) {
   if (!call.has("self")) return repeatedIndices(call.tensor("repeats"), elementCount(call.shape()));
   const Array x = call.has("dim") ? asRows(call.tensor("self")) : flat(call.tensor("self"));
   const int64_t dim = x.dim(call.integer("dim", 0));
-  if (std::ssize(call.shape()) != x.rank()) refuse("cannot make the shape ", toString(call.shape()));
+  if (std::ssize(call.shape()) != x.rank())
+    refuse("cannot make the shape ", toString(call.shape()));
   if (call.hasTensor("repeats")) {
     const Array repeats = broadcast(call.tensor("repeats"), {x.shape[dim]});
     return take(x, repeatedIndices(repeats, call.shape()[dim]), dim);

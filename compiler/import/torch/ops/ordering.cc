@@ -93,7 +93,8 @@ Array search(Call& call, const std::string& among) {
     sorted = takeAlong(sorted, *sorter, -1);
   }
   const bool isRight = call.flag("right", false);
-  return placesAmong(sorted, call.operand("self", type), call.text("side", "") == "right" || isRight);
+  return placesAmong(sorted, call.operand("self", type),
+                     call.text("side", "") == "right" || isRight);
 }
 
 }  // namespace

@@ -71,7 +71,9 @@ Array layers(Call& call, Cell cell) {
   Array x = call.tensor("input");
   std::vector<Array> sides, outputs, memories;
   for (const auto [index, layer] : llvm::enumerate(all)) {
-    const auto own = [&](const Array& states) { return element(states, 0, static_cast<int64_t>(index)); };
+    const auto own = [&](const Array& states) {
+      return element(states, 0, static_cast<int64_t>(index));
+    };
     RecurrentState state{own(initial.output)};
     if (initial.memory) state.memory = own(*initial.memory);
     const Recurred result = recur(layer, x, stepDim, state);
@@ -96,14 +98,10 @@ Array layersOfCell(Call& call) {
 }  // namespace
 
 Translations recurrentOps() {
-  return {{"gru.input", layersOfCell<Cell::Gru>},
-          {"gru_cell", cell<Cell::Gru>},
-          {"lstm.input", layersOfCell<Cell::Lstm>},
-          {"lstm_cell", cell<Cell::Lstm>},
-          {"rnn_relu.input", layersOfCell<Cell::Relu>},
-          {"rnn_relu_cell", cell<Cell::Relu>},
-          {"rnn_tanh.input", layersOfCell<Cell::Tanh>},
-          {"rnn_tanh_cell", cell<Cell::Tanh>}};
+  return {{"gru.input", layersOfCell<Cell::Gru>},       {"gru_cell", cell<Cell::Gru>},
+          {"lstm.input", layersOfCell<Cell::Lstm>},     {"lstm_cell", cell<Cell::Lstm>},
+          {"rnn_relu.input", layersOfCell<Cell::Relu>}, {"rnn_relu_cell", cell<Cell::Relu>},
+          {"rnn_tanh.input", layersOfCell<Cell::Tanh>}, {"rnn_tanh_cell", cell<Cell::Tanh>}};
 }
 
 }  // namespace partita::torch_import
