@@ -34,10 +34,11 @@ function(partita_uses_mlir target)
   endif()
 endfunction()
 
-# For code in which no time is spent: it builds in two thirds of the time.
+# For code in which no time is spent, so that it builds sooner. The fast register allocator would
+# save more, but in optimised code it loses values that exception handlers read.
 set(PARTITA_COLD_FLAGS "")
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  set(PARTITA_COLD_FLAGS -mllvm=-inline-threshold=40 -mllvm=-fast-isel -mllvm=-optimize-regalloc=0)
+  set(PARTITA_COLD_FLAGS -mllvm=-inline-threshold=40)
 endif()
 
 # partita_cold(TARGETS...)
