@@ -16,6 +16,7 @@ Translations convolvingOps();
 Translations copyOps();
 Translations dropoutOps();
 Translations elementwiseOps();
+Translations embeddingOps();
 Translations indexingOps();
 Translations lossOps();
 Translations normOps();
