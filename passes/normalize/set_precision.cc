@@ -36,6 +36,9 @@ bool keepsF32(Operation* op) {
   const auto isMarked = [](Value value) {
     return value.getDefiningOp()->hasAttr(ir::kKeepsF32Attr);
   };
+  // Small changes to state would be lost in 16 bits.
+  auto parameter = llvm::dyn_cast<ir::ParameterOp>(op);
+  if (parameter && parameter.getRole() == WeightRole::Statistic) return true;
   return isMarked(op->getResult(0)) || (isProduct(op) && llvm::any_of(op->getOperands(), isMarked));
 }
 
@@ -78,7 +81,7 @@ Need needOf(mlir::OpOperand& operand, Need ofResult) {
   if (isMask || llvm::isa<ir::SoftmaxOp, ir::TopKOp>(op)) return Need::WithLastProduct;
 
   Need passed = isPointwise(op) ? ofResult : Need::None;
-  if (llvm::isa<ir::GatherOp, ir::ScatterAddOp, ir::DropoutOp, ir::ReduceOp>(op)) {
+  if (llvm::isa<ir::GatherOp, ir::ScatterAddOp, ir::ScatterOp, ir::DropoutOp, ir::ReduceOp>(op)) {
     passed = std::min(ofResult, Need::Range);
   }
   auto output = llvm::dyn_cast<ir::OutputOp>(op);
