@@ -26,7 +26,7 @@ def plan(
 ) -> Plan:
     """Chooses how to split a model over devices. It needs neither them nor the weights.
 
-    The arguments are those of `compile`.
+    The arguments are those of `compile`, without the ones for running.
     """
     if isinstance(model, str | os.PathLike):
         request = _request_for_files(example, loss, options)

@@ -46,7 +46,7 @@ class Launch:
         return replace(Launch(), timeout=self.timeout, share_gpus=self.share_gpus)
 
     @contextmanager
-    def starting(self, folder: Any) -> Iterator[_ranks.Ranks]:
+    def starting(self, folder: _ranks.Folder | PathLike) -> Iterator[_ranks.Ranks]:
         """The ranks stay up, unless the block fails."""
         ranks = _ranks.Ranks(
             folder,
@@ -65,13 +65,10 @@ class Launch:
             raise
 
 
-def build(job: compiler.Job, request: Request, folder: PathLike | None = None) -> Any:
+def build(job: compiler.Job, request: Request, folder: PathLike | None = None) -> _ranks.Folder:
     """Under mpirun one process compiles for all."""
     if job.generates:
         raise Error("a program that generates text runs from the command line: `partita generate`")
-    processes = _ranks.job_size()
-    if processes not in (None, job.devices):
-        raise Error(f"devices={job.devices}, but {processes} processes were launched as its ranks")
 
     def compile_into(path: Path) -> None:
         request.run(lambda: job.compile(path))

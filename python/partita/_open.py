@@ -1,17 +1,16 @@
 """Starts a compiled folder's ranks, and gives them as a Program or a Trainer."""
 
-from typing import Any
-
 from partita._evaluator import Evaluator
-from partita._launch import Launch, plan_of
+from partita._launch import Launch, PathLike, plan_of
 from partita._module_job import ModuleJob
 from partita._ports import LabelledPorts, NamedPorts
 from partita._program import Program
+from partita._ranks import Folder
 from partita._trainer import Trainer
 from partita._weights import ModuleWeights, NamedWeights
 
 
-def open_module(job: ModuleJob, folder: Any, launch: Launch) -> Program | Trainer:
+def open_module(job: ModuleJob, folder: Folder | PathLike, launch: Launch) -> Program | Trainer:
     with launch.starting(folder) as ranks:
         plan, weights = plan_of(ranks, job.name), ModuleWeights(ranks, job)
         if not job.request.trains:
@@ -22,7 +21,7 @@ def open_module(job: ModuleJob, folder: Any, launch: Launch) -> Program | Traine
         return Trainer(ranks, ports, weights, plan, Evaluator(job, weights, plan, launch))
 
 
-def open_folder(folder: Any, title: str, launch: Launch) -> Program | Trainer:
+def open_folder(folder: Folder | PathLike, title: str, launch: Launch) -> Program | Trainer:
     with launch.starting(folder) as ranks:
         plan = plan_of(ranks, title)
         kind = Trainer if "training" in plan.facts else Program

@@ -12,6 +12,7 @@ Words = dict[str, list[str]]
 
 _OPTIONS = {option.name: option for option in compiler.options()}
 _TORCH_TYPES = {"torch.float32": "f32", "torch.bfloat16": "bf16", "torch.float16": "f16"}
+_OF_A_STEP = ("lr", "learning_rate", "weight_decay", "betas", "eps", "clip_norm")
 # A command in backticks stays as it is.
 _FLAG = re.compile(r"`[^`\n]*`|(?<![\w-])--([a-z][a-z-]*)(?: (?!--)([^\s`]*[^\s`.,;:]))?")
 
@@ -21,8 +22,7 @@ def words_of(options: Mapping[str, object]) -> Words:
     words: Words = {}
     for name, value in options.items():
         if name not in _OPTIONS:
-            near = difflib.get_close_matches(name, _OPTIONS, n=1)
-            raise Error(f"there is no option {name}" + (f"; try {near[0]}" if near else ""))
+            raise Error(f"there is no option {name}{_advice_on(name)}")
         option = _OPTIONS[name]
         values = [] if value is None else _values_of(option, value)
         try:
@@ -53,7 +53,16 @@ def with_keywords(message: str, given: Words) -> str:
     return _FLAG.sub(rewrite, message)
 
 
+def _advice_on(name: str) -> str:
+    if name in _OF_A_STEP:
+        return "; give it to step()"
+    near = difflib.get_close_matches(name, _OPTIONS, n=1)
+    return f"; try {near[0]}" if near else ""
+
+
 def _values_of(option: compiler.Option, value: object) -> list[str]:
+    if option.name == "optimizer" and not isinstance(value, str):
+        raise Error(f"optimizer takes a name, {option.placeholder}; its settings go to step()")
     if option.is_toggle:
         if not isinstance(value, bool):
             raise Error(f"{option.name}={value!r}: give True or False")

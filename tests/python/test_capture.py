@@ -78,6 +78,12 @@ def test_an_exported_program_brings_its_own_example(x):
     assert [one["name"] for one in partita.plan(exported, target="cpu").facts["parameters"]]
 
 
+@torch.inference_mode()
+def test_a_module_that_was_made_in_inference_mode(x):
+    model = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3))
+    torch.testing.assert_close(interpret(model, (x,)), model(x))
+
+
 def test_the_module_and_the_random_state_are_left_as_they_were(x):
     def remember(self, y):
         self.last = y
@@ -114,9 +120,27 @@ class Clipped(torch.autograd.Function):
         return gradient.clamp(-0.01, 0.01)
 
 
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(y, other):
+        return y + other, y > 0
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, gradient, _):
+        return gradient * 2, None
+
+
+BOUND_EARLY = Reversed.apply
+
+
 def without_gradient(self, y):
     with torch.no_grad():
-        scale = y.abs().mean()
+        scale = Clipped.apply(y).abs().mean()
     return y / scale
 
 
@@ -124,13 +148,24 @@ def without_gradient(self, y):
     "function",
     [
         lambda self, y: Reversed.apply(y * 3),
+        lambda self, y: BOUND_EARLY(y * 3) + y,
+        lambda self, y: Doubled.apply(y, self.linear.bias)[0],
         lambda self, y: y * y.data,
         lambda self, y: checkpoint(self.linear, y, use_reentrant=True),
         lambda self, y: checkpoint(self.linear, y, use_reentrant=False),
         lambda self, y: torch.kron(y, y[:2]) + y.trace(),
         without_gradient,
     ],
-    ids=["custom", "data", "reentrant", "checkpoint", "decomposed", "no_grad"],
+    ids=[
+        "custom",
+        "bound",
+        "setup_context",
+        "data",
+        "reentrant",
+        "checkpoint",
+        "decomposed",
+        "no_grad",
+    ],
 )
 def test_gradients_are_those_of_eager_pytorch(x, function):
     assert_trains_like_pytorch(Applies(function), x)
@@ -165,6 +200,7 @@ OUTSIDE = torch.ones(3, requires_grad=True)
         (lambda self, y: y * random.random(), "random numbers"),
         (lambda self, y: y * OUTSIDE, "would not be trained"),
         (lambda self, y: y.nonzero().sum() * torch.linalg.det(y[:3]), "(?s)nonzero.*det"),
+        (lambda self, y: torch.autograd.grad(y.tanh().sum(), y)[0], "derivatives"),
         (counts_calls, "changes calls"),
         (hooks_gradient, "hook"),
     ],
@@ -181,6 +217,9 @@ def test_what_would_train_differently_is_refused(x, function, message):
         ({"devices": 0}, "devices=0"),
         ({"optimizer": "sgd"}, "optimizer is for training"),
         ({"loss": lambda model, x: model(x)}, "must return one float"),
+        ({"loss": nn.MSELoss()}, r"called as loss\(model, \*example\)"),
+        ({"loss": squares, "lr": 0.1}, "give it to step"),
+        ({"loss": squares, "optimizer": torch.optim.SGD}, "optimizer takes a name"),
         ({"loss": squares, "trainable": []}, "nothing would be trained"),
     ],
 )
@@ -192,6 +231,8 @@ def test_bad_options_are_refused_by_their_keywords(x, options, message):
 def test_a_plan_is_reused_and_shows_its_report(x):
     model = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 3))
     drawn = partita.plan(model, (x,), devices=4, target="cpu", random_strategy=3)
-    assert partita.plan(model, (x,), load_strategy=drawn).facts["ops"] == drawn.facts["ops"]
-    assert "4 devices" in str(drawn)
+    again = partita.plan(model, (x,), load_strategy=drawn)
+    searched = partita.plan(model, (x,), devices=4, target="cpu")
+    assert again.step_seconds == drawn.step_seconds > searched.step_seconds
+    assert "4 cpu devices" in str(drawn)
     assert drawn._repr_html_().startswith("<iframe") and drawn._repr_html_().count("<") == 2

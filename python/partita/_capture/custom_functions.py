@@ -4,20 +4,23 @@ A `backward` that is linear in its gradients is the transpose of some linear map
 is traced as `forward(x).detach() + (L(x) - L(x).detach())`, which has its value and its gradient.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.autograd.function import FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import Function, FunctionCtx, FunctionMeta
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 
-from partita._capture.watcher import replaced
+from partita._capture.watcher import Watcher, replaced
 from partita._errors import Error
 
+# These serve ops that the graph has whole.
+_OF_WHOLE_OPS = ("torch._library", "torch._higher_order_ops")
 # By name, without underscores around it.
 _LINEAR_IN_FIRST = {
     *("neg", "negative", "clone", "contiguous", "to", "float", "type_as", "sum", "mean"),
@@ -35,18 +38,32 @@ _CHOICES = {"where", "masked_fill", "setitem"}
 _PLAIN_QUERIES = {"size", "dim", "numel", "is_contiguous"}
 
 
-def keeping_custom_gradients() -> AbstractContextManager[None]:
+def keeping_custom_gradients(watcher: Watcher) -> AbstractContextManager[None]:
+    """It intercepts `forward`, since much code binds `apply` to a name when it is imported."""
     thread = threading.get_ident()
 
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() == thread:
-            if function is CheckpointFunction:
-                return args[0](*args[2:])
-            if torch.is_grad_enabled() and any(map(_needs_gradient, args)) and not kwargs:
-                return _apply(function, args)
-        return super(_SingleLevelFunction, function).apply(*args, **kwargs)
+    def find_forward(function: Any) -> Any:
+        forward = next(vars(one)["forward"] for one in function.__mro__ if "forward" in vars(one))
+        forward = forward.__get__(None, function)
+        # `apply` has turned gradients off, which the trace does not show.
+        is_applied = watcher.traces_gradients and not torch.is_grad_enabled()
+        if threading.get_ident() != thread or function.__module__.startswith(_OF_WHOLE_OPS):
+            return forward
+        return functools.partial(_forward, function, watcher) if is_applied else forward
 
-    return replaced(_SingleLevelFunction, "apply", classmethod(apply))
+    return replaced(FunctionMeta, "forward", property(find_forward))
+
+
+def _forward(function: Any, watcher: Watcher, /, *args: Any, **kwargs: Any) -> Any:
+    if any(map(_needs_gradient, kwargs.values())):
+        raise Error(f"give the tensors of {function.__name__}.apply by position")
+    if function.setup_context is Function.setup_context:
+        args = args[1:]
+    with watcher.unseen_gradients():
+        if function is not CheckpointFunction:
+            return _apply(function, args, kwargs)
+        result = args[0](*args[2:])
+        return result if any(map(_needs_gradient, args)) else pytree.tree_map(_detached, result)
 
 
 class _Context(FunctionCtx):
@@ -74,15 +91,18 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _apply(function: Any, args: tuple[Any, ...]) -> Any:
+def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     context, values = _Context(args), tuple(map(_detached, args))
-    if function.setup_context is _SingleLevelFunction.setup_context:
-        result = function.forward(context, *values)
+    if function.setup_context is Function.setup_context:
+        result = function.forward(context, *values, **kwargs)
     else:
-        result = function.forward(*values)
+        result = function.forward(*values, **kwargs)
         function.setup_context(context, values, result)
     if context.dirty_tensors:
         raise Error(f"{function.__name__} changes its arguments, which cannot be compiled")
+
+    if not any(context.needs_input_grad):
+        return pytree.tree_map(_detached, result)
 
     outputs = _as_tuple(result)
     seeds = [torch.zeros_like(one) if isinstance(one, torch.Tensor) else None for one in outputs]
@@ -94,7 +114,7 @@ def _apply(function: Any, args: tuple[Any, ...]) -> Any:
         and not any(outputs[at] is other for other in context.non_differentiable)
     }
     with _LinearityCheck(function.__name__, list(active.values())) as check:
-        gradients = _as_tuple(function.backward(context, *seeds))
+        gradients = _as_tuple(_backward_of(function)(context, *seeds))
     pairs = [
         (gradient, arg)
         for gradient, arg in zip(gradients, args, strict=False)
@@ -107,13 +127,21 @@ def _apply(function: Any, args: tuple[Any, ...]) -> Any:
     if pairs:
         fitted = [gradient.sum_to_size(arg.shape).to(arg.dtype) for gradient, arg in pairs]
         sources = [arg for _, arg in pairs]
-        images = torch.autograd.grad(
-            fitted, list(active.values()), sources, create_graph=True, allow_unused=True
-        )
+        with torch._C.DisableTorchFunction():
+            images = torch.autograd.grad(
+                fitted, list(active.values()), sources, create_graph=True, allow_unused=True
+            )
         for at, image in zip(active, images, strict=True):
             if image is not None:
                 finals[at] = finals[at] + (image - image.detach())
     return tuple(finals) if isinstance(result, tuple) else finals[0]
+
+
+def _backward_of(function: Any) -> Callable[..., Any]:
+    """Without `once_differentiable`, since it is differentiated to find its transpose."""
+    backward = function.backward
+    is_wrapper = getattr(backward, "__globals__", None) is vars(torch.autograd.function)
+    return getattr(backward, "__wrapped__", backward) if is_wrapper else backward
 
 
 class _LinearityCheck(TorchFunctionMode):

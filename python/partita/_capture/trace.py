@@ -12,6 +12,8 @@ from typing import Any
 import numpy
 import torch
 from torch import nn
+from torch._subclasses import fake_tensor
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -56,17 +58,22 @@ class Trace:
     ) -> None:
         self._model, self._arguments, self._loss, self._trains = model, arguments, loss, trains
         inputs = dict(zip(_identifiers(arguments.tensor_names), examples, strict=True))
+        is_for_inference = not trains and any(one.is_inference() for one in model.parameters())
         try:
             with (
                 ModuleState(model),
                 torch.random.fork_rng(devices=[]),
-                torch.inference_mode(False),
-                torch.enable_grad(),
+                torch.inference_mode(is_for_inference),
+                torch.set_grad_enabled(not is_for_inference),
+                # They log whole tracebacks of errors that are then raised.
+                replaced(fake_tensor.log, "disabled", True),
+                replaced(symbolic_shapes.log, "disabled", True),
                 replaced(torch.fx.config, "do_not_emit_stack_traces", True),
             ):
                 exported = torch.export.export(_Root(model, self._call), (), inputs, strict=False)
-        except Error:
-            raise
+        except Error as error:
+            # Without the many frames of torch.export.
+            raise error.with_traceback(None) from error.__cause__
         except Exception as error:
             raise Error(self._failure(_first_lines(error))) from error
         erase_idle_draws(exported.graph)
@@ -77,13 +84,16 @@ class Trace:
         with ModuleState(self._model) as state:
             try:
                 with (
-                    keeping_custom_gradients() if self._trains else nullcontext(),
-                    Watcher(self._trains, sys._getframe()),
+                    Watcher(self._trains, sys._getframe()) as watcher,
+                    keeping_custom_gradients(watcher) if self._trains else nullcontext(),
                 ):
                     result = self._run(model, tensors)
             except Exception as error:
                 place = place_of(error, self._model)
-                raise Error(self._failure(_explain(error), place)) from error
+                if self._loss is not None and isinstance(error, TypeError | AttributeError):
+                    place += "\nThe loss is called as loss(model, *example)."
+                cause = None if isinstance(error, Error | GuardOnDataDependentSymNode) else error
+                raise Error(self._failure(_explain(error), place)) from cause
             self.results = describe_result(result, outputs)
             changes = state.changes()
         if self._trains:
@@ -120,7 +130,7 @@ class Trace:
 
     def _failure(self, reason: str, place: str = "") -> str:
         heading = f"{type(self._model).__name__} cannot be captured: {reason}"
-        return f"{heading}\n{textwrap.indent(place, '  ')}".rstrip()
+        return f"{heading}\n{textwrap.indent(place.strip(), '  ')}".rstrip()
 
 
 def _identifiers(names: Sequence[str]) -> list[str]:

@@ -25,8 +25,6 @@ def refuse_untraced_gradients(results: list[torch.Tensor]) -> None:
     seen = set(waiting)
     while waiting:
         step = waiting.pop()
-        if isinstance(step, torch.autograd.function.BackwardCFunction):
-            raise Error(f"the custom gradient {type(step).__name__} cannot be compiled")
         leaf = getattr(step, "variable", None)
         if leaf is not None and not is_fake(leaf):
             raise Error(

@@ -14,6 +14,7 @@ from partita._capture.source_lines import source_line
 from partita._errors import Error
 
 _GET_DATA, _SET_DATA = torch.Tensor.data.__get__, torch.Tensor.data.__set__
+_DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _LESS = (torch.Tensor.__lt__, torch.Tensor.lt, torch.lt)
 
 
@@ -45,6 +46,23 @@ class Watcher(TorchFunctionMode):
         self._graph = get_proxy_mode().tracer.graph
         self._draws: list[torch.Tensor] = []
         self._falsehoods: list[torch.Tensor] = []
+        self._has_grad_mode = True
+
+    @property
+    def traces_gradients(self) -> bool:
+        """Whether the graph is outside any `no_grad` at this point."""
+        return self._has_grad_mode and not torch.is_inference_mode_enabled()
+
+    @contextmanager
+    def unseen_gradients(self) -> Iterator[None]:
+        """Turns gradients on, which were turned off without a node in the graph."""
+        with torch._C.DisableTorchFunction():
+            torch._C._set_grad_enabled(True)
+        try:
+            yield
+        finally:
+            with torch._C.DisableTorchFunction():
+                torch._C._set_grad_enabled(False)
 
     def __torch_function__(
         self,
@@ -65,12 +83,19 @@ class Watcher(TorchFunctionMode):
         return result
 
     def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        if function is torch._C._set_grad_enabled:
+            self._has_grad_mode = args[0]
         if function == _GET_DATA:
             return args[0].detach()
         if function == _SET_DATA:
             return _set_data(*args)
         if function is torch.Tensor.register_hook and self._trains:
             raise Error("a hook on a tensor's gradient cannot be compiled")
+        if function in _DIFFERENTIATING:
+            raise Error(
+                "derivatives that the model or the loss takes itself cannot be compiled; "
+                "return the loss, and a step will differentiate it"
+            )
         if function is torch.Tensor.__bool__ and _is_among(args[0], self._falsehoods):
             return False
         if torch.is_inference_mode_enabled():
