@@ -77,7 +77,9 @@ bool addsUpInPlace(const Lowering& into, const Node& result);
 // op's results.
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::AttentionGradientOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ConvolutionOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PagedAttentionOp op);
+std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PoolOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterAddOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::ScatterOp op);
 std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::RecurrentOp op);

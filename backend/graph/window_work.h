@@ -35,6 +35,8 @@ inline Work convolutionWork(const ConvolutionSizes& of) {
     std::swap(work.m, work.k);
     written = weight;
   }
+  // Such a convolution has too few sums for tensor cores.
+  if (of.channels == 1) work = {.kind = Work::Kind::Kernel, .instructions = work.flops() / 2};
   work.readBytes = (input + output + weight - written) * static_cast<double>(byteWidth(of.type));
   work.writtenBytes = written * static_cast<double>(byteWidth(of.outType));
   return work;

@@ -21,6 +21,11 @@ std::string ConvolutionOp::findFault(const FactorRule& rule) {
   }
   const ConvolutionFactors of(rule, getGives());
   const Windows windows = windowsOf(*this);
+  for (const WindowAxis& axis : windows.axes) {
+    if (axis.pad < 0 || axis.padAfter() <= -axis.stride) {
+      return "its windows skip the start of the input, or a whole stride at its end";
+    }
+  }
   return firstFault({expectFloats(*this, getInputs()),
                      expectSpace(rule, of.inputs, windows.inputs(), "input_size"),
                      expectSpace(rule, of.outputs, windows.outputs(), "output_size"),

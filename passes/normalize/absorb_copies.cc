@@ -54,7 +54,17 @@ bool absorbCopies(Operation* op, Form& form) {
 
 Factors naturalResult(Operation* op, const Form& form, const Factors& made) {
   Factors needed = ir::common(form.result, ir::joined(form.operandFactors(), made));
-  if (isOfKind(op, ir::KernelKind::Product) || isOfKind(op, ir::KernelKind::Lookup)) return needed;
+  if (isOfKind(op, ir::KernelKind::Product) || isOfKind(op, ir::KernelKind::Lookup) ||
+      llvm::isa<ir::ConvolutionOp>(op)) {
+    return needed;
+  }
+  if (llvm::isa<ir::PoolOp>(op)) {
+    // Its windows lie where its operand's space does.
+    Factors guide = form.operands[0].factors;
+    const auto isSpace = [&](int factor) { return !ir::has(needed, factor); };
+    guide.insert(llvm::find_if(guide, isSpace), made.begin(), made.end());
+    return ir::common(guide, needed);
+  }
   const auto size = [&](const ir::Term& term) { return sizeOf(term.factors, form.sizes); };
   const ir::Term& guide = llvm::isa<ir::ProductOp>(op)
                               ? form.operands[0]

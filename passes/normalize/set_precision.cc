@@ -42,6 +42,9 @@ bool keepsF32(Operation* op) {
 bool isPointwise(Operation* op) { return llvm::isa<ir::ElementwiseOp>(op) || isRearranging(op); }
 
 bool isSumOrProduct(Operation* op) {
+  if (auto pool = llvm::dyn_cast<ir::PoolOp>(op)) {
+    return pool.getPooling() == ir::Pooling::Sum && pool.getScale().convertToDouble() >= 1;
+  }
   auto reduce = llvm::dyn_cast<ir::ReduceOp>(op);
   return llvm::isa<ir::CumSumOp>(op) ||
          (reduce &&

@@ -11,9 +11,15 @@ namespace partita::arrays {
 namespace {
 
 int64_t workOf(mlir::Operation* op) {
-  if (!llvm::isa<ir::DotOp>(op)) return elementCount(ir::shapeOf(op->getResult(0)));
+  Shape sizes = ir::shapeOf(op->getResult(0));
+  if (llvm::isa<ir::DotOp>(op)) sizes = ir::plainRule(op).sizes;
+  if (auto pool = llvm::dyn_cast<ir::PoolOp>(op)) llvm::append_range(sizes, pool.getKernel());
+  if (auto convolution = llvm::dyn_cast<ir::ConvolutionOp>(op)) {
+    const ir::FactorRule rule = convolution.factorRule();
+    sizes = ir::pick(rule.sizes, rule.products.front());
+  }
   int64_t work = 1;
-  for (int64_t size : ir::plainRule(op).sizes) {
+  for (int64_t size : sizes) {
     if (llvm::MulOverflow(work, size, work)) return INT64_MAX;
   }
   return work;

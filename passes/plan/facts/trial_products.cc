@@ -94,7 +94,7 @@ std::vector<int> shareJointProduct(const GraphFacts& graph, int leader, Phase ph
 bool addsUpInPlace(const GraphFacts& graph, const OpFacts& op, size_t operand) {
   const int index = op.operands[operand];
   return (op.kernel.kind == ir::KernelKind::Product || op.kernel.kind == ir::KernelKind::Lookup ||
-          op.isGroupedDot()) &&
+          op.isGroupedDot() || llvm::isa<ir::ConvolutionOp>(op.op)) &&
          index != kMadeInPlace && graph.values[index].isTrained() &&
          graph.values[index].uses.size() == 1;
 }

@@ -26,8 +26,6 @@ std::byte* CpuDevice::allocate(int64_t bytes) {
   return static_cast<std::byte*>(start);
 }
 
-ConvolutionCalls& CpuDevice::convolutions() { fail("this device has no convolutions"); }
-
 float* CpuDevice::scratch() {
   if (!scratch_) scratch_ = reinterpret_cast<float*>(allocate(kScratchFloats * sizeof(float)));
   return scratch_;

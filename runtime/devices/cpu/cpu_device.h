@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/core/device.h"
+#include "runtime/devices/cpu/cpu_convolutions.h"
 #include "runtime/devices/cpu/cpu_experts.h"
 #include "runtime/devices/cpu/mpi_transport.h"
 
@@ -54,7 +55,7 @@ class CpuDevice : public Device {
   void scatterAdd(const ScatterAdd& problem, const void* updates, const int64_t* rows,
                   float* out) override;
   ExpertCalls& experts() override { return experts_; }
-  ConvolutionCalls& convolutions() override;
+  ConvolutionCalls& convolutions() override { return convolutions_; }
 
  private:
   struct Unmap {
@@ -72,6 +73,7 @@ class CpuDevice : public Device {
   int64_t heldBytes_ = 0;
   float* scratch_ = nullptr;
   CpuExperts experts_;
+  CpuConvolutions convolutions_;
 };
 
 }  // namespace partita::runtime
