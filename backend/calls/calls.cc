@@ -127,12 +127,13 @@ void takeSeat(const LocalGraph& graph, const Node& node, size_t resultIndex, Nod
 bool addsUpInPlace(const Lowering& into, const Node& result) {
   if (result.call.op == nullptr) return false;
   return llvm::TypeSwitch<mlir::Operation*, bool>(result.call.op)
-      .Case<step::MatmulOp, step::GroupedMatmulOp, step::ScatterAddOp, step::ConvolutionOp>([&](auto call) {
-        if (llvm::isa<step::ConvolutionOp>(call) && result.type != DType::F32) return false;
-        call.setAccumulates(true);
-        into.builder.bufferOf(result).setKind(step::BufferKind::Sum);
-        return true;
-      })
+      .Case<step::MatmulOp, step::GroupedMatmulOp, step::ScatterAddOp, step::ConvolutionOp>(
+          [&](auto call) {
+            if (llvm::isa<step::ConvolutionOp>(call) && result.type != DType::F32) return false;
+            call.setAccumulates(true);
+            into.builder.bufferOf(result).setKind(step::BufferKind::Sum);
+            return true;
+          })
       .Default([](mlir::Operation*) { return false; });
 }
 

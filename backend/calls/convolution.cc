@@ -72,13 +72,13 @@ std::vector<Node*> addCall(const Lowering& into, const Node& node, ir::PoolOp op
   const ir::Pooling pooling = op.getPooling();
   const ir::PoolFactors of(ir::factorMapOf(op), pooling);
   const bool givesPlaces = pooling == ir::Pooling::ArgMax, spreads = ir::spreads(pooling);
-  const DType type = givesPlaces || node.type == commonTypeOf(node) ? commonTypeOf(node) : DType::F32;
+  const DType type =
+      givesPlaces || node.type == commonTypeOf(node) ? commonTypeOf(node) : DType::F32;
 
   // All follow the tensor in the input's space, which is the largest.
   const Operand& last = node.operands.back();
-  const Factors lying = pooling == ir::Pooling::Spread
-                            ? node.result
-                            : View(node, last).inMemoryOrder(last.factors);
+  const Factors lying =
+      pooling == ir::Pooling::Spread ? node.result : View(node, last).inMemoryOrder(last.factors);
   const auto space = llvm::find_if(lying, [&](int factor) { return ir::has(of.inputs, factor); });
   const Factors inner = ir::without({space, lying.end()}, of.inputs);
   const Factors outer = ir::without(ir::joined({lying.begin(), space}, of.shared), inner);

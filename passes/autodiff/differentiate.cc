@@ -179,8 +179,8 @@ class Differentiator {
       if (!gradient) continue;
       parts_[operand].push_back(gradient);
       if (gradient == upstream) passedOn_.insert(gradient);
-      if (llvm::isa<ir::DotOp, ir::GroupedDotOp, ir::ConvolutionOp>(op) && ofInputs_.contains(op->getResult(0)) &&
-          !ofInputs_.contains(operand)) {
+      if (llvm::isa<ir::DotOp, ir::GroupedDotOp, ir::ConvolutionOp>(op) &&
+          ofInputs_.contains(op->getResult(0)) && !ofInputs_.contains(operand)) {
         weightProducts_.insert(gradient.getDefiningOp());
       }
     }

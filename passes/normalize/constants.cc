@@ -38,7 +38,11 @@ bool isUniform(const Progression& progression) {
 int64_t workOf(Operation* op) {
   if (!llvm::isa<ir::ProductOp>(op)) return sizeOf(op->getResult(0));
   double work = 1;
-  for (int64_t size : ir::plainRule(op).sizes) work *= static_cast<double>(size);
+  Shape sizes = ir::plainRule(op).sizes;
+  if (auto convolution = llvm::dyn_cast<ir::ConvolutionOp>(op)) {
+    sizes = ir::pick(sizes, convolution.factorRule().products.front());
+  }
+  for (int64_t size : sizes) work *= static_cast<double>(size);
   return static_cast<int64_t>(std::min(work, kLargest));
 }
 

@@ -11,6 +11,8 @@ namespace {
 using Index = std::multimap<std::string_view, size_t>;
 
 bool haveOneKind(const PlannedOp& first, const PlannedOp& second) {
+  // A file may have a convolution as the dot of its windows.
+  if (first.kind == "dot" && second.kind == "convolution") return true;
   return first.kind == second.kind || first.kind.empty() || second.kind.empty() ||
          mindspore::typeOf(first.kind) == mindspore::typeOf(second.kind);
 }

@@ -105,9 +105,9 @@ class ConvolutionBuilder {
     spec.attributes = ir::windowAttributes(builder_.context(), axes);
     const auto gives = of_.isTransposed ? ir::Convolved::Input : ir::Convolved::Output;
     spec.attributes.emplace_back("gives", ir::ConvolvedAttr::get(builder_.context(), gives));
-    Outcome made = finish(
-        builder_.create<ir::ConvolutionOp>({operand(of_.x, letters_.source), weight_}, spec),
-        letters_.target);
+    Outcome made =
+        finish(builder_.create<ir::ConvolutionOp>({operand(of_.x, letters_.source), weight_}, spec),
+               letters_.target);
     for (int64_t axis = 0; of_.isTransposed && axis < std::ssize(axes); ++axis) {
       const int64_t before = axes[axis].pad - slidings_[axis].before;
       const int64_t after = slidings_[axis].size - axes[axis].input - before;

@@ -7,7 +7,8 @@ int64_t paddedSize(const Array& x, int64_t dim, int64_t before, int64_t after) {
   constexpr int64_t kWidest = int64_t{1} << 56;
   const auto isFit = [](int64_t width) { return width > -kWidest && width < kWidest; };
   if (!isFit(before) || !isFit(after) || before + x.shape[dim] + after < 0) {
-    refuse("the pads ", before, " and ", after, " do not fit axis ", dim, " of ", toString(x.shape));
+    refuse("the pads ", before, " and ", after, " do not fit axis ", dim, " of ",
+           toString(x.shape));
   }
   return before + x.shape[dim] + after;
 }

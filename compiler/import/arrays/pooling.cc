@@ -127,7 +127,8 @@ Outcome Pool::average(Counted counted) const {
     for (int64_t window = 0; window < along.count; ++window) factors[window] = factorOf(window);
     Shape shape(slidings.size() - axis, 1);
     shape[0] = along.count;
-    const Array some = Array::of(*x.builder, x.type, ir::Tensor::ofReals(DType::F32, shape, factors));
+    const Array some =
+        Array::of(*x.builder, x.type, ir::Tensor::ofReals(DType::F32, shape, factors));
     correction = correction ? *correction * some : some;
   }
   return {means, correction ? means * *correction : means};

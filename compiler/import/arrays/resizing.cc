@@ -34,7 +34,7 @@ Array rearranged(const Array& x, const Shape& parts, const Dims& order, const Sh
 }
 
 [[noreturn]] void refuseSquares(const Array& x, int64_t side) {
-  refuse("a blocksize of ", side, " does not fit the shape ", toString(x.shape));
+  refuse("blocksize ", side, " does not fit the shape ", toString(x.shape));
 }
 
 }  // namespace
@@ -94,7 +94,8 @@ Array resized(const Array& x, int64_t dim, int64_t size, Source source, const Fi
   shape[0] = taps;
   shape[1] = size;
   const Array samples = take(x, integers(*x.builder, {taps, size}, places), dim);
-  const Array shares = Array::of(*x.builder, x.type, ir::Tensor::ofReals(DType::F32, shape, weights));
+  const Array shares =
+      Array::of(*x.builder, x.type, ir::Tensor::ofReals(DType::F32, shape, weights));
   return reduce(Combiner::Sum, samples * shares, {dim});
 }
 

@@ -37,7 +37,8 @@ Array foldedAlong(Array windows, int dim, const Sliding& along) {
     ir::TermBuilder::OpSpec spec{.result = ir::without(updates.factors, {dim + 1}),
                                  .newSizes = {{sums, shape[dim]}}};
     spec.result[dim] = sums;
-    windows = windows.with(windows.builder->create<ir::ScatterAddOp>({updates, places}, spec).value);
+    windows =
+        windows.with(windows.builder->create<ir::ScatterAddOp>({updates, places}, spec).value);
   }
   return padded(reshape(windows, shape), dim, -along.before, -after, windows.scalar(0));
 }

@@ -14,7 +14,9 @@ constexpr std::pair<const char*, Translations (*)()> kFamilies[] = {
     {"Products", productOps},
     {"Attention", attentionOps},
     {"Losses", lossOps},
-    {"Convolutions and pools", convolvingOps},
+    {"Convolutions", convolvingOps},
+    {"Pools", poolingOps},
+    {"Resizing and sampling", resizingOps},
     {"Rearranging", rearrangingOps},
     {"Splitting, and sequences", splittingOps},
     {"Indexing", indexingOps},
@@ -62,7 +64,8 @@ int64_t firstOpsetOf(const OpKey& op) {
                                                           {"OneHot", 11},
                                                           {"PRelu", 7},
                                                           {"Selu", 6},
-                                                          {"Tile", 6}};
+                                                          {"Tile", 6},
+                                                          {"Upsample", 7}};
   const auto found = kChanged.find(op.type);
   return found == kChanged.end() ? 1 : found->second;
 }

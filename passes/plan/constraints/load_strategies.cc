@@ -71,7 +71,8 @@ class Loader {
   void load() {
     match();
     for (size_t index = 0; index < graph_.ops.size(); ++index) take(index);
-    if (kept_.empty() && overridden_.empty() && !(saved_.ops.empty() && graph_.ops.empty())) {
+    if (kept_.empty() && overridden_.empty() && !hasConvolutionsDot_ &&
+        !(saved_.ops.empty() && graph_.ops.empty())) {
       refuse(fileName_, ": none of its ", saved_.ops.size(),
              " strategies suits an op of this model",
              misfits_.empty() ? ", by name or by parameter" : " (" + misfits_.front() + ")",
@@ -181,6 +182,7 @@ class Loader {
              needsOtherDevices ? ", or add --adapt-strategy" : ", or delete the op from the file");
     }
     misfits_.push_back(misfit);
+    hasConvolutionsDot_ |= llvm::isa<ir::ConvolutionOp>(op.op) && saved.kind == "dot";
   }
 
   bool hasSavedAxes(size_t op) const {
@@ -243,6 +245,7 @@ class Loader {
   const GraphFacts& graph_;
   bool isOnSavedMesh_;
   bool overridesExperts_;
+  bool hasConvolutionsDot_ = false;  // Such a file is this model's, even if nothing in it suits.
   std::vector<const PlannedOp*> matches_;
   std::set<const PlannedOp*> keptEntries_;
   std::vector<std::string> kept_, renamed_, moved_, relaid_, overridden_, dropped_, misfits_, new_;

@@ -68,7 +68,7 @@ class TensorSplitter {
     for (const OpFacts& op : graph_.ops) split(headsOf(op), 2);
     split(vocabulary(), count_);
     for (const OpFacts& op : graph_.ops) {
-      if (llvm::isa<ir::DotOp>(op.op)) split(weightColumns(op), count_);
+      if (llvm::isa<ir::DotOp, ir::ConvolutionOp>(op.op)) split(weightColumns(op), count_);
     }
     return hasSplit_ || llvm::any_of(graph_.expertLayers, [&](const ExpertLayer& layer) {
              return graph_.sizeOf(layer.inner) >= count_;

@@ -109,6 +109,24 @@ std::optional<Shape> fitRing(const GraphFacts& graph, const OpFacts& op, const T
   return tuplesOf(op, counts) == tuples ? std::optional(counts) : std::nullopt;
 }
 
+// A convolution's first tuple may be for its windows, with two counts for each dimension of space.
+// One whose kernel is a single element is a dot.
+Tuples withoutWindows(const OpFacts& op, Tuples tuples) {
+  if (tuples.size() != 2 || op.declared.size() != 2) return tuples;
+  const size_t rank = op.declared[0].size(), axes = tuples[0].size() - rank;
+  if (tuples[0].size() <= rank || axes + 2 > rank || op.declared[1].size() != rank) return tuples;
+  const bool isPointwise =
+      llvm::isa<ir::DotOp>(op.op) && llvm::all_of(llvm::ArrayRef(op.declared[1]).take_back(axes),
+                                                  [](const Factors& dim) { return dim.empty(); });
+  if (!isPointwise && !llvm::isa<ir::ConvolutionOp>(op.op)) return tuples;
+  Shape& counts = tuples[0];
+  for (size_t dim = rank - axes; dim < rank; ++dim) {
+    if (counts[dim + 1] != 1) break;  // No kernel can be cut, so such a tuple fits no form.
+    counts.erase(counts.begin() + static_cast<int64_t>(dim) + 1);
+  }
+  return tuples;
+}
+
 std::string ordinal(size_t index) {
   constexpr const char* kWords[] = {"first", "second", "third", "fourth", "fifth", "sixth"};
   return index < std::size(kWords) ? kWords[index] : concat(index + 1, "th");
@@ -207,11 +225,13 @@ Tuples tuplesOf(const OpFacts& op, const Shape& counts) {
 }
 
 bool hasFormOf(const OpFacts& op, const Tuples& tuples) {
-  return std::ranges::equal(op.declared, tuples, {}, std::ranges::size, std::ranges::size);
+  return std::ranges::equal(op.declared, withoutWindows(op, tuples), {}, std::ranges::size,
+                            std::ranges::size);
 }
 
-FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples& tuples,
+FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples& given,
                        int64_t devices) {
+  const Tuples tuples = withoutWindows(op, given);
   if (!hasFormOf(op, tuples)) return {.fault = findFormFault(op)};
   if (std::optional<Shape> ring = fitRing(graph, op, tuples, devices)) return {*std::move(ring)};
   if (std::string fault = findDimensionFault(op, tuples); !fault.empty()) return {.fault = fault};
@@ -236,8 +256,8 @@ FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples&
 
 std::string suggestTuples(const GraphFacts& graph, const OpFacts& op, const Tuples& tuples,
                           int64_t devices) {
-  const Tuples first = nearestTuples(graph, op, tuples, devices, 0);
-  const Tuples second = nearestTuples(graph, op, tuples, devices, 1);
+  const Tuples first = nearestTuples(graph, op, withoutWindows(op, tuples), devices, 0);
+  const Tuples second = nearestTuples(graph, op, withoutWindows(op, tuples), devices, 1);
   return toString(first) + (second == first ? "" : " or " + toString(second));
 }
 

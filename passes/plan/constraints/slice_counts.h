@@ -22,7 +22,7 @@ struct FittedCounts {
   bool lacksDevices = false;  // Whether that is their number.
 };
 
-FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples& tuples,
+FittedCounts fitCounts(const GraphFacts& graph, const OpFacts& op, const Tuples& given,
                        int64_t devices);
 
 // One or two legal strategies near illegal tuples: "((2,4),(4,1)) or ((2,2),(2,1))".

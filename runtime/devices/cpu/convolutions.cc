@@ -47,7 +47,8 @@ struct Shapes {
 
 // Version 3 took the descriptors of ops away.
 template <class Primitive, class... Arguments, class... Hint>
-auto describe(const dnnl::engine& engine, const std::tuple<Arguments...>& all, const Hint&... hint) {
+auto describe(const dnnl::engine& engine, const std::tuple<Arguments...>& all,
+              const Hint&... hint) {
   using Description = typename Primitive::primitive_desc;
   const auto make = [&](const auto&... arguments) {
 #if DNNL_VERSION_MAJOR < 3
@@ -71,7 +72,10 @@ template <class Primitive>
 Kernel kernelOf(const typename Primitive::primitive_desc& description,
                 const std::array<int, 3>& arguments) {
   const std::string_view name = description.impl_info_str();
-  Kernel kernel{Primitive(description), arguments, {}, !name.starts_with("ref") && name.find("gemm:") == name.npos};
+  Kernel kernel{Primitive(description),
+                arguments,
+                {},
+                !name.starts_with("ref") && name.find("gemm:") == name.npos};
   for (size_t at = 0; at < arguments.size(); ++at) {
     kernel.wanted[at] = description.query_md(dnnl::query::exec_arg_md, arguments[at]);
   }
@@ -111,7 +115,8 @@ class CpuConvolutions::Library {
     for (size_t at = 0; at < arrays.size(); ++at) {
       given[at] = memory(plan.given[at], engine_, const_cast<void*>(arrays[at]));
       staged[at] = plan.reorders[at] ? stagingFor(at, plan.kernel.wanted[at]) : given[at];
-      if (at != kResult && plan.reorders[at]) plan.reorders[at].execute(stream_, given[at], staged[at]);
+      if (at != kResult && plan.reorders[at])
+        plan.reorders[at].execute(stream_, given[at], staged[at]);
       arguments[plan.kernel.arguments[at]] = staged[at];
     }
     plan.kernel.primitive.execute(stream_, arguments);
@@ -172,7 +177,8 @@ class CpuConvolutions::Library {
 CpuConvolutions::CpuConvolutions() = default;
 CpuConvolutions::~CpuConvolutions() = default;
 
-void CpuConvolutions::convolve(const Convolution& problem, const void* a, const void* b, void* out) {
+void CpuConvolutions::convolve(const Convolution& problem, const void* a, const void* b,
+                               void* out) {
   if (isEmpty(problem)) {
     const int64_t bytes = resultCountOf(problem) * byteWidth(problem.outType());
     if (!problem.accumulates) std::fill_n(static_cast<std::byte*>(out), bytes, std::byte{0});

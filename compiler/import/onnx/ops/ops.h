@@ -15,14 +15,13 @@ Translations convolvingOps();
 Translations elementwiseOps();
 Translations indexingOps();
 Translations lossOps();
+Translations poolingOps();
 Translations productOps();
 Translations rearrangingOps();
 Translations reducingOps();
+Translations resizingOps();
 Translations sourceOps();
 Translations splittingOps();
-
-// One value for each of the channels of `x`, shaped to broadcast against it.
-Array alongChannels(const Array& values, const Array& x);
 
 // Refuses indices that are known, and lie outside [-size, size). Others are checked when they run.
 void checkIndices(Call& call, const Array& indices, int64_t size);

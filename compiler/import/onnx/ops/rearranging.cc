@@ -1,7 +1,8 @@
 // Ops that move or repeat elements.
 
+#include "compiler/import/arrays/padding.h"
+#include "compiler/import/arrays/resizing.h"
 #include "compiler/import/onnx/ops/ops.h"
-#include "compiler/import/onnx/ops/windows.h"
 
 namespace partita::onnx_import {
 namespace {
@@ -101,23 +102,10 @@ template <bool isToSpace>
 Array shufflePixels(Call& call) {
   const Array x = call.operand(0);
   const int64_t side = call.required<int64_t>("blocksize");
-  const bool hasChannelsFirst = isToSpace && call.choice("mode", {"DCR", "CRD"}) == "CRD";
-  if (x.rank() != 4 || side < 1 || side > x.size() ||
-      (isToSpace ? x.shape[1] % side != 0 || x.shape[1] / side % side != 0
-                 : x.shape[2] % side != 0 || x.shape[3] % side != 0)) {
-    refuse("blocksize ", side, " does not fit the shape ", toString(x.shape));
-  }
-  const int64_t n = x.shape[0], c = x.shape[1], h = x.shape[2], w = x.shape[3];
-  if (!isToSpace) {
-    const Array squares = reshape(x, {n, c, h / side, side, w / side, side});
-    return reshape(call.main(transpose(squares, {0, 3, 5, 1, 2, 4})),
-                   {n, c * side * side, h / side, w / side});
-  }
-  const int64_t kept = c / side / side;
-  const Array squares =
-      hasChannelsFirst ? transpose(reshape(x, {n, kept, side, side, h, w}), {0, 1, 4, 2, 5, 3})
-                       : transpose(reshape(x, {n, side, side, kept, h, w}), {0, 3, 4, 1, 5, 2});
-  return reshape(call.main(squares), {n, kept, h * side, w * side});
+  const Squares squares =
+      call.choice("mode", {"DCR", "CRD"}) == "CRD" ? Squares::Inner : Squares::Outer;
+  if (x.rank() != 4) refuse("blocksize ", side, " does not fit the shape ", toString(x.shape));
+  return isToSpace ? depthToSpace(x, side, squares) : spaceToDepth(x, side, squares);
 }
 
 Array join(Call& call) { return concatenate(call.operands(), call.required<int64_t>("axis")); }
@@ -149,23 +137,6 @@ Array sliceOut(Call& call) {
   return x;
 }
 
-Array padWithCopies(const Array& x, int64_t dim, int64_t before, int64_t after,
-                    const std::string& mode) {
-  const int64_t size = x.shape[dim];
-  if (size == 0) refuse("cannot pad an empty axis in ", mode, " mode");
-  Array index = plus(positions(*x.builder, before + size + after), -before);
-  const Array last = index.scalar(size - 1);
-  if (mode == "wrap") {
-    index = apply(Function::Mod, {index, index.scalar(size)});
-  } else if (mode == "reflect" && size > 1) {
-    const Array phase = apply(Function::Mod, {index, index.scalar(2 * (size - 1))});
-    index = last - apply(Function::Abs, {phase - last});
-  } else {
-    index = apply(Function::Min, {apply(Function::Relu, {index}), last});
-  }
-  return take(x, index, dim);
-}
-
 Array pad(Call& call) {
   Array x = call.operand(0);
   const Dims pads = call.opset() < 11 ? call.required<Dims>("pads") : call.integersOf(1);
@@ -174,23 +145,18 @@ Array pad(Call& call) {
                                : x.scalar(call.opset() < 11 ? call.real("value", 0) : 0);
   const Dims dims = call.has(3) ? x.dims(call.integersOf(3)) : x.dimsFrom(0);
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const auto cannot = [&, shape = x.shape] {
-    refuse("the pads ", toString(pads), " do not fit the shape ", toString(shape));
-  };
-  if (pads.size() != 2 * dims.size()) cannot();
+  const Border border = mode == "reflect" ? Border::Reflect
+                        : mode == "edge"  ? Border::Replicate
+                                          : Border::Wrap;
+  if (pads.size() != 2 * dims.size()) {
+    refuse("the pads ", toString(pads), " do not fit the shape ", toString(x.shape));
+  }
   for (auto [index, dim] : llvm::enumerate(dims)) {
     int64_t before = pads[index];
     int64_t after = pads[index + dims.size()];
-    const int64_t size = x.shape[dim];
-    // Negative pads crop.
-    if (before < -size || after < -size - std::min<int64_t>(before, 0)) cannot();
-    const int64_t start = std::max<int64_t>(-before, 0);
-    x = slice(x, dim, start, size - start + std::min<int64_t>(after, 0));
-    before = checkedShape({std::max<int64_t>(before, 0)}).front();
-    after = checkedShape({std::max<int64_t>(after, 0)}).front();
-    if (before + after == 0) continue;
+    x = cropFirst(x, dim, before, after);
     x = mode == "constant" ? padded(x, dim, before, after, value)
-                           : padWithCopies(x, dim, before, after, mode);
+                           : padded(x, dim, before, after, border);
   }
   return x;
 }

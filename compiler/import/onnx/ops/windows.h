@@ -1,32 +1,25 @@
 #pragma once
 
-// The windows that convolutions and pools slide over [batch, channels, space...].
+// The attributes of convolutions and pools.
 
+#include "compiler/import/arrays/windows.h"
 #include "compiler/import/onnx/call.h"
 
 namespace partita::onnx_import {
 
-// One dimension of space.
-struct Sliding {
-  int64_t size = 1, kernel = 1, stride = 1, dilation = 1;
-  int64_t before = 0, after = 0;  // Padding.
-  int64_t count = 1;              // Of windows.
-
-  int64_t span() const { return (kernel - 1) * dilation + 1; }
-  // How far the last window reaches past the padding; negative if it stops short.
-  int64_t overhang() const { return (count - 1) * stride + span() - (before + size + after); }
-};
+// The first operand, which must be [batch, channels, space...].
+Array imageOf(Call& call);
 
 // A list attribute of `count` numbers from `least` on, which are also the default.
 Dims listOf(Call& call, const std::string& name, size_t count, int64_t least);
 
-// From the node's strides, dilations, pads and auto_pad, and a pool's ceil_mode.
-std::vector<Sliding> readSlidings(Call& call, const Array& x, const Shape& kernel, bool isPool);
+// From the node's strides, dilations and pads. The windows are yet to be counted.
+Slidings readSlidings(Call& call, llvm::ArrayRef<int64_t> sizes, llvm::ArrayRef<int64_t> kernel);
 
-// Negative widths crop.
-Array padded(const Array& x, int64_t dim, int64_t before, int64_t after, const Array& value);
+// Refuses one that comes with pads.
+std::string autoPadOf(Call& call, const Slidings& slidings);
 
-// Turns each dimension of space into two: the window, and the place within it.
-Array windowsOf(Array x, const std::vector<Sliding>& slidings, const Array& padding);
+// With auto_pad, and counted.
+Slidings fittedSlidings(Call& call, const Array& x, const Shape& kernel, Sliding::Fit how);
 
 }  // namespace partita::onnx_import

@@ -57,8 +57,10 @@ Place Places::at(const Reader& reader, const Shape& shape) const {
   const bool meetsInputs = llvm::any_of(
       node->operands, [&](const std::string& operand) { return varying_.contains(operand); });
   if (isOneOf(*node, {"BatchNormalization"}) && slot > 2) return Place::Statistic;
-  if (isOneOf(*node, {"Conv", "ConvTranspose"}) && slot == 1) return Place::Kernel;
-  if (isOneOf(*node, {"Gemm", "Conv", "ConvTranspose"}) && slot == 2) return Place::LayerWeight;
+  if (isOneOf(*node, {"Conv", "ConvTranspose", "CausalConvWithState"}) && slot == 1)
+    return Place::Kernel;
+  if (isOneOf(*node, {"Gemm", "Conv", "ConvTranspose", "CausalConvWithState"}) && slot == 2)
+    return Place::LayerWeight;
   if (slot > 0 && isOneOf(*node, {"LayerNormalization", "RMSNormalization", "GroupNormalization",
                                   "InstanceNormalization", "BatchNormalization", "PRelu"})) {
     return Place::LayerWeight;
@@ -69,8 +71,9 @@ Place Places::at(const Reader& reader, const Shape& shape) const {
   if (isOneOf(*node, {"Add", "Mul"}) && node->operands.size() == 2) {
     return atArithmetic(reader, shape);
   }
-  const bool takesSettings =
-      isOneOf(*node, {"Clip", "Pad", "Dropout", "OneHot", "RotaryEmbedding"}) && slot > 0;
+  const bool takesSettings = isOneOf(*node, {"Clip", "Pad", "Dropout", "OneHot", "RotaryEmbedding",
+                                             "Resize", "Upsample"}) &&
+                             slot > 0;
   const bool takesNumber =
       isOneOf(*node, {"Where", "Max", "Min", "Range"}) || (isOneOf(*node, {"Pow"}) && slot == 1);
   return takesSettings || (takesNumber && elementCount(shape) == 1) ? Place::Setting : Place::Other;

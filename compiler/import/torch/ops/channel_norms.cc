@@ -12,7 +12,8 @@ namespace {
 Affine affineOf(Call& call) { return {call.optionalTensor("weight"), call.optionalTensor("bias")}; }
 
 Moments storedMoments(Call& call) {
-  return {withoutGradient(call.tensor("running_mean")), withoutGradient(call.tensor("running_var"))};
+  return {withoutGradient(call.tensor("running_mean")),
+          withoutGradient(call.tensor("running_var"))};
 }
 
 // The running statistics, moved towards those of `count` values each.
@@ -87,8 +88,9 @@ Array instanceNorm(Call& call) {
   Array y = call.main(standardized(x, epsilon));
   if (call.has("running_mean")) {
     const Moments each = momentsOfEach(x);
-    overwriteStatistics(call, tracked(call, {meanOver(each.mean, {0}), meanOver(each.variance, {0})},
-                                      sizeAlong(x, x.dimsFrom(2))));
+    overwriteStatistics(call,
+                        tracked(call, {meanOver(each.mean, {0}), meanOver(each.variance, {0})},
+                                sizeAlong(x, x.dimsFrom(2))));
     if (call.training()) y = whileTraining(y, normalized(x, storedMoments(call), epsilon, {}));
   }
   return affineOf(call)(y);

@@ -146,10 +146,10 @@ Array sampleGrid(Call& call) {
     if (number < 0 || number > 2) refuse(name, " is ", number, ", not 0, 1 or 2");
     return number;
   };
-  return sampled(call.tensor("input"), call.tensor("grid"),
-                 {static_cast<GridSampling::Mode>(choice("interpolation_mode")),
-                  static_cast<GridSampling::Outside>(choice("padding_mode")),
-                  call.flag("align_corners")});
+  return sampled(
+      call.tensor("input"), call.tensor("grid"),
+      {static_cast<GridSampling::Mode>(choice("interpolation_mode")),
+       static_cast<GridSampling::Outside>(choice("padding_mode")), call.flag("align_corners")});
 }
 
 Array makeGrid(Call& call) {
