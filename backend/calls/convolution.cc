@@ -3,6 +3,7 @@
 #include "backend/calls/calls.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
+#include "ir/dialect/annotations.h"
 #include "ir/dialect/windows.h"
 
 namespace partita::backend {

@@ -28,6 +28,11 @@ constexpr int64_t attentionGradientWorkspaceBytes(const AttentionSizes& sizes,
                   (isDeterministic ? 2 * queries * keys : 0));
 }
 
+// Convolutions and pools share a workspace, which doubles until it has this size. The smaller ones
+// are kept, as captured steps may use them.
+constexpr int64_t kLargestConvolutionWorkspace = int64_t{256} << 20;
+constexpr int64_t kConvolutionWorkspaceBytes = 2 * kLargestConvolutionWorkspace;
+
 // The runtime sorts a table's lookups, and adds them up in chunks of this many.
 constexpr int kScatterChunk = 32;
 

@@ -64,6 +64,10 @@ int64_t libraryBytesOf(const backend::Summary& step, const Plan& plan) {
   int64_t workspaces = 0;
   for (const backend::StageSummary& stage : step.stages)
     workspaces = std::max(workspaces, workspaceBytesOf(stage));
+  const auto slides = [](const PlannedOp& op) {
+    return op.kind == "convolution" || op.kind == "pool";
+  };
+  if (llvm::any_of(plan.ops, slides)) workspaces += kConvolutionWorkspaceBytes;
   return ncclBytesOf(step, plan) + workspaces;
 }
 

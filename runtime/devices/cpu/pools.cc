@@ -1,7 +1,7 @@
 // A thread takes a strip of the inner dimension, whose running results stay in vector registers.
 
 #include <cmath>
-#include <vector>
+#include <memory>
 
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/cpu_convolutions.h"
@@ -13,7 +13,7 @@ namespace partita::runtime {
 namespace {
 
 using Kind = Pool::Kind;
-using PoolWindows = kernels::PoolWindows<int64_t>;
+using kernels::PoolWindows;
 
 constexpr int64_t kWideStrip = 32, kNarrowStrip = 8;
 
@@ -57,7 +57,7 @@ struct Strip {
 
   // `sums` has kLanes for each place of the input.
   [[gnu::always_inline]] void spread(const T* compared, float* __restrict sums, T* out) const {
-    std::fill_n(sums, windows.inputs * kLanes, 0.0F);
+    std::fill_n(sums, int64_t{windows.inputs} * kLanes, 0.0F);
     for (int64_t window = 0; window < windows.outputs; ++window) {
       float parts[kLanes];
       for (int lane = 0; lane < kLanes; ++lane) {
@@ -98,9 +98,8 @@ struct Pooling {
   }
 
   template <class T, int kLanes>
-  [[gnu::always_inline]] void runStrips(int64_t begin, int64_t end) const {
+  [[gnu::always_inline]] void runStrips(int64_t begin, int64_t end, float* sums) const {
     const int64_t inner = problem.inner, items = itemsOfEntry();
-    std::vector<float> sums(spreads() ? windows.inputs * kLanes : 0);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t entry = item / items, within = item % items;
       const int64_t inputs = entry * windows.inputs * inner,
@@ -111,8 +110,7 @@ struct Pooling {
       if (spreads()) {
         const int64_t column = within * kLanes;
         const T* values = compared ? static_cast<const T*>(compared) + inputs + column : nullptr;
-        stripAt(outputs + column)
-            .spread(values, sums.data(), static_cast<T*>(out) + inputs + column);
+        stripAt(outputs + column).spread(values, sums, static_cast<T*>(out) + inputs + column);
         continue;
       }
       for (int64_t column = 0; column < inner; column += kLanes) {
@@ -122,10 +120,10 @@ struct Pooling {
   }
 
   template <class T>
-  [[gnu::always_inline]] void run(int64_t begin, int64_t end) const {
-    if (lanes == kWideStrip) return runStrips<T, kWideStrip>(begin, end);
-    if (lanes == kNarrowStrip) return runStrips<T, kNarrowStrip>(begin, end);
-    runStrips<T, 1>(begin, end);
+  [[gnu::always_inline]] void run(int64_t begin, int64_t end, float* sums) const {
+    if (lanes == kWideStrip) return runStrips<T, kWideStrip>(begin, end, sums);
+    if (lanes == kNarrowStrip) return runStrips<T, kNarrowStrip>(begin, end, sums);
+    runStrips<T, 1>(begin, end, sums);
   }
 
   const Pool& problem;
@@ -137,24 +135,26 @@ struct Pooling {
                                                       : 1;
 };
 
-PARTITA_WIDE_VECTORS void poolFloats(const Pooling& pooling, int64_t begin, int64_t end) {
-  pooling.run<float>(begin, end);
+PARTITA_WIDE_VECTORS void poolFloats(const Pooling& pooling, int64_t begin, int64_t end,
+                                     float* sums) {
+  pooling.run<float>(begin, end, sums);
 }
 
 }  // namespace
 
 void CpuConvolutions::pool(const Pool& problem, const void* in, const void* compared, void* out) {
   if (problem.outer == 0 || problem.inner == 0) return;
-  if (problem.windows.inputs() > INT32_MAX) fail("cannot pool a space of over 2^31 elements");
   const Pooling pooling{problem, in, compared, out};
   const int64_t items = pooling.itemsOfEntry();
   const int64_t cost = problem.windows.outputs() * problem.windows.taps() * problem.inner / items;
   visitFloatType(problem.type, [&]<class T>(T) {
     kernels::inParallel(problem.outer * items, cost, [&](int64_t begin, int64_t end) {
+      const int64_t room = pooling.spreads() ? pooling.windows.inputs * pooling.lanes : 0;
+      const auto sums = std::make_unique_for_overwrite<float[]>(room);
       if constexpr (std::is_same_v<T, float>) {
-        poolFloats(pooling, begin, end);
+        poolFloats(pooling, begin, end, sums.get());
       } else {
-        pooling.run<T>(begin, end);
+        pooling.run<T>(begin, end, sums.get());
       }
     });
   });

@@ -34,23 +34,24 @@ function(partita_add_cuda_runtime root frontend cutlass)
   set(libraries cudart cublasLt nccl)
   partita_runtime_library(partita_runtime_cuda devices/cuda/*.cc devices/cuda/portable/*.cc)
 
+  set(cudnn_sources ${folder}/cudnn_attention.cc ${folder}/cudnn_convolutions.cc)
   # A glob, so that fetching the headers later is noticed.
   file(GLOB frontend_header CONFIGURE_DEPENDS ${frontend}/include/cudnn_frontend.h)
   if(frontend_header AND PARTITA_cudnn AND PARTITA_cudnn_INCLUDE AND PARTITA_nvrtc)
     list(APPEND libraries cudnn nvrtc)
-    set(unused cudnn_absent.cc)
+    set(unused ${folder}/cudnn_absent.cc)
     target_include_directories(partita_runtime_cuda SYSTEM PRIVATE ${frontend}/include)
-    # Optimising this file would take a minute and speed up only the making of plans.
-    set_source_files_properties(${folder}/cudnn_attention.cc PROPERTIES
+    # Optimising these files would take minutes and speed up only the making of plans.
+    set_source_files_properties(${cudnn_sources} PROPERTIES
       COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
       COMPILE_OPTIONS "-O0;-fvisibility=hidden")
   else()
-    set(unused cudnn_attention.cc)
+    set(unused ${cudnn_sources})
     message(STATUS "Without cuDNN and its frontend (third_party/fetch_cudnn_frontend), "
-                   "CUDA programs use a slower attention kernel")
+                   "CUDA programs use slower kernels for attention and convolutions")
   endif()
   get_target_property(sources partita_runtime_cuda SOURCES)
-  list(REMOVE_ITEM sources ${folder}/${unused})
+  list(REMOVE_ITEM sources ${unused})
 
   file(GLOB cutlass_header CONFIGURE_DEPENDS ${cutlass}/include/cutlass/cutlass.h)
   if(cutlass_header)

@@ -12,6 +12,7 @@
 #include "runtime/core/device.h"
 #include "runtime/devices/cuda/cublas_products.h"
 #include "runtime/devices/cuda/cudnn_attention.h"
+#include "runtime/devices/cuda/cudnn_convolutions.h"
 #include "runtime/devices/cuda/cutlass/hopper_kernels.h"
 #include "runtime/devices/cuda/gpu_choice.h"
 #include "runtime/devices/cuda/host_copies.h"
@@ -192,7 +193,11 @@ class CudaDevice final : public Device {
     scatter_.queue(problem, updates, rows, out, stream());
   }
   ExpertCalls& experts() override { return experts_; }
-  ConvolutionCalls& convolutions() override { fail("this device has no convolutions"); }
+  ConvolutionCalls& convolutions() override {
+    // Each plan of a long first step counts as progress.
+    const Waiting planning = waiter_.waiting();
+    return convolutions_;
+  }
 
  private:
   // A program that embeds the model may have chosen another GPU since, or be on another thread.
@@ -208,6 +213,11 @@ class CudaDevice final : public Device {
     return {.kernelFor = hopperKernel,
             .workspace = [this] { return productWorkspace(); },
             .note = [this](const std::string& text) { noteOnce(text); }};
+  }
+
+  ConvolutionLibrary* convolutionLibrary() {
+    if (!cudnnConvolutions_) cudnnConvolutions_ = makeCudnnConvolutions(*this, isDeterministic_);
+    return cudnnConvolutions_.get();
   }
 
   // Returns what queues the step this time.
@@ -325,6 +335,9 @@ class CudaDevice final : public Device {
   std::byte* productWorkspace_ = nullptr;
   std::optional<CublasProducts> cublas_;
   std::unique_ptr<CudnnAttention> cudnn_;
+  std::unique_ptr<ConvolutionLibrary> cudnnConvolutions_;
+  GpuConvolutions convolutions_{*this, [this] { return convolutionLibrary(); },
+                                [this](const std::string& text) { noteOnce(text); }};
   ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
   GpuExperts experts_{*this, cutlass()};
   std::map<int, Replay> replays_;

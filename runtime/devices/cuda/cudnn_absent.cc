@@ -1,10 +1,17 @@
-// Built in place of cudnn_attention.cc when cuDNN or its frontend is missing.
+// Built in place of cudnn_attention.cc and cudnn_convolutions.cc when cuDNN or its frontend is
+// missing.
 
 #include "runtime/devices/cuda/cudnn_attention.h"
+#include "runtime/devices/cuda/cudnn_convolutions.h"
 
 namespace partita::runtime {
 
 std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/, bool /*isDeterministic*/) {
+  return nullptr;
+}
+
+std::unique_ptr<ConvolutionLibrary> makeCudnnConvolutions(Device& /*device*/,
+                                                          bool /*isDeterministic*/) {
   return nullptr;
 }
 

@@ -1,18 +1,13 @@
-// The only file that includes cuDNN's frontend, which is slow to compile.
-
 #include "runtime/devices/cuda/cudnn_attention.h"
-
-#include <cudnn_frontend.h>
 
 #include <map>
 #include <unordered_map>
 
-#include "runtime/devices/cuda/handles.h"
+#include "runtime/devices/cuda/cudnn_handle.h"
 
 namespace partita::runtime {
 namespace {
 
-namespace frontend = cudnn_frontend;
 using frontend::graph::Graph;
 using frontend::graph::Tensor_attributes;
 
@@ -32,18 +27,6 @@ enum TensorId : int64_t {
 };
 
 using Addresses = std::map<TensorId, const void*>;
-
-void checkCudnn(cudnnStatus_t status, const char* call) {
-  if (status != CUDNN_STATUS_SUCCESS) fail(call, " failed: ", cudnnGetErrorString(status));
-}
-
-frontend::DataType_t cudnnTypeOf(DType type) {
-  if (type == DType::BF16) return frontend::DataType_t::BFLOAT16;
-  if (type == DType::I32) return frontend::DataType_t::INT32;
-  if (type == DType::F16) return frontend::DataType_t::HALF;
-  if (type == DType::F32) return frontend::DataType_t::FLOAT;
-  fail("cuDNN's attention cannot take ", nameOf(type));
-}
 
 void describe(Tensor_attributes& attributes, TensorId id, const FusedAttention::Tensor& tensor) {
   attributes.set_uid(id)
@@ -115,13 +98,7 @@ void addBackward(Graph& graph, const FusedAttention& problem,
 class FrontendAttention final : public CudnnAttention {
  public:
   FrontendAttention(Device& device, bool isDeterministic)
-      : device_(device), isDeterministic_(isDeterministic) {
-    cudnnHandle_t library = nullptr;
-    checkCudnn(cudnnCreate(&library), "cudnnCreate");
-    library_.reset(library);
-    checkCudnn(cudnnSetStream(library, static_cast<cudaStream_t>(device.stream())),
-               "cudnnSetStream");
-  }
+      : device_(device), isDeterministic_(isDeterministic), library_(makeCudnnHandle(device)) {}
 
   std::optional<std::string> queue(const FusedAttention& problem, const AttentionOperands& at,
                                    float* statistics) override {
@@ -225,7 +202,7 @@ class FrontendAttention final : public CudnnAttention {
 
   Device& device_;
   bool isDeterministic_;
-  Owned<cudnnHandle_t, cudnnDestroy> library_;
+  CudnnHandle library_;
   std::map<FusedAttention, Plan> plans_;
   std::byte* workspace_ = nullptr;
   int64_t workspaceBytes_ = 0;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "runtime/core/convolution_sizes.h"
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/kernels/attention_indexing.h"
 
@@ -82,6 +83,24 @@ void differentiateAsCudnn(const FusedAttention& fused, const runtime::AttentionB
       p,
       {perQuery(of.out, p.groups), perQuery(of.query, p.groups), perKey(of.key), perKey(of.value)},
       at, scratch.data());
+}
+
+constexpr int64_t kConvolutionWorkspace = 1000;
+
+std::variant<int64_t, std::string> ConvolutionsAsCudnn::plan(const runtime::Convolution& problem,
+                                                             int64_t /*room*/) {
+  if (runtime::isEmpty(problem) || problem.isWide || problem.accumulates) {
+    fail("cuDNN was given a convolution that is empty, widens or adds");
+  }
+  // Few of its engines take a weight that lies otherwise than the data.
+  if (!problem.weightChannelsLast) return "cuDNN says: no engine is available";
+  return kConvolutionWorkspace;
+}
+
+void ConvolutionsAsCudnn::queue(const runtime::Convolution& problem, const void* a, const void* b,
+                                void* out, std::byte* workspace) {
+  cpu_.convolve(problem, a, b, out);
+  std::fill_n(workspace, kConvolutionWorkspace, std::byte{0xff});
 }
 
 }  // namespace partita::twin

@@ -7,6 +7,7 @@
 #include "runtime/devices/cuda/portable/gpu_experts.h"
 #include "runtime/devices/cuda/portable/nan_safe_transport.h"
 #include "runtime/devices/cuda/portable/scatter_add.h"
+#include "tests/runtime/cuda_on_cpu/cudnn_stand_in.h"
 
 namespace partita::twin {
 
@@ -42,8 +43,12 @@ class TwinDevice final : public runtime::CpuDevice {
                   float* out) override;
   // As on a GPU that CUTLASS's kernels are not for.
   runtime::ExpertCalls& experts() override { return experts_; }
+  runtime::ConvolutionCalls& convolutions() override { return convolutions_; }
 
  private:
+  ConvolutionsAsCudnn cudnn_;
+  runtime::GpuConvolutions convolutions_{*this, [this] { return &cudnn_; },
+                                         [](const std::string&) {}};
   runtime::GpuExperts experts_{*this, {}};
   runtime::ScatterAdder scatter_{[this](int64_t bytes) { return allocate(bytes); }};
   runtime::NanSafeTransport transport_;

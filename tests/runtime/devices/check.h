@@ -64,6 +64,8 @@ std::vector<Check> attentionGradientChecks(runtime::Device& device);
 std::vector<Check> samplingChecks(runtime::Device& device);
 std::vector<Check> pagedChecks(runtime::Device& device);
 std::vector<Check> scatterChecks(runtime::Device& device);
+std::vector<Check> convolutionChecks(runtime::Device& device);
+std::vector<Check> poolChecks(runtime::Device& device);
 std::vector<Check> routingChecks(runtime::Device& device);
 std::vector<Check> groupedChecks(runtime::Device& device);
 // The mesh has two axes.

@@ -40,6 +40,7 @@ TEST(DeviceChecks, PassOnAMockGpuWhoseFastestAlgorithmIsWrong) {
   const std::string notes = expectPass("mock_gpu_selftest", 1, 2, "PARTITA_MOCK_CUTLASS=right");
   EXPECT_THAT(notes, testing::HasSubstr("a product of 40 x 1 x 72 runs in a slow kernel"));
   EXPECT_THAT(notes, testing::HasSubstr("attention runs in a slower kernel"));
+  EXPECT_THAT(notes, testing::HasSubstr("a convolution runs in a slower kernel"));
   EXPECT_THAT(notes, testing::HasSubstr("than CUTLASS's: a width or an offset is not a multiple"));
   EXPECT_THAT(notes, testing::Not(testing::HasSubstr("share")));
 }

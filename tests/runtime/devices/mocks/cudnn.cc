@@ -1,6 +1,8 @@
-// Stands in for cudnn_attention.cc, since cuDNN builds no plan without a GPU.
+// Stands in for cudnn_attention.cc and cudnn_convolutions.cc, since cuDNN builds no plan without a
+// GPU.
 
 #include "runtime/devices/cuda/cudnn_attention.h"
+#include "runtime/devices/cuda/cudnn_convolutions.h"
 #include "tests/runtime/cuda_on_cpu/cudnn_stand_in.h"
 
 namespace partita::runtime {
@@ -26,6 +28,11 @@ class MockAttention final : public CudnnAttention {
 
 std::unique_ptr<CudnnAttention> makeCudnnAttention(Device& /*device*/, bool /*isDeterministic*/) {
   return std::make_unique<MockAttention>();
+}
+
+std::unique_ptr<ConvolutionLibrary> makeCudnnConvolutions(Device& /*device*/,
+                                                          bool /*isDeterministic*/) {
+  return std::make_unique<twin::ConvolutionsAsCudnn>();
 }
 
 }  // namespace partita::runtime
