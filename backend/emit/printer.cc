@@ -24,9 +24,9 @@ void KernelPrinter::open(const std::string& head) {
   ++depth_;
 }
 
-void KernelPrinter::close() {
+void KernelPrinter::close(const char* tail) {
   --depth_;
-  line("}");
+  line(concat("}", tail));
 }
 
 KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) {
@@ -151,13 +151,18 @@ void KernelPrinter::print(int id) {
   }
 }
 
+bool KernelPrinter::needsDoubleTotal(int id, int64_t steps) const {
+  const Instruction& instruction = kernel_.body[id];
+  return isFloat(instruction.type) && instruction.reduction == Reduction::Sum &&
+         steps > kMostStepsInFloat;
+}
+
 void KernelPrinter::startTotal(int id, int64_t steps) {
   const Instruction& instruction = kernel_.body[id];
-  const bool isDouble = isFloat(instruction.type) && instruction.reduction == Reduction::Sum &&
-                        steps > kMostStepsInFloat;
   line(concat(
-      isDouble ? "double" : registerType(instruction.type), " ", total(id), " = ",
-      literalText(instruction.type, ir::identityOf(instruction.reduction, instruction.type)), ";"));
+      needsDoubleTotal(id, steps) ? "double" : registerType(instruction.type), " ", total(id),
+      " = ", literalText(instruction.type, ir::identityOf(instruction.reduction, instruction.type)),
+      ";"));
 }
 
 void KernelPrinter::addToTotal(int id) {

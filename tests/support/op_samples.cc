@@ -3,6 +3,7 @@
 #include "base/support/error.h"
 #include "ir/dialect/functions.h"
 #include "ir/dialect/types.h"
+#include "ir/dialect/windows.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {
@@ -44,6 +45,10 @@ struct Recipe {
   std::map<llvm::StringRef, double> reals;
   std::optional<Function> function;
   std::optional<Combiner> combiner;
+  std::vector<WindowAxis> windows;
+  std::optional<ir::Convolved> gives;
+  std::optional<ir::Pooling> pooling;
+  std::optional<llvm::StringRef> cell;
 };
 
 ir::Tensor draw(const Operand& operand, const Shape& shape, std::mt19937& random) {
@@ -71,8 +76,19 @@ ir::TermBuilder::OpSpec specOf(const Recipe& recipe, const Shape& sizes, ir::Bui
   for (auto [key, value] : recipe.integers)
     spec.attributes.push_back(builder.attribute(key, value));
   for (auto [key, value] : recipe.reals) spec.attributes.push_back(builder.attribute(key, value));
+  if (recipe.cell) {
+    spec.attributes.emplace_back("cell", mlir::StringAttr::get(builder.context(), *recipe.cell));
+  }
   if (recipe.function) spec.attributes.push_back(builder.attribute(*recipe.function));
   if (recipe.combiner) spec.attributes.push_back(builder.attribute(*recipe.combiner));
+  mlir::MLIRContext* context = builder.context();
+  if (recipe.gives)
+    spec.attributes.emplace_back("gives", ir::ConvolvedAttr::get(context, *recipe.gives));
+  if (recipe.pooling) {
+    spec.attributes.emplace_back("pooling", ir::PoolingAttr::get(context, *recipe.pooling));
+  }
+  if (!recipe.windows.empty())
+    spec.attributes.append(ir::windowAttributes(context, recipe.windows));
   return spec;
 }
 
@@ -341,6 +357,81 @@ void addRouting(Samples& samples, DType type) {
   add<ir::GroupedDotOp>(samples, "grouped_weights", type, ofWeights);
 }
 
+void addSortsAndScatters(Samples& samples, DType type) {
+  Recipe sort{"ba->ca", {4, 8, 8}, {3, 7, 5}, {{type, kCoarse}}, DType::I64};
+  sort.flags = {"smallest"};
+  add<ir::TopKOp>(samples, "sort", type, sort);
+  // Every entry gets an update: an infinite identity would have no finite difference.
+  Recipe scatter{"cb,c->ab",
+                 {4, 4, 6},
+                 {3, 3, 6},
+                 {{type}, {.type = DType::I64, .entries = {1, 0, 2, -1, 1, 1}}},
+                 type};
+  scatter.flags = {"wrap"};
+  for (const Combiner combiner : {Combiner::Sum, Combiner::Max, Combiner::Min, Combiner::Product}) {
+    if (isFloat(type) && combiner == Combiner::Sum) continue;
+    scatter.combiner = combiner;
+    add<ir::ScatterOp>(samples, concat("scatter_", stringifyEnum(combiner).str()), type, scatter);
+  }
+}
+
+// a: sequences; b: steps; c: gates; d: the hidden size; e: the state.
+void addRecurrent(Samples& samples, DType type) {
+  const Operand small{type, {-1, 1}};
+  const auto layer = [&](llvm::StringRef cell, const std::string& equation, int64_t gates,
+                         int64_t states, size_t operands) {
+    Recipe recipe{equation,
+                  {4, 2, 2 * gates, 2, 2 * states},
+                  {3, 3, 3 * gates, 3, 3 * states},
+                  std::vector<Operand>(operands, small),
+                  type,
+                  "b"};
+    recipe.cell = cell;
+    return recipe;
+  };
+  add<ir::RecurrentOp>(samples, "recurrent_tanh", type, layer("tanh", "bac,dc,e->bae", 1, 1, 3));
+  add<ir::RecurrentOp>(samples, "recurrent_gru", type, layer("gru", "bac,cd,ae,c->abe", 3, 1, 4));
+  Recipe lstm = layer("lstm", "abc,cd,ae->abe", 4, 2, 3);
+  lstm.flags = {"reverse"};
+  add<ir::RecurrentOp>(samples, "recurrent_lstm", type, lstm);
+  add<ir::RecurrentGradientOp>(samples, "recurrent_gradient", type,
+                               layer("lstm", "abc,cd,abe,abd->abc,ae", 4, 2, 4));
+  samples.back().standsAlone = samples.end()[-2].standsAlone = false;
+}
+
+void addWindows(Samples& samples, DType type) {
+  // The batch, groups, channels and filters; then the input's, the output's and the kernel's space.
+  Recipe convolution{
+      "", {2, 2, 2, 2, 4, 2, 2}, {3, 1, 3, 3, 4, 2, 2}, {{type, {-1, 1}}, {type, {-1, 1}}}, type};
+  convolution.windows = {
+      {.input = 4, .output = 2, .taps = 2, .stride = 2, .dilation = 2, .pad = 1}};
+  for (const auto& [gives, equation] : {std::pair(ir::Convolved::Output, "abce,bdcg->afbd"),
+                                        std::pair(ir::Convolved::Input, "afbd,bdgc->abce"),
+                                        std::pair(ir::Convolved::Weight, "aebc,abdf->bdcg")}) {
+    convolution.equation = equation;
+    convolution.gives = gives;
+    add<ir::ConvolutionOp>(samples, "convolution_" + stringifyEnum(gives).str(), type, convolution);
+  }
+
+  const auto addPool = [&](ir::Pooling pooling, const char* equation, bool isAdaptive = false) {
+    Recipe pool{equation, {2, 4, 3, 4, 2, 2}, {3, 3, 3, 4, 2, 2}, {{type}}, type};
+    pool.windows = {{.input = 3, .output = 2, .taps = 2}, {4, 2, 3, 2, 1, 1}};
+    pool.pooling = pooling;
+    if (isAdaptive) pool.flags = {"adaptive"};
+    if (pooling == ir::Pooling::Sum || pooling == ir::Pooling::Spread)
+      pool.reals = {{"scale", 0.5}};
+    if (pooling == ir::Pooling::ArgMax) pool.result = DType::I64;
+    if (pooling == ir::Pooling::MaxSpread) pool.operands.push_back({type, kCoarse});
+    add<ir::PoolOp>(samples, "pool_" + stringifyEnum(pooling).str(), type, pool);
+  };
+  addPool(ir::Pooling::Max, "acdb->aefb");
+  addPool(ir::Pooling::ArgMax, "abcd->abef");
+  addPool(ir::Pooling::Sum, "abcd->efba", /*isAdaptive=*/true);
+  addPool(ir::Pooling::Spread, "aefb->acdb");
+  addPool(ir::Pooling::MaxSpread, "abef,acdb->acdb");
+  samples.back().standsAlone = samples.end()[-2].standsAlone = false;
+}
+
 void addTrainingOps(Samples& samples, DType type) {
   add<ir::ScatterAddOp>(samples, "scatter_add", type,
                         {"cb,c->ab", {8, 4, 6}, {7, 3, 5}, {{type}, {DType::I64, {0, 3}}}, type});
@@ -367,12 +458,17 @@ std::vector<OpSample> opSamples() {
     addReductions(samples, type);
     addMoves(samples, type);
   }
-  for (DType type : kNumbers) addSums(samples, type);
+  for (DType type : kNumbers) {
+    addSums(samples, type);
+    addSortsAndScatters(samples, type);
+  }
   for (DType type : kFloats) {
     addNormalizers(samples, type);
     addAttention(samples, type);
     addPagedAttention(samples, type);
     addRouting(samples, type);
+    addRecurrent(samples, type);
+    addWindows(samples, type);
     addTrainingOps(samples, type);
   }
   return samples;

@@ -18,12 +18,10 @@ Translations lossOps();
 Translations poolingOps();
 Translations productOps();
 Translations rearrangingOps();
+Translations recurrentOps();
 Translations reducingOps();
 Translations resizingOps();
 Translations sourceOps();
 Translations splittingOps();
-
-// Refuses indices that are known, and lie outside [-size, size). Others are checked when they run.
-void checkIndices(Call& call, const Array& indices, int64_t size);
 
 }  // namespace partita::onnx_import
