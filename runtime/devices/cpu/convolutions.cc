@@ -65,29 +65,23 @@ struct Kernel {
   dnnl::primitive primitive;
   std::array<int, 3> arguments;
   std::array<memory::desc, 3> wanted;
-  bool isDirect = false;
 };
 
 template <class Primitive>
 Kernel kernelOf(const typename Primitive::primitive_desc& description,
                 const std::array<int, 3>& arguments) {
-  const std::string_view name = description.impl_info_str();
-  Kernel kernel{Primitive(description),
-                arguments,
-                {},
-                !name.starts_with("ref") && name.find("gemm:") == name.npos};
+  Kernel kernel{Primitive(description), arguments, {}};
   for (size_t at = 0; at < arguments.size(); ++at) {
     kernel.wanted[at] = description.query_md(dnnl::query::exec_arg_md, arguments[at]);
   }
   return kernel;
 }
 
-Kernel kernelFor(const dnnl::engine& engine, Gives gives, const Shapes& of, bool mayReorderData) {
-  const auto data = [&](const Strided& array) {
-    return mayReorderData ? array.inAnyOrder() : array.as(DType::F32);
-  };
-  const std::tuple all(dnnl::algorithm::convolution_direct, data(of.input), of.weight.inAnyOrder(),
-                       data(of.output), of.strides, of.gaps, of.before, of.after);
+// The data stays as it lies. Copying it into blocks costs more than it saves.
+Kernel kernelFor(const dnnl::engine& engine, Gives gives, const Shapes& of) {
+  const std::tuple all(dnnl::algorithm::convolution_direct, of.input.as(DType::F32),
+                       of.weight.inAnyOrder(), of.output.as(DType::F32), of.strides, of.gaps,
+                       of.before, of.after);
   const auto forward = describe<dnnl::convolution_forward>(
       engine, std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), all));
   if (gives == Gives::Output) {
@@ -140,12 +134,7 @@ class CpuConvolutions::Library {
     const auto known = std::ranges::find(plans_, problem, &Plan::problem);
     if (known != plans_.end()) return *known;
     const Shapes of(problem);
-    // Some direct kernels take only blocked data. Even with copies, they beat the general one.
-    Plan plan{problem, kernelFor(engine_, problem.gives, of, /*mayReorderData=*/false)};
-    if (!plan.kernel.isDirect) {
-      Kernel other = kernelFor(engine_, problem.gives, of, /*mayReorderData=*/true);
-      if (other.isDirect) plan.kernel = std::move(other);
-    }
+    Plan plan{problem, kernelFor(engine_, problem.gives, of)};
     const auto [a, b, out] = inOrderOfCall(problem.gives, of.input, of.weight, of.output);
     plan.given = {a.as(problem.type), b.as(problem.type), out.as(problem.outType())};
     for (size_t at = 0; at < plan.given.size(); ++at) {

@@ -37,6 +37,8 @@ std::vector<Trial> trials() {
           {"AwkwardOpsDrawn", "awkward_ops", "model.onnx", drawn("6", "1")},
           {"AwkwardOpsUnfused", "awkward_ops", "model.onnx",
            drawn("3", "2") + Words{"--disable", "fusion"}},
+          {"ConvolutionsInBf16", "convolutions", "model.onnx",
+           Words{"--dim=batch=4", "--devices=2", "--tensor-parallel=2", "--dtype=bf16"}, 0.06},
           {"EinsumMlpDrawn", "keras_einsum_mlp", "model.onnx", two + drawn("4", "3")},
           {"MixedLayersInSmallerBatches",
            "keras_mixed_layers",

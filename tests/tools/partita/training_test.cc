@@ -66,6 +66,8 @@ std::vector<Trial> trials() {
            "model.onnx",
            "sgd",
            {"--devices", "2", "--random-strategy", "3"}},
+          {"ConvolutionsDrawnInMicrobatches", "convolutions", "model.onnx", "adamw",
+           Words{"--dim=batch=4", "--devices=3", "--random-strategy=1", "--microbatches=2"}},
           {"BertDrawn", "bert", "model.onnx", "sgd",
            text + Words{"--devices", "3", "--random-strategy", "1"}},
           {"RobertaInMicrobatches", "roberta_classifier", "hf", "adamw",

@@ -1,6 +1,7 @@
 #include "compiler/import/arrays/pooling.h"
 
 #include "compiler/import/arrays/elementwise.h"
+#include "compiler/import/arrays/indexing.h"
 #include "compiler/import/arrays/reductions.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "compiler/import/onnx/ops/windows.h"
@@ -43,6 +44,26 @@ Array maxPool(Call& call) {
                      (isColumnMajor ? withAxesReversed(place, space) : place));
   }
   return pool.max();
+}
+
+Array maxUnpool(Call& call) {
+  const Array x = imageOf(call), indices = call.operand(1);
+  if (indices.shape != x.shape)
+    refuse("the indices ", toString(indices.shape), " do not fit ", toString(x.shape));
+  Shape shape(x.shape.begin(), x.shape.begin() + 2);
+  for (Sliding& along :
+       readSlidings(call, llvm::ArrayRef(x.shape).drop_front(2), kernelOf(call, x))) {
+    along.count = along.size;
+    along.findSize(0);
+    shape.push_back(along.size);
+  }
+  // ONNX's tests and its runtime disagree on which of two shapes the indices would count through.
+  if (call.has(2) && call.integersOf(2) != shape)
+    refuse("output_shape can only be ", toString(shape));
+  const Shape flat{elementCount(checkedShape(shape))};
+  checkIndices(call.known(), indices, flat[0], Negative::IsError);
+  const Selection places = Selection::ofSlices(flat, indices, 0, Negative::IsError);
+  return reshape(places.overwrite(broadcast(x.scalar(0), flat), x), shape);
 }
 
 Array averagePool(Call& call) {
@@ -108,6 +129,7 @@ Array localResponseNorm(Call& call) {
 
 Translations poolingOps() {
   return {{"MaxPool", maxPool},
+          {"MaxUnpool", maxUnpool},
           {"AveragePool", averagePool},
           {"LpPool", lpPool},
           {"GlobalAveragePool", globalAveragePool},

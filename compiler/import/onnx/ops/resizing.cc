@@ -136,6 +136,15 @@ Array extrapolated(Array y, const Dims& dims, const std::vector<Axis>& axes, dou
   return y;
 }
 
+// ONNX's tests align the corners of the length before it is rounded. Its runtime and PyTorch don't.
+void expectWholeLengths(const std::vector<Axis>& axes) {
+  for (const Axis& axis : axes) {
+    const float length = axis.scale * static_cast<float>(axis.given);
+    if (length == static_cast<float>(axis.size)) continue;
+    refuse("aligns the corners of ", length, " elements, on which runtimes disagree; give sizes");
+  }
+}
+
 Array resize(Call& call) {
   if (call.opset() < 11) return upsample(call);
   const Array x = call.operand(0);
@@ -163,6 +172,9 @@ Array resize(Call& call) {
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   std::vector<Axis> axes =
       scales.empty() ? axesBySizes(given, sizes, policy) : axesByScales(given, scales);
+  if (how.coordinates == "align_corners" && !scales.empty() && call.producer() != "pytorch") {
+    expectWholeLengths(axes);
+  }
   const double beyond = call.real("extrapolation_value", 0);
   if (how.coordinates != "tf_crop_and_resize") {
     if (call.has(1)) call.operand(1);  // The region counts only for cropping.

@@ -137,6 +137,31 @@ TEST_F(OnnxCommand, DoublesAreNarrowedOnlyOnRequest) {
   succeed({"plan", "stored.onnx"});
 }
 
+TEST_F(OnnxCommand, AConvolutionTakesTuplesForItsInputOrForItsWindows) {
+  write("m.onnx", serialize({R"((float[2, 4, 6, 6] x, float[4, 2, 3, 3] v, float[4, 4, 2, 2] w,
+                                 float[2, 4, 1, 1] u) => (float y) {
+      a = Conv<group = 2>(x, v) b = ConvTranspose<strides = [2, 2]>(a, w)
+      c = Conv(b, w) y = Conv(c, u) })"}));
+  const auto strategiesWith = [&](const Words& options) {
+    std::map<std::string, std::string> strategies;
+    const Json plan = Json::parse(succeed(Words{"plan", "m.onnx", "--json"} + options).out);
+    for (const Json& op : plan.at("ops")) strategies[op.at("name")] = op.at("strategy").dump();
+    return strategies;
+  };
+  const std::string file = inSource("tests/compiler/import/onnx/windows_strategy.json");
+  for (const Words& options : {Words{"--load-strategy", file},
+                               Words{"--devices=4", "--shard=Conv_a=((2,2,1,1,1,1,1),(2,1,1,1,1))",
+                                     "--shard=ConvTranspose_b=((1,2,1,1),(2,2,1,1))",
+                                     "--shard=Conv_y=((1,2,2,1,1,1),(1,2,1,1))"}}) {
+    const auto strategies = strategiesWith(options);
+    EXPECT_EQ(strategies.at("Conv_a"), "[[2,2,1,1,1],[2,1,1,1,1]]");
+    EXPECT_EQ(strategies.at("ConvTranspose_b"), "[[1,2,1,1],[2,2,1,1]]");
+    EXPECT_EQ(strategies.at("Conv_y"), "[[1,2,2,1],[1,2,1,1]]");
+  }
+  expectRefusal({"plan", "m.onnx", "--devices=4", "--shard=Conv_c=((1,1,4,1,1,1),(1,1,1,1))"},
+                {"convolution needs it whole"});
+}
+
 TEST_F(OnnxCommand, ASavedStrategyKeepsWhatIsTrainable) {
   const std::string model = exportOf("position_table.traced.onnx");
   succeed(Words{"plan", model, "--trainable", "out.*", "--save-strategy", "plan"} + sgd());

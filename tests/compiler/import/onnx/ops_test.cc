@@ -28,6 +28,7 @@ constexpr const char* kOperands = R"(
   int64[3,1] repeats = {2, 0, 2}, float[3,1] floatRepeats = {2, 0, 2},
   float[1,2,2,1] zeros = {0, 0, 0, 0}, float[1,1,2,1] keys = {1, 2}, float[1,1,2,1] vals = {2, 4},
   float[1,1,4] row = {1, 2, 3, 4}, float[2,2] cosines = {1, 1, 0, 1}, float[2,2] sines = {0, 0, 1, 0},
+  float[1,1,2,3] image = {1, 5, 3, 4, 2, 6}, float[1,1,2] taps = {1, 10},
   int64[1,1] second = {1}, bool[2,2] lowerOff = {1, 0, 0, 0})";
 
 constexpr double kInf = HUGE_VAL;
@@ -177,6 +178,46 @@ std::vector<Example> movingExamples() {
      {3}, {2, 0, -3}},
   };
 }
+
+// These are ONNX Runtime's values, where it has the op.
+std::vector<Example> imageExamples() {
+  return {
+    {"ConvOfFourDimensions", "a = Constant<value_ints = [1, 1, 1, 1, 2, 3]>() b = Constant<value_ints = [1, 1, 1, 1, 2, 1]>() x = Reshape(image, a) w = Reshape(keys, b) y = Conv(x, w)",
+     {1, 1, 1, 1, 1, 3}, {9, 9, 15}},
+    {"ConvTransposeOfFourDimensions", "a = Constant<value_ints = [1, 1, 1, 1, 2, 3]>() b = Constant<value_ints = [1, 1, 1, 1, 2, 1]>() x = Reshape(image, a) w = Reshape(keys, b) y = ConvTranspose(x, w)",
+     {1, 1, 1, 1, 3, 3}, {1, 5, 3, 6, 12, 12, 8, 4, 12}},
+    {"ConvTransposeToAShape", "y = ConvTranspose<strides = [2], output_shape = [9]>(row, taps)",
+     {1, 1, 9}, {1, 10, 2, 20, 3, 30, 4, 40, 0}},
+    {"ConvTransposeToSame", "y = ConvTranspose<auto_pad = \"SAME_LOWER\">(row, taps)",
+     {1, 1, 4}, {12, 23, 34, 40}},
+    {"MaxPoolIndicesByColumns", "v2, y = MaxPool<kernel_shape = [2, 2], storage_order = 1>(image)",
+     {1, 1, 1, 2}, {2, 5}},
+    {"MaxPoolOfFourDimensions", "a = Constant<value_ints = [1, 1, 2, 1, 1, 3]>() x = Reshape(image, a) y = MaxPool<kernel_shape = [2, 1, 1, 2]>(x)",
+     {1, 1, 1, 1, 1, 2}, {5, 6}},
+    {"MaxUnpool", "a, k = MaxPool<kernel_shape = [2], strides = [2]>(row) y = MaxUnpool<kernel_shape = [2], strides = [2]>(a, k)",
+     {1, 1, 4}, {0, 2, 0, 4}},
+    {"Col2Im", "a = Constant<value_ints = [1, 2, 3]>() n = Constant<value_ints = [4]>() k = Constant<value_ints = [2]>() x = Reshape(image, a) y = Col2Im(x, n, k)",
+     {1, 1, 4}, {1, 9, 5, 6}},
+    {"Lrn", "a = Constant<value_ints = [1, 4, 1, 1]>() x = Reshape(row, a) y = LRN<size = 3, alpha = 1.0>(x)",
+     {1, 4, 1, 1}, {0.4792073, 0.5445455, 0.5082762, 0.7490872}},
+    {"ResizeToNearest", "k = Constant<value_ints = [1, 1, 6]>() y = Resize(row, , , k)",
+     {1, 1, 6}, {1, 1, 2, 3, 3, 4}},
+    {"ResizeOfOpset10RoundsUpToShrink", "k = Constant<value = float[3] {1.0, 1.0, 0.8}>() y = Resize(row, k)",
+     {1, 1, 3}, {1, 3, 4}, 10},
+    {"ResizeLinearly", "k = Constant<value_floats = [1.0, 1.0, 1.0, 1.7]>() y = Resize<mode = \"linear\">(image, , k)",
+     {1, 1, 2, 5}, {1, 2.529412, 4.882353, 3.882353, 3, 4, 3.235294, 2.058824, 4.235294, 6}},
+    {"ResizeCubicallyWithoutAliasing", "k = Constant<value_ints = [1, 1, 2, 2]>() y = Resize<mode = \"cubic\", antialias = 1>(image, , , k)",
+     {1, 1, 2, 2}, {2.444444, 3.930556, 3.069444, 4.555555}},
+    {"ResizeARegion", "r = Constant<value_floats = [0.0, 0.0, 0.0, 0.5, 1.0, 1.0, 1.0, 1.5]>() k = Constant<value_ints = [1, 1, 2, 4]>() y = Resize<mode = \"linear\", coordinate_transformation_mode = \"tf_crop_and_resize\", extrapolation_value = 9.0>(image, r, , k)",
+     {1, 1, 2, 4}, {5, 11.0 / 3, 9, 9, 2, 14.0 / 3, 9, 9}},
+    {"GridSample", "g = Constant<value = float[1,1,2,2] {-0.4, 0.2, 1.1, -0.5}>() y = GridSample(image, g)",
+     {1, 1, 1, 2}, {3.02, 1.05}, 20},
+    {"AffineGrid", "a = Constant<value_ints = [1, 2, 3]>() k = Constant<value_ints = [1, 1, 1, 2]>() t = Reshape(image, a) y = AffineGrid(t, k)",
+     {1, 1, 2, 2}, {2.5, 4, 3.5, 8}, 20},
+    {"CenterCropPad", "k = Constant<value_ints = [3, 2]>() y = CenterCropPad<axes = [2, 3]>(image, k)",
+     {1, 1, 3, 2}, {1, 5, 4, 2, 0, 0}},
+  };
+}
 // clang-format on
 
 class OnnxOp : public OnnxTest, public ::testing::WithParamInterface<Example> {};
@@ -200,6 +241,7 @@ using ::testing::ValuesIn;
 INSTANTIATE_TEST_SUITE_P(Elementwise, OnnxOp, ValuesIn(elementwiseExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Reducing, OnnxOp, ValuesIn(reducingExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Products, OnnxOp, ValuesIn(productExamples()), nameOfExample);
+INSTANTIATE_TEST_SUITE_P(Images, OnnxOp, ValuesIn(imageExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Moving, OnnxOp, ValuesIn(movingExamples()), nameOfExample);
 
 }  // namespace
