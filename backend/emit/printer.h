@@ -25,7 +25,7 @@ class KernelPrinter {
 
   void line(const std::string& text);
   void open(const std::string& head);
-  void close();
+  void close(const char* tail = "");
   // `promise` qualifies each pointer.
   KernelSource finish(std::string qualifiers, const char* promise);
 
@@ -50,6 +50,7 @@ class KernelPrinter {
 
   // A reduction or a scan adds `steps` values one after another into a total.
   void startTotal(int id, int64_t steps);
+  bool needsDoubleTotal(int id, int64_t steps) const;
   void addToTotal(int id);
   static std::string total(int id) { return "total" + std::to_string(id); }
   static std::string kept(int id) { return "kept" + std::to_string(id); }
