@@ -119,7 +119,9 @@ def assert_as_pytorch(model, tensors, loss, **layout):
         for name, weight in reference.named_parameters()
     }
     torch.testing.assert_close(got.gradients, gradients, rtol=1e-3, atol=1e-5)
-    torch.testing.assert_close(got.buffers, dict(reference.named_buffers()), rtol=1e-4, atol=1e-6)
+    assert got.buffers.keys() == dict(reference.named_buffers()).keys()
+    for name, buffer in reference.named_buffers():
+        torch.testing.assert_close(got.buffers[name], buffer)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=["microbatches", "stages"])
@@ -176,3 +178,29 @@ class Tracker(Net):
 def test_state_changes_once_a_step(layout):
     torch.manual_seed(0)
     assert_as_pytorch(Tracker(), batch(), masked_mean, **layout)
+
+
+def test_compiled_stages_keep_state_as_pytorch_does(tmp_path):
+    torch.manual_seed(0)
+    model, tensors = Tracker(), batch()
+    reference = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(reference.parameters(), lr=0.1)
+    job = {"loss": falls_as_its_sum_rises, "optimizer": "sgd", "target": "cpu"}
+
+    def take_a_step(trainer):
+        optimizer.zero_grad()
+        falls_as_its_sum_rises(reference, *tensors).backward()
+        norm = nn.utils.clip_grad_norm_(reference.parameters(), 0.5)
+        optimizer.step()
+        assert trainer.step(*tensors, lr=0.1, clip_norm=0.5).grad_norm == pytest.approx(norm.item(), 1e-3)
+        want = falls_as_its_sum_rises(copy.deepcopy(reference), *tensors).item()
+        assert trainer.evaluate(*tensors).loss == pytest.approx(want, 1e-3)
+        torch.testing.assert_close(trainer.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5)
+        assert trainer.state_dict()["steps"] == reference.steps
+
+    with partita.compile(model, tensors, devices=2, pipeline=2, microbatches=3, **job) as trainer:
+        take_a_step(trainer)
+        take_a_step(trainer)
+        trainer.save(tmp_path / "saved")
+    with partita.compile(model, tensors, devices=1, resume=tmp_path / "saved", **job) as trainer:
+        take_a_step(trainer)
