@@ -1,7 +1,14 @@
 #include "runtime/core/convolution_sizes.h"
 
+#include <algorithm>
+#include <span>
+
 namespace partita::runtime {
 namespace {
+
+std::span<const WindowAxis> usedAxes(const Windows& windows) {
+  return std::span(windows.axes).subspan(windows.axes[0] == WindowAxis() ? 1 : 0);
+}
 
 StridedArray arrayOf(int64_t outer, int64_t channels, const Windows& windows,
                      int64_t WindowAxis::* extent, bool isChannelsLast) {
@@ -19,6 +26,19 @@ StridedArray arrayOf(int64_t outer, int64_t channels, const Windows& windows,
 }
 
 }  // namespace
+
+ConvolutionSliding slidingOf(const Windows& windows) {
+  ConvolutionSliding sliding;
+  for (const WindowAxis& axis : usedAxes(windows)) {
+    const int64_t least = axis.padAfter();
+    const bool mayBeEven = axis.pad >= least && axis.pad < least + axis.stride;
+    sliding.strides.push_back(axis.stride);
+    sliding.dilations.push_back(axis.dilation);
+    sliding.before.push_back(axis.pad);
+    sliding.after.push_back(mayBeEven ? axis.pad : std::max<int64_t>(least, 0));
+  }
+  return sliding;
+}
 
 ConvolutionArrays arraysOf(const Convolution& problem, bool hasGroupDimension) {
   const int64_t groups = problem.groups, filters = groups * problem.filters;

@@ -3,7 +3,6 @@
 // A convolution's arrays, as oneDNN and cuDNN both have them described.
 
 #include <array>
-#include <span>
 #include <vector>
 
 #include "runtime/core/convolution_calls.h"
@@ -30,16 +29,12 @@ inline int64_t resultCountOf(const Convolution& of) {
                                    of.batch * of.windows.outputs() * of.filters)[2];
 }
 
-// Two or three: the libraries' best kernels are for images.
-inline std::span<const WindowAxis> usedAxes(const Windows& windows) {
-  return std::span(windows.axes).subspan(windows.axes[0] == WindowAxis() ? 1 : 0);
-}
-
-// Padding after the input that gives as many windows: that before it, if it does.
-inline int64_t evenPadAfter(const WindowAxis& axis) {
-  const int64_t least = axis.padAfter();
-  return axis.pad >= least && axis.pad < least + axis.stride ? axis.pad : least > 0 ? least : 0;
-}
+// For two or three dimensions: the libraries' best kernels are for images.
+struct ConvolutionSliding {
+  std::vector<int64_t> strides, dilations;
+  std::vector<int64_t> before, after;  // Padding. The two are equal wherever they can be.
+};
+ConvolutionSliding slidingOf(const Windows& windows);
 
 struct StridedArray {
   std::vector<int64_t> sizes, strides;

@@ -78,6 +78,8 @@ EXPERT_LAYER_SIZES = {
 # cuDNN takes a ring's blocks only if they are longer than those of any case in tests/cases.
 LONG_CASE, LONG_DIMS = "llama-long", {"batch": 4, "seq": 128}
 LONG_MODEL, LONG_STEPS, LONG_RATE = CASES / "llama/hf", 2, "--lr=0.1"
+# Their programs fail if cuDNN refuses.
+CUDNN_CASES = (LONG_CASE, "convolutions")
 SGD_TRAINING = ["--train", "--loss=causal-lm", "--optimizer=sgd"]
 # The searched plans whose first and last ranks are rehearsed, by their devices.
 REHEARSED_MODELS, REHEARSED_DIMS = {"llama_8b": 8, "llama_70b": 64}, {"batch": 128, "seq": 8192}
@@ -396,7 +398,7 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
             if program.generates and not program.case
             for benchmark in runs_of(program)
         ],
-        "needs_cudnn": [program.name for program in programs if program.case == LONG_CASE],
+        "needs_cudnn": [program.name for program in programs if program.case in CUDNN_CASES],
         "rehearsals": [
             {"name": program.name, "rank": rank, "tolerance": REHEARSAL_TOLERANCE}
             for program in programs

@@ -22,14 +22,8 @@ Tensor_attributes& describe(Tensor_attributes& tensor, TensorId id, const Stride
 }
 
 template <class Attributes>
-Attributes slidingOf(const Windows& windows) {
-  std::vector<int64_t> before, after, strides, dilations;
-  for (const WindowAxis& axis : usedAxes(windows)) {
-    before.push_back(axis.pad);
-    after.push_back(evenPadAfter(axis));
-    strides.push_back(axis.stride);
-    dilations.push_back(axis.dilation);
-  }
+Attributes attributesOf(const Windows& windows) {
+  const auto [strides, dilations, before, after] = slidingOf(windows);
   Attributes attributes;
   attributes.set_name("convolution");
   return attributes.set_pre_padding(before)
@@ -52,11 +46,11 @@ void addConvolution(Graph& graph, const Convolution& problem) {
   const Windows& windows = problem.windows;
   const std::shared_ptr<Tensor_attributes> result =
       problem.gives == Gives::Output
-          ? graph.conv_fprop(a, b, slidingOf<ops::Conv_fprop_attributes>(windows))
+          ? graph.conv_fprop(a, b, attributesOf<ops::Conv_fprop_attributes>(windows))
       : problem.gives == Gives::Input
-          ? graph.conv_dgrad(a, b, slidingOf<ops::Conv_dgrad_attributes>(windows))
+          ? graph.conv_dgrad(a, b, attributesOf<ops::Conv_dgrad_attributes>(windows))
           : graph.conv_wgrad(/*loss=*/b, /*image=*/a,
-                             slidingOf<ops::Conv_wgrad_attributes>(windows));
+                             attributesOf<ops::Conv_wgrad_attributes>(windows));
   describe(result->set_output(true), kResult, arrays.back())
       .set_data_type(cudnnTypeOf(problem.type));
 }

@@ -100,6 +100,8 @@ std::vector<ConvolutionCase> convolutionCases() {
       {"strided", half},
       {"three channels", of(F16, {2, 1, 3, 8}, image(axis(9, 7, 2, 3, 3), axis(8, 7, 2, 3, 3)))},
       {"strided 1 x 1", of(F32, {2, 1, 8, 8}, image(axis(6, 1, 2), axis(5, 1, 2)))},
+      {"strided 1 x 1 of few channels",
+       of(F32, {2, 1, 3, 16}, image(axis(10, 1, 2), axis(12, 1, 3)))},
       {"uneven padding, in groups", odd},
       {"padding wider than the kernel",
        of(F32, {1, 1, 8, 8}, image(axis(3, 2, 1, 3, 3), axis(2, 1, 2, 2, 2)))},
