@@ -167,6 +167,9 @@ Array swish(Call& call) {
   return alpha == 1 ? apply(Function::Silu, {x}) : x * apply(Function::Sigmoid, {times(x, alpha)});
 }
 
+template <Array (*activation)(Call&)>
+Array gated(Call& call) { return activation(call) * call.operand(1); }
+
 Array mishNode(Call& call) { return mish(call.operand(0)); }
 
 Array softsign(Call& call) { return call.operand(0) / plus(unary<Function::Abs>(call), 1); }
@@ -247,6 +250,7 @@ Translations elementwiseOps() {
       {"Abs", unary<Abs>}, {"Neg", unary<Neg>}, {"Sign", unary<Sign>}, {"Reciprocal", reciprocal},
       {"Ceil", unary<Ceil>}, {"Floor", unary<Floor>}, {"Round", unary<Round>},
       {"Exp", unary<Exp>}, {"Log", unary<Log>}, {"Sqrt", unary<Sqrt>}, {"Erf", unary<Erf>},
+      {"Expm1", unary<Expm1>}, {"Log1p", unary<Log1p>},
       {"Sin", unary<Sin>}, {"Cos", unary<Cos>}, {"Tan", unary<Tan>},
       {"Asin", unary<Asin>}, {"Acos", unary<Acos>}, {"Atan", unary<Atan>},
       {"Sinh", unary<Sinh>}, {"Cosh", unary<Cosh>}, {"Tanh", unary<Tanh>},
@@ -269,6 +273,7 @@ Translations elementwiseOps() {
       {"Sigmoid", unary<Sigmoid>}, {"HardSigmoid", hardSigmoid},
       {"Swish", swish}, {"HardSwish", hardSwish}, {"Mish", mishNode},
       {"Softplus", unary<Softplus>}, {"Softsign", softsign},
+      {"SwiGLU", gated<swish>}, {"GeGLU", gated<gelu>},
 
       {"Cast", castTo}, {"CastLike", castLike}, {"Identity", identity}, {"Dropout", dropout},
   };

@@ -1,7 +1,8 @@
-// MatMul, Gemm and Einsum.
+// Matrix products.
 
 #include "compiler/import/arrays/einsum.h"
 #include "compiler/import/onnx/ops/ops.h"
+#include "ir/builder/experts.h"
 #include "ir/dialect/types.h"
 
 namespace partita::onnx_import {
@@ -39,12 +40,44 @@ Array gemm(Call& call) {
   return beta == 0 ? product : product + times(bias, beta);
 }
 
+// A zero point is one number, or one for each row of the first operand or column of the second.
+Array matMulInteger(Call& call) {
+  const auto centered = [&](size_t operand) {
+    Array x = cast(call.operand(operand), DType::I32);
+    if (!call.has(operand + 2)) return x;
+    const Array zero = cast(call.operand(operand + 2), DType::I32);
+    const bool isOfRows = operand == 0 && zero.rank() == 1 && x.rank() > 1;
+    return x - broadcast(isOfRows ? unsqueeze(zero, {1}) : zero, x.shape);
+  };
+  const Array a = centered(0);
+  return a.with(call.builder().matmul(a.held(), centered(1).held()));
+}
+
+// Each selection is a row of its own, since an expert op counts a repeated choice once.
+Array groupedMatMul(Call& call) {
+  const Array x = call.operand(0);
+  const Array weights = call.operand(1);
+  const Array groups = call.operand(2);
+  const bool isTransposed = call.flag("transB");
+  if (x.rank() != 2 || weights.rank() != 3 || groups.rank() != 2) {
+    refuse("needs a matrix of rows, one of their groups, and a matrix for each group");
+  }
+  const auto ofSelections = [&](int64_t width) { return Shape{x.shape[0], groups.shape[1], width}; };
+  Array product = broadcast(x.scalar(0), ofSelections(weights.shape[isTransposed ? 1 : 2]));
+  if (const Array rows = broadcast(unsqueeze(x, {1}), ofSelections(x.shape[1])); !rows.isEmpty()) {
+    const char* equation = isTransposed ? "msk,gnk,msc->msn" : "msk,gkn,msc->msn";
+    product = call.main(x.with(ir::groupedDot(call.builder(), equation, rows.value, weights.held(),
+                                              unsqueeze(groups, {2}).held())));
+  }
+  return call.has(3) ? product + take(call.operand(3), groups, 0) : product;
+}
+
 Array einsumNode(Call& call) {
   return einsum(call.required<std::string>("equation"), call.operands());
 }
 
 }  // namespace
 
-Translations productOps() { return {{"MatMul", matMul}, {"Gemm", gemm}, {"Einsum", einsumNode}}; }
+Translations productOps() { return {{"MatMul", matMul}, {"MatMulInteger", matMulInteger}, {"GroupedMatMul", groupedMatMul}, {"Gemm", gemm}, {"Einsum", einsumNode}}; }
 
 }  // namespace partita::onnx_import

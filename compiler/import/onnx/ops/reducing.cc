@@ -2,6 +2,7 @@
 
 #include "compiler/import/arrays/elementwise.h"
 #include "compiler/import/arrays/reductions.h"
+#include "compiler/import/arrays/scan.h"
 #include "compiler/import/onnx/ops/ops.h"
 #include "ir/dialect/functions.h"
 
@@ -70,7 +71,8 @@ Array argExtreme(Call& call) {
   return call.flag("keepdims", true) ? unsqueeze(index, {dim}) : index;
 }
 
-Array cumSum(Call& call) {
+template <bool isProduct>
+Array running(Call& call) {
   Array x = call.operand(0);
   const int64_t dim = x.dim(call.scalarOf(1).integer(0));
   const int64_t size = x.shape[dim];
@@ -81,10 +83,15 @@ Array cumSum(Call& call) {
   if (isExclusive) {
     Shape edge = x.shape;
     edge[dim] = 1;
-    x = concatenate({broadcast(x.scalar(0), edge), slice(x, dim, 0, size - 1)}, dim);
+    x = concatenate({broadcast(x.scalar(isProduct ? 1 : 0), edge), slice(x, dim, 0, size - 1)}, dim);
   }
-  const Array sums = call.main(x.with(call.builder().cumsum(x.value, dim)));
-  return isReversed ? slice(sums, dim, size - 1, size, -1) : sums;
+  x = call.main(isProduct ? scan(x, dim, std::multiplies()) : x.with(call.builder().cumsum(x.value, dim)));
+  return isReversed ? slice(x, dim, size - 1, size, -1) : x;
+}
+
+Array logCumSumExp(Call& call) {
+  const Array x = call.operand(0);
+  return scan(x, x.dim(call.integer("axis", 0)), logAddExp);
 }
 
 // Before opset 13 these ops take all the dimensions from `axis` on as one.
@@ -109,6 +116,15 @@ Array hardmax(Call& call) {
   const Array best = unsqueeze(indexOfExtreme(call, reshape(x, shape), dim, false, false), {dim});
   const Array index = positions(call.builder(), shape[dim], best.rank() - dim - 1);
   return reshape(where(apply(Function::Equal, {index, best}), x.scalar(1), x.scalar(0)), x.shape);
+}
+
+Array standardized(Call& call) {
+  const Array x = call.operand(0);
+  const Dims* axes = call.find<Dims>("axes");
+  const Dims dims = axes == nullptr ? x.dims({0, 2, 3}) : axes->empty() ? x.dimsFrom(0) : x.dims(*axes);
+  const Array centered = x - unsqueeze(meanOver(x, dims), dims);
+  const Array deviation = apply(Function::Sqrt, {meanOver(centered * centered, dims)});
+  return centered / (unsqueeze(deviation, dims) + call.real("epsilon", 1e-9));
 }
 
 Array lpNormalization(Call& call) {
@@ -157,7 +173,10 @@ Translations reducingOps() {
       {"ReduceLogSumExp", reduction<logSumOfPowers>},
       {"ArgMax", argExtreme<false>},
       {"ArgMin", argExtreme<true>},
-      {"CumSum", cumSum},
+      {"CumSum", running<false>},
+{"CumProd", running<true>},
+{"LogCumSumExp", logCumSumExp},
+{"MeanVarianceNormalization", standardized},
       {"Softmax", softmaxNode<false>},
       {"LogSoftmax", softmaxNode<true>},
       {"Hardmax", hardmax},

@@ -1,7 +1,9 @@
 // Ops whose results follow from shapes and positions. Large ones stay iotas and broadcasts.
 
 #include <cmath>
+#include <numbers>
 
+#include "compiler/import/arrays/elementwise.h"
 #include "compiler/import/onnx/ops/ops.h"
 
 namespace partita::onnx_import {
@@ -120,13 +122,32 @@ Array oneHot(Call& call) {
   return where(isHot, element(pair, 0, 1), element(pair, 0, 0));
 }
 
+// The sum of weights[k] * cos(k * angle), where the angle goes round once.
+Array cosineWindow(Call& call, const std::vector<double>& weights) {
+  const int64_t size = call.scalarOf(0).integer(0);
+  const double period = static_cast<double>(size) - (call.flag("periodic", true) ? 0 : 1);
+  const Array angle = cast(positions(call.builder(), size), DType::F32) * (2 * std::numbers::pi / period);
+  Array sum = angle.scalar(weights.front());
+  for (size_t k = 1; k < weights.size(); ++k) sum = sum + apply(Function::Cos, {angle * k}) * weights[k];
+  return cast(sum, elementTypeOf(call.integer("output_datatype", 1)));
+}
+
+Array hannWindow(Call& call) { return cosineWindow(call, {0.5, -0.5}); }
+
+Array hammingWindow(Call& call) {
+  const double alpha = call.opset() < 29 ? 25.0 / 46 : 0.54;
+  return cosineWindow(call, {call.real("alpha", alpha), -call.real("beta", 1 - alpha)});
+}
+
+Array blackmanWindow(Call& call) { return cosineWindow(call, {0.42, -0.5, 0.08}); }
+
 }  // namespace
 
 Translations sourceOps() {
   return {{"Constant", constant}, {"ConstantOfShape", constantOfShape},
           {"Shape", shape},       {"Size", size},
           {"Range", range},       {"EyeLike", eyeLike},
-          {"Trilu", trilu},       {"OneHot", oneHot}};
+          {"Trilu", trilu},       {"OneHot", oneHot}, {"HannWindow", hannWindow}, {"HammingWindow", hammingWindow}, {"BlackmanWindow", blackmanWindow}};
 }
 
 }  // namespace partita::onnx_import

@@ -4,6 +4,7 @@
 
 #include "compiler/import/arrays/elementwise.h"
 #include "compiler/import/arrays/reductions.h"
+#include "compiler/import/arrays/scan.h"
 #include "compiler/import/torch/ops/operands.h"
 #include "compiler/import/torch/ops/ops.h"
 
@@ -155,32 +156,10 @@ Array runningSum(Call& call) {
   return asRecorded(call, call.main(x.with(call.builder().cumsum(x.value, dims.at(0)))));
 }
 
-using Arrays = std::vector<Array>;
-
-// Hillis and Steele's scan: each round joins every element with one twice as far back.
-Arrays scan(Arrays running, int64_t dim,
-            llvm::function_ref<Arrays(const Arrays& earlier, const Arrays& later)> join) {
-  const int64_t size = running.front().shape[dim];
-  const auto slices = [&](int64_t start, int64_t count) {
-    Arrays parts;
-    for (const Array& x : running) parts.push_back(slice(x, dim, start, count));
-    return parts;
-  };
-  for (int64_t reach = 1; reach < size; reach *= 2) {
-    const Arrays earlier = slices(0, size - reach);
-    const Arrays joined = join(earlier, slices(reach, size - reach));
-    for (auto [x, rest] : llvm::zip(running, joined)) {
-      x = concatenate({slice(x, dim, 0, reach), rest}, dim);
-    }
-  }
-  return running;
-}
-
 template <Array (*join)(const Array&, const Array&)>
 Array running(Call& call) {
   const auto [x, dims] = rowsOf(call, call.type());
-  const auto joinOne = [](const Arrays& a, const Arrays& b) { return Arrays{join(a[0], b[0])}; };
-  return asRecorded(call, scan({x}, dims.at(0), joinOne).front());
+  return asRecorded(call, scan(x, dims.at(0), join));
 }
 
 // The last of equal elements wins, and NaN beats every number.
@@ -194,7 +173,7 @@ Array runningExtreme(Call& call) {
     if (isFloat(later[0].type)) wins = wins | apply(Function::IsNan, {later[0]});
     return Arrays{where(wins, later[0], earlier[0]), where(wins, later[1], earlier[1])};
   };
-  const Arrays best = scan({x, broadcast(places, x.shape)}, dim, join);
+  const Arrays best = scanTogether({x, broadcast(places, x.shape)}, dim, join);
   call.give(1, asRecorded(call, best[1]));
   return asRecorded(call, best[0]);
 }
