@@ -13,6 +13,7 @@ Translations activationOps();
 Translations attentionOps();
 Translations channelNormOps();
 Translations convolvingOps();
+Translations copyOps();
 Translations dropoutOps();
 Translations elementwiseOps();
 Translations embeddingOps();
