@@ -8,8 +8,7 @@ Array scan(const Array& x, int64_t dim, Join<Array> join) {
 }
 
 // Hillis and Steele's scan: each round joins every element with one twice as far back.
-Arrays scanTogether(Arrays running, int64_t dim,
-            Join<Arrays> join) {
+Arrays scanTogether(Arrays running, int64_t dim, Join<Arrays> join) {
   const int64_t size = running.front().shape[dim];
   const auto slices = [&](int64_t start, int64_t count) {
     Arrays parts;

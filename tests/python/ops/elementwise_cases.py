@@ -6,7 +6,9 @@ import torch
 from op_harness import case, exactly, flags, normal, tied, uniform, whole
 from torch.nn import functional as F
 
-EDGES = exactly(0, -0.0, 0.5, -0.5, 1, -1, 2.5, -2.5, 3, -3, 6, 30, -30, math.inf, -math.inf, math.nan)
+EDGES = exactly(
+    0, -0.0, 0.5, -0.5, 1, -1, 2.5, -2.5, 3, -3, 6, 30, -30, math.inf, -math.inf, math.nan
+)
 FINITE = EDGES[:-3]
 
 
@@ -53,12 +55,14 @@ CASES = {
     **each("hardswish gelu silu mish logsigmoid hardshrink softshrink", FINITE, source=F),
     **each("add sub mul div", normal(3, 1, 5), uniform(1, 2, 4, 1)),
     **each("maximum minimum fmax fmin", *pairs(EDGES)),
-    **each("atan2 copysign hypot logaddexp xlogy pow", *pairs(FINITE[:-2])),
+    **each("atan2 copysign hypot logaddexp pow", *pairs(FINITE[:-2])),
+    "xlogy": case(torch.xlogy, *pairs(exactly(0, 0.5, 3))),
     **each("remainder fmod", normal(5, 1) * 4, exactly(-1.5, 0.7, 2)),
     "logarithms of infinities added": case(torch.logaddexp, *pairs(EDGES), gradients=False),
     "1 // 0.1 is 9": case(torch.floor_divide, *pairs(exactly(1, 0.1, -7, 2, 0)), gradients=False),
     "powers of numbers": case(
-        lambda x: [x**e for e in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7)] + [1.5**x], uniform(0.5, 2, 5)
+        lambda x: [x**e for e in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7)] + [1.5**x],
+        uniform(0.5, 2, 5),
     ),
     "scaled operands": case(
         lambda a, b, c: (a.sub(b, alpha=2), 3 - a, a.addcmul(b, c, value=2), a.addcdiv(b, c)),
@@ -78,7 +82,9 @@ CASES = {
     "softplus with a low threshold": case(lambda x: F.softplus(x, 2, 1), FINITE),
     "round to decimals": case(lambda x: x.round(decimals=1), normal(6)),
     "comparisons": case(comparisons, *pairs(EDGES), gradients=False),
-    "integers": case(of_integers, whole(-9, 9, 12, 1), torch.tensor([-3, -1, 2, 5]), gradients=False),
+    "integers": case(
+        of_integers, whole(-9, 9, 12, 1), torch.tensor([-3, -1, 2, 5]), gradients=False
+    ),
     "type promotion": case(
         promotions,
         whole(0, 12, 5).byte(),

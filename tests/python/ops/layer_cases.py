@@ -19,7 +19,9 @@ SIGNS = exactly(1, -1, -1, 1, 1)
 
 def reduced(loss, *operands, **arguments):
     reductions = "none", "mean", "sum"
-    return case(lambda *xs: [loss(*xs, reduction=one, **arguments) for one in reductions], *operands)
+    return case(
+        lambda *xs: [loss(*xs, reduction=one, **arguments) for one in reductions], *operands
+    )
 
 
 def with_weights(loss):
@@ -41,39 +43,86 @@ CASES = {
     "attention with a row of hidden keys": case(attention, *HEADS, BLINDING),
     "attention with a trained bias": case(attention, *HEADS, normal(4, 5, 7)),
     "grouped attention": case(partial(attention, is_causal=True, enable_gqa=True), *GROUPED),
-    "grouped attention with a mask": case(partial(attention, enable_gqa=True), *GROUPED, normal(6, 5, 5)),
+    "grouped attention with a mask": case(
+        partial(attention, enable_gqa=True), *GROUPED, normal(6, 5, 5)
+    ),
     "attention without heads": case(attention, normal(5, 4), normal(3, 4), normal(3, 2)),
-    "attention to shared keys": case(attention, normal(2, 3, 5, 4), normal(1, 1, 3, 4), normal(1, 1, 3, 4)),
+    "attention to shared keys": case(
+        attention, normal(2, 3, 5, 4), normal(1, 1, 3, 4), normal(1, 1, 3, 4)
+    ),
     "a transformer's layer": case(nn.TransformerEncoderLayer(8, 2, 6, dropout=0), normal(5, 3, 8)),
-    "layer norm": case(lambda x, w, b: F.layer_norm(x, (4, 5), w, b), normal(3, 4, 5), normal(4, 5), normal(4, 5)),
-    "layer norm with only a bias": case(lambda x, b: F.layer_norm(x, (5,), None, b), normal(3, 5), normal(5)),
-    "layer norm's gradients": case(layer_norm_gradients, normal(3, 5), normal(3, 5), normal(5), gradients=False),
-    "RMS norm": case(lambda x, w: (F.rms_norm(x, (5,), w), F.rms_norm(x, (5,), eps=0.1)), normal(3, 5), normal(5)),
+    "layer norm": case(
+        lambda x, w, b: F.layer_norm(x, (4, 5), w, b), normal(3, 4, 5), normal(4, 5), normal(4, 5)
+    ),
+    "layer norm with only a bias": case(
+        lambda x, b: F.layer_norm(x, (5,), None, b), normal(3, 5), normal(5)
+    ),
+    "layer norm's gradients": case(
+        layer_norm_gradients, normal(3, 5), normal(3, 5), normal(5), gradients=False
+    ),
+    "RMS norm": case(
+        lambda x, w: (F.rms_norm(x, (5,), w), F.rms_norm(x, (5,), eps=0.1)), normal(3, 5), normal(5)
+    ),
     "weight norm": case(torch._weight_norm, normal(4, 3, 2), normal(4, 1, 1)),
     "cross entropy": reduced(F.cross_entropy, normal(5, 7), LABELS),
-    "cross entropy of an image": reduced(F.cross_entropy, normal(2, 4, 3, 2), whole(0, 4, 2, 3, 2), ignore_index=1),
+    "cross entropy of an image": reduced(
+        F.cross_entropy, normal(2, 4, 3, 2), whole(0, 4, 2, 3, 2), ignore_index=1
+    ),
     "cross entropy of one row": reduced(F.cross_entropy, normal(7), torch.tensor(2)),
-    "cross entropy with hidden classes": reduced(F.cross_entropy, exactly(1, -math.inf, 2), torch.tensor(2)),
-    "cross entropy of no labels": reduced(F.cross_entropy, normal(2, 7), torch.tensor([-100, -100])),
+    "cross entropy with hidden classes": reduced(
+        F.cross_entropy, exactly(1, -math.inf, 2), torch.tensor(2)
+    ),
+    "cross entropy of no labels": reduced(
+        F.cross_entropy, normal(2, 7), torch.tensor([-100, -100])
+    ),
     "weighted cross entropy": reduced(weighted_entropy, normal(5, 7), LABELS, uniform(0, 2, 7)),
     "smoothed cross entropy": reduced(F.cross_entropy, normal(5, 7), LABELS, label_smoothing=0.2),
-    "weighted, smoothed cross entropy": reduced(weighted_entropy, normal(5, 7), LABELS, uniform(0, 2, 7), label_smoothing=0.2),
-    "cross entropy of probabilities": reduced(weighted_entropy, normal(5, 7, 2), uniform(0, 1, 5, 7, 2), uniform(0, 2, 7), label_smoothing=0.2),
+    "weighted, smoothed cross entropy": reduced(
+        weighted_entropy, normal(5, 7), LABELS, uniform(0, 2, 7), label_smoothing=0.2
+    ),
+    "cross entropy of probabilities": reduced(
+        weighted_entropy,
+        normal(5, 7, 2),
+        uniform(0, 1, 5, 7, 2),
+        uniform(0, 2, 7),
+        label_smoothing=0.2,
+    ),
     "nll": reduced(with_weights(F.nll_loss), normal(5, 7), LABELS, uniform(0, 2, 7)),
     "mse": reduced(F.mse_loss, normal(4, 3), normal(4, 3)),
     "l1": reduced(F.l1_loss, tied(4, 3), tied(4, 3)),
     "smooth l1": reduced(F.smooth_l1_loss, tied(4, 5), tied(4, 5), beta=2),
     "huber": reduced(F.huber_loss, tied(4, 5), tied(4, 5), delta=2),
-    "bce": reduced(with_weights(F.binary_cross_entropy), uniform(0.1, 0.9, 4, 3), uniform(0, 1, 4, 3), uniform(0, 2, 3)),
-    "bce when certain": case(lambda p, y: F.binary_cross_entropy(p, y.detach()), exactly(0, 0, 1, 1), exactly(0, 1, 0, 1)),
-    "bce of logits": reduced(partial(F.binary_cross_entropy_with_logits, pos_weight=uniform(0, 2, 3)), tied(4, 3) * 30, uniform(0, 1, 4, 3)),
+    "bce": reduced(
+        with_weights(F.binary_cross_entropy),
+        uniform(0.1, 0.9, 4, 3),
+        uniform(0, 1, 4, 3),
+        uniform(0, 2, 3),
+    ),
+    "bce when certain": case(
+        lambda p, y: F.binary_cross_entropy(p, y.detach()), exactly(0, 0, 1, 1), exactly(0, 1, 0, 1)
+    ),
+    "bce of logits": reduced(
+        partial(F.binary_cross_entropy_with_logits, pos_weight=uniform(0, 2, 3)),
+        tied(4, 3) * 30,
+        uniform(0, 1, 4, 3),
+    ),
     "kl_div": case(partial(F.kl_div, reduction="batchmean"), normal(4, 3), tied(4, 3).abs()),
-    "kl_div of logarithms": case(partial(F.kl_div, reduction="sum", log_target=True), normal(4, 3), normal(4, 3)),
+    "kl_div of logarithms": case(
+        partial(F.kl_div, reduction="sum", log_target=True), normal(4, 3), normal(4, 3)
+    ),
     "poisson": reduced(F.poisson_nll_loss, normal(5), uniform(0.1, 4, 5), full=True),
-    "soft margin": reduced(lambda x, y, **more: F.soft_margin_loss(x, y.detach(), **more), normal(5), SIGNS),
+    "soft margin": reduced(
+        lambda x, y, **more: F.soft_margin_loss(x, y.detach(), **more), normal(5), SIGNS
+    ),
     "margin ranking": reduced(F.margin_ranking_loss, tied(5), tied(5), SIGNS, margin=1),
     "hinge embedding": reduced(F.hinge_embedding_loss, tied(5), SIGNS),
-    "cosine embedding": reduced(F.cosine_embedding_loss, normal(5, 3), normal(5, 3), SIGNS, margin=-0.2),
-    "triplet margin": reduced(F.triplet_margin_loss, normal(5, 3), normal(5, 3), normal(5, 3), swap=True),
-    "multi margin": reduced(with_weights(F.multi_margin_loss), normal(5, 7), whole(0, 7, 5), uniform(0, 2, 7), p=2),
+    "cosine embedding": reduced(
+        F.cosine_embedding_loss, normal(5, 3), normal(5, 3), SIGNS, margin=-0.2
+    ),
+    "triplet margin": reduced(
+        F.triplet_margin_loss, normal(5, 3), normal(5, 3), normal(5, 3), swap=True
+    ),
+    "multi margin": reduced(
+        with_weights(F.multi_margin_loss), normal(5, 7), whole(0, 7, 5), uniform(0, 2, 7), p=2
+    ),
 }

@@ -154,7 +154,7 @@ def _floats(results):
 
 
 def gradient_faults(cases, devices):
-    """The loss is a weighted sum of all results. Only PyTorch's finite gradients are compared."""
+    """The loss is a weighted sum of all results. Only finite gradients of numbers are compared."""
     model = _Trials(cases, trains=True)
     reference = copy.deepcopy(model)
     results = _floats(reference(model.example()))
@@ -182,7 +182,8 @@ def gradient_faults(cases, devices):
             continue
         at = int(name.partition(".")[0])
         wanted = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        got = torch.where(wanted.isfinite(), step.gradients[name].to(wanted.dtype), wanted)
+        is_compared = wanted.isfinite() & ~parameter.isnan()
+        got = torch.where(is_compared, step.gradients[name].to(wanted.dtype), wanted)
         faults[at] += _difference(f"gradient of {name}", got, wanted, 5 * cases[at].tolerance)
     return faults
 

@@ -13,7 +13,9 @@ WITH_ZERO_ROW = normal(4, 5) * exactly(1, 0, 1, 1)[:, None]
 
 def along(name, x, **options):
     function = getattr(torch, name)
-    return case(lambda x: (function(x), function(x, 1), function(x, -1, keepdim=True)), x, **options)
+    return case(
+        lambda x: (function(x), function(x, 1), function(x, -1, keepdim=True)), x, **options
+    )
 
 
 def norms(x):
@@ -43,7 +45,9 @@ CASES = {
     **{name: along(name, tied(3, 4, 5)) for name in ("prod", "max", "min", "amax", "amin")},
     **{name: along(name, tied(3, 4, 5)) for name in ("argmax", "argmin", "any", "all")},
     **{name: along(name, WITH_NAN) for name in ("nansum", "nanmean")},
-    "NaN is the extreme": case(lambda x: (x.max(1), x.argmin(0), x.amin()), WITH_NAN, gradients=False),
+    "NaN is the extreme": case(
+        lambda x: (x.max(1), x.argmin(0), x.amin()), WITH_NAN, gradients=False
+    ),
     "integers and flags": case(
         lambda n, f: (n.sum(), n.prod(1), f.sum(0), f.cumsum(1), f.amax(0), n.count_nonzero()),
         whole(0, 4, 3, 4).byte(),
@@ -60,7 +64,9 @@ CASES = {
     "normalize": case(F.normalize, normal(4, 5)),
     "logsumexp": case(lambda x: x.logsumexp(1), HIDDEN),
     "softmax": case(lambda x: (x.softmax(1), x.log_softmax(0)), normal(5, 7) * 20),
-    "softmax of hidden scores": case(lambda x: (x.softmax(1), torch.ops.aten._safe_softmax(x, 1)), HIDDEN),
+    "softmax of hidden scores": case(
+        lambda x: (x.softmax(1), torch.ops.aten._safe_softmax(x, 1)), HIDDEN
+    ),
     "cumsum": case(lambda x: x.cumsum(0), normal(5, 3)),
     "cumprod": case(lambda x: x.cumprod(1), tied(3, 6)),
     "cummax": case(lambda x: (x.cummax(1), x.cummin(0)), tied(3, 6)),
@@ -71,7 +77,9 @@ CASES = {
     "bilinear": case(F.bilinear, normal(2, 3), normal(2, 4), normal(5, 3, 4), normal(5)),
     "matmul broadcasts": case(torch.matmul, normal(2, 1, 3, 4), normal(5, 4, 2)),
     "vectors": case(vectors, normal(4), normal(4), normal(3, 4)),
-    "addmm": case(lambda c, a, b: c.addmm(a, b, beta=2, alpha=3), normal(5), normal(3, 4), normal(4, 5)),
+    "addmm": case(
+        lambda c, a, b: c.addmm(a, b, beta=2, alpha=3), normal(5), normal(3, 4), normal(4, 5)
+    ),
     "a beta of 0 hides NaN": case(lambda c, a: c.addmm(a.T, a, beta=0), WITH_NAN[0], normal(2, 3)),
     "batches": case(
         lambda c, a, b: (a.bmm(b), c.baddbmm(a, b), c.addbmm(a, b)),
@@ -80,10 +88,14 @@ CASES = {
         normal(2, 4, 5),
     ),
     "einsum": case(einsums, normal(2, 3, 4), normal(2, 4, 5), normal(4, 4)),
-    "tensordot": case(lambda a, b: torch.tensordot(a, b, ([0, 2], [1, 0])), normal(2, 3, 4), normal(4, 2, 5)),
+    "tensordot": case(
+        lambda a, b: torch.tensordot(a, b, ([0, 2], [1, 0])), normal(2, 3, 4), normal(4, 2, 5)
+    ),
     "cosine_similarity": case(F.cosine_similarity, normal(4, 5), normal(1, 5)),
     "pairwise_distance": case(F.pairwise_distance, normal(4, 5), normal(4, 5)),
-    "cdist": case(lambda a, b: [torch.cdist(a, b, p) for p in (1, 2, math.inf)], tied(2, 4, 3), tied(5, 3)),
+    "cdist": case(
+        lambda a, b: [torch.cdist(a, b, p) for p in (1, 2, math.inf)], tied(2, 4, 3), tied(5, 3)
+    ),
     "cdist by a product": case(torch.cdist, normal(27, 3), uniform(4, 5, 2, 3)),
     "experts, of which one has no rows": case(
         experts,

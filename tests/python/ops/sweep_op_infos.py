@@ -26,7 +26,7 @@ LARGEST_OPERAND = 3000
 
 
 def case_of(info, sample):
-    """None if PyTorch gives no tensor, or the sample is too large for the interpreter."""
+    """None if PyTorch fails or gives no tensor, or the sample is too large for the interpreter."""
     leaves, nesting = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors = [leaves[at].detach().contiguous() for at in places]
@@ -41,7 +41,10 @@ def case_of(info, sample):
         first, rest, keywords = pytree.tree_unflatten(filled, nesting)
         return info.op(first, *rest, **keywords)
 
-    results = pytree.tree_leaves(function(*(one.clone() for one in tensors)))
+    try:
+        results = pytree.tree_leaves(function(*(one.clone() for one in tensors)))
+    except RuntimeError:
+        return None
     if not any(isinstance(one, torch.Tensor) and one.numel() for one in results):
         return None
     return op_harness.case(
@@ -56,7 +59,7 @@ def outcomes_of(check, cases):
     except Exception as error:
         outcome = "wrong" if isinstance(error, AssertionError) else "refused", str(error)
     # An op that is missing altogether is not worth halving.
-    if len(cases) == 1 or "no translation" in outcome[1]:
+    if len(cases) == 1 or ": is not supported" in outcome[1]:
         return [outcome] * len(cases)
     half = len(cases) // 2
     return outcomes_of(check, cases[:half]) + outcomes_of(check, cases[half:])

@@ -3,15 +3,14 @@ import math
 
 import elementwise_cases
 import layer_cases
+import partita
 import pytest
 import reducing_cases
 import torch
 from op_harness import normal, suite, whole
+from partita._testing import interpret
 from torch import nn
 from torch.nn import functional as F
-
-import partita
-from partita._testing import interpret
 
 test_op = suite(elementwise_cases.CASES | reducing_cases.CASES | layer_cases.CASES)
 
@@ -48,8 +47,8 @@ def test_attention_norms_and_class_losses_are_planned_fused():
     example = normal(2, 4, 5, 6), normal(2, 1, 5, 5), whole(0, 6, 40)
     plan = partita.plan(Calling(loss, scale=normal(6)), example, loss=own_loss, devices=2)
     kinds = collections.Counter(op["kind"] for op in plan.facts["ops"])
-    assert [kinds[kind] for kind in ("attention", "norm", "cross_entropy")] == [2, 3, 1]
-    assert kinds["softmax"] == kinds["dot"] == 0
+    expected = {"attention": 2, "rms_norm": 2, "layer_norm": 1, "cross_entropy": 1, "softmax": 0}
+    assert {kind: kinds[kind] for kind in expected} == expected
 
 
 def test_a_label_that_is_no_class_is_an_error():

@@ -168,7 +168,9 @@ Array swish(Call& call) {
 }
 
 template <Array (*activation)(Call&)>
-Array gated(Call& call) { return activation(call) * call.operand(1); }
+Array gated(Call& call) {
+  return activation(call) * call.operand(1);
+}
 
 Array mishNode(Call& call) { return mish(call.operand(0)); }
 

@@ -62,7 +62,9 @@ Array groupedMatMul(Call& call) {
   if (x.rank() != 2 || weights.rank() != 3 || groups.rank() != 2) {
     refuse("needs a matrix of rows, one of their groups, and a matrix for each group");
   }
-  const auto ofSelections = [&](int64_t width) { return Shape{x.shape[0], groups.shape[1], width}; };
+  const auto ofSelections = [&](int64_t width) {
+    return Shape{x.shape[0], groups.shape[1], width};
+  };
   Array product = broadcast(x.scalar(0), ofSelections(weights.shape[isTransposed ? 1 : 2]));
   if (const Array rows = broadcast(unsqueeze(x, {1}), ofSelections(x.shape[1])); !rows.isEmpty()) {
     const char* equation = isTransposed ? "msk,gnk,msc->msn" : "msk,gkn,msc->msn";
@@ -78,6 +80,12 @@ Array einsumNode(Call& call) {
 
 }  // namespace
 
-Translations productOps() { return {{"MatMul", matMul}, {"MatMulInteger", matMulInteger}, {"GroupedMatMul", groupedMatMul}, {"Gemm", gemm}, {"Einsum", einsumNode}}; }
+Translations productOps() {
+  return {{"MatMul", matMul},
+          {"MatMulInteger", matMulInteger},
+          {"GroupedMatMul", groupedMatMul},
+          {"Gemm", gemm},
+          {"Einsum", einsumNode}};
+}
 
 }  // namespace partita::onnx_import

@@ -83,9 +83,11 @@ Array running(Call& call) {
   if (isExclusive) {
     Shape edge = x.shape;
     edge[dim] = 1;
-    x = concatenate({broadcast(x.scalar(isProduct ? 1 : 0), edge), slice(x, dim, 0, size - 1)}, dim);
+    x = concatenate({broadcast(x.scalar(isProduct ? 1 : 0), edge), slice(x, dim, 0, size - 1)},
+                    dim);
   }
-  x = call.main(isProduct ? scan(x, dim, std::multiplies()) : x.with(call.builder().cumsum(x.value, dim)));
+  x = call.main(isProduct ? scan(x, dim, std::multiplies())
+                          : x.with(call.builder().cumsum(x.value, dim)));
   return isReversed ? slice(x, dim, size - 1, size, -1) : x;
 }
 
@@ -121,7 +123,9 @@ Array hardmax(Call& call) {
 Array standardized(Call& call) {
   const Array x = call.operand(0);
   const Dims* axes = call.find<Dims>("axes");
-  const Dims dims = axes == nullptr ? x.dims({0, 2, 3}) : axes->empty() ? x.dimsFrom(0) : x.dims(*axes);
+  const Dims dims = axes == nullptr ? x.dims({0, 2, 3})
+                    : axes->empty() ? x.dimsFrom(0)
+                                    : x.dims(*axes);
   const Array centered = x - unsqueeze(meanOver(x, dims), dims);
   const Array deviation = apply(Function::Sqrt, {meanOver(centered * centered, dims)});
   return centered / (unsqueeze(deviation, dims) + call.real("epsilon", 1e-9));
@@ -174,9 +178,9 @@ Translations reducingOps() {
       {"ArgMax", argExtreme<false>},
       {"ArgMin", argExtreme<true>},
       {"CumSum", running<false>},
-{"CumProd", running<true>},
-{"LogCumSumExp", logCumSumExp},
-{"MeanVarianceNormalization", standardized},
+      {"CumProd", running<true>},
+      {"LogCumSumExp", logCumSumExp},
+      {"MeanVarianceNormalization", standardized},
       {"Softmax", softmaxNode<false>},
       {"LogSoftmax", softmaxNode<true>},
       {"Hardmax", hardmax},

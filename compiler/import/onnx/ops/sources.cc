@@ -126,9 +126,11 @@ Array oneHot(Call& call) {
 Array cosineWindow(Call& call, const std::vector<double>& weights) {
   const int64_t size = call.scalarOf(0).integer(0);
   const double period = static_cast<double>(size) - (call.flag("periodic", true) ? 0 : 1);
-  const Array angle = cast(positions(call.builder(), size), DType::F32) * (2 * std::numbers::pi / period);
+  const Array angle =
+      cast(positions(call.builder(), size), DType::F32) * (2 * std::numbers::pi / period);
   Array sum = angle.scalar(weights.front());
-  for (size_t k = 1; k < weights.size(); ++k) sum = sum + apply(Function::Cos, {angle * k}) * weights[k];
+  for (size_t k = 1; k < weights.size(); ++k)
+    sum = sum + apply(Function::Cos, {angle * k}) * weights[k];
   return cast(sum, elementTypeOf(call.integer("output_datatype", 1)));
 }
 
@@ -144,10 +146,17 @@ Array blackmanWindow(Call& call) { return cosineWindow(call, {0.42, -0.5, 0.08})
 }  // namespace
 
 Translations sourceOps() {
-  return {{"Constant", constant}, {"ConstantOfShape", constantOfShape},
-          {"Shape", shape},       {"Size", size},
-          {"Range", range},       {"EyeLike", eyeLike},
-          {"Trilu", trilu},       {"OneHot", oneHot}, {"HannWindow", hannWindow}, {"HammingWindow", hammingWindow}, {"BlackmanWindow", blackmanWindow}};
+  return {{"Constant", constant},
+          {"ConstantOfShape", constantOfShape},
+          {"Shape", shape},
+          {"Size", size},
+          {"Range", range},
+          {"EyeLike", eyeLike},
+          {"Trilu", trilu},
+          {"OneHot", oneHot},
+          {"HannWindow", hannWindow},
+          {"HammingWindow", hammingWindow},
+          {"BlackmanWindow", blackmanWindow}};
 }
 
 }  // namespace partita::onnx_import
