@@ -15,14 +15,13 @@ Translations convolvingOps();
 Translations elementwiseOps();
 Translations indexingOps();
 Translations lossOps();
+Translations poolingOps();
 Translations productOps();
 Translations rearrangingOps();
 Translations recurrentOps();
 Translations reducingOps();
+Translations resizingOps();
 Translations sourceOps();
 Translations splittingOps();
-
-// One value for each of the channels of `x`, shaped to broadcast against it.
-Array alongChannels(const Array& values, const Array& x);
 
 }  // namespace partita::onnx_import
