@@ -1,6 +1,6 @@
 """Times training steps in f32 through the partita package, against eager PyTorch on the same cores.
 
-The two take turns, so that a change in the machine's speed meets both. Their first losses must agree.
+The two take turns, so that a change in the machine's speed meets both. Their losses must agree.
 """
 
 import argparse

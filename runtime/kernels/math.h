@@ -138,6 +138,29 @@ PARTITA_INLINE int64_t checkedIndex(int64_t index, int64_t size, bool wrap, int6
   return 0;
 }
 
+// a * b + c, in one instruction if the processor has it. For approximations, whose speed is that of
+// their chain of operations.
+PARTITA_INLINE float mulAdd(float a, float b, float c) {
+#ifdef __FP_FAST_FMAF
+  return fmaf(a, b, c);
+#else
+#ifdef __clang__
+#pragma clang fp contract(on)
+#endif
+  return a * b + c;
+#endif
+}
+
+// With the constant first.
+template <class... Floats>
+PARTITA_INLINE float polynomial(float x, float first, Floats... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return mulAdd(polynomial(x, rest...), x, first);
+  }
+}
+
 // On the CPU it is within 2 ulp of expf, and has no branch and no call, so that loops vectorise. On
 // a GPU it is within 2 + 1.2 |x| ulp, and 0 below the smallest normal float.
 PARTITA_INLINE float fastExp(float x) {
@@ -155,16 +178,14 @@ PARTITA_INLINE float fastExp(float x) {
 
   // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
   constexpr float kRounder = 12582912.0F;
-  const float shifted = x * 1.44269504F + kRounder;
+  const float shifted = mulAdd(x, 1.44269504F, kRounder);
   const float n = shifted - kRounder;
-  const float r = x - n * 0.693359375F + n * 2.12194440e-4F;
-  float series = 1.0F / 5040;
-  series = series * r + 1.0F / 720;
-  series = series * r + 1.0F / 120;
-  series = series * r + 1.0F / 24;
-  series = series * r + 1.0F / 6;
-  series = series * r + 0.5F;
-  series = series * (r * r) + r + 1.0F;
+  const float r = mulAdd(n, 2.12194440e-4F, mulAdd(n, -0.693359375F, x));
+  // The odd and the even terms, side by side.
+  const float square = r * r;
+  const float rest = mulAdd(polynomial(square, 1.0F / 6, 1.0F / 120, 1.0F / 5040), r,
+                            polynomial(square, 0.5F, 1.0F / 24, 1.0F / 720));
+  const float series = mulAdd(rest, square, r) + 1.0F;
 
   // 2^n is applied in two halves, each of which is a normal float.
   const uint32_t exponents =

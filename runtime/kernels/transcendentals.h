@@ -18,16 +18,6 @@ PARTITA_INLINE float softplus(float x) { return x > 40 ? x : log1pf(expf(x)); }
 
 #else
 
-// With the constant first.
-template <class... Floats>
-PARTITA_INLINE float polynomial(float x, float first, Floats... rest) {
-  if constexpr (sizeof...(rest) == 0) {
-    return first;
-  } else {
-    return first + x * polynomial(x, rest...);
-  }
-}
-
 PARTITA_INLINE float fastExpm1(float x) {
   const float series = polynomial(x, 0.5F, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040,
                                   1.0F / 40320, 1.0F / 362880);
