@@ -4,6 +4,7 @@
 #include "backend/emit/ring_text.h"
 #include "backend/emit/spelling.h"
 #include "backend/step/timeline.h"
+#include "base/program/loans.h"
 
 namespace partita::backend {
 namespace {
@@ -36,10 +37,32 @@ std::vector<llvm::SmallVector<mlir::Operation*, 1>> childrenOf(
   return children;
 }
 
+bool isLargeInput(step::BufferOp buffer) {
+  return buffer.getKind() == step::BufferKind::Input && buffer.getBytes() >= kLeastLentBytes;
+}
+
+// The outputs that may lie in a caller's memory. Other buffers have an output's offset before it
+// does, so no statement may take it in turns with those.
+llvm::DenseSet<mlir::Operation*> movableOutputsOf(step::ProgramOp program) {
+  llvm::DenseSet<mlir::Operation*> outputs;
+  if (!piecesOf(program).empty()) return outputs;
+  program.walk([&](step::OutputOp output) {
+    step::BufferOp buffer = step::bufferOf(output.getBuffer());
+    if (buffer.getKind() < step::BufferKind::Input && buffer.getBytes() >= kLeastLentBytes) {
+      outputs.insert(buffer);
+    }
+  });
+  program.walk([&](step::RepeatOp repeat) {
+    for (const mlir::Value operand : repeat->getOperands()) outputs.erase(step::bufferOf(operand));
+  });
+  return outputs;
+}
+
 }  // namespace
 
 BodyPrinter::BodyPrinter(step::ProgramOp program, Target target, const KernelTable& kernels)
     : target_(target), kernels_(kernels), microbatches_(program.pipeline().microbatches) {
+  if (target == Target::Cpu) movableOutputs_ = movableOutputsOf(program);
   for (const step::StageOp stage : stagesOf(program)) {
     int64_t number = 0;
     for (const step::Occurrence& each : unroll(stage)) numbers_[each.statement].push_back(number++);
@@ -120,17 +143,25 @@ std::string BodyPrinter::callOf(const Copies& copies, int64_t turns) {
 
 std::string BodyPrinter::addressOf(const Copies& copies, unsigned operand, int64_t turns) {
   std::vector<int64_t> offsets;
+  uint64_t inputBytes = 0;
   for (mlir::Operation* copy : copies) {
     for (int64_t turn = 0; turn < turns; ++turn) {
-      offsets.push_back(
-          static_cast<int64_t>(*step::bufferOf(copy->getOperand(operand), turn).getOffset()));
+      step::BufferOp buffer = step::bufferOf(copy->getOperand(operand), turn);
+      offsets.push_back(static_cast<int64_t>(*buffer.getOffset()));
+      if (isLargeInput(buffer)) inputBytes = std::max(inputBytes, buffer.getBytes());
     }
   }
   const mlir::Value first = step::resolve(copies[0]->getOperand(operand), 0);
   step::BufferOp buffer = step::bufferOf(first);
+  const std::string type = storageType(buffer.getElement());
+  const std::string start = offsetText(std::move(offsets), turns);
   std::string text =
-      concat(kArenaNames[static_cast<int>(*buffer.getArena())], ".at<",
-             storageType(buffer.getElement()), ">(", offsetText(std::move(offsets), turns), ")");
+      concat(kArenaNames[static_cast<int>(*buffer.getArena())], ".at<", type, ">(", start, ")");
+  if (movableOutputs_.contains(buffer)) {
+    text = concat("static_cast<", type, "*>(outputAt(step, ", start, ", ", buffer.getBytes(), "))");
+  } else if (target_ == Target::Cpu && inputBytes > 0) {
+    text = concat("static_cast<", type, "*>(inputAt(step, ", start, ", ", inputBytes, "))");
+  }
   if (auto view = first.getDefiningOp<step::ViewOp>()) {
     const Affine offset = view.getOffset();
     for (const auto& [atom, size] : offset.terms)

@@ -27,6 +27,7 @@ class BodyPrinter {
   Target target_;
   const KernelTable& kernels_;
   int64_t microbatches_;
+  llvm::DenseSet<mlir::Operation*> movableOutputs_;
   // What each statement announces, in each turn.
   llvm::DenseMap<mlir::Operation*, std::vector<int64_t>> numbers_;
 

@@ -34,6 +34,13 @@ InputSlices::InputSlices(LoadedStep& loaded, const std::vector<LentTensor>& tens
   }
 }
 
+void InputSlices::lend() {
+  for (Entry& entry : entries_) {
+    const auto piece = pieceOf(entry.slice, byteWidth(entry.input->type), entry.whole);
+    if (loaded_->loans().lendInput(*entry.input, piece)) entry.whole = {};
+  }
+}
+
 void InputSlices::upload() {
   Device& device = loaded_->device();
   for (Entry& entry : entries_) {

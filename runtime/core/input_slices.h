@@ -16,6 +16,8 @@ class InputSlices {
   // input is passed over. Refuses a value that its input's type cannot hold.
   InputSlices(LoadedStep& loaded, const std::vector<LentTensor>& tensors);
 
+  // Has the next step read them where they lie, as far as it can. `upload` then copies the rest.
+  void lend();
   // From then on only the device has them, so a second call copies nothing.
   void upload();
   // Takes them back from the device, for an `upload` after others have taken their place.

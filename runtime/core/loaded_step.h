@@ -62,6 +62,7 @@ class LoadedStep {
   const Manifest& ownStage() const { return manifest_.ofRank(rank_); }
   Device& device() { return *device_; }
   std::byte* activations() { return step_->activations(); }
+  Loans& loans() { return step_->loans(); }
   // Null unless this is a rehearsal.
   RehearsedStep* rehearsed() { return rehearsed_; }
   Checkpoints& checkpoints() { return *checkpoints_; }

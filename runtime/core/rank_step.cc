@@ -31,7 +31,8 @@ RankStep::RankStep(Device& device, const Manifest& manifest, int rank)
       mesh_(manifest.mesh),
       rank_(rank),
       weights_(device.allocate(manifest.ofRank(rank).weightBytes)),
-      activations_(device.allocate(manifest.ofRank(rank).activationBytes)) {
+      activations_(device.allocate(manifest.ofRank(rank).activationBytes)),
+      loans_(device, manifest.ofRank(rank), activations_) {
   if (manifest.stages.empty()) return;
   forwardOnly_.emplace(scheduleOf(manifest.pipeline, false), manifest, rank, activations_);
   if (!manifest.training) return;

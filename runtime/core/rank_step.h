@@ -5,6 +5,7 @@
 
 #include "base/program/manifest.h"
 #include "runtime/core/device.h"
+#include "runtime/core/loans.h"
 #include "runtime/core/pipeline_executor.h"
 #include "runtime/core/step.h"
 
@@ -19,6 +20,7 @@ class RankStep : public Step {
 
   std::byte* weights() override { return weights_; }
   std::byte* activations() override { return activations_; }
+  Loans& loans() { return loans_; }
   void* stream() override { return device_.stream(); }
   bool isTraining() const override { return isTraining_; }
   void setTraining(bool isTraining) { isTraining_ = isTraining; }
@@ -95,6 +97,7 @@ class RankStep : public Step {
   int rank_;  // In the job. Stages repeat the mesh, so a mesh peer is in this rank's stage.
   std::byte* weights_;
   std::byte* activations_;
+  Loans loans_;
   bool isTraining_ = true, masksNothing_ = false;
   BatchExtents extents_;
   std::function<void(int64_t)> listener_;

@@ -8,7 +8,6 @@
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
 #include "runtime/core/input_checks.h"
-#include "runtime/core/input_slices.h"
 
 namespace partita::runtime {
 namespace {
@@ -69,6 +68,11 @@ class HeldOutput {
     if (!isFirstCopy(manifest_.mesh, output_->tensor.layout, place)) return std::nullopt;
     return localSlice(manifest_.mesh, output_->tensor, place);
   }
+  // Whether the program holds the slice as users see it.
+  bool isPlain(const Slice& slice) const {
+    return output_->tensor.type == output_->tensor.fileType &&
+           pitchedCount(shapeOf(slice.box), output_->rowPitch) == slice.count();
+  }
 
  private:
   const Manifest& manifest_;
@@ -125,11 +129,10 @@ void Session::checkIndices() {
   if (!fault.empty()) refuse(fault);
 }
 
-void Session::runStep(const std::vector<LentTensor>& batch) {
+InputSlices Session::slicesOf(const std::vector<LentTensor>& batch) {
   std::optional<InputSlices> slices;
   ranks_.together([&] { slices.emplace(loaded_, batch); });
-  slices->upload();
-  loaded_.run();
+  return *std::move(slices);
 }
 
 void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) {
@@ -142,7 +145,8 @@ void Session::runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow) 
     ranks_.broadcast(whole.data(), std::ssize(whole));
     batch.push_back({input.name, input.type, input.shape, std::move(whole)});
   }
-  runStep({batch.begin(), batch.end()});
+  slicesOf({batch.begin(), batch.end()}).upload();
+  loaded_.run();
   ranks_.together([&] { checkIndices(); });
 }
 
@@ -173,17 +177,26 @@ void Session::collect(const std::string& name, int64_t firstRow, HostTensor& who
   }
 }
 
+void Session::lendOutput(const std::string& name, std::span<std::byte> whole) {
+  const HeldOutput held(manifest_, name);
+  const std::optional<Slice> slice = held.sliceGivenBy(ranks_.rank());
+  if (!slice || !held.isPlain(*slice)) return;
+  const std::span<const std::byte> piece = pieceOf(*slice, held.width(), whole);
+  if (piece.empty()) return;
+  loaded_.loans().lendOutput(held.output().tensor,
+                             whole.subspan(piece.data() - whole.data(), piece.size()));
+}
+
 // Writes this rank's slice, as far as `whole` reaches.
 void Session::writeOutput(const std::string& name, std::span<std::byte> whole) {
   const HeldOutput held(manifest_, name);
   const std::optional<Slice> slice = held.sliceGivenBy(ranks_.rank());
-  if (!slice) return;
-  const auto& [tensor, rowPitch] = held.output();
+  const PlacedTensor& tensor = held.output().tensor;
+  if (!slice || loaded_.loans().hasFilled(tensor)) return;
   Device& device = loaded_.device();
-  const Shape extents = shapeOf(slice->box);
-  if (tensor.type != tensor.fileType || pitchedCount(extents, rowPitch) != slice->count() ||
-      !suitsDirectCopies(device, *slice)) {
-    const auto dense = downloadSlice(device, loaded_.activations(), held.output(), extents);
+  if (!held.isPlain(*slice) || !suitsDirectCopies(device, *slice)) {
+    const auto dense =
+        downloadSlice(device, loaded_.activations(), held.output(), shapeOf(slice->box));
     return insertSlice(*slice, held.width(), dense.data(), whole);
   }
   const std::byte* source = loaded_.activations() + tensor.offset;
@@ -209,7 +222,15 @@ void Session::runWhole(const MatchedInputs& inputs, const WholeResults& results)
                         : padded.emplace_back(batchOf(input, batchRows, firstRow));
       if (batchRows != 0) input.shape[0] = batchRows;
     }
-    runStep(batch);
+    InputSlices slices = slicesOf(batch);
+    const auto clear = [](Loans* loans) { loans->clear(); };
+    const std::unique_ptr<Loans, decltype(clear)> untilDone(&loaded_.loans(), clear);
+    slices.lend();
+    slices.upload();
+    for (size_t at = 0; at < results.tensors.size(); ++at) {
+      lendOutput(results.tensors[at].name, ofThisBatch(results.room(at)));
+    }
+    loaded_.run();
     ranks_.together([&] {
       checkIndices();
       for (size_t at = 0; at < results.tensors.size(); ++at) {

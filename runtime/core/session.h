@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/tensors/tensor_file.h"
+#include "runtime/core/input_slices.h"
 #include "runtime/core/inputs.h"
 #include "runtime/core/loaded_step.h"
 
@@ -61,8 +62,9 @@ class Session {
   // Returns the number of rows.
   int64_t bind(std::vector<HostTensor>& inputs);
   void runBatch(const std::vector<HostTensor>& inputs, int64_t firstRow);
-  void runStep(const std::vector<LentTensor>& batch);
+  InputSlices slicesOf(const std::vector<LentTensor>& batch);
   void checkIndices();
+  void lendOutput(const std::string& name, std::span<std::byte> whole);
   void writeOutput(const std::string& name, std::span<std::byte> whole);
   void collect(const std::string& name, int64_t firstRow, HostTensor& whole);
   void runOnRandomInputs();

@@ -46,6 +46,17 @@ bool suitsDirectCopies(Device& device, const Slice& slice) {
   return device.stream() == nullptr || isOneRun(slice);
 }
 
+std::span<const std::byte> pieceOf(const Slice& slice, int64_t width,
+                                   std::span<const std::byte> whole) {
+  std::span<const std::byte> piece;
+  if (!isOneRun(slice)) return piece;
+  forEachRunBelow(slice, width, std::ssize(whole),
+                  [&](int64_t inWhole, int64_t /*inSlice*/, int64_t bytes) {
+                    if (bytes == slice.count() * width) piece = whole.subspan(inWhole, bytes);
+                  });
+  return piece;
+}
+
 void insertSlice(const Slice& slice, int64_t width, const std::byte* dense,
                  std::span<std::byte> whole) {
   forEachRunBelow(slice, width, std::ssize(whole),

@@ -52,6 +52,10 @@ void forEachRunBelow(const Slice& slice, int64_t width, int64_t wholeBytes,
 // Whether to copy a slice's runs to or from the device one by one, rather than to pack them first.
 bool suitsDirectCopies(Device& device, const Slice& slice);
 
+// The slice where it lies in `whole`, if that is in one piece. Otherwise it is empty.
+std::span<const std::byte> pieceOf(const Slice& slice, int64_t width,
+                                   std::span<const std::byte> whole);
+
 // These two leave out what lies past the end of `whole`.
 void insertSlice(const Slice& slice, int64_t width, const std::byte* dense,
                  std::span<std::byte> whole);

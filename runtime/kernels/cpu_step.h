@@ -4,6 +4,7 @@
 
 #include "runtime/core/convolution_calls.h"
 #include "runtime/core/expert_calls.h"
+#include "runtime/core/ports.h"
 #include "runtime/core/step.h"
 #include "runtime/kernels/activations.h"
 #include "runtime/kernels/arena.h"

@@ -1,6 +1,9 @@
 #include "python/binding/ranks/child_ranks.h"
 
+#include <sched.h>
+
 #include <algorithm>
+#include <thread>
 
 namespace partita::python {
 namespace {
@@ -10,6 +13,25 @@ using runtime::resident::Socket;
 // A signal that another thread gets does not end this one's wait.
 constexpr std::chrono::milliseconds kBetweenChecks(50);
 constexpr int64_t kCacheLineBytes = 64;
+
+// OpenMP's threads would spin afterwards, on the cores that the ranks then need.
+void copyBytes(std::span<const std::byte> from, std::byte* to) {
+  // Less is copied before a thread has started, and more threads only wait for the memory.
+  constexpr int64_t kLeastShare = 1 << 20, kMostThreads = 8;
+  const int64_t bytes = std::ssize(from);
+  int64_t threads = 1;
+  if (cpu_set_t cores;
+      bytes >= 2 * kLeastShare && sched_getaffinity(0, sizeof(cores), &cores) == 0) {
+    threads = std::min<int64_t>({bytes / kLeastShare, CPU_COUNT(&cores), kMostThreads});
+  }
+  const auto copyShare = [&](int64_t share) {
+    const int64_t begin = bytes * share / threads, end = bytes * (share + 1) / threads;
+    std::copy_n(from.data() + begin, end - begin, to + begin);
+  };
+  std::vector<std::jthread> helpers;
+  for (int64_t share = 1; share < threads; ++share) helpers.emplace_back(copyShare, share);
+  copyShare(0);
+}
 
 }  // namespace
 
@@ -42,7 +64,7 @@ void ChildRanks::awaitAnswer(const InterruptCheck& check) {
     asked->answer = runtime::resident::decodeAnswer(*message);
     if (asked->answer->failureKind != 0) return;
     for (const auto& [offset, room] : asked->results) {
-      std::copy_n(memory_->mapped(0) + offset, room.size(), room.data());
+      copyBytes({memory_->mapped(0) + offset, room.size()}, room.data());
     }
   }
 }
@@ -63,7 +85,7 @@ Answer ChildRanks::call(VerbCall call, const InterruptCheck& check) {
     const std::span<const std::byte> bytes = call.tensors[at].bytes;
     const int64_t offset = question.tensors[at].offset;
     if (at < call.tensors.size() - call.resultCount) {
-      std::copy_n(bytes.data(), bytes.size(), memory + offset);
+      copyBytes(bytes, memory + offset);
     } else {
       asked->results.emplace_back(offset,
                                   std::span(const_cast<std::byte*>(bytes.data()), bytes.size()));

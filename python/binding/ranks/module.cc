@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
 
 #include "base/program/manifest.h"
 #include "base/support/enum_values.h"
@@ -40,6 +41,16 @@ auto unlocked(const Work& work) {
 
 std::string stringOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+// A large result's memory is fresh, and small pages would take longer to map than to fill.
+void preferHugePages(std::span<const std::byte> room) {
+  constexpr size_t kHugePage = 2 << 20;
+  void* start = const_cast<std::byte*>(room.data());
+  size_t bytes = room.size();
+  if (std::align(kHugePage, kHugePage, start, bytes)) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
 nb::tuple call(Channel& channel, std::string verb,
                const std::vector<std::pair<std::string, nb::bytes>>& settings,
                const std::vector<LentTensor>& tensors, size_t resultCount) {
@@ -51,6 +62,7 @@ nb::tuple call(Channel& channel, std::string verb,
     const auto* start = reinterpret_cast<const std::byte*>(address);
     asked.tensors.push_back({name, static_cast<v1::ElementType>(type), shape, {start, bytes}});
   }
+  for (const auto& room : std::span(asked.tensors).last(resultCount)) preferHugePages(room.bytes);
   const Answer answer = unlocked([&] { return channel.call(std::move(asked), runSignalHandlers); });
   if (answer.failureKind != 0) fail(answer.failure);
   nb::dict values;

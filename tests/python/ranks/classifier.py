@@ -13,9 +13,9 @@ SHAPES = {"table": (TABLE, 5), "w1": (5, 13), "w2": (13, CLASSES)}
 TRAINING = ["--train", "--loss", "cross-entropy", "--optimizer", "adamw", "--freeze", "w1"]
 
 
-def compile_into(folder, devices, *flags):
+def compile_into(folder, devices, *flags, model="classifier.mlir"):
     command = Path(partita.__file__).with_name("bin") / "partita"
-    words = [command, "compile", Path(__file__).with_suffix(".mlir"), "-o", folder, *flags]
+    words = [command, "compile", Path(__file__).with_name(model), "-o", folder, *flags]
     words += ["--target", "cpu", "--random-weights", "1", "--devices", str(devices)]
     subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
     return folder

@@ -99,6 +99,23 @@ def test_weights_change_all_at_once_or_not_at_all(ranks):
     ranks.set_weights(draw_weights())
 
 
+@pytest.mark.parametrize("devices", [1, 2])
+def test_large_tensors_are_right_wherever_they_lie(devices, tmp_path):
+    flags = ["--shard", f"first=(({devices},1),(1,1))"]
+    folder = classifier.compile_into(tmp_path / "out", devices, *flags, model="large_ports.mlir")
+    source = torch.Generator().manual_seed(0)
+    with closing(Ranks(folder)) as ranks:
+        w = torch.randn(64, 64, generator=source) / 8
+        ranks.set_weights({"w": w})
+        for rows, misalignment in [(4099, 0), (4099, 1), (2 * 4099 + 2500, 0), (3, 0), (4099, 0)]:
+            values = torch.randn(2 * rows * 64 + misalignment, generator=source)
+            x, y = values[misalignment:].view(2, rows, 64)
+            before = values.clone()
+            want = {"first": x @ w, "scaled": x @ w @ w * y, "sum": x + y, "twin": x + y, "same": y}
+            assert_close(ranks.run({"x": x, "y": y}), want)
+            assert values.equal(before)
+
+
 def test_threads_get_their_own_results(ranks):
     inputs = [draw_inputs(seed, 1 + seed % 20) for seed in range(100)]
     with ThreadPoolExecutor(4) as pool:
