@@ -95,49 +95,6 @@ Array repeated(Call& call) {
   return reshape(call.main(broadcast(reshape(x, once), all)), call.shape());
 }
 
-// Splits the last three dimensions into `parts`, and puts those in `order`.
-Array shuffled(Call& call, const Array& x, const Shape& parts, const Dims& order) {
-  Shape shape(x.shape.begin(), x.shape.begin() + x.dim(-3));
-  Dims whole = Array{.shape = shape}.dimsFrom(0);
-  for (const int64_t part : order) whole.push_back(x.dim(-3) + part);
-  llvm::append_range(shape, parts);
-  return reshape(call.main(transpose(reshape(x, shape), whole)), call.shape());
-}
-
-int64_t divisorOf(Call& call, const std::string& name) {
-  const int64_t divisor = call.integer(name);
-  if (divisor < 1) refuse(name, " is ", divisor, ", which is not positive");
-  return divisor;
-}
-
-Array pixelShuffle(Call& call) {
-  const Array x = call.tensor("self");
-  const int64_t side = divisorOf(call, "upscale_factor"), dim = x.dim(-3);
-  return shuffled(call, x,
-                  {x.shape[dim] / side / side, side, side, x.shape[dim + 1], x.shape[dim + 2]},
-                  {0, 3, 1, 4, 2});
-}
-
-Array pixelUnshuffle(Call& call) {
-  const Array x = call.tensor("self");
-  const int64_t side = divisorOf(call, "downscale_factor"), dim = x.dim(-3);
-  return shuffled(call, x,
-                  {x.shape[dim], x.shape[dim + 1] / side, side, x.shape[dim + 2] / side, side},
-                  {0, 2, 4, 1, 3});
-}
-
-Array channelShuffle(Call& call) {
-  const Array x = call.tensor("self");
-  const int64_t groups = divisorOf(call, "groups"), channels = x.shape[x.dim(1)];
-  Shape shape = x.shape;
-  shape[1] = channels / groups;
-  shape.insert(shape.begin() + 1, groups);
-  const Array apart = reshape(x, shape);
-  Dims order = apart.dimsFrom(0);
-  std::swap(order[1], order[2]);
-  return reshape(call.main(transpose(apart, order)), x.shape);
-}
-
 Array broadcastTogether(Call& call) {
   std::vector<Array> all = call.tensors("tensors");
   for (auto [at, x] : llvm::enumerate(all)) call.give(at, x = broadcast(x, call.shape(at)));
@@ -193,9 +150,6 @@ Translations copyOps() {
       {"rot90", rotated},
       {"repeat", repeated},
       {"tile", repeated},
-      {"pixel_shuffle", pixelShuffle},
-      {"pixel_unshuffle", pixelUnshuffle},
-      {"channel_shuffle", channelShuffle},
       {"broadcast_tensors", broadcastTogether},
       {"meshgrid", grid},
       {"tril", triangle<false>},
