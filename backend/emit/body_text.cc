@@ -78,7 +78,12 @@ std::string BodyPrinter::text(llvm::ArrayRef<mlir::Operation*> copies) {
   if (std::exchange(hasModes_, false))
     text += "[[maybe_unused]] const bool trains = step.isTraining();\n";
   for (const Symbol& symbol : std::exchange(symbols_, {})) {
-    if (symbol.kind == Symbol::Kind::Microbatch || symbol.isOfBlock()) continue;
+    const bool isMicrobatch = symbol.kind == Symbol::Kind::Microbatch;
+    // A step without a loop may still keep a sum, of its only microbatch.
+    if (isMicrobatch && microbatches_ == 1 && llvm::isa<step::StageOp>(copies[0])) {
+      text += "const int64_t microbatch = 0;\n";
+    }
+    if (isMicrobatch || symbol.isOfBlock()) continue;
     text += concat("[[maybe_unused]] const int64_t ", symbolName(symbol), " = ",
                    symbolDefinition(symbol), ";\n");
   }

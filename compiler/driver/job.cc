@@ -12,6 +12,7 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/weight_notes.h"
+#include "passes/autodiff/row_sums.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
@@ -205,6 +206,7 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
       passes::normalizePasses(
           {.dtype = dtype, .fusedAttention = options_.uses(Optimization::FusedAttention)}),
       passes::Verifying::AtEnd);
+  passes::train::chooseBatchDimension(*graph);
   return graph;
 }
 

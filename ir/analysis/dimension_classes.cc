@@ -3,6 +3,7 @@
 #include "llvm/ADT/IntEqClasses.h"
 
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
 
 namespace partita::ir {
@@ -19,6 +20,21 @@ std::vector<Term> termsWithResults(mlir::Operation* op) {
 
 llvm::ArrayRef<int64_t> declaredShapeOf(mlir::Operation* op) {
   return llvm::cast<DeclaredOp>(op).getShape();
+}
+
+// As DimensionClasses::ofFirstDimension, for any declared dimension.
+std::optional<std::vector<int>> classesOfDeclared(const DimensionClasses& classes,
+                                                  mlir::Operation* op, size_t dim) {
+  if (dim >= declaredShapeOf(op).size()) return std::nullopt;
+  const std::vector<int>& all =
+      classes.ofValue(llvm::isa<InputOp>(op) ? op->getResult(0) : op->getOperand(0));
+  auto begin = all.begin(), end = begin;
+  for (const int64_t size : declaredShapeOf(op).take_front(dim + 1)) {
+    int64_t covered = 1;
+    for (begin = end; end != all.end() && covered < size; ++end) covered *= classes.sizeOf(*end);
+    if (covered != size) return std::nullopt;
+  }
+  return std::vector(begin, end);
 }
 
 int64_t batchRowsOf(const DimensionClasses& classes) {
@@ -80,8 +96,9 @@ DimensionClasses::DimensionClasses(mlir::ModuleOp graph) {
     for (auto [dim, size] : llvm::zip(ofDims, shapeOf(value))) sizes_[dim = sets[dim]] = size;
   }
   for (InputOp input : bodyOf(graph).getOps<InputOp>()) {
-    if (const auto first = ofFirstDimension(input)) {
-      batch_ = *first;
+    if (const auto rows =
+            classesOfDeclared(*this, input, graph->hasAttr(kBatchSecondAttr) ? 1 : 0)) {
+      batch_ = *rows;
       if (!input->use_empty()) break;
     }
   }
@@ -99,16 +116,7 @@ std::vector<int> DimensionClasses::ofFactors(mlir::Operation* op) const {
 }
 
 std::optional<std::vector<int>> DimensionClasses::ofFirstDimension(mlir::Operation* op) const {
-  if (declaredShapeOf(op).empty()) return std::nullopt;
-  const int64_t rows = declaredShapeOf(op).front();
-  std::vector<int> first;
-  int64_t covered = 1;
-  for (int next : ofValue(llvm::isa<InputOp>(op) ? op->getResult(0) : op->getOperand(0))) {
-    if (covered >= rows) break;
-    first.push_back(next);
-    covered *= sizes_[next];
-  }
-  return covered == rows ? std::optional(first) : std::nullopt;
+  return classesOfDeclared(*this, op, 0);
 }
 
 mlir::Operation* findRowMixer(mlir::ModuleOp graph) {

@@ -5,6 +5,7 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/draws.h"
 #include "ir/dialect/types.h"
+#include "passes/autodiff/row_sums.h"
 #include "passes/autodiff/steps.h"
 #include "passes/patterns.h"
 
@@ -21,8 +22,9 @@ std::vector<int> rowClasses(mlir::ModuleOp graph, const ir::DimensionClasses& cl
   std::vector<int> leading;
   for (ir::InputOp input : ir::bodyOf(graph).getOps<ir::InputOp>()) {
     const Shape shape = ir::shapeOf(input);
-    if (shape.empty() || shape.front() != 1) continue;
-    leading = ir::joined(leading, {classes.ofValue(input).front()});
+    const std::optional<RowPlace> place = rowPlaceOf(input);
+    if (!place || place->dim >= shape.size() || shape[place->dim] != 1) continue;
+    leading = ir::joined(leading, {classes.ofValue(input)[place->dim]});
   }
   return leading;
 }

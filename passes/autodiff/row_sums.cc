@@ -96,7 +96,10 @@ class Finder {
       ofWeights_.insert(result);
     }
     if (!llvm::isa<ir::FactorOp>(op)) {
-      return rowClassesOf(result).empty() ? "" : describe(op) + " tells the batch's rows apart";
+      if (rowClassesOf(result).empty() || result.use_empty()) return "";
+      // A constant has no name that users know.
+      return concat(describe(*result.user_begin()), " tells the batch's rows apart by ",
+                    llvm::isa<ir::ParameterOp>(op) ? describe(op) : "their positions");
     }
     if (!ir::common(classes_.ofFactors(op), classes_.batch()).empty()) return visitRowReader(op);
     visitPooled(op);
@@ -234,6 +237,22 @@ std::optional<RowSums> findRowSums(mlir::ModuleOp graph) {
   const bool maySum = ir::hasOwnLoss(graph) ||
                       (llvm::any_of(outputs, ir::isNextValue) && routerLossWeightOf(graph) == 0);
   return maySum ? std::optional(Finder(graph).find()) : std::nullopt;
+}
+
+void chooseBatchDimension(mlir::ModuleOp graph) {
+  if (!ir::hasOwnLoss(graph)) return;
+  const ir::DimensionClasses first(graph);
+  mlir::Block& body = ir::bodyOf(graph);
+  const auto alongFirst = llvm::find_if(body, [&](Operation& op) {
+    return llvm::isa<ir::AttentionOp, ir::RecurrentOp>(op) && !ir::keepsRowsApart(&op, first);
+  });
+  if (alongFirst == body.end()) return;
+  graph->setAttr(ir::kBatchSecondAttr, mlir::UnitAttr::get(graph.getContext()));
+  const ir::DimensionClasses second(graph);
+  if (ir::common(second.ofFactors(&*alongFirst), second.batch()).empty() ||
+      !ir::keepsRowsApart(&*alongFirst, second)) {
+    graph->removeAttr(ir::kBatchSecondAttr);
+  }
 }
 
 void markRowSums(mlir::ModuleOp graph, const RowSums& sums) {

@@ -35,6 +35,10 @@ struct RowSums {
 // Nothing for a graph that may have no sums: one for inference, or a built-in loss without state.
 std::optional<RowSums> findRowSums(mlir::ModuleOp graph);
 
+// With an own loss, takes the first input's second dimension for the batch if its first is a
+// sequence.
+void chooseBatchDimension(mlir::ModuleOp graph);
+
 // A microbatch of one row no longer shows any of this, so the graph is marked before it shrinks.
 void markRowSums(mlir::ModuleOp graph, const RowSums& sums);
 bool hasRowMarks(mlir::ModuleOp graph);

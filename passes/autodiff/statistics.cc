@@ -27,6 +27,14 @@ mlir::Value fitted(StepBuilder& builder, mlir::Value next, ir::ParameterOp stati
   return builder.cast(builder.over(next, restingLayoutOf(next.getDefiningOp())), type).value;
 }
 
+// The back end may work any other op out inside the kernel of its reader.
+bool isSurelyStored(mlir::Operation* op) {
+  if (!llvm::isa<ir::DotOp>(op)) return llvm::isa<ir::ProductOp>(op);
+  const ir::FactorRule rule = ir::plainRule(op);
+  const ir::Factors shared = ir::common(rule.operands[0], rule.operands[1]);
+  return isFloat(ir::dtypeOf(op->getResult(0))) && !ir::without(rule.result, shared).empty();
+}
+
 // Whether the kernel that assigns `next` might read another statistic, after that has changed.
 bool readsOtherState(mlir::Value next, ir::ParameterOp statistic) {
   llvm::SetVector<mlir::Operation*> reached;
@@ -34,7 +42,7 @@ bool readsOtherState(mlir::Value next, ir::ParameterOp statistic) {
   for (size_t at = 0; at < reached.size(); ++at) {
     mlir::Operation* op = reached[at];
     if (op != statistic && isStatistic({op})) return true;
-    if (llvm::isa<ir::ProductOp, ir::ReduceOp>(op)) continue;
+    if (isSurelyStored(op)) continue;
     for (const mlir::Value operand : op->getOperands()) reached.insert(operand.getDefiningOp());
   }
   return false;

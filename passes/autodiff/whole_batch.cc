@@ -1,5 +1,7 @@
 #include "passes/autodiff/whole_batch.h"
 
+#include "llvm/ADT/SetVector.h"
+
 #include "base/support/error.h"
 #include "ir/builder/gradient_builder.h"
 #include "ir/dialect/annotations.h"
@@ -32,6 +34,36 @@ void placeAfter(const std::vector<Operation*>& made, Operation* origin) {
     op->moveAfter(origin);
     const std::optional<int64_t> chunk = ir::chunkOf(origin);
     if (chunk && op->getNumOperands() > 0) ir::setChunk(op, *chunk);
+  }
+}
+
+// The backward pass may then start without waiting for a count of labels and its collective. So the
+// loss shares a kernel with its gradient, which overwrites the logits.
+void hoistScalarsOfInputs(mlir::ModuleOp graph) {
+  mlir::Block& body = ir::bodyOf(graph);
+  llvm::SetVector<Operation*> weightless;
+  const auto isWeightless = [&](Value value) { return weightless.contains(value.getDefiningOp()); };
+  for (Operation& op : body) {
+    if (op.getNumResults() == 0 || llvm::isa<ir::ParameterOp>(op)) continue;
+    if (llvm::all_of(op.getOperands(), isWeightless)) weightless.insert(&op);
+  }
+  llvm::DenseSet<Operation*> hoisted;
+  for (Operation* op : llvm::reverse(weightless)) {
+    const bool isScalar = op->getNumOperands() > 0 && ir::rankOf(op->getResult(0)) == 0;
+    if (isScalar) hoisted.insert(op);
+    if (!hoisted.contains(op)) continue;
+    for (const Value operand : op->getOperands()) hoisted.insert(operand.getDefiningOp());
+  }
+  const auto byPlace = [](Value a, Value b) {
+    return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
+  };
+  for (Operation* op : weightless) {
+    if (!hoisted.contains(op) || llvm::isa<ir::InputOp>(op)) continue;
+    if (op->getNumOperands() == 0) {
+      op->moveBefore(&body.front());
+    } else {
+      op->moveAfter((*llvm::max_element(op->getOperands(), byPlace)).getDefiningOp());
+    }
   }
 }
 
@@ -187,6 +219,7 @@ Value WholeBatch::slopeOf(Value loss, Value pivot) {
 }
 
 OwnLoss WholeBatch::ownLoss(Value loss) {
+  hoistScalarsOfInputs(graph_);
   StepBuilder builder(graph_, "loss");
   const auto shareOf = [&](Value scalar) {
     return Term(Real(builder, {scalar, {}}) * (1 / static_cast<double>(microbatches_))).value;

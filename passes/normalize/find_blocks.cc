@@ -3,7 +3,7 @@
 
 #include "ir/builder/unused_ops.h"
 #include "passes/normalize/form.h"
-#include "passes/normalize/stacks.h"
+#include "passes/normalize/state_updates.h"
 #include "passes/passes.h"
 
 namespace partita::passes {
@@ -90,7 +90,9 @@ struct FindBlocks : impl::FindBlocksBase<FindBlocks> {
     mlir::Block& body = ir::bodyOf(graph);
     for (Operation& op : body) op.removeDiscardableAttr(ir::kBlockAttr);
     std::vector<Stack> placed;
-    for (Stack& stack : findStacks(graph)) {
+    std::vector<Stack> stacks = findStacks(graph);
+    adoptStateUpdates(graph, stacks);
+    for (Stack& stack : stacks) {
       const Block leading = findLeadingOps(body, stack, placed.empty());
       adoptParameters(stack);
       const std::optional<Block> order = orderAround(body, stack, leading);

@@ -176,6 +176,11 @@ class PrecisionSetter {
   bool isExtreme(Operation* op) const {
     auto constant = llvm::dyn_cast<ir::ConstantOp>(op);
     if (!constant) {
+      // A mean is no larger for being of many terms.
+      if (ir::appliesOneOf(op, {Function::Div}) && ir::splatOf(op->getOperand(1)) &&
+          isSumOrProduct(op->getOperand(0).getDefiningOp())) {
+        return extremes_.contains(op->getOperand(0));
+      }
       return (isPointwise(op) || llvm::isa<ir::ReduceOp>(op)) && readsAny(op, extremes_) &&
              !ir::appliesOneOf(op, {Function::Exp, Function::Tanh, Function::Sigmoid});
     }

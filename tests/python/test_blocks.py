@@ -1,11 +1,11 @@
 """A module's layers are found, and it is planned as well as a built-in family."""
 
+import partita
 import pytest
 import torch
 import transformers
-
-import partita
 from partita._testing import interpret
+from torch import nn
 
 ENCODER_LAYERS, DECODER_LAYERS = 4, 5
 SPECIAL = {"vocab_size": 19, "pad_token_id": 0, "decoder_start_token_id": 1, "use_cache": False}
@@ -66,6 +66,23 @@ def test_two_stacks_are_recomputed_and_pipelined(make):
     torch.testing.assert_close(got.gradients, trained, rtol=2e-3, atol=1e-4)
 
 
+def test_blocks_hold_the_updates_of_their_state():
+    torch.manual_seed(0)
+    layers = [(nn.Linear(6, 6, bias=False), nn.BatchNorm1d(6), nn.Tanh()) for _ in range(5)]
+    model, x = nn.Sequential(*(nn.Sequential(*layer) for layer in layers)), torch.randn(8, 6)
+    job = {"loss": lambda model, x: model(x).square().mean(), "devices": 2, "pipeline": 2}
+    job |= {"recompute": "full"}
+
+    ops = partita.plan(model, (x,), **job).facts["ops"]
+    readers = [op for op in ops if any("running" in name for name in op["parameters"])]
+    assert {op["layer"] for op in readers} == set(range(5))
+    got = interpret(model, (x,), **job)
+    job["loss"](model, x).backward()
+    torch.testing.assert_close(got.buffers, dict(model.named_buffers()))
+    gradients = {name: one.grad for name, one in model.named_parameters()}
+    torch.testing.assert_close(got.gradients, gradients, rtol=1e-3, atol=1e-5)
+
+
 def test_an_exported_decoder_is_planned_as_its_family_is(tmp_path):
     config = transformers.LlamaConfig(
         architectures=["LlamaForCausalLM"],
@@ -85,5 +102,6 @@ def test_an_exported_decoder_is_planned_as_its_family_is(tmp_path):
         model, (ids,), loss=lambda model, ids: model(ids, labels=ids, use_cache=False).loss, **job
     )
     assert exported.step_seconds == pytest.approx(family.step_seconds, rel=0.02)
+    assert exported.peak_bytes == pytest.approx(family.peak_bytes, rel=0.02)
     kinds = [op["kind"] for op in exported.facts["ops"] if op["layer"] == 3]
     assert [kinds.count(kind) for kind in ("dot", "attention", "rms_norm")] == [7, 1, 2]

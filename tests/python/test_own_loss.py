@@ -152,6 +152,29 @@ def test_rows_that_interact_stay_together(loss):
         interpret(Net(), batch(), loss=loss, devices=1, microbatches=3)
 
 
+class StepsFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(5, 3), nn.Linear(3, CLASSES)
+
+    def forward(self, x):
+        return self.head(self.lstm(x)[0])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=["microbatches", "stages"])
+def test_the_batch_may_come_second(layout):
+    torch.manual_seed(0)
+    model, tensors = StepsFirst(), tuple(one.transpose(0, 1).contiguous() for one in batch())
+    assert_as_pytorch(model, tensors, masked_mean, **layout)
+
+    def with_dropout(model, x, labels):
+        return masked_mean(model, F.dropout(x), labels)
+
+    whole = interpret(model, tensors, loss=with_dropout, devices=1)
+    assert whole.loss != pytest.approx(masked_mean(model, *tensors).item())
+    assert interpret(model, tensors, loss=with_dropout, **layout).loss == pytest.approx(whole.loss)
+
+
 class Tracker(Net):
     """Both of its stages read its state."""
 
@@ -192,10 +215,14 @@ def test_compiled_stages_keep_state_as_pytorch_does(tmp_path):
         falls_as_its_sum_rises(reference, *tensors).backward()
         norm = nn.utils.clip_grad_norm_(reference.parameters(), 0.5)
         optimizer.step()
-        assert trainer.step(*tensors, lr=0.1, clip_norm=0.5).grad_norm == pytest.approx(norm.item(), 1e-3)
+        assert trainer.step(*tensors, lr=0.1, clip_norm=0.5).grad_norm == pytest.approx(
+            norm.item(), 1e-3
+        )
         want = falls_as_its_sum_rises(copy.deepcopy(reference), *tensors).item()
         assert trainer.evaluate(*tensors).loss == pytest.approx(want, 1e-3)
-        torch.testing.assert_close(trainer.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(
+            trainer.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5
+        )
         assert trainer.state_dict()["steps"] == reference.steps
 
     with partita.compile(model, tensors, devices=2, pipeline=2, microbatches=3, **job) as trainer:

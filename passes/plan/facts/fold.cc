@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "ir/dialect/weight_notes.h"
+
 namespace partita::passes {
 namespace {
 
@@ -13,6 +15,13 @@ struct Block {
   int keptFor = 0;          // The block that stands for it.
   bool isFolded = false;    // Whether its stack is.
 };
+
+bool isReturned(const ValueFacts& value) {
+  return value.isOutput && llvm::any_of(value.op->getUsers(), [](mlir::Operation* user) {
+           auto output = llvm::dyn_cast<ir::OutputOp>(user);
+           return output && !ir::isNextValue(output);
+         });
+}
 
 class Folder {
  public:
@@ -113,7 +122,7 @@ class Folder {
       const int home = homeOf(index);
       const ValueFacts& value = model_.values[index];
       if (home < first || home >= last) return true;
-      return !value.isOutput && llvm::all_of(value.uses, [&](const Use& use) {
+      return !isReturned(value) && llvm::all_of(value.uses, [&](const Use& use) {
         return blockOf(use.op) == home || blockOf(use.op) == home + 1;
       });
     });

@@ -2,6 +2,7 @@
 
 #include "ir/builder/gradient_builder.h"
 #include "ir/dialect/types.h"
+#include "ir/dialect/weight_notes.h"
 #include "passes/autodiff/activity.h"
 #include "passes/plan/facts/graph_facts.h"
 
@@ -87,8 +88,9 @@ void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& 
   facts.constantBytes += kScalarsOfStep * kBufferAlignment;
   const llvm::DenseSet<mlir::Value> active =
       findActiveValues(graph, job.optimizer == Optimizer::None && job.microbatches == 1);
-  for (ValueFacts& value : facts.values) {
-    value.hasGradient = value.isOutput && active.contains(value.op->getResult(0));
+  for (auto [output, value] : facts.outputs) {
+    if (ir::isNextValue(output) || !active.contains(output.getValue())) continue;
+    facts.values[value].hasGradient = true;
   }
   for (OpFacts& op : llvm::reverse(facts.ops)) {
     if (llvm::isa<ir::CrossEntropyOp>(op.op)) markLogits(op, facts);

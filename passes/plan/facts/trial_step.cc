@@ -51,6 +51,14 @@ mlir::OwningOpRef<mlir::ModuleOp> TrialSteps::foldedGraph() const {
       copies.lookup(op.op)->setOperand(position, copies.lookup(value));
     }
   }
+  // The state of a block that is folded away would keep that block in the graph.
+  llvm::DenseSet<mlir::Operation*> kept;
+  for (const ValueFacts& value : folded_.values) kept.insert(value.op);
+  for (ir::OutputOp output : ir::bodyOf(graph_).getOps<ir::OutputOp>()) {
+    mlir::Operation* source = output.getValue().getDefiningOp();
+    if (images_.contains(source) && !kept.contains(source))
+      copies.lookup(output.getOperation())->erase();
+  }
   ir::eraseUnusedOps(*copy);
   copy->walk([](mlir::Operation* op) {
     for (const llvm::StringRef name : {ir::kStrategyAttr, ir::kHeldAttr, ir::kOptimizerAttr,

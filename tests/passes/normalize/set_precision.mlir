@@ -17,6 +17,13 @@ func.func @step() {
   %weights = partita.softmax "ab->ab"(%scores) {axes = "b"} : (tensor<4x4xf32>) -> tensor<4x4xf32>
   // CHECK-NEXT: partita.reduce sum {{.*}} -> tensor<4xf32>
   %sum = partita.reduce sum "ab->a"(%h) : (tensor<4x5xf32>) -> tensor<4xf32>
+  // A large count does not keep what meets its mean in f32.
+  %count = partita.constant {value = dense<5.0e4> : tensor<f32>} : tensor<f32>
+  // CHECK:      partita.elementwise div {{.*}} -> tensor<4xf32>
+  %mean = partita.elementwise div "a,->a"(%sum, %count) : (tensor<4xf32>, tensor<f32>) -> tensor<4xf32>
+  // CHECK-NEXT: partita.elementwise sub {{.*}} -> tensor<4x5xbf16>
+  %centered = partita.elementwise sub "ab,a->ab"(%h, %mean)
+      : (tensor<4x5xf32>, tensor<4xf32>) -> tensor<4x5xf32>
   // CHECK-NEXT: partita.output "h" {{.*}}file_type = "f32"{{.*}} : tensor<4x5xbf16>
   partita.output "h" = %h {file_type = "f32", shape = array<i64: 4, 5>} : tensor<4x5xf32>
   partita.output "weights" = %weights
