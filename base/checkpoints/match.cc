@@ -72,7 +72,9 @@ void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifes
   if (!missing.empty()) refuse(where, kOtherModel, "it lacks ", firstOf(missing), advice);
   for (const SavedTensor& saved : checkpoint.index().tensors) {
     const bool wasUsed = isOfModel(saved.role) && saved.role != SavedRole::Unused;
-    if (wasUsed && !names.contains(saved.name)) extra.push_back(saved.name);
+    // Such as a batch norm's count of batches, which only training reads.
+    const bool isCount = saved.shape.empty() && !isFloat(saved.originalType);
+    if (wasUsed && !isCount && !names.contains(saved.name)) extra.push_back(saved.name);
   }
   if (!extra.empty()) {
     refuse(where, kOtherModel, "it has ", firstOf(extra), ", which the compiled model lacks",

@@ -119,5 +119,5 @@ def _capture(
     from partita._module_job import ModuleCall, ModuleJob, options_for_module
 
     request = options_for_module(loss, options)
-    call = ModuleCall.of(model, example, loss if callable(loss) else None)
+    call = ModuleCall.of(model, example, loss if callable(loss) else None, trains=request.trains)
     return ModuleJob(call, request, builds=builds)

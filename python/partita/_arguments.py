@@ -80,7 +80,10 @@ class Arguments:
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(zip(self._names, args, strict=False))
         if len(given) < len(args):
-            raise Error(f"{len(args)} positional arguments are more than the example had")
+            raise Error(
+                f"the program takes ({', '.join(self._structures)}), not {len(args)} positional "
+                "arguments; give any others by keyword"
+            )
         if kwargs and (twice := given.keys() & kwargs.keys()):
             raise Error(f"{min(twice)} is given both by position and by keyword")
         given.update(kwargs)

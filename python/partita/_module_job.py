@@ -27,8 +27,13 @@ class ModuleCall:
     loss: LossFunction | None
 
     @classmethod
-    def of(cls, model: Any, example: Any, loss: LossFunction | None) -> Self:
+    def of(cls, model: Any, example: Any, loss: LossFunction | None, *, trains: bool) -> Self:
         if isinstance(model, ExportedProgram):
+            if trains and model.dialect != "TRAINING":
+                raise Error(
+                    "the exported program was decomposed, which loses detach() and no_grad(); "
+                    "train it as torch.export.export gives it, or give the module"
+                )
             own = model.example_inputs if example is None and loss is None else None
             args, kwargs = own or split_example(example)
             model = model.module(check_guards=False)

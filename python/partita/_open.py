@@ -25,5 +25,5 @@ def open_folder(folder: Folder | PathLike, title: str, launch: Launch) -> Progra
     with launch.starting(folder) as ranks:
         plan = plan_of(ranks, title)
         kind = Trainer if "training" in plan.facts else Program
-        ports = NamedPorts([port.name for port in ranks.inputs])
+        ports = NamedPorts({port.name: port.is_optional for port in ranks.inputs})
         return kind(ranks, ports, NamedWeights(ranks), plan)

@@ -40,9 +40,11 @@ class ModulePorts:
         given = self._arguments.tensors_of(args, kwargs)
         for (label, name, dtype, shape), tensor in zip(self._inputs, given, strict=True):
             if tensor.shape != shape or tensor.dtype != dtype:
+                is_short = tensor.shape[1:] == shape[1:] and tensor.shape[:1] < shape[:1]
+                advice = "; drop or pad a short last batch" if is_short else ""
                 raise Error(
-                    f"{name} is {type_of(tensor.dtype, tensor.shape)}, but the program was "
-                    f"compiled for {type_of(dtype, shape)}"
+                    f"{name} is {_type_of(tensor.dtype, tensor.shape)}, but the program was "
+                    f"compiled for {_type_of(dtype, shape)}{advice}"
                 )
             if label is not None:
                 inputs[label] = tensor
@@ -71,23 +73,25 @@ class LabelledPorts:
 
 
 class NamedPorts:
-    """For a model's files. Inputs come in their order or by name, and outputs by name."""
+    """For a model's files. Optional inputs come only by name, so labels never land in a mask."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, is_optional: Mapping[str, bool]) -> None:
+        self._required = [name for name in is_optional if not is_optional[name]]
+        self._optional = [name for name in is_optional if is_optional[name]]
 
     def inputs_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensors:
-        inputs = dict(zip(self._names, args, strict=False))
-        if len(inputs) < len(args) or not kwargs.keys() <= set(self._names) - inputs.keys():
-            given = ", ".join([*("_" for _ in args), *(f"{name}=_" for name in kwargs)])
-            raise Error(f"the program takes ({', '.join(self._names)}), not ({given})")
-        return _require_tensors({**inputs, **kwargs})
+        keywords = [*self._required[len(args) :], *self._optional]
+        if len(args) > len(self._required) or not kwargs.keys() <= set(keywords):
+            taken = ", ".join([*self._required, *(f"{name}=..." for name in self._optional)])
+            given = ", ".join([*("..." for _ in args), *(f"{name}=..." for name in kwargs)])
+            raise Error(f"the program takes ({taken}), not ({given})")
+        return _require_tensors({**dict(zip(self._required, args, strict=False)), **kwargs})
 
     def result_of(self, outputs: Tensors) -> Tensors:
         return outputs
 
 
-def type_of(dtype: torch.dtype, shape: Iterable[int]) -> str:
+def _type_of(dtype: torch.dtype, shape: Iterable[int]) -> str:
     return f"{str(dtype).removeprefix('torch.')}{list(shape)}"
 
 

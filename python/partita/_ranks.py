@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import torch
+
 from partita._errors import Error
 from partita._native import ranks as native
 from partita._running import world
@@ -34,6 +36,18 @@ _log = logging.getLogger("partita")
 _TYPES = [getattr(torch, name) for name in native.type_names()]
 _TYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_TYPES)}
 _CPU = torch.device("cpu")
+# For the flags in the runtime's messages. A space stands before a value.
+_KEYWORDS = {
+    "--lr ": "lr=",
+    "--weight-decay ": "weight_decay=",
+    "--betas ": "betas: ",
+    "--epsilon ": "eps=",
+    "--clip-norm ": "clip_norm=",
+    "--no-decay ": "no_decay=",
+    "--resume ": "resume=",
+    "--overwrite": "overwrite=True",
+    "--weights": "checkpoint=",
+}
 
 
 class Port(NamedTuple):
@@ -104,6 +118,7 @@ class Ranks:
     ) -> None:
         folder = folder if isinstance(folder, Folder) else Folder(folder)
         self.path = folder.path
+        self._seed = ("seed", str(seed).encode())
         self._process = os.getpid()
         self._lock = world.lock if world.current() else threading.RLock()
         self._children: Children | None = None
@@ -122,7 +137,7 @@ class Ranks:
 
         settings = [] if checkpoint is None else [("checkpoint", _path_of(checkpoint))]
         if self.trains:
-            settings += [("seed", str(seed).encode())]
+            settings += [self._seed]
             settings += [("no_decay", glob.encode()) for glob in no_decay]
             settings += _toggles(resume=resume, deterministic=deterministic)
         try:
@@ -170,7 +185,10 @@ class Ranks:
             self._why_closed = self._why_closed or "the program is closed"
             self._end()
 
-    def run(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def run(
+        self, inputs: Mapping[str, torch.Tensor], step: int | None = None
+    ) -> dict[str, torch.Tensor]:
+        """`step` chooses the dropout of a training step that has no optimizer."""
         if self.trains:
             raise Error("this program trains; take a step, or evaluate")
         given = _dense(inputs)
@@ -179,7 +197,8 @@ class Ranks:
             first = next((given[port.name] for port in self.inputs if port.name in given), None)
             rows = () if first is None else first.shape[:1]
         outputs = _room_for(self.outputs, rows)
-        self._call("run.whole", (), given, outputs)
+        settings = () if step is None else [self._seed, ("step", b"%d" % step)]
+        self._call("run.whole", settings, given, outputs)
         return outputs
 
     def step(
@@ -262,6 +281,8 @@ class Ranks:
                 values, tensors, notes = self._channel.call(verb, settings, lent, len(results))
             except native.RanksLost as lost:
                 raise Error(self._close_after(lost)) from None
+            except Error as error:
+                raise Error(_with_keywords(str(error))) from None
         for note in notes:
             _log.warning("%s", note)
         return _Reply(values, tensors)
@@ -280,6 +301,10 @@ def _end(lock: "threading.RLock", endings: list[Callable[[], None]]) -> None:
     with lock:
         while endings:
             endings.pop()()
+
+
+def _with_keywords(message: str) -> str:
+    return re.sub(r"(?<!\S)--[a-z-]+ ?", lambda flag: _KEYWORDS.get(flag[0], flag[0]), message)
 
 
 def _is_for_cpu(folder: Path) -> bool:

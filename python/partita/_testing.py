@@ -32,9 +32,8 @@ def interpret(
     if loss is not None:
         defaults["optimizer"] = "none"
     request = options_for_module(loss, defaults | options)
-    job = ModuleJob(
-        ModuleCall.of(model, example, loss), request, builds=False, decomposes=decompose
-    )
+    call = ModuleCall.of(model, example, loss, trains=request.trains)
+    job = ModuleJob(call, request, builds=False, decomposes=decompose)
     inputs = job.ports.inputs_of(*split_example(example))
     given = [held([name], tensor) for name, tensor in inputs.items()]
     outputs = {

@@ -58,16 +58,16 @@ class Trainer(Running):
         The settings have PyTorch's meanings, and hold for this step only. Their defaults are
         lr=1e-3, weight_decay=0, betas=(0.9, 0.999), eps=1e-8 and no clipping.
         """
-        settings = {"lr": lr, "weight_decay": weight_decay, "clip_norm": clip_norm, "betas": betas}
-        for name, value in (*settings.items(), ("eps", eps)):
+        given = {"lr": lr, "weight_decay": weight_decay, "clip_norm": clip_norm}
+        for name, value in (*given.items(), ("betas", betas), ("eps", eps)):
             if value is not None and name not in _SETTINGS[self._optimizer]:
                 raise Error(f"{name} means nothing with optimizer={self._optimizer!r}")
         inputs = self._inputs_of(args, kwargs)
         if self._evaluator is not None:
             self._evaluator.is_stale = True
         if self._ranks.trains:
-            return self._ranks.step(inputs, epsilon=eps, **settings)
-        outputs = self._ranks.run(inputs)
+            return self._ranks.step(inputs, betas=betas, epsilon=eps, **given)
+        outputs = self._ranks.run(inputs, self._runs + 1)
         self._runs += 1
         gradients = {
             name.removeprefix(_GRADIENT): gradient

@@ -5,6 +5,7 @@ import dataclasses
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import partita
 import pytest
@@ -45,8 +46,11 @@ def assert_trains_like_pytorch(model, x, loss=squares):
 
 
 def test_importing_the_package_and_planning_files_need_no_pytorch():
-    code = "import sys, partita; partita.plan; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = """import sys, partita
+assert partita.plan(sys.argv[1], devices=2, cluster="h100", dim={"batch": 2, "seq": 8}).devices == 2
+assert "torch" not in sys.modules"""
+    folder = Path(__file__).parents[2] / "examples/tiny_llama"
+    subprocess.run([sys.executable, "-c", code, folder], check=True)
 
 
 @dataclasses.dataclass
@@ -75,7 +79,10 @@ def test_one_tensor_given_twice_is_two_inputs(x):
 
 def test_an_exported_program_brings_its_own_example(x):
     exported = torch.export.export(nn.Linear(3, 2), (x,))
-    assert [one["name"] for one in partita.plan(exported, target="cpu").facts["parameters"]]
+    parameters = partita.plan(exported, target="cpu").facts["parameters"]
+    assert {one["name"] for one in parameters} == {"weight", "bias"}
+    with pytest.raises(partita.Error, match="loses detach"):
+        partita.plan(exported.run_decompositions({}), (x,), loss=squares)
 
 
 @torch.inference_mode()

@@ -80,13 +80,28 @@ def test_a_trainer_with_state_evaluates_and_loads_like_its_module():
             trainer.step(x, y[:5])
         with pytest.raises(partita.Error, match="betas means nothing"):
             trainer.step(x, y, betas=(0.9, 0.99))
+        with pytest.raises(partita.Error, match="^lr=-1"):
+            trainer.step(x, y, lr=-1)
         torch.testing.assert_close(trainer.state_dict(), model.state_dict())
+        trainer.save("checkpoint")
 
         trainer.load_state_dict(other.state_dict())
         torch.testing.assert_close(trainer.state_dict(), other.state_dict(), rtol=0, atol=0)
         assert trainer.evaluate(x, y).loss == pytest.approx(regression(other, x, y).item())
     with pytest.raises(partita.Error, match="closed"):
         trainer.step(x, y)
+    with partita.compile(other, x, target="cpu", checkpoint="checkpoint") as program:
+        torch.testing.assert_close(program(x), model(x))
+
+
+def test_steps_without_an_optimizer_drop_out_as_training_does():
+    model, x = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5)), torch.randn(6, 4)
+    losses = {}
+    for optimizer, settings in (("none", {}), ("sgd", {"lr": 0})):
+        options = {"loss": lambda model, x: model(x).sum(), "optimizer": optimizer, "seed": 5}
+        with partita.compile(model, x, target="cpu", **options) as trainer:
+            losses[optimizer] = [trainer.step(x, **settings).loss for _ in range(3)]
+    assert losses["none"] == pytest.approx(losses["sgd"]) and len(set(losses["none"])) == 3
 
 
 def test_a_file_gives_gradients_by_name_and_its_folder_loads_again():

@@ -67,9 +67,9 @@ def _forward(function: Any, watcher: Watcher, /, *args: Any, **kwargs: Any) -> A
 
 
 class _Context(FunctionCtx):
-    to_save: Sequence[torch.Tensor] = ()
-    dirty_tensors: Sequence[torch.Tensor] = ()
-    non_differentiable: Sequence[torch.Tensor] = ()
+    to_save: tuple[torch.Tensor, ...] = ()
+    dirty_tensors: tuple[torch.Tensor, ...] = ()
+    non_differentiable: tuple[torch.Tensor, ...] = ()
 
     def __init__(self, args: Sequence[Any]) -> None:
         self.needs_input_grad = tuple(map(_needs_gradient, args))

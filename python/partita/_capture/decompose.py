@@ -46,7 +46,7 @@ class _Recorder(TorchDispatchMode):
         self._doubtful: list[Use] = []
 
     def replace(self, fake_mode: Any, trains: bool) -> None:
-        node = self._node
+        node: Any = self._node
         try:
             # Without autograd's keys, composite ops reach a mode whole.
             with torch.no_grad(), torch._C._AutoDispatchBelowAutograd(), fake_mode:
@@ -108,16 +108,18 @@ class _Recorder(TorchDispatchMode):
         given = [leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
 
         def own(tensor: torch.Tensor) -> torch.Tensor:
-            is_view = any(torch._C._is_alias_of(tensor, other) for other in given)
+            is_view = any(tensor.untyped_storage() is other.untyped_storage() for other in given)
             return self._record(_aten.clone.default, (tensor,), {}) if is_view else tensor
 
         return pytree.tree_map_only(torch.Tensor, own, result)
 
     def _record(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-        operands = pytree.tree_map_only(torch.Tensor, self._node_of, (tuple(args), kwargs))
+        operands, keywords = pytree.tree_map_only(
+            torch.Tensor, self._node_of, (tuple(args), kwargs)
+        )
         result = op(*args, **kwargs)
         _require_static(result)
-        node = self._add(op, *operands, result)
+        node = self._add(op, operands, keywords, result)
         if isinstance(result, tuple | list):
             for at, part in enumerate(result):
                 if part is not None:
@@ -155,7 +157,7 @@ class _Recorder(TorchDispatchMode):
             raise _Stuck
         return self._nodes[id(tensor)][1]
 
-    def _replacements(self, result: Any, old: Node) -> list[tuple[Node, Node | None]]:
+    def _replacements(self, result: Any, old: Any) -> list[tuple[Node, Node | None]]:
         """`old` and the nodes that pick its results, readers first."""
         if isinstance(result, tuple | list):
             if any(user.target is not operator.getitem for user in old.users):

@@ -39,7 +39,7 @@ def keeps_gradient(use: Use) -> bool:
 def _agree(use: Use, side: int | None, has_kinks: bool) -> bool | None:
     """None if the op refuses these arguments."""
     leaves, spec = pytree.tree_flatten((use.args, use.kwargs))
-    defaults = [one.default_value for one in use.op._schema.arguments]
+    defaults: list[Any] = [one.default_value for one in use.op._schema.arguments]
     numbers = [one for one in (*leaves, *defaults) if type(one) in (int, float) and abs(one) < 100]
     kinks = torch.tensor(_USUAL_KINKS + numbers, dtype=torch.float32, device="cpu")
     kinks = torch.cat([kinks, -kinks])

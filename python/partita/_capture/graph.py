@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ class Graph:
 
     module: torch.fx.GraphModule
     signature: ExportGraphSignature
-    ranges: Mapping[Any, Any]
+    ranges: dict[Any, Any]
     tensors: dict[str, torch.Tensor]  # Parameters, buffers and constants, by their own names.
     parameter_names: set[str]
 
@@ -57,7 +57,7 @@ class Graph:
 
     def follow_outputs(self) -> None:
         """Updates the signature after nodes were replaced."""
-        results = self.module.graph.output_node().args[0]
+        results: Any = self.module.graph.output_node().args[0]
         for spec, result in zip(self.signature.output_specs, results, strict=True):
             if isinstance(spec.arg, TensorArgument):
                 spec.arg = TensorArgument(result.name)

@@ -29,7 +29,7 @@ def outline_of(graph: Graph) -> int:
         if node.target in _DROPOUTS:
             numbers[node] = numbers[node.all_input_nodes[0]]
         elif not _only_counts(node):
-            arguments = torch.fx.map_arg(_arguments_of(node), lambda one: {numbers[one]})
+            arguments = torch.fx.map_arg(_arguments_of(node), lambda one: f"%{numbers[one]}")
             numbers[node] = len(steps)
             steps.append(f"{node.target}{arguments}")
     return hash(tuple(steps))

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from partita._arguments import Arguments
@@ -23,7 +23,7 @@ from partita._capture.graph import Graph
 from partita._capture.module_state import Change, ModuleState
 from partita._capture.source_lines import place_of
 from partita._capture.training_checks import refuse_untraced_gradients
-from partita._capture.watcher import Watcher, erase_idle_draws, replaced
+from partita._capture.watcher import Watcher, current_tracer, erase_idle_draws, replaced
 from partita._errors import Error
 from partita._structure import Structure, describe_result
 
@@ -185,7 +185,7 @@ def _with_updates(outputs: list[torch.Tensor], updates: list[Change]) -> tuple[t
 
 def _depends_on(tensors: list[torch.Tensor], inputs: list[torch.Tensor]) -> bool:
     def nodes_of(values: list[torch.Tensor]) -> set[torch.fx.Node]:
-        slots = (get_proxy_slot(value, get_proxy_mode().tracer, None) for value in values)
+        slots = (get_proxy_slot(value, current_tracer(), None) for value in values)
         return {slot.proxy.node for slot in slots if slot is not None}
 
     seen = nodes_of(tensors)

@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 from partita._capture.source_lines import source_line
 from partita._errors import Error
 
-_GET_DATA, _SET_DATA = torch.Tensor.data.__get__, torch.Tensor.data.__set__
+_DATA: Any = torch.Tensor.data
+_GET_DATA, _SET_DATA = _DATA.__get__, _DATA.__set__
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _LESS = (torch.Tensor.__lt__, torch.Tensor.lt, torch.lt)
 
@@ -32,6 +33,11 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             setattr(owner, name, own)
 
 
+def current_tracer() -> Any:
+    mode: Any = get_proxy_mode()
+    return mode.tracer
+
+
 class Watcher(TorchFunctionMode):
     """Sees each of PyTorch's functions that a traced call uses.
 
@@ -43,7 +49,7 @@ class Watcher(TorchFunctionMode):
         super().__init__()
         self._trains = trains
         self._outermost = outermost
-        self._graph = get_proxy_mode().tracer.graph
+        self._graph = current_tracer().graph
         self._draws: list[torch.Tensor] = []
         self._falsehoods: list[torch.Tensor] = []
         self._has_grad_mode = True

@@ -7,6 +7,7 @@
 #include "base/support/numbers.h"
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
+#include "runtime/abi/model/number_settings.h"
 #include "runtime/abi/model/verb.h"
 #include "runtime/train/index_guard.h"
 #include "runtime/train/whole_batch.h"
@@ -30,18 +31,6 @@ struct LoadedTrainer : WeightsOwner {
   std::vector<SaveTarget> prepared;
   IndexGuard indexGuard;
 };
-
-template <class T>
-T numberIn(std::string_view text) {
-  if (const std::optional<T> value = parseNumber<T>(text)) return *value;
-  refuse(printable(text), " is not a number");
-}
-
-template <class T>
-std::optional<T> numberOf(const Call& call, std::string_view key) {
-  const std::optional<std::string> text = call.setting(key);
-  return text ? std::optional(numberIn<T>(*text)) : std::nullopt;
-}
 
 void load(Call& call) {
   auto& trainer = call.open<LoadedTrainer>();

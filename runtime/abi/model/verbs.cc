@@ -3,7 +3,9 @@
 #include "base/support/text.h"
 #include "runtime/abi/model/call.h"
 #include "runtime/abi/model/given_tensor.h"
+#include "runtime/abi/model/number_settings.h"
 #include "runtime/abi/model/verb.h"
+#include "runtime/core/random.h"
 #include "runtime/core/session.h"
 
 namespace partita::runtime {
@@ -59,7 +61,15 @@ void runWhole(Call& call) {
   const Manifest& manifest = model.manifest;
   MatchedInputs inputs;
   WholeResults results;
-  agreeOnWhole(*model.ranks, call, {}, [&](std::vector<LentTensor> given) {
+  int64_t key = 0;
+  agreeOnWhole(*model.ranks, call, {"seed", "step"}, [&](std::vector<LentTensor> given) {
+    // A step without an optimizer then drops out as that step of a training run would.
+    if (findTensor(manifest.inputs, training::kRandomKey) != nullptr) {
+      key = randomKeyOf(numberOf<uint64_t>(call, "seed").value_or(0),
+                        numberOf<int64_t>(call, "step").value_or(1));
+      given.emplace_back(training::kRandomKey, DType::I64, Shape{},
+                         std::as_bytes(std::span(&key, 1)));
+    }
     inputs = matchInputs(manifest, std::move(given));
     std::vector<LentTensor> outputs = outputsOf(manifest);
     for (LentTensor& output : outputs) {
