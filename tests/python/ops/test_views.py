@@ -112,7 +112,7 @@ def writes_through_views(x):
     y[:, 1::2] += x[:, :3]
     y.view(2, 12)[1, 3:7] = x[0, :4].sin()
     y.diagonal(1).mul_(3)
-    y.split(2, 1)[2].zero_()
+    y.narrow(1, 4, 2).zero_()
     y.unfold(1, 3, 3)[0].neg_()
     corner.add_(1)
     y[3, 0] = 7
