@@ -14,7 +14,9 @@ constexpr std::pair<const char*, Translations (*)()> kFamilies[] = {
     {"Products", productOps},
     {"Attention", attentionOps},
     {"Losses", lossOps},
-    {"Convolutions and pools", convolvingOps},
+    {"Convolutions", convolvingOps},
+    {"Pools", poolingOps},
+    {"Resizing and sampling", resizingOps},
     {"Recurrent layers", recurrentOps},
     {"Rearranging", rearrangingOps},
     {"Splitting, and sequences", splittingOps},
@@ -66,7 +68,8 @@ int64_t firstOpsetOf(const OpKey& op) {
                                                           {"RNN", 7},
                                                           {"PRelu", 7},
                                                           {"Selu", 6},
-                                                          {"Tile", 6}};
+                                                          {"Tile", 6},
+                                                          {"Upsample", 7}};
   const auto found = kChanged.find(op.type);
   return found == kChanged.end() ? 1 : found->second;
 }
