@@ -1,5 +1,6 @@
 partita_library(partita_readers GLOB readers.cc
-  LINK partita_onnx partita_hugging_face partita_formats partita_runtime partita_runtime_cpu)
+  LINK partita_onnx partita_torch partita_hugging_face partita_formats partita_runtime
+       partita_runtime_cpu)
 partita_uses_mlir(partita_readers)
 target_compile_definitions(partita_readers PRIVATE PARTITA_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
 
@@ -12,7 +13,8 @@ if(PARTITA_SANITIZE)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   # What -fsanitize=fuzzer-no-link adds, which itself rules out the precompiled header.
   set(coverage -fsanitize-coverage=inline-8bit-counters,indirect-calls,trace-cmp,pc-table)
-  foreach(library partita_base partita_formats partita_onnx partita_onnx_format partita_hugging_face)
+  foreach(library partita_base partita_formats partita_onnx partita_onnx_format partita_torch
+                  partita_hugging_face)
     target_compile_options(${library} PRIVATE ${coverage})
   endforeach()
   file(GLOB readers ${PROJECT_SOURCE_DIR}/strategy/plan/pin.cc

@@ -17,6 +17,8 @@
 #include "compiler/import/hugging_face/generation_config.h"
 #include "compiler/import/hugging_face/import_hugging_face.h"
 #include "compiler/import/onnx/import_onnx.h"
+#include "compiler/import/torch/format/archive.h"
+#include "compiler/import/torch/symbols/expressions.h"
 #include "ir/builder/builder.h"
 #include "runtime/cli/options.h"
 #include "runtime/cli/saved_run.h"
@@ -127,6 +129,33 @@ void readOnnxToTrain(std::string_view bytes) {
   import(importToTrain, asFile(bytes, "model.onnx"), {});
 }
 
+constexpr const char* kExported = "compiler/import/torch/exports/many_features.pt2";
+
+void readExportedFile(std::string_view bytes) {
+  const auto importFile = [](const fs::path& file, ImportRequest options, mlir::ModuleOp graph) {
+    options.training.emplace();
+    importTorch(file, options, graph);
+  };
+  import(importFile, asFile(bytes, "model.pt2"), {});
+}
+
+// An archive's checksums keep a fuzzer from its graph, so that is also read alone.
+void readExportedGraph(std::string_view bytes) {
+  static const std::vector<torch_import::StoredTensor> kTensors = [] {
+    torch_import::Archive archive(fs::path(PARTITA_TESTS_DIR) / kExported);
+    return archive.readTensors(torch_import::parseProgram(archive.readProgram()));
+  }();
+  const auto importHeld = [&](const fs::path&, ImportRequest options, mlir::ModuleOp graph) {
+    options.training.emplace();
+    importTorch({"model", std::string(bytes), {kTensors.begin(), kTensors.end()}}, options, graph);
+  };
+  import(importHeld, {}, {});
+}
+
+Texts exportedGraphSamples() {
+  return {torch_import::Archive(fs::path(PARTITA_TESTS_DIR) / kExported).readProgram()};
+}
+
 void readConfig(std::string_view bytes) {
   import(importHuggingFace, asFile(bytes, "config.json").parent_path(), {{"batch", 1}, {"seq", 2}});
 }
@@ -205,6 +234,17 @@ const std::vector<Reader>& readers() {
        files({"compiler/import/onnx/exports/class_token.default.onnx",
               "compiler/import/onnx/exports/tied_head.traced.onnx",
               "compiler/import/onnx/exports/batch_norms_after_activations.default.onnx"})},
+      {"pt2", readExportedFile, files({kExported})},
+      {"exported_graph", readExportedGraph, exportedGraphSamples},
+      {"exported_size",
+       [](std::string_view bytes) {
+         torch_import::evaluate(bytes,
+                                [](const std::string&) { return std::optional<int64_t>(6); });
+       },
+       [] {
+         return Texts{"FloorDiv(Add(Symbol('s1', integer=True), Integer(-1)), Integer(2))",
+                      "2 <= L['x'].size()[0] ** 2 % 5 and not max(1, L['y'][0].size()[1]) == 3.5"};
+       }},
       {"module_names", [](std::string_view bytes) { parseModuleNames(bytes); },
        [] { return Texts{toJson(ModuleNames{{"val_0", {{"fc.weight"}, true, Shape{2, 3}}}})}; }},
       {"config", readConfig,

@@ -8,6 +8,10 @@ namespace {
 
 [[noreturn]] void refuseArgument(const std::string& name, const Argument* given, const char* kind) {
   if (given == nullptr) refuse("the argument ", name, " is missing");
+  if (const Array* array = std::get_if<Array>(given); array != nullptr && array->rank() == 0) {
+    refuse("the argument ", name,
+           " depends on the values in a tensor, but must be known when compiling");
+  }
   refuse("the argument ", name, " is not ", kind);
 }
 

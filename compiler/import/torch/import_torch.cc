@@ -14,6 +14,11 @@ TorchImport translate(const Program& program, const std::vector<StoredTensor>& t
                       const std::shared_ptr<TemporaryFolder>& scratch, const ImportRequest& options,
                       mlir::ModuleOp graph) {
   if (options.numLabels) refuse("--num-labels applies only to a Hugging Face folder");
+  if (options.training && program.wasDecomposed) {
+    refuse(
+        "--train: run_decompositions has dropped this program's detach() and torch.no_grad(), so ",
+        "its gradients could be wrong; save it as torch.export.export returns it");
+  }
   // Only following its views shows which tensors a program writes.
   for (std::set<size_t> changing;;) {
     TorchImport result{.scratch = scratch, .steps = stepsOf(program.graph)};

@@ -142,7 +142,29 @@ std::set<size_t> ModuleTensors::findMistaken() const {
   return mistaken;
 }
 
+// A tie is one tensor under two names. Two tensors on the same memory would drift apart here.
+void ModuleTensors::refuseSharedMemory() const {
+  std::multimap<const char*, size_t> byStart;
+  for (auto [index, entry] : llvm::enumerate(entries_)) {
+    const auto& bytes = stored_[index].bytes;
+    if (bytes && (entry.source || entry.isFolded)) byStart.emplace(bytes->data(), index);
+  }
+  const auto changes = [&](size_t index) {
+    return isTrained(index) || entries_[index].isWritten();
+  };
+  for (auto own = byStart.begin(); own != byStart.end(); ++own) {
+    const auto end = byStart.lower_bound(own->first + stored_[own->second].bytes->size());
+    for (auto other = std::next(own); other != end; ++other) {
+      if (!changes(own->second) && !changes(other->second)) continue;
+      refuse(printable(stored_[own->second].names.front()), " and ",
+             printable(stored_[other->second].names.front()),
+             " share memory and one of them changes; tie them as one tensor, or clone one");
+    }
+  }
+}
+
 void ModuleTensors::addState() {
+  refuseSharedMemory();
   if (!context_.training) return;
   for (auto [index, entry] : llvm::enumerate(entries_)) {
     if (!entry.isWritten()) continue;

@@ -41,6 +41,7 @@ class ModuleTensors {
   bool isConstant(size_t index) const;
   bool isTrained(size_t index) const;
   ir::Tensor fold(size_t index);
+  void refuseSharedMemory() const;
 
   const std::vector<StoredTensor>& stored_;
   const std::set<size_t>& changing_;

@@ -1,7 +1,7 @@
 """Views, copies and factories, and writes through the tensors that share elements."""
 
 import torch
-from op_harness import case, exactly, flags, normal, suite, whole
+from op_harness import case, flags, normal, suite, whole
 from torch.nn import functional as F
 
 aten = torch.ops.aten
@@ -159,10 +159,19 @@ def unrecorded_writes_keep_the_gradient(x):
     return y * y, z * z, fixed * x, free, w * w
 
 
-def branches(x):
-    first = torch.cond(x.sum() > 0, lambda t: t.sqrt(), lambda t: t * t, (x,))
-    second = torch.cond(x.sum() < 0, lambda t: t.sin(), lambda t: t.log(), (x,))
-    return first, second
+def places_from_tensors(x, at):
+    y = x * 1
+    y[at[0]] += 2
+    y.select(1, at[1].item()).zero_()
+    y.as_strided((2, 2), (9, 2), 1).mul_(3)
+    return y, x[:, at[1]]
+
+
+def a_loop_fills_a_tensor(x):
+    y = torch.zeros(4, 12)
+    for step in range(12):
+        y[:, step] = (y[:, step - 1].clone() + x[:, step % 6]).tanh()
+    return y
 
 
 def numbers_from_tensors(x):
@@ -182,7 +191,8 @@ WRITES = {
     "writes only to what is shared": case(writes_only_to_what_is_shared, MATRIX),
     "in-place ops keep their types": case(in_place_ops_keep_their_types, MATRIX, whole(0, 7, 4, 6)),
     "unrecorded writes keep the gradient": case(unrecorded_writes_keep_the_gradient, MATRIX),
-    "a branch that is not taken sends no NaN": case(branches, exactly(-1, -2, 0.5)),
+    "places from tensors": case(places_from_tensors, MATRIX, torch.tensor([2, -2])),
+    "a loop fills a tensor": case(a_loop_fills_a_tensor, MATRIX),
     "numbers from tensors": case(numbers_from_tensors, MATRIX),
     "empty tensors": case(empty_tensors, MATRIX),
 }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"
 
 #include "base/support/error.h"
@@ -138,7 +139,6 @@ Node nodeOf(const Json& json) {
   if (const Json* notes = optionalField(json, "metadata")) {
     node.module = innermostModule(notes->value("nn_module_stack", ""));
     node.stackTrace = notes->value("stack_trace", "");
-    node.wasDecomposed = notes->contains("from_node");
   }
   return node;
 }
@@ -206,6 +206,9 @@ Program programOf(const Json& json) {
     }
   }
   if (const Json* guards = optionalField(json, "guards_code")) guards->get_to(program.guards);
+  if (const Json* dialects = optionalField(json, "verifiers")) {
+    program.wasDecomposed = llvm::is_contained(listOf(*dialects), "ATEN");
+  }
   return program;
 }
 

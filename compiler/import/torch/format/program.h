@@ -62,7 +62,6 @@ struct Node {
   std::vector<Operand> results;  // With lists flattened.
   std::string module;            // The path of the innermost.
   std::string stackTrace;
-  bool wasDecomposed = false;
 
   // Null if it is absent.
   const Operand* find(std::string_view argument) const;
@@ -103,6 +102,7 @@ struct Program {
   std::vector<OutputRole> outputs;
   std::map<std::string, Range> ranges;  // By expression.
   std::vector<std::string> guards;      // What the export assumed of the inputs, in Python.
+  bool wasDecomposed = false;
 };
 
 Program parseProgram(std::string_view json);

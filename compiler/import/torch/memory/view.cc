@@ -1,6 +1,7 @@
 #include "compiler/import/torch/memory/view.h"
 
 #include "base/support/text.h"
+#include "ir/dialect/types.h"
 
 namespace partita::torch_import {
 namespace {
@@ -9,28 +10,38 @@ Array seen(const Reshaped& step, const Array& x) { return reshape(x, step.shape)
 Array seen(const Transposed& step, const Array& x) { return transpose(x, step.order); }
 Array seen(const Expanded& step, const Array& x) { return broadcast(x, step.shape); }
 
+// The arrays that `x` was joined from along `dim`, so that a loop of writes makes one join.
+void collectParts(const Array& x, int64_t dim, std::vector<Array>& parts) {
+  auto joint = x.isEmpty() ? nullptr : x.value.getDefiningOp<ir::ConcatOp>();
+  if (!joint || ir::shapeOf(joint->getOperand(0))[dim] == x.shape[dim]) return parts.push_back(x);
+  for (const mlir::Value part : joint->getOperands()) collectParts(x.with(part), dim, parts);
+}
+
+std::vector<Array> partsBetween(const Array& x, int64_t dim, int64_t start, int64_t end) {
+  std::vector<Array> all, between;
+  collectParts(x, dim, all);
+  int64_t offset = 0;
+  for (const Array& part : all) {
+    const int64_t first = std::max(start, offset), last = std::min(end, offset + part.shape[dim]);
+    if (first < last) between.push_back(slice(part, dim, first - offset, last - first));
+    offset += part.shape[dim];
+  }
+  return between;
+}
+
 Array seen(const Sliced& step, const Array& x) {
-  return slice(x, step.dim, step.start, step.count, step.step);
+  const int64_t dim = x.dim(step.dim);
+  if (step.count == 1 && step.start >= 0 && step.start < x.shape[dim] && !x.isEmpty()) {
+    return partsBetween(x, dim, step.start, step.start + 1).front();
+  }
+  return slice(x, dim, step.start, step.count, step.step);
 }
 
-Array indicesOf(const Strided& step, const Array& x) {
-  if (step.shape.size() != step.strides.size()) refuse("has not one stride for each size");
-  Array indices = integers(*x.builder, {}, {step.start});
-  __int128_t last = step.start;
-  int64_t trailing = std::ssize(step.shape);
-  for (auto [size, stride] : llvm::zip(checkedShape(step.shape), step.strides)) {
-    if (stride < 0) refuse("has a negative stride");
-    last += __int128_t{size - 1} * stride;
-    indices =
-        indices + positions(*x.builder, size, --trailing) * integers(*x.builder, {}, {stride});
-  }
-  if (step.start < 0 || last >= x.shape[x.dim(step.dim)]) {
-    refuse("reaches beyond its tensor, of shape ", toString(x.shape));
-  }
-  return indices;
+Selection selectionOf(const Picked& step, const Array& x) {
+  return Selection::ofSlices(x.shape, step.indices, step.dim, step.negative);
 }
 
-Array seen(const Strided& step, const Array& x) { return take(x, indicesOf(step, x), step.dim); }
+Array seen(const Picked& step, const Array& x) { return selectionOf(step, x).read(x); }
 
 Array written(const Reshaped&, const Array& base, const Array& values) {
   return reshape(values, base.shape);
@@ -67,13 +78,14 @@ Array written(const Sliced& step, const Array& base, const Array& values) {
                    slice(stretched(values, dim, step.step), dim, 0, span),
                    slice(base, dim, step.start, span));
   }
-  const int64_t end = step.start + span;
-  return concatenate(
-      {slice(base, dim, 0, step.start), middle, slice(base, dim, end, base.shape[dim] - end)}, dim);
+  std::vector<Array> parts = partsBetween(base, dim, 0, step.start);
+  parts.push_back(middle);
+  llvm::append_range(parts, partsBetween(base, dim, step.start + span, base.shape[dim]));
+  return concatenate(parts, dim);
 }
 
-Array written(const Strided&, const Array&, const Array&) {
-  refuse("writes through as_strided or overlapping windows; clone the view first");
+Array written(const Picked& step, const Array& base, const Array& values) {
+  return selectionOf(step, base).overwrite(base, values);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "compiler/import/arrays/array.h"
+#include "compiler/import/arrays/indexing.h"
 
 namespace partita::torch_import {
 
@@ -24,14 +24,15 @@ struct Expanded {
   Shape shape;
 };
 
-// The dimension `dim` gives way to `shape`. Elements may be seen more than once.
-struct Strided {
-  int64_t dim = 0, start = 0;
-  Shape shape, strides;
+// As numpy.take. Elements may be seen more than once.
+struct Picked {
+  int64_t dim = 0;
+  Array indices;
+  Negative negative = Negative::IsError;
 };
 
 // How a tensor sees the elements of another, its base.
-using ViewStep = std::variant<Reshaped, Transposed, Sliced, Expanded, Strided>;
+using ViewStep = std::variant<Reshaped, Transposed, Sliced, Expanded, Picked>;
 using View = std::vector<ViewStep>;
 
 Array look(const View& view, Array base);

@@ -68,9 +68,15 @@ Views sliced(Call& call, const Array& x) {
                    call.integer("end", INT64_MAX), call.integer("step", 1))}};
 }
 
+// A number that `item` read comes as a tensor.
 Views narrowed(Call& call, const Array& x) {
-  const int64_t dim = x.dim(call.integer("dim"));
-  return {{Sliced{dim, bound(call.integer("start"), x.shape[dim]), call.integer("length")}}};
+  const int64_t dim = x.dim(call.integer("dim")), length = call.integer("length");
+  if (!call.hasTensor("start")) {
+    return {{Sliced{dim, bound(call.integer("start"), x.shape[dim]), length}}};
+  }
+  const Array start = reshape(call.operand("start", DType::I64), {});
+  const Array first = where(start < start.scalar(0), plus(start, x.shape[dim]), start);
+  return {{Picked{dim, first + positions(call.builder(), length)}}};
 }
 
 View selection(const Array& x, int64_t dim, int64_t index) {
@@ -84,6 +90,10 @@ View selection(const Array& x, int64_t dim, int64_t index) {
 }
 
 Views selected(Call& call, const Array& x) {
+  if (call.hasTensor("index")) {
+    return {
+        {Picked{call.integer("dim"), call.operand("index", DType::I64), Negative::CountsFromEnd}}};
+  }
   return {selection(x, call.integer("dim"), call.integer("index"))};
 }
 
@@ -136,6 +146,22 @@ Views diagonal(Call& call, const Array& x) {
                      call.integer("dim2", second))};
 }
 
+Picked stepping(const Array& x, int64_t dim, int64_t start, const Shape& shape,
+                const Dims& strides) {
+  if (shape.size() != strides.size()) refuse("has not one stride for each size");
+  ir::Builder& builder = *x.builder;
+  Array indices = integers(builder, {}, {start});
+  __int128_t last = start;
+  int64_t trailing = std::ssize(shape);
+  for (auto [size, stride] : llvm::zip(shape, strides)) {
+    if (stride < 0) refuse("has a negative stride");
+    last += __int128_t{size - 1} * stride;
+    indices = indices + positions(builder, size, --trailing) * integers(builder, {}, {stride});
+  }
+  if (start < 0 || last >= x.shape[x.dim(dim)]) refuse("reaches beyond its tensor");
+  return {dim, indices};
+}
+
 Views windows(Call& call, const Array& x) {
   if (x.rank() == 0) return {{Reshaped{call.shape()}}};
   const int64_t dim = x.dim(call.integer("dimension"));
@@ -149,11 +175,12 @@ Views windows(Call& call, const Array& x) {
   if (step == size || count == 1) {
     return {{Sliced{dim, 0, count * size}, Reshaped{apart.shape}, last}};
   }
-  return {{Strided{dim, 0, {count, size}, {step, 1}}, last}};
+  return {{stepping(x, dim, 0, {count, size}, {step, 1}), last}};
 }
 
-Views strided(Call& call, const Array&) {
-  return {{Strided{0, call.integer("storage_offset", 0), call.shape(), call.integers("stride")}}};
+Views strided(Call& call, const Array& memory) {
+  return {{stepping(memory, 0, call.integer("storage_offset", 0), call.shape(),
+                    call.integers("stride"))}};
 }
 
 Views resized(Call& call, const Array& memory) {

@@ -219,8 +219,21 @@ bool Translator::returnsItsArgument(const Node& node, const Treatment& treatment
          geometryOf(given).liesAs(geometryOf(made));
 }
 
+// PyTorch takes the length for unknown if a bound comes from a tensor, even from a constant one.
+void Translator::learnLengthOfSlice(const Node& node, const ViewOp& op, const Frame& frame) {
+  if (node.results.size() != 1 || recordedTypeOf(node.results.front(), frame)) return;
+  Call call(context_, node.op.overload, argumentsOf(node, frame), {});
+  if (call.hasTensor("start") || call.hasTensor("end")) return;
+  const Array x = call.tensor("self"), part = look(op.views(call, x).front(), x);
+  for (auto [size, value] :
+       llvm::zip(frame.graph.typeOf(node.results.front().text).sizes, part.shape)) {
+    symbols_.learn(size, value);
+  }
+}
+
 Values Translator::translateView(const Node& node, const Treatment& treatment, const Frame& frame) {
   const ViewOp& op = *treatment.view;
+  if (treatment.name == "slice") learnLengthOfSlice(node, op, frame);
   const std::vector<ResultType> types = resultTypesOf(node, frame);
   const Operand& first = firstTensorOf(node);
   Tensor* base = valueOf(first, frame).tensor;

@@ -64,6 +64,7 @@ class Translator {
   Values translateOp(const Node& node, const Treatment& treatment, const Frame& frame);
   Array settle(Array array, const ResultType& recorded, const OptionalArrays& operands);
   bool returnsItsArgument(const Node& node, const Treatment& treatment, const Frame& frame) const;
+  void learnLengthOfSlice(const Node& node, const ViewOp& op, const Frame& frame);
   Values translateView(const Node& node, const Treatment& treatment, const Frame& frame);
 
   // regions.cc
