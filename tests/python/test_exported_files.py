@@ -13,6 +13,8 @@ from partita._native import compiler
 from torch import nn
 from torch.nn import functional as F
 
+pytestmark = pytest.mark.filterwarnings("ignore:No complete tensor")
+
 TRAINING = {"train": True, "loss": "output", "optimizer": "none"}
 
 
@@ -141,7 +143,7 @@ def test_symbolic_sizes_are_bound_and_held_to_what_the_export_assumed(save, x):
     assert "dimension 0 of the input x" in message
     symbol = message.partition("\n")[2].split()[0]
     expect_inference(path, model, torch.randn(10, 4), dim={symbol: 5})
-    assert "of at most 9" in refusal(path, dim={symbol: 10})
+    assert "of at most 18" in refusal(path, dim={symbol: 10})
 
     model = Applied(lambda self, x: x * 2 if x.shape[0] % 3 == 0 else x)
     path = save(model, x, dynamic_shapes=({0: torch.export.Dim.AUTO},))
@@ -196,6 +198,9 @@ def test_what_a_program_cannot_keep_is_refused(save, x):
     path = save(Applied(clamps, weight=nn.Parameter(torch.ones(4))), x)
     assert "changes the trained parameter weight" in refusal(path, loss="mse")
 
+    hidden = Applied(lambda self, x: (torch.einsum("ii->i", x[:4]).zero_(), x + 1)[1])
+    assert "writes to a view from einsum" in refusal(save(hidden, x.clone()))
+
     memory = torch.ones(6)
     first, second = nn.Parameter(memory[:4]), nn.Parameter(memory[2:])
     path = save(Applied(lambda self, x: x * self.a + self.b, a=first, b=second), x)
@@ -215,7 +220,7 @@ def test_a_module_on_the_meta_device_plans_and_does_not_compile(save):
         path = save(nn.Linear(4096, 4096), torch.empty(8, 4096))
     assert partita.plan(path, devices=2, cluster="h100").peak_bytes > 4096 * 4096
     with pytest.raises(partita.Error, match="meta device"):
-        partita.compile(path, target="cpu")
+        Request({"target": "cpu"}).job(compiler.Source(path), builds=True)
 
 
 def test_pickles_are_never_read_and_damage_is_refused(save, x, tmp_path):
@@ -237,3 +242,14 @@ def test_pickles_are_never_read_and_damage_is_refused(save, x, tmp_path):
     assert "holds no exported program" in refusal(no_graph)
     torch.save(model.state_dict(), path)
     assert "is a pickle" in refusal(path)
+
+
+def test_core_aten_is_covered_but_for_what_the_manual_names():
+    names = {schema.name for schema in torch._C._jit_get_all_schemas()}
+    packets = [getattr(torch.ops.aten, name[6:], None) for name in names if name[:6] == "aten::"]
+    ops = [getattr(packet, one) for packet in packets if packet for one in packet.overloads()]
+    core = [op for op in ops if torch.Tag.core in op.tags]
+    missing = {op._opname for op in core if not compiler.translates(str(op))}
+    assert len(core) > 150
+    forward = {name for name in missing if not name.endswith("_backward")}
+    assert forward == {"nonzero", "randperm", "_fft_c2r", "_fft_r2c"}

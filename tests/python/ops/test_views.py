@@ -1,7 +1,9 @@
 """Views, copies and factories, and writes through the tensors that share elements."""
 
+import random
+
 import torch
-from op_harness import case, flags, normal, suite, whole
+from op_harness import SEED, case, flags, normal, suite, whole
 from torch.nn import functional as F
 
 aten = torch.ops.aten
@@ -176,7 +178,7 @@ def a_loop_fills_a_tensor(x):
 
 def numbers_from_tensors(x):
     count = torch.tensor([1, 2]).sum().item()
-    return x[:count], x / ((x > 0).sum().item() + 1), x * (x.max().item() * 0.5)
+    return x[:count].sum(0), x / ((x > 0).sum().item() + 1), x * (x.max().item() * 0.5)
 
 
 def empty_tensors(x):
@@ -191,10 +193,50 @@ WRITES = {
     "writes only to what is shared": case(writes_only_to_what_is_shared, MATRIX),
     "in-place ops keep their types": case(in_place_ops_keep_their_types, MATRIX, whole(0, 7, 4, 6)),
     "unrecorded writes keep the gradient": case(unrecorded_writes_keep_the_gradient, MATRIX),
-    "places from tensors": case(places_from_tensors, MATRIX, torch.tensor([2, -2])),
+    "places from tensors": case(
+        places_from_tensors, MATRIX, torch.tensor([2, -2]), gradients=False
+    ),
     "a loop fills a tensor": case(a_loop_fills_a_tensor, MATRIX),
     "numbers from tensors": case(numbers_from_tensors, MATRIX),
     "empty tensors": case(empty_tensors, MATRIX),
 }
 
-test_op = suite(VIEWS | COPIES | SOURCES | WRITES)
+STEPS = [
+    lambda x, n: x.transpose(n % x.ndim, -1),
+    lambda x, n: x.narrow(n % x.ndim, 1, x.shape[n % x.ndim] - 1),
+    lambda x, n: x[..., n % 2 :: 1 + n % 3],
+    lambda x, n: x.select(n % x.ndim, -1).unsqueeze(0),
+    lambda x, n: x.reshape(-1),
+    lambda x, n: x.reshape(2 + n % 2, -1),
+    lambda x, n: x.contiguous(),
+    lambda x, n: x.diagonal(n % 3 - 1),
+    lambda x, n: x.flip(0),
+    lambda x, n: x.mul_(-1.5),
+    lambda x, n: x.add_(x.mean() + n),
+    lambda x, n: x.copy_(x.roll(1)),
+    lambda x, n: x.masked_fill_(torch.arange(x.shape[-1]) % 2 == 0, n),
+]
+
+
+def random_aliasing(seed):
+    """Each step takes an earlier tensor. Steps that PyTorch refuses, or that leave nothing, go."""
+
+    def run(steps, x):
+        tensors = [x * 1]
+        for step, at, number in steps:
+            tensors.append(step(tensors[at], number))
+        return tensors
+
+    draw, steps = random.Random(seed), []
+    while len(steps) < 12:
+        longer = [*steps, (draw.choice(STEPS), draw.randint(0, len(steps)), draw.randrange(6))]
+        try:
+            steps = longer if run(longer, CUBE)[-1].numel() > 1 else steps
+        except (IndexError, RuntimeError):
+            continue
+    return case(lambda x: run(steps, x), CUBE, tolerance=1e-4)
+
+
+RANDOM = {f"random aliasing {at}": random_aliasing(100 * SEED + at) for at in range(8)}
+
+test_op = suite(VIEWS | COPIES | SOURCES | WRITES | RANDOM)

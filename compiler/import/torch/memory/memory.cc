@@ -4,6 +4,8 @@
 
 namespace partita::torch_import {
 
+constexpr const char* kHiddenView = "a view from einsum, meshgrid or broadcast_tensors";
+
 Tensor* Memory::own(const Array& value, const TensorType* recorded) {
   Tensor& tensor = tensors_.emplace_back(Tensor{.value = value, .recorded = recorded});
   tensor.owner = &tensor;
@@ -14,8 +16,17 @@ Tensor* Memory::viewOf(Tensor* base, View view, bool isDetached) {
   return &tensors_.emplace_back(Tensor{base, base->owner, std::move(view), isDetached, {}, -1});
 }
 
+void Memory::mayShare(Tensor* made, Tensor* base) {
+  if (base == nullptr) return;
+  made->hiddenBase = base->owner;
+  made->hiddenWrites = base->owner->writes;
+}
+
 Array Memory::read(Tensor* tensor) {
   Tensor* const owner = tensor->owner;
+  if (owner->hiddenBase != nullptr && owner->hiddenBase->writes != owner->hiddenWrites) {
+    refuse("reads ", kHiddenView, " after its operand has changed; clone the view first");
+  }
   if (owner->load) {
     owner->value = owner->load();
     owner->load = nullptr;
@@ -31,6 +42,7 @@ Array Memory::read(Tensor* tensor) {
 }
 
 void Memory::write(Tensor* tensor, Array values, bool isRecorded) {
+  if (tensor->owner->hiddenBase != nullptr) refuse("writes to ", kHiddenView, "; clone it first");
   const Array old = read(tensor);
   if (values.shape != old.shape || values.type != old.type) {
     refuse("writes ", nameOf(values.type), toString(values.shape), " over ", nameOf(old.type),

@@ -22,6 +22,8 @@ struct Tensor {
   const TensorType* recorded = nullptr;
   std::function<Array()> load;  // Until a tensor of the module is first read.
   bool isOfModule = false;
+  Tensor* hiddenBase = nullptr;  // An owner whose elements it may share, in a way that is unknown.
+  int64_t hiddenWrites = 0;
 };
 
 // Turns reads and writes of tensors that share elements into ops on values.
@@ -31,6 +33,8 @@ class Memory {
 
   Tensor* own(const Array& value, const TensorType* recorded);
   Tensor* viewOf(Tensor* base, View view, bool isDetached);
+  // From now on it is refused to write to the new owner `made`, or to read it after `base` changed.
+  void mayShare(Tensor* made, Tensor* base);
 
   Array read(Tensor* tensor);
   // If autograd does not record the write, the tensor's gradient goes where it went before.

@@ -222,7 +222,9 @@ const std::map<std::string, ViewOp>& aliasingOps() {
   using enum ViewOp::Shares;
   static const std::map<std::string, ViewOp> kOps = [] {
     const std::vector<std::pair<std::vector<std::string>, ViewOp>> rows = {
-        {{"alias", "lift_fresh", "real", "conj", "_conj", "resolve_conj", "resolve_neg"}, {same}},
+        {{"alias", "lift_fresh", "real", "conj", "_conj", "resolve_conj", "resolve_neg",
+          "requires_grad"},
+         {same}},
         {{"contiguous"}, {same, IfLaidAlike}},
         {{"detach", "data"}, {.views = same, .detaches = true}},
         {{"view", "view_as", "_unsafe_view", "_reshape_alias", "unflatten", "squeeze", "unsqueeze",

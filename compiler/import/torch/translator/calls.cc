@@ -32,6 +32,22 @@ OptionalArrays tensorsAmong(const Node& node, const std::map<std::string, Argume
   return all;
 }
 
+// A few ops that are translated as copies give views in PyTorch. Null for the others.
+const Operand* hiddenBaseOf(const Node& node, const Treatment& treatment, size_t result) {
+  const Operand *list = node.find("tensors"), *equation = node.find("equation");
+  if (list == nullptr || result >= list->items.size()) return nullptr;
+  bool isView = isAmong(treatment.name, {"broadcast_tensors", "meshgrid"});
+  if (equation != nullptr && list->items.size() == 1) {
+    const auto [given, kept] = llvm::StringRef(equation->text).split("->");
+    isView = llvm::all_of(given, [&](char letter) {
+      return letter == ' ' || (equation->text.find("->") == std::string::npos
+                                   ? letter == '.' || given.count(letter) == 1
+                                   : kept.contains(letter));
+    });
+  }
+  return isView ? &list->items[result] : nullptr;
+}
+
 bool haveNoElements(const std::vector<ResultType>& types) {
   return llvm::all_of(types, [](const ResultType& one) { return elementCount(one.shape) == 0; });
 }
@@ -126,6 +142,21 @@ std::map<std::string, Argument> Translator::argumentsOf(const Node& node, const 
   return arguments;
 }
 
+mlir::Operation* Translator::lastOp() const {
+  return ir::bodyOf(graph_).getTerminator()->getPrevNode();
+}
+
+// An op that changes nothing returns an earlier node's value, which keeps its name.
+void Translator::nameMainOp(mlir::Operation* previous,
+                            llvm::function_ref<bool(mlir::Operation*)> isMain) {
+  for (mlir::Operation* op = lastOp(); op != previous; op = op->getPrevNode()) {
+    if (!llvm::isa<ir::FactorOp>(op) || !isMain(op)) continue;
+    ir::setName(op, builder_.scope());
+    mainOps_.insert(op);
+    return;
+  }
+}
+
 Values Translator::translateOp(const Node& node, const Treatment& treatment, const Frame& frame) {
   std::vector<ResultType> types = resultTypesOf(node, frame);
   if (types.empty()) refuse("has no result");
@@ -144,16 +175,10 @@ Values Translator::translateOp(const Node& node, const Treatment& treatment, con
       results.emplace_back(Array::empty(builder_, one.type, one.shape));
     }
   } else {
-    mlir::Operation* const end = ir::bodyOf(graph_).getTerminator();
-    mlir::Operation* const previous = end->getPrevNode();
+    mlir::Operation* const previous = lastOp();
     Call call(context_, node.op.overload, std::move(arguments), types);
     results = call.finish(treatment.translation(call));
-    // An op that changes nothing returns an earlier node's value, which keeps its name.
-    for (mlir::Operation* op = end->getPrevNode(); op != previous; op = op->getPrevNode()) {
-      if (op->getResult(0) != call.mainValue() || !llvm::isa<ir::FactorOp>(op)) continue;
-      ir::setName(op, builder_.scope());
-      mainOps_.insert(op);
-    }
+    nameMainOp(previous, [&](mlir::Operation* op) { return op->getResult(0) == call.mainValue(); });
     for (auto [result, type] : llvm::zip(results, types)) {
       if (type.isRead) result = settle(*result, type, operands);
     }
@@ -170,6 +195,11 @@ Values Translator::translateOp(const Node& node, const Treatment& treatment, con
   Values values(results.size());
   for (auto [value, result, array, type] : llvm::zip(values, node.results, results, types)) {
     if (type.isRead) value.tensor = memory_.own(*array, &frame.graph.typeOf(result.text));
+  }
+  for (auto [at, value] : llvm::enumerate(values)) {
+    const Operand* source = hiddenBaseOf(node, treatment, at);
+    if (source != nullptr && !value.isLost())
+      memory_.mayShare(value.tensor, valueOf(*source, frame).tensor);
   }
   if (values.front().isLost()) return values;
   if (Tensor* tensor = target != nullptr ? valueOf(*target, frame).tensor : nullptr) {
@@ -239,11 +269,13 @@ Values Translator::translateView(const Node& node, const Treatment& treatment, c
   Tensor* base = valueOf(first, frame).tensor;
   if (base == nullptr || node.find("out") != nullptr) refuse("is not supported in this form");
   if (treatment.isInPlace && !op.detaches && base->isOfModule) {
-    refuse("changes the shape of a tensor of the module");
+    refuse("changes a tensor of the module in more than its values");
   }
   std::map<std::string, Argument> arguments = argumentsOf(node, frame);
   const Geometry given = geometryOf(frame.graph.typeOf(first.text));
-  bool detaches = op.detaches || !frame.recordsGradients;
+  const Operand* needsGradient = node.find("requires_grad");
+  bool detaches = op.detaches || !frame.recordsGradients ||
+                  (needsGradient != nullptr && needsGradient->integer == 0);
   if (op.seesMemory && !haveNoElements(types)) {
     for (; base->base != nullptr; base = base->base) detaches |= base->isDetached;
     if (base->recorded == nullptr) refuse("its argument is a number");
@@ -268,7 +300,9 @@ Values Translator::translateView(const Node& node, const Treatment& treatment, c
       continue;
     }
     value.tensor = memory_.viewOf(base, view, detaches);
+    mlir::Operation* const previous = lastOp();
     const Array array = memory_.read(value.tensor);
+    nameMainOp(previous, [](mlir::Operation* made) { return !llvm::isa<ir::ReshapeOp>(made); });
     expectRecorded(array, type);
     const bool copies =
         treatment.isCopy ||

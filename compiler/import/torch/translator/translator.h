@@ -61,6 +61,8 @@ class Translator {
   Array arrayOf(const Operand& operand, const Frame& frame);
   Argument argumentOf(const Operand& operand, const Frame& frame);
   std::map<std::string, Argument> argumentsOf(const Node& node, const Frame& frame);
+  mlir::Operation* lastOp() const;
+  void nameMainOp(mlir::Operation* previous, llvm::function_ref<bool(mlir::Operation*)> isMain);
   Values translateOp(const Node& node, const Treatment& treatment, const Frame& frame);
   Array settle(Array array, const ResultType& recorded, const OptionalArrays& operands);
   bool returnsItsArgument(const Node& node, const Treatment& treatment, const Frame& frame) const;

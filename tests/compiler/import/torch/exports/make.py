@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 
 class ManyFeatures(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.table, self.head = nn.Embedding(5, 4, padding_idx=0), nn.Linear(4, 5)
         self.head.weight = self.table.weight
@@ -16,7 +16,7 @@ class ManyFeatures(nn.Module):
         self.register_buffer("order", torch.tensor([2, 0, 1]))
         self.register_buffer("average", torch.zeros(4))
 
-    def forward(self, ids):
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
         x = self.table(ids)[:, self.order]
         with torch.no_grad():
             self.average.lerp_(x.mean((0, 1)), 0.1)
