@@ -60,6 +60,18 @@ Operand withPaddedRows(LocalGraph& graph, const Node& dot, const Operand& operan
   return copy;
 }
 
+// If it needs a copy, that keeps the innermost factor innermost. A CPU's products take either way
+// up at one speed, while its kernels transpose slowly.
+Matrix matrixEitherWayUp(LocalGraph& graph, const Node& dot, const Operand& operand,
+                         const Factors& batch, const Factors& rows, const Factors& columns) {
+  const bool liesAlongRows = !rows.empty() && !columns.empty() &&
+                             View(dot, operand).isDense({rows.back()});
+  if (!liesAlongRows || asMatrix(dot, operand, batch, rows, columns))
+    return matrixOf(graph, dot, operand, batch, rows, columns);
+  const Operand copy = storedCopy(graph, dot, operand, ir::joined(ir::joined(batch, columns), rows));
+  return *asMatrix(dot, copy, batch, rows, columns);
+}
+
 }  // namespace
 
 Matrix matrixOf(LocalGraph& graph, const Node& dot, const Operand& operand, const Factors& batch,
@@ -104,8 +116,9 @@ void prepareMatmul(const Lowering& into, const Product& product) {
     lhs = withPaddedRows(graph, dot, lhs, {rows, inner}, columns);
     rhs = withPaddedRows(graph, dot, rhs, {inner, columns}, rows);
   }
-  const Matrix a = matrixOf(graph, dot, lhs, batch, rows, inner);
-  const Matrix b = matrixOf(graph, dot, rhs, batch, inner, columns);
+  const auto matrix = target == Target::Cpu ? matrixEitherWayUp : matrixOf;
+  const Matrix a = matrix(graph, dot, lhs, batch, rows, inner);
+  const Matrix b = matrix(graph, dot, rhs, batch, inner, columns);
   const auto addend = [&](const std::optional<Operand>& operand, const Factors& factors) {
     return operand ? densePointer(graph, dot, *operand, factors) : Pointer();
   };
