@@ -64,11 +64,12 @@ Operand withPaddedRows(LocalGraph& graph, const Node& dot, const Operand& operan
 // up at one speed, while its kernels transpose slowly.
 Matrix matrixEitherWayUp(LocalGraph& graph, const Node& dot, const Operand& operand,
                          const Factors& batch, const Factors& rows, const Factors& columns) {
-  const bool liesAlongRows = !rows.empty() && !columns.empty() &&
-                             View(dot, operand).isDense({rows.back()});
+  const bool liesAlongRows =
+      !rows.empty() && !columns.empty() && View(dot, operand).isDense({rows.back()});
   if (!liesAlongRows || asMatrix(dot, operand, batch, rows, columns))
     return matrixOf(graph, dot, operand, batch, rows, columns);
-  const Operand copy = storedCopy(graph, dot, operand, ir::joined(ir::joined(batch, columns), rows));
+  const Operand copy =
+      storedCopy(graph, dot, operand, ir::joined(ir::joined(batch, columns), rows));
   return *asMatrix(dot, copy, batch, rows, columns);
 }
 

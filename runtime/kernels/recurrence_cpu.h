@@ -30,14 +30,14 @@ inline FloatRegister loadRegister(const float* from) {
   return values;
 }
 
-// out[kRows, count] = the first `count` columns of a[kRows, depth] * panel[depth, kPanelWidth].
+// out[kRows, kPanelWidth] = a[kRows, depth] * panel[depth, kPanelWidth]. It makes no call, across
+// which GCC would keep the sums on the stack.
 // Other kernels may not fuse a product with a sum, but libraries' products do.
 template <int kRows, class T>
 #ifndef __clang__
 __attribute__((optimize("fp-contract=fast")))
 #endif
-void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* out, int64_t pitch,
-                  int64_t count) {
+void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* out, int64_t pitch) {
 #ifdef __clang__
 #pragma clang fp contract(on)
 #endif
@@ -53,12 +53,8 @@ void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* o
   }
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    const FloatRegister sums[] = {left[row], right[row]};
-    if (count == kPanelWidth) {
-      std::memcpy(out + row * pitch, sums, sizeof(sums));
-    } else {
-      std::memcpy(out + row * pitch, sums, count * sizeof(float));
-    }
+    std::memcpy(out + row * pitch, &left[row], sizeof(FloatRegister));
+    std::memcpy(out + row * pitch + kRegisterFloats, &right[row], sizeof(FloatRegister));
   }
 }
 
@@ -74,7 +70,14 @@ void multiplyPanel(int64_t rows, SequenceRows<T> a, const float* panel, int64_t 
                           : taken == 4       ? multiplyTile<4, T>
                           : taken == 2       ? multiplyTile<2, T>
                                              : multiplyTile<1, T>;
-    multiply(a, panel, depth, out, pitch, count);
+    if (count == kPanelWidth) {
+      multiply(a, panel, depth, out, pitch);
+    } else {
+      float sums[kTileRows * kPanelWidth];
+      multiply(a, panel, depth, sums, kPanelWidth);
+      for (int64_t row = 0; row < taken; ++row)
+        std::memcpy(out + row * pitch, sums + row * kPanelWidth, count * sizeof(float));
+    }
     rows -= taken;
     a.first += taken * a.pitch;
     out += taken * pitch;
