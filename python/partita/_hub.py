@@ -20,7 +20,7 @@ def resolve_model(name_or_path: str | os.PathLike[str], *, weights: bool = True)
     if os.path.lexists(name) or name.lower().endswith(_MODEL_FILES):
         return Path(name)
 
-    import huggingface_hub
+    import huggingface_hub.utils
 
     try:
         huggingface_hub.utils.validate_repo_id(name)
