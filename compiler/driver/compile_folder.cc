@@ -83,7 +83,8 @@ Prediction predictionOf(const backend::Summary& step, const Plan& plan,
 }  // namespace
 
 Compilation compileFolder(const Job& job, PlannedGraph planned, const fs::path& folder, bool build,
-                          llvm::function_ref<void()> afterwards, std::mutex* held) {
+                          llvm::function_ref<void()> afterwards, std::mutex* held,
+                          const fs::path& scratchParent) {
   const DeferredSignals signals;
   OutputFolder output(folder);
   refuseOverlap(output, folder, job);
@@ -100,7 +101,7 @@ Compilation compileFolder(const Job& job, PlannedGraph planned, const fs::path& 
     const llvm::scope_exit takeBack([held] {
       if (held != nullptr) held->lock();
     });
-    buildFolders({output.staging()});
+    buildFolders({output.staging()}, scratchParent);
   }
   throwIfStopped();
   output.commit({kProgramName, kLibraryName});

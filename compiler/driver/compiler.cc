@@ -72,10 +72,13 @@ PlanReport planJob(const Job& job, bool compareWithBf16) {
   return report;
 }
 
-Compilation compileJob(const Job& job, const fs::path& folder, bool build) {
+Compilation compileJob(const Job& job, const fs::path& folder, bool build,
+                       const fs::path& scratchParent) {
   if (build) checkCudaArch(job.hardware());
   Planning planning(job);
-  return compileFolder(job, std::move(planning.planned), folder, build, [&] { planning.commit(); });
+  return compileFolder(
+      job, std::move(planning.planned), folder, build, [&] { planning.commit(); }, nullptr,
+      scratchParent);
 }
 
 absl::StatusOr<PlanReport> plan(const Call& call, bool compareWithBf16) {

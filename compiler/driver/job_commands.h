@@ -9,7 +9,8 @@ namespace partita {
 
 PlanReport planJob(const Job& job, bool compareWithBf16);
 
-// The job must be for building.
-Compilation compileJob(const Job& job, const std::filesystem::path& folder, bool build);
+// The job must be for building. `scratchParent` is as for buildFolders.
+Compilation compileJob(const Job& job, const std::filesystem::path& folder, bool build,
+                       const std::filesystem::path& scratchParent = {});
 
 }  // namespace partita

@@ -99,9 +99,9 @@ backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJ
   return summary;
 }
 
-void buildFolders(const std::vector<fs::path>& folders) {
+void buildFolders(const std::vector<fs::path>& folders, const fs::path& scratchParent) {
   if (!findOnPath("cmake")) fail("building needs cmake on the PATH; install it, or use --no-build");
-  const TemporaryFolder scratch;
+  const TemporaryFolder scratch(scratchParent.empty() ? fs::temp_directory_path() : scratchParent);
   const auto buildFolder = [&](size_t index) { return scratch.path() / concat("build", index); };
   const std::string generator = findOnPath("ninja") ? "Ninja" : "Unix Makefiles";
   const fs::path prebuilt = Installation::ofThisProcess().prebuiltRuntime();

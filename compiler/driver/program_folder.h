@@ -16,7 +16,9 @@ backend::Options backendOptionsOf(const Job& job);
 backend::Summary writeFolder(mlir::ModuleOp graph, const std::optional<TrainingJob>& training,
                              const Job& job, const std::filesystem::path& folder);
 
-// Builds them side by side, and leaves only the program and the library in each.
-void buildFolders(const std::vector<std::filesystem::path>& folders);
+// Builds them side by side, and leaves only the program and the library in each. The build's own
+// files go under `scratchParent`, or else in the system's temporary folder.
+void buildFolders(const std::vector<std::filesystem::path>& folders,
+                  const std::filesystem::path& scratchParent = {});
 
 }  // namespace partita

@@ -71,7 +71,8 @@ def build(job: compiler.Job, request: Request, folder: PathLike | None = None) -
         raise Error("a program that generates text runs from the command line: `partita generate`")
 
     def compile_into(path: Path) -> None:
-        request.run(lambda: job.compile(path))
+        with _ranks.Scratch() as scratch:
+            request.run(lambda: job.compile(path, scratch))
 
     return _ranks.compile_once(compile_into, folder)[0]
 

@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import torch
+
 from partita._errors import Error
 from partita._native import ranks as native
 from partita._running import world
 from partita._running.children import Children
-from partita._running.folders import Folder, finalizer
+from partita._running.folders import Folder, Scratch, finalizer
 from partita._running.world import compile_once, job_rank, job_size, on_first_rank
 
 __all__ = [
     "Folder",
     "Port",
     "Ranks",
+    "Scratch",
     "StepResult",
     "compile_once",
     "job_rank",

@@ -129,8 +129,9 @@ void bindJob(nb::module_& module) {
           WithoutGil())
       .def(
           "compile",
-          [](const Job& job, const std::filesystem::path& folder) {
-            compileJob(job, folder, /*build=*/true);
+          [](const Job& job, const std::filesystem::path& folder,
+             const std::filesystem::path& scratch) {
+            compileJob(job, folder, /*build=*/true, scratch);
           },
           WithoutGil())
       .def("interpret", &interpret);

@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 
-# The read ends when this process does.
-_JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
+# The read ends when this process does. What it had started may write for a moment longer.
+_JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"; sleep 1; rm -rf -- "$1"'
 
 
 def finalizer(owner: object, work: Callable[..., None], *args: object) -> Callable[[], None]:
@@ -39,6 +39,12 @@ class Scratch:
             self.path.rmdir()
             raise
         self.remove = finalizer(self, _remove, self.path, janitor)
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
 
 
 def _remove(path: Path, janitor: "subprocess.Popen[bytes]") -> None:

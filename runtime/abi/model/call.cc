@@ -168,8 +168,12 @@ void agreeOn(const Ranks& ranks, const Call& call, const std::vector<std::string
 void agreeOnWhole(const Ranks& ranks, const Call& call, std::vector<std::string_view> keys,
                   const std::function<void(std::vector<LentTensor>)>& work) {
   keys.insert(keys.end(), {"results", "shared_memory"});
+  // Ranks that share their tensors have one caller, who tells all the same.
   if (ranks.count() == 1 || call.setting("shared_memory")) {
-    return agreeOn(ranks, call, keys, [&] { work(call.lentTensors()); });
+    return ranks.together([&] {
+      call.allowSettings(keys);
+      work(call.lentTensors());
+    });
   }
   std::vector<LentTensor> tensors;
   agreeOn(ranks, call, keys, [&] { tensors = call.lentTensors(); });

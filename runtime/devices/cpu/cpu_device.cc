@@ -35,11 +35,13 @@ float* CpuDevice::scratch() {
 }
 
 void CpuDevice::upload(std::byte* to, const void* from, int64_t bytes) {
-  std::copy_n(static_cast<const std::byte*>(from), bytes, to);
+  const ThreadLimit share(threads_);
+  copy(to, static_cast<const std::byte*>(from), bytes);
 }
 
 void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
-  std::copy_n(from, bytes, static_cast<std::byte*>(to));
+  const ThreadLimit share(threads_);
+  copy(static_cast<std::byte*>(to), from, bytes);
 }
 
 double CpuDevice::run(int variant, const std::function<void()>& queueStep) {

@@ -1,4 +1,5 @@
 import functools
+import glob
 import multiprocessing
 import os
 import shutil
@@ -13,6 +14,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import classifier
+import partita
 import pytest
 from classifier import assert_runs, draw_inputs
 from leftovers import await_nothing_left, left_in, processes_in, rank_in
@@ -156,6 +158,22 @@ def test_a_killed_interpreter_leaves_nothing(folder, scratch):
     assert has_started.wait(60) and processes_in(scratch)
     process.kill()
     process.join()
+    await_nothing_left(scratch)
+
+
+def test_an_interpreter_that_is_killed_in_a_build_leaves_nothing(scratch):
+    def child():
+        os.environ["TMPDIR"] = str(scratch)
+        partita.compile(Path(__file__).with_name("classifier.mlir"), target="cpu", random_weights=1)
+        time.sleep(60)
+
+    process = FORKS.Process(target=child)
+    process.start()
+    while process.is_alive() and not glob.glob("**/CMakeFiles", root_dir=scratch, recursive=True):
+        time.sleep(0.02)
+    process.kill()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     await_nothing_left(scratch)
 
 
