@@ -5,6 +5,7 @@
 #include "base/support/error.h"
 #include "runtime/core/convolution_sizes.h"
 #include "runtime/devices/cpu/cpu_convolutions.h"
+#include "runtime/devices/cpu/weight_gradient.h"
 
 namespace partita::runtime {
 namespace {
@@ -173,6 +174,10 @@ void CpuConvolutions::convolve(const Convolution& problem, const void* a, const 
     const int64_t bytes = resultCountOf(problem) * byteWidth(problem.outType());
     if (!problem.accumulates) std::fill_n(static_cast<std::byte*>(out), bytes, std::byte{0});
     return;
+  }
+  if (suitsWeightProducts(problem)) {
+    return multiplyForWeight(problem, static_cast<const float*>(a), static_cast<const float*>(b),
+                             static_cast<float*>(out));
   }
   try {
     if (!library_) library_ = std::make_unique<Library>();

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/devices/cpu/panels.h"
 #include "runtime/devices/cpu/threads.h"
 
 namespace partita::runtime {
@@ -14,12 +15,14 @@ namespace {
 
 // Unless a product is large, sgemm reads its operands where they lie. If a step along k is then a
 // long stride, above all a power of two, the lines evict each other and it runs at half its speed.
-// So it is given compact copies of panels, which have at most these sizes.
-constexpr int64_t kPanelRows = 1024, kPanelColumns = 256, kPanelDepth = 192;
-constexpr int64_t kLineFloats = 16;
+// So it is given compact copies of panels, which have at most these sizes and kPanelDepth.
+constexpr int64_t kPanelRows = 1024, kPanelColumns = 256;
 
-// An odd number of cache lines.
-constexpr int64_t pitchOfPanel(int64_t width) { return roundUp(width, kLineFloats) | kLineFloats; }
+bool hasLongStride(FloatMatrix matrix) {
+  constexpr int64_t kShortest = 256;
+  const bool isPanel = matrix.pitch == pitchOfPanel(matrix.pitch) && matrix.pitch < kPanelRows;
+  return matrix.pitch >= kShortest && !isPanel;
+}
 
 struct alignas(kLineFloats * sizeof(float)) Panels {
   float a[kPanelDepth * pitchOfPanel(kPanelRows)];
@@ -63,21 +66,22 @@ void gemm(int64_t m, int64_t n, int64_t k, float scale, FloatMatrix a, FloatMatr
   }
   const ThreadLimit alone(1);
   // A copy pays only if it is read several times.
-  constexpr int64_t kFewestReaders = 8, kLongStride = 256;
-  const bool copiesA = a.isTransposed && a.pitch >= kLongStride && n >= 4 * kFewestReaders;
-  const bool copiesB = !b.isTransposed && b.pitch >= kLongStride && m >= kFewestReaders;
+  constexpr int64_t kFewestReaders = 8;
+  const bool copiesA = a.isTransposed && hasLongStride(a) && n >= 4 * kFewestReaders;
+  const bool copiesB = !b.isTransposed && hasLongStride(b) && m >= kFewestReaders;
   if ((!copiesA && !copiesB) || std::min(m, n) > kPanelRows)
     return sgemm(m, n, k, scale, a, b, accumulate, out, pitchOut);
 
   thread_local const auto panels = std::make_unique_for_overwrite<Panels>();
   const int64_t depthOfPanel = ceilDiv(k, ceilDiv(k, kPanelDepth));
+  const int64_t columnsOfPanel = copiesB || b.isTransposed ? kPanelColumns : n;
   for (int64_t i = 0; i < m; i += kPanelRows) {
     for (int64_t l = 0; l < k; l += depthOfPanel) {
       const int64_t rows = std::min(kPanelRows, m - i), depth = std::min(depthOfPanel, k - l);
       FloatMatrix left = partOf(a, i, l);
       if (copiesA) left = copyToPanel(left, depth, rows, panels->a);
-      for (int64_t j = 0; j < n; j += kPanelColumns) {
-        const int64_t columns = std::min(kPanelColumns, n - j);
+      for (int64_t j = 0; j < n; j += columnsOfPanel) {
+        const int64_t columns = std::min(columnsOfPanel, n - j);
         FloatMatrix right = partOf(b, l, j);
         if (copiesB) right = copyToPanel(right, depth, columns, panels->b);
         sgemm(rows, columns, depth, scale, left, right, accumulate || l > 0, out + i * pitchOut + j,

@@ -5,7 +5,9 @@
 #include <random>
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/devices/cpu/cpu_convolutions.h"
 #include "runtime/devices/cpu/threads.h"
+#include "runtime/devices/cpu/weight_gradient.h"
 
 namespace partita::runtime {
 namespace {
@@ -53,6 +55,32 @@ TEST(CpuMatmul, CrossesPanelsOnAnyThreads) {
       expectExact(1, 523, 401, transposeA, transposeB);
     }
   }
+}
+
+// With few channels, the device still asks oneDNN.
+void expectAsTheLibrary(const Convolution& p) {
+  ASSERT_FALSE(suitsWeightProducts(p));
+  std::mt19937 random(2);
+  const auto input = wholeNumbers(p.batch * p.windows.inputs() * p.groups * p.channels, random);
+  const auto output = wholeNumbers(p.batch * p.windows.outputs() * p.groups * p.filters, random);
+  const auto before = wholeNumbers(p.groups * p.filters * p.channels * p.windows.taps(), random);
+  std::vector<float> want = before;
+  CpuConvolutions().convolve(p, input.data(), output.data(), want.data());
+  for (const int threads : {1, 2, 5}) {
+    const ThreadLimit limit(threads);
+    std::vector<float> have = before;
+    multiplyForWeight(p, input.data(), output.data(), have.data());
+    EXPECT_TRUE(have == want) << p.channels << " channels on " << threads << " threads";
+  }
+}
+
+TEST(WeightProducts, GiveTheLibrarysGradientOnAnyThreads) {
+  constexpr auto kWeight = Convolution::Gives::Weight;
+  const WindowAxis same{11, 11, 3, 1, 1, 1}, strided{12, 6, 3, 2, 1, 1}, dilated{9, 8, 3, 1, 2, 3};
+  expectAsTheLibrary({kWeight, DType::F32, 5, 1, 32, 40, {{{}, same, same}}});
+  expectAsTheLibrary({kWeight, DType::F32, 5, 2, 37, 261, {{{}, strided, dilated}}, true});
+  expectAsTheLibrary(
+      {kWeight, DType::F32, 1, 1, 35, 33, {{strided, dilated, same}}, false, false, true});
 }
 
 }  // namespace
