@@ -77,7 +77,7 @@ bool clash(llvm::ArrayRef<Touch> some, llvm::ArrayRef<Touch> others) {
 }
 
 bool isLongCall(mlir::Operation* op) {
-  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp>(
+  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp, RecurrentOp, RecurrentGradientOp>(
       op);
 }
 

@@ -28,6 +28,7 @@ constexpr const char* kOperands = R"(
   int64[3,1] repeats = {2, 0, 2}, float[3,1] floatRepeats = {2, 0, 2},
   float[1,2,2,1] zeros = {0, 0, 0, 0}, float[1,1,2,1] keys = {1, 2}, float[1,1,2,1] vals = {2, 4},
   float[1,1,4] row = {1, 2, 3, 4}, float[2,2] cosines = {1, 1, 0, 1}, float[2,2] sines = {0, 0, 1, 0},
+  float[2,2,1] steps = {1, -1, 0.5, 2},
   int64[1,1] second = {1}, bool[2,2] lowerOff = {1, 0, 0, 0})";
 
 constexpr double kInf = HUGE_VAL;
@@ -162,6 +163,12 @@ std::vector<Example> movingExamples() {
     {"ScatterNd", "y = ScatterND(m, cells, pair)", {2, 3}, {1, 20, 3, 4, 5, 10}},
     {"ScatterNdAtRunTime", "k = Cast<to = 7>(floatCells) y = ScatterND(m, k, pair)", {2, 3}, {1, 20, 3, 4, 5, 10}},
     {"ScatterNdAddsRepeats", "y = ScatterND<reduction = \"add\">(v, repeats, v)", {3}, {-2, 0, 4}},
+    {"ScatterElements", "y = ScatterElements<axis = 1>(m, cells, s)", {2, 3}, {1, 1, 2, 3, 4, 6}},
+    {"ScatterElementsMultiplies", "y = ScatterElements<reduction = \"mul\">(m, cells, s)", {2, 3}, {3, 2, 3, 4, 40, 6}},
+    {"TensorScatterGoesRound", "k = Concat<axis = 0>(l2, l0) y = TensorScatter<axis = 1, mode = \"circular\">(m, s, k)", {2, 3}, {2, 2, 1, 3, 4, 6}, 24},
+    {"ReverseSequence", "k = Constant<value_ints = [2, 3]>() y = ReverseSequence<batch_axis = 0, time_axis = 1>(m, k)", {2, 3}, {2, 1, 3, 6, 5, 4}},
+    {"TopKValues", "y, k = TopK(m, l2)", {2, 2}, {3, 2, 6, 5}},
+    {"TopKKeepsTiesInOrder", "a, y = TopK<axis = 0, largest = 0>(floatRepeats, l2)", {2, 1}, {1, 0}},
     {"ShapeClampsItsRange", "y = Shape<start = -9, end = -1>(zeros)", {3}, {1, 2, 2}},
     {"Size", "y = Size(m)", {}, {6}},
     {"RangeDownwards", "d = Neg(i2) y = Range(i3, i0, d)", {2}, {3, 1}},
@@ -175,6 +182,36 @@ std::vector<Example> movingExamples() {
     {"OneHotCountsFromTheEnd", "k = Concat<axis = 0>(back, highest) y = OneHot<axis = 0>(k, i3, pair)", {3, 2}, {10, 10, 10, 10, 20, 10}},
     {"IfTakesOneBranch", "y = If<then_branch = a () => (float[3] p) { p = Neg(v) }, else_branch = b () => (float[3] q) { q = MatMul(v, s) }>(yes)",
      {3}, {2, 0, -3}},
+  };
+}
+
+// The values are ONNX Runtime's.
+std::vector<Example> recurrentExamples() {
+  return {
+    {"LstmBothWays",
+     R"(w = Constant<value = float[2,4,1] {-0.7, 0.7, -0.1, -0.2, 0.2, 0.2, -0.3, 0.4}>()
+        r = Constant<value = float[2,4,1] {-0.4, 0.1, -1, -0.9, -0.8, 0.2, 0, -0.3}>()
+        a, b, y = LSTM<hidden_size = 1, direction = "bidirectional">(steps, w, r))",
+     {2, 2, 1}, {-0.05794969, -0.02260036, 0.2413716, 0.05120921}},
+    {"LstmWithPeepholesAndLengths",
+     R"(w = Constant<value = float[1,4,1] {-0.3, 0.8, 0.5, -0.5}>() r = Constant<value = float[1,4,1] {-0.3, 0.9, -0.2, 0}>()
+        p = Constant<value = float[1,3] {0.5, -0.5, 0.3}>() n = Constant<value = int32[2] {1, 2}>()
+        y = LSTM<hidden_size = 1, direction = "reverse", clip = 0.7>(steps, w, r, , n, , , p))",
+     {2, 1, 2, 1}, {-0.1297359, 0.05878798, 0, -0.1409469}},
+    {"GruResetsBeforeItsProduct",
+     R"(w = Constant<value = float[1,3,1] {-0.5, 0.7, -0.2}>() r = Constant<value = float[1,3,1] {1, -0.9, 0.1}>()
+        b = Constant<value = float[1,6] {-0.1, -0.4, -0.8, -0.8, 0.6, -0.7}>()
+        y = GRU<hidden_size = 1>(steps, w, r, b))",
+     {2, 1, 2, 1}, {-0.75037, -0.5159031, -0.9065907, -0.9235889}},
+    {"GruResetsAfterItsProduct",
+     R"(w = Constant<value = float[1,3,1] {-0.9, 0.1, -0.6}>() r = Constant<value = float[1,3,1] {-0.3, 0.6, 0.2}>()
+        b = Constant<value = float[1,6] {-0.7, -0.7, 0.2, 0.7, -0.1, 0.3}>()
+        y = GRU<hidden_size = 1, linear_before_reset = 1>(steps, w, r, b))",
+     {2, 1, 2, 1}, {-0.2074054, 0.2051587, -0.09808569, -0.5791568}},
+    {"RnnOfRelu",
+     R"(w = Constant<value = float[1,1,1] {0.6}>() r = Constant<value = float[1,1,1] {-0.7}>()
+        y = RNN<hidden_size = 1, activations = ["Relu"]>(steps, w, r))",
+     {2, 1, 2, 1}, {0.6, 0, 0, 1.2}},
   };
 }
 // clang-format on
@@ -200,6 +237,7 @@ using ::testing::ValuesIn;
 INSTANTIATE_TEST_SUITE_P(Elementwise, OnnxOp, ValuesIn(elementwiseExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Reducing, OnnxOp, ValuesIn(reducingExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Products, OnnxOp, ValuesIn(productExamples()), nameOfExample);
+INSTANTIATE_TEST_SUITE_P(Recurrent, OnnxOp, ValuesIn(recurrentExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Moving, OnnxOp, ValuesIn(movingExamples()), nameOfExample);
 
 }  // namespace
