@@ -3,6 +3,7 @@
 #include "base/support/error.h"
 #include "ir/dialect/functions.h"
 #include "ir/dialect/types.h"
+#include "ir/dialect/windows.h"
 #include "tests/support/random_graphs.h"
 
 namespace partita::testing {
@@ -44,6 +45,9 @@ struct Recipe {
   std::map<llvm::StringRef, double> reals;
   std::optional<Function> function;
   std::optional<Combiner> combiner;
+  std::vector<WindowAxis> windows;
+  std::optional<ir::Convolved> gives;
+  std::optional<ir::Pooling> pooling;
   std::optional<llvm::StringRef> cell;
 };
 
@@ -77,6 +81,14 @@ ir::TermBuilder::OpSpec specOf(const Recipe& recipe, const Shape& sizes, ir::Bui
   }
   if (recipe.function) spec.attributes.push_back(builder.attribute(*recipe.function));
   if (recipe.combiner) spec.attributes.push_back(builder.attribute(*recipe.combiner));
+  mlir::MLIRContext* context = builder.context();
+  if (recipe.gives)
+    spec.attributes.emplace_back("gives", ir::ConvolvedAttr::get(context, *recipe.gives));
+  if (recipe.pooling) {
+    spec.attributes.emplace_back("pooling", ir::PoolingAttr::get(context, *recipe.pooling));
+  }
+  if (!recipe.windows.empty())
+    spec.attributes.append(ir::windowAttributes(context, recipe.windows));
   return spec;
 }
 
@@ -387,6 +399,39 @@ void addRecurrent(Samples& samples, DType type) {
   samples.back().standsAlone = samples.end()[-2].standsAlone = false;
 }
 
+void addWindows(Samples& samples, DType type) {
+  // The batch, groups, channels and filters; then the input's, the output's and the kernel's space.
+  Recipe convolution{
+      "", {2, 2, 2, 2, 4, 2, 2}, {3, 1, 3, 3, 4, 2, 2}, {{type, {-1, 1}}, {type, {-1, 1}}}, type};
+  convolution.windows = {
+      {.input = 4, .output = 2, .taps = 2, .stride = 2, .dilation = 2, .pad = 1}};
+  for (const auto& [gives, equation] : {std::pair(ir::Convolved::Output, "abce,bdcg->afbd"),
+                                        std::pair(ir::Convolved::Input, "afbd,bdgc->abce"),
+                                        std::pair(ir::Convolved::Weight, "aebc,abdf->bdcg")}) {
+    convolution.equation = equation;
+    convolution.gives = gives;
+    add<ir::ConvolutionOp>(samples, "convolution_" + stringifyEnum(gives).str(), type, convolution);
+  }
+
+  const auto addPool = [&](ir::Pooling pooling, const char* equation, bool isAdaptive = false) {
+    Recipe pool{equation, {2, 4, 3, 4, 2, 2}, {3, 3, 3, 4, 2, 2}, {{type}}, type};
+    pool.windows = {{.input = 3, .output = 2, .taps = 2}, {4, 2, 3, 2, 1, 1}};
+    pool.pooling = pooling;
+    if (isAdaptive) pool.flags = {"adaptive"};
+    if (pooling == ir::Pooling::Sum || pooling == ir::Pooling::Spread)
+      pool.reals = {{"scale", 0.5}};
+    if (pooling == ir::Pooling::ArgMax) pool.result = DType::I64;
+    if (pooling == ir::Pooling::MaxSpread) pool.operands.push_back({type, kCoarse});
+    add<ir::PoolOp>(samples, "pool_" + stringifyEnum(pooling).str(), type, pool);
+  };
+  addPool(ir::Pooling::Max, "acdb->aefb");
+  addPool(ir::Pooling::ArgMax, "abcd->abef");
+  addPool(ir::Pooling::Sum, "abcd->efba", /*isAdaptive=*/true);
+  addPool(ir::Pooling::Spread, "aefb->acdb");
+  addPool(ir::Pooling::MaxSpread, "abef,acdb->acdb");
+  samples.back().standsAlone = samples.end()[-2].standsAlone = false;
+}
+
 void addTrainingOps(Samples& samples, DType type) {
   add<ir::ScatterAddOp>(samples, "scatter_add", type,
                         {"cb,c->ab", {8, 4, 6}, {7, 3, 5}, {{type}, {DType::I64, {0, 3}}}, type});
@@ -423,6 +468,7 @@ std::vector<OpSample> opSamples() {
     addPagedAttention(samples, type);
     addRouting(samples, type);
     addRecurrent(samples, type);
+    addWindows(samples, type);
     addTrainingOps(samples, type);
   }
   return samples;

@@ -1,6 +1,7 @@
 #include "compiler/import/torch/memory/view.h"
 
 #include "base/support/text.h"
+#include "compiler/import/arrays/indexing.h"
 
 namespace partita::torch_import {
 namespace {
@@ -31,6 +32,12 @@ Array indicesOf(const Strided& step, const Array& x) {
 }
 
 Array seen(const Strided& step, const Array& x) { return take(x, indicesOf(step, x), step.dim); }
+
+Array seen(const Picked& step, const Array& x) { return take(x, step.index, step.dim); }
+
+Array written(const Picked& step, const Array& base, const Array& values) {
+  return Selection::ofSlices(base.shape, step.index, step.dim, Negative::CountsFromEnd).overwrite(base, values);
+}
 
 Array written(const Reshaped&, const Array& base, const Array& values) {
   return reshape(values, base.shape);

@@ -31,7 +31,13 @@ struct Strided {
 };
 
 // How a tensor sees the elements of another, its base.
-using ViewStep = std::variant<Reshaped, Transposed, Sliced, Expanded, Strided>;
+// x[..., index, ...] for a single index that depends on data.
+struct Picked {
+  int64_t dim = 0;
+  Array index;
+};
+
+using ViewStep = std::variant<Reshaped, Transposed, Sliced, Expanded, Strided, Picked>;
 using View = std::vector<ViewStep>;
 
 Array look(const View& view, Array base);

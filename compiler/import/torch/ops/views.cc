@@ -84,6 +84,7 @@ View selection(const Array& x, int64_t dim, int64_t index) {
 }
 
 Views selected(Call& call, const Array& x) {
+  if (call.hasTensor("index")) return {{Picked{call.integer("dim"), call.tensor("index")}}};
   return {selection(x, call.integer("dim"), call.integer("index"))};
 }
 

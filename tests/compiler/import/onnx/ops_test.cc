@@ -28,6 +28,7 @@ constexpr const char* kOperands = R"(
   int64[3,1] repeats = {2, 0, 2}, float[3,1] floatRepeats = {2, 0, 2},
   float[1,2,2,1] zeros = {0, 0, 0, 0}, float[1,1,2,1] keys = {1, 2}, float[1,1,2,1] vals = {2, 4},
   float[1,1,4] row = {1, 2, 3, 4}, float[2,2] cosines = {1, 1, 0, 1}, float[2,2] sines = {0, 0, 1, 0},
+  float[1,1,2,3] image = {1, 5, 3, 4, 2, 6}, float[1,1,2] taps = {1, 10},
   float[2,2,1] steps = {1, -1, 0.5, 2},
   int64[1,1] second = {1}, bool[2,2] lowerOff = {1, 0, 0, 0})";
 
@@ -58,6 +59,9 @@ std::vector<Example> elementwiseExamples() {
     {"HardSwish", "y = HardSwish(v)", {3}, {-1.0 / 3, 0, 3}},
     {"Swish", "y = Swish<alpha = 2.0>(v)", {3}, {-2 * sigmoid(-4), 0, 3 * sigmoid(6)}, 24},
     {"Mish", "y = Mish(v)", {3}, {-0.2525015, 0, 2.986535}},
+    {"SwiGLU", "y = SwiGLU(v, v)", {3}, {4 * sigmoid(-2), 0, 9 * sigmoid(3)}, 28},
+    {"GeGLU", "y = GeGLU(v, v)", {3}, {4 * 0.0227501, 0, 9 * 0.9986501}, 29},
+    {"Log1pUndoesExpm1", "e = Expm1(v) y = Log1p(e)", {3}, {-2, 0, 3}, 29},
     {"Softsign", "y = Softsign(v)", {3}, {-2.0 / 3, 0, 0.75}},
     {"Shrink", "y = Shrink<bias = 1.5, lambd = 2.5>(v)", {3}, {0, 0, 1.5}},
     {"ThresholdedRelu", "y = ThresholdedRelu<alpha = 2.0>(s)", {2, 2}, {0, 0, 3, 4}},
@@ -90,6 +94,14 @@ std::vector<Example> reducingExamples() {
     {"ArgMin", "y = ArgMin<axis = -1>(floatCells)", {2, 1}, {1, 0}},
     {"CumSumExclusive", "y = CumSum<exclusive = 1>(m, i1)", {2, 3}, {0, 1, 3, 0, 4, 9}},
     {"CumSumExclusiveReversed", "y = CumSum<exclusive = 1, reverse = 1>(m, i1)", {2, 3}, {5, 3, 0, 11, 6, 0}},
+    {"CumProdExclusiveReversed", "y = CumProd<exclusive = 1, reverse = 1>(m, i1)", {2, 3}, {6, 3, 1, 30, 6, 1}, 26},
+    {"LogCumSumExp", "l = Log(m) y = LogCumSumExp<axis = 1>(l)", {2, 3}, {0, std::log(3), std::log(6), std::log(4), std::log(9), std::log(15)}, 29},
+    {"MeanVarianceNormalization", "y = MeanVarianceNormalization<axes = [0]>(s)", {2, 2}, {-1, -1, 1, 1}},
+    {"LikelihoodLossIsAWeightedMean", "t = Constant<value_ints = [1, 0]>() y = NegativeLogLikelihoodLoss(s, t, pair)", {}, {-70.0 / 30}},
+    {"CrossEntropyIgnoresALabel", "t = Constant<value_ints = [-1, 0]>() y = SoftmaxCrossEntropyLoss<ignore_index = -1>(s, t)", {}, {std::log(1 + e)}},
+    {"HannWindow", "y = HannWindow(i3)", {3}, {0, 0.75, 0.75}},
+    {"HammingWindow", "y = HammingWindow<periodic = 0>(i3)", {3}, {4.0 / 46, 1, 4.0 / 46}},
+    {"BlackmanWindow", "y = BlackmanWindow(i3)", {3}, {0, 0.63, 0.63}},
     {"SoftmaxOverOneAxis", "y = Softmax<axis = 0>(s)", {2, 2}, {sigmoid(-2), sigmoid(-2), sigmoid(2), sigmoid(2)}, 13},
     {"OldSoftmaxOverTheRest", "y = Softmax<axis = 0>(s)", {2, 2}, {1 / all, e / all, e * e / all, e * e * e / all}, 12},
     {"LogSoftmax", "y = LogSoftmax(pair)", {2}, {std::log(sigmoid(-10)), std::log(sigmoid(10))}},
@@ -108,6 +120,8 @@ std::vector<Example> productExamples() {
     {"GemmScalesAndTransposes", "y = Gemm<transA = 1, alpha = 2.0, beta = 0.5>(m, s, pair)", {3, 2}, {31, 46, 39, 58, 47, 70}},
     {"GemmWithStoredRows", "y = Gemm<transB = 1>(m, m)", {2, 2}, {14, 32, 32, 77}},
     {"GemmOfAVector", "y = Gemm<transA = 1>(pair, m)", {3}, {90, 120, 150}, 29},
+    {"ZeroPointsOfRows", "a = Cast<to = 3>(s) z = Cast<to = 3>(pair) y = MatMulInteger(a, a, z)", {2, 2}, {-33, -50, -65, -98}},
+    {"GroupedMatMulRepeatsAGroup", "w = Unsqueeze(m, l2) g = Abs(cells) y = GroupedMatMul(m, w, g)", {2, 2, 1}, {32, 32, 32, 77}, 29},
     {"EinsumSortsAnImplicitResult", "y = Einsum<equation = \"ba\">(m)", {3, 2}, {1, 4, 2, 5, 3, 6}},
     {"EinsumTrace", "y = Einsum<equation = \"ii\">(s)", {}, {5}},
     {"EinsumEllipsis", "y = Einsum<equation = \"...j, ...j -> ...\">(m, v)", {2}, {7, 10}},
@@ -185,6 +199,46 @@ std::vector<Example> movingExamples() {
   };
 }
 
+// These are ONNX Runtime's values, where it has the op.
+std::vector<Example> imageExamples() {
+  return {
+    {"ConvOfFourDimensions", "a = Constant<value_ints = [1, 1, 1, 1, 2, 3]>() b = Constant<value_ints = [1, 1, 1, 1, 2, 1]>() x = Reshape(image, a) w = Reshape(keys, b) y = Conv(x, w)",
+     {1, 1, 1, 1, 1, 3}, {9, 9, 15}},
+    {"ConvTransposeOfFourDimensions", "a = Constant<value_ints = [1, 1, 1, 1, 2, 3]>() b = Constant<value_ints = [1, 1, 1, 1, 2, 1]>() x = Reshape(image, a) w = Reshape(keys, b) y = ConvTranspose(x, w)",
+     {1, 1, 1, 1, 3, 3}, {1, 5, 3, 6, 12, 12, 8, 4, 12}},
+    {"ConvTransposeToAShape", "y = ConvTranspose<strides = [2], output_shape = [9]>(row, taps)",
+     {1, 1, 9}, {1, 10, 2, 20, 3, 30, 4, 40, 0}},
+    {"ConvTransposeToSame", "y = ConvTranspose<auto_pad = \"SAME_LOWER\">(row, taps)",
+     {1, 1, 4}, {12, 23, 34, 40}},
+    {"MaxPoolIndicesByColumns", "v2, y = MaxPool<kernel_shape = [2, 2], storage_order = 1>(image)",
+     {1, 1, 1, 2}, {2, 5}},
+    {"MaxPoolOfFourDimensions", "a = Constant<value_ints = [1, 1, 2, 1, 1, 3]>() x = Reshape(image, a) y = MaxPool<kernel_shape = [2, 1, 1, 2]>(x)",
+     {1, 1, 1, 1, 1, 2}, {5, 6}},
+    {"MaxUnpool", "a, k = MaxPool<kernel_shape = [2], strides = [2]>(row) y = MaxUnpool<kernel_shape = [2], strides = [2]>(a, k)",
+     {1, 1, 4}, {0, 2, 0, 4}},
+    {"Col2Im", "a = Constant<value_ints = [1, 2, 3]>() n = Constant<value_ints = [4]>() k = Constant<value_ints = [2]>() x = Reshape(image, a) y = Col2Im(x, n, k)",
+     {1, 1, 4}, {1, 9, 5, 6}},
+    {"Lrn", "a = Constant<value_ints = [1, 4, 1, 1]>() x = Reshape(row, a) y = LRN<size = 3, alpha = 1.0>(x)",
+     {1, 4, 1, 1}, {0.4792073, 0.5445455, 0.5082762, 0.7490872}},
+    {"ResizeToNearest", "k = Constant<value_ints = [1, 1, 6]>() y = Resize(row, , , k)",
+     {1, 1, 6}, {1, 1, 2, 3, 3, 4}},
+    {"ResizeOfOpset10RoundsUpToShrink", "k = Constant<value = float[3] {1.0, 1.0, 0.8}>() y = Resize(row, k)",
+     {1, 1, 3}, {1, 3, 4}, 10},
+    {"ResizeLinearly", "k = Constant<value_floats = [1.0, 1.0, 1.0, 1.7]>() y = Resize<mode = \"linear\">(image, , k)",
+     {1, 1, 2, 5}, {1, 2.529412, 4.882353, 3.882353, 3, 4, 3.235294, 2.058824, 4.235294, 6}},
+    {"ResizeCubicallyWithoutAliasing", "k = Constant<value_ints = [1, 1, 2, 2]>() y = Resize<mode = \"cubic\", antialias = 1>(image, , , k)",
+     {1, 1, 2, 2}, {2.444444, 3.930556, 3.069444, 4.555555}},
+    {"ResizeARegion", "r = Constant<value_floats = [0.0, 0.0, 0.0, 0.5, 1.0, 1.0, 1.0, 1.5]>() k = Constant<value_ints = [1, 1, 2, 4]>() y = Resize<mode = \"linear\", coordinate_transformation_mode = \"tf_crop_and_resize\", extrapolation_value = 9.0>(image, r, , k)",
+     {1, 1, 2, 4}, {5, 11.0 / 3, 9, 9, 2, 14.0 / 3, 9, 9}},
+    {"GridSample", "g = Constant<value = float[1,1,2,2] {-0.4, 0.2, 1.1, -0.5}>() y = GridSample(image, g)",
+     {1, 1, 1, 2}, {3.02, 1.05}, 20},
+    {"AffineGrid", "a = Constant<value_ints = [1, 2, 3]>() k = Constant<value_ints = [1, 1, 1, 2]>() t = Reshape(image, a) y = AffineGrid(t, k)",
+     {1, 1, 2, 2}, {2.5, 4, 3.5, 8}, 20},
+    {"CenterCropPad", "k = Constant<value_ints = [3, 2]>() y = CenterCropPad<axes = [2, 3]>(image, k)",
+     {1, 1, 3, 2}, {1, 5, 4, 2, 0, 0}},
+  };
+}
+
 // The values are ONNX Runtime's.
 std::vector<Example> recurrentExamples() {
   return {
@@ -237,6 +291,7 @@ using ::testing::ValuesIn;
 INSTANTIATE_TEST_SUITE_P(Elementwise, OnnxOp, ValuesIn(elementwiseExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Reducing, OnnxOp, ValuesIn(reducingExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Products, OnnxOp, ValuesIn(productExamples()), nameOfExample);
+INSTANTIATE_TEST_SUITE_P(Images, OnnxOp, ValuesIn(imageExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Recurrent, OnnxOp, ValuesIn(recurrentExamples()), nameOfExample);
 INSTANTIATE_TEST_SUITE_P(Moving, OnnxOp, ValuesIn(movingExamples()), nameOfExample);
 
