@@ -64,7 +64,10 @@ struct Units {
 
   template <class Work>
   PARTITA_INLINE void each(const Work& work) const {
-#ifndef __CUDACC__
+#if defined(__clang__) && !defined(__CUDACC__)
+    // Under `omp simd`, clang still checks for overlap, and takes an LSTM's gates for one.
+#pragma clang loop vectorize(assume_safety)
+#elif !defined(__CUDACC__)
 #pragma omp simd
 #endif
     for (int64_t unit = begin; unit < end; ++unit) work(unit);
