@@ -34,10 +34,6 @@ inline FloatRegister loadRegister(const float* from) {
 
 inline void storeRegister(float* to, FloatRegister values) { std::memcpy(to, &values, sizeof(values)); }
 
-__attribute__((noinline)) inline void addOrStore(const float* sums, int64_t count, bool adds, float* out) {
-  for (int64_t at = 0; at < count; ++at) out[at] = adds ? out[at] + sums[at] : sums[at];
-}
-
 // out[rows, count] (+)= the first `count` columns of a[rows, depth] * panel[depth, kPanelWidth].
 struct PanelProduct {
   const float *a, *panel;
@@ -46,16 +42,17 @@ struct PanelProduct {
   bool adds;
 };
 
-// Other kernels may not fuse a product with a sum, but libraries' products do.
+// The first rows, at the panel's full width. It makes no call, across which GCC would keep the sums
+// on the stack. Other kernels may not fuse a product with a sum, but libraries' products do.
 template <int kRows>
 #ifndef __clang__
 __attribute__((optimize("fp-contract=fast")))
 #endif
-void multiplyTile(const PanelProduct& p, int64_t firstRow) {
+void multiplyTile(const PanelProduct& p) {
 #ifdef __clang__
 #pragma clang fp contract(on)
 #endif
-  const float *a = p.a + firstRow * p.pitchA, *panel = p.panel;
+  const float *a = p.a, *panel = p.panel;
   FloatRegister left[kRows] = {}, right[kRows] = {};
   for (int64_t at = 0; at < p.depth; ++at, panel += kPanelWidth) {
     const FloatRegister first = loadRegister(panel), second = loadRegister(panel + kRegisterFloats);
@@ -68,27 +65,34 @@ void multiplyTile(const PanelProduct& p, int64_t firstRow) {
   }
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    float* out = p.out + (firstRow + row) * p.pitchOut;
-    if (p.count == kPanelWidth) {
-      storeRegister(out, p.adds ? loadRegister(out) + left[row] : left[row]);
-      out += kRegisterFloats;
-      storeRegister(out, p.adds ? loadRegister(out) + right[row] : right[row]);
-    } else {
-      float sums[kPanelWidth];
-      storeRegister(sums, left[row]);
-      storeRegister(sums + kRegisterFloats, right[row]);
-      addOrStore(sums, p.count, p.adds, out);
-    }
+    float *first = p.out + row * p.pitchOut, *second = first + kRegisterFloats;
+    storeRegister(first, p.adds ? loadRegister(first) + left[row] : left[row]);
+    storeRegister(second, p.adds ? loadRegister(second) + right[row] : right[row]);
   }
 }
 
-inline void multiplyPanel(const PanelProduct& p, int64_t rows) {
-  int64_t row = 0;
-  // Two rows have too few sums to hide the latency, so eight are taken as twice four.
-  for (; rows - row >= kTileRows && rows - row != 8; row += kTileRows) multiplyTile<kTileRows>(p, row);
-  for (; rows - row >= 4; row += 4) multiplyTile<4>(p, row);
-  for (; rows - row >= 2; row += 2) multiplyTile<2>(p, row);
-  if (row < rows) multiplyTile<1>(p, row);
+inline void multiplyPanel(PanelProduct p, int64_t rows) {
+  while (rows > 0) {
+    // Two rows have too few sums to hide the latency, so eight are taken as twice four.
+    const int64_t taken = rows >= kTileRows && rows != 8 ? kTileRows : rows >= 4 ? 4 : minimum<int64_t>(rows, 2);
+    const auto multiply = taken == kTileRows ? multiplyTile<kTileRows>
+                          : taken == 4       ? multiplyTile<4>
+                          : taken == 2       ? multiplyTile<2>
+                                             : multiplyTile<1>;
+    if (p.count == kPanelWidth) {
+      multiply(p);
+    } else {
+      float sums[kTileRows * kPanelWidth];
+      multiply({p.a, p.panel, sums, p.pitchA, kPanelWidth, p.depth, kPanelWidth, false});
+      for (int64_t row = 0; row < taken; ++row) {
+        float* out = p.out + row * p.pitchOut;
+        for (int64_t at = 0; at < p.count; ++at) out[at] = (p.adds ? out[at] : 0) + sums[row * kPanelWidth + at];
+      }
+    }
+    rows -= taken;
+    p.a += taken * p.pitchA;
+    p.out += taken * p.pitchOut;
+  }
 }
 
 // A block is as many hidden units as a panel is wide. It has a panel for each of its products.

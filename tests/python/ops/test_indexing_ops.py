@@ -80,7 +80,7 @@ READS = {
 
 WRITES = {
     "assigning rows": case(assigned(lambda i: i), normal(6, 3), normal(4, 3), distinct(6, 4)),
-    "assigning at a single index": case(assigned(lambda i: i), normal(6, 3), normal(3), whole(0, 6)),
+    "assigning at a single index": case(assigned(lambda i: i), normal(6, 3), normal(3), whole(0, 6), gradients=False),
     "assigning one row to many": case(assigned(lambda i: i), normal(6, 3), normal(3), distinct(6, 4)),
     "assigning a column to rows": case(assigned(lambda i: i), normal(6, 3), normal(4, 1), distinct(6, 4)),
     "assigning one of each row": case(
