@@ -77,8 +77,8 @@ bool clash(llvm::ArrayRef<Touch> some, llvm::ArrayRef<Touch> others) {
 }
 
 bool isLongCall(mlir::Operation* op) {
-  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp, RecurrentOp, RecurrentGradientOp>(
-      op);
+  return llvm::isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionGradientOp, PagedAttentionOp,
+                   RecurrentOp, RecurrentGradientOp>(op);
 }
 
 bool ownsStream(mlir::Operation* op) { return op->getNumRegions() > 0 && !llvm::isa<StartOp>(op); }

@@ -32,7 +32,9 @@ inline FloatRegister loadRegister(const float* from) {
   return values;
 }
 
-inline void storeRegister(float* to, FloatRegister values) { std::memcpy(to, &values, sizeof(values)); }
+inline void storeRegister(float* to, FloatRegister values) {
+  std::memcpy(to, &values, sizeof(values));
+}
 
 // out[rows, count] (+)= the first `count` columns of a[rows, depth] * panel[depth, kPanelWidth].
 struct PanelProduct {
@@ -74,7 +76,9 @@ void multiplyTile(const PanelProduct& p) {
 inline void multiplyPanel(PanelProduct p, int64_t rows) {
   while (rows > 0) {
     // Two rows have too few sums to hide the latency, so eight are taken as twice four.
-    const int64_t taken = rows >= kTileRows && rows != 8 ? kTileRows : rows >= 4 ? 4 : minimum<int64_t>(rows, 2);
+    const int64_t taken = rows >= kTileRows && rows != 8 ? kTileRows
+                          : rows >= 4                    ? 4
+                                                         : minimum<int64_t>(rows, 2);
     const auto multiply = taken == kTileRows ? multiplyTile<kTileRows>
                           : taken == 4       ? multiplyTile<4>
                           : taken == 2       ? multiplyTile<2>
@@ -86,7 +90,8 @@ inline void multiplyPanel(PanelProduct p, int64_t rows) {
       multiply({p.a, p.panel, sums, p.pitchA, kPanelWidth, p.depth, kPanelWidth, false});
       for (int64_t row = 0; row < taken; ++row) {
         float* out = p.out + row * p.pitchOut;
-        for (int64_t at = 0; at < p.count; ++at) out[at] = (p.adds ? out[at] : 0) + sums[row * kPanelWidth + at];
+        for (int64_t at = 0; at < p.count; ++at)
+          out[at] = (p.adds ? out[at] : 0) + sums[row * kPanelWidth + at];
       }
     }
     rows -= taken;
@@ -100,7 +105,10 @@ template <class Turns>
 class PanelledPass {
  public:
   explicit PanelledPass(const Turns& turns)
-      : turns_(turns), size_(turns.problem.hidden), depth_(Turns::kDepth * size_), panels_(turns.scratch) {
+      : turns_(turns),
+        size_(turns.problem.hidden),
+        depth_(Turns::kDepth * size_),
+        panels_(turns.scratch) {
     turns_.scratch += cpuScratchOf(Turns::kKind, turns.problem.batch, size_);
   }
 
@@ -159,7 +167,8 @@ class PanelledPass {
     for (int64_t first = 0; first < depth_; first += size_) {
       const auto* from = rows.first + sequence * rows.pitch + first;
       float* to = operandOf(turn, sequence) + first;
-      units.each([=](int64_t unit) PARTITA_LOOP_BODY { to[unit] = static_cast<float>(from[unit]); });
+      units.each([=](int64_t unit)
+                     PARTITA_LOOP_BODY { to[unit] = static_cast<float>(from[unit]); });
     }
   }
 
@@ -181,7 +190,8 @@ class PanelledPass {
 
   // Of the sequences from `begin` up to `end`, and likewise of the blocks.
   void take(int64_t turn, int64_t begin, int64_t end, int64_t firstBlock, int64_t endBlock) const {
-    for (int64_t block = firstBlock; turn > 0 && block < endBlock; ++block) multiply(turn, begin, end, block);
+    for (int64_t block = firstBlock; turn > 0 && block < endBlock; ++block)
+      multiply(turn, begin, end, block);
     const Units units{firstBlock * kPanelWidth, minimum(endBlock * kPanelWidth, size_)};
     for (int64_t sequence = begin; sequence < end; ++sequence) {
       turns_.finish(turn, sequence, units);

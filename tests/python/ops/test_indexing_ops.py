@@ -63,7 +63,9 @@ READS = {
     "index_select": case(lambda x, i: x.index_select(1, i), normal(2, 5, 3), whole(0, 5, 7)),
     "index_select of a number": case(lambda x, i: x.index_select(0, i), normal(), whole(0, 1, 1)),
     "gather": case(lambda x, i: x.gather(1, i), normal(3, 5, 2), whole(0, 5, 3, 7, 2)),
-    "gather from a corner": case(lambda x, i: x.gather(-1, i), normal(4, 3, 5), whole(0, 5, 2, 1, 6)),
+    "gather from a corner": case(
+        lambda x, i: x.gather(-1, i), normal(4, 3, 5), whole(0, 5, 2, 1, 6)
+    ),
     "gather at expanded indices": case(
         lambda x, i: x.gather(1, i[..., None].expand(-1, -1, 3)), normal(2, 5, 3), whole(0, 5, 2, 4)
     ),
@@ -74,32 +76,52 @@ READS = {
     "repeat_interleave": case(lambda x: x.repeat_interleave(3, dim=1), normal(2, 3, 2)),
     "repeat_interleave, flat": case(lambda x: x.repeat_interleave(2), normal(2, 3)),
     "repeat_interleave by counts": case(
-        lambda x, n: x.repeat_interleave(n, dim=0, output_size=6), normal(4, 2), torch.tensor([2, 0, 1, 3])
+        lambda x, n: x.repeat_interleave(n, dim=0, output_size=6),
+        normal(4, 2),
+        torch.tensor([2, 0, 1, 3]),
     ),
 }
 
 WRITES = {
     "assigning rows": case(assigned(lambda i: i), normal(6, 3), normal(4, 3), distinct(6, 4)),
-    "assigning at a single index": case(assigned(lambda i: i), normal(6, 3), normal(3), whole(0, 6), gradients=False),
-    "assigning one row to many": case(assigned(lambda i: i), normal(6, 3), normal(3), distinct(6, 4)),
-    "assigning a column to rows": case(assigned(lambda i: i), normal(6, 3), normal(4, 1), distinct(6, 4)),
+    "assigning at a single index": case(
+        assigned(lambda i: i), normal(6, 3), normal(3), whole(0, 6), gradients=False
+    ),
+    "assigning one row to many": case(
+        assigned(lambda i: i), normal(6, 3), normal(3), distinct(6, 4)
+    ),
+    "assigning a column to rows": case(
+        assigned(lambda i: i), normal(6, 3), normal(4, 1), distinct(6, 4)
+    ),
     "assigning one of each row": case(
         assigned(lambda j: (torch.arange(4), j)), normal(4, 5, 2), normal(4, 2), whole(-5, 5, 4)
     ),
     "assigning at pairs": case(
-        assigned(lambda i, j: (slice(None), i, j)), normal(2, 4, 5), normal(2, 3), distinct(4, 3), whole(0, 5, 3)
+        assigned(lambda i, j: (slice(None), i, j)),
+        normal(2, 4, 5),
+        normal(2, 3),
+        distinct(4, 3),
+        whole(0, 5, 3),
     ),
-    "adding in place": case(assigned(lambda i: i, True), normal(6, 2), normal(3, 2), distinct(6, 3)),
+    "adding in place": case(
+        assigned(lambda i: i, True), normal(6, 2), normal(3, 2), distinct(6, 3)
+    ),
     "the last write wins": case(
         lambda x, v, i: x.index_put((i,), v), normal(3), normal(9), whole(0, 3, 9), gradients=False
     ),
     "index_put accumulates": case(
         lambda x, v, i, j: x.index_put((i, j), v, accumulate=True),
-        normal(2, 3), normal(9), whole(0, 2, 9), whole(-3, 3, 9),
+        normal(2, 3),
+        normal(9),
+        whole(0, 2, 9),
+        whole(-3, 3, 9),
     ),
     "a number under a mask": case(filled, normal(3, 4, 2), flags(3, 4)),
     "values under a mask": case(
-        lambda x, v, mask: x.index_put((mask,), v), normal(4, 2), normal(3, 2), torch.tensor([True, False, True, True])
+        lambda x, v, mask: x.index_put((mask,), v),
+        normal(4, 2),
+        normal(3, 2),
+        torch.tensor([True, False, True, True]),
     ),
     "masked_scatter": case(torch.masked_scatter, normal(3, 4), flags(3, 1), normal(12)),
     "index_add": case(
@@ -108,29 +130,51 @@ WRITES = {
     "index_add of integers": case(
         lambda x, v, i: x.index_add(0, i, v), whole(0, 9, 3), whole(-9, 9, 7), whole(0, 3, 7)
     ),
-    "index_copy": case(lambda x, v, i: x.index_copy(1, i, v), normal(2, 6, 2), normal(2, 3, 2), distinct(6, 3)),
+    "index_copy": case(
+        lambda x, v, i: x.index_copy(1, i, v), normal(2, 6, 2), normal(2, 3, 2), distinct(6, 3)
+    ),
     "index_fill": case(lambda x, i: x.index_fill(1, i, -1.5), normal(2, 6), whole(-6, 6, 3)),
     "put": case(torch.put, normal(3, 4), distinct(12, 5), normal(5)),
-    "scatter": case(lambda x, v, i: x.scatter(1, i, v), normal(3, 6), normal(3, 4), distinct(6, 3, 4)),
-    "scatter into a corner": case(
-        lambda x, v, i: x.scatter(1, i, v), normal(4, 6), normal(3, 5), distinct(6, 2, 4), gradients=False
+    "scatter": case(
+        lambda x, v, i: x.scatter(1, i, v), normal(3, 6), normal(3, 4), distinct(6, 3, 4)
     ),
-    "scatter of a number": case(lambda x, i: x.scatter(-1, i, 1.0), normal(3, 5), whole(0, 5, 3, 2)),
-    "scatter of booleans": case(lambda x, v, i: x.scatter(1, i, v), flags(3, 6), flags(3, 4), distinct(6, 3, 4)),
-    "scatter_add": case(lambda x, v, i: x.scatter_add(0, i, v), normal(3, 2), normal(7, 2), whole(0, 3, 7, 2)),
+    "scatter into a corner": case(
+        lambda x, v, i: x.scatter(1, i, v),
+        normal(4, 6),
+        normal(3, 5),
+        distinct(6, 2, 4),
+        gradients=False,
+    ),
+    "scatter of a number": case(
+        lambda x, i: x.scatter(-1, i, 1.0), normal(3, 5), whole(0, 5, 3, 2)
+    ),
+    "scatter of booleans": case(
+        lambda x, v, i: x.scatter(1, i, v), flags(3, 6), flags(3, 4), distinct(6, 3, 4)
+    ),
+    "scatter_add": case(
+        lambda x, v, i: x.scatter_add(0, i, v), normal(3, 2), normal(7, 2), whole(0, 3, 7, 2)
+    ),
     "scatter_add of ones": case(
         lambda i: torch.zeros(2, 4).scatter_add(1, i, torch.ones(2, 7)), whole(0, 4, 2, 7)
     ),
     "the mean of integers": case(
-        lambda x, v, i: x.scatter_reduce(0, i, v, "mean"), whole(-9, 9, 4), whole(-9, 9, 7), whole(0, 3, 7)
+        lambda x, v, i: x.scatter_reduce(0, i, v, "mean"),
+        whole(-9, 9, 4),
+        whole(-9, 9, 7),
+        whole(0, 3, 7),
     ),
     "index_reduce": case(
-        lambda x, v, i: x.index_reduce(0, i, v, "amax", include_self=False), normal(4, 2), normal(6, 2), whole(0, 3, 6)
+        lambda x, v, i: x.index_reduce(0, i, v, "amax", include_self=False),
+        normal(4, 2),
+        normal(6, 2),
+        whole(0, 3, 6),
     ),
     **{
         f"scatter_reduce by {how}{', with self' * own}": case(
             lambda x, v, i, how=how, own=own: x.scatter_reduce(1, i, v, how, include_self=own),
-            tied(3, 5), tied(3, 8), whole(0, 4, 3, 8),
+            tied(3, 5),
+            tied(3, 8),
+            whole(0, 4, 3, 8),
         )
         for how in ("sum", "prod", "mean", "amax", "amin")
         for own in (False, True)
@@ -141,7 +185,9 @@ OFFSETS = torch.tensor([0, 3, 3, 4])
 
 EMBEDDINGS = {
     "an embedding": case(nn.Embedding(7, 3), whole(0, 7, 2, 5)),
-    "a padding row": case(lambda w, i: F.embedding(i, w, padding_idx=-2), normal(3, 4), whole(0, 3, 12)),
+    "a padding row": case(
+        lambda w, i: F.embedding(i, w, padding_idx=-2), normal(3, 4), whole(0, 3, 12)
+    ),
     "a padding row at known indices": case(
         lambda w: F.embedding(torch.arange(4), w, padding_idx=1), normal(6, 2)
     ),
@@ -151,7 +197,10 @@ EMBEDDINGS = {
     "gradients by frequency": case(nn.Embedding(4, 3, scale_grad_by_freq=True), whole(0, 4, 2, 5)),
     "weighted bags": case(
         lambda w, i, o, s: F.embedding_bag(i, w, o, mode="sum", per_sample_weights=s),
-        normal(5, 3), whole(0, 5, 8), OFFSETS, uniform(0, 2, 8),
+        normal(5, 3),
+        whole(0, 5, 8),
+        OFFSETS,
+        uniform(0, 2, 8),
     ),
     "bags with their end": case(
         nn.EmbeddingBag(5, 3, include_last_offset=True), whole(0, 5, 4), OFFSETS
@@ -160,7 +209,10 @@ EMBEDDINGS = {
         f"{kind} bags by {mode}{', padded' * (padding is not None)}": case(
             nn.EmbeddingBag(3, 4, mode=mode, padding_idx=padding), *operands
         )
-        for kind, operands in {"even": [whole(0, 3, 6, 2)], "ragged": [whole(0, 3, 9), OFFSETS]}.items()
+        for kind, operands in {
+            "even": [whole(0, 3, 6, 2)],
+            "ragged": [whole(0, 3, 9), OFFSETS],
+        }.items()
         for mode in ("sum", "mean", "max")
         for padding in (None, 1)
     },
@@ -172,7 +224,9 @@ SORTS = {
     "sort": case(torch.sort, normal(3, 7)),
     "a stable sort": case(lambda x: x.sort(dim=0, descending=True, stable=True), tied(9, 2)),
     "NaN is largest": case(
-        lambda x: [x.sort(stable=True, descending=way) for way in (False, True)], SPECIALS, gradients=False
+        lambda x: [x.sort(stable=True, descending=way) for way in (False, True)],
+        SPECIALS,
+        gradients=False,
     ),
     "a sort of large integers": case(lambda x: x.sort(stable=True), whole(0, 5, 2, 9) + 2**60),
     "argsort of booleans": case(lambda x: x.argsort(stable=True), flags(2, 9)),
@@ -188,7 +242,8 @@ SORTS = {
     "medians with NaN": case(lambda x: (x.median(), x.nanmedian()), SPECIALS, gradients=False),
     "searchsorted": case(
         lambda x, v: [torch.searchsorted(x, v, right=way) for way in (False, True)],
-        tied(3, 6).sort().values, tied(3, 5),
+        tied(3, 6).sort().values,
+        tied(3, 5),
     ),
     "searchsorted with a sorter": case(
         lambda x, v: torch.searchsorted(x, v, sorter=x.argsort()), normal(7), normal(2, 4)

@@ -20,16 +20,26 @@ test_op = suite(
         "an LSTM": case(nn.LSTM(3, 4), normal(5, 2, 3)),
         "a stack of LSTMs, both ways": case(
             WithState(nn.LSTM(3, 2, 2, batch_first=True, bidirectional=True)),
-            normal(3, 4, 3), normal(4, 3, 2), normal(4, 3, 2),
+            normal(3, 4, 3),
+            normal(4, 3, 2),
+            normal(4, 3, 2),
         ),
-        "an LSTM with projections": case(nn.LSTM(3, 4, proj_size=2, bidirectional=True), normal(3, 2, 3)),
+        "an LSTM with projections": case(
+            nn.LSTM(3, 4, proj_size=2, bidirectional=True), normal(3, 2, 3)
+        ),
         "an LSTM on one sequence": case(nn.LSTM(2, 3, bias=False), normal(4, 2)),
         "an LSTM of one unit, for one step": case(nn.LSTM(2, 1), normal(1, 3, 2)),
         "a GRU": case(nn.GRU(3, 4, batch_first=True), normal(4, 5, 3), normal(1, 4, 4)),
-        "a stack of GRUs, both ways": case(nn.GRU(2, 3, 2, bias=False, bidirectional=True), normal(3, 3, 2)),
+        "a stack of GRUs, both ways": case(
+            nn.GRU(2, 3, 2, bias=False, bidirectional=True), normal(3, 3, 2)
+        ),
         "a tanh layer": case(nn.RNN(3, 4, bidirectional=True), normal(4, 3, 3)),
-        "a ReLU layer": case(nn.RNN(3, 4, 2, nonlinearity="relu"), normal(4, 3, 3), normal(2, 3, 4)),
-        "an LSTM cell": case(WithState(nn.LSTMCell(3, 4)), normal(2, 3), normal(2, 4), normal(2, 4)),
+        "a ReLU layer": case(
+            nn.RNN(3, 4, 2, nonlinearity="relu"), normal(4, 3, 3), normal(2, 3, 4)
+        ),
+        "an LSTM cell": case(
+            WithState(nn.LSTMCell(3, 4)), normal(2, 3), normal(2, 4), normal(2, 4)
+        ),
         "a GRU cell": case(nn.GRUCell(3, 4), normal(2, 3), normal(2, 4)),
         "a plain cell": case(nn.RNNCell(3, 4, nonlinearity="relu"), normal(3)),
     }

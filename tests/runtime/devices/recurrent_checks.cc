@@ -92,7 +92,8 @@ Check checkOf(runtime::Device& device, const RecurrentRoute& route, kernels::Rec
   const Array previous = typed(units), saved = wide(units * gates), kept = wide(units);
   const Array ofProjections = typed(units * gates), ofProducts = typed(units * gates),
               ofInitial = wide(initial.count());
-  const Array scratch = wide(scratchOf(route.cell, p.batch, p.hidden) + cpuScratchOf(route.cell, p.batch, p.hidden));
+  const Array scratch =
+      wide(scratchOf(route.cell, p.batch, p.hidden) + cpuScratchOf(route.cell, p.batch, p.hidden));
   const auto prepare = [=](uint64_t seed) {
     PlainLayer layer{route.cell,
                      p,
