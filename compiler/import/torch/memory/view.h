@@ -32,17 +32,7 @@ struct Picked {
 };
 
 // How a tensor sees the elements of another, its base.
-<<<<<<< HEAD
-// x[..., index, ...] for a single index that depends on data.
-struct Picked {
-  int64_t dim = 0;
-  Array index;
-};
-
-using ViewStep = std::variant<Reshaped, Transposed, Sliced, Expanded, Strided, Picked>;
-=======
 using ViewStep = std::variant<Reshaped, Transposed, Sliced, Expanded, Picked>;
->>>>>>> origin/main
 using View = std::vector<ViewStep>;
 
 Array look(const View& view, Array base);

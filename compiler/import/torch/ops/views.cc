@@ -90,14 +90,10 @@ View selection(const Array& x, int64_t dim, int64_t index) {
 }
 
 Views selected(Call& call, const Array& x) {
-<<<<<<< HEAD
-  if (call.hasTensor("index")) return {{Picked{call.integer("dim"), call.tensor("index")}}};
-=======
   if (call.hasTensor("index")) {
     return {
         {Picked{call.integer("dim"), call.operand("index", DType::I64), Negative::CountsFromEnd}}};
   }
->>>>>>> origin/main
   return {selection(x, call.integer("dim"), call.integer("index"))};
 }
 
