@@ -3,7 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "base/layout/shape.h"
 #include "base/support/error.h"
 #include "tests/runtime/devices/check.h"
 #include "tests/runtime/devices/sequence_routes.h"
@@ -93,8 +92,8 @@ Check checkOf(runtime::Device& device, const RecurrentRoute& route, kernels::Rec
   const Array previous = typed(units), saved = wide(units * gates), kept = wide(units);
   const Array ofProjections = typed(units * gates), ofProducts = typed(units * gates),
               ofInitial = wide(initial.count());
-  const Array scratch = wide(p.hidden * (p.batch * scratchVectorsOf(route.cell) +
-                                         gates * roundUp(p.hidden, kWidestPanel)));
+  const Array scratch =
+      wide(scratchOf(route.cell, p.batch, p.hidden) + cpuScratchOf(route.cell, p.batch, p.hidden));
   const auto prepare = [=](uint64_t seed) {
     PlainLayer layer{route.cell,
                      p,
