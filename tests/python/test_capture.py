@@ -5,6 +5,7 @@ import dataclasses
 import random
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 
 import partita
@@ -194,6 +195,45 @@ def counts_calls(self, y):
 def hooks_gradient(self, y):
     y.register_hook(torch.neg)
     return y
+
+
+@pytest.mark.parametrize(
+    ("state", "use"),
+    [
+        ([], lambda kept, y: kept.append(y.detach()) or sum(kept)),
+        (deque(maxlen=2), lambda kept, y: kept.append(y.detach()) or sum(kept)),
+        ({"a": [0.0]}, lambda kept, y: kept["a"].append(y.sum().item()) or kept["a"][-2]),
+        (Pair(0, ""), lambda kept, y: setattr(kept, "first", kept.first + 1) or kept.first > 99),
+        (torch.zeros(3), lambda kept, y: kept.add_(1)),
+    ],
+    ids=["list", "deque", "nested", "warm-up", "tensor"],
+)
+def test_state_outside_buffers_is_refused_and_left_alone(x, state, use):
+    model, before = Applies(lambda self, y: y + use(self.kept, y)), repr(state)
+    model.kept = state
+    with pytest.raises(partita.Error, match="changes kept|no buffer"):
+        partita.plan(model, (x,), loss=squares, target="cpu")
+    assert repr(model.kept) == before
+
+
+def logs(self, y):
+    self.seen.append(y.sum().item())
+    self.last = Pair(y.detach(), "")
+    return y
+
+
+def caches(self, y):
+    if "ramp" not in self.cache:
+        self.cache["ramp"] = torch.arange(3.0)
+    return y * self.cache["ramp"]
+
+
+@pytest.mark.parametrize("function", [logs, caches])
+def test_attributes_that_only_log_or_cache_are_harmless(x, function):
+    model = Applies(function)
+    model.seen, model.cache = [], {}
+    assert_trains_like_pytorch(model, x)
+    assert (model.seen, model.cache) == ([], {})
 
 
 OUTSIDE = torch.ones(3, requires_grad=True)

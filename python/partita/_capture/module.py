@@ -1,15 +1,18 @@
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
+from torch._subclasses.fake_tensor import is_fake
 
 from partita._arguments import Arguments
-from partita._capture.module_state import Change, ModuleState
+from partita._capture.module_state import Change, ModuleState, map_state
 from partita._capture.trace import LossFunction, Trace
 from partita._capture.training_checks import refuse_gradient_hooks, refuse_shared_memory
 from partita._errors import Error
+
+# If a trace reads it, that trace differs from the one before.
+_UNLIKELY_NUMBER = 7919
 
 
 def capture_module(
@@ -27,7 +30,9 @@ def capture_module(
     trace = Trace(model, arguments, examples, loss, trains)
     if trace.changes:
         with ModuleState(model):
-            stand_ins = {change.path: _assign_stand_in(change) for change, _ in trace.changes}
+            stand_ins: dict[str, list[torch.Tensor]] = {}
+            for change, _ in trace.changes:
+                stand_ins.setdefault(change.path, []).extend(_assign_stand_in(change))
             _refuse_hidden_state(trace, Trace(model, arguments, examples, loss, trains), stand_ins)
     if trains:
         refuse_shared_memory(trace.graph.used_tensors())
@@ -48,12 +53,16 @@ def _assign_stand_in(change: Change) -> list[torch.Tensor]:
     """Leaves an attribute as the traced call did, but with real tensors."""
     made = []
 
-    def blank_like(tensor: torch.Tensor) -> torch.Tensor:
-        shape = [size if isinstance(size, int) else 1 for size in tensor.shape]
-        made.append(torch.empty(shape, dtype=tensor.dtype, device=tensor.device))
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return _UNLIKELY_NUMBER
+        if not is_fake(value):
+            return value
+        shape = [size if isinstance(size, int) else 1 for size in value.shape]
+        made.append(torch.empty(shape, dtype=value.dtype, device=value.device))
         return made[-1]
 
-    change.assign(pytree.tree_map_only(torch.Tensor, blank_like, change.new))
+    change.assign(map_state(stand_in, change.new))
     return made
 
 
@@ -72,7 +81,9 @@ def _refuse_hidden_state(
     }
     again = {change.path for change, _ in second.changes}
     from_arguments = {change.path for change, depends in first.changes if depends}
-    if state := read & (again | from_arguments):
+    # A count may matter only much later, as at the end of a warm-up.
+    counts = {change.path for change, _ in second.changes if change.is_of_numbers}
+    if state := counts | read & (again | from_arguments):
         _refuse(sorted(state))
     if first.graph.module.code != second.graph.module.code:
         counters = [path for path in again if not stand_ins.get(path)]

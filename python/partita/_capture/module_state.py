@@ -1,4 +1,12 @@
+"""Finds, and undoes, what a traced call does to a module's Python state."""
+
+import copy
+import functools
+import sys
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Self
 
 import torch
@@ -8,88 +16,161 @@ from torch.utils import _pytree as pytree
 from partita._errors import Error
 
 _BUILT_IN = frozenset(vars(nn.Module())) - {"training"}
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# How far below an attribute state is looked for. An attribute may lead to a whole application.
+_DEPTH = 3
 
 
 @dataclass
 class Change:
-    """An attribute or a buffer that holds another value than before."""
+    """An attribute, a buffer or a container that holds another value than before."""
 
-    module: nn.Module
     path: str
-    name: str
     old: Any
     new: Any
-    is_buffer: bool
+    assign: Callable[[Any], None]
+    is_buffer: bool = False
 
     @property
     def tensors(self) -> list[torch.Tensor]:
-        return [leaf for leaf in pytree.tree_leaves(self.new) if isinstance(leaf, torch.Tensor)]
+        return [leaf for leaf in _state_in(self.new) if isinstance(leaf, torch.Tensor)]
 
-    def assign(self, value: Any) -> None:
-        (self.module._buffers if self.is_buffer else vars(self.module))[self.name] = value
+    @property
+    def is_of_numbers(self) -> bool:
+        old, new = (
+            [leaf for leaf in _state_in(value) if isinstance(leaf, int | float)]
+            for value in (self.old, self.new)
+        )
+        is_from_tensor = any(isinstance(leaf, _SYMBOLS) for leaf in _state_in(self.new))
+        return old != new and not is_from_tensor
 
 
 class ModuleState:
     """The attributes of a module and its submodules, which leaving the context puts back."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._modules = [(path, one, dict(vars(one))) for path, one in model.named_modules()]
-        self._contents = {
-            id(value): (value, value.copy())
-            for _, _, attributes in self._modules
-            for value in attributes.values()
-            if type(value) in (dict, list, set)
-        }
+        self._modules = [
+            (
+                f"{path}." if path else "",
+                one,
+                dict(vars(one)),
+                {**one._parameters},
+                {**one._buffers},
+            )
+            for path, one in model.named_modules()
+        ]
+        self._containers: dict[int, tuple[str, Any, Any]] = {}
+        for prefix, _, attributes, _, _ in self._modules:
+            for name in attributes.keys() - _BUILT_IN:
+                self._remember(prefix + name, attributes[name], _DEPTH)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for _, module, attributes in self._modules:
-            for name in vars(module).keys() - attributes.keys():
-                del vars(module)[name]
-            vars(module).update(attributes)
-        for container, content in self._contents.values():
-            if isinstance(container, list):
-                container[:] = content
-            else:
-                container.clear()
-                container.update(content)
+        for _, module, attributes, parameters, buffers in self._modules:
+            _refill(vars(module), attributes)
+            _refill(module._parameters, parameters)
+            _refill(module._buffers, buffers)
+        for _, container, content in self._containers.values():
+            _refill(container, content)
 
     def changes(self) -> list[Change]:
         """Those to numbers and tensors. A replaced parameter is refused."""
         changes = []
-        for path, module, attributes in self._modules:
-            prefix = f"{path}." if path else ""
-            parameters = self._before(attributes["_parameters"])
+        own = {id(one) for *_, parameters, _ in self._modules for one in parameters.values()}
+        for prefix, module, attributes, parameters, buffers in self._modules:
             for name, parameter in module._parameters.items():
                 if parameter is not parameters.get(name):
                     raise Error(f"the call replaces the parameter {prefix}{name}")
-            buffers = self._before(attributes["_buffers"])
             for name, new in module._buffers.items():
                 if new is not buffers.get(name):
-                    changes.append(
-                        Change(module, prefix + name, name, buffers.get(name), new, True)
-                    )
+                    assign = functools.partial(module._buffers.__setitem__, name)
+                    changes.append(Change(prefix + name, buffers.get(name), new, assign, True))
             for name, new in vars(module).items():
-                old = self._before(attributes.get(name))
-                if name not in _BUILT_IN and _differs(old, new, parameters):
-                    changes.append(Change(module, prefix + name, name, old, new, False))
+                if name not in _BUILT_IN and _differs(attributes.get(name), new, own):
+                    assign = functools.partial(vars(module).__setitem__, name)
+                    changes.append(Change(prefix + name, attributes.get(name), new, assign))
+        for path, container, old in self._containers.values():
+            if not _holds(container, old) and _differs(old, new := _content_of(container), own):
+                changes.append(Change(path, old, new, functools.partial(_refill, container)))
         return changes
 
-    def _before(self, value: Any) -> Any:
-        return self._contents[id(value)][1] if id(value) in self._contents else value
+    def _remember(self, path: str, value: Any, depth: int) -> None:
+        container = vars(value) if _is_record(value) else value
+        if depth == 0 or id(container) in self._containers:
+            return
+        if isinstance(container, dict | list | set | deque):
+            self._containers[id(container)] = path, container, _content_of(container)
+        elif not isinstance(container, tuple):
+            return
+        for item in container.values() if isinstance(container, dict) else container:
+            self._remember(path, item, depth - 1)
 
 
-def _differs(old: Any, new: Any, parameters: dict[str, torch.Tensor]) -> bool:
+def map_state(function: Callable[[Any], Any], value: Any, depth: int = _DEPTH) -> Any:
+    """A copy, with the function's results for its tensors and numbers."""
+
+    def map_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, (torch.Tensor, int, float, *_SYMBOLS)):
+            return function(leaf)
+        if depth == 0 or not _is_record(leaf):
+            return leaf
+        attributes = map_state(function, vars(leaf), depth - 1)
+        if _holds(vars(leaf), attributes):
+            return leaf
+        made = copy.copy(leaf)
+        vars(made).update(attributes)
+        return made
+
+    mapped = pytree.tree_map(map_leaf, value)
+    return value if _holds(pytree.tree_leaves(mapped), pytree.tree_leaves(value)) else mapped
+
+
+def _state_in(value: Any) -> list[Any]:
+    found = []
+
+    def keep(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    map_state(keep, value)
+    return found
+
+
+def _differs(old: Any, new: Any, parameters: set[int]) -> bool:
     def state_of(value: Any) -> list[Any]:
         # A recurrent layer keeps a list of its own parameters.
         return [
-            id(leaf) if isinstance(leaf, torch.Tensor) else leaf
-            for leaf in pytree.tree_leaves(value)
-            if isinstance(leaf, int | float | torch.Tensor)
-            and not isinstance(leaf, nn.Parameter)
-            and not any(leaf is parameter for parameter in parameters.values())
+            leaf if isinstance(leaf, int | float) else id(leaf)
+            for leaf in _state_in(value)
+            if not isinstance(leaf, nn.Parameter) and id(leaf) not in parameters
         ]
 
     return old is not new and state_of(old) != state_of(new)
+
+
+def _is_record(value: Any) -> bool:
+    """Whether it is an object that may keep a model's state, unlike a logger or a lock."""
+    if isinstance(value, type | FunctionType | ModuleType | nn.Module | torch.Tensor | dict):
+        return False
+    package = type(value).__module__.partition(".")[0]
+    is_foreign = package != "torch" and package not in sys.stdlib_module_names
+    return isinstance(value, SimpleNamespace) or (is_foreign and hasattr(value, "__dict__"))
+
+
+def _content_of(container: Any) -> dict[Any, Any] | list[Any]:
+    return dict(container) if isinstance(container, dict) else list(container)
+
+
+def _holds(container: Any, content: Any) -> bool:
+    def identities(items: Any) -> list[int]:
+        return list(map(id, [*items, *items.values()] if isinstance(items, dict) else items))
+
+    return identities(container) == identities(content)
+
+
+def _refill(container: Any, content: Any) -> None:
+    if not _holds(container, content):
+        container.clear()
+        (container.update if isinstance(container, dict | set) else container.extend)(content)

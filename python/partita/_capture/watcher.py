@@ -1,3 +1,4 @@
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -6,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
@@ -16,6 +18,7 @@ from partita._errors import Error
 _DATA: Any = torch.Tensor.data
 _GET_DATA, _SET_DATA = _DATA.__get__, _DATA.__set__
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+_IN_PLACE = re.compile(r"(?!requires_grad|detach).*[^_]_|__(setitem|iand|ior|ixor|i[lr]shift)__")
 _LESS = (torch.Tensor.__lt__, torch.Tensor.lt, torch.lt)
 
 
@@ -102,6 +105,11 @@ class Watcher(TorchFunctionMode):
                 "derivatives that the model or the loss takes itself cannot be compiled; "
                 "return the loss, and a step will differentiate it"
             )
+        if any(not is_fake(tensor) for tensor in _written_by(function, args, kwargs)):
+            raise Error(
+                "it writes into a tensor that outlives the call, but is no buffer of the model; "
+                "make it one with register_buffer, or write into a clone"
+            )
         if function is torch.Tensor.__bool__ and _is_among(args[0], self._falsehoods):
             return False
         if torch.is_inference_mode_enabled():
@@ -124,6 +132,13 @@ def erase_idle_draws(graph: torch.fx.Graph) -> None:
             torch.ops.aten.rand.default,
         ):
             graph.erase_node(node)
+
+
+def _written_by(function: Any, args: tuple[Any, ...], kwargs: Any) -> list[torch.Tensor]:
+    name = getattr(function, "__name__", "").partition(".")[0]
+    is_in_place = _IN_PLACE.fullmatch(name) or kwargs.get("inplace")
+    written = (args[:1] if is_in_place else (), kwargs.get("out"))
+    return [leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, torch.Tensor)]
 
 
 def _is_among(tensor: torch.Tensor, tensors: list[torch.Tensor]) -> bool:
