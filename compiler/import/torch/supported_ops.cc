@@ -11,10 +11,10 @@ const Translations& allTranslations() {
   static const Translations kAll = [] {
     Translations all;
     for (Translations (*family)() : {
-             activationOps,  attentionOps, channelNormOps, convolvingOps, copyOps,     dropoutOps,
-             elementwiseOps, embeddingOps, indexingOps,    lossOps,       normOps,     orderingOps,
-             poolingOps,     productOps,   randomOps,      recurrentOps,  reducingOps, resizingOps,
-             sourceOps,      specialOps,   viewOps,
+             activationOps,  attentionOps, channelNormOps, convolvingOps, copyOps,      dropoutOps,
+             elementwiseOps, embeddingOps, gradientOps,    indexingOps,   lossOps,      normOps,
+             orderingOps,    poolingOps,   productOps,     randomOps,     recurrentOps, reducingOps,
+             resizingOps,    sourceOps,    specialOps,     viewOps,
          }) {
       all.merge(family());
     }

@@ -33,7 +33,8 @@ def promotions(byte, integer, half, single, flag):
 def of_integers(a, b):
     return (
         a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a & b, a | b, a ^ b, ~a,
-        a << b.abs(), a >> b.abs(), a.abs(), a.sign(), a.floor(), torch.isin(a, b), a.add(b, alpha=3),
+        a << b.abs(), a >> b.abs(), a.abs(), a.sign(), a.floor(), torch.isin(a, b),
+        a.add(b, alpha=3),
     )  # fmt: skip
 
 

@@ -8,6 +8,8 @@ from op_harness import case, exactly, flags, normal, tied, uniform, whole
 from torch import nn
 from torch.nn import functional as F
 
+aten = torch.ops.aten
+ALL = [True] * 3
 attention = F.scaled_dot_product_attention
 HEADS = normal(2, 4, 5, 6), normal(2, 4, 7, 6), normal(2, 4, 7, 3)
 GROUPED = normal(2, 6, 5, 4), normal(2, 2, 5, 4), normal(2, 2, 5, 4)
@@ -29,10 +31,37 @@ def with_weights(loss):
     return lambda x, y, weights, **more: loss(x, y, weight=weights.detach(), **more)
 
 
-def layer_norm_gradients(upstream, x, weight):
-    _, mean, rstd = torch.native_layer_norm(x, [5], weight, weight, 1e-5)
-    backward = torch.ops.aten.native_layer_norm_backward
-    return backward(upstream, x, [5], mean, rstd, weight, weight, [True] * 3)
+def norm_gradients(upstream, x, weight):
+    _, *saved = torch.native_layer_norm(x, [4], weight, weight, 1e-5)
+    of_layers = aten.native_layer_norm_backward(upstream, x, [4], *saved, weight, weight, ALL)
+    _, *saved = torch.native_group_norm(x, weight, weight, 3, 4, 4, 2, 1e-5)
+    return of_layers, aten.native_group_norm_backward(upstream, x, *saved, weight, 3, 4, 4, 2, ALL)
+
+
+def convolution_gradients(upstream, x, weight):
+    options = [2, 1], [1, 0], [1, 1]
+    return (
+        aten.convolution_backward(upstream, x, weight, [6], *options, False, [0, 0], 2, ALL),
+        aten.convolution_backward(x, upstream, weight, [4], *options, True, [0, 0], 2, ALL),
+    )
+
+
+def pool_gradients(upstream, x):
+    window = [3, 3], [2, 2], [1, 1]
+    _, places = aten.max_pool2d_with_indices(x, *window)
+    return (
+        aten.avg_pool2d_backward(upstream, x, *window, False, False, None),
+        aten._adaptive_avg_pool2d_backward(upstream, x),
+        aten.max_pool2d_with_indices_backward(upstream, x, *window, [1, 1], False, places),
+    )
+
+
+def chunked_entropy(x, weight, labels):
+    options = nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+    return [
+        F.linear_cross_entropy(x, weight, labels, reduction=reduction, options=options)
+        for reduction in ("mean", "none")
+    ]
 
 
 weighted_entropy = with_weights(F.cross_entropy)
@@ -57,9 +86,27 @@ CASES = {
     "layer norm with only a bias": case(
         lambda x, b: F.layer_norm(x, (5,), None, b), normal(3, 5), normal(5)
     ),
-    "layer norm's gradients": case(
-        layer_norm_gradients, normal(3, 5), normal(3, 5), normal(5), gradients=False
+    "norms' backward ops": case(
+        norm_gradients, normal(3, 4, 4), normal(3, 4, 4), normal(4), gradients=False
     ),
+    "convolutions' backward op": case(
+        convolution_gradients, normal(2, 6, 3, 3), normal(2, 4, 5, 4), normal(6, 2, 3, 2)
+    ),
+    "pools' backward ops": case(pool_gradients, normal(2, 3, 3, 2), normal(2, 3, 5, 4)),
+    "embeddings' backward op": case(
+        lambda g, ids: aten.embedding_dense_backward(g, ids, 5, 1, True),
+        normal(2, 6, 3),
+        whole(0, 4, 2, 6),
+        gradients=False,
+    ),
+    "a group norm's statistics": case(
+        lambda x: torch.native_group_norm(x, None, None, 3, 4, 2, 2, 1e-5), normal(3, 4, 2)
+    ),
+    "unpooling overlapping windows": case(
+        lambda x: F.max_unpool2d(*F.max_pool2d(x, 3, 1, return_indices=True), 3, 1),
+        normal(2, 2, 5, 5),
+    ),
+    "cross entropy in chunks": case(chunked_entropy, normal(5, 3), normal(7, 3), LABELS),
     "RMS norm": case(
         lambda x, w: (F.rms_norm(x, (5,), w), F.rms_norm(x, (5,), eps=0.1)), normal(3, 5), normal(5)
     ),

@@ -96,6 +96,9 @@ CASES = {
     "cdist": case(
         lambda a, b: [torch.cdist(a, b, p) for p in (1, 2, math.inf)], tied(2, 4, 3), tied(5, 3)
     ),
+    "differences of bytes wrap around": case(
+        F.pairwise_distance, whole(0, 9, 4, 5).byte(), whole(0, 9, 5).byte(), gradients=False
+    ),
     "cdist by a product": case(torch.cdist, normal(27, 3), uniform(4, 5, 2, 3)),
     "experts, of which one has no rows": case(
         experts,

@@ -66,6 +66,12 @@ DRAWS = {
     "normal": (lambda x: torch.empty_like(x).normal_(2, 3), 2, 3),
     "bernoulli": (lambda x: torch.empty_like(x).bernoulli_(0.2), 0.2, 0.4),
     "exponential": (lambda x: torch.empty_like(x).exponential_(2), 0.5, 0.5),
+    "randperm": (lambda x: torch.randperm(2000).view_as(x), 999.5, 2000 * 12**-0.5),
+    "multinomial": (
+        lambda x: (x[:, :3] * torch.arange(3)).multinomial(40, True),
+        5 / 3,
+        2**0.5 / 3,
+    ),
     "randint": (lambda x: torch.randint_like(x, 3, 5), 3.5, 0.5),
 }
 

@@ -101,7 +101,12 @@ Array groupNorm(Call& call) {
   const double epsilon = call.real("eps", 1e-5);
   call.ignore({"cudnn_enabled", "N", "C", "HxW"});
   const Array groups = inGroups(x, call.integer(call.has("group") ? "group" : "num_groups"));
-  if (call.wants(1) || call.wants(2)) giveSaved(call, momentsOfEach(groups), epsilon);
+  // Unlike the other norms' statistics, these have gradients.
+  if (call.wants(1) || call.wants(2)) {
+    const Moments moments = momentsOfEach(groups);
+    call.give(1, moments.mean);
+    call.give(2, apply(Function::Rsqrt, {moments.variance + epsilon}));
+  }
   return affineOf(call)(reshape(call.main(standardized(groups, epsilon)), x.shape));
 }
 

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "compiler/import/arrays/einsum.h"
 #include "compiler/import/arrays/elementwise.h"
 #include "compiler/import/arrays/reductions.h"
 #include "compiler/import/torch/ops/operands.h"
@@ -21,24 +22,42 @@ Array reduced(Call& call) {
   return reducedLoss(terms(call), reductionOf(call));
 }
 
-ClassLoss classLossOf(Call& call) {
-  return {.reduction = reductionOf(call),
+ClassLoss classLossOf(Call& call, LossReduction reduction) {
+  return {.reduction = reduction,
           .weights = call.optionalTensor("weight"),
           .ignored = call.integer("ignore_index", training::kIgnoredLabel),
           .smoothing = call.real("label_smoothing", 0)};
 }
 
-Array crossEntropyCall(Call& call) {
-  const Array logits = call.tensor("self");
+Array crossEntropyOf(Call& call, const Array& logits, const ClassLoss& loss) {
   const Array target = call.tensor("target");
-  const ClassLoss loss = classLossOf(call);
   return isFloat(target.type) && target.shape == logits.shape
              ? softCrossEntropy(logits, target, loss)
              : crossEntropy(logits, target, loss);
 }
 
+Array crossEntropyCall(Call& call) {
+  return crossEntropyOf(call, call.tensor("self"), classLossOf(call, reductionOf(call)));
+}
+
+// PyTorch saves memory by taking the rows in chunks. A plan does that by splitting the classes.
+Array linearCrossEntropy(Call& call) {
+  call.ignore({"batch_chunk_size", "acc_policy", "acc_dtype", "allow_retain_graph",
+               "compute_input_grad", "compute_linear_weight_grad", "compute_linear_bias_grad"});
+  Array logits =
+      call.main(einsum("bi,oi->bo", {call.tensor("input"), call.tensor("linear_weight")}));
+  if (call.has("linear_bias")) logits = logits + call.tensor("linear_bias");
+  const std::string name = call.text("reduction", "none");
+  using enum LossReduction;
+  return crossEntropyOf(call, logits,
+                        classLossOf(call, name == "mean"  ? Mean
+                                          : name == "sum" ? Sum
+                                                          : None));
+}
+
 Array likelihood(Call& call) {
-  return negativeLogLikelihood(call.tensor("self"), call.tensor("target"), classLossOf(call));
+  return negativeLogLikelihood(call.tensor("self"), call.tensor("target"),
+                               classLossOf(call, reductionOf(call)));
 }
 
 Array relu(const Array& x) { return apply(Function::Relu, {x}); }
@@ -124,8 +143,10 @@ Array softMargin(Call& call) {
 }
 
 Array marginRanking(Call& call) {
-  const auto [first, second] = realOperands(call, "input1", "input2");
-  return relu(call.real("margin", 0) - call.operand("target", first.type) * (first - second));
+  const DType type = call.promoted({"input1", "input2", "target"});
+  const auto [first, second] = operandsAs(call, type, "input1", "input2");
+  const Array shortfall = wrapped(call.operand("target", type) * (second - first));
+  return relu(cast(shortfall, call.type()) + call.real("margin", 0));
 }
 
 Array hingeEmbedding(Call& call) {
@@ -149,10 +170,9 @@ Array cosineEmbedding(Call& call) {
 }
 
 Array tripletMargin(Call& call) {
-  const DType type = realType(call, {"anchor", "positive", "negative"});
   const auto distance = [&](const std::string& from, const std::string& to) {
-    const auto [a, b] = operandsAs(call, type, from, to);
-    const Array difference = withADimension(a - b + call.real("eps", 1e-6));
+    const Array difference =
+        withADimension(realDifference(call, from, to) + call.real("eps", 1e-6));
     return vectorNorm(difference, {difference.dim(-1)}, call.real("p", 2),
                       call.training().has_value());
   };
@@ -182,6 +202,8 @@ Array multiMargin(Call& call) {
 Translations lossOps() {
   return {
       {"cross_entropy_loss", crossEntropyCall},
+      {"torch_nn._linear_cross_entropy_batch_chunked", linearCrossEntropy},
+      {"torch_nn._linear_cross_entropy_batch_chunked_no_reduction", linearCrossEntropy},
       {"nll_loss", likelihood},
       {"nll_loss_nd", likelihood},
       {"nll_loss2d", likelihood},

@@ -43,23 +43,6 @@ Array layerNorm(Call& call) {
   return normalized(call, epsilon, /*isCentered=*/true);
 }
 
-Array layerNormBackward(Call& call) {
-  const Array x = call.tensor("input");
-  const Dims dims = normalizedDims(call, x);
-  const Array upstream = call.tensor("grad_out");
-  const Array inverseDeviation = call.tensor("rstd");
-  const Array unit = (x - call.tensor("mean")) * inverseDeviation;
-  call.ignore({"bias", "output_mask"});
-  Dims rows = x.dimsFrom(0);
-  rows.resize(rows.size() - dims.size());
-  if (call.wants(1)) call.give(1, sumOver(upstream * unit, rows));
-  if (call.wants(2)) call.give(2, sumOver(upstream, rows));
-  const Array g = call.has("weight") ? upstream * call.tensor("weight") : upstream;
-  const auto mean = [&](const Array& of) { return unsqueeze(meanOver(of, dims), dims); };
-  const Array centered = g - mean(g);
-  return (centered - unit * mean(g * unit)) * inverseDeviation;
-}
-
 Array rmsNorm(Call& call) {
   const double least = call.tensor("input").type == DType::F64 ? DBL_EPSILON : FLT_EPSILON;
   return normalized(call, call.real("eps", least), /*isCentered=*/false);
@@ -94,7 +77,6 @@ Translations normOps() {
       {"_weight_norm", weightNorm},
       {"_weight_norm_interface", weightNorm},
       {"norm_except_dim", normExceptDim},
-      {"native_layer_norm_backward", layerNormBackward},
   };
 }
 

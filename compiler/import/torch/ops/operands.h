@@ -36,6 +36,12 @@ inline Pair realOperands(Call& call, const std::string& first = "self",
   return operandsAs(call, realType(call, {first, second}), first, second);
 }
 
+// Narrow integers wrap around before they become floats.
+inline Array realDifference(Call& call, const std::string& first, const std::string& second) {
+  const auto [a, b] = promotedOperands(call, first, second);
+  return cast(wrapped(a - b), realType(call, {first, second}));
+}
+
 // PyTorch lets a tensor without dimensions be addressed as if it had one.
 inline Array withADimension(const Array& x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 

@@ -17,6 +17,7 @@ Translations copyOps();
 Translations dropoutOps();
 Translations elementwiseOps();
 Translations embeddingOps();
+Translations gradientOps();
 Translations indexingOps();
 Translations lossOps();
 Translations normOps();

@@ -1,5 +1,7 @@
 #include "compiler/import/arrays/pooling.h"
 
+#include "compiler/import/arrays/elementwise.h"
+#include "compiler/import/arrays/indexing.h"
 #include "compiler/import/torch/ops/ops.h"
 
 namespace partita::torch_import {
@@ -58,6 +60,25 @@ Array adaptiveAveragePool(Call& call) {
   return average(call, adaptivePoolOf(call, axes), Pool::Counted::Elements);
 }
 
+// Overlapping windows may name one place. Each of them then gets its gradient.
+template <int64_t axes>
+Array maxUnpool(Call& call) {
+  call.ignore({"output_size", "stride", "padding"});
+  const auto flat = [](const Array& x) {
+    Shape shape(x.shape.begin(), x.shape.begin() + x.dim(-axes));
+    shape.push_back(elementCount(Shape(x.shape.end() - axes, x.shape.end())));
+    return reshape(x, shape);
+  };
+  const Array x = flat(call.tensor("self"));
+  const Array zeros = flat(broadcast(x.scalar(0), call.shape()));
+  const Selection places =
+      Selection::along(zeros.shape, flat(call.tensor("indices")), x.rank() - 1, Negative::IsError);
+  const Array values = withoutGradient(x);
+  Array result = places.overwrite(zeros, values);
+  if (call.training()) result = places.combine(Combiner::Sum, result, x - values);
+  return reshape(result, call.shape());
+}
+
 }  // namespace
 
 Translations poolingOps() {
@@ -70,6 +91,8 @@ Translations poolingOps() {
           {"adaptive_max_pool1d", adaptiveMaxPool<1>},
           {"adaptive_max_pool2d", adaptiveMaxPool<2>},
           {"adaptive_max_pool3d", adaptiveMaxPool<3>},
+          {"max_unpool2d", maxUnpool<2>},
+          {"max_unpool3d", maxUnpool<3>},
           {"avg_pool1d", averagePool<1>},
           {"avg_pool2d", averagePool<2>},
           {"avg_pool3d", averagePool<3>},

@@ -173,9 +173,9 @@ Array cosineSimilarity(Call& call) {
 }
 
 Array pairwiseDistance(Call& call) {
-  const auto [a, b] = realOperands(call, "x1", "x2");
   call.ignore({"keepdim"});
-  const Array difference = withADimension(a - b + call.real("eps", 1e-6));
+  const Array difference =
+      withADimension(realDifference(call, "x1", "x2") + call.real("eps", 1e-6));
   return reshape(normOf(call, difference, -1, call.real("p", 2)), call.shape());
 }
 

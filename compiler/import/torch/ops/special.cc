@@ -38,7 +38,11 @@ Array addInLogarithms(Call& call) {
 template <Function logarithm>
 Array timesLogarithm(Call& call) {
   const auto [x, y] = realOperands(call);
-  return timesLog(x, y, logarithm);
+  if (!call.training()) return timesLog(x, y, logarithm);
+  // Where the logarithm is not finite, a gradient of 0 must stay 0.
+  const Array isBeyond = y <= (logarithm == Function::Log ? 0 : -1);
+  const Array within = timesLog(x, replaced(y, isBeyond, 1), logarithm);
+  return where(isBeyond, withoutGradient(timesLog(x, y, logarithm)), within);
 }
 
 Array entropy(Call& call) {
