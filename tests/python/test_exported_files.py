@@ -251,5 +251,4 @@ def test_core_aten_is_covered_but_for_what_the_manual_names():
     core = [op for op in ops if torch.Tag.core in op.tags]
     missing = {op._opname for op in core if not compiler.translates(str(op))}
     assert len(core) > 150
-    forward = {name for name in missing if not name.endswith("_backward")}
-    assert forward == {"nonzero", "randperm", "_fft_c2r", "_fft_r2c"}
+    assert missing == {"nonzero", "_fft_c2r", "_fft_r2c"}

@@ -86,6 +86,9 @@ CASES = {
     "integers": case(
         of_integers, whole(-9, 9, 12, 1), torch.tensor([-3, -1, 2, 5]), gradients=False
     ),
+    "adding flags times false": case(
+        lambda f, at: f.index_add(0, at, ~f, alpha=False), flags(4), whole(0, 4, 4), gradients=False
+    ),
     "type promotion": case(
         promotions,
         whole(0, 12, 5).byte(),

@@ -57,7 +57,7 @@ def pool_gradients(upstream, x):
 
 
 def chunked_entropy(x, weight, labels):
-    options = nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+    options = nn.LinearCrossEntropyOptions(batch_chunk_size=2, allow_retain_graph=True)
     return [
         F.linear_cross_entropy(x, weight, labels, reduction=reduction, options=options)
         for reduction in ("mean", "none")

@@ -98,6 +98,16 @@ def test_random_numbers_have_their_distributions_and_no_layout_changes_them():
     assert torch.equal(drawn(devices=3, random_strategy=2), numbers)
 
 
+def test_microbatches_draw_what_the_whole_batch_does():
+    def loss(x, weight):
+        keeps = x.new_empty(len(x), 1).bernoulli_(0.5)
+        return (keeps * (x * weight + torch.randn_like(x)) * torch.rand(3)).square().mean()
+
+    model, example = Calling(loss, weight=normal(3)), (normal(8, 3),)
+    one, four = (interpret(model, example, loss=own_loss, microbatches=count) for count in (1, 4))
+    torch.testing.assert_close(four.gradients, one.gradients)
+
+
 def test_inference_refuses_random_numbers():
     with pytest.raises(partita.Error, match="draws random numbers"):
         interpret(Calling(lambda x: x + torch.randn_like(x)), (normal(3),))

@@ -179,8 +179,10 @@ Array indexSelect(Call& call) {
 Array writeSlices(Call& call, const std::string& reduction) {
   const Array x = asRows(call.tensor("self"));
   Array source = call.operand("source", x.type);
-  call.ignore({"alpha"});
-  if (call.has("alpha") && x.type != DType::Bool) source = source * call.operand("alpha", x.type);
+  if (call.has("alpha")) {
+    const Function scale = x.type == DType::Bool ? Function::And : Function::Mul;
+    source = apply(scale, {source, call.operand("alpha", x.type)});
+  }
   return reshape(Writer(call, reduction).write(slicesOf(call, x, Negative::IsError), x, source),
                  call.shape());
 }
