@@ -49,9 +49,9 @@ class RecurrentCall {
   }
   Pointer scratch() const {
     const int64_t hidden = node_.countOf(factors.hidden).largest();
-    int64_t count = node_.countOf(batch).largest() * hidden * scratchVectorsOf(factors.cell);
-    if (into_.target == Target::Cpu)
-      count += gatesOf(factors.cell) * hidden * roundUp(hidden, kWidestPanel);
+    const int64_t sequences = node_.countOf(batch).largest();
+    int64_t count = scratchOf(factors.cell, sequences, hidden);
+    if (into_.target == Target::Cpu) count += cpuScratchOf(factors.cell, sequences, hidden);
     return {into_.graph.addScratch(DType::F32, count)};
   }
 

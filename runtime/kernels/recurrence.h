@@ -64,7 +64,10 @@ struct Units {
 
   template <class Work>
   PARTITA_INLINE void each(const Work& work) const {
-#ifndef __CUDACC__
+#if defined(__clang__) && !defined(__CUDACC__)
+    // Under `omp simd`, clang still checks for overlap, and takes an LSTM's gates for one.
+#pragma clang loop vectorize(assume_safety)
+#elif !defined(__CUDACC__)
 #pragma omp simd
 #endif
     for (int64_t unit = begin; unit < end; ++unit) work(unit);
@@ -87,6 +90,7 @@ PARTITA_INLINE void storeGates(T* to, int64_t size, float first, Floats... rest)
 
 template <Cell kCell, class T>
 struct ForwardTurns {
+  static constexpr Cell kKind = kCell;
   static constexpr int64_t kGates = gatesOf(kCell), kStates = statesOf(kCell);
   // The widths of a product's result and of its operand, in vectors of the hidden size.
   static constexpr int64_t kProducts = kGates, kDepth = 1;
@@ -189,6 +193,7 @@ struct ForwardTurns {
 // Its state is the gradient of the forward pass's, but for what the next product adds.
 template <Cell kCell, class T>
 struct BackwardTurns {
+  static constexpr Cell kKind = kCell;
   static constexpr int64_t kGates = gatesOf(kCell), kStates = statesOf(kCell);
   static constexpr int64_t kProducts = 1, kDepth = kGates;
   static constexpr bool kTransposesWeights = false;
