@@ -22,6 +22,8 @@ using FloatRegister = float __attribute__((vector_size(kRegisterFloats * sizeof(
 
 // A tile's sums take twelve registers.
 constexpr int64_t kPanelWidth = 2 * kRegisterFloats, kTileRows = 6;
+// So much of a panel stays in the first cache while the tiles pass it.
+constexpr int64_t kPanelDepth = 4096 / kPanelWidth;
 static_assert(kWidestPanel % kPanelWidth == 0);
 
 inline FloatRegister loadRegister(const float* from) {
@@ -30,54 +32,71 @@ inline FloatRegister loadRegister(const float* from) {
   return values;
 }
 
-// out[kRows, count] = the first `count` columns of a[kRows, depth] * panel[depth, kPanelWidth].
-// Other kernels may not fuse a product with a sum, but libraries' products do.
-template <int kRows, class T>
+inline void storeRegister(float* to, FloatRegister values) {
+  std::memcpy(to, &values, sizeof(values));
+}
+
+// out[rows, count] (+)= the first `count` columns of a[rows, depth] * panel[depth, kPanelWidth].
+struct PanelProduct {
+  const float *a, *panel;
+  float* out;
+  int64_t pitchA, pitchOut, depth, count;
+  bool adds;
+};
+
+// The first rows, at the panel's full width. It makes no call, across which GCC would keep the sums
+// on the stack. Other kernels may not fuse a product with a sum, but libraries' products do.
+template <int kRows>
 #ifndef __clang__
 __attribute__((optimize("fp-contract=fast")))
 #endif
-void multiplyTile(SequenceRows<T> a, const float* panel, int64_t depth, float* out, int64_t pitch,
-                  int64_t count) {
+void multiplyTile(const PanelProduct& p) {
 #ifdef __clang__
 #pragma clang fp contract(on)
 #endif
+  const float *a = p.a, *panel = p.panel;
   FloatRegister left[kRows] = {}, right[kRows] = {};
-  for (int64_t at = 0; at < depth; ++at, panel += kPanelWidth) {
+  for (int64_t at = 0; at < p.depth; ++at, panel += kPanelWidth) {
     const FloatRegister first = loadRegister(panel), second = loadRegister(panel + kRegisterFloats);
+    __builtin_prefetch(panel + kPanelDepth * kPanelWidth, 0, 2);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      const auto factor = static_cast<float>(a.first[row * a.pitch + at]);
-      left[row] += factor * first;
-      right[row] += factor * second;
+      left[row] += a[row * p.pitchA + at] * first;
+      right[row] += a[row * p.pitchA + at] * second;
     }
   }
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    const FloatRegister sums[] = {left[row], right[row]};
-    if (count == kPanelWidth) {
-      std::memcpy(out + row * pitch, sums, sizeof(sums));
-    } else {
-      std::memcpy(out + row * pitch, sums, count * sizeof(float));
-    }
+    float *first = p.out + row * p.pitchOut, *second = first + kRegisterFloats;
+    storeRegister(first, p.adds ? loadRegister(first) + left[row] : left[row]);
+    storeRegister(second, p.adds ? loadRegister(second) + right[row] : right[row]);
   }
 }
 
-template <class T>
-void multiplyPanel(int64_t rows, SequenceRows<T> a, const float* panel, int64_t depth, float* out,
-                   int64_t pitch, int64_t count) {
+inline void multiplyPanel(PanelProduct p, int64_t rows) {
   while (rows > 0) {
     // Two rows have too few sums to hide the latency, so eight are taken as twice four.
     const int64_t taken = rows >= kTileRows && rows != 8 ? kTileRows
                           : rows >= 4                    ? 4
                                                          : minimum<int64_t>(rows, 2);
-    const auto multiply = taken == kTileRows ? multiplyTile<kTileRows, T>
-                          : taken == 4       ? multiplyTile<4, T>
-                          : taken == 2       ? multiplyTile<2, T>
-                                             : multiplyTile<1, T>;
-    multiply(a, panel, depth, out, pitch, count);
+    const auto multiply = taken == kTileRows ? multiplyTile<kTileRows>
+                          : taken == 4       ? multiplyTile<4>
+                          : taken == 2       ? multiplyTile<2>
+                                             : multiplyTile<1>;
+    if (p.count == kPanelWidth) {
+      multiply(p);
+    } else {
+      float sums[kTileRows * kPanelWidth];
+      multiply({p.a, p.panel, sums, p.pitchA, kPanelWidth, p.depth, kPanelWidth, false});
+      for (int64_t row = 0; row < taken; ++row) {
+        float* out = p.out + row * p.pitchOut;
+        for (int64_t at = 0; at < p.count; ++at)
+          out[at] = (p.adds ? out[at] : 0) + sums[row * kPanelWidth + at];
+      }
+    }
     rows -= taken;
-    a.first += taken * a.pitch;
-    out += taken * pitch;
+    p.a += taken * p.pitchA;
+    p.out += taken * p.pitchOut;
   }
 }
 
@@ -85,11 +104,13 @@ void multiplyPanel(int64_t rows, SequenceRows<T> a, const float* panel, int64_t 
 template <class Turns>
 class PanelledPass {
  public:
-  PanelledPass(const Turns& turns, float* panels)
+  explicit PanelledPass(const Turns& turns)
       : turns_(turns),
-        panels_(panels),
         size_(turns.problem.hidden),
-        depth_(Turns::kDepth * size_) {}
+        depth_(Turns::kDepth * size_),
+        panels_(turns.scratch) {
+    turns_.scratch += cpuScratchOf(Turns::kKind, turns.problem.batch, size_);
+  }
 
   void run() const {
     // Weights that fit in each core's cache need no barrier between the turns.
@@ -135,45 +156,64 @@ class PanelledPass {
     }
   }
 
-  // Of the sequences from `begin` up to `end`, and likewise of the blocks.
-  void take(int64_t turn, int64_t begin, int64_t end, int64_t firstBlock, int64_t endBlock) const {
-    for (int64_t block = firstBlock; turn > 0 && block < endBlock; ++block) {
-      auto operand = turns_.operand(turn);
-      operand.first += begin * operand.pitch;
-      for (int64_t product = 0; product < Turns::kProducts; ++product) {
-        multiplyPanel(end - begin, operand, panelOf(block, product), depth_,
-                      turns_.productsOf(begin) + product * size_ + block * kPanelWidth,
-                      Turns::kProducts * size_, unitsIn(block));
+  // The layer's own rows often lie a power of two apart, and would evict each other from a cache.
+  float* operandOf(int64_t turn, int64_t sequence) const {
+    return panels_ + Turns::kGates * size_ * (size_ + kWidestPanel) +
+           (turn % 2 * turns_.problem.batch + sequence) * (depth_ + kOperandPadding);
+  }
+
+  void copyOperand(int64_t turn, int64_t sequence, Units units) const {
+    const auto rows = turns_.operand(turn);
+    for (int64_t first = 0; first < depth_; first += size_) {
+      const auto* from = rows.first + sequence * rows.pitch + first;
+      float* to = operandOf(turn, sequence) + first;
+      units.each([=](int64_t unit)
+                     PARTITA_LOOP_BODY { to[unit] = static_cast<float>(from[unit]); });
+    }
+  }
+
+  void multiply(int64_t turn, int64_t begin, int64_t end, int64_t block) const {
+    for (int64_t product = 0; product < Turns::kProducts; ++product) {
+      for (int64_t at = 0; at < depth_; at += kPanelDepth) {
+        multiplyPanel({.a = operandOf(turn, begin) + at,
+                       .panel = panelOf(block, product) + at * kPanelWidth,
+                       .out = turns_.productsOf(begin) + product * size_ + block * kPanelWidth,
+                       .pitchA = depth_ + kOperandPadding,
+                       .pitchOut = Turns::kProducts * size_,
+                       .depth = minimum(kPanelDepth, depth_ - at),
+                       .count = unitsIn(block),
+                       .adds = at > 0},
+                      end - begin);
       }
     }
+  }
+
+  // Of the sequences from `begin` up to `end`, and likewise of the blocks.
+  void take(int64_t turn, int64_t begin, int64_t end, int64_t firstBlock, int64_t endBlock) const {
+    for (int64_t block = firstBlock; turn > 0 && block < endBlock; ++block)
+      multiply(turn, begin, end, block);
     const Units units{firstBlock * kPanelWidth, minimum(endBlock * kPanelWidth, size_)};
-    for (int64_t sequence = begin; sequence < end; ++sequence) turns_.finish(turn, sequence, units);
+    for (int64_t sequence = begin; sequence < end; ++sequence) {
+      turns_.finish(turn, sequence, units);
+      if (turn < turns_.problem.steps) copyOperand(turn + 1, sequence, units);
+    }
   }
 
   Turns turns_;
-  float* panels_;
   int64_t size_, depth_;
+  float* panels_;
 };
-
-// The panels come first, where the scratch is aligned.
-template <class Turns>
-void runTurns(Turns turns) {
-  const int64_t size = turns.problem.hidden;
-  float* panels = turns.scratch;
-  turns.scratch += Turns::kGates * size * ((size + kPanelWidth - 1) / kPanelWidth * kPanelWidth);
-  PanelledPass<Turns>(turns, panels).run();
-}
 
 template <Cell kCell, class T>
 void recur(runtime::Step& /*step*/, const Recurrence& problem, const RecurrentArrays<T>& arrays,
            float* scratch) {
-  runTurns(ForwardTurns<kCell, T>{problem, arrays, scratch});
+  PanelledPass(ForwardTurns<kCell, T>{problem, arrays, scratch}).run();
 }
 
 template <Cell kCell, class T>
 void recurBackward(runtime::Step& /*step*/, const Recurrence& problem,
                    const RecurrentGradientArrays<T>& arrays, float* scratch) {
-  runTurns(BackwardTurns<kCell, T>{problem, arrays, scratch});
+  PanelledPass(BackwardTurns<kCell, T>{problem, arrays, scratch}).run();
 }
 
 }  // namespace partita::kernels

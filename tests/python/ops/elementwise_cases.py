@@ -33,7 +33,8 @@ def promotions(byte, integer, half, single, flag):
 def of_integers(a, b):
     return (
         a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a & b, a | b, a ^ b, ~a,
-        a << b.abs(), a >> b.abs(), a.abs(), a.sign(), a.floor(), torch.isin(a, b), a.add(b, alpha=3),
+        a << b.abs(), a >> b.abs(), a.abs(), a.sign(), a.floor(), torch.isin(a, b),
+        a.add(b, alpha=3),
     )  # fmt: skip
 
 
@@ -84,6 +85,9 @@ CASES = {
     "comparisons": case(comparisons, *pairs(EDGES), gradients=False),
     "integers": case(
         of_integers, whole(-9, 9, 12, 1), torch.tensor([-3, -1, 2, 5]), gradients=False
+    ),
+    "adding flags times false": case(
+        lambda f, at: f.index_add(0, at, ~f, alpha=False), flags(4), whole(0, 4, 4), gradients=False
     ),
     "type promotion": case(
         promotions,
