@@ -5,6 +5,7 @@
 
 #include "base/support/error.h"
 #include "compiler/import/hugging_face/import_hugging_face.h"
+#include "compiler/import/onnx/import_onnx.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
 #include "passes/plan/plan_graph.h"
@@ -55,7 +56,13 @@ passes::PlanRequest splitSequenceInParts(const TrainingJob& job) {
 std::unique_ptr<Compiled> compileCase(const passes::PlanRequest& request, bool overlap = true,
                                       const std::string& model = "llama") {
   Graph graph;
-  importHuggingFace(casePath(model) / "hf", {{.dims = {{"batch", 8}, {"seq", 16}}}}, graph.module);
+  if (std::filesystem::exists(casePath(model) / "hf")) {
+    importHuggingFace(casePath(model) / "hf", {{.dims = {{"batch", 8}, {"seq", 16}}}},
+                      graph.module);
+  } else {
+    importOnnx(casePath(model) / "model.onnx", {{.dims = {{"batch", 4}}}, {}, request.training},
+               graph.module);
+  }
   passes::attachLoss(graph.module, *request.training);
   passes::runPasses(graph.module, passes::normalizePasses({.dtype = request.dtype}));
   const Plan plan = passes::planGraph(graph.module, request);
@@ -100,15 +107,18 @@ TEST_P(CudaTraining, FollowsPyTorch) {
 
 INSTANTIATE_TEST_SUITE_P(
     Models, CudaTraining,
-    ::testing::Values(TrainingCase{"zero1_bf16", dataParallel(2, causalLm(1), DType::BF16), 0.05},
-                      TrainingCase{"zero3_recomputed",
-                                   dataParallel(3, causalLm(3, 2, Recompute::Full))},
-                      TrainingCase{"tied_across_stages", interleaved(causalLm(3, 4)), 1e-4, "gpt2"},
-                      TrainingCase{"sequence_in_parts", splitSequenceInParts(causalLm(0, 4))},
-                      TrainingCase{"tensor_parallel",
-                                   {.devices = 4,
-                                    .options = {.tensorParallel = 2, .overlapChunks = 3},
-                                    .training = causalLm(0, 2)}}),
+    ::testing::Values(
+        TrainingCase{"zero1_bf16", dataParallel(2, causalLm(1), DType::BF16), 0.05},
+        TrainingCase{"convolutions_bf16",
+                     dataParallel(2, {.loss = Loss::Mse, .microbatches = 2}, DType::BF16), 0.05,
+                     "convolutions"},
+        TrainingCase{"zero3_recomputed", dataParallel(3, causalLm(3, 2, Recompute::Full))},
+        TrainingCase{"tied_across_stages", interleaved(causalLm(3, 4)), 1e-4, "gpt2"},
+        TrainingCase{"sequence_in_parts", splitSequenceInParts(causalLm(0, 4))},
+        TrainingCase{"tensor_parallel",
+                     {.devices = 4,
+                      .options = {.tensorParallel = 2, .overlapChunks = 3},
+                      .training = causalLm(0, 2)}}),
     [](const auto& info) { return info.param.name; });
 
 // One letter a statement of interest: a Product, a bucket of Sums or Gathers sent, or a Wait.

@@ -31,9 +31,9 @@ TEST_P(Backward, OfAttentionLookupsAndNorms) {
       return sample.name.find(kind) != std::string::npos;
     };
     if (sample.type != DType::F32 || sample.isEven || !sample.standsAlone) continue;
-    if (llvm::any_of(
-            std::array{"attention", "gather", "slice", "norm", "entropy", "recurrent", "scatter_m"},
-            isOfKind)) {
+    if (llvm::any_of(std::array{"attention", "gather", "slice", "norm", "entropy", "recurrent",
+                                "scatter_m", "convolution", "pool"},
+                     isOfKind)) {
       inputs.merge(sample.build(graph.builder));
     }
   }

@@ -185,7 +185,54 @@ NORMS = {
     "local_response_norm": case(nn.LocalResponseNorm(3, alpha=0.5), image()),
 }
 
-test_op = suite(CONVOLUTIONS | POOLS | RESIZING | SAMPLING | NORMS)
+
+def convolution_backward(upstream, weight, stride, pad, transposed, groups, mask):
+    def function(upstream, x, weight):
+        sliding = [stride] * 2, [pad] * 2, [1, 1], transposed, [0, 0]
+        return aten.convolution_backward(upstream, x, weight, [4], *sliding, groups, mask)
+
+    return case(function, upstream, image(), weight)
+
+
+def max_pool_backward(upstream, x):
+    sliding = [3, 3], [2, 2], [1, 1], [1, 1], False
+    _, indices = aten.max_pool2d_with_indices(x, *sliding)
+    return aten.max_pool2d_with_indices_backward(upstream, x, *sliding, indices)
+
+
+def group_norm_backward(upstream, x, weight):
+    _, *saved = aten.native_group_norm(x, weight, None, 2, 4, 7, 2, 1e-3)
+    return aten.native_group_norm_backward(upstream, x, *saved, weight, 2, 4, 7, 2, [True] * 3)
+
+
+BACKWARD = {
+    "convolution_backward": convolution_backward(
+        normal(2, 4, 3, 3), normal(4, 2, 3, 3), 2, 1, False, 2, [True, True, True]
+    ),
+    "convolution_backward, pointwise": convolution_backward(
+        image(), normal(4, 4, 1, 1), 1, 0, False, 1, [True, True, False]
+    ),
+    "convolution_backward of a transposed one's weight": convolution_backward(
+        normal(2, 4, 6, 7), normal(4, 4, 2, 2), 1, 0, True, 1, [False, True, False]
+    ),
+    "avg_pool2d_backward": case(
+        lambda g, x: aten.avg_pool2d_backward(g, x, [3, 3], [2, 2], [1, 1], False, False, None),
+        normal(2, 4, 3, 3),
+        image(),
+    ),
+    "_adaptive_avg_pool2d_backward": case(
+        aten._adaptive_avg_pool2d_backward, normal(2, 4, 3, 4), image()
+    ),
+    "_adaptive_avg_pool2d_backward of one": case(
+        aten._adaptive_avg_pool2d_backward, normal(2, 4, 1, 1), image()
+    ),
+    "max_pool2d_with_indices_backward": case(max_pool_backward, normal(2, 4, 3, 3), image()),
+    "native_group_norm_backward": case(
+        group_norm_backward, line(), line(), normal(4), gradients=False
+    ),
+}
+
+test_op = suite(CONVOLUTIONS | POOLS | RESIZING | SAMPLING | NORMS | BACKWARD)
 
 
 def test_training_moves_the_running_statistics():

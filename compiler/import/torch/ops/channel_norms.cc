@@ -105,6 +105,24 @@ Array groupNorm(Call& call) {
   return affineOf(call)(reshape(call.main(standardized(groups, epsilon)), x.shape));
 }
 
+Array groupNormBackward(Call& call) {
+  const Array x = call.tensor("input"), upstream = call.tensor("grad_out");
+  const int64_t count = call.integer("group");
+  call.ignore({"N", "C", "HxW", "output_mask"});
+  const Array groups = inGroups(x, count);
+  const Dims within = groups.dimsFrom(2);
+  const auto spread = [&](const Array& ofEach) { return unsqueeze(ofEach, within); };
+  const Array inverse = spread(call.tensor("rstd"));
+  const Array normal = (groups - spread(call.tensor("mean"))) * inverse;
+  Dims others = x.dimsFrom(0);
+  std::erase(others, 1);
+  if (call.wants(1)) call.give(1, sumOver(upstream * reshape(normal, x.shape), others));
+  if (call.wants(2)) call.give(2, sumOver(upstream, others));
+  const Array scaled = inGroups(Affine{call.optionalTensor("weight")}(upstream), count);
+  const Array along = normal * spread(meanOver(scaled * normal, within));
+  return reshape((scaled - spread(meanOver(scaled, within)) - along) * inverse, x.shape);
+}
+
 Array shuffleChannels(Call& call) {
   const Array x = call.tensor("self"), groups = inGroups(x, call.integer("groups"));
   Dims order = groups.dimsFrom(0);
@@ -127,6 +145,7 @@ Translations channelNormOps() {
           {"instance_norm", instanceNorm},
           {"group_norm", groupNorm},
           {"native_group_norm", groupNorm},
+          {"native_group_norm_backward", groupNormBackward},
           {"channel_shuffle", shuffleChannels},
           {"native_channel_shuffle", shuffleChannels}};
 }

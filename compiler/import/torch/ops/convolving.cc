@@ -1,6 +1,8 @@
 // Convolutions, and their windows as columns.
 
 #include "compiler/import/arrays/convolution.h"
+#include "compiler/import/arrays/gradients.h"
+#include "compiler/import/arrays/reductions.h"
 #include "compiler/import/torch/ops/ops.h"
 
 namespace partita::torch_import {
@@ -50,6 +52,27 @@ Array transposedConvolution(Call& call) { return convolve(call, true, false); }
 
 Array convolutionByMode(Call& call) { return convolve(call, false, true); }
 
+Array convolutionBackward(Call& call) {
+  const Array upstream = call.tensor("grad_output");
+  const Convolution of(call.tensor("input"), call.tensor("weight"), call.integer("groups"),
+                       call.flag("transposed"));
+  const Slidings slidings = slidingsOf(call, of, /*hasNamedPadding=*/false);
+  call.ignore({"bias_sizes", "output_mask"});
+  const auto gradientBy = [&](Array Convolution::* operand) {
+    const auto convolveWith = [&](const Array& value) {
+      Convolution varied = of;
+      varied.*operand = value;
+      return varied.build(slidings, std::nullopt).result;
+    };
+    return gradientOf(convolveWith, of.*operand, upstream);
+  };
+  if (call.wants(1)) call.give(1, gradientBy(&Convolution::weight));
+  Dims others = upstream.dimsFrom(0);
+  std::erase(others, 1);
+  if (call.wants(2)) call.give(2, sumOver(upstream, others));
+  return gradientBy(&Convolution::x);
+}
+
 // The input is [time, batch, channels], and the weight [kernel, channels, results].
 Array timeFirstConvolution(Call& call) {
   const Convolution of(transpose(call.tensor("self"), {1, 2, 0}),
@@ -89,6 +112,7 @@ Translations convolvingOps() {
           {"conv2d", convolution},
           {"conv3d", convolution},
           {"convolution", convolution},
+          {"convolution_backward", convolutionBackward},
           {"_convolution", convolution},
           {"_convolution_mode", convolutionByMode},
           {"conv_transpose1d", transposedConvolution},

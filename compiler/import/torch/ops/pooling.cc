@@ -1,5 +1,7 @@
 #include "compiler/import/arrays/pooling.h"
 
+#include "compiler/import/arrays/gradients.h"
+#include "compiler/import/arrays/indexing.h"
 #include "compiler/import/torch/ops/ops.h"
 
 namespace partita::torch_import {
@@ -45,17 +47,53 @@ Array adaptiveMaxPool(Call& call) {
   return largest(call, adaptivePoolOf(call, axes));
 }
 
-template <size_t axes>
-Array averagePool(Call& call) {
-  const Pool pool = poolOf(call, axes);
+Array average(Call& call, const Pool& pool) {
   const bool countsPadding = call.flag("count_include_pad", true);
   if (call.has("divisor_override")) return pool.sum(1 / call.real("divisor_override"));
   return average(call, pool, countsPadding ? Pool::Counted::Padding : Pool::Counted::Elements);
 }
 
 template <size_t axes>
+Array averagePool(Call& call) {
+  return average(call, poolOf(call, axes));
+}
+
+template <size_t axes>
 Array adaptiveAveragePool(Call& call) {
   return average(call, adaptivePoolOf(call, axes), Pool::Counted::Elements);
+}
+
+Array gradientOfAverage(Call& call, const Pool& pool) {
+  const auto averageOf = [&](const Array& x) {
+    return average(call, {x, pool.slidings, pool.isAdaptive});
+  };
+  return call.main(gradientOf(averageOf, pool.x, call.tensor("grad_output")));
+}
+
+template <size_t axes>
+Array averagePoolBackward(Call& call) {
+  return gradientOfAverage(call, poolOf(call, axes));
+}
+
+template <size_t axes>
+Array adaptiveAveragePoolBackward(Call& call) {
+  const Shape shape = call.tensor("grad_output").shape;
+  return gradientOfAverage(
+      call, Pool::adaptive(call.tensor("self"), llvm::ArrayRef(shape).take_back(axes).vec()));
+}
+
+template <int64_t axes>
+Array maxPoolBackward(Call& call) {
+  call.ignore({"kernel_size", "stride", "padding", "dilation", "ceil_mode"});
+  const auto flattened = [](const Array& x) {
+    Shape shape(x.shape.begin(), x.shape.begin() + x.dim(-axes));
+    shape.push_back(elementCount(llvm::ArrayRef(x.shape).take_back(axes).vec()));
+    return reshape(x, shape);
+  };
+  const Array x = call.tensor("self"), table = flattened(x);
+  const Selection winners = Selection::along(table.shape, flattened(call.tensor("indices")),
+                                             table.dim(-1), Negative::IsError);
+  return reshape(winners.combine(Combiner::Sum, flattened(call.tensor("grad_output"))), x.shape);
 }
 
 }  // namespace
@@ -77,7 +115,13 @@ Translations poolingOps() {
           {"adaptive_avg_pool2d", adaptiveAveragePool<2>},
           {"adaptive_avg_pool3d", adaptiveAveragePool<3>},
           {"_adaptive_avg_pool2d", adaptiveAveragePool<2>},
-          {"_adaptive_avg_pool3d", adaptiveAveragePool<3>}};
+          {"_adaptive_avg_pool3d", adaptiveAveragePool<3>},
+          {"max_pool2d_with_indices_backward", maxPoolBackward<2>},
+          {"max_pool3d_with_indices_backward", maxPoolBackward<3>},
+          {"avg_pool2d_backward", averagePoolBackward<2>},
+          {"avg_pool3d_backward", averagePoolBackward<3>},
+          {"_adaptive_avg_pool2d_backward", adaptiveAveragePoolBackward<2>},
+          {"_adaptive_avg_pool3d_backward", adaptiveAveragePoolBackward<3>}};
 }
 
 }  // namespace partita::torch_import
