@@ -5,6 +5,8 @@ import dataclasses
 import random
 import subprocess
 import sys
+from collections import deque
+from pathlib import Path
 
 import partita
 import pytest
@@ -45,8 +47,11 @@ def assert_trains_like_pytorch(model, x, loss=squares):
 
 
 def test_importing_the_package_and_planning_files_need_no_pytorch():
-    code = "import sys, partita; partita.plan; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = """import sys, partita
+assert partita.plan(sys.argv[1], devices=2, cluster="h100", dim={"batch": 2, "seq": 8}).devices == 2
+assert "torch" not in sys.modules"""
+    folder = Path(__file__).parents[2] / "examples/tiny_llama"
+    subprocess.run([sys.executable, "-c", code, folder], check=True)
 
 
 @dataclasses.dataclass
@@ -75,7 +80,10 @@ def test_one_tensor_given_twice_is_two_inputs(x):
 
 def test_an_exported_program_brings_its_own_example(x):
     exported = torch.export.export(nn.Linear(3, 2), (x,))
-    assert [one["name"] for one in partita.plan(exported, target="cpu").facts["parameters"]]
+    parameters = partita.plan(exported, target="cpu").facts["parameters"]
+    assert {one["name"] for one in parameters} == {"weight", "bias"}
+    with pytest.raises(partita.Error, match="loses detach"):
+        partita.plan(exported.run_decompositions({}), (x,), loss=squares)
 
 
 @torch.inference_mode()
@@ -187,6 +195,45 @@ def counts_calls(self, y):
 def hooks_gradient(self, y):
     y.register_hook(torch.neg)
     return y
+
+
+@pytest.mark.parametrize(
+    ("state", "use"),
+    [
+        ([], lambda kept, y: kept.append(y.detach()) or sum(kept)),
+        (deque(maxlen=2), lambda kept, y: kept.append(y.detach()) or sum(kept)),
+        ({"a": [0.0]}, lambda kept, y: kept["a"].append(y.sum().item()) or kept["a"][-2]),
+        (Pair(0, ""), lambda kept, y: setattr(kept, "first", kept.first + 1) or kept.first > 99),
+        (torch.zeros(3), lambda kept, y: kept.add_(1)),
+    ],
+    ids=["list", "deque", "nested", "warm-up", "tensor"],
+)
+def test_state_outside_buffers_is_refused_and_left_alone(x, state, use):
+    model, before = Applies(lambda self, y: y + use(self.kept, y)), repr(state)
+    model.kept = state
+    with pytest.raises(partita.Error, match="changes kept|no buffer"):
+        partita.plan(model, (x,), loss=squares, target="cpu")
+    assert repr(model.kept) == before
+
+
+def logs(self, y):
+    self.seen.append(y.sum().item())
+    self.last = Pair(y.detach(), "")
+    return y
+
+
+def caches(self, y):
+    if "ramp" not in self.cache:
+        self.cache["ramp"] = torch.arange(3.0)
+    return y * self.cache["ramp"]
+
+
+@pytest.mark.parametrize("function", [logs, caches])
+def test_attributes_that_only_log_or_cache_are_harmless(x, function):
+    model = Applies(function)
+    model.seen, model.cache = [], {}
+    assert_trains_like_pytorch(model, x)
+    assert (model.seen, model.cache) == ([], {})
 
 
 OUTSIDE = torch.ones(3, requires_grad=True)

@@ -101,26 +101,13 @@ Array groupNorm(Call& call) {
   const double epsilon = call.real("eps", 1e-5);
   call.ignore({"cudnn_enabled", "N", "C", "HxW"});
   const Array groups = inGroups(x, call.integer(call.has("group") ? "group" : "num_groups"));
-  if (call.wants(1) || call.wants(2)) giveSaved(call, momentsOfEach(groups), epsilon);
+  // Unlike the other norms' statistics, these have gradients.
+  if (call.wants(1) || call.wants(2)) {
+    const Moments moments = momentsOfEach(groups);
+    call.give(1, moments.mean);
+    call.give(2, apply(Function::Rsqrt, {moments.variance + epsilon}));
+  }
   return affineOf(call)(reshape(call.main(standardized(groups, epsilon)), x.shape));
-}
-
-Array groupNormBackward(Call& call) {
-  const Array x = call.tensor("input"), upstream = call.tensor("grad_out");
-  const int64_t count = call.integer("group");
-  call.ignore({"N", "C", "HxW", "output_mask"});
-  const Array groups = inGroups(x, count);
-  const Dims within = groups.dimsFrom(2);
-  const auto spread = [&](const Array& ofEach) { return unsqueeze(ofEach, within); };
-  const Array inverse = spread(call.tensor("rstd"));
-  const Array normal = (groups - spread(call.tensor("mean"))) * inverse;
-  Dims others = x.dimsFrom(0);
-  std::erase(others, 1);
-  if (call.wants(1)) call.give(1, sumOver(upstream * reshape(normal, x.shape), others));
-  if (call.wants(2)) call.give(2, sumOver(upstream, others));
-  const Array scaled = inGroups(Affine{call.optionalTensor("weight")}(upstream), count);
-  const Array along = normal * spread(meanOver(scaled * normal, within));
-  return reshape((scaled - spread(meanOver(scaled, within)) - along) * inverse, x.shape);
 }
 
 Array shuffleChannels(Call& call) {
@@ -145,7 +132,6 @@ Translations channelNormOps() {
           {"instance_norm", instanceNorm},
           {"group_norm", groupNorm},
           {"native_group_norm", groupNorm},
-          {"native_group_norm_backward", groupNormBackward},
           {"channel_shuffle", shuffleChannels},
           {"native_channel_shuffle", shuffleChannels}};
 }
