@@ -54,6 +54,11 @@ Array batchNorm(Call& call, bool usesBatch, bool isFunctional) {
                  whileTraining(moments.variance, stored.variance)};
     }
   }
+  // What only a backward pass would need is empty.
+  for (size_t result = 1; result < call.resultCount(); ++result) {
+    if (!call.wants(result) || elementCount(call.shape(result)) > 0) continue;
+    call.give(result, Array::empty(call.builder(), call.type(result), call.shape(result)));
+  }
   if (isFunctional && call.resultCount() > 2) {
     call.give(call.resultCount() - 2, next ? next->mean : call.tensor("running_mean"));
     call.give(call.resultCount() - 1, next ? next->variance : call.tensor("running_var"));
