@@ -1,16 +1,22 @@
 """Starts a compiled folder's ranks, and gives them as a Program or a Trainer."""
 
-from partita._evaluator import Evaluator
+from typing import TYPE_CHECKING
+
 from partita._launch import Launch, PathLike, plan_of
-from partita._module_job import ModuleJob
 from partita._ports import LabelledPorts, NamedPorts
 from partita._program import Program
 from partita._ranks import Folder
 from partita._trainer import Trainer
 from partita._weights import ModuleWeights, NamedWeights
 
+# What captures modules takes seconds to import, and a folder needs none of it.
+if TYPE_CHECKING:
+    from partita._module_job import ModuleJob
 
-def open_module(job: ModuleJob, folder: Folder | PathLike, launch: Launch) -> Program | Trainer:
+
+def open_module(job: "ModuleJob", folder: Folder | PathLike, launch: Launch) -> Program | Trainer:
+    from partita._evaluator import Evaluator
+
     with launch.starting(folder) as ranks:
         plan, weights = plan_of(ranks, job.name), ModuleWeights(ranks, job)
         if not job.request.trains:

@@ -1,17 +1,19 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from partita._errors import Error
-from partita._evaluator import Evaluator
 from partita._plan import Plan
 from partita._ports import Ports
 from partita._program import Running
 from partita._ranks import Ranks, StepResult
 from partita._weights import Weights
+
+if TYPE_CHECKING:
+    from partita._evaluator import Evaluator
 
 _GRADIENT = "gradient/"
 _SETTINGS = {
@@ -30,7 +32,7 @@ class Trainer(Running):
         ports: Ports,
         weights: Weights,
         plan: Plan,
-        evaluator: Evaluator | None = None,
+        evaluator: "Evaluator | None" = None,
     ) -> None:
         super().__init__(ranks, ports, weights, plan)
         self._optimizer = plan.facts["training"]["optimizer"] or "adamw"

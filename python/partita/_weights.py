@@ -3,14 +3,16 @@
 import copy
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
 from partita._errors import Error
-from partita._module_job import ModuleJob
 from partita._ports import Tensors
 from partita._ranks import Ranks
+
+if TYPE_CHECKING:
+    from partita._module_job import ModuleJob
 
 
 class Weights(Protocol):
@@ -37,7 +39,7 @@ class NamedWeights:
 class ModuleWeights:
     """A module's parameters and buffers. Those that the ranks do not hold are copied here."""
 
-    def __init__(self, ranks: Ranks, job: ModuleJob) -> None:
+    def __init__(self, ranks: Ranks, job: "ModuleJob") -> None:
         self._ranks = ranks
         model = job.call.model
         held = {port.name for port in ranks.weight_ports}

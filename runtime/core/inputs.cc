@@ -144,6 +144,7 @@ std::vector<HostTensor> bindInputs(const Manifest& manifest, std::vector<HostTen
                                    const NoteSink& note) {
   const MatchedInputs matched = matchInputs(manifest, {given.begin(), given.end()});
   std::vector<HostTensor> bound;
+  bound.reserve(matched.tensors.size());
   for (size_t at = 0; at < matched.tensors.size(); ++at) {
     bound.push_back(convertInput(matched.tensors[at].copy(), manifest.inputs[at].tensor.type));
   }

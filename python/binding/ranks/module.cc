@@ -117,6 +117,7 @@ void bindChannels(nb::module_& module) {
 void bindFolders(nb::module_& module) {
   module.def("type_names", [] {
     std::vector<std::string> names;
+    names.reserve(kValuesOf<DType>.size());
     for (const DType type : kValuesOf<DType>) names.emplace_back(factsOf(type).torchName);
     return names;
   });
