@@ -182,6 +182,7 @@ class BlockPrinter : LoopPrinter {
 
   void printInParts(const std::vector<int>& goals, const std::vector<int>& reductions) {
     std::vector<std::string> arrays;
+    arrays.reserve(finished_.size() + reductions.size());
     for (int id : finished_) arrays.push_back(arrayOf(id));
     for (int id : reductions) {
       arrays.push_back(partsOf(id));
