@@ -66,6 +66,12 @@ DRAWS = {
     "normal": (lambda x: torch.empty_like(x).normal_(2, 3), 2, 3),
     "bernoulli": (lambda x: torch.empty_like(x).bernoulli_(0.2), 0.2, 0.4),
     "exponential": (lambda x: torch.empty_like(x).exponential_(2), 0.5, 0.5),
+    "randperm": (lambda x: torch.randperm(2000).view_as(x), 999.5, 2000 * 12**-0.5),
+    "multinomial": (
+        lambda x: (x[:, :3] * torch.arange(3)).multinomial(40, True),
+        5 / 3,
+        2**0.5 / 3,
+    ),
     "randint": (lambda x: torch.randint_like(x, 3, 5), 3.5, 0.5),
 }
 
@@ -90,6 +96,16 @@ def test_random_numbers_have_their_distributions_and_no_layout_changes_them():
         assert row.std().item() == pytest.approx(deviation, rel=2 * error), name
     assert (numbers.corrcoef() - torch.eye(len(DRAWS))).abs().max() < error
     assert torch.equal(drawn(devices=3, random_strategy=2), numbers)
+
+
+def test_microbatches_draw_what_the_whole_batch_does():
+    def loss(x, weight):
+        keeps = x.new_empty(len(x), 1).bernoulli_(0.5)
+        return (keeps * (x * weight + torch.randn_like(x)) * torch.rand(3)).square().mean()
+
+    model, example = Calling(loss, weight=normal(3)), (normal(8, 3),)
+    one, four = (interpret(model, example, loss=own_loss, microbatches=count) for count in (1, 4))
+    torch.testing.assert_close(four.gradients, one.gradients)
 
 
 def test_inference_refuses_random_numbers():
