@@ -76,17 +76,17 @@ std::vector<Requirement> requirements() {
       {"libzip", findPrebuiltWith(installation, "libzip"), noBuild + "libzip-dev"},
       {"libdeflate", findPrebuiltWith(installation, "libdeflate"), noBuild + "libdeflate-dev"},
       {"mpirun", locate("mpirun"), "programs cannot start several ranks; install openmpi-bin"},
-      {"CPU runtime", runtime(Target::Cpu), "only `plan` works; run `tools/dev build`"},
+      {"CPU runtime", runtime(Target::Cpu), "only `plan` works; build or install Partita again"},
       {"oneDNN", findPrebuiltWith(installation, "libdnnl"),
        "no CPU program can be built; install libdnnl-dev"},
       {"CUDA runtime", runtime(Target::Cuda),
-       "no --target cuda; install the CUDA toolkit, NCCL and cuDNN, then run `tools/dev build`"},
+       "no --target cuda; install the CUDA toolkit, NCCL and cuDNN, then build Partita again"},
       cudaPart("nvcc", "nvcc")};
   if (installation.has(Target::Cuda)) {
     all.push_back(cudaPart("cuBLASLt", "libcublasLt"));
     all.push_back(cudaPart("NCCL", "libnccl"));
     all.push_back({"cuDNN", findPrebuiltWith(installation, "libcudnn"),
-                   "attention on GPUs is slower; install cuDNN 9, then run `tools/dev build`"});
+                   "attention on GPUs is slower; install cuDNN 9, then build Partita again"});
   }
   all.push_back({"GPU", describe(findGpus()),
                  "CUDA programs cannot run here, and the default target is cpu"});
