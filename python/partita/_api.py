@@ -1,7 +1,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from partita._compiler import Request
 from partita._errors import Error
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from partita._program import Program
     from partita._trainer import Trainer
 
-    Model = torch.nn.Module | torch.export.ExportedProgram | str | os.PathLike[str]
-    Loss = Callable[..., torch.Tensor] | str
+    Model: TypeAlias = torch.nn.Module | torch.export.ExportedProgram | str | os.PathLike[str]
+    Loss: TypeAlias = Callable[..., torch.Tensor] | str
 
 
 def plan(
