@@ -48,12 +48,12 @@ class Request:
 
     def run(self, work: Callable[[], _Result]) -> _Result:
         try:
-            return _run_interruptibly(work)
+            return run_interruptibly(work)
         except Error as error:
             raise Error(with_keywords(str(error), self._words)) from None
 
 
-def _run_interruptibly(work: Callable[[], _Result]) -> _Result:
+def run_interruptibly(work: Callable[[], _Result]) -> _Result:
     # The compiler stops and cleans up when its own thread has a signal pending. But the system
     # gives Ctrl-C to any thread, so this one passes it on.
     with ThreadPoolExecutor(1, "partita") as pool:

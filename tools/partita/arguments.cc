@@ -45,6 +45,7 @@ class Parser {
     addRun();
     addCommand(Command::Print, "train", "Trains a folder that was compiled with --train", "");
     addCommand(Command::Print, "generate", "Serves a folder that was compiled with --generate", "");
+    addCommand(Command::Print, "tune", "Fine-tunes a language model on a data file", "");
     addModelCommand(Command::Verify, "verify", "Runs a plan against one device",
                     "model.onnx --devices 3 --random-strategy 1", [&](Flags& flags) {
                       flags.once("--inputs", "FILE", "The tensors to run on (default: random)",
@@ -139,6 +140,10 @@ Arguments forwardToProgram(std::vector<std::string> words, const char* example) 
 Arguments parseArguments(const std::vector<std::string>& words) {
   if (!words.empty() && words[0] == "train") return forwardToProgram(words, kTrainExample);
   if (!words.empty() && words[0] == "generate") return forwardToProgram(words, kGenerateExample);
+  if (!words.empty() && words[0] == "tune") {
+    refuse(
+        "tune is a command of the Python package; install that with pip, and call its `partita`");
+  }
   return Parser().parse(words);
 }
 

@@ -10,6 +10,7 @@
 #include "base/support/enum_values.h"
 #include "base/support/error.h"
 #include "compiler/driver/job_commands.h"
+#include "compiler/driver/machine.h"
 #include "compiler/driver/process.h"
 #include "compiler/verify/interpret_plan.h"
 #include "python/binding/compiler/bindings.h"
@@ -115,6 +116,7 @@ void bindImport(nb::module_& module) {
 
 void bindJob(nb::module_& module) {
   bindImport(module);
+  module.def("count_gpus", [] { return findGpus().size(); }, WithoutGil());
   nb::class_<Job>(module, "Job")
       .def("__init__", &makeJob, WithoutGil())
       .def_prop_ro("devices", [](const Job& job) { return job.options().devices.value_or(1); })

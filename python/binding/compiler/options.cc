@@ -11,6 +11,7 @@ namespace partita::python {
 void bindOptions(nb::module_& module) {
   nb::class_<Option>(module, "Option")
       .def_ro("flag", &Option::flag)
+      .def_ro("help", &Option::help)
       .def_prop_ro("name", &Option::apiName)
       .def_prop_ro("placeholder", [](const Option& option) { return option.field.placeholder; })
       .def_prop_ro("is_toggle",

@@ -42,6 +42,7 @@ TEST_F(CommandLine, AnIncompleteOrUnknownCallIsRefused) {
   expectRefusal({"plna", sixMatmul()}, {"plna", "plan"});
   expectRefusal({"plan"}, {"model"});
   expectRefusal({"run"}, {"folder"});
+  expectRefusal({"tune", sixMatmul()}, {"Python package"});
   expectRefusal({"compile", sixMatmul()}, {"-o"});
   expectRefusal({"plan", sixMatmul(), "other.onnx"}, {"other.onnx"});
   expectRefusal({"plan", sixMatmul(), "doctor"}, {"doctor"});

@@ -1,0 +1,1 @@
+"""Between text and tokens, from the files of a Hugging Face folder."""

@@ -1,0 +1,114 @@
+"""Puts whole documents into rows of one length. It sees only how many there are of each length."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ACCEPTED_WASTE = 0.03
+_SEQ_MULTIPLE = 64
+_USUAL_SEQ = 2048
+# Rows that are any longer would leave a small file too few steps.
+_FEWEST_ROWS = 8
+# A row is full enough when no more than one token in this many is free.
+_TOKENS_PER_GAP = 512
+
+
+@dataclass(frozen=True)
+class Packing:
+    seq: int
+    patterns: list[tuple[list[int], int]]
+    """The lengths in a row, and how many such rows there are."""
+
+    @property
+    def rows(self) -> int:
+        return sum(repeats for _, repeats in self.patterns)
+
+    @property
+    def waste(self) -> float:
+        tokens = sum(sum(pattern) * repeats for pattern, repeats in self.patterns)
+        return 1 - tokens / (self.rows * self.seq)
+
+    def deal(self, lengths: NDArray[np.int64], seed: int) -> Iterator[list[int]]:
+        """Each row's documents. Those of equal length are drawn in a random order."""
+        # This generator's stream is the same in every NumPy, so a run resumes after an upgrade.
+        order = np.random.RandomState(seed % 2**32).permutation(len(lengths))
+        order = order[np.argsort(lengths[order], kind="stable")]
+        distinct, firsts = np.unique(lengths[order], return_index=True)
+        following = dict(zip(distinct.tolist(), firsts.tolist(), strict=True))
+        for pattern, repeats in self.patterns:
+            for _ in range(repeats):
+                row = []
+                for length in pattern:
+                    row.append(int(order[following[length]]))
+                    following[length] += 1
+                yield row
+
+
+def pack(lengths: NDArray[np.int64], seq: int) -> Packing:
+    """A row takes the longest document that is left, and those that best fill the rest."""
+    distinct, counts = (values.tolist() for values in np.unique(lengths, return_counts=True))
+    left = Counter(dict(zip(distinct, counts, strict=True)))
+    patterns = []
+    while distinct:
+        longest = distinct[-1]
+        left[longest] -= 1
+        pattern = [longest, *_fill(seq - longest, seq // _TOKENS_PER_GAP, distinct, left)]
+        left[longest] += 1
+        uses = Counter(pattern)
+        repeats = min(left[length] // count for length, count in uses.items())
+        for length, count in uses.items():
+            left[length] -= count * repeats
+            if left[length] == 0:
+                del distinct[bisect_right(distinct, length) - 1]
+        patterns.append((pattern, repeats))
+    return Packing(seq, patterns)
+
+
+def pack_in_shortest_rows(lengths: NDArray[np.int64], least: int, most: int) -> Packing:
+    """The shortest rows that waste little, or else those that waste least.
+
+    They hold from `least` to `most` tokens.
+    """
+    seq = min(_round_up(least), most)
+    most = min(most, max(4 * seq, _USUAL_SEQ), int(lengths.sum()) // _FEWEST_ROWS)
+    best = pack(lengths, seq)
+    while best.waste >= _ACCEPTED_WASTE and (seq := _round_up(seq + seq // 8 + 1)) <= most:
+        best = min(best, pack(lengths, seq), key=lambda packing: packing.waste)
+    return best
+
+
+def _round_up(tokens: int) -> int:
+    return -(-tokens // _SEQ_MULTIPLE) * _SEQ_MULTIPLE
+
+
+def _fill(room: int, gap: int, distinct: list[int], left: Counter[int]) -> list[int]:
+    """A subset sum, in which bit n says that some of the documents add up to n.
+
+    The longest are tried first, which keeps the short ones for the gaps that need them.
+    """
+    sums, fitting = 1, (2 << room) - 1
+    tried = []
+    for length in _candidates(room, distinct, left):
+        if sums.bit_length() > room - gap:
+            break
+        tried.append((length, sums))
+        sums |= sums << length & fitting
+    chosen, total = [], sums.bit_length() - 1
+    for length, earlier in reversed(tried):
+        if not earlier >> total & 1:
+            chosen.append(length)
+            total -= length
+    return chosen
+
+
+def _candidates(room: int, distinct: list[int], left: Counter[int]) -> Iterator[int]:
+    at = bisect_right(distinct, room) - 1
+    while at >= 0:
+        length = distinct[at]
+        yield from [length] * min(left[length], room // length)
+        # Of those that leave room for no other, only the longest is of use.
+        at = min(at, bisect_right(distinct, room - distinct[0])) - 1 if left[length] else at - 1
