@@ -50,6 +50,7 @@ def Train : AfterPlanning<"train", "Add the backward pass, the microbatches and 
     Choice<"recompute", "Recompute", "None", "What is not saved">,
     Option<"zero", "zero", "int", "0", "From 2 on, gradients are split after each microbatch">,
     Count<"microbatches", "microbatches", 0, "By default those of the graph's pipeline">,
+    Count<"lossChunks", "loss-chunks", 1, "The logits are made in so many runs of rows">,
   ];
 }
 

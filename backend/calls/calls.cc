@@ -88,8 +88,9 @@ void takeResult(const Lowering& into, Node& node, Node* result, const Readers& r
 Readers findReaders(const LocalGraph& graph) {
   Readers readers;
   llvm::DenseMap<Node*, int64_t> positionOf;
-  for (auto [position, node] : llvm::enumerate(graph.order)) {
-    positionOf[node] = position;
+  int64_t position = 0;
+  for (Node* node : graph.order) {
+    positionOf[node] = position += node->kind == NodeKind::Fence ? kFarthestMove : 1;
     for (const Operand& operand : node->operands) {
       readers[operand.node].push_back({node, positionOf[node] - positionOf[operand.node]});
     }

@@ -43,7 +43,7 @@ struct Product {
 
 struct Reader {
   Node* node = nullptr;  // Null for an output.
-  int64_t distance = 0;  // In the graph's order.
+  int64_t distance = 0;  // In the graph's order. Past a fence, it is too far for a move.
 };
 using Readers = llvm::DenseMap<Node*, std::vector<Reader>>;
 Readers findReaders(const LocalGraph& graph);

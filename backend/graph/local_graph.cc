@@ -126,7 +126,12 @@ LocalGraph::LocalGraph(mlir::ModuleOp graph)
   // What kernels compute before the first piece, such as a splat, belongs to no stage. So each
   // piece that reads it has its own. This holds the last piece that did.
   llvm::DenseMap<mlir::Value, ir::PieceOp> remadeIn;
+  std::optional<int64_t> lossChunk;
   for (mlir::Operation& op : ir::bodyOf(graph).without_terminator()) {
+    if (op.getNumOperands() > 0 && lossChunk != ir::lossChunkOf(&op)) {
+      lossChunk = ir::lossChunkOf(&op);
+      add({.kind = NodeKind::Fence});
+    }
     for (const mlir::Value operand : op.getOperands()) {
       const auto made = remadeIn.find(operand);
       if (made == remadeIn.end() || std::exchange(made->second, piece) == piece) continue;

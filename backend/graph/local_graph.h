@@ -75,6 +75,9 @@ enum class NodeKind {
   Piece,
   // Where the loop over microbatches, which starts with the step, ends.
   LoopEnd,
+  // Between two chunks of a loss. No work moves past it, so one's logits are gone before the
+  // next's.
+  Fence,
   // What generated kernels compute.
   Splat,
   Iota,

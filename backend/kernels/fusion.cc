@@ -59,6 +59,7 @@ class Fuser {
   Fuser(LocalGraph& graph, bool fuses) : fuses_(fuses) {
     for (int64_t position = std::ssize(graph.order) - 1; position >= 0; --position) {
       Node& node = *graph.order[position];
+      if (node.kind == NodeKind::Fence) nextFence_ = position;
       for (const Pointer& pointer : node.call.pointers) firstCallOn_[pointer.node] = position;
       if (node.isGenerated() && (node.isStored || uses_.contains(&node))) place(node, position);
     }
@@ -110,7 +111,8 @@ class Fuser {
     Fusion& fusion = group.fusion;
     const auto call = firstCallOn_.find(node.owner());
     if (node.kind == NodeKind::CumSum || node.isInPlace() ||
-        fusion.position - position > kFarthestMove || group.nodes >= kMostNodesInKernel ||
+        fusion.position > std::min(position + kFarthestMove, nextFence_) ||
+        group.nodes >= kMostNodesInKernel ||
         (call != firstCallOn_.end() && call->second < fusion.position)) {
       return false;
     }
@@ -227,6 +229,7 @@ class Fuser {
   std::deque<Group> groups_;
   std::map<const Node*, std::set<Use>> uses_;
   llvm::DenseMap<const Node*, int64_t> firstCallOn_;
+  int64_t nextFence_ = std::numeric_limits<int64_t>::max();
   int lastOther_ = Fusion::kNoLoop;
 };
 

@@ -123,8 +123,9 @@ std::map<int64_t, PlacedKernel> placeKernels(LocalGraph& graph, bool fuses, bool
   int64_t lastGroupedProduct = -1;
   for (int64_t position = 0; !fusions.empty(); ++position) {
     const Node& node = *graph.order[position];
-    // Nothing moves out of its piece of a pipeline, or into the loop over microbatches.
-    if (node.kind == NodeKind::Piece || node.kind == NodeKind::LoopEnd) hazards.fence(position);
+    // Nothing moves out of its piece or its loss's chunk, or into the loop over microbatches.
+    if (llvm::is_contained({NodeKind::Piece, NodeKind::LoopEnd, NodeKind::Fence}, node.kind))
+      hazards.fence(position);
     for (const Pointer& pointer : node.call.pointers) {
       hazards.note(pointer.node, pointer.isWritten, position);
     }

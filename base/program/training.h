@@ -53,6 +53,7 @@ struct TrainingJob {
   std::optional<Recompute> recompute;
   std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
   std::optional<double> routerLoss;    // In place of the model's weight for the balancing loss.
+  std::optional<int64_t> lossChunks;   // Searched if it is left open. A plan has it only above 1.
 
   bool operator==(const TrainingJob&) const = default;
 };

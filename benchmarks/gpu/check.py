@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import transformers
 from safetensors.torch import load_file
+from torch_adapter import add_adapter, next_tokens
 from weight_checkpoint import write_checkpoint
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -27,6 +28,10 @@ def random_model(folder: Path) -> torch.nn.Module:
         for parameter in model.parameters():
             noise = 0.02 * torch.randn_like(parameter) if parameter.dim() == 1 else 0
             parameter.copy_((parameter + noise).bfloat16())
+        if (folder / "adapter.json").exists():
+            add_adapter(model, **json.loads((folder / "adapter.json").read_text()))
+            for parameter in model.parameters():
+                parameter.copy_(parameter.bfloat16())
     return model
 
 
@@ -52,15 +57,18 @@ def check_training(model: torch.nn.Module, folder: Path, scratch: Path) -> tuple
     data = folder / "inputs.safetensors"
     subprocess.run([folder / "program", "train", "--data", data, *words], check=True)
     batch = {name: tensor.long() for name, tensor in load_file(data, device=DEVICE).items()}
-    parameters = list(model.parameters())
+    labels = batch.pop("labels")
+    if "position_ids" in batch:
+        labels = next_tokens(labels, batch["position_ids"])
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     masters = [parameter.detach().clone() for parameter in parameters]
     optimizer = torch.optim.AdamW(masters, lr=RATE, weight_decay=DECAY, fused=True)
     losses, loss_error, norm_error = [], 0.0, 0.0
     for line in map(json.loads, (scratch / "log").read_text().splitlines()):
         for parameter, master in zip(parameters, masters, strict=True):
             parameter.data = master.bfloat16()
-        logits = model(input_ids=batch["input_ids"]).logits.flatten(0, 1)
-        loss = torch.nn.functional.cross_entropy(logits.float(), batch["labels"].flatten())
+        logits = model(**batch).logits.flatten(0, 1)
+        loss = torch.nn.functional.cross_entropy(logits.float(), labels.flatten())
         gradients = torch.autograd.grad(loss, parameters)
         for master, gradient in zip(masters, gradients, strict=True):
             master.grad = gradient.float()

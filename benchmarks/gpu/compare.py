@@ -61,7 +61,10 @@ def measure(workload: dict[str, Any], peer: Path | None) -> list[str]:
     times = [f"{ours['median_ms']:.4g}", "-", "-"]
     memory, starts = [f"{ours['peak_bytes'] / 2**30:.2f}", "-"], [f"{start:.1f}", "-"]
     if peer:
-        theirs = time_peer(peer, *workload["peer"])
+        ways = [
+            time_peer(peer, *workload[key]) for key in ("peer", "other_peer") if key in workload
+        ]
+        theirs = min(ways, key=lambda way: way["median_ms"])
         times[1:] = f"{theirs['median_ms']:.4g}", f"{ours['median_ms'] / theirs['median_ms']:.3f}"
         memory[1], starts[1] = f"{theirs['peak_gib']:.2f}", f"{theirs['warmup_s']:.1f}"
     targets = [f"{workload['target']:.2f}", f"{workload['predicted_ms']:.4g}"]

@@ -15,7 +15,7 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
-TRAINING = ["--train", "--loss=cross-entropy", "--optimizer=adamw", "--dropout=0"]
+TRAINING = ["--train", "--optimizer=adamw", "--dropout=0"]
 
 
 def spilled_bytes(folder: Path, nvcc: str) -> int:
@@ -30,7 +30,7 @@ def spilled_bytes(folder: Path, nvcc: str) -> int:
 def count(workload: dict[str, Any], partita: Path, nvcc: str) -> dict[str, Any]:
     words = [f"--dim=batch={workload['batch']}", f"--dim=seq={workload['seq']}"]
     words += ["--dtype=bf16", "--cuda-arch=90", "--random-weights=1", "--no-build"]
-    words += TRAINING if workload["trains"] else []
+    words += TRAINING + workload["options"] if workload["trains"] else []
     with tempfile.TemporaryDirectory() as scratch:
         model, folder = HERE / "models" / workload["model"], Path(scratch) / "out"
         command = [str(partita), "compile", str(model), "-o", str(folder), *words]

@@ -10,10 +10,12 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch_adapter import add_adapter, next_tokens
 
 Step = Callable[[], None]
 Compile = Callable[[Any], Any]
@@ -29,36 +31,44 @@ WARMUP_STEPS, TIMINGS, STEPS_OF_TIMING = 4, 9, 5
 GPT2_VOCAB, PADDED_GPT2_VOCAB, LLAMA_VOCAB, BERT_VOCAB = 50257, 50304, 128256, 30522
 
 
-def training(model: torch.nn.Module, batch: int, seq: int, vocab: int, compiled: Compile) -> Step:
+def training(
+    model: torch.nn.Module, inputs: dict[str, torch.Tensor], labels: torch.Tensor, compiled: Compile
+) -> Step:
     """One AdamW step of next-token loss, with f32 master weights and bf16 arithmetic."""
     model = model.cuda().train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    tokens = torch.randint(0, vocab, (batch, seq), device="cuda")
-    labels = torch.randint(0, vocab, (batch * seq,), device="cuda")
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
 
     @compiled
-    def loss_of(tokens: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def loss_of(inputs: dict[str, torch.Tensor], labels: torch.Tensor) -> torch.Tensor:
         with torch.autocast("cuda", torch.bfloat16):
-            logits = model(input_ids=tokens).logits
-            return torch.nn.functional.cross_entropy(logits.view(batch * seq, -1), labels)
+            logits = model(**inputs).logits
+            return torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
     def step() -> None:
         torch.compiler.cudagraph_mark_step_begin()
-        loss_of(tokens, labels).backward()
+        loss_of(inputs, labels).backward()
         optimizer.step()
         optimizer.zero_grad(set_to_none=True)
 
     return step
 
 
+def on_random_tokens(
+    model: torch.nn.Module, batch: int, seq: int, vocab: int, compiled: Compile
+) -> Step:
+    tokens, labels = (torch.randint(0, vocab, (batch, seq), device="cuda") for _ in range(2))
+    return training(model, {"input_ids": tokens}, labels, compiled)
+
+
 def gpt2_training(table_rows: int, compiled: Compile) -> Step:
     config = transformers.GPT2Config(
         vocab_size=table_rows, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, use_cache=False
     )
-    return training(transformers.GPT2LMHeadModel(config), 16, 1024, GPT2_VOCAB, compiled)
+    return on_random_tokens(transformers.GPT2LMHeadModel(config), 16, 1024, GPT2_VOCAB, compiled)
 
 
-def llama_training(compiled: Compile) -> Step:
+def llama(attention: str = "sdpa") -> torch.nn.Module:
     config = transformers.LlamaConfig(
         hidden_size=2048,
         intermediate_size=8192,
@@ -69,8 +79,29 @@ def llama_training(compiled: Compile) -> Step:
         tie_word_embeddings=True,
         max_position_embeddings=8192,
         use_cache=False,
+        attn_implementation=attention,
     )
-    return training(transformers.LlamaForCausalLM(config), 4, 2048, LLAMA_VOCAB, compiled)
+    model: torch.nn.Module = transformers.LlamaForCausalLM(config)
+    return model
+
+
+def llama_training(compiled: Compile) -> Step:
+    return on_random_tokens(llama(), 4, 2048, LLAMA_VOCAB, compiled)
+
+
+def llama_tuning(attention: str, compiled: Compile) -> Step:
+    """transformers keeps documents apart by their positions."""
+    workloads = json.loads(Path(__file__).with_name("workloads.json").read_text())
+    (workload,) = (each for each in workloads if each["name"] == "llama-1b-lora")
+    model = llama(attention)
+    add_adapter(model, **workload["adapter"])
+    # The f32 weights that it was made with are no part of a step.
+    torch.cuda.reset_peak_memory_stats()
+    rows = [[place for size in row for place in range(size)] for row in workload["documents"]]
+    positions = torch.tensor(rows, device="cuda")
+    tokens = torch.randint_like(positions, LLAMA_VOCAB)
+    inputs = {"input_ids": tokens, "position_ids": positions}
+    return training(model, inputs, next_tokens(tokens, positions), compiled)
 
 
 def bert_inference(batch: int, seq: int, compiled: Compile) -> Step:
@@ -92,6 +123,8 @@ WORKLOADS: dict[str, Callable[[Compile], Step]] = {
     "gpt2-train": functools.partial(gpt2_training, GPT2_VOCAB),
     "gpt2-train-padded-vocab": functools.partial(gpt2_training, PADDED_GPT2_VOCAB),
     "llama1b-train": llama_training,
+    "llama1b-lora-flex": functools.partial(llama_tuning, "flex_attention"),
+    "llama1b-lora-sdpa": functools.partial(llama_tuning, "sdpa"),
     "bert-infer-64x128": functools.partial(bert_inference, 64, 128),
     "bert-infer-1x128": functools.partial(bert_inference, 1, 128),
 }

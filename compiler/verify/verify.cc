@@ -57,6 +57,7 @@ class ProgramPair {
     if (passes::train::routerLossWeightOf(*planned.graph) == 0) training.microbatches = 1;
     training.zero = 0;
     training.recompute = Recompute::None;
+    training.lossChunks.reset();
     const Graph reference = job.wholeBatch(planned.plan.dtype);
     passes::shrinkToMicrobatch(*reference, training.microbatches);
     writeFolder(*reference, training, job, folders_[1]);

@@ -40,6 +40,7 @@ struct TrainingJob {
   std::optional<Recompute> recompute;
   std::vector<std::string> trainable;  // Globs. If there are any, nothing else is trained.
   std::optional<double> routerLoss;    // In place of the model's weight for the balancing loss.
+  std::optional<int64_t> lossChunks;   // The logits are made in so many runs of rows; 1 is whole.
 };
 
 // The limits of a step that serves requests; see partita/generation.h.

@@ -152,6 +152,15 @@ void setChunk(mlir::Operation* op, int64_t chunk) {
   op->setAttr(kChunkAttr, mlir::Builder(op->getContext()).getI64IntegerAttr(chunk));
 }
 
+std::optional<int64_t> lossChunkOf(mlir::Operation* op) {
+  const auto chunk = op->getAttrOfType<mlir::IntegerAttr>(kLossChunkAttr);
+  return chunk ? std::optional(chunk.getInt()) : std::nullopt;
+}
+
+void setLossChunk(mlir::Operation* op, int64_t chunk) {
+  op->setAttr(kLossChunkAttr, mlir::Builder(op->getContext()).getI64IntegerAttr(chunk));
+}
+
 Pipeline pipelineOf(mlir::ModuleOp graph) {
   const auto counts = graph->getAttrOfType<mlir::DenseI64ArrayAttr>(kPipelineAttr);
   if (!counts || counts.size() != 3) return {};
@@ -174,6 +183,7 @@ void inheritOrigin(mlir::Operation* op, mlir::Operation* origin) {
   setName(op, nameOf(origin));
   if (const std::optional<int64_t> block = blockOf(origin)) setBlock(op, *block);
   if (const std::optional<int64_t> chunk = chunkOf(origin)) setChunk(op, *chunk);
+  if (const std::optional<int64_t> chunk = lossChunkOf(origin)) setLossChunk(op, *chunk);
 }
 
 std::vector<std::string> pinsOf(mlir::ModuleOp graph) {

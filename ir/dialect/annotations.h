@@ -19,6 +19,7 @@ constexpr llvm::StringLiteral kShardAttr = "partita.shard";
 constexpr llvm::StringLiteral kPinsAttr = "partita.pins";
 constexpr llvm::StringLiteral kMeshAttr = "partita.mesh";
 constexpr llvm::StringLiteral kChunkAttr = "partita.chunk";
+constexpr llvm::StringLiteral kLossChunkAttr = "partita.loss_chunk";
 constexpr llvm::StringLiteral kPipelineAttr = "partita.pipeline";
 constexpr llvm::StringLiteral kZeroBubbleAttr = "partita.zero_bubble";
 
@@ -66,7 +67,12 @@ void setBlock(mlir::Operation* op, int64_t block);
 std::optional<int64_t> chunkOf(mlir::Operation* op);
 void setChunk(mlir::Operation* op, int64_t chunk);
 
-// Gives an op that was made for `origin` its name and block.
+// Which run of rows the op works on, if the loss is cut so. Such a run's ops follow each other, and
+// no kernel computes ops of two.
+std::optional<int64_t> lossChunkOf(mlir::Operation* op);
+void setLossChunk(mlir::Operation* op, int64_t chunk);
+
+// Gives an op that was made for `origin` its name, its block and its chunks.
 void inheritOrigin(mlir::Operation* op, mlir::Operation* origin);
 
 // Strategies that the model sets, each "NAME=((2,2),(2,2))".

@@ -4,6 +4,7 @@
 #include "ir/dialect/elementwise.h"
 #include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
+#include "passes/autodiff/logits.h"
 
 namespace partita::passes {
 namespace {
@@ -48,6 +49,7 @@ std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir:
 }
 
 bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted) {
+  if (isRemade(op)) return true;
   // Routed rows are many, so what a kernel can make again on the way is never saved.
   const bool savesAll = recompute == Recompute::None;
   if (!llvm::isa<ir::FactorOp>(op) || (savesAll && !isRouted && !isGate(op))) return false;

@@ -18,7 +18,8 @@ std::vector<bool> activeOperands(mlir::Operation* op, const llvm::DenseSet<mlir:
 // Whether the backward pass computes the op's result again, from its operands, if it needs it.
 // `none` does so for gates, `selective` for all cheap ops, and `full` for everything within a
 // repeated block too. `selective` also remakes a result that `isRouted` (ir::RoutedValues), whose
-// room is many times its rows. Choices of experts are always saved.
+// room is many times its rows. Choices of experts are always saved, and logits that `isRemade`
+// never.
 bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted);
 
 // A value is saved as it is held. If a reader gathers it, the backward pass gathers it again.

@@ -8,6 +8,7 @@
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/activity.h"
+#include "passes/autodiff/logits.h"
 #include "passes/autodiff/steps.h"
 #include "passes/pipeline/split_backward.h"
 
@@ -43,6 +44,13 @@ void moveUpToOperands(mlir::Operation* op) {
   const auto isFromLatest = [&](mlir::Value operand) { return operand.getDefiningOp() == latest; };
   while (llvm::none_of(op->getOperands(), isFromLatest)) latest = latest->getPrevNode();
   op->moveAfter(latest);
+}
+
+bool isSharedByLossChunks(mlir::Value operand, mlir::Operation* reader) {
+  const std::optional<int64_t> own = ir::lossChunkOf(reader);
+  return own && llvm::any_of(operand.getUsers(), [&](mlir::Operation* user) {
+           return ir::lossChunkOf(user).value_or(*own) != *own;
+         });
 }
 
 class Differentiator {
@@ -177,8 +185,12 @@ class Differentiator {
     ir::GradientBuilder rule(op, upstream, activeOperands(op, active_), recallForOp, end);
     for (auto [operand, gradient] : llvm::zip(op->getOperands(), rule.run())) {
       if (!gradient) continue;
-      parts_[operand].push_back(gradient);
       if (gradient == upstream) passedOn_.insert(gradient);
+      if (isSharedByLossChunks(operand, op)) {
+        addToRunningSum(operand, builder, gradient);
+        continue;
+      }
+      parts_[operand].push_back(gradient);
       if (llvm::isa<ir::DotOp, ir::GroupedDotOp, ir::ConvolutionOp>(op) &&
           ofInputs_.contains(op->getResult(0)) && !ofInputs_.contains(operand)) {
         weightProducts_.insert(gradient.getDefiningOp());
@@ -193,6 +205,20 @@ class Differentiator {
     }
   }
 
+  // Each chunk of a loss gives the head a whole gradient, so those must not all wait for their sum.
+  void addToRunningSum(mlir::Value value, StepBuilder& builder, mlir::Value part) {
+    part = widened(builder, part);
+    std::vector<mlir::Value>& parts = parts_[value];
+    const auto sum = llvm::find_if(parts, [&](mlir::Value other) {
+      return runningSums_.contains(other) && partLayoutOf(other) == partLayoutOf(part);
+    });
+    if (sum == parts.end()) {
+      runningSums_.insert(parts.emplace_back(part));
+    } else {
+      runningSums_.insert(*sum = builder.addParts({*sum, part}, std::nullopt));
+    }
+  }
+
   // A forward value for `reader`, or for an op with its strategy.
   mlir::Value recall(const ir::Term& term, mlir::Operation* reader) {
     mlir::Operation* op = term.value.getDefiningOp();
@@ -201,7 +227,9 @@ class Differentiator {
     const Layout read =
         strategy ? Layout{ir::pick(*strategy, term.factors)} : Layout::whole(term.factors.size());
     const Layout held = restingLayoutOf(op, numberOf(term.value));
-    if (llvm::isa<ir::MadeInPlaceOp>(op) ||
+    // The gradient of a loss's chunk runs while the next chunk still needs what was gathered.
+    const bool isAtHand = ir::lossChunkOf(reader) && !isRemade(reader);
+    if (llvm::isa<ir::MadeInPlaceOp>(op) || isAtHand ||
         !isGatheredAgain(mesh_, ir::shapeOf(term.value), held, read)) {
       return term.value;
     }
@@ -254,7 +282,8 @@ class Differentiator {
   Mesh mesh_;
   bool loops_;
   llvm::DenseSet<mlir::Value> active_, ofInputs_;
-  llvm::DenseSet<mlir::Value> passedOn_;                  // Parts that may be several values'.
+  llvm::DenseSet<mlir::Value> passedOn_;  // Parts that may be several values'.
+  llvm::DenseSet<mlir::Value> runningSums_;
   std::vector<std::vector<mlir::Operation*>> chunks_{1};  // The forward ops.
   llvm::DenseSet<mlir::Operation*> recomputed_, clones_;
   llvm::DenseSet<mlir::Operation*> weightProducts_;  // Give a weight its gradient.

@@ -10,6 +10,7 @@
 #include "ir/ops/attention_factors.h"
 #include "passes/autodiff/activity.h"
 #include "passes/autodiff/balance.h"
+#include "passes/autodiff/loss_chunks.h"
 #include "passes/autodiff/steps.h"
 #include "passes/autodiff/whole_batch.h"
 #include "passes/passes.h"
@@ -114,6 +115,7 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   for (mlir::Value* sum : sums.all()) {
     if (isLoop) *sum = builder.accumulate(*sum);
   }
+  LossChunks lossChunks(graph, job);
   const mlir::Value losses = cutWithLossLast(graph, output, sums);
   Finishes finishes(graph);
   // As early as can be, so that nothing is kept for it.
@@ -126,6 +128,7 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
   llvm::SmallVector<mlir::Value> roots = {losses};
   if (routerLoss) roots.push_back(routerLoss);
   std::vector<Gradient> gradients = differentiate(graph, roots, Term(buildSeed()).value, job);
+  lossChunks.moveGradientsUp();
   freezeUnreached(graph, gradients);
   llvm::append_range(gradients, statistics);
   if (isLoop) builder.endMicrobatches();
@@ -166,7 +169,8 @@ class Train : public impl::TrainBase<Train> {
                                                 .optimizer = optimizer,
                                                 .microbatches = count,
                                                 .zero = zero.getValue(),
-                                                .recompute = recompute.getValue()});
+                                                .recompute = recompute.getValue(),
+                                                .lossChunks = lossChunks.getValue()});
     if (facts_ != nullptr) *facts_ = facts;
   }
 
@@ -184,8 +188,12 @@ bool loops(mlir::ModuleOp graph, const TrainingJob& job) {
 
 ProgramTraining buildTrainingStep(mlir::ModuleOp graph, const TrainingJob& job,
                                   Verifying verifying) {
-  const TrainOptions options{job.loss, job.optimizer, job.recompute.value_or(Recompute::None),
-                             job.zero.value_or(0), job.microbatches};
+  const TrainOptions options{job.loss,
+                             job.optimizer,
+                             job.recompute.value_or(Recompute::None),
+                             job.zero.value_or(0),
+                             job.microbatches,
+                             job.lossChunks.value_or(1)};
   ProgramTraining facts;
   runPasses(graph, {[&] { return std::make_unique<train::Train>(options, facts); }}, verifying);
   return facts;

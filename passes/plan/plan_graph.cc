@@ -8,6 +8,7 @@
 #include "passes/plan/explain/no_fit.h"
 #include "passes/plan/facts/model_work.h"
 #include "passes/plan/search/hand_recipes.h"
+#include "passes/plan/search/loss_chunks.h"
 #include "strategy/plan/mesh.h"
 
 namespace partita::passes {
@@ -55,6 +56,7 @@ PlanRequest withSavedJob(PlanRequest request) {
   if (!job || !request.checkpoint || !request.checkpoint->training) return request;
   if (!job->zero) job->zero = request.checkpoint->training->zero;
   if (!job->recompute) job->recompute = request.checkpoint->training->recompute;
+  if (!job->lossChunks) job->lossChunks = request.checkpoint->training->lossChunks.value_or(1);
   return request;
 }
 
@@ -144,9 +146,11 @@ struct Times {
 class Contest {
  public:
   // The recipes go first, so that a search that is cut short has them to fall back on.
-  Contest(mlir::ModuleOp graph, const PlanRequest& request, const Finisher& finish)
-      : request_(request),
-        limit_(request.options.memoryLimit.value_or(request.cluster.memoryBytes)),
+  Contest(mlir::ModuleOp graph, const PlanRequest& request, const Finisher& finish,
+          Clock::time_point start)
+      : start_(start),
+        request_(request),
+        limit_(request.memoryLimit()),
         model_(graph, jobForFacts(request)),
         choices_(checkPins()),
         listsRivals_(admitsRecipes(request, choices_) && request.searchesPipeline &&
@@ -167,18 +171,24 @@ class Contest {
     planner_.finishWith(finished_, {startRivals, explainFound});
   }
 
+  // Returns the winner with its finished step's figures. If nothing fits, that is the leanest plan.
   Plan run() {
-    Plan searched = search();
-    if (request_.options.randomStrategy && request_.devices > 1 && searched.collectives.empty())
-      forceCollective(model_.whole(), planner_, [&] { return search(); }, searched);
+    searched_ = search();
+    if (request_.options.randomStrategy && request_.devices > 1 && searched_.collectives.empty())
+      forceCollective(model_.whole(), planner_, [&] { return search(); }, searched_);
+    return finished_.of(searched_);
+  }
+
+  // Once it has run: the winner, with all that is said about it.
+  Plan conclude() {
     if (isLeanest_) {
-      const Plan leanest = finished_.of(searched);
+      const Plan leanest = finished_.of(searched_);
       if (leanest.peakBytes.total() > limit_ && !request_.mayOverflow)
         refuseForMemory(leanest, request_, model_, planner_.ranOutOfTime());
-      explain(planner_, searched);
+      explain(planner_, searched_);
     }
-    Plan plan = finished_.of(searched);
-    const Times winner{searched.stepSeconds, plan.stepSeconds};
+    Plan plan = finished_.of(searched_);
+    const Times winner{searched_.stepSeconds, plan.stepSeconds};
     plan.dims = request_.dims;
     plan.modelFlops = modelFlopsOf(model_.whole());
     plan.tokens = tokensOf(model_.whole());
@@ -259,7 +269,7 @@ class Contest {
     return report;
   }
 
-  const Clock::time_point start_ = Clock::now();
+  const Clock::time_point start_;
   const PlanRequest& request_;
   int64_t limit_;
   ModelViews model_;
@@ -269,15 +279,38 @@ class Contest {
   std::optional<HandRecipes> rivals_;    // They honour the request's pins.
   std::optional<HandRecipes> unpinned_;  // Only for comparison.
   Planner planner_;
+  Plan searched_;               // The winner, with the search's figures.
   std::optional<Times> found_;  // By the search itself.
   bool isLeanest_ = false;
 };
+
+// One that fits is better than one that does not. Then it is the faster, or else the leaner.
+bool isBetter(const Plan& plan, const Plan& other, int64_t limit) {
+  const int64_t bytes = plan.peakBytes.total(), others = other.peakBytes.total();
+  if (bytes > limit || others > limit) return bytes < others;
+  return plan.stepSeconds < kClearGain * other.stepSeconds;
+}
+
+// Chunks only cost time, so they get a search of their own where memory has cost more.
+Plan bestPlanFor(mlir::ModuleOp graph, const PlanRequest& request, const Finisher& finish) {
+  const Clock::time_point start = Clock::now();
+  Contest whole(graph, request, finish, start);
+  const Plan first = whole.run();
+  const int64_t chunks = lossChunksToTry(graph, request, first);
+  if (chunks == 1) return whole.conclude();
+  PlanRequest inChunks = request;
+  inChunks.training->lossChunks = chunks;
+  Contest cut(graph, inChunks, finish, start);
+  return (isBetter(cut.run(), first, request.memoryLimit()) ? cut : whole).conclude();
+}
 
 }  // namespace
 
 Plan planGraph(mlir::ModuleOp graph, const PlanRequest& asked, const Finisher& finish) {
   checkRequest(asked);
-  Plan plan = Contest(graph, withSavedJob(asked), finish).run();
+  checkLossChunks(graph, asked);
+  Plan plan = bestPlanFor(graph, withSavedJob(asked), finish);
+  if (plan.training && plan.training->lossChunks == 1) plan.training->lossChunks.reset();
   annotate(graph, plan);
   return plan;
 }

@@ -39,6 +39,7 @@ struct PlanRequest {
   std::map<std::string, int64_t> dims;
   DType dtype = DType::F32;
 
+  int64_t memoryLimit() const { return options.memoryLimit.value_or(cluster.memoryBytes); }
   // Whether GPUs will run collectives beside kernels.
   bool overlaps() const { return !options.disable.contains(Optimization::Overlap); }
 };

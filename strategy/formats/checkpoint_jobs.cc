@@ -25,7 +25,7 @@ ScheduleKind scheduleNamed(std::string_view name, bool trainsInStages) {
 }
 
 int oldestVersionFor(const Plan& plan) {
-  if (plan.training && plan.training->loss == Loss::Output) return 3;
+  if (plan.training && (plan.training->loss == Loss::Output || plan.training->lossChunks)) return 3;
   const bool knowsExperts = hasExperts(plan) || (plan.training && plan.training->routerLoss);
   if (recordsSchedule(plan) || knowsExperts || std::ranges::any_of(plan.ops, isRing)) return 3;
   return recordsPipeline(plan) || plan.generation ? 2 : 1;

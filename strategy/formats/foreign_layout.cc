@@ -329,6 +329,7 @@ class Translator {
     add(!job.trainable.empty(), "--trainable");
     add(job.dropout.has_value(), "--dropout");
     add(job.routerLoss.has_value(), "--router-loss");
+    add(job.lossChunks.has_value(), "--loss-chunks");
     if (!flags.empty()) lose("Only the layout is written, without the plan's ", flags, ".");
   }
 

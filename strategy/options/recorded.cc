@@ -20,7 +20,8 @@ OptionWords optionsInFields(const Plan& plan) {
                         .zero = job->zero,
                         .recompute = job->recompute,
                         .trainable = job->trainable,
-                        .routerLoss = job->routerLoss};
+                        .routerLoss = job->routerLoss,
+                        .lossChunks = job->lossChunks};
     if (!job->lossOutput.empty()) options.training->lossOutput = job->lossOutput;
   }
   return wordsOf(options);
@@ -39,7 +40,8 @@ std::optional<TrainingJob> trainingJobOf(const Options& options) {
                      .zero = job->zero,
                      .recompute = job->recompute,
                      .trainable = job->trainable,
-                     .routerLoss = job->routerLoss};
+                     .routerLoss = job->routerLoss,
+                     .lossChunks = job->lossChunks};
 }
 
 OptionWords recordedOptions(const Plan& plan) {

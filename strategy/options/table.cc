@@ -19,6 +19,8 @@ constexpr bool kSaved = true;
 constexpr int64_t kMostLabels = 1 << 24;
 constexpr int64_t kMostMicrobatches = 1 << 20;
 constexpr int64_t kMostOverlapChunks = 64;
+// A concat joins them, and an op has only so many factors.
+constexpr int64_t kMostLossChunks = 32;
 // The numbers of a generation step's batch are 32 bits wide.
 constexpr int64_t kMostBatchTokens = 1 << 20, kMostTokens = 1 << 30;
 
@@ -111,6 +113,8 @@ std::vector<Option> makeTable() {
      "Splits optimizer state (1), gradients (2) and parameters (3)", Topic::Training, kSaved, "0"},
     {"--recompute", field(&Training::recompute, choice<Recompute>()),
      "What the backward pass computes again", Topic::Training, kSaved, "none"},
+    {"--loss-chunks", field(&Training::lossChunks, count("N", kMostLossChunks)),
+     "Makes the logits for 1/N of the tokens at a time", Topic::Training, kSaved, "1"},
 
     {"--pipeline", field(&Options::pipeline, count("P")),
      "How many stages", Topic::Pipeline},

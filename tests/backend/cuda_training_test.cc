@@ -27,6 +27,11 @@ TrainingJob causalLm(int zero, int64_t microbatches = 1, Recompute recompute = R
       .loss = Loss::CausalLm, .microbatches = microbatches, .zero = zero, .recompute = recompute};
 }
 
+TrainingJob inChunks(TrainingJob job) {
+  job.lossChunks = 3;
+  return job;
+}
+
 passes::PlanRequest dataParallel(int64_t devices, const TrainingJob& job, DType type = DType::F32) {
   passes::PlanRequest request{
       .devices = devices, .options = {.mode = Mode::DataParallel}, .training = job};
@@ -114,6 +119,8 @@ INSTANTIATE_TEST_SUITE_P(
                      "convolutions"},
         TrainingCase{"zero3_recomputed", dataParallel(3, causalLm(3, 2, Recompute::Full))},
         TrainingCase{"tied_across_stages", interleaved(causalLm(3, 4)), 1e-4, "gpt2"},
+        TrainingCase{"loss_chunks_bf16", dataParallel(2, inChunks(causalLm(1)), DType::BF16), 0.05},
+        TrainingCase{"loss_chunks_tied", interleaved(inChunks(causalLm(3, 4))), 1e-4, "gpt2"},
         TrainingCase{"sequence_in_parts", splitSequenceInParts(causalLm(0, 4))},
         TrainingCase{"tensor_parallel",
                      {.devices = 4,

@@ -58,6 +58,7 @@ OVERLAPPING_LAYOUTS = {
     "ring": ("llama", 4, ["--context-parallel=4", RING]),
     "uneven-ring": ("llama", 3, ["--context-parallel=3", RING, "--recompute=full"]),
     "parts": ("llama", 4, ["--tensor-parallel=4", PARTS]),
+    "loss-chunks": ("gpt2", 4, ["--tensor-parallel=2", "--context-parallel=2", "--loss-chunks=3"]),
     "all-at-once": ("llama", 8, [*ALL_SPLITS, *ZERO_BUBBLE, RING, PARTS]),
 }
 EXPERT_CASES = HERE / "expert_cases"
@@ -94,7 +95,9 @@ GENERATION_LIMITS = [
 DECODE_SEQUENCES, DECODE_CONTEXT = [1, 64], 1024
 INFERENCE_FILES = ["inputs.safetensors", "expected.safetensors"]
 SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}
-BENCHMARK_TRAINING = ["--train", "--loss=cross-entropy", "--optimizer=adamw", "--dropout=0"]
+BENCHMARK_FILES = ["compare.py", "check.py", "torch_bench.py", "torch_adapter.py"]
+BENCHMARK_FILES += ["weight_checkpoint.py", "workloads.json"]
+BENCHMARK_TRAINING = ["--train", "--optimizer=adamw", "--dropout=0"]
 
 
 class Program(NamedTuple):
@@ -202,7 +205,9 @@ def workload_programs() -> Iterator[Program]:
                 print(f"Left out: {workload['name']}; see gpu-benchmark", file=sys.stderr)
                 continue
         dims = {"batch": workload["batch"], "seq": workload["seq"]}
-        options = ["--random-weights=1", *(BENCHMARK_TRAINING if workload["trains"] else [])]
+        options = ["--random-weights=1"]
+        if workload["trains"]:
+            options += BENCHMARK_TRAINING + workload["options"]
         name = f"benchmark-{workload['name']}"
         yield Program(name, model, "bf16", dims, options, None, workload=workload)
 
@@ -265,7 +270,13 @@ def add_workload(workload: dict[str, Any], model: Path, folder: Path) -> None:
     batch, seq = workload["batch"], workload["seq"]
     tokens, draws = range(json.loads(config.read_text())["vocab_size"]), random.Random(0)
     tensors = {"input_ids": draws.choices(tokens, k=batch * seq)}
-    if workload["trains"]:
+    if "adapter" in workload:
+        (folder / "adapter.json").write_text(json.dumps(workload["adapter"]))
+    if "documents" in workload:
+        sizes = itertools.chain.from_iterable(workload["documents"])
+        tensors["position_ids"] = [place for size in sizes for place in range(size)]
+        tensors["labels"] = tensors["input_ids"]
+    elif workload["trains"]:
         tensors["labels"] = draws.choices(tokens, k=batch * seq)
     else:
         tensors["attention_mask"] = ([1] * (seq - 5) + [0] * 5) * batch
@@ -365,7 +376,7 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
     call("strip", BUILD / "tests" / SELFTESTS[target], "-o", bundle / "selftest")
     for name in ("run.py", "tensors.py"):
         shutil.copy(HERE / name, bundle)
-    for name in ("compare.py", "check.py", "torch_bench.py", "weight_checkpoint.py"):
+    for name in BENCHMARK_FILES:
         shutil.copy(BENCHMARKS / name, bundle)
     if (layer := bundle / "programs" / EXPERT_LAYER).exists():
         shutil.copy(BENCHMARKS / "expert_layer.py", bundle)

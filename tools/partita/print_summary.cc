@@ -62,6 +62,8 @@ std::string describeLayout(const Plan& plan) {
   if (plan.training->zero > 0) text += concat(", ZeRO ", *plan.training->zero);
   const Recompute recompute = plan.training->recompute.value_or(Recompute::None);
   if (recompute != Recompute::None) text += concat(", ", nameOf(recompute), " recomputation");
+  if (plan.training->lossChunks)
+    text += concat(", loss in ", *plan.training->lossChunks, " chunks");
   return text;
 }
 

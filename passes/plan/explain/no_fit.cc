@@ -97,7 +97,7 @@ std::optional<int64_t> fewestDevicesFor(PlanRequest request, ModelViews& model, 
 void refuseForMemory(const Plan& leanest, const PlanRequest& request, ModelViews& model,
                      bool ranOutOfTime) {
   const MemoryUse& use = leanest.peakBytes;
-  const int64_t limit = request.options.memoryLimit.value_or(request.cluster.memoryBytes);
+  const int64_t limit = request.memoryLimit();
   const std::optional<int64_t> fewestDevices = fewestDevicesFor(request, model, limit);
   const std::string training = leanest.training
                                    ? concat(", gradients ", formatBytes(use.gradients),

@@ -1,9 +1,11 @@
 // What the backward pass will read and write, as the gradient rules say.
 
 #include "ir/builder/gradient_builder.h"
+#include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
 #include "passes/autodiff/activity.h"
+#include "passes/autodiff/logits.h"
 #include "passes/plan/facts/graph_facts.h"
 
 namespace partita::passes {
@@ -80,6 +82,18 @@ void markLogits(const OpFacts& loss, GraphFacts& graph) {
   }
 }
 
+void markLossChunks(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& facts) {
+  for (const Logits& logits : chunkedLogitsOf(graph, job)) {
+    for (const Logits::Member& member : logits.members) {
+      OpFacts& op = *std::ranges::find(facts.ops, member.op, &OpFacts::op);
+      op.chunks = std::min(*job.lossChunks, logits.rows);
+      if (!member.hasClasses) continue;
+      facts.values[op.result].chunks = op.chunks;
+      facts.values[op.result].isRemade = ir::hasOwnLoss(graph);
+    }
+  }
+}
+
 }  // namespace
 
 void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& facts) {
@@ -100,6 +114,7 @@ void addGradientFacts(mlir::ModuleOp graph, const TrainingJob& job, GraphFacts& 
       if (op.gradient.gives(operand)) facts.values[value].hasGradient = true;
     }
   }
+  markLossChunks(graph, job, facts);
   std::map<Shape, int64_t> counts;
   for (const ValueFacts& value : facts.values) counts[value.shape] += value.isTrained() ? 1 : 0;
   for (ValueFacts& value : facts.values) {

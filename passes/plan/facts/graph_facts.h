@@ -74,6 +74,8 @@ struct ValueFacts {
   // The rest are for training.
   bool hasGradient = false;
   bool isLogits = false;
+  int64_t chunks = 1;           // Of a loss. A step holds one of them at a time.
+  bool isRemade = false;        // Each of those is made again for its gradient.
   int64_t equalParameters = 1;  // Of a trained one: how many have its shape, with itself.
   std::optional<Use> mainUse;   // Of a parameter: the one that its layouts follow.
 
@@ -148,6 +150,7 @@ struct OpFacts {
   int tiedTo = -1;  // In a folded graph, the earlier op whose choice it shares.
   std::optional<PairFacts> pairs;
   int expertLayer = kNoLayer;
+  int64_t chunks = 1;  // It runs once for each chunk of a loss, on that share of its rows.
 
   bool isGroupedDot() const { return llvm::isa<ir::GroupedDotOp>(op); }
   bool canSplit(int factor) const { return rule.kinds[factor] != ir::FactorKind::Whole; }

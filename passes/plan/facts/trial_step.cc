@@ -3,6 +3,7 @@
 #include "mlir/IR/IRMapping.h"
 
 #include "ir/builder/unused_ops.h"
+#include "passes/autodiff/logits.h"
 #include "passes/plan/facts/trial_reader.h"
 #include "passes/plan/simulation/finished_step.h"
 
@@ -27,6 +28,8 @@ TrialSteps::TrialSteps(mlir::ModuleOp graph, const GraphFacts& model, const Fold
   if (job_->optimizer != Optimizer::None || job_->microbatches > 1)
     job_->optimizer = Optimizer::Sgd;
   job_->microbatches = 1;
+  // Launches are scaled from whole ops.
+  job_->lossChunks.reset();
 }
 
 std::vector<const TrialOp*> TrialSteps::opsOf(const GraphFacts& view, Recompute recompute,
@@ -53,7 +56,10 @@ mlir::OwningOpRef<mlir::ModuleOp> TrialSteps::foldedGraph() const {
   }
   // The state of a block that is folded away would keep that block in the graph.
   llvm::DenseSet<mlir::Operation*> kept;
-  for (const ValueFacts& value : folded_.values) kept.insert(value.op);
+  for (const ValueFacts& value : folded_.values) {
+    kept.insert(value.op);
+    if (value.isRemade) markRemade(copies.lookup(value.op));
+  }
   for (ir::OutputOp output : ir::bodyOf(graph_).getOps<ir::OutputOp>()) {
     mlir::Operation* source = output.getValue().getDefiningOp();
     if (images_.contains(source) && !kept.contains(source))

@@ -202,7 +202,9 @@ void addSplitRows(const OpFacts& op, Phase phase, const Shape& local, const Cost
     cost.scratchBytes.insert(cost.scratchBytes.end(), 2, rows * bytes);
     cost.splitSeconds += model.collectiveSeconds(ReshardKind::AllReduce, cost.group, rows * bytes);
   }
-  if (!isLoss) cost.scratchBytes.push_back(countOf(local, operand) * byteWidth(DType::F32));
+  if (!isLoss)
+    cost.scratchBytes.push_back(ceilDiv(countOf(local, operand), op.chunks) *
+                                byteWidth(DType::F32));
   cost.seconds += cost.splitSeconds;
 }
 
@@ -226,7 +228,11 @@ OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::St
     }
   }
   for (const Scaled& bytes : pass.scratch)
-    cost.scratchBytes.push_back(countOf(bytes.at(local, rows.most)));
+    cost.scratchBytes.push_back(ceilDiv(countOf(bytes.at(local, rows.most)), op.chunks));
+  if (op.chunks > 1) {
+    const int64_t launches = (op.chunks - 1) * std::ssize(pass.launches);
+    cost.seconds += model.generatedSeconds({.launches = static_cast<double>(launches)});
+  }
   for (int factor : op.normalized) llvm::append_range(cost.group, strategy[factor]);
   if (!cost.group.empty()) addSplitRows(op, phase, local, model, cost);
   if (llvm::any_of(pass.launches, isAttention))

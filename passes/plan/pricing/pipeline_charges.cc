@@ -158,7 +158,7 @@ class PutOff {
 std::optional<int> putOffOperandOf(const GraphFacts& graph, int op) {
   const OpFacts& dot = graph.ops[op];
   if (!llvm::isa<ir::DotOp, ir::GroupedDotOp, ir::ConvolutionOp>(dot.op) ||
-      !graph.values[dot.result].dependsOnInputs)
+      !graph.values[dot.result].dependsOnInputs || dot.chunks > 1)
     return std::nullopt;
   for (const int side : {0, 1}) {
     if (dot.gradient.gives(side) && !graph.values[dot.operands[side]].dependsOnInputs) return side;

@@ -20,9 +20,10 @@ std::vector<std::vector<Recall>> findRecalls(const GraphFacts& graph, StepCharge
     std::vector<Recall>& ofResult = recalls[op.result];
     if (op.gradient.readsResult)
       ofResult.push_back({{Place::Kind::Result, index}, moment, moment, true});
+    const ValueFacts& result = graph.values[op.result];
     const bool isAgain =
         !ofResult.empty() &&
-        isRecomputed(op.op, *step.job->recompute, graph.values[op.result].routed.has_value());
+        (result.isRemade || isRecomputed(op.op, *step.job->recompute, result.routed.has_value()));
     step.isRecomputed[index] = isAgain;
     step.isSaved[index] = !ofResult.empty() && !isAgain;
     const int first = isAgain ? firstMomentOf(ofResult) : moment;

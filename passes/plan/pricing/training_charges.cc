@@ -52,6 +52,7 @@ class TrainingCharges {
       } else if (value().hasGradient) {
         addGradient();
       }
+      addLossChunks();
     }
     spreadOverStages(graph_, step_);
     return std::move(step_);
@@ -289,6 +290,29 @@ class TrainingCharges {
          .begin = moment,
          .end = step_.moments,
          .memory = &MemoryUse::activations});
+  }
+
+  void addLossChunks() {
+    for (Charge& charge : step_.charges.back()) {
+      if (charge.kind == Buffer) charge.sharers *= value().chunks;
+    }
+    if (!value().hasGradient || value().chunks > 1) return;
+    for (Charge part : forEachPart({.memory = &MemoryUse::activations})) {
+      const OpFacts& reader = graph_.ops[part.place.index];
+      if (reader.chunks == 1) continue;
+      // The rows' gradients are put together from their chunks'. A weight's are added up in f32,
+      // and each chunk's product reads the sum so far and writes the next.
+      part.elementBytes = value().dependsOnInputs ? value().elementBytes : 2 * kWide;
+      part.begin = step_.backwardMomentOf(part.place.index);
+      part.end = part.begin + 1;
+      add(part);
+      const int64_t passes = value().dependsOnInputs ? 2 : reader.chunks - 1;
+      add({.kind = Pass,
+           .place = part.place,
+           .elementBytes = passes * part.elementBytes,
+           .phase = Phase::Backward,
+           .launches = 0});
+    }
   }
 
   bool partsMayWait() const { return gradientWaits(step_.loops(), job_); }
