@@ -58,7 +58,7 @@ Rows rowsOf(const Node& node, const Operand& operand, const Arrangement& arrange
 // An op's node as its call needs it. In a ring it has two more factors.
 struct Site {
   Node node;
-  Factors biasKeys;  // A ring's bias is for all the keys, and not only this rank's.
+  Factors biasKeys;  // A ring's bias and documents are for all keys, and not only this rank's.
   std::optional<AttentionRing> ring;
   int plane = 0;  // A ring's statistics are followed by their remainders.
 };
@@ -83,7 +83,11 @@ Site siteOf(const Node& original) {
   site.plane = whole + 1;
   node.dims.insert(node.dims.end(), {Dim{rule.sizes[passed]}, Dim{2}});
   std::ranges::replace(site.biasKeys, passed, whole);
-  if (ir::traitsOf(node.op).hasMask) {
+  const ir::AttentionTraits traits = ir::traitsOf(node.op);
+  if (traits.keyDocuments) {
+    std::ranges::replace(node.operands[*traits.keyDocuments].factors, passed, whole);
+  }
+  if (traits.hasMask) {
     Factors& mask = node.operands[kMask].factors;
     std::ranges::replace(mask, passed, whole);
     site.ring->biasHasQueries = !ir::common(mask, factors.queries).empty();
@@ -91,7 +95,7 @@ Site siteOf(const Node& original) {
   return site;
 }
 
-// The operands in `type`, and the mask as something to add to the scores.
+// The floats in `type`, and the mask as something to add to the scores.
 std::vector<Operand> typedOperands(LocalGraph& graph, const Node& node, DType type) {
   std::vector<Operand> operands = node.operands;
   for (Operand& operand : operands) {
@@ -100,7 +104,7 @@ std::vector<Operand> typedOperands(LocalGraph& graph, const Node& node, DType ty
       operand = graph.addMap(node, Function::Select, type,
                              {operand, graph.addSplat(type, 0), graph.addSplat(type, -HUGE_VAL)},
                              operand.factors);
-    } else if (given != type && given != DType::F32) {
+    } else if (isFloat(given) && given != type && given != DType::F32) {
       operand = graph.addMap(node, Function::Cast, DType::F32, {operand}, operand.factors);
     }
   }
@@ -148,11 +152,13 @@ struct Problem {
   DType type = DType::F32;
   std::vector<Arrangement> arrangements;  // Of the query, key, value, bias and result.
   std::vector<Operand> operands;
+  Rows queryDocuments, keyDocuments, seeds;
 };
 
-// `count` is that of attention's own operands, which come first.
-Problem problemOf(LocalGraph& graph, const Site& site, size_t count, DType outType) {
+Problem problemOf(LocalGraph& graph, const Site& site, DType outType) {
   const Node& node = site.node;
+  const ir::AttentionTraits traits = ir::traitsOf(node.op);
+  const size_t count = std::min(traits.plainOperands, kSinks);
   const auto hasOutType = [&](const Operand& operand) { return operand.node->type == outType; };
   const bool isUniform = llvm::all_of(llvm::ArrayRef(node.operands).take_front(kMask), hasOutType);
   Problem problem{.type = isUniform ? outType : DType::F32};
@@ -161,6 +167,17 @@ Problem problemOf(LocalGraph& graph, const Site& site, size_t count, DType outTy
   for (size_t at = 0; at < count; ++at) {
     problem.operands[at] = fitted(graph, node, problem.operands[at], problem.arrangements[at]);
   }
+  // They have one number for each position.
+  const auto integers = [&](std::optional<size_t> at, Arrangement arrangement) {
+    if (!at) return Rows();
+    arrangement.width.clear();
+    return rowsOf(node, fitted(graph, node, problem.operands[*at], arrangement), arrangement);
+  };
+  Arrangement allKeys = problem.arrangements[kKey];
+  allKeys.positions = node.withoutUnits(site.biasKeys);
+  problem.queryDocuments = integers(traits.queryDocuments, problem.arrangements[kQuery]);
+  problem.keyDocuments = integers(traits.keyDocuments, allKeys);
+  problem.seeds = integers(traits.seeds, problem.arrangements[kQuery]);
   return problem;
 }
 
@@ -181,12 +198,16 @@ AttentionCall callOf(LocalGraph& graph, const Node& node, const Problem& problem
                      .valueWidth = node.countOf(result.width),
                      .scale = static_cast<float>(traits.scale),
                      .softCap = static_cast<float>(traits.softCap),
+                     .dropout = static_cast<float>(traits.dropout),
                      .isCausal = traits.isCausal,
                      .window = traits.window,
                      .query = rows(kQuery),
                      .key = rows(kKey),
                      .value = rows(kValue),
-                     .out = rowsOf(node, out, result)};
+                     .out = rowsOf(node, out, result),
+                     .queryDocuments = problem.queryDocuments,
+                     .keyDocuments = problem.keyDocuments,
+                     .seeds = problem.seeds};
   if (traits.hasMask) {
     call.bias = rows(kMask);
     call.biasMayBeIdle = mayBeIdle(graph, *problem.operands[kMask].node);
@@ -254,6 +275,7 @@ Op createCall(step::StepBuilder& builder, Node& writer, const AttentionCall& cal
   std::vector<Pointer> pointers = {call.statistics, call.query.at, call.key.at,
                                    call.value.at,   call.bias.at,  call.out.at};
   llvm::append_range(pointers, rest);
+  pointers.insert(pointers.end(), {call.queryDocuments.at, call.keyDocuments.at, call.seeds.at});
   auto op = builder.call<Op>(writer, pointers);
   op.setBatch(call.batch);
   op.setHeads(call.heads);
@@ -272,6 +294,15 @@ Op createCall(step::StepBuilder& builder, Node& writer, const AttentionCall& cal
   if (call.bias.at.node != nullptr) {
     op.setBiasStrides(call.bias.strides);
     op.setBiasMayBeIdle(call.biasMayBeIdle);
+  }
+  if (call.keyDocuments.at.node != nullptr) {
+    op.setQueryDocumentStrides(call.queryDocuments.strides);
+    op.setKeyDocumentStrides(call.keyDocuments.strides);
+  }
+  if (call.seeds.at.node != nullptr) {
+    op.setSeedStrides(call.seeds.strides);
+    op.setDropoutAttr(mlir::Builder(op).getF32FloatAttr(call.dropout));
+    op.setFirstKey(call.firstKey);
   }
   if (call.isCausal) {
     op.setCausal(true);
@@ -302,8 +333,7 @@ std::vector<Node*> addCall(const Lowering& into, const Node& original, ir::Atten
   LocalGraph& graph = into.graph;
   const Site site = siteOf(original);
   const Node& node = site.node;
-  const Problem problem =
-      problemOf(graph, site, std::min(node.operands.size(), kSinks), ir::dtypeOf(op.getResult()));
+  const Problem problem = problemOf(graph, site, ir::dtypeOf(op.getResult()));
   const Arrangement& result = problem.arrangements.back();
   Node* logSumExp = nullptr;
   if (op.getSinks() || (op.getLogSumExp() && !op.getLogSumExp().use_empty())) {
@@ -326,7 +356,7 @@ std::vector<Node*> addCall(const Lowering& into, const Node& original, ir::Atten
   LocalGraph& graph = into.graph;
   const Site site = siteOf(original);
   const Node& node = site.node;
-  Problem problem = problemOf(graph, site, op.outIndex(), node.operands[op.outIndex()].node->type);
+  Problem problem = problemOf(graph, site, node.operands[op.outIndex()].node->type);
   const Arrangement& result = problem.arrangements.back();
   const Operand out = fitted(graph, node, problem.operands[op.outIndex()], result);
   const Operand upstream = fitted(graph, node, problem.operands[op.upstreamIndex()], result);

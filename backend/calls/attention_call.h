@@ -17,12 +17,13 @@ struct Rows {
 // runtime/core/step.h and backend/step/ops.td say what these mean.
 struct AttentionCall {
   Size batch, heads, groups, queries, keys, keyWidth, valueWidth;
-  float scale = 1, softCap = 0;
+  float scale = 1, softCap = 0, dropout = 0;
   bool isCausal = false;
   int64_t window = 0;
-  Affine firstQuery;
+  Affine firstQuery, firstKey;
   bool biasMayBeIdle = false, biasMaySwamp = false, hasRemainders = false;
   Rows query, key, value, bias, out;
+  Rows queryDocuments, keyDocuments, seeds;
   Pointer statistics;
   // Only a gradient has these.
   Rows outGradient, queryGradient, keyGradient, valueGradient;
@@ -40,7 +41,8 @@ struct AttentionRing {
   bool biasHasQueries = false;
 };
 
-// The same for a rank's share of a ring. `home` has the rank's own slices, but a bias for all keys.
+// The same for a rank's share of a ring. `home` has the rank's own slices, but a bias and documents
+// for all keys.
 void addRingCall(const Lowering& into, Node& writer, const AttentionCall& home,
                  const AttentionRing& ring);
 // For a step without overlap.

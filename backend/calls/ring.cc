@@ -82,7 +82,13 @@ class RingBuilder {
     parcels_ = {{{from(home_.key, keyRow_)}, keys_, passed_[0][0], passed_[1][0]},
                 {{from(home_.value, keyRow_)}, keys_, passed_[0][1], passed_[1][1]}};
     visiting_.query = trade(home_.query, queryRoom_);
-    if (ring_.biasHasQueries) visiting_.bias = trade(home_.bias, biasRoom());
+    if (ring_.biasHasQueries) {
+      const int64_t allKeys = schedule_.keys.size * schedule_.keys.unit;
+      visiting_.bias = trade(home_.bias, roomOf(home_.bias, allKeys));
+    }
+    for (Rows* integers : {&visiting_.queryDocuments, &visiting_.seeds}) {
+      if (integers->at.node) *integers = trade(*integers, roomOf(*integers, 1));
+    }
     if (home_.isGradient()) {
       buildBackward();
     } else {
@@ -249,13 +255,13 @@ class RingBuilder {
     return parcels_.back().held.rows(querySlot_);
   }
 
-  Room biasRoom() const {
+  // For a tensor of the queries that may lack some of their other dimensions.
+  Room roomOf(const Rows& rows, int64_t width) const {
     const auto unlessBroadcast = [&](const Size& size, size_t dim) {
-      return home_.bias.strides[dim] == 0 ? 1 : size;
+      return rows.strides[dim] == 0 ? 1 : size;
     };
     return {unlessBroadcast(home_.batch, 0), unlessBroadcast(home_.heads, 1),
-            unlessBroadcast(home_.groups, 2), queryRoom_.positions,
-            schedule_.keys.size * schedule_.keys.unit};
+            unlessBroadcast(home_.groups, 2), queryRoom_.positions, width};
   }
 
   // Fills the slots. The trade of the second halves is hidden behind work on the first.
@@ -306,7 +312,9 @@ class RingBuilder {
     call.queries = queries_;
     call.keys = keys_;
     call.firstQuery = {};
+    call.firstKey = Affine::of(firstKey_);
     call.hasRemainders = true;
+    call.keyDocuments = from(call.keyDocuments, firstKey_);
     call.bias.at.offset = call.bias.at.offset + Affine::of(firstKey_);
     return call;
   }
@@ -314,7 +322,8 @@ class RingBuilder {
   // Half of a rank's own queries, with the keys at the same positions.
   AttentionCall atHome() const {
     AttentionCall call = onBlock(home_);
-    for (Rows* rows : {&call.query, &call.bias, &call.out, &call.outGradient})
+    for (Rows* rows :
+         {&call.query, &call.bias, &call.out, &call.outGradient, &call.queryDocuments, &call.seeds})
       *rows = from(*rows, queryRow_);
     for (Rows* rows : {&call.key, &call.value}) *rows = from(*rows, keyRow_);
     return call;

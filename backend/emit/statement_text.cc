@@ -374,6 +374,16 @@ class StatementPrinter : StatementContext {
     }
     if (op.getStatistics()) head += ",\n     .statistics = " + at(op.getStatisticsMutable());
     if (op.getHasRemainders()) head += ", .hasRemainders = true";
+    const auto addIntegers = [&](const char* name, const mlir::MutableOperandRange& values,
+                                 const std::optional<Strides>& strides) {
+      if (strides) head += concat(",\n     .", name, " = {", at(values), ", ", text(*strides), "}");
+    };
+    addIntegers("queryDocuments", op.getQueryDocumentsMutable(), op.getQueryDocumentStrides());
+    addIntegers("keyDocuments", op.getKeyDocumentsMutable(), op.getKeyDocumentStrides());
+    addIntegers("seeds", op.getSeedsMutable(), op.getSeedStrides());
+    if (const std::optional<llvm::APFloat> rate = op.getDropout()) {
+      head += field("dropout", *rate) + field("firstKey", op.getFirstKey().value_or(Affine()));
+    }
     return head + "},\n    " +
            joined({at(op.getQueryMutable()), at(op.getKeyMutable()), at(op.getValueMutable()),
                    (op.getBiasMayBeIdle() ? "step.masksNothing() ? nullptr : " : "") +

@@ -31,6 +31,7 @@ struct Work {
   bool isHalf = false;
   int64_t alignment = 0;      // Of a product: the elements that all three pitches are multiples of.
   bool givesWeights = false;  // Of a grouped product: it is the gradient of the weights.
+  bool isPacked = false, drops = false;  // Of attention.
 
   double bytes() const { return readBytes + writtenBytes; }
   // Of its products.

@@ -28,6 +28,23 @@ mlir::LogicalResult verifyAttention(Op op) {
   if (static_cast<bool>(op.getBias()) != op.getBiasStrides().has_value()) {
     return op.emitOpError("must have a bias and its strides, or neither");
   }
+  const auto areAlike = [](std::initializer_list<bool> given) { return llvm::all_equal(given); };
+  if (!areAlike({static_cast<bool>(op.getQueryDocuments()), static_cast<bool>(op.getKeyDocuments()),
+                 op.getQueryDocumentStrides().has_value(),
+                 op.getKeyDocumentStrides().has_value()})) {
+    return op.emitOpError("must have both sides' documents and their strides, or none");
+  }
+  if (!areAlike({static_cast<bool>(op.getSeeds()), op.getSeedStrides().has_value(),
+                 op.getDropout().has_value()})) {
+    return op.emitOpError("must have seeds, their strides and a rate of dropout, or none");
+  }
+  for (const mlir::Value integers :
+       {mlir::Value(op.getQueryDocuments()), mlir::Value(op.getKeyDocuments()),
+        mlir::Value(op.getSeeds())}) {
+    if (integers && elementOf(integers) != DType::I32) {
+      return op.emitOpError("takes its documents and seeds in i32");
+    }
+  }
   for (const mlir::NamedAttribute attribute : op->getAttrDictionary()) {
     const auto strides = llvm::dyn_cast<StridesAttr>(attribute.getValue());
     if (!strides || strides.getValue().size() == 4) continue;
@@ -51,7 +68,9 @@ Work attentionWork(Op op, Work::Kind kind) {
             .k = op.getKeyWidth().usual(),
             .valueWidth = op.getValueWidth().usual(),
             // A cap keeps it from the library, and the runtime's own kernels work in f32.
-            .isHalf = elementOf(op.getOut()) != DType::F32 && !op.getSoftCap()};
+            .isHalf = elementOf(op.getOut()) != DType::F32 && !op.getSoftCap(),
+            .isPacked = static_cast<bool>(op.getKeyDocuments()),
+            .drops = static_cast<bool>(op.getSeeds())};
   if (kind == Work::Kind::AttentionGradient) {
     // It also reads the result, its gradient and the statistics, and writes three gradients.
     const double result = std::exchange(work.writtenBytes, work.readBytes);

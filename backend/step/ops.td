@@ -169,26 +169,35 @@ def MatmulOp : StatementOp<"matmul",
 }
 
 // Strides go along the batch, the heads, the groups and the positions. With `bias_may_be_idle`,
-// the call drops its bias in a step whose masks hide nothing.
-class AttentionCallOp<string mnemonic, dag own, string format, list<string> fields,
-                      list<Trait> traits = []> : StatementOp<mnemonic,
-    !con(own, (ins SizeAttr:$batch, SizeAttr:$heads, SizeAttr:$groups, SizeAttr:$queries,
+// the call drops its bias in a step whose masks hide nothing. runtime/core/step.h explains the
+// documents and the seeds.
+class AttentionCallOp<string mnemonic, dag own, string format, list<string> fields>
+    : StatementOp<mnemonic,
+    !con(own, (ins Read<Optional<Buffer>>:$query_documents, Read<Optional<Buffer>>:$key_documents,
+                   Read<Optional<Buffer>>:$seeds,
+                   SizeAttr:$batch, SizeAttr:$heads, SizeAttr:$groups, SizeAttr:$queries,
                    SizeAttr:$keys, SizeAttr:$key_width, SizeAttr:$value_width,
                    StridesAttr:$query_strides, StridesAttr:$key_strides, StridesAttr:$value_strides,
                    StridesAttr:$out_strides, OptionalAttr<StridesAttr>:$bias_strides,
                    F32Attr:$scale, UnitAttr:$causal, DefaultValuedAttr<I64Attr, "0">:$window,
                    OptionalAttr<OffsetAttr>:$first_query, UnitAttr:$bias_may_be_idle,
-                   UnitAttr:$has_remainders, OptionalAttr<F32Attr>:$soft_cap)),
-    "$query `,` $key `,` $value (`bias` $bias^)? " # format,
+                   UnitAttr:$has_remainders, OptionalAttr<F32Attr>:$soft_cap,
+                   OptionalAttr<StridesAttr>:$query_document_strides,
+                   OptionalAttr<StridesAttr>:$key_document_strides,
+                   OptionalAttr<StridesAttr>:$seed_strides, OptionalAttr<F32Attr>:$dropout,
+                   OptionalAttr<OffsetAttr>:$first_key)),
+    "$query `,` $key `,` $value (`bias` $bias^)? (`documents` $query_documents^)? " #
+    "(`among` $key_documents^)? (`seeds` $seeds^)? " # format,
     ["batch", "heads", "groups", "queries", "keys", "key_width", "value_width", "scale",
-     "query_strides", "key_strides", "value_strides", "out_strides"] # fields, traits> {
+     "query_strides", "key_strides", "value_strides", "out_strides"] # fields,
+    [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
 def AttentionOp : AttentionCallOp<"attention",
     (ins Written<Optional<Buffer>>:$statistics, Read<>:$query, Read<>:$key, Read<>:$value,
          Read<Optional<Buffer>>:$bias, Written<>:$out, UnitAttr:$bias_may_swamp),
-    "`->` $out (`statistics` $statistics^)?", [], [AttrSizedOperandSegments]> {
+    "`->` $out (`statistics` $statistics^)?", []> {
   let description = "With `bias_may_swamp`, the bias may hold the lowest finite value of its type.";
 }
 

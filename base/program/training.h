@@ -65,6 +65,7 @@ constexpr int64_t kIgnoredLabel = -100;
 // Bool; false for padding. Only in a step that balances routers, or whose labels are no classes.
 constexpr const char* kRealRows = "partita.real_rows";
 constexpr const char* kAttentionMask = "attention_mask";  // 0 at tokens that are padding.
+constexpr const char* kPositions = "position_ids";        // In packed rows, 0 starts a document.
 
 // Every input whose name starts like this is the runtime's to supply, if the step has it. But for
 // the one above they are scalars: f32, unless noted.

@@ -14,6 +14,7 @@
 #include "ir/dialect/generation.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
+#include "ir/ops/row_dropout.h"
 
 namespace partita {
 namespace {
@@ -83,17 +84,27 @@ void refuseGeneration(const ImportRequest& options, const std::string& name) {
   refuse("--generate needs a Hugging Face folder of a decoder such as GPT-2 or Llama, not ", name);
 }
 
-// Gives all the graph's dropout ops the job's rate, if it has one.
+void refusePacking(const ImportRequest& options, const std::string& name) {
+  if (!options.packed) return;
+  refuse("--packed needs a Hugging Face folder, not ", name,
+         "; another model must build its own mask from its inputs");
+}
+
+// Gives all the graph's dropout, attention's too, the job's rate if it has one.
 void overrideDropout(mlir::ModuleOp graph, const ImportRequest& options) {
   if (!options.training || !options.training->dropout) return;
   const double rate = *options.training->dropout;
-  auto dropouts = llvm::to_vector(ir::bodyOf(graph).getOps<ir::DropoutOp>());
-  llvm::erase_if(dropouts, [](ir::DropoutOp op) { return op.getJitter(); });
-  if (dropouts.empty() && rate > 0) {
+  const mlir::Attribute given = mlir::Builder(graph).getF64FloatAttr(rate);
+  bool drops = false;
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (!ir::drawsRandomNumbers(&op) || op.hasAttr("jitter")) continue;
+    op.setAttr(llvm::isa<ir::DropoutOp>(op) ? "rate" : "dropout", given);
+    drops = true;
+  }
+  if (!drops && rate > 0) {
     refuse("--dropout ", rate, ": the model applies no dropout whose rate that could replace; ",
            "leave it out, or export the model with its Dropout nodes");
   }
-  for (ir::DropoutOp op : dropouts) op.setRate(llvm::APFloat(rate));
 }
 
 }  // namespace
@@ -109,6 +120,7 @@ ModelFormat formatOf(const fs::path& model) {
 void prepareBuiltModel(mlir::ModuleOp graph, const ImportRequest& options,
                        const std::string& name) {
   refuseGeneration(options, name);
+  refusePacking(options, name);
   if (!options.dims.empty()) {
     refuse("--dim ", printable(options.dims.begin()->first), ": ", name,
            " has no symbolic dimensions");
@@ -136,11 +148,13 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
       return imported;
     case ModelFormat::Onnx:
       refuseGeneration(options, name);
+      refusePacking(options, name);
       imported.onnx = importOnnx(model, options, *imported.graph);
       imported.dims = imported.onnx->dims;
       break;
     case ModelFormat::Torch:
       refuseGeneration(options, name);
+      refusePacking(options, name);
       imported.torch = importTorch(model, options, *imported.graph);
       imported.dims = imported.torch->dims;
       break;
@@ -160,6 +174,7 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
 ImportedModel importModel(const HeldProgram& program, const ImportRequest& options,
                           mlir::MLIRContext& context) {
   refuseGeneration(options, printable(program.name));
+  refusePacking(options, printable(program.name));
   ImportedModel imported = {ir::createGraph(context)};
   imported.torch = importTorch(program, options, *imported.graph);
   imported.dims = imported.torch->dims;

@@ -34,6 +34,16 @@ HostTensor paddingMask(const PlacedTensor& tensor) {
   return mask;
 }
 
+// Each row has several documents, and neighbouring rows' differ in length.
+HostTensor documentPositions(const PlacedTensor& tensor) {
+  const int64_t length = tensor.shape.back();
+  std::vector<int64_t> positions(elementCount(tensor.shape));
+  for (int64_t at = 0; at < std::ssize(positions); ++at) {
+    positions[at] = at % length % (length / (2 + at / length % 3) + 1);
+  }
+  return integers(tensor.name, tensor.shape, positions);
+}
+
 // Ignored ones give ranks and microbatches unequal counts, which a mean of means gets wrong.
 HostTensor drawLabels(const PlacedTensor& tensor, const training::LabelColumn& column) {
   const runtime::RandomStream stream(0, tensor.name);
@@ -105,6 +115,9 @@ Tensors drawInputs(const Manifest& manifest, int64_t indexLimit) {
     const auto labels = training::findLabelColumn(manifest, tensor.name);
     if (labels && labels->classes > 0) {
       inputs[at] = drawLabels(tensor, *labels);
+    } else if (tensor.name == training::kPositions && tensor.shape.size() == 2 &&
+               !isFloat(tensor.type)) {
+      inputs[at] = documentPositions(tensor);
     } else if (tensor.type == DType::Bool ||
                absl::AsciiStrToLower(tensor.name).find("mask") != std::string::npos) {
       inputs[at] = paddingMask(tensor);

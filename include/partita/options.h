@@ -25,6 +25,8 @@ struct ImportOptions {
   // Accepts a Hugging Face folder whose base model has weights that its config does not use.
   bool ignoreUnusedWeights = false;
   bool weightsAsStored = false;  // Trains the initializers of an ONNX file as they are.
+  // A Hugging Face model then takes `position_ids`, and a 0 there starts a document.
+  bool packed = false;
 
   bool operator==(const ImportOptions&) const = default;
 };

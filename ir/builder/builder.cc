@@ -24,6 +24,10 @@ std::string shapesOf(const std::vector<Value>& values) {
   return text;
 }
 
+int64_t randomStreamOf(const std::string& scope) {
+  return static_cast<int64_t>(llvm::xxh3_64bits(scope));
+}
+
 }  // namespace
 
 Value Builder::name(Value value, llvm::StringRef name) {
@@ -239,7 +243,7 @@ Value Builder::take(Value table, Value indices, int64_t dim, bool wrap) {
 
 Value Builder::dropout(Value value, double rate) {
   if (rate == 0) return value;
-  const auto stream = static_cast<int64_t>(llvm::xxh3_64bits(scope()));
+  const int64_t stream = randomStreamOf(scope());
   return create<DropoutOp>({plain(value)},
                            {.type = dtypeOf(value),
                             .result = plain(value).factors,
@@ -260,6 +264,11 @@ Value Builder::attention(const AttentionSpec& attention, const std::vector<Value
       .axes = parseEquation(attention.queries + "->", 1).operands.front(),
       .attributes = {attribute("scale", attention.scale), attribute("window", attention.window)}};
   addFlag(spec, "causal", attention.causal);
+  addFlag(spec, "packed", attention.packed);
+  if (attention.dropout != 0) {
+    spec.attributes.append(
+        {attribute("dropout", attention.dropout), attribute("stream", randomStreamOf(scope()))});
+  }
   if (attention.softCap != 0) spec.attributes.push_back(attribute("soft_cap", attention.softCap));
   return create<AttentionOp>(labelled(map, operands), spec).value;
 }

@@ -25,6 +25,9 @@ struct AttentionSpec {
   bool causal = false;
   int64_t window = 0;
   double softCap = 0;  // 0 for none.
+  // The equation then ends with the documents of the queries and of the keys, after a mask.
+  bool packed = false;
+  double dropout = 0;  // Of the weights.
 };
 
 // Builds a one-device graph with NumPy's conventions. Dimensions count from 0, or back from -1. No

@@ -102,11 +102,13 @@ def ScatterOp : PrimitiveOp<"scatter", "Own", ["Updates", "Indices"],
   let description = "An entry that no index names holds the combiner's identity.";
 }
 
+defvar AttentionSettings =
+    (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal, DefaultValuedAttr<I64Attr, "0">:$window,
+         OptionalAttr<F64Attr>:$soft_cap, UnitAttr:$packed, OptionalAttr<F64Attr>:$dropout,
+         OptionalAttr<I64Attr>:$stream, UnitAttr:$seeded);
+
 def AttentionGradientOp
-    : PrimitiveOp<"attention_gradient", "Own", [],
-                  (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
-                       DefaultValuedAttr<I64Attr, "0">:$window, OptionalAttr<F64Attr>:$soft_cap),
-                  [AxesOp, TrainingOp]> {
+    : PrimitiveOp<"attention_gradient", "Own", [], AttentionSettings, [AxesOp, TrainingOp]> {
   let summary = "The gradients of attention's query, key and value";
   let description = [{
     Its operands are attention's but the sinks, then attention's two results and the first one's
@@ -172,9 +174,7 @@ def ArgMaxOp : Composite<"argmax", "Rowwise", [], (ins UnitAttr:$smallest, UnitA
 }
 
 def AttentionOp
-    : Composite<"attention", "Own", ["Query", "Key", "Value", "Mask", "Sinks"],
-                (ins StrAttr:$axes, F64Attr:$scale, UnitAttr:$causal,
-                     DefaultValuedAttr<I64Attr, "0">:$window, OptionalAttr<F64Attr>:$soft_cap),
+    : Composite<"attention", "Own", ["Query", "Key", "Value"], AttentionSettings,
                 [ProductOp, AxesOp, DeclareOpInterfaceMethods<SavingOp>]> {
   let summary = "softmax(scale * query . key, masked) . value; the mask and the sinks are optional";
   let description = [{
@@ -187,9 +187,20 @@ def AttentionOp
     With `soft_cap`, a scaled score s becomes soft_cap * tanh(s / soft_cap) before it is masked. A
     sink is one more score in a row's softmax, which has no value, and is not in the log-sum-exp.
     Sinks come after a mask, for which a scalar `true` will do.
+
+    With `packed`, a mask is needed too, and two i32 operands follow the sinks' place: the documents
+    of the queries and of the keys. Neither may fall along the positions. A query sees only the
+    keys of its own document.
+
+    `dropout` is the rate at which a training step drops weights, by the random `stream`. That step
+    makes the op `seeded`, with a last operand that ir/ops/row_dropout.h describes.
   }];
   let results = (outs Partita_Tensor:$result, Optional<Partita_Tensor>:$log_sum_exp);
   let extraClassDeclaration = namedOperands # [{
+    static constexpr size_t kMask = 3, kSinks = 4;
+    // Both are null if the operand is left out.
+    ::mlir::Value getMask();
+    ::mlir::Value getSinks();
     operator ::mlir::Value() { return getResult(); }
   }];
 }
@@ -199,12 +210,13 @@ def CrossEntropyOp : Composite<"cross_entropy", "Rowwise", ["Logits", "Labels"],
 }
 
 def DropoutOp
-    : Composite<"dropout", "Rowwise", [], (ins F64Attr:$rate, I64Attr:$stream, UnitAttr:$jitter),
+    : Composite<"dropout", "Rowwise", [],
+                (ins F64Attr:$rate, I64Attr:$stream, UnitAttr:$jitter, OptionalAttr<StrAttr>:$axes),
                 [CheapOp]> {
   let summary = "In a training step, zeroes elements at `rate` and scales the rest; else a copy";
   let description = [{
     With `jitter`, it multiplies each element by a number drawn evenly from 1 - rate to 1 + rate.
-    Ops of one `stream` draw the same.
+    Ops of one `stream` draw the same. With `axes`, it draws as attention does whose keys those are.
   }];
 }
 

@@ -1,11 +1,12 @@
 // out[b..., i, e] = sum over j of softmax_j(scale * query[b..., i, :] . key[b..., j, :]) *
 //                   value[b..., j, e]
 // A sink leaves the keys the share sigmoid(log-sum-exp - sink) of their row, so it multiplies the
-// row's result by that.
+// row's result by that. Dropout comes after the softmax, so it leaves the log-sum-exp alone.
 
 #include <cfloat>
 
 #include "ir/ops/attention_rows.h"
+#include "ir/ops/row_dropout.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -23,6 +24,29 @@ std::optional<Term> visibleKeys(AttentionOp op, TermBuilder& builder) {
   const Term distance = builder.apply(Function::Sub, {i, j});
   const Term isNear = builder.apply(Function::Less, {distance, builder.integer(op.getWindow())});
   return builder.apply(Function::And, {isPast, isNear});
+}
+
+// What a `dropout` op needs, with its rate under `rateName`, or the gradient of attention.
+void addDropout(AttentionOp op, TermBuilder& builder, llvm::StringRef rateName,
+                TermBuilder::OpSpec& spec) {
+  spec.attributes.append({builder.attribute(rateName, traitsOf(op).dropout),
+                          builder.attribute("stream", op.getStreamAttr().getInt())});
+}
+
+// They lose the same elements as in the fused kernels.
+Term droppedWeights(AttentionOp op, TermBuilder& builder, const Term& weights) {
+  const AttentionTraits traits = traitsOf(op);
+  const Factors keys = factorsOf(op).keys;
+  if (traits.seeds) {
+    const Term positions = builder.positions(keys, plainRule(op).sizes);
+    const Term factors =
+        dropoutFactors(builder, termsOf(op)[*traits.seeds], positions, traits.dropout);
+    return builder.apply(Function::Mul, {weights, factors});
+  }
+  if (traits.dropout == 0) return weights;
+  TermBuilder::OpSpec spec{.type = dtypeOf(weights.value), .result = weights.factors, .axes = keys};
+  addDropout(op, builder, "rate", spec);
+  return builder.create<DropoutOp>({weights}, spec);
 }
 
 // The fused kernels hold a head in fast memory.
@@ -63,9 +87,20 @@ double softCapped(double score, double cap) {
 
 AttentionTraits traitsOf(mlir::Operation* op) {
   const auto read = [op](auto typed, size_t ownOperands) {
-    return AttentionTraits{typed.getScale().convertToDouble(), typed.getCausal(),
-                           static_cast<int64_t>(typed.getWindow()), ownOperands > kMask,
-                           softCapOf(op)};
+    const size_t plain = ownOperands - countIntegerOperands(op);
+    AttentionTraits traits{.scale = typed.getScale().convertToDouble(),
+                           .isCausal = typed.getCausal(),
+                           .window = static_cast<int64_t>(typed.getWindow()),
+                           .hasMask = plain > kMask,
+                           .softCap = softCapOf(op),
+                           .plainOperands = plain};
+    if (typed.getDropout()) traits.dropout = typed.getDropoutAttr().getValueAsDouble();
+    if (typed.getPacked()) {
+      traits.queryDocuments = plain;
+      traits.keyDocuments = plain + 1;
+    }
+    if (typed.getSeeded()) traits.seeds = ownOperands - 1;
+    return traits;
   };
   auto forward = llvm::dyn_cast<AttentionOp>(op);
   if (forward) return read(forward, forward.getNumOperands());
@@ -118,7 +153,9 @@ AttentionFactors factorsOf(mlir::Operation* op) {
     map.operands.resize(gradient.outIndex());
   }
   Factors scored = joined(map.operands[kQuery], map.operands[kKey]);
-  if (map.operands.size() > kMask) scored = joined(scored, map.operands[kMask]);
+  if (map.operands.size() > kMask + countIntegerOperands(op)) {
+    scored = joined(scored, map.operands[kMask]);
+  }
   AttentionFactors factors;
   factors.queries = axesOf(op);
   factors.keys = map.onlyInOperand(kValue);
@@ -128,6 +165,14 @@ AttentionFactors factorsOf(mlir::Operation* op) {
   factors.shared = common(common(rest, scored), joined(map.operands[kKey], map.operands[kValue]));
   factors.groups = without(common(rest, scored), factors.shared);
   return factors;
+}
+
+mlir::Value AttentionOp::getMask() {
+  return getNumOperands() > kMask + countIntegerOperands(*this) ? getOperand(kMask) : nullptr;
+}
+
+mlir::Value AttentionOp::getSinks() {
+  return getNumOperands() > kSinks + countIntegerOperands(*this) ? getOperand(kSinks) : nullptr;
 }
 
 FactorRule AttentionOp::factorRule() {
@@ -141,7 +186,10 @@ FactorRule AttentionOp::factorRule() {
 }
 
 std::string AttentionOp::findFault(const FactorRule& rule) {
-  if (std::string fault = expectOperands(*this, 3, 5); !fault.empty()) return fault;
+  const size_t integers = countIntegerOperands(*this);
+  if (std::string fault = expectOperands(*this, 3 + integers, 5 + integers); !fault.empty()) {
+    return fault;
+  }
   const auto window = static_cast<int64_t>(getWindow());
   if (window < 0 || (window > 0 && !getCausal())) return "a window must be positive, and causal";
   const AttentionFactors factors = factorsOf(*this);
@@ -164,7 +212,7 @@ std::string AttentionOp::findFault(const FactorRule& rule) {
   const Factors ofBoth = common(rule.operands[kQuery], rule.operands[kKey]);
   return firstFault(
       {expectFloats(*this, getInputs().take_front(kMask)), findSoftCapFault(*this),
-       expectNone(rule, rule.onlyInResult(), "in no operand"),
+       findIntegerOperandFault(*this, rule), expectNone(rule, rule.onlyInResult(), "in no operand"),
        expectNone(rule, without(factors.queries, rule.result), "not in the result"),
        expectNone(rule, without(factors.queries, rule.operands[kQuery]), "not in the query"),
        expectNone(rule, common(factors.queries, ofKeys), "a query position, but in the keys"),
@@ -183,7 +231,8 @@ Tensor AttentionOp::evaluate(const Evaluation& on) {
   const auto valueWidth = on.inOperand(kValue, rows.factors.valueWidth);
   const auto outWidth = on.inResult(rows.factors.valueWidth);
   for (auto [r, outRow] : llvm::enumerate(on.inResult(rows.rows))) {
-    const std::vector<double> weights = rows.weights(r);
+    std::vector<double> weights = rows.weights(r);
+    for (size_t j = 0; j < weights.size(); ++j) weights[j] *= rows.dropoutFactor(r, j);
     const double share =
         getSinks()
             ? 1 / (1 + std::exp(on.operand(kSinks).real(rows.at(kSinks, r)) - rows.logSumExp(r)))
@@ -219,6 +268,12 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   if (const std::optional<Term> isVisible = visibleKeys(*this, builder)) {
     scores = builder.apply(Function::Select, {*isVisible, scores, hidden});
   }
+  if (const AttentionTraits traits = traitsOf(*this);
+      traits.queryDocuments && traits.keyDocuments) {
+    const Term isOwn = builder.apply(
+        Function::Equal, {operands[*traits.queryDocuments], operands[*traits.keyDocuments]});
+    scores = builder.apply(Function::Select, {isOwn, scores, hidden});
+  }
   // A sink, or else two floors, keep NaN out of a row with no visible key, and out of its gradient.
   const Real all(builder, scores);
   const Real ofKeys(builder, builder.reduce(Combiner::Max, all, factors.keys));
@@ -229,7 +284,8 @@ Term AttentionOp::decompose(TermBuilder& builder) {
   const Real total = powers.sum(factors.keys);
   const Real weights = powers / (getSinks() ? total + (least - largest).apply(Function::Exp)
                                             : total.apply(Function::Max, all.constant(0.5)));
-  return builder.dot(builder.cast(weights, dtypeOf(operands[kValue].value)), operands[kValue],
+  const Term kept = droppedWeights(*this, builder, weights);
+  return builder.dot(builder.cast(kept, dtypeOf(operands[kValue].value)), operands[kValue],
                      factors.keys);
 }
 
@@ -239,10 +295,11 @@ std::vector<SideResult> AttentionOp::savedResults() {
 
 // A mask that needs a gradient has the op decomposed first.
 void AttentionOp::gradient(GradientBuilder& builder) {
-  if (builder.wants(kMask)) fail("internal error: the mask of ", nameOf(*this), " is trained");
+  if (getMask() && builder.wants(kMask))
+    fail("internal error: the mask of ", nameOf(*this), " is trained");
   std::vector<Term> operands;
-  for (size_t index = 0; index < std::min(getInputs().size(), kSinks); ++index) {
-    operands.push_back(builder.operand(index));
+  for (size_t index = 0; index < getInputs().size(); ++index) {
+    if (index != kSinks || !getSinks()) operands.push_back(builder.operand(index));
   }
   operands.insert(operands.end(), {builder.result(0), builder.result(1)});
   operands.push_back(getSinks() ? passSinks(builder, factorsOf(*this)) : builder.upstream());
@@ -260,7 +317,10 @@ void AttentionOp::gradient(GradientBuilder& builder) {
                      builder.attribute("window", static_cast<int64_t>(getWindow()))},
       .sideResults = {results.begin() + 1, results.end()}};
   builder.addFlag(spec, "causal", getCausal());
+  builder.addFlag(spec, "packed", getPacked());
+  builder.addFlag(spec, "seeded", getSeeded());
   if (getSoftCap()) spec.attributes.push_back(builder.attribute("soft_cap", softCapOf(*this)));
+  if (getDropout()) addDropout(*this, builder, "dropout", spec);
   mlir::Operation* all = builder.create<AttentionGradientOp>(operands, spec).value.getDefiningOp();
   for (const auto& [operand, result] : llvm::enumerate(results)) {
     builder.give(operand, {all->getResult(operand), result.factors});

@@ -24,6 +24,11 @@ struct AttentionTraits {
   int64_t window = 0;
   bool hasMask = false;
   double softCap = 0;  // 0 for none.
+  double dropout = 0;
+  // How many operands come before the integers: query, key, value, and any mask and sinks.
+  size_t plainOperands = 0;
+  // The indices of those operands that the op has.
+  std::optional<size_t> queryDocuments, keyDocuments, seeds;
 };
 
 // The first two take paged attention too. The cap is 0 if the op has none.
@@ -31,9 +36,15 @@ double softCapOf(mlir::Operation* op);
 std::string findSoftCapFault(mlir::Operation* op);
 double softCapped(double score, double cap);
 
-// Both take an attention op or its gradient.
+// These take an attention op or its gradient.
 AttentionFactors factorsOf(mlir::Operation* op);
 AttentionTraits traitsOf(mlir::Operation* op);
+// How many of its operands are documents or seeds.
+size_t countIntegerOperands(mlir::Operation* op);
+// In those operands, or in its dropout.
+std::string findIntegerOperandFault(mlir::Operation* op, const FactorRule& rule);
+// The seeds are in the op's own factors.
+void addSeeds(mlir::Operation* op, const Term& seeds);
 
 // Those of the gradient of the query, the key or the value, in no special order.
 Factors gradientFactors(const AttentionFactors& factors, size_t operand);

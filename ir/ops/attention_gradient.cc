@@ -1,7 +1,7 @@
 // With p attention's weights and g its result's gradient, the scores' gradient is
 //   s[i, j] = scale * p[i, j] * (g[i, :] . value[j, :] - g[i, :] . out[i, :]),
 // and the three gradients are s . key, s^T . query and p^T . g. A soft cap multiplies s by
-// 1 - (capped score / cap)^2.
+// 1 - (capped score / cap)^2. Dropout's factor multiplies g . value, and p in the last product.
 
 #include "ir/ops/attention_rows.h"
 #include "ir/ops/support.h"
@@ -17,7 +17,10 @@ FactorRule AttentionGradientOp::factorRule() {
 }
 
 std::string AttentionGradientOp::findFault(const FactorRule& rule) {
-  if (std::string fault = expectOperands(*this, 6, 7); !fault.empty()) return fault;
+  const size_t integers = countIntegerOperands(*this);
+  if (std::string fault = expectOperands(*this, 6 + integers, 7 + integers); !fault.empty()) {
+    return fault;
+  }
   const AttentionFactors factors = factorsOf(*this);
   for (const size_t of : {kQuery, kKey, kValue}) {
     const Factors expected = gradientFactors(factors, of);
@@ -31,6 +34,7 @@ std::string AttentionGradientOp::findFault(const FactorRule& rule) {
   }
   const bool isAlike = rule.operands[outIndex()] == rule.operands[upstreamIndex()];
   return firstFault({expectFloats(*this, getInputs().take_front(kMask)), findSoftCapFault(*this),
+                     findIntegerOperandFault(*this, rule),
                      expectFloats(*this, getInputs().drop_front(outIndex())),
                      isAlike ? "" : "attention's result and its gradient differ in factors"});
 }
@@ -57,15 +61,16 @@ Tensor AttentionGradientOp::evaluate(const Evaluation& on) {
   for (size_t r = 0; r < rows.count(); ++r) {
     for (auto [j, weight] : llvm::enumerate(rows.weights(r))) {
       if (weight == 0) continue;
+      const double kept = rows.dropoutFactor(r, j);
       double slope = 0;
       for (size_t e = 0; e < inOut.size(); ++e) {
         const int64_t at = rows.at(upstream, r) + inOut[e];
         slope += on.operand(upstream).real(at) *
-                 (on.operand(kValue).real(rows.at(kValue, r, j) + inValue[e]) -
+                 (kept * on.operand(kValue).real(rows.at(kValue, r, j) + inValue[e]) -
                   on.operand(outIndex()).real(at));
       }
       if (cap != 0) slope *= 1 - std::pow(rows.bareScore(r, j) / cap, 2);
-      const double multiple = weight * (of == kValue ? 1 : getScale().convertToDouble() * slope);
+      const double multiple = weight * (of == kValue ? kept : getScale().convertToDouble() * slope);
       for (size_t d = 0; d < to.size(); ++d) {
         sums[targetRow[r] + targetKey[j] + to[d]] +=
             multiple * on.operand(source).real(rows.at(source, r, j) + from[d]);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ir/ops/row_dropout.h"
+
 namespace partita::ir {
 
 AttentionRows::AttentionRows(mlir::Operation* op, const Evaluation& on)
@@ -32,12 +34,22 @@ double AttentionRows::score(size_t row, int64_t key) const {
   if (traits_.isCausal && (key > i || (traits_.window > 0 && key <= i - traits_.window))) {
     return -HUGE_VAL;
   }
+  if (traits_.queryDocuments && traits_.keyDocuments &&
+      integerAt(*traits_.queryDocuments, row, key) != integerAt(*traits_.keyDocuments, row, key)) {
+    return -HUGE_VAL;
+  }
   const double sum = bareScore(row, key);
   if (!traits_.hasMask) return sum;
   const double mask = on_.operand(kMask).real(at(kMask, row, key));
   // In f32, where a huge mask swallows the score.
   if (isFloat(on_.operand(kMask).type)) return realAs(DType::F32, sum + mask).real;
   return mask != 0 ? sum : -HUGE_VAL;
+}
+
+double AttentionRows::dropoutFactor(size_t row, size_t key) const {
+  if (!traits_.seeds) return 1;
+  return ir::dropoutFactor(integerAt(*traits_.seeds, row, key), static_cast<int64_t>(key),
+                           traits_.dropout);
 }
 
 double AttentionRows::logSumExp(size_t row) const {

@@ -18,6 +18,8 @@ class AttentionRows {
   // Softmax's over the keys alone; zeros if all are masked.
   std::vector<double> weights(size_t row) const;
   double logSumExp(size_t row) const;
+  // What a weight is then multiplied by.
+  double dropoutFactor(size_t row, size_t key) const;
   // Scaled and capped, but not masked.
   double bareScore(size_t row, size_t key) const;
   // Where a row starts in an operand, and where a key adds to that.
@@ -31,6 +33,9 @@ class AttentionRows {
 
  private:
   double score(size_t row, int64_t key) const;
+  int64_t integerAt(size_t operand, size_t row, size_t key) const {
+    return on_.operand(operand).values[at(operand, row, key)].integer;
+  }
 
   const Evaluation& on_;
   AttentionTraits traits_;

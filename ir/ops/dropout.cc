@@ -1,5 +1,6 @@
 // out = x, until passes/autodiff gives the op its random numbers
 
+#include "ir/ops/row_dropout.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -7,8 +8,8 @@ namespace partita::ir {
 FactorRule DropoutOp::factorRule() { return withDroppedFactorsWhole(plainRule(*this)); }
 
 std::string DropoutOp::findFault(const FactorRule& rule) {
-  const double rate = getRate().convertToDouble();
-  return firstFault({rate >= 0 && rate < 1 ? "" : concat("the rate ", rate, " is not in [0, 1)"),
+  return firstFault({findRateFault(getRate().convertToDouble()),
+                     getJitter() && getAxes() ? "jitter takes no axes" : "",
                      expectOperands(*this, 1, 1), expectFloats(*this, getInputs()),
                      expectShapeKept(rule)});
 }
@@ -32,6 +33,7 @@ void DropoutOp::gradient(GradientBuilder& builder) {
       .result = builder.rule().result,
       .attributes = {builder.attribute("rate", getRate().convertToDouble()),
                      builder.attribute("stream", static_cast<int64_t>(getStream()))}};
+  if (getAxes()) spec.axes = axesOf(*this);
   builder.addFlag(spec, "jitter", getJitter());
   builder.give(0, builder.create<DropoutOp>({builder.upstream()}, spec));
 }

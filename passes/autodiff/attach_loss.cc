@@ -18,6 +18,8 @@
 namespace partita::passes {
 
 #define GEN_PASS_DEF_ATTACHLOSS
+#include "ir/dialect/packed_rows.h"
+#include "passes/autodiff/steps.h"
 #include "passes/passes.h.inc"
 
 namespace {
@@ -161,11 +163,30 @@ mlir::Value pairedCrossEntropies(ir::Builder& builder, const std::vector<LossTer
   return builder.elementwise(Function::Add, losses);
 }
 
-mlir::Value crossEntropies(ir::Builder& builder, mlir::Value logits, bool shifts) {
+// A document's first token is predicted from nothing. The positions may be null.
+mlir::Value withinDocuments(ir::Builder& builder, mlir::Value labels, mlir::Value positions) {
+  if (!positions) return labels;
+  const mlir::Value starts =
+      builder.elementwise(Function::Equal, {positions, builder.integer(0).value});
+  return builder.elementwise(Function::Select,
+                             {starts, builder.integer(training::kIgnoredLabel).value, labels});
+}
+
+// Null unless the rows are packed.
+mlir::Value packedPositionsOf(mlir::ModuleOp graph) {
+  if (!graph->hasAttr(ir::kPackedAttr)) return nullptr;
+  ir::InputOp positions = train::findInput(graph, training::kPositions);
+  if (!positions) refuse("the graph's rows are packed, but it has no input ", training::kPositions);
+  return positions.getResult();
+}
+
+mlir::Value crossEntropies(ir::Builder& builder, mlir::Value logits, bool shifts,
+                           mlir::Value positions) {
   Shape shape = ir::shapeOf(logits);
   shape.pop_back();
   mlir::Value labels = builder.input(training::kLabels, shape, DType::I64);
   if (shifts) {
+    labels = withinDocuments(builder, labels, positions);
     const int64_t length = std::exchange(shape.back(), 1);
     const mlir::Value last =
         builder.broadcast(builder.scalar(training::kIgnoredLabel, DType::I64), shape);
@@ -202,7 +223,8 @@ mlir::Value buildLosses(ir::Builder& builder, const std::vector<LossTerm>& terms
   if (loss == Loss::Mse) return squaredErrors(builder, predicted);
   if (terms[0].output->hasAttr(ir::kMultiLabelAttr))
     return binaryCrossEntropies(builder, predicted);
-  return crossEntropies(builder, predicted, loss == Loss::CausalLm);
+  const auto graph = terms[0].output->getParentOfType<mlir::ModuleOp>();
+  return crossEntropies(builder, predicted, loss == Loss::CausalLm, packedPositionsOf(graph));
 }
 
 struct AttachLoss : impl::AttachLossBase<AttachLoss> {

@@ -1,10 +1,13 @@
 // An element is dropped by a hash of the step's key, the op's stream and the element's index in the
-// whole step. So the mask is the same in any layout and for any number of microbatches.
+// whole step. So the mask is the same in any layout and for any number of microbatches. For
+// attention that hash is the seed of a row, from which its kernels draw the rest.
 
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/draws.h"
 #include "ir/dialect/types.h"
+#include "ir/ops/attention_factors.h"
+#include "ir/ops/row_dropout.h"
 #include "passes/autodiff/row_sums.h"
 #include "passes/autodiff/steps.h"
 #include "passes/patterns.h"
@@ -29,21 +32,75 @@ std::vector<int> rowClasses(mlir::ModuleOp graph, const ir::DimensionClasses& cl
   return leading;
 }
 
+int64_t streamOf(mlir::Operation* op) {
+  return op->getAttrOfType<mlir::IntegerAttr>("stream").getInt();
+}
+
+// Ascending.
+ir::Factors drawnFactors(mlir::Operation* op, size_t count) {
+  if (llvm::isa<ir::AttentionOp>(op)) return ir::sorted(ir::factorsOf(op).rows());
+  return ir::without(ir::firstFactors(count), ir::axesOf(op));
+}
+
+// The step's random numbers, built with the strategy of the op that they are for.
+struct Draws {
+  const DropoutOrders& orders;
+  mlir::Value microbatch;
+  ir::Term key, drops;
+
+  // From 0 to below 2^31.
+  ir::Term of(mlir::Operation* op, ir::TermBuilder& builder) const {
+    const ir::FactorRule rule = ir::plainRule(op);
+    const DropoutOrder& order = orders.at(streamOf(op));
+    ir::Term index = builder.positions(order.factors, rule.sizes);
+    if (microbatch && order.hasRows) {
+      const ir::Term count = builder.integer(rule.sizeOf(order.factors));
+      const ir::Term first = builder.apply(Function::Mul, {{microbatch, {}}, count});
+      index = builder.apply(Function::Add, {index, first});
+    }
+    const ir::Term stream = builder.apply(Function::Xor, {key, builder.integer(streamOf(op))});
+    return builder.apply(Function::Hash, {stream, index});
+  }
+
+  // Negative in a step that evaluates.
+  ir::Term asSeeds(ir::TermBuilder& builder, const ir::Term& drawn) const {
+    return builder.cast(builder.apply(Function::Select, {drops, drawn, builder.integer(-1)}),
+                        DType::I32);
+  }
+};
+
+// The gradient works its seeds out again, so none is saved.
+void seedAttention(mlir::ModuleOp graph, const Draws& draws) {
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (!llvm::isa<ir::AttentionOp, ir::AttentionGradientOp>(op)) continue;
+    const ir::AttentionTraits traits = ir::traitsOf(&op);
+    if (traits.dropout == 0 || traits.seeds) continue;
+    ir::TermBuilder builder(&op);
+    ir::addSeeds(&op, draws.asSeeds(builder, draws.of(&op, builder)));
+  }
+}
+
 }  // namespace
 
 DropoutOrders findDropoutOrders(mlir::ModuleOp graph) {
   DropoutOrders orders;
   const ir::DimensionClasses classes(graph);
   const std::vector<int> batch = rowClasses(graph, classes);
-  for (ir::DropoutOp op : ir::bodyOf(graph).getOps<ir::DropoutOp>()) {
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (!ir::drawsRandomNumbers(&op) || op.hasAttr("seeded")) continue;
     // Two ops of one stream, from one scope, would drop the same elements.
-    while (orders.contains(op.getStream())) op.setStream(op.getStream() + 1);
-    const std::vector<int> ofFactors = classes.ofFactors(op);
+    int64_t stream = streamOf(&op);
+    while (orders.contains(stream)) ++stream;
+    op.setAttr("stream", mlir::Builder(&op).getI64IntegerAttr(stream));
+    const std::vector<int> ofFactors = classes.ofFactors(&op);
+    const ir::Factors drawn = drawnFactors(&op, ofFactors.size());
     ir::Factors rows;
-    for (int dimensionClass : ir::common(batch, ofFactors)) {
-      rows.push_back(llvm::find(ofFactors, dimensionClass) - ofFactors.begin());
+    for (int dimensionClass : batch) {
+      const auto isOfClass = [&](int factor) { return ofFactors[factor] == dimensionClass; };
+      if (const auto row = llvm::find_if(drawn, isOfClass); row != drawn.end())
+        rows.push_back(*row);
     }
-    orders[op.getStream()] = {ir::joined(rows, ir::firstFactors(ofFactors.size())), !rows.empty()};
+    orders[stream] = {ir::joined(rows, drawn), !rows.empty()};
   }
   return orders;
 }
@@ -54,18 +111,12 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
   StepBuilder sources(graph, "dropout");
   const ir::Term key = sources.scalarInput(training::kRandomKey, DType::I64);
   const ir::Term drops = sources.scalarInput(training::kDrops, DType::Bool);
+  const Draws draws{orders, microbatch, key, drops};
+  seedAttention(graph, draws);
   applyTo<ir::DropoutOp>(graph, [&](ir::DropoutOp op, mlir::PatternRewriter& rewriter) {
     const ir::FactorRule rule = ir::plainRule(op);
-    const DropoutOrder& order = orders.at(op.getStream());
     ir::TermBuilder builder(op.getOperation());
-    ir::Term index = builder.positions(order.factors, rule.sizes);
-    if (microbatch && order.hasRows) {
-      const ir::Term count = builder.integer(rule.sizeOf(order.factors));
-      const ir::Term first = builder.apply(Function::Mul, {{microbatch, {}}, count});
-      index = builder.apply(Function::Add, {index, first});
-    }
-    const ir::Term stream = builder.apply(Function::Xor, {key, builder.integer(op.getStream())});
-    const ir::Term drawn = builder.apply(Function::Hash, {stream, index});
+    const ir::Term drawn = draws.of(op, builder);
 
     const double rate = op.getRate().convertToDouble();
     const ir::Real x(builder, ir::termsOf(op)[0]);
@@ -87,7 +138,18 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
       const ir::Real kept = x * x.constant(1 / (1 - rate)).where(drops, x.constant(1));
       return select(isDropped, builder.real(0), kept);
     };
-    const ir::Term result = op.getJitter() ? jittered() : dropped();
+    const auto droppedByRows = [&] {
+      const ir::Term keys = builder.positions(ir::axesOf(op), rule.sizes);
+      const ir::Term factors =
+          ir::dropoutFactors(builder, draws.asSeeds(builder, drawn), keys, rate);
+      return builder.create<ir::ElementwiseOp>({ir::Term(x), factors},
+                                               {.type = ir::dtypeOf(op),
+                                                .result = rule.result,
+                                                .attributes = {builder.attribute(Function::Mul)}});
+    };
+    const ir::Term result = op.getJitter() ? jittered()
+                            : op.getAxes() ? droppedByRows()
+                                           : dropped();
     if (const auto held = ir::heldLayoutOf(op))
       ir::setHeldLayout(result.value.getDefiningOp(), *held);
     // No op reads a gradient yet, so replacing the uses would miss these.

@@ -117,7 +117,8 @@ void outputStatistics(mlir::ModuleOp graph, const std::vector<Gradient>& statist
 void updateStatistics(mlir::ModuleOp graph, const std::vector<Gradient>& statistics,
                       mlir::Value squares, mlir::Value factor);
 
-// For each dropout stream, its op's factors with those of the batch first.
+// For each dropout stream, the factors that its op draws along, with those of the batch first.
+// Attention draws a seed for each row.
 struct DropoutOrder {
   ir::Factors factors;
   bool hasRows = false;

@@ -3,6 +3,7 @@
 #include "base/program/labels.h"
 #include "base/support/error.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/packed_rows.h"
 #include "ir/dialect/pieces.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/steps.h"
@@ -72,7 +73,8 @@ mlir::Value countRealElements(StepBuilder& builder, mlir::Value losses, mlir::Va
                                         {flags, builder.integer(inRow), builder.integer(0)}));
 }
 
-// From the column's input. With `shifts`, a row's first label is predicted from nothing.
+// From the column's input. With `shifts`, the first label of a row or a document is predicted from
+// nothing.
 mlir::Value countColumn(StepBuilder& builder, mlir::ModuleOp graph, const LabelColumn& column,
                         bool shifts) {
   ir::InputOp input = findInput(graph, column.name);
@@ -85,6 +87,10 @@ mlir::Value countColumn(StepBuilder& builder, mlir::ModuleOp graph, const LabelC
     const Term place =
         builder.apply(Function::Rem, {index, builder.integer(input.getShape().back())});
     counted = builder.apply(Function::And, {counted, builder.cast(place, DType::Bool)});
+  }
+  if (shifts && graph->hasAttr(ir::kPackedAttr)) {
+    const Term positions{findInput(graph, training::kPositions).getResult(), labels.factors};
+    counted = builder.apply(Function::And, {counted, builder.cast(positions, DType::Bool)});
   }
   return countOf(builder, counted);
 }

@@ -1,6 +1,7 @@
 #include "passes/normalize/constants.h"
 
 #include "ir/dialect/functions.h"
+#include "ir/ops/row_dropout.h"
 
 namespace partita::passes::normalize {
 namespace {
@@ -59,7 +60,7 @@ std::pair<int64_t, int64_t> Progression::bounds(const Shape& shape) const {
 Constants::Constants(mlir::ModuleOp graph) {
   for (Operation& op : ir::bodyOf(graph)) {
     // Dropout draws another mask in every step, whatever it drops from.
-    if (llvm::isa<ir::DropoutOp>(op)) continue;
+    if (ir::drawsRandomNumbers(&op)) continue;
     if (!llvm::isa<ir::MadeInPlaceOp, ir::FactorOp>(op) || isPinned(&op) ||
         !llvm::all_of(op.getOperands(), [&](Value operand) { return isConstant(operand); })) {
       continue;

@@ -3,7 +3,8 @@
 namespace partita::passes::normalize {
 namespace {
 
-bool takesAxes(Operation* op) { return llvm::isa<ir::AxesOp>(op); }
+// Dropout has them only sometimes.
+bool takesAxes(Operation* op) { return llvm::isa<ir::AxesOp>(op) || op->hasAttr("axes"); }
 
 }  // namespace
 

@@ -122,7 +122,7 @@ bool simplifyMask(ir::AttentionOp op, Form& form) {
   if (form.operands.size() <= ir::AttentionOp::kMask) return false;
   ir::Term& mask = form.operands[ir::AttentionOp::kMask];
   const bool isAdded = isFloat(ir::dtypeOf(mask.value));
-  if (isSplat(mask.value, isAdded ? 0 : 1) && !isPinned(op) && !op.getSinks()) {
+  if (isSplat(mask.value, isAdded ? 0 : 1) && !isPinned(op) && !op.getSinks() && !op.getPacked()) {
     form.operands.pop_back();
     form.declared.resize(std::min<size_t>(form.declared.size(), 3));
     return true;

@@ -1,5 +1,5 @@
-// dot(softmax(masked(scale * dot(query, key))), value), read backwards from the second product.
-// The new op takes the softmax's name.
+// dot(dropout(softmax(masked(scale * dot(query, key)))), value), read backwards from the second
+// product. The new op takes the softmax's name.
 
 #include <cmath>
 
@@ -72,6 +72,7 @@ class Matcher {
   bool tryToReplace(size_t weightsAt) {
     const Operand values = form_.operand(1 - weightsAt);
     Operand applied = withoutCasts(form_.operand(weightsAt));
+    dropout_ = takeDropout(applied);
     const std::optional<Masking> clearing = takeClearing(applied);
     const std::optional<Operand> weights = withoutGuard(applied);
     auto softmax = weights ? madeBy<ir::SoftmaxOp>(weights->value) : nullptr;
@@ -112,9 +113,14 @@ class Matcher {
   // Null if the op's own rule turns it down, as some other use of two products and a softmax.
   ir::AttentionOp createAttention(Form form, double scale) {
     numberInMemoryOrder(form);
+    llvm::SmallVector<mlir::NamedAttribute> attributes = {
+        mlir::NamedAttribute("scale", mlir::Builder(last_).getF64FloatAttr(scale))};
+    if (dropout_ && !dropout_.getRate().isZero()) {
+      attributes.emplace_back("dropout", dropout_.getRateAttr());
+      attributes.emplace_back("stream", dropout_.getStreamAttr());
+    }
     Operation* attention =
-        createOp(last_, ir::AttentionOp::getOperationName(), form, ir::dtypeOf(last_),
-                 {{"scale", mlir::Builder(last_).getF64FloatAttr(scale)}});
+        createOp(last_, ir::AttentionOp::getOperationName(), form, ir::dtypeOf(last_), attributes);
     if (ir::findFactorOpFault(attention).empty()) return llvm::cast<ir::AttentionOp>(attention);
     attention->erase();
     return nullptr;
@@ -134,6 +140,16 @@ class Matcher {
       operand = expand(operand, sizes_).operand(0);
     }
     return operand;
+  }
+
+  // Steps back over dropout of the weights, if it is there and the graph is trained.
+  ir::DropoutOp takeDropout(Operand& weights) {
+    auto dropout = madeBy<ir::DropoutOp>(weights.value);
+    if (!dropout || dropout.getJitter() || !weights.value.hasOneUse() || constants_ == nullptr) {
+      return nullptr;
+    }
+    weights = withoutCasts(expand(weights, sizes_).operand(0));
+    return dropout;
   }
 
   // Keras clears the weights of masked keys after the softmax. Steps back over that, if it is
@@ -297,6 +313,7 @@ class Matcher {
   }
 
   ir::DotOp last_;
+  ir::DropoutOp dropout_;
   Constants* constants_;
   Form form_;
   Shape sizes_;

@@ -20,7 +20,11 @@ mlir::LogicalResult decomposeUnlessFused(ir::CompositeOp op, mlir::PatternRewrit
 
 struct DecomposeComposites : impl::DecomposeCompositesBase<DecomposeComposites> {
   void run(mlir::ModuleOp graph) override {
-    if (!applyTo<ir::CompositeOp>(graph, decomposeUnlessFused)) markAllAnalysesPreserved();
+    if (!applyTo<ir::CompositeOp>(graph, decomposeUnlessFused)) return markAllAnalysesPreserved();
+    // Attention may have left one.
+    applyTo<ir::DropoutOp>(graph, [](ir::DropoutOp op, mlir::PatternRewriter& rewriter) {
+      return decompose(op, rewriter);
+    });
   }
 };
 

@@ -46,7 +46,8 @@ void refuseMisspelling(const std::string& absent, const std::vector<std::string>
 void checkExtra(const Manifest& manifest, const std::string& name) {
   if (name != "position_ids" && name != "token_type_ids") return;
   refuse("the model has no input ", name, ", and ignoring it would give other numbers than ",
-         "transformers does; remove it. The model's inputs are ", inputNames(manifest));
+         "transformers does; remove it", name == "position_ids" ? ", or compile with --packed" : "",
+         ". The model's inputs are ", inputNames(manifest));
 }
 
 std::string inputNames(const Manifest& manifest) {

@@ -39,6 +39,12 @@ struct AttentionStrides {
   int64_t batch = 0, head = 0, group = 0, position = 0;
 };
 
+// One number for each query, or for each key. Null if the problem has none.
+struct AttentionIntegers {
+  const int32_t* values = nullptr;
+  AttentionStrides strides;
+};
+
 // out = softmax(scale * query . key + bias) . value, where `groups` query heads share each of the
 // `heads` key heads. A row with no visible key is 0. Any of the counts may be 0. The bias may be
 // null.
@@ -60,6 +66,14 @@ struct Attention {
   // Whether as many floats follow the statistics, with what each lost in rounding. The backward
   // call then takes the two for the truth, so its keys may be only some of those that a row saw.
   bool hasRemainders = false;
+  // Both or neither. A query sees only the keys of its own document, and the numbers never fall
+  // along the positions.
+  AttentionIntegers queryDocuments, keyDocuments;
+  // With seeds, weights are dropped at that rate, after the statistics are taken. A draw depends
+  // only on the query's seed and on firstKey + the key's index. A negative seed drops nothing.
+  AttentionIntegers seeds;
+  float dropout = 0;
+  int64_t firstKey = 0;
 };
 
 // Of the result's gradient, and of the three that come from it. Those have every dimension of the

@@ -1,7 +1,7 @@
 #pragma once
 
-// Attention for what cuDNN refuses. A block takes a tile of one head's queries and walks over the
-// keys with an online softmax, so that no score matrix is stored.
+// Attention for what no faster kernel takes. A block takes a tile of one head's queries and walks
+// over the keys with an online softmax, so that no score matrix is stored.
 
 #include "runtime/kernels/attention_tiles.cuh"
 
@@ -9,11 +9,11 @@ namespace partita::kernels {
 
 // Whether every key that query i sees has a huge negative bias.
 template <class Bias>
-__device__ __forceinline__ bool isSwamped(const runtime::Attention& p, const Bias* headBias,
-                                          int64_t i) {
+__device__ __forceinline__ bool isSwamped(const runtime::Attention& p, int64_t head,
+                                          const Bias* headBias, int64_t i) {
   const Bias* row = headBias + i * p.bias.position;
   const auto isMild = [&](int64_t j) { return static_cast<float>(row[j]) >= -kCoarseInHalves; };
-  const int64_t begin = firstVisibleKey(p, i), end = endOfVisibleKeys(p, i);
+  const auto [begin, end] = Sight(p, head, {0, p.keys}).keysOf({i, i + 1});
   // Most masks show a query either its own position or the first.
   const int64_t own = p.firstQuery + i;
   if (own >= begin && own < end && isMild(own)) return false;
@@ -37,20 +37,24 @@ __global__ void __launch_bounds__(kAttentionThreads)
   if (bias) bias += headOffset(p, p.bias, head);
   if constexpr (kOnlySwamped) {
     const int64_t i = begin + threadIdx.x;
-    if (rowReduce<kAttentionThreads>(i < end && isSwamped(p, bias, i) ? 1 : 0, Max{}) == 0) return;
+    if (rowReduce<kAttentionThreads>(i < end && isSwamped(p, head, bias, i) ? 1 : 0, Max{}) == 0)
+      return;
   }
   queries.load(headRows(p, query, p.query, head, begin, end, p.keyWidth));
 
   RunningSoftmax softmaxes[kRows];
   RowSums<kRows, kValueWidth> result;
-  const int64_t keyEnd = endOfVisibleKeys(p, end - 1);
-  for (int64_t first = firstVisibleKey(p, begin); first < keyEnd; first += kWarpSize) {
+  const Sight sight = sightOf(p, head, bias);
+  const HeadDropout dropout(p, head);
+  const auto [keyBegin, keyEnd] = sight.keysOf({begin, end});
+  for (int64_t first = keyBegin; first < keyEnd; first += kWarpSize) {
     float scores[kRows] = {};
     passing.addDots(queries, headRows(p, key, p.key, head, first, keyEnd, p.keyWidth), scores);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      scores[row] = scoreOf(p, bias, firstQuery + row, first + laneIndex(), scores[row]);
+      scores[row] = scoreOf(p, sight, bias, firstQuery + row, first + laneIndex(), scores[row]);
       const float decay = softmaxes[row].absorb(scores[row]);
+      if (p.seeds.values) scores[row] *= dropout.of(firstQuery + row).factorOf(first + laneIndex());
 #pragma unroll
       for (float& sum : result.sums[row]) sum *= decay;
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Attention's gradient for what cuDNN refuses. One kernel owns queries and one owns keys. Both
-// recompute the weights, so every sum has one thread and a fixed order.
+// Attention's gradient for what no faster kernel takes. One kernel owns queries and one owns keys.
+// Both recompute the weights, so every sum has one thread and a fixed order.
 
 #include "runtime/kernels/attention_tiles.cuh"
 
@@ -41,10 +41,6 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
   copy[row] = isCoarse(problem, statistic) || statistic == -INFINITY ? kHidingStatistic : statistic;
 }
 
-__device__ __forceinline__ bool isTrueInAnyLane(bool condition) {
-  return rowReduce<kWarpSize>(condition ? 1 : 0, Max{}) != 0;
-}
-
 template <class T, class Bias, int kKeyWidth, int kValueWidth, int kRows>
 __global__ void __launch_bounds__(kAttentionThreads, 1)
     queryGradientKernel(const AttentionBackward<T, Bias> a) {
@@ -70,7 +66,9 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
   const auto results = headRows(p, a.out, p.out, head, begin, end, p.valueWidth);
   queries.load(headRows(p, a.query, p.query, head, begin, end, p.keyWidth));
   upstream.load(gradients);
-  const int64_t keyBegin = firstVisibleKey(p, begin), keyEnd = endOfVisibleKeys(p, end - 1);
+  const Sight sight = sightOf(p, head, bias);
+  const HeadDropout dropout(p, head);
+  const auto [keyBegin, keyEnd] = sight.keysOf({begin, end});
 
   RunningSoftmax softmaxes[kRows];
   const bool sumsAgain = hasCoarseRow && !p.hasRemainders;
@@ -79,7 +77,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
     passing.addDots(queries, headRows(p, a.key, p.key, head, first, keyEnd, p.keyWidth), dots);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      float score = scoreOf(p, bias, firstQuery + row, first + lane, dots[row]);
+      float score = scoreOf(p, sight, bias, firstQuery + row, first + lane, dots[row]);
       softmaxes[row].absorb(score);
     }
   }
@@ -115,7 +113,8 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
                     slopes);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const float score = scoreOf(p, bias, firstQuery + row, first + lane, dots[row]);
+      const float score = scoreOf(p, sight, bias, firstQuery + row, first + lane, dots[row]);
+      if (p.seeds.values) slopes[row] *= dropout.of(firstQuery + row).factorOf(first + lane);
       slopes[row] = scoreSlopeOf(p, dots[row]) * terms[row].weightOf(score) *
                     (slopes[row] - terms[row].meanSlope);
     }
@@ -134,7 +133,8 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
   __shared__ PassingRows<kRows> passing;
 
   const runtime::Attention& p = a.problem;
-  const auto [keyHead, begin, end] = AttentionTile(p.keys, kAttentionWarps * kRows);
+  const AttentionTile tile(p.keys, kAttentionWarps * kRows);
+  const auto [keyHead, begin, end] = tile;
   const int lane = laneIndex();
   const int64_t firstKey = begin + warpIndex() * int64_t{kRows}, firstHead = keyHead * p.groups;
   if (a.addsCoarseRows) {
@@ -145,43 +145,44 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
     if (rowReduce<kAttentionThreads>(takesPart, Max{}) == 0) return;
   }
 
-  // A rank may have keys and no group of queries.
-  const int64_t batch = keyHead / p.heads, inBatch = keyHead % p.heads;
-  const auto offsetIn = [&, begin = begin](const runtime::AttentionStrides& strides) {
-    return batch * strides.batch + inBatch * strides.head + begin * strides.position;
-  };
-  keys.load(HeadRows<T>{a.key + offsetIn(p.key), p.key.position, end - begin, p.keyWidth});
-  values.load(
-      HeadRows<T>{a.value + offsetIn(p.value), p.value.position, end - begin, p.valueWidth});
+  keys.load(
+      HeadRows<T>{a.key + tile.offsetOfKeys(p, p.key), p.key.position, end - begin, p.keyWidth});
+  values.load(HeadRows<T>{a.value + tile.offsetOfKeys(p, p.value), p.value.position, end - begin,
+                          p.valueWidth});
 
   RowSums<kRows, kKeyWidth> keySums;
   RowSums<kRows, kValueWidth> valueSums;
-  const int64_t queryEnd = endOfSeeingQueries(p, end - 1);
   for (int64_t head = firstHead; head < firstHead + p.groups; ++head) {
     const Bias* bias = a.bias ? a.bias + headOffset(p, p.bias, head) : nullptr;
-    for (int64_t first = firstSeeingQuery(p, begin); first < queryEnd; first += kWarpSize) {
+    const Sight sight = sightOf(p, head, bias);
+    const HeadDropout dropout(p, head);
+    const auto [queryBegin, queryEnd] = sight.queriesOf({begin, end});
+    for (int64_t first = queryBegin; first < queryEnd; first += kWarpSize) {
       const int64_t i = first + lane;
       const QueryTerms terms = i < queryEnd ? a.terms[head * p.queries + i] : QueryTerms{};
       if (!isTrueInAnyLane(terms.factor != 0)) continue;
       const auto queries = headRows(p, a.query, p.query, head, first, queryEnd, p.keyWidth);
       const auto upstream =
           headRows(p, a.outGradient, a.strides.out, head, first, queryEnd, p.valueWidth);
+      const RowDropout ofQuery = dropout.of(i);
       float weights[kRows] = {}, slopes[kRows] = {};
       passing.addDots(keys, queries, weights);
       passing.addDots(values, upstream, slopes);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
         const float dot = weights[row];
-        weights[row] = terms.weightOf(scoreOf(p, bias, i, firstKey + row, dot));
-        slopes[row] = scoreSlopeOf(p, dot) * weights[row] * (slopes[row] - terms.meanSlope);
+        const float weight = terms.weightOf(scoreOf(p, sight, bias, i, firstKey + row, dot));
+        const float kept = p.seeds.values ? ofQuery.factorOf(firstKey + row) : 1.0F;
+        weights[row] = kept * weight;
+        slopes[row] = scoreSlopeOf(p, dot) * weight * (kept * slopes[row] - terms.meanSlope);
       }
       passing.addWeighted(weights, upstream, valueSums);
       passing.addWeighted(slopes, queries, keySums);
     }
   }
-  keySums.store(a.keyGradient + offsetIn(a.strides.key), a.strides.key.position, end - begin,
-                p.keyWidth, a.addsCoarseRows);
-  valueSums.store(a.valueGradient + offsetIn(a.strides.value), a.strides.value.position,
+  keySums.store(a.keyGradient + tile.offsetOfKeys(p, a.strides.key), a.strides.key.position,
+                end - begin, p.keyWidth, a.addsCoarseRows);
+  valueSums.store(a.valueGradient + tile.offsetOfKeys(p, a.strides.value), a.strides.value.position,
                   end - begin, p.valueWidth, a.addsCoarseRows);
 }
 

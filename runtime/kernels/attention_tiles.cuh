@@ -5,7 +5,8 @@
 // is one of those 32; in a weighted sum it is every 32nd column. Whole blocks must make each call.
 
 #include "runtime/kernels/attention_cap.h"
-#include "runtime/kernels/attention_indexing.h"
+#include "runtime/kernels/attention_dropout.h"
+#include "runtime/kernels/attention_sight.h"
 #include "runtime/kernels/cuda.cuh"
 #include "runtime/kernels/reduce.cuh"
 
@@ -18,6 +19,31 @@ constexpr size_t kMostSharedBytes = size_t{48} * 1024;
 __device__ __forceinline__ int laneIndex() { return static_cast<int>(threadIdx.x) % kWarpSize; }
 __device__ __forceinline__ int warpIndex() { return static_cast<int>(threadIdx.x) / kWarpSize; }
 
+__device__ __forceinline__ bool isTrueInAnyLane(bool condition) {
+  return rowReduce<kWarpSize>(condition ? 1 : 0, Max{}) != 0;
+}
+
+// The bias is that head's, or null.
+template <class Bias>
+__device__ __forceinline__ Sight sightOf(const runtime::Attention& problem, int64_t head,
+                                         const Bias* headBias) {
+  if (!mayPad(problem, headBias)) return {problem, head, {0, problem.keys}};
+  Positions shown{problem.keys, 0};
+  for (int64_t key = threadIdx.x; key < problem.keys; key += kAttentionThreads) {
+    if (static_cast<float>(headBias[key]) != -INFINITY)
+      shown = {minimum(shown.begin, key), key + 1};
+  }
+  shown.begin = rowReduce<kAttentionThreads>(shown.begin, Min{});
+  shown.end = rowReduce<kAttentionThreads>(shown.end, Max{});
+  return {problem, head, shown};
+}
+
+// Whether every row of a 16-bit tensor starts at a multiple of 16 bytes.
+inline bool hasAlignedRows(const void* start, const runtime::AttentionStrides& by) {
+  return reinterpret_cast<uintptr_t>(start) % 16 == 0 &&
+         (by.batch | by.head | by.group | by.position) % 8 == 0;
+}
+
 // Some rows of a head, with zeros past their count and their width.
 template <class T>
 struct HeadRows {
@@ -26,6 +52,9 @@ struct HeadRows {
 
   __device__ __forceinline__ float at(int row, int column) const {
     return row < count && column < width ? static_cast<float>(start[row * pitch + column]) : 0.0F;
+  }
+  __device__ __forceinline__ HeadRows slice(int64_t begin, int64_t end) const {
+    return {start + begin * pitch, pitch, end - begin, width};
   }
 };
 
@@ -159,12 +188,9 @@ struct PassingRows {
 // Of query i and key j, from their dot product; -infinity if either is past the end or i does not
 // see j. It has the same bits in every kernel, which matters beside a huge bias.
 template <class Bias>
-__device__ __forceinline__ float scoreOf(const runtime::Attention& problem, const Bias* headBias,
-                                         int64_t i, int64_t j, float dot) {
-  if (i >= problem.queries || j < firstVisibleKey(problem, i) ||
-      j >= endOfVisibleKeys(problem, i)) {
-    return -INFINITY;
-  }
+__device__ __forceinline__ float scoreOf(const runtime::Attention& problem, const Sight& sight,
+                                         const Bias* headBias, int64_t i, int64_t j, float dot) {
+  if (!sight.sees(i, j)) return -INFINITY;
   const float bias = headBias ? static_cast<float>(headBias[i * problem.bias.position + j]) : 0.0F;
   if (problem.softCap == 0) return fmaf(dot, problem.scale, bias);
   return softCapped(dot * problem.scale, problem.softCap) + bias;
@@ -205,6 +231,14 @@ struct AttentionTile {
     head = blockIdx.x / tilesPerHead;
     begin = blockIdx.x % tilesPerHead * rows;
     end = minimum<int64_t>(begin + rows, positions);
+  }
+
+  // Where a tile of keys starts. Its head runs over [batch, heads], as a rank may have keys and no
+  // group of queries.
+  __device__ __forceinline__ int64_t offsetOfKeys(const runtime::Attention& problem,
+                                                  const runtime::AttentionStrides& strides) const {
+    return head / problem.heads * strides.batch + head % problem.heads * strides.head +
+           begin * strides.position;
   }
 };
 

@@ -16,6 +16,7 @@
 #include "runtime/kernels/scattering.cuh"
 #include "runtime/kernels/short_attention.cuh"
 #include "runtime/kernels/sorting.cuh"
+#include "runtime/kernels/tiled_attention_backward.cuh"
 
 namespace partita::kernels {
 
@@ -27,9 +28,10 @@ __global__ void __launch_bounds__(kAttentionThreads)
   if (row < rows) statistics[rows + row] = 0;
 }
 
-// Unless it is short, through cuDNN if it can, and otherwise through a kernel built for these
-// widths. cuDNN takes the lowest finite bias for -infinity, so where the model may have put one
-// (kMaySwamp), the kernel goes over the rows that have no other.
+// The first that takes it of: the short kernel, the tiles, cuDNN, and a kernel in f32 that takes
+// everything. cuDNN takes the lowest finite bias for -infinity, and beside such a bias the tiles'
+// scores may round otherwise than the gradient's. So where the model may have put one (kMaySwamp),
+// the kernel in f32 goes over the rows that have no other.
 template <class T, class Bias, int kKeyWidth, int kValueWidth, bool kMaySwamp = false>
 void attend(runtime::Step& step, const runtime::Attention& problem, const T* query, const T* key,
             const T* value, const Bias* bias, T* out) {
@@ -37,12 +39,14 @@ void attend(runtime::Step& step, const runtime::Attention& problem, const T* que
                                                             step.stream())) {
     return;
   }
-  if (!step.attention(problem, query, key, value, bias, out)) {
+  const bool isTiled = launchTiledAttention<T, Bias, kKeyWidth, kValueWidth>(
+      problem, query, key, value, bias, out, step.stream());
+  if (!isTiled && !step.attention(problem, query, key, value, bias, out)) {
     launchAttention<T, Bias, kKeyWidth, kValueWidth>(problem, query, key, value, bias, out,
                                                      step.stream());
     return;
   }
-  if (problem.hasRemainders) {
+  if (!isTiled && problem.hasRemainders) {
     const int64_t rows = rowCountOf(problem);
     launch(clearRemaindersKernel<T>, (rows + kAttentionThreads - 1) / kAttentionThreads,
            kAttentionThreads, step.stream(), problem.statistics, rows);
@@ -53,29 +57,37 @@ void attend(runtime::Step& step, const runtime::Attention& problem, const T* que
   }
 }
 
-// Likewise. cuDNN gets a row wrong if a huge finite bias masks all of it, so such rows are hidden
-// from it, and the kernels add their share. Where there are none, the kernels return at once.
+// Likewise. The tiles and cuDNN get a row wrong if a huge finite bias masks all of it, so such rows
+// are hidden from them, and the kernels in f32 add their share. Where there are none, those return
+// at once.
 template <class T, class Bias, int kKeyWidth, int kValueWidth>
 void attendBackward(runtime::Step& step, const runtime::Attention& problem, const T* query,
                     const T* key, const T* value, const Bias* bias, const T* out,
                     const T* outGradient, const runtime::AttentionGradientStrides& strides,
                     T* queryGradient, T* keyGradient, T* valueGradient, float* scratch) {
   static_assert(sizeof(QueryTerms) == runtime::kAttentionScratchPerRow * sizeof(float));
-  runtime::Attention forLibrary = problem;
-  if (bias) {
-    const int64_t rows = rowCountOf(problem);
-    launch(hideCoarseRowsKernel<T>, (rows + kAttentionThreads - 1) / kAttentionThreads,
-           kAttentionThreads, step.stream(), problem, rows, scratch);
-    forLibrary.statistics = scratch;
-  }
+  AttentionBackward<T, Bias> arguments{
+      problem,       strides,     query,         key,
+      value,         bias,        out,           outGradient,
+      queryGradient, keyGradient, valueGradient, reinterpret_cast<QueryTerms*>(scratch),
+      false};
+  const auto tryLibrary = [&] {
+    runtime::Attention forLibrary = problem;
+    if (bias) {
+      const int64_t rows = rowCountOf(problem);
+      launch(hideCoarseRowsKernel<T>, (rows + kAttentionThreads - 1) / kAttentionThreads,
+             kAttentionThreads, step.stream(), problem, rows, scratch);
+      forLibrary.statistics = scratch;
+    }
+    return step.attentionBackward(forLibrary, query, key, value, bias, out, outGradient, strides,
+                                  queryGradient, keyGradient, valueGradient);
+  };
   const bool wasTaken =
-      step.attentionBackward(forLibrary, query, key, value, bias, out, outGradient, strides,
-                             queryGradient, keyGradient, valueGradient);
+      launchTiledAttentionBackward<kKeyWidth, kValueWidth>(arguments, step.stream()) ||
+      tryLibrary();
   if (wasTaken && !bias) return;
-  launchAttentionBackward<kKeyWidth, kValueWidth, T, Bias>(
-      {problem, strides, query, key, value, bias, out, outGradient, queryGradient, keyGradient,
-       valueGradient, reinterpret_cast<QueryTerms*>(scratch), wasTaken},
-      step.stream());
+  arguments.addsCoarseRows = wasTaken;
+  launchAttentionBackward<kKeyWidth, kValueWidth>(arguments, step.stream());
 }
 
 }  // namespace partita::kernels

@@ -54,9 +54,9 @@ void combineRows(runtime::Step& step, const RowCounts& counts, const RowsAt<In>&
     return reinterpret_cast<uintptr_t>(start) % 16 == 0 &&
            (by.batch | by.head | by.group | by.position) % kRowRun == 0;
   };
-  const bool movesRuns = counts.width % kRowRun == 0 && isAligned(in.values, in.strides) &&
-                         isAligned(addend.values, addend.strides) &&
-                         isAligned(out.values, out.strides);
+  const bool movesRuns =
+      !std::is_integral_v<Out> && counts.width % kRowRun == 0 && isAligned(in.values, in.strides) &&
+      isAligned(addend.values, addend.strides) && isAligned(out.values, out.strides);
   int64_t lanes = 1;
   while (lanes < kRowThreads && lanes * (movesRuns ? kRowRun : 1) < counts.width) lanes *= 2;
   const int64_t rowsInBlock = kRowThreads / lanes;

@@ -3,6 +3,7 @@
 // What a ring does between its calls of attention. `combineRows` sets out = in + addend, in f32,
 // where a missing operand is 0. Operands with statistics are results of attention over different
 // keys, and are weighed so as to give the result over all those keys. `out` may be `in`.
+// Integers are only copied, and so keep all their bits.
 
 #include "base/program/ring.h"
 #include "runtime/core/step.h"
@@ -74,9 +75,13 @@ class CombinedRow {
   }
 
   PARTITA_INLINE void combineAt(int64_t column) const {
-    float sum = first ? firstWeight * static_cast<float>(first[column]) : 0.0F;
-    if (second) sum += secondWeight * static_cast<float>(second[column]);
-    result[column] = Out(sum);
+    if constexpr (std::is_integral_v<Out>) {
+      result[column] = first[column];
+    } else {
+      float sum = first ? firstWeight * static_cast<float>(first[column]) : 0.0F;
+      if (second) sum += secondWeight * static_cast<float>(second[column]);
+      result[column] = Out(sum);
+    }
   }
 
   PARTITA_INLINE void storeStatistic() const {

@@ -197,13 +197,12 @@ bool launchShortAttention(const runtime::Attention& p, const T* query, const T* 
                 (kKeyWidth == 16 || kKeyWidth == 32 || kKeyWidth == 64)) {
     constexpr int64_t kLargestPitch = 1 << 23;
     const auto isAligned = [](const T* start, const runtime::AttentionStrides& at) {
-      return reinterpret_cast<uintptr_t>(start) % 16 == 0 &&
-             (at.batch | at.head | at.group | at.position) % 8 == 0 && at.position <= kLargestPitch;
+      return hasAlignedRows(start, at) && at.position <= kLargestPitch;
     };
-    if (p.causal || p.softCap != 0 || p.hasRemainders || p.keys == 0 || p.keys > kShortKeys ||
-        p.queries > INT32_MAX || p.keyWidth != kKeyWidth || p.valueWidth != kKeyWidth ||
-        (bias && p.bias.position != 0) || !isAligned(query, p.query) || !isAligned(key, p.key) ||
-        !isAligned(value, p.value) || !isAligned(out, p.out)) {
+    if (p.causal || p.softCap != 0 || p.hasRemainders || p.keyDocuments.values || p.seeds.values ||
+        p.keys == 0 || p.keys > kShortKeys || p.queries > INT32_MAX || p.keyWidth != kKeyWidth ||
+        p.valueWidth != kKeyWidth || (bias && p.bias.position != 0) || !isAligned(query, p.query) ||
+        !isAligned(key, p.key) || !isAligned(value, p.value) || !isAligned(out, p.out)) {
       return false;
     }
     launch(shortAttentionKernel<T, Bias, kKeyWidth>,

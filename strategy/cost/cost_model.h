@@ -28,6 +28,9 @@ struct AttentionWork {
   double visibleShare = 1;  // Of the scores, under causality.
   bool isHalf = false;
   double bytes = 0;  // That the forward pass reads and writes.
+  // Documents' lengths are not known when planning, so a packed row counts as one.
+  bool isPacked = false;
+  bool drops = false;
 };
 
 // One step of a reshard, which suits a tensor of any shape.

@@ -28,6 +28,10 @@ constexpr double kEvenSlowdown = 2.8, kOddSlowdown = 6;
 constexpr double kRatedWidth = 128;
 // A score's softmax takes as long as this much more width would.
 constexpr double kSoftmaxWidth = 40;
+// And so does drawing whether to drop it: half as many instructions again.
+constexpr double kDropoutWidth = 60;
+// Assumed, of the runtime's own kernels for a GPU's tensor cores against the library's.
+constexpr double kOwnAttentionSlowdown = 2;
 // Five products in place of two, and the sums over tiles of queries.
 constexpr double kAttentionGradientWork = 3;
 // Three kernels, which write the gradients in f32 and then convert them.
@@ -64,9 +68,12 @@ double attentionArithmeticSeconds(const Cluster& cluster, const AttentionWork& w
   // A tile's keys cannot be shared out, so one wave takes as long as its longest tile.
   const double wave = real(cluster.multiprocessors) * keys;
   const double scores = rows * std::max(tiles * visibleKeys + kIdleWaves * wave, wave);
+  const double besideProducts = kSoftmaxWidth + (work.drops ? kDropoutWidth : 0);
   const double flopsPerScore =
-      4 * kRatedWidth * (width + kSoftmaxWidth) / (kRatedWidth + kSoftmaxWidth);
-  return scores * std::max(flopsPerScore / attentionRateOf(cluster, work.isHalf),
+      4 * kRatedWidth * (width + besideProducts) / (kRatedWidth + kSoftmaxWidth);
+  const bool leavesLibrary = cluster.isGpu() && work.isHalf && (work.isPacked || work.drops);
+  const double slowdown = leavesLibrary ? kOwnAttentionSlowdown : 1;
+  return scores * std::max(slowdown * flopsPerScore / attentionRateOf(cluster, work.isHalf),
                            4 * width / cluster.peakFlopsPerSecond(work.isHalf));
 }
 

@@ -48,6 +48,8 @@ std::vector<Option> makeTable() {
      "The type to compute in (default f32)", Topic::Plan, kSaved},
     {"--num-labels", field(&Options::numLabels, count("N", kMostLabels)),
      "Puts a fresh classification head on a Hugging Face model", Topic::HuggingFaceFolder, kSaved},
+    {"--packed", field(&Options::packed, toggle()),
+     "Rows hold several documents; a 0 in position_ids starts one", Topic::HuggingFaceFolder, kSaved},
     {"--ignore-unused-weights", field(&Options::ignoreUnusedWeights, toggle()),
      "Accepts stored weights that the config does not use", Topic::Plan, kSaved},
     {"--weights-as-stored", field(&Options::weightsAsStored, toggle()),

@@ -6,6 +6,7 @@
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
+#include "ir/ops/row_dropout.h"
 
 namespace partita::arrays {
 namespace {
@@ -36,8 +37,9 @@ KnownValues::Origin KnownValues::originOf(mlir::Value value) {
   while (!origins_.contains(value)) {
     lastSeen_ = lastSeen_ == nullptr ? &ir::bodyOf(graph_).front() : lastSeen_->getNextNode();
     if (lastSeen_->getNumResults() == 0) continue;
-    Origin origin{llvm::isa<ir::InputOp, ir::DropoutOp>(lastSeen_) ? lastSeen_ : nullptr,
-                  llvm::isa<ir::ParameterOp>(lastSeen_), workOf(lastSeen_)};
+    const bool varies = llvm::isa<ir::InputOp>(lastSeen_) || ir::drawsRandomNumbers(lastSeen_);
+    Origin origin{varies ? lastSeen_ : nullptr, llvm::isa<ir::ParameterOp>(lastSeen_),
+                  workOf(lastSeen_)};
     for (mlir::Value operand : lastSeen_->getOperands()) {
       const Origin& earlier = origins_[operand];
       if (origin.input == nullptr) origin.input = earlier.input;
@@ -81,7 +83,7 @@ mlir::Value KnownValues::withParametersRead(const Array& array) {
 ir::Tensor KnownValues::require(const Array& array, const std::string& role) {
   if (array.isEmpty()) return {ir::computeTypeFor(array.type), array.shape, {}};
   const Origin origin = originOf(array.value);
-  if (llvm::isa_and_present<ir::DropoutOp>(origin.input)) {
+  if (origin.input != nullptr && ir::drawsRandomNumbers(origin.input)) {
     refuse(role, " depends on random numbers, but must be known when compiling");
   }
   if (origin.input != nullptr) {

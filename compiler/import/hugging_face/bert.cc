@@ -128,7 +128,10 @@ void addCommonOutputs(Network& network, Value hidden) {
     const Checkpoint& checkpoint = network.checkpoint();
     const bool hasPooler =
         checkpoint.hasWeights() ? checkpoint.hasModule("pooler") : task.head == Head::None;
-    if (hasPooler && task.head != Head::PreTraining) {
+    if (hasPooler && task.isPacked) {
+      // It would speak for a row's first document alone.
+      network.passOver(task.base + "pooler");
+    } else if (hasPooler && task.head != Head::PreTraining) {
       network.output("pooler_output", pool(network, task.base + "pooler", hidden));
     }
   }
@@ -143,7 +146,11 @@ Value robertaPositions(Network& network) {
   const Value offset = builder.integer(padding).value;
   const Value isToken =
       builder.cast(builder.elementwise(Function::NotEqual, {network.tokens(), offset}), DType::I64);
-  const Value counted = builder.elementwise(Function::Mul, {builder.cumsum(isToken, 1), isToken});
+  const Value count = network.task().isPacked
+                          ? builder.elementwise(Function::Add, {network.positions(builder.scope()),
+                                                                builder.integer(1).value})
+                          : builder.cumsum(isToken, 1);
+  const Value counted = builder.elementwise(Function::Mul, {count, isToken});
   return builder.elementwise(Function::Add, {counted, offset});
 }
 
@@ -156,8 +163,7 @@ void buildBert(Network& network) {
       network,
       {task.base + "embeddings.word_embeddings", "cls.predictions.decoder", network.paddingToken()},
       hiddenSize(network));
-  const Value hidden =
-      encode(network, vocabulary, network.in("position_ids").iota(task.seq), std::nullopt);
+  const Value hidden = encode(network, vocabulary, network.positions("position_ids"), std::nullopt);
 
   const std::string pooler = task.base + "pooler";
   if (task.head == Head::SequenceClassification) {

@@ -149,6 +149,14 @@ void checkCanGenerate(const Config& config, const Family& family, Head head) {
   }
 }
 
+void checkCanPack(const Config& config, Head head, bool generates) {
+  if (generates) refuse("--packed: --generate keeps sequences apart by itself; leave it out");
+  if (head == Head::None || head == Head::LanguageModel || head == Head::TokenClassification)
+    return;
+  refuse("--packed: the head of ", config.file(), " gives one answer for a whole row, which would ",
+         "hold several documents; leave it out, and pad the rows");
+}
+
 std::map<std::string, int64_t> bindDims(const std::string& model, const ImportRequest& options) {
   for (const auto& [name, size] : options.dims) {
     if (name != "batch" && name != "seq") {
@@ -198,6 +206,7 @@ HuggingFaceImport importHuggingFace(const std::filesystem::path& folder,
   const Head head = chooseHead(config, family, checkpoint, options.numLabels.has_value());
   if (options.training) checkLoss(*options.training, config, family, head);
   if (options.generation) checkCanGenerate(config, family, head);
+  if (options.packed) checkCanPack(config, head, options.generation.has_value());
   std::map<std::string, int64_t> dims;
   if (!options.generation) dims = bindDims(printable(folder.string()), options);
 
@@ -209,7 +218,8 @@ HuggingFaceImport importHuggingFace(const std::filesystem::path& folder,
                    .base = head == Head::None ? "" : concat(family.baseModule, "."),
                    .training = options.training,
                    .generation = options.generation,
-                   .ignoresUnusedWeights = options.ignoreUnusedWeights});
+                   .ignoresUnusedWeights = options.ignoreUnusedWeights,
+                   .isPacked = options.packed});
   family.build(network);
   network.refuseUnusedWeights();
   std::string usedFields = config.usedFields();

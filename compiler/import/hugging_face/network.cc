@@ -2,6 +2,7 @@
 
 #include "base/support/error.h"
 #include "base/support/text.h"
+#include "ir/dialect/packed_rows.h"
 #include "ir/dialect/types.h"
 
 namespace partita::hugging_face {
@@ -32,6 +33,12 @@ Network::Network(mlir::ModuleOp graph, const Config& config, const Checkpoint& c
   tokens_ = in("input_ids").input("input_ids", shape, DType::I64);
   const Value mask = in("attention_mask").input("attention_mask", shape, DType::I64, 1);
   keyMask_ = builder_.elementwise(Function::NotEqual, {mask, builder_.integer(0).value});
+  if (!task_.isPacked) return;
+  graph->setAttr(ir::kPackedAttr, mlir::UnitAttr::get(graph.getContext()));
+  positions_ = in(training::kPositions).input(training::kPositions, shape, DType::I64);
+  const Value starts =
+      builder_.elementwise(Function::Equal, {positions_, builder_.integer(0).value});
+  documents_ = builder_.cumsum(builder_.cast(starts, DType::I32), 1);
 }
 
 Builder& Network::in(const std::string& module) {
@@ -40,6 +47,7 @@ Builder& Network::in(const std::string& module) {
 }
 
 Value Network::positions(const std::string& module) {
+  if (positions_) return positions_;
   return ragged_ ? ragged_->positions() : in(module).iota(task_.seq);
 }
 

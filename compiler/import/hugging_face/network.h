@@ -30,6 +30,7 @@ struct Task {
   std::optional<TrainingJob> training;
   std::optional<v1::GenerationJob> generation;  // The one row is then a RaggedStep's.
   bool ignoresUnusedWeights = false;
+  bool isPacked = false;  // A row holds several documents, and position_ids is an input.
 };
 
 struct LinearSpec {
@@ -73,7 +74,7 @@ class Network {
   // Both [batch, seq]. The mask is boolean.
   Value tokens() const { return tokens_; }
   Value keyMask() const { return keyMask_; }
-  // [seq]: each token's place in its sequence.
+  // Each token's place in its sequence: [seq], or [batch, seq] if the rows are packed.
   Value positions(const std::string& module);
   // The hidden states that need a head: in a generation step [sequences, width], and else all.
   Value wanted(const std::string& module, Value hidden);
@@ -147,8 +148,6 @@ class Network {
   const Checkpoint::Entry& useStored(const std::string& name, const Shape& shape,
                                      const std::string& twin);
   Value stackedParameter(ir::ParameterSpec spec);
-  Value attentionWithDropout(const std::string& module, Value query, Value key, Value value,
-                             const SelfAttentionSpec& spec);
 
   const Config& config_;
   const Checkpoint& checkpoint_;
@@ -157,6 +156,7 @@ class Network {
   double deviation_;
   Value tokens_;
   Value keyMask_;
+  Value positions_, documents_;  // Of packed rows; both [batch, seq].
   std::optional<RaggedStep> ragged_;
   std::set<const Checkpoint::Entry*> used_;
 };

@@ -260,6 +260,11 @@ Rope readRope(const Config& config, const RopeSpec& spec, int64_t headWidth, int
           .seq = seq};
 }
 
+// Of [batch, seq, heads, headWidth], the dimensions that the positions have.
+ir::Factors tokenFactorsOf(const Network& network) {
+  return network.task().isPacked ? ir::Factors{0, 1} : ir::Factors{1};
+}
+
 }  // namespace
 
 Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, int64_t positions,
@@ -282,6 +287,14 @@ Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, i
                spectrum.steadyPositions, " tokens, and a cache cannot follow that",
                "\n  use --max-context ", spectrum.steadyPositions, " or less"));
   }
+  if (network.task().isPacked && spectrum.steadyPositions > 0 &&
+      !network.keepsWithin(spectrum.steadyPositions)) {
+    rope.scaling.refuseField(
+        typeKeyOf(rope.scaling),
+        concat(", which turns a document of more than ", spectrum.steadyPositions,
+               " tokens otherwise than a shorter one, and a packed row may hold both",
+               "\n  use --dim seq=", spectrum.steadyPositions, " or less, or leave out --packed"));
+  }
   if (static_cast<double>(network.longestSequence()) > spectrum.reach) {
     network.limitSequence(std::max(positions, static_cast<int64_t>(spectrum.reach)),
                           "max_position_embeddings");
@@ -303,7 +316,8 @@ Rotary::Rotary(Network& network, const std::string& module, int64_t headWidth, i
   };
   const Value position = builder.cast(network.positions(module), DType::F32);
   const Value rate = byFeature(frequencies);
-  const Value angles = builder.apply(Function::Mul, {{position, {0}}, {rate, {1}}}).value;
+  const Value angles =
+      builder.apply(Function::Mul, {{position, tokenFactorsOf(network)}, {rate, {3}}}).value;
   const auto wave = [&](Function function) {
     const Value unit = builder.elementwise(function, {angles});
     if (spectrum.amplitude == 1) return unit;
@@ -322,8 +336,9 @@ double Rotary::scoreScale() const {
 Value Rotary::apply(const std::string& module, Value x) const {
   if (pairs_ == 0) return x;
   ir::Builder& builder = network_.in(module);
+  const ir::Factors ofWaves = ir::joined(tokenFactorsOf(network_), {3});
   const auto times = [&](Value heads, Value wave) {
-    return builder.apply(Function::Mul, {{heads, {0, 1, 2, 3}}, {wave, {1, 3}}}).value;
+    return builder.apply(Function::Mul, {{heads, {0, 1, 2, 3}}, {wave, ofWaves}}).value;
   };
   const auto half = [&](int64_t which) {
     return isInterleaved_ ? builder.slice(x, -1, which, pairs_, 2)

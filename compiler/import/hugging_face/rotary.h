@@ -36,7 +36,8 @@ class Rotary {
   Config scaling_;
   bool isInterleaved_;
   int64_t pairs_ = 0;  // Feature i turns with i + pairs_, and those from 2 * pairs_ on stay.
-  // [seq, headWidth]. The first sine of each pair is negated, which saves negating the features.
+  // The positions' shape, and then headWidth. The first sine of each pair is negated, which saves
+  // negating the features.
   Value cosines_;
   Value sines_;
 };

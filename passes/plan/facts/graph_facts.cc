@@ -158,14 +158,20 @@ class Gatherer {
 
   bool isSideTable(const ValueFacts& value) const {
     if (value.uses.size() < 2 || value.dependsOnParameters) return false;
-    return !value.dependsOnInputs || llvm::all_of(value.uses, [&](const Use& use) {
-      const OpFacts& reader = facts_.ops[use.op];
-      const bool isMask =
-          (llvm::isa<ir::AttentionOp>(reader.op) && use.operand == ir::AttentionOp::kMask) ||
-          (llvm::isa<ir::PagedAttentionOp>(reader.op) && use.operand >= ir::kSequences);
-      return (isMask || llvm::isa<ir::ElementwiseOp>(reader.op)) &&
-             elementCount(value.shape) <= elementCount(facts_.values[reader.result].shape) / 4;
-    });
+    const auto looksUp = [&](const Use& use) {
+      mlir::Operation* reader = facts_.ops[use.op].op;
+      return llvm::isa<ir::ElementwiseOp>(reader) ||
+             (llvm::isa<ir::AttentionOp>(reader) && use.operand >= ir::AttentionOp::kMask) ||
+             (llvm::isa<ir::PagedAttentionOp>(reader) && use.operand >= ir::kSequences);
+    };
+    // A table of rotations is small beside the queries, though the keys may have a single head.
+    const auto isFarLarger = [&](const Use& use) {
+      const ValueFacts& result = facts_.values[facts_.ops[use.op].result];
+      return elementCount(value.shape) <= elementCount(result.shape) / 4;
+    };
+    return !value.dependsOnInputs ||
+           (llvm::all_of(value.uses, looksUp) &&
+            2 * llvm::count_if(value.uses, isFarLarger) >= std::ssize(value.uses));
   }
 
   KernelFacts kernelOf(const OpFacts& op) const {

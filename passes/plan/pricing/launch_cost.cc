@@ -4,8 +4,8 @@ namespace partita::passes {
 namespace {
 
 AttentionWork attentionOf(const backend::Work& work, double forwardBytes) {
-  return {work.batch,        work.m,      work.n,      work.k, work.valueWidth,
-          work.visibleShare, work.isHalf, forwardBytes};
+  return {work.batch,        work.m,      work.n,       work.k,        work.valueWidth,
+          work.visibleShare, work.isHalf, forwardBytes, work.isPacked, work.drops};
 }
 
 }  // namespace

@@ -68,6 +68,9 @@ void sizeAttention(const OpFacts& op, const ir::AttentionFactors& factors, const
   work.n = countOf(local, factors.keys);
   work.k = countOf(local, factors.keyWidth);
   work.valueWidth = countOf(local, factors.valueWidth);
+  const ir::AttentionTraits traits = ir::traitsOf(op.op);
+  work.isPacked = traits.keyDocuments.has_value();
+  work.drops = traits.dropout > 0;
   // Causality skips least for the device that has the last queries.
   work.visibleShare = 1 - (1 - op.rule.productShare) * elementsOf(local, factors.queries) /
                               elementsOf(op.rule.sizes, factors.queries);

@@ -3,13 +3,10 @@
 namespace partita::runtime {
 namespace {
 
-using kernels::endOfVisibleKeys;
-using kernels::firstVisibleKey;
-
 // Queries [begin, begin + rows) of one head, to whose rows all pointers lead.
 template <class T, class Bias>
 void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t rows, const T* query,
-                const T* key, const T* value, const Bias* bias, T* out, float* statistics,
+                const T* key, const T* value, const TileMask<Bias>& mask, T* out, float* statistics,
                 float* scratch) {
   const int64_t keyWidth = problem.keyWidth, valueWidth = problem.valueWidth;
   float *scores = scratch, *queryTile = scores + tile * tile,
@@ -20,8 +17,7 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
   RunningSoftmax softmaxes[kLargestTile];
   std::fill_n(results, rows * valueWidth, 0.0F);
 
-  const int64_t firstKey = firstVisibleKey(problem, begin);
-  const int64_t keyEnd = endOfVisibleKeys(problem, begin + rows - 1);
+  const auto [firstKey, keyEnd] = mask.keys();
   for (int64_t first = firstKey; first < keyEnd; first += tile) {
     const int64_t count = std::min(tile, keyEnd - first);
     const FloatMatrix keys = asFloats(key + first * problem.key.position, count, keyWidth,
@@ -29,8 +25,9 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
     scoreTile(problem, rows, count, queries, keys, scores);
     for (int64_t row = 0; row < rows; ++row) {
       float* line = scores + row * count;
-      const Range seen = maskLine(problem, bias, begin + row, first, count, line);
+      const Range seen = mask.apply(row, {first, first + count}, line);
       const float decay = softmaxes[row].absorb(line + seen.begin, seen.size());
+      mask.drop(row, {first, first + count}, line);
       if (first > firstKey) scaleRow(results + row * valueWidth, valueWidth, decay);
     }
     const FloatMatrix values = asFloats(value + first * problem.value.position, count, valueWidth,
@@ -65,10 +62,10 @@ void attend(const Attention& problem, const T* query, const T* key, const T* val
     const auto offset = [&](const AttentionStrides& strides) {
       return kernels::headOffset(problem, strides, head);
     };
-    attendTile(problem, tile, begin, std::min(rows, problem.queries - begin),
-               query + offset(problem.query), key + offset(problem.key),
-               value + offset(problem.value), bias ? bias + offset(problem.bias) : nullptr,
-               out + offset(problem.out),
+    const Range queries{begin, std::min(begin + rows, problem.queries)};
+    attendTile(problem, tile, begin, queries.size(), query + offset(problem.query),
+               key + offset(problem.key), value + offset(problem.value),
+               TileMask<Bias>(problem, bias, head, queries), out + offset(problem.out),
                problem.statistics ? problem.statistics + head * problem.queries : nullptr, scratch);
   });
 }

@@ -64,13 +64,14 @@ class Backward {
     const FloatMatrix query = load(operands_.query, p_.query, queries, keyWidth, queryTile_);
     const FloatMatrix upstream =
         load(operands_.outGradient, strides_.out, queries, valueWidth, upstreamTile_);
-    describeRows(queries, query, upstream);
+    const TileMask<Bias> mask(p_, static_cast<const Bias*>(operands_.bias), queryHead(), queries);
+    describeRows(mask, queries, query, upstream);
     std::fill_n(querySums_, rows * keyWidth, 0.0F);
-    forEachScoreTile(queries, query, [&](Range keys, FloatMatrix key) {
+    forEachScoreTile(mask, queries, query, [&](Range keys, FloatMatrix key) {
       const int64_t count = keys.size();
       const FloatMatrix value = load(operands_.value, p_.value, keys, valueWidth, valueTile_);
       gemm(rows, count, valueWidth, 1, upstream, transposed(value), false, slopes_, count);
-      for (int64_t row = 0; row < rows; ++row) weighRow(queries, row, keys);
+      for (int64_t row = 0; row < rows; ++row) weighRow(mask, row, keys);
       gemm(rows, keyWidth, count, p_.scale, {slopes_, count}, key, true, querySums_, keyWidth);
       gemm(count, keyWidth, rows, p_.scale, {slopes_, count, true}, query, true,
            keySums_ + keys.begin * keyWidth, keyWidth);
@@ -80,9 +81,11 @@ class Backward {
     store(querySums_, queries, keyWidth, operands_.queryGradient, strides_.query);
   }
 
-  void describeRows(Range queries, FloatMatrix query, FloatMatrix upstream) {
-    const int64_t queryHead = (batch_ * p_.heads + head_) * p_.groups + group_;
-    const float* statistics = p_.statistics + queryHead * p_.queries + queries.begin;
+  int64_t queryHead() const { return (batch_ * p_.heads + head_) * p_.groups + group_; }
+
+  void describeRows(const TileMask<Bias>& mask, Range queries, FloatMatrix query,
+                    FloatMatrix upstream) {
+    const float* statistics = p_.statistics + queryHead() * p_.queries + queries.begin;
     bool hasCoarseRow = false;
     for (int64_t row = 0; row < queries.size(); ++row) {
       const T* out = static_cast<const T*>(operands_.out) + offset(p_.out, queries.begin + row);
@@ -98,10 +101,11 @@ class Backward {
     if (!hasCoarseRow || p_.hasRemainders) return;
 
     RunningSoftmax softmaxes[kLargestTile];
-    forEachScoreTile(queries, query, [&](Range keys, FloatMatrix /*key*/) {
+    forEachScoreTile(mask, queries, query, [&](Range keys, FloatMatrix /*key*/) {
       for (int64_t row = 0; row < queries.size(); ++row) {
-        const Range seen = mask(queries, row, keys);
-        softmaxes[row].absorb(weights_ + row * keys.size() + seen.begin, seen.size());
+        float* line = weights_ + row * keys.size();
+        const Range seen = mask.apply(row, keys, line);
+        softmaxes[row].absorb(line + seen.begin, seen.size());
       }
     });
     for (int64_t row = 0; row < queries.size(); ++row) {
@@ -113,9 +117,10 @@ class Backward {
 
   // Calls `visit` for each tile of keys in sight, with the unmasked scores in `weights_`.
   template <class Visitor>
-  void forEachScoreTile(Range queries, FloatMatrix query, const Visitor& visit) {
-    const int64_t end = kernels::endOfVisibleKeys(p_, queries.end - 1);
-    for (int64_t first = kernels::firstVisibleKey(p_, queries.begin); first < end; first += tile_) {
+  void forEachScoreTile(const TileMask<Bias>& mask, Range queries, FloatMatrix query,
+                        const Visitor& visit) {
+    const auto [begin, end] = mask.keys();
+    for (int64_t first = begin; first < end; first += tile_) {
       const Range keys{first, std::min(first + tile_, end)};
       const FloatMatrix key = load(operands_.key, p_.key, keys, p_.keyWidth, keyTile_);
       scoreTile(p_, queries.size(), keys.size(), query, key, weights_);
@@ -123,16 +128,11 @@ class Backward {
     }
   }
 
-  Range mask(Range queries, int64_t row, Range keys) {
-    const auto* bias = static_cast<const Bias*>(operands_.bias);
-    return maskLine(p_, bias ? bias + offset(p_.bias, 0) : nullptr, queries.begin + row, keys.begin,
-                    keys.size(), weights_ + row * keys.size());
-  }
-
   // Turns scores into weights, and the weights' gradients into the scores'.
-  void weighRow(Range queries, int64_t row, Range keys) {
+  void weighRow(const TileMask<Bias>& mask, int64_t row, Range keys) {
     Row of = rows_[row];
     float *weights = weights_ + row * keys.size(), *slopes = slopes_ + row * keys.size();
+    mask.drop(row, keys, slopes);
     if (const float cap = p_.softCap; cap != 0) {
       // The cap's slope needs the scores without their bias.
 #pragma omp simd
@@ -141,11 +141,12 @@ class Backward {
       }
       of.meanSlope = 0;
     }
-    const Range seen = mask(queries, row, keys);
+    const Range seen = mask.apply(row, keys, weights);
     std::fill(slopes, slopes + seen.begin, 0.0F);
     std::fill(slopes + seen.end, slopes + keys.size(), 0.0F);
     weighSlopes(weights + seen.begin, slopes + seen.begin, seen.size(), of.shift, of.factor,
                 of.meanSlope);
+    mask.drop(row, keys, weights);
   }
 
   int64_t offset(const AttentionStrides& strides, int64_t position) const {

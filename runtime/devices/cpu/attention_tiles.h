@@ -2,11 +2,13 @@
 
 // What attention and its gradient share on the CPU.
 
+#include <array>
+
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/float_rows.h"
 #include "runtime/devices/cpu/threads.h"
 #include "runtime/kernels/attention_cap.h"
-#include "runtime/kernels/attention_indexing.h"
+#include "runtime/kernels/attention_sight.h"
 
 namespace partita::runtime {
 
@@ -41,10 +43,11 @@ inline int64_t tileSizeFor(const Attention& problem, int64_t squares, int64_t co
        " are too wide");
 }
 
-// Half of a causal tile on the diagonal is wasted, so such tiles have few queries.
+// Half of a causal tile on the diagonal is wasted, and as much of one that spans two documents, so
+// such tiles have few queries.
 inline int64_t queriesInTile(const Attention& problem, int64_t tile) {
   constexpr int64_t kCausalRows = 64;
-  return problem.causal ? std::min(tile, kCausalRows) : tile;
+  return problem.causal || problem.keyDocuments.values ? std::min(tile, kCausalRows) : tile;
 }
 
 inline int threadsForAttention(const Attention& problem) {
@@ -67,18 +70,76 @@ inline void scoreTile(const Attention& problem, int64_t rows, int64_t count, Flo
   for (int64_t at = 0; at < rows * count; ++at) scores[at] = kernels::softCapped(scores[at], cap);
 }
 
-// `line` holds query i's scores with `count` keys from `first`. Adds the bias to those that it
-// sees, zeroes the others, and returns which it sees.
+// Which keys each of a tile's queries sees, and which of their weights it drops. Rows count from
+// the tile's first query.
 template <class Bias>
-Range maskLine(const Attention& problem, const Bias* bias, int64_t i, int64_t first, int64_t count,
-               float* line) {
-  const auto from = std::clamp<int64_t>(kernels::firstVisibleKey(problem, i) - first, 0, count);
-  const auto to = std::clamp<int64_t>(kernels::endOfVisibleKeys(problem, i) - first, from, count);
-  if (bias) addRow(line + from, to - from, bias + i * problem.bias.position + first + from);
-  std::fill(line, line + from, 0.0F);
-  std::fill(line + to, line + count, 0.0F);
-  return {from, to};
-}
+class TileMask {
+ public:
+  // The bias is the whole problem's, or null.
+  TileMask(const Attention& problem, const Bias* bias, int64_t head, Range queries)
+      : bias_(bias ? bias + kernels::headOffset(problem, problem.bias, head) : nullptr),
+        biasPitch_(problem.bias.position),
+        firstQuery_(queries.begin),
+        dropout_(problem, head) {
+    const kernels::Sight sight(problem, head, unpaddedKeys(problem));
+    kernels::Positions ofDocument{};
+    for (int64_t i = queries.begin; i < queries.end; ++i) {
+      if (i == queries.begin || sight.documentOf(i) != sight.documentOf(i - 1)) {
+        ofDocument = sight.keysOfDocument(sight.documentOf(i));
+      }
+      seen_[i - queries.begin] = sight.bandOf(i).within(ofDocument);
+    }
+    keys_ = sight.keysOf({queries.begin, queries.end});
+  }
+
+  // Those that any row sees.
+  const kernels::Positions& keys() const { return keys_; }
+
+  // Of `keys`, counted from their first.
+  Range seenBy(int64_t row, Range keys) const {
+    const auto from = std::clamp<int64_t>(seen_[row].begin - keys.begin, 0, keys.size());
+    return {from, std::clamp<int64_t>(seen_[row].end - keys.begin, from, keys.size())};
+  }
+
+  // `line` holds the row's scores with `keys`. Adds the bias to those that it sees, zeroes the
+  // others, and returns which it sees.
+  Range apply(int64_t row, Range keys, float* line) const {
+    const Range seen = seenBy(row, keys);
+    if (bias_) {
+      addRow(line + seen.begin, seen.size(),
+             bias_ + (firstQuery_ + row) * biasPitch_ + keys.begin + seen.begin);
+    }
+    std::fill(line, line + seen.begin, 0.0F);
+    std::fill(line + seen.end, line + keys.size(), 0.0F);
+    return seen;
+  }
+
+  // `line` holds the row's weights of `keys`, or their gradients.
+  void drop(int64_t row, Range keys, float* line) const {
+    const kernels::RowDropout dropout = dropout_.of(firstQuery_ + row);
+    if (!dropout.drops()) return;
+    const Range seen = seenBy(row, keys);
+    dropFromRow(line + seen.begin, seen.size(), dropout, keys.begin + seen.begin);
+  }
+
+ private:
+  kernels::Positions unpaddedKeys(const Attention& problem) const {
+    kernels::Positions keys{0, problem.keys};
+    if (!kernels::mayPad(problem, bias_)) return keys;
+    const auto isPadding = [&](int64_t key) {
+      return static_cast<float>(bias_[key]) == -kInfinity;
+    };
+    while (!keys.isEmpty() && isPadding(keys.end - 1)) --keys.end;
+    while (!keys.isEmpty() && isPadding(keys.begin)) ++keys.begin;
+    return keys;
+  }
+
+  const Bias* bias_;
+  int64_t biasPitch_, firstQuery_;
+  kernels::HeadDropout dropout_;
+  kernels::Positions keys_{};
+  std::array<kernels::Positions, kLargestTile> seen_{};
+};
 
 // Calls `visit` with values of the operands' and the bias's C++ types.
 template <class Visitor>

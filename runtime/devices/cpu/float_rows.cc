@@ -99,4 +99,9 @@ PARTITA_WIDE_VECTORS void weighSlopes(float* __restrict__ weights, float* __rest
   });
 }
 
+PARTITA_WIDE_VECTORS void dropFromRow(float* values, int64_t count, kernels::RowDropout dropout,
+                                      int64_t firstKey) {
+  forEachBelow(count, [=](int64_t at) { values[at] *= dropout.factorOf(firstKey + at); });
+}
+
 }  // namespace partita::runtime

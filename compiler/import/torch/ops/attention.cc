@@ -51,10 +51,9 @@ class Attention {
   }
 
   Array build() {
-    const double rate = call_.real("dropout_p", 0);
+    const double rate = effectiveRate(call_, call_.real("dropout_p", 0));
     const bool isEmpty = query_.isEmpty() || key_.isEmpty() || value_.isEmpty();
-    const bool drops = rate != 0 && !(call_.training() && call_.training()->dropout == 0.0);
-    return reshape(drops || isEmpty ? spelledOut(rate) : fused(), call_.shape());
+    return reshape(rate == 1 || isEmpty ? spelledOut(rate) : fused(rate), call_.shape());
   }
 
  private:
@@ -69,7 +68,7 @@ class Attention {
     return reshape(broadcast(unsqueeze(x, {-3}), repeated), shape);
   }
 
-  Array fused() {
+  Array fused(double rate) {
     const int shared = static_cast<int>(key_.rank()) - 2;
     const int group = shared, query = shared + 1, key = shared + 2, width = shared + 3;
     const int valueWidth = shared + 4;
@@ -86,7 +85,8 @@ class Attention {
     const ir::AttentionSpec spec{.equation = map.toString(),
                                  .queries = ir::toLetters({query}),
                                  .scale = scale_,
-                                 .causal = isCausal_};
+                                 .causal = isCausal_,
+                                 .dropout = rate};
     Array result = call_.main(query_.with(call_.builder().attention(spec, operands)));
     declareDims(result.value.getDefiningOp(), shared - 1);
     return result;
@@ -106,7 +106,7 @@ class Attention {
     ir::setDeclaredDims(op, declared);
   }
 
-  // The fused op has no dropout.
+  // The fused op takes no empty tensor, and cannot drop everything.
   Array spelledOut(double rate) {
     Array scores = call_.main(einsum("...gid,...jd->...gij", {query_, key_})) * scale_;
     if (mask_) scores = maskedScores(scores, *mask_);

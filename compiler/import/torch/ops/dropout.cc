@@ -10,14 +10,6 @@
 namespace partita::torch_import {
 namespace {
 
-double effectiveRate(const Call& call, double rate) {
-  if (rate == 0) return 0;
-  expectTraining(call);
-  if (call.training()->dropout) return *call.training()->dropout;
-  if (!(rate > 0 && rate <= 1)) refuse("drops at the rate ", rate, ", which is not from 0 to 1");
-  return rate;
-}
-
 double rateOf(Call& call) {
   const double rate = call.real("p");
   return call.flag("train", true) ? rate : 0;
@@ -87,6 +79,14 @@ Array randomRelu(Call& call) {
 
 void expectTraining(const Call& call) {
   if (!call.training()) refuse("draws random numbers, which only training does; call model.eval()");
+}
+
+double effectiveRate(const Call& call, double rate) {
+  if (rate == 0) return 0;
+  expectTraining(call);
+  if (call.training()->dropout) return *call.training()->dropout;
+  if (!(rate > 0 && rate <= 1)) refuse("drops at the rate ", rate, ", which is not from 0 to 1");
+  return rate;
 }
 
 Array dropped(Call& call, const Array& x, double rate) {

@@ -97,6 +97,10 @@ std::variant<FusedAttention, std::string_view> fuseAttention(const Attention& p,
   if (p.type == DType::F32) return "it is in f32";
   // cuDNN's frontend takes a cap only in place of its causal mask, its window and its padding.
   if (p.softCap != 0) return "its scores have a soft cap";
+  // Its ragged form fixes the number of documents when the plan is built, and its own dropout
+  // depends on the layout.
+  if (p.keyDocuments.values) return "its rows are packed";
+  if (p.seeds.values) return "it has dropout";
   if (p.keys < 2) return "it has fewer than two keys";
   if (p.keyWidth == 0 || p.valueWidth == 0) return "its heads are empty";
   if (std::max(p.keyWidth, p.valueWidth) > kWidestHead) return "its heads are wider than 256";
