@@ -198,7 +198,7 @@ AttentionCall callOf(LocalGraph& graph, const Node& node, const Problem& problem
                      .valueWidth = node.countOf(result.width),
                      .scale = static_cast<float>(traits.scale),
                      .softCap = static_cast<float>(traits.softCap),
-                     .dropout = static_cast<float>(traits.dropout),
+                     .dropout = traits.dropout,
                      .isCausal = traits.isCausal,
                      .window = traits.window,
                      .query = rows(kQuery),
@@ -301,7 +301,7 @@ Op createCall(step::StepBuilder& builder, Node& writer, const AttentionCall& cal
   }
   if (call.seeds.at.node != nullptr) {
     op.setSeedStrides(call.seeds.strides);
-    op.setDropoutAttr(mlir::Builder(op).getF32FloatAttr(call.dropout));
+    op.setDropoutAttr(mlir::Builder(op).getF64FloatAttr(call.dropout));
     op.setFirstKey(call.firstKey);
   }
   if (call.isCausal) {

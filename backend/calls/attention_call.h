@@ -17,7 +17,8 @@ struct Rows {
 // runtime/core/step.h and backend/step/ops.td say what these mean.
 struct AttentionCall {
   Size batch, heads, groups, queries, keys, keyWidth, valueWidth;
-  float scale = 1, softCap = 0, dropout = 0;
+  float scale = 1, softCap = 0;
+  double dropout = 0;
   bool isCausal = false;
   int64_t window = 0;
   Affine firstQuery, firstKey;

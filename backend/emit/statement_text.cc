@@ -382,7 +382,10 @@ class StatementPrinter : StatementContext {
     addIntegers("keyDocuments", op.getKeyDocumentsMutable(), op.getKeyDocumentStrides());
     addIntegers("seeds", op.getSeedsMutable(), op.getSeedStrides());
     if (const std::optional<llvm::APFloat> rate = op.getDropout()) {
-      head += field("dropout", *rate) + field("firstKey", op.getFirstKey().value_or(Affine()));
+      const double exact = rate->convertToDouble();
+      head += concat(", .dropBelow = ", dropoutThreshold(exact), "U",
+                     field("keptGain", llvm::APFloat(dropoutGain(exact))),
+                     field("firstKey", op.getFirstKey().value_or(Affine())));
     }
     return head + "},\n    " +
            joined({at(op.getQueryMutable()), at(op.getKeyMutable()), at(op.getValueMutable()),
@@ -464,6 +467,7 @@ std::string statementText(mlir::Operation* statement, const StatementContext& co
       .Case<
 #define GET_OP_LIST
 #include "backend/step/ops.cc.inc"
+#include "base/program/dropout.h"
           >([&]<class Op>(Op op) -> std::string {
         if constexpr (Op::template hasTrait<step::Statement::Trait>() &&
                       !Op::template hasTrait<mlir::OpTrait::OneRegion>()) {

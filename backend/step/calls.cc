@@ -38,12 +38,12 @@ mlir::LogicalResult verifyAttention(Op op) {
                  op.getDropout().has_value()})) {
     return op.emitOpError("must have seeds, their strides and a rate of dropout, or none");
   }
-  for (const mlir::Value integers :
-       {mlir::Value(op.getQueryDocuments()), mlir::Value(op.getKeyDocuments()),
-        mlir::Value(op.getSeeds())}) {
-    if (integers && elementOf(integers) != DType::I32) {
-      return op.emitOpError("takes its documents and seeds in i32");
-    }
+  const auto holds = [](mlir::Value integers, DType type) {
+    return !integers || elementOf(integers) == type;
+  };
+  if (!holds(op.getQueryDocuments(), DType::I32) || !holds(op.getKeyDocuments(), DType::I32) ||
+      !holds(op.getSeeds(), DType::I64)) {
+    return op.emitOpError("takes its documents in i32, and its seeds in i64");
   }
   for (const mlir::NamedAttribute attribute : op->getAttrDictionary()) {
     const auto strides = llvm::dyn_cast<StridesAttr>(attribute.getValue());

@@ -184,7 +184,7 @@ class AttentionCallOp<string mnemonic, dag own, string format, list<string> fiel
                    UnitAttr:$has_remainders, OptionalAttr<F32Attr>:$soft_cap,
                    OptionalAttr<StridesAttr>:$query_document_strides,
                    OptionalAttr<StridesAttr>:$key_document_strides,
-                   OptionalAttr<StridesAttr>:$seed_strides, OptionalAttr<F32Attr>:$dropout,
+                   OptionalAttr<StridesAttr>:$seed_strides, OptionalAttr<F64Attr>:$dropout,
                    OptionalAttr<OffsetAttr>:$first_key)),
     "$query `,` $key `,` $value (`bias` $bias^)? (`documents` $query_documents^)? " #
     "(`among` $key_documents^)? (`seeds` $seeds^)? " # format,

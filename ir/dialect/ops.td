@@ -193,7 +193,7 @@ def AttentionOp
     keys of its own document.
 
     `dropout` is the rate at which a training step drops weights, by the random `stream`. That step
-    makes the op `seeded`, with a last operand that ir/ops/row_dropout.h describes.
+    makes the op `seeded`, with a last operand of i64 seeds: see base/program/dropout.h.
   }];
   let results = (outs Partita_Tensor:$result, Optional<Partita_Tensor>:$log_sum_exp);
   let extraClassDeclaration = namedOperands # [{
@@ -210,13 +210,12 @@ def CrossEntropyOp : Composite<"cross_entropy", "Rowwise", ["Logits", "Labels"],
 }
 
 def DropoutOp
-    : Composite<"dropout", "Rowwise", [],
-                (ins F64Attr:$rate, I64Attr:$stream, UnitAttr:$jitter, OptionalAttr<StrAttr>:$axes),
+    : Composite<"dropout", "Rowwise", [], (ins F64Attr:$rate, I64Attr:$stream, UnitAttr:$jitter),
                 [CheapOp]> {
   let summary = "In a training step, zeroes elements at `rate` and scales the rest; else a copy";
   let description = [{
     With `jitter`, it multiplies each element by a number drawn evenly from 1 - rate to 1 + rate.
-    Ops of one `stream` draw the same. With `axes`, it draws as attention does whose keys those are.
+    Ops of one `stream` draw the same.
   }];
 }
 

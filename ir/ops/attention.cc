@@ -36,17 +36,24 @@ void addDropout(AttentionOp op, TermBuilder& builder, llvm::StringRef rateName,
 // They lose the same elements as in the fused kernels.
 Term droppedWeights(AttentionOp op, TermBuilder& builder, const Term& weights) {
   const AttentionTraits traits = traitsOf(op);
-  const Factors keys = factorsOf(op).keys;
+  const AttentionFactors roles = factorsOf(op);
   if (traits.seeds) {
-    const Term positions = builder.positions(keys, plainRule(op).sizes);
+    const Term positions = builder.positions(roles.keys, plainRule(op).sizes);
     const Term factors =
         dropoutFactors(builder, termsOf(op)[*traits.seeds], positions, traits.dropout);
     return builder.apply(Function::Mul, {weights, factors});
   }
   if (traits.dropout == 0) return weights;
-  TermBuilder::OpSpec spec{.type = dtypeOf(weights.value), .result = weights.factors, .axes = keys};
-  addDropout(op, builder, "rate", spec);
-  return builder.create<DropoutOp>({weights}, spec);
+  // A `dropout` op counts its elements in the order of its factors' numbers.
+  const Factors order = joined(joined(roles.drawnRows(), roles.keys), weights.factors);
+  TermBuilder inOrder(op.getOperation());
+  if (const std::optional<Strategy> strategy = strategyOf(op))
+    inOrder.splitAs(pick(*strategy, order));
+  Term renumbered = weights;
+  for (int& factor : renumbered.factors) factor = llvm::find(order, factor) - order.begin();
+  TermBuilder::OpSpec spec{.type = dtypeOf(weights.value), .result = renumbered.factors};
+  addDropout(op, inOrder, "rate", spec);
+  return {inOrder.create<DropoutOp>({renumbered}, spec).value, weights.factors};
 }
 
 // The fused kernels hold a head in fast memory.

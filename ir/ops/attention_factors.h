@@ -16,6 +16,8 @@ struct AttentionFactors {
 
   // One query each.
   Factors rows() const { return joined(joined(shared, groups), queries); }
+  // The same, in the order in which dropout counts them, which no transpose changes.
+  Factors drawnRows() const { return joined(joined(sorted(shared), sorted(groups)), queries); }
 };
 
 struct AttentionTraits {

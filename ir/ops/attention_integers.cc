@@ -16,19 +16,21 @@ std::string findIntegerOperandFault(mlir::Operation* op, const FactorRule& rule)
   if (op->hasAttr("dropout") != op->hasAttr("stream")) return "dropout and a stream go together";
   if (traits.seeds && !op->hasAttr("dropout")) return "it has seeds, but no dropout";
   if (traits.queryDocuments && !traits.hasMask) return "documents come after a mask";
-  const auto expectWithin = [&](std::optional<size_t> operand, const char* role,
+  const auto expectWithin = [&](std::optional<size_t> operand, const char* role, DType type,
                                 const Factors& allowed) -> std::string {
     if (!operand) return "";
-    const bool fits = dtypeOf(op->getOperand(*operand)) == DType::I32 &&
+    const bool fits = dtypeOf(op->getOperand(*operand)) == type &&
                       rule.sizeOf(without(rule.operands[*operand], allowed)) == 1;
-    return fits ? "" : concat(role, " must be i32, with no factors but ", toLetters(allowed));
+    return fits ? ""
+                : concat(role, " must be ", nameOf(type), ", with no factors but ",
+                         toLetters(allowed));
   };
   return firstFault({findRateFault(traits.dropout),
-                     expectWithin(traits.queryDocuments, "the queries' documents",
+                     expectWithin(traits.queryDocuments, "the queries' documents", DType::I32,
                                   joined(factors.shared, factors.queries)),
-                     expectWithin(traits.keyDocuments, "the keys' documents",
+                     expectWithin(traits.keyDocuments, "the keys' documents", DType::I32,
                                   joined(factors.shared, factors.keys)),
-                     expectWithin(traits.seeds, "the seeds", factors.rows())});
+                     expectWithin(traits.seeds, "the seeds", DType::I64, factors.rows())});
 }
 
 void addSeeds(mlir::Operation* op, const Term& seeds) {

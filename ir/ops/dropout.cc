@@ -9,7 +9,7 @@ FactorRule DropoutOp::factorRule() { return withDroppedFactorsWhole(plainRule(*t
 
 std::string DropoutOp::findFault(const FactorRule& rule) {
   return firstFault({findRateFault(getRate().convertToDouble()),
-                     getJitter() && getAxes() ? "jitter takes no axes" : "",
+
                      expectOperands(*this, 1, 1), expectFloats(*this, getInputs()),
                      expectShapeKept(rule)});
 }
@@ -33,7 +33,6 @@ void DropoutOp::gradient(GradientBuilder& builder) {
       .result = builder.rule().result,
       .attributes = {builder.attribute("rate", getRate().convertToDouble()),
                      builder.attribute("stream", static_cast<int64_t>(getStream()))}};
-  if (getAxes()) spec.axes = axesOf(*this);
   builder.addFlag(spec, "jitter", getJitter());
   builder.give(0, builder.create<DropoutOp>({builder.upstream()}, spec));
 }

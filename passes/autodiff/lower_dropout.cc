@@ -1,7 +1,8 @@
 // An element is dropped by a hash of the step's key, the op's stream and the element's index in the
-// whole step. So the mask is the same in any layout and for any number of microbatches. For
-// attention that hash is the seed of a row, from which its kernels draw the rest.
+// whole step. So the mask is the same in any layout and for any number of microbatches. Attention's
+// kernels draw that same mask from a seed for each row.
 
+#include "base/program/dropout.h"
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/draws.h"
@@ -36,36 +37,35 @@ int64_t streamOf(mlir::Operation* op) {
   return op->getAttrOfType<mlir::IntegerAttr>("stream").getInt();
 }
 
-// Ascending.
-ir::Factors drawnFactors(mlir::Operation* op, size_t count) {
-  if (llvm::isa<ir::AttentionOp>(op)) return ir::sorted(ir::factorsOf(op).rows());
-  return ir::without(ir::firstFactors(count), ir::axesOf(op));
-}
-
 // The step's random numbers, built with the strategy of the op that they are for.
 struct Draws {
   const DropoutOrders& orders;
   mlir::Value microbatch;
   ir::Term key, drops;
 
-  // From 0 to below 2^31.
-  ir::Term of(mlir::Operation* op, ir::TermBuilder& builder) const {
+  ir::Term keyOf(mlir::Operation* op, ir::TermBuilder& builder) const {
+    return builder.apply(Function::Xor, {key, builder.integer(streamOf(op))});
+  }
+
+  // In the whole step: of each element, or for attention of each row.
+  ir::Term indexOf(mlir::Operation* op, ir::TermBuilder& builder) const {
     const ir::FactorRule rule = ir::plainRule(op);
     const DropoutOrder& order = orders.at(streamOf(op));
     ir::Term index = builder.positions(order.factors, rule.sizes);
-    if (microbatch && order.hasRows) {
-      const ir::Term count = builder.integer(rule.sizeOf(order.factors));
-      const ir::Term first = builder.apply(Function::Mul, {{microbatch, {}}, count});
-      index = builder.apply(Function::Add, {index, first});
-    }
-    const ir::Term stream = builder.apply(Function::Xor, {key, builder.integer(streamOf(op))});
-    return builder.apply(Function::Hash, {stream, index});
+    if (!microbatch || !order.hasRows) return index;
+    const ir::Term count = builder.integer(rule.sizeOf(order.factors));
+    const ir::Term first = builder.apply(Function::Mul, {{microbatch, {}}, count});
+    return builder.apply(Function::Add, {index, first});
   }
 
-  // Negative in a step that evaluates.
-  ir::Term asSeeds(ir::TermBuilder& builder, const ir::Term& drawn) const {
-    return builder.cast(builder.apply(Function::Select, {drops, drawn, builder.integer(-1)}),
-                        DType::I32);
+  ir::Term seedsOf(mlir::Operation* attention, ir::TermBuilder& builder) const {
+    const int64_t keys = ir::plainRule(attention).sizeOf(ir::factorsOf(attention).keys);
+    const auto step =
+        static_cast<int64_t>(static_cast<uint64_t>(keys) * static_cast<uint64_t>(kHashStep));
+    const ir::Term offsets =
+        builder.apply(Function::Mul, {indexOf(attention, builder), builder.integer(step)});
+    const ir::Term seeds = builder.apply(Function::Add, {keyOf(attention, builder), offsets});
+    return builder.apply(Function::Select, {drops, seeds, builder.integer(kIdleSeed)});
   }
 };
 
@@ -76,7 +76,7 @@ void seedAttention(mlir::ModuleOp graph, const Draws& draws) {
     const ir::AttentionTraits traits = ir::traitsOf(&op);
     if (traits.dropout == 0 || traits.seeds) continue;
     ir::TermBuilder builder(&op);
-    ir::addSeeds(&op, draws.asSeeds(builder, draws.of(&op, builder)));
+    ir::addSeeds(&op, draws.seedsOf(&op, builder));
   }
 }
 
@@ -93,7 +93,8 @@ DropoutOrders findDropoutOrders(mlir::ModuleOp graph) {
     while (orders.contains(stream)) ++stream;
     op.setAttr("stream", mlir::Builder(&op).getI64IntegerAttr(stream));
     const std::vector<int> ofFactors = classes.ofFactors(&op);
-    const ir::Factors drawn = drawnFactors(&op, ofFactors.size());
+    const ir::Factors drawn = llvm::isa<ir::AttentionOp>(op) ? ir::factorsOf(&op).drawnRows()
+                                                             : ir::firstFactors(ofFactors.size());
     ir::Factors rows;
     for (int dimensionClass : batch) {
       const auto isOfClass = [&](int factor) { return ofFactors[factor] == dimensionClass; };
@@ -116,7 +117,8 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
   applyTo<ir::DropoutOp>(graph, [&](ir::DropoutOp op, mlir::PatternRewriter& rewriter) {
     const ir::FactorRule rule = ir::plainRule(op);
     ir::TermBuilder builder(op.getOperation());
-    const ir::Term drawn = draws.of(op, builder);
+    const ir::Term index = draws.indexOf(op, builder);
+    const ir::Term drawn = builder.apply(Function::Hash, {draws.keyOf(op, builder), index});
 
     const double rate = op.getRate().convertToDouble();
     const ir::Real x(builder, ir::termsOf(op)[0]);
@@ -132,24 +134,13 @@ void lowerDropout(mlir::ModuleOp graph, const DropoutOrders& orders, mlir::Value
       return select(drops, x * factor, isAlways ? x * factor : x);
     };
     const auto dropped = [&] {
-      const ir::Term threshold = builder.integer(std::llround(std::ldexp(rate, 31)));
+      const ir::Term threshold = builder.integer(dropoutThreshold(rate));
       const ir::Term isDropped =
           builder.apply(Function::And, {builder.apply(Function::Less, {drawn, threshold}), drops});
       const ir::Real kept = x * x.constant(1 / (1 - rate)).where(drops, x.constant(1));
       return select(isDropped, builder.real(0), kept);
     };
-    const auto droppedByRows = [&] {
-      const ir::Term keys = builder.positions(ir::axesOf(op), rule.sizes);
-      const ir::Term factors =
-          ir::dropoutFactors(builder, draws.asSeeds(builder, drawn), keys, rate);
-      return builder.create<ir::ElementwiseOp>({ir::Term(x), factors},
-                                               {.type = ir::dtypeOf(op),
-                                                .result = rule.result,
-                                                .attributes = {builder.attribute(Function::Mul)}});
-    };
-    const ir::Term result = op.getJitter() ? jittered()
-                            : op.getAxes() ? droppedByRows()
-                                           : dropped();
+    const ir::Term result = op.getJitter() ? jittered() : dropped();
     if (const auto held = ir::heldLayoutOf(op))
       ir::setHeldLayout(result.value.getDefiningOp(), *held);
     // No op reads a gradient yet, so replacing the uses would miss these.

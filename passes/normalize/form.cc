@@ -3,8 +3,7 @@
 namespace partita::passes::normalize {
 namespace {
 
-// Dropout has them only sometimes.
-bool takesAxes(Operation* op) { return llvm::isa<ir::AxesOp>(op) || op->hasAttr("axes"); }
+bool takesAxes(Operation* op) { return llvm::isa<ir::AxesOp>(op); }
 
 }  // namespace
 

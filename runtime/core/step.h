@@ -40,8 +40,9 @@ struct AttentionStrides {
 };
 
 // One number for each query, or for each key. Null if the problem has none.
+template <class Integer>
 struct AttentionIntegers {
-  const int32_t* values = nullptr;
+  const Integer* values = nullptr;
   AttentionStrides strides;
 };
 
@@ -68,11 +69,12 @@ struct Attention {
   bool hasRemainders = false;
   // Both or neither. A query sees only the keys of its own document, and the numbers never fall
   // along the positions.
-  AttentionIntegers queryDocuments, keyDocuments;
-  // With seeds, weights are dropped at that rate, after the statistics are taken. A draw depends
-  // only on the query's seed and on firstKey + the key's index. A negative seed drops nothing.
-  AttentionIntegers seeds;
-  float dropout = 0;
+  AttentionIntegers<int32_t> queryDocuments, keyDocuments;
+  // With seeds, weights are dropped as base/program/dropout.h says, after the statistics are taken.
+  // A key's position is firstKey + its index.
+  AttentionIntegers<int64_t> seeds;
+  uint32_t dropBelow = 0;
+  float keptGain = 1;
   int64_t firstKey = 0;
 };
 

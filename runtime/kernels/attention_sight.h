@@ -20,8 +20,9 @@ struct Positions {
 // The documents of one head's queries, or of its keys.
 class Documents {
  public:
-  PARTITA_INLINE Documents(const runtime::Attention& problem, const runtime::AttentionIntegers& all,
-                           int64_t head, int64_t count)
+  PARTITA_INLINE Documents(const runtime::Attention& problem,
+                           const runtime::AttentionIntegers<int32_t>& all, int64_t head,
+                           int64_t count)
       : numbers_(all.values ? all.values + headOffset(problem, all.strides, head) : nullptr),
         stride_(all.strides.position),
         count_(count) {}

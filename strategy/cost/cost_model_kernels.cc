@@ -28,8 +28,8 @@ constexpr double kEvenSlowdown = 2.8, kOddSlowdown = 6;
 constexpr double kRatedWidth = 128;
 // A score's softmax takes as long as this much more width would.
 constexpr double kSoftmaxWidth = 40;
-// And so does drawing whether to drop it: half as many instructions again.
-constexpr double kDropoutWidth = 60;
+// And so does drawing whether to drop it: a hash has about three times the instructions.
+constexpr double kDropoutWidth = 120;
 // Assumed, of the runtime's own kernels for a GPU's tensor cores against the library's.
 constexpr double kOwnAttentionSlowdown = 2;
 // Five products in place of two, and the sums over tiles of queries.

@@ -29,6 +29,10 @@ struct Form {
   Mask mask = Mask::None;
   double softCap = 0;
   bool hasSinks = false;  // They need a mask.
+  bool isPacked = false;  // So do documents.
+  double dropout = 0;
+  int64_t keyWidth = 8;
+  bool gathersKeys = false;  // In place of a ring.
 };
 
 struct Rings : RandomModel {
@@ -43,29 +47,48 @@ struct Rings : RandomModel {
     return b.constant(mask);
   }
 
+  // The first sequence's are short, and the second's span ranks.
+  mlir::Value documentsOf(int64_t length) {
+    Shape numbers;
+    for (const int64_t each : {3, 11}) {
+      for (int64_t position = 0; position < length; ++position) numbers.push_back(position / each);
+    }
+    return b.constant(ir::Tensor::ofIntegers(DType::I32, {2, length}, numbers));
+  }
+
   // Two sequences, with three heads of keys for six of queries.
   void attend(const Form& form, DType type = DType::F32) {
-    std::vector<mlir::Value> operands = {input({2, form.queries, 3, 2, 8}, type),
-                                         input({2, form.keys, 3, 8}, type),
+    std::vector<mlir::Value> operands = {input({2, form.queries, 3, 2, form.keyWidth}, type),
+                                         input({2, form.keys, 3, form.keyWidth}, type),
                                          input({2, form.keys, 3, 16}, type)};
     if (form.mask != Mask::None) operands.push_back(maskOf(form));
     if (form.hasSinks) operands.push_back(input({3, 2}, type));
+    if (form.isPacked) {
+      operands.insert(operands.end(), {documentsOf(form.queries), documentsOf(form.keys)});
+    }
+    if (form.dropout > 0) {
+      inputs[training::kRandomKey] = ir::Tensor::ofIntegers(DType::I64, {}, {12345});
+      inputs[training::kDrops] = ir::Tensor::ofIntegers(DType::Bool, {}, {1});
+    }
+    const char* documents = form.isPacked ? ",bi,bj" : "";
     const char* sinks = form.hasSinks ? ",kg" : "";
     const char* mask = form.mask == Mask::None ? "" : form.mask == Mask::Bias ? ",ij" : ",bj";
     const mlir::Value result =
-        b.attention({.equation = concat("bikgd,bjkd,bjke", mask, sinks, "->bikge"),
+        b.attention({.equation = concat("bikgd,bjkd,bjke", mask, sinks, documents, "->bikge"),
                      .queries = "i",
                      .scale = 0.35,
                      .causal = form.isCausal,
                      .window = form.window,
-                     .softCap = form.softCap},
+                     .softCap = form.softCap,
+                     .packed = form.isPacked,
+                     .dropout = form.dropout},
                     operands);
     auto op = result.getDefiningOp<ir::AttentionOp>();
     const ir::FactorRule rule = op.factorRule();
     ir::Strategy& strategy = strategies.emplace_back(op, rule.sizes.size()).second;
     strategy[rule.result[1]] = form.ring;
     strategy[rule.result[2]] = form.heads;
-    strategy = *rule.asRing(strategy);
+    if (!form.gathersKeys) strategy = *rule.asRing(strategy);
     output(result);
   }
 
@@ -106,6 +129,37 @@ TEST_P(RingOnTarget, GivesOneDevicesGradients) {
           .softCap = 0.5,
           .hasSinks = true});
   expectOneDevicesGradients({{2, 3}}, GetParam(), 2e-4);
+}
+
+TEST_P(RingOnTarget, KeepsDocumentsApartAndDrawsOneDevicesMasks) {
+  attend({.ring = {0, 1}, .queries = 17, .mask = Mask::Padding, .isPacked = true, .dropout = 0.25});
+  attend({.ring = {1},
+          .heads = {0},
+          .queries = 14,
+          .isCausal = false,
+          .mask = Mask::Bias,
+          .hasSinks = true,
+          .isPacked = true,
+          .dropout = 0.25});
+  attend({.ring = {0, 1}, .queries = 13, .window = 4, .dropout = 0.5});
+  attend({.ring = {1, 0},
+          .queries = 17,
+          .mask = Mask::Padding,
+          .isPacked = true,
+          .dropout = 0.25,
+          .gathersKeys = true});
+  expectOneDevicesGradients({{2, 3}}, GetParam(), 2e-4);
+}
+
+TEST_F(Ring, DoesBothOnTheTensorCores) {
+  attend({.ring = {0},
+          .queries = 32,
+          .mask = Mask::Padding,
+          .isPacked = true,
+          .dropout = 0.25,
+          .keyWidth = 16},
+         DType::BF16);
+  expectOneDevicesGradients({{2}}, Target::Cuda, 3e-2);
 }
 
 // The twin has a stand-in for cuDNN, with its faults, which takes only 16-bit types.

@@ -24,6 +24,7 @@ struct Domain {
   int steps = 997;  // Few steps make ties.
   bool hasEitherSign = false;
   bool hasSpecials = false;  // Infinities and NaN.
+  bool ascends = false;      // Along the last dimension; for integers.
 };
 constexpr Domain kCoarse{.steps = 12};
 
@@ -62,6 +63,11 @@ ir::Tensor draw(const Operand& operand, const Shape& shape, std::mt19937& random
     if (domain.hasSpecials && at % 4 < 2) value = at % 4 == 0 ? HUGE_VAL : std::nan("");
     if (domain.hasEitherSign && random() % 2 == 0) value = -value;
     tensor.setReal(at, isFloat(operand.type) ? value : std::round(value));
+  }
+  for (auto row = tensor.values.begin(); domain.ascends && row != tensor.values.end();
+       row += shape.back()) {
+    std::sort(row, row + shape.back(),
+              [](ir::Scalar a, ir::Scalar b) { return a.integer < b.integer; });
   }
   return tensor;
 }
@@ -290,6 +296,15 @@ void addAttention(Samples& samples, DType type) {
   masked.operands.back() = {DType::Bool};
   masked.operands.push_back({type});
   add<ir::AttentionOp>(samples, "attention_sinks", type, masked);
+
+  const Operand documents{DType::I32, {.low = 0, .high = 1, .steps = 1, .ascends = true}};
+  Recipe packed = recipe;
+  packed.equation = "acbe,adbe,adbf,ad,ac,ad,abc->acbf";
+  packed.operands = {{type}, {type}, {type}, {DType::Bool}, documents, documents, {DType::I64}};
+  packed.flags = {"packed", "seeded"};
+  packed.reals["dropout"] = 0.25;
+  packed.integers = {{"stream", 1}};
+  add<ir::AttentionOp>(samples, "attention_packed_dropping", type, packed);
 
   Recipe gradient = recipe;
   gradient.equation = "acbe,adbe,adbf,acbf,abc,acbf->acbe,adbe,abdf";

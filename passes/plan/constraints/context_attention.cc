@@ -142,9 +142,7 @@ void checkContextAttention(const PlanRequest& request, const GraphFacts& graph) 
   if (llvm::none_of(graph.ops, isAttention)) {
     refuse(flag,
            "the model has no fused attention. If it has none at all, leave the flag out. Attention "
-           "is taken apart if it has dropout, or under --disable fused-attention; use "
-           "--context-attention gather",
-           request.training ? ", or train with --dropout 0" : "");
+           "is taken apart under --disable fused-attention; use --context-attention gather");
   }
   for (const OpFacts& op : graph.ops) {
     if (way != ContextAttention::Ring || !isAttention(op)) continue;

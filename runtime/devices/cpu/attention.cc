@@ -27,7 +27,7 @@ void attendTile(const Attention& problem, int64_t tile, int64_t begin, int64_t r
       float* line = scores + row * count;
       const Range seen = mask.apply(row, {first, first + count}, line);
       const float decay = softmaxes[row].absorb(line + seen.begin, seen.size());
-      mask.drop(row, {first, first + count}, line);
+      mask.dropoutOf(row, {first, first + count}).apply(line);
       if (first > firstKey) scaleRow(results + row * valueWidth, valueWidth, decay);
     }
     const FloatMatrix values = asFloats(value + first * problem.value.position, count, valueWidth,

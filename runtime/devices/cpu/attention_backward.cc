@@ -132,7 +132,8 @@ class Backward {
   void weighRow(const TileMask<Bias>& mask, int64_t row, Range keys) {
     Row of = rows_[row];
     float *weights = weights_ + row * keys.size(), *slopes = slopes_ + row * keys.size();
-    mask.drop(row, keys, slopes);
+    const LineDropout dropout = mask.dropoutOf(row, keys);
+    dropout.apply(slopes);
     if (const float cap = p_.softCap; cap != 0) {
       // The cap's slope needs the scores without their bias.
 #pragma omp simd
@@ -146,7 +147,7 @@ class Backward {
     std::fill(slopes + seen.end, slopes + keys.size(), 0.0F);
     weighSlopes(weights + seen.begin, slopes + seen.begin, seen.size(), of.shift, of.factor,
                 of.meanSlope);
-    mask.drop(row, keys, weights);
+    dropout.apply(weights);
   }
 
   int64_t offset(const AttentionStrides& strides, int64_t position) const {

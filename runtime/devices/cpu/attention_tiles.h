@@ -70,6 +70,25 @@ inline void scoreTile(const Attention& problem, int64_t rows, int64_t count, Flo
   for (int64_t at = 0; at < rows * count; ++at) scores[at] = kernels::softCapped(scores[at], cap);
 }
 
+// Dropout's factors for one line of a tile.
+class LineDropout {
+ public:
+  // `seen` counts from `firstKey`.
+  LineDropout(kernels::RowDropout dropout, int64_t firstKey, Range seen)
+      : seen_(dropout.drops() ? seen : Range{0, 0}) {
+    if (seen_.size() > 0) drawFactors(factors_, seen_.size(), dropout, firstKey + seen_.begin);
+  }
+
+  // `line` holds weights, or their gradients.
+  void apply(float* line) const {
+    if (seen_.size() > 0) multiplyRow(line + seen_.begin, seen_.size(), factors_);
+  }
+
+ private:
+  Range seen_;
+  float factors_[kLargestTile];
+};
+
 // Which keys each of a tile's queries sees, and which of their weights it drops. Rows count from
 // the tile's first query.
 template <class Bias>
@@ -114,12 +133,8 @@ class TileMask {
     return seen;
   }
 
-  // `line` holds the row's weights of `keys`, or their gradients.
-  void drop(int64_t row, Range keys, float* line) const {
-    const kernels::RowDropout dropout = dropout_.of(firstQuery_ + row);
-    if (!dropout.drops()) return;
-    const Range seen = seenBy(row, keys);
-    dropFromRow(line + seen.begin, seen.size(), dropout, keys.begin + seen.begin);
+  LineDropout dropoutOf(int64_t row, Range keys) const {
+    return {dropout_.of(firstQuery_ + row), keys.begin, seenBy(row, keys)};
   }
 
  private:

@@ -99,9 +99,13 @@ PARTITA_WIDE_VECTORS void weighSlopes(float* __restrict__ weights, float* __rest
   });
 }
 
-PARTITA_WIDE_VECTORS void dropFromRow(float* values, int64_t count, kernels::RowDropout dropout,
+PARTITA_WIDE_VECTORS void multiplyRow(float* values, int64_t count, const float* factors) {
+  forEachBelow(count, [=](int64_t at) { values[at] *= factors[at]; });
+}
+
+PARTITA_WIDE_VECTORS void drawFactors(float* factors, int64_t count, kernels::RowDropout dropout,
                                       int64_t firstKey) {
-  forEachBelow(count, [=](int64_t at) { values[at] *= dropout.factorOf(firstKey + at); });
+  forEachBelow(count, [=](int64_t at) { factors[at] = dropout.factorOf(firstKey + at); });
 }
 
 }  // namespace partita::runtime

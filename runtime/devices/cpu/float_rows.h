@@ -27,8 +27,9 @@ float exponentiate(float* values, int64_t count, float shift);
 // Each weight becomes factor * exp(weight - shift), and its slope that times (slope - meanSlope).
 void weighSlopes(float* weights, float* slopes, int64_t count, float shift, float factor,
                  float meanSlope);
-// Multiplies by dropout's factors for the keys from `firstKey` on.
-void dropFromRow(float* values, int64_t count, kernels::RowDropout dropout, int64_t firstKey);
+void multiplyRow(float* values, int64_t count, const float* factors);
+// What dropout multiplies the weights of the keys from `firstKey` on by.
+void drawFactors(float* factors, int64_t count, kernels::RowDropout dropout, int64_t firstKey);
 
 // Stores sums in the type of `out`, which may be they themselves.
 template <class T>

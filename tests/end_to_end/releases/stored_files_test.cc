@@ -78,6 +78,16 @@ TEST_P(StoredStrategy, MeansWhatItMeantToTheRelease) {
   expectKept(old, now);
 }
 
+// The release wrote attention with dropout out in these ops. They are one op now, which is planned
+// anew; the resumed runs below show that it draws the same masks.
+bool isNowInFusedAttention(const PlannedOp& op) {
+  for (const char* part :
+       {"and", "dot", "mul", "select", "softmax", "select_1", "dropout", "dot_1"}) {
+    if (op.name.ends_with(std::string(".self_attn/") + part)) return true;
+  }
+  return false;
+}
+
 TEST_P(StoredStrategy, GivesItsModelTheSameJobAndStrategies) {
   const Plan old = readStrategyFile(binary()).plan;
   for (const std::string& file : {binary(), jsonForm()}) {
@@ -89,6 +99,7 @@ TEST_P(StoredStrategy, GivesItsModelTheSameJobAndStrategies) {
     EXPECT_EQ(now.training, old.training);
     EXPECT_EQ(now.generation, old.generation);
     for (const PlannedOp& op : old.ops) {
+      if (old.training && old.training->dropout > 0 && isNowInFusedAttention(op)) continue;
       EXPECT_EQ(opOf(now, op.name).tuples, op.tuples) << op.name;
       EXPECT_EQ(opOf(now, op.name).axes, op.axes) << op.name;
       EXPECT_EQ(opOf(now, op.name).chunk, op.chunk) << op.name;

@@ -361,5 +361,80 @@ TEST_F(Dropout, ScalesWhatItKeeps) {
   EXPECT_NEAR(scalar(run(), training::kLoss), share * std::pow(std::tanh(4.0 / 3), 2), 1e-5);
 }
 
+// Two heads attend within each row.
+class AttentionDropout : public Step {
+ public:
+  enum class Form { Fused, TakenApart, WrittenOut, Recognized };
+
+ protected:
+  static constexpr int64_t kRows = 4, kLength = 6, kWidth = 3;
+
+  void attachAttention(Form form) {
+    const auto wave = [](int64_t count, double rate) {
+      std::vector<double> values(count);
+      for (auto [at, value] : llvm::enumerate(values))
+        value = std::sin(rate * static_cast<double>(at));
+      return values;
+    };
+    const mlir::Value x = input({kRows, kLength, 2, kWidth}, wave(kRows * kLength * 2 * kWidth, 1));
+    const auto project = [&](const std::string& name, double rate) {
+      return b.dot("bihd,de->bihe", x, weight(name, {kWidth, kWidth}, wave(kWidth * kWidth, rate)));
+    };
+    const mlir::Value query = project("q", 2), key = project("k", 3), value = project("v", 5);
+    setLabels(wave(kRows * kLength * 2 * kWidth, 7));
+    b.setScope("attention");
+    if (form == Form::Fused || form == Form::TakenApart) {
+      attach(b.attention({.equation = "bihd,bjhd,bjhe->bihe", .queries = "i", .dropout = 0.25},
+                         {query, key, value}));
+    } else {
+      const mlir::Value weights = b.softmax(b.dot("bihd,bjhd->bhij", query, key), {3});
+      attach(b.dot("bhij,bjhe->bihe", b.dropout(weights, 0.25), value));
+    }
+    const bool fuses = form == Form::Fused || form == Form::Recognized;
+    passes::runPasses(graph.module, passes::normalizePasses({.fusedAttention = fuses}));
+    EXPECT_EQ(countOps(graph.module, "attention"), fuses ? 1 : 0);
+  }
+
+  // Each weight after a step.
+  ir::NamedTensors trained() {
+    const ir::NamedTensors all = run();
+    return {{"q", all.at("q")}, {"k", all.at("k")}, {"v", all.at("v")}};
+  }
+};
+
+// For a graph beside the test's own.
+struct OtherAttention : AttentionDropout {
+  void TestBody() override {}
+  ir::NamedTensors trainedAs(Form form) {
+    attachAttention(form);
+    return trained();
+  }
+};
+
+TEST_F(AttentionDropout, DrawsTheMaskOfTheOpsThatItStandsFor) {
+  attachAttention(Form::WrittenOut);
+  const ir::NamedTensors writtenOut = trained();
+  for (const Form form : {Form::Fused, Form::TakenApart, Form::Recognized}) {
+    EXPECT_TRUE(areClose(OtherAttention().trainedAs(form), writtenOut, 1e-5))
+        << static_cast<int>(form);
+  }
+}
+
+TEST_F(AttentionDropout, DrawsOneMaskInAnyLayoutAndNoneWhenEvaluating) {
+  attachAttention(Form::Fused);
+  const ir::NamedTensors alone = trained();
+  job.microbatches = 2;
+  passes::shrinkToMicrobatch(graph.module, 2);
+  job.recompute = Recompute::Selective;
+  splitSize(2);
+  EXPECT_TRUE(areClose(trained(), alone, 1e-5));
+  set(training::kRandomKey, 12);
+  EXPECT_FALSE(areClose(trained(), alone, 1e-5));
+  set(training::kDrops, 0);
+  const ir::NamedTensors whole = trained();
+  set(training::kRandomKey, 13);
+  EXPECT_TRUE(areClose(trained(), whole, 1e-5));
+}
+
 }  // namespace
 }  // namespace partita::testing

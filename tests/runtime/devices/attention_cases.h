@@ -12,7 +12,15 @@ enum class Order {
   Packed,          // The same, with room for three tensors' heads at each position.
   GroupsFirst,     // [batch, group, head, position, column]
 };
-enum class Bias { None, OfKeys, OfQueriesAndKeys, OfHeads, HugeOnWholeRows, LowestOnWholeRows };
+enum class Bias {
+  None,
+  OfKeys,
+  Padding,
+  OfQueriesAndKeys,
+  OfHeads,
+  HugeOnWholeRows,
+  LowestOnWholeRows
+};
 
 struct AttentionCase {
   const char* name;
@@ -27,6 +35,11 @@ struct AttentionCase {
   int64_t shift = 0;
   float scaleSign = 1, softCap = 0;
   bool sharesKeys = false;  // Among the batch.
+  // The first sequence's documents have 1, 1 + this, 1 + twice this, ... positions. Each later
+  // sequence's grow faster.
+  int64_t documentGrowth = 0;
+  double dropout = 0;
+  int64_t firstKey = 0;  // Among the positions that documents and dropout count.
   bool mayBeRefused = false;
 
   bool swampsRows() const {
@@ -44,13 +57,15 @@ int64_t offsetOf(const runtime::Attention& p, const runtime::AttentionStrides& s
                  int64_t head, int64_t position);
 
 struct AttentionValues {
-  std::vector<double> query, key, value, bias;
+  std::vector<double> query, key, value, bias, queryDocuments, keyDocuments, seeds;
 
   // Scaled and capped, without the bias.
   double score(const runtime::Attention& p, int64_t head, int64_t i, int64_t j) const;
   // The softmax of query i's scores, or zeros if it sees no key.
   std::vector<double> weights(const runtime::Attention& p, int64_t head, int64_t i) const;
-  std::vector<double> result(const runtime::Attention& p, int64_t head,
+  // What dropout multiplies that query's weight of key j by.
+  double kept(const runtime::Attention& p, int64_t head, int64_t i, int64_t j) const;
+  std::vector<double> result(const runtime::Attention& p, int64_t head, int64_t i,
                              const std::vector<double>& weights) const;
 };
 
@@ -62,7 +77,8 @@ struct AttentionArrays {
 
   runtime::Attention problem;
   Bias biasKind;
-  Array query, key, value, bias, out;
+  int64_t documentGrowth;
+  Array query, key, value, bias, out, queryDocuments, keyDocuments, seeds;
 };
 
 }  // namespace partita::selftest

@@ -14,7 +14,7 @@ Check checkOf(runtime::Device& device, const AttentionCase& c) {
     Wanted wanted(arrays.out.count());
     for (int64_t head = 0; head < p.batch * p.heads * p.groups; ++head) {
       for (int64_t i = 0; i < p.queries; ++i) {
-        std::ranges::copy(in.result(p, head, in.weights(p, head, i)),
+        std::ranges::copy(in.result(p, head, i, in.weights(p, head, i)),
                           wanted.begin() + offsetOf(p, p.out, head, i));
       }
     }

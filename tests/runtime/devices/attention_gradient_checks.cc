@@ -33,7 +33,7 @@ struct Gradients {
 void addRow(const Attention& p, const Gradients& to, const AttentionValues& in,
             const std::vector<double>& upstream, int64_t head, int64_t i,
             std::vector<double>& sums) {
-  const std::vector<double> weights = in.weights(p, head, i), out = in.result(p, head, weights);
+  const std::vector<double> weights = in.weights(p, head, i), out = in.result(p, head, i, weights);
   const double* gradient = upstream.data() + offsetOf(p, to.strides.out, head, i);
   const double* query = in.query.data() + offsetOf(p, p.query, head, i);
   double* ofQuery = sums.data() + offsetOf(p, to.strides.query, head, i);
@@ -43,10 +43,11 @@ void addRow(const Attention& p, const Gradients& to, const AttentionValues& in,
     const double* value = in.value.data() + offsetOf(p, p.value, head, j);
     double* ofKey = sums.data() + to.starts[1] + offsetOf(p, to.strides.key, head, j);
     double* ofValue = sums.data() + to.starts[2] + offsetOf(p, to.strides.value, head, j);
+    const double kept = in.kept(p, head, i, j);
     double slope = 0;
     for (int64_t at = 0; at < p.valueWidth; ++at) {
-      slope += p.scale * weights[j] * gradient[at] * (value[at] - out[at]);
-      ofValue[at] += weights[j] * gradient[at];
+      slope += p.scale * weights[j] * gradient[at] * (kept * value[at] - out[at]);
+      ofValue[at] += kept * weights[j] * gradient[at];
     }
     if (p.softCap != 0) slope *= 1 - std::pow(in.score(p, head, i, j) / p.softCap, 2);
     for (int64_t at = 0; at < p.keyWidth; ++at) {

@@ -44,6 +44,11 @@ void Array::set(const std::vector<double>& values) const {
   device_->upload(data_, bytes.data(), std::ssize(bytes));
 }
 
+void Array::setExactly(const std::vector<int64_t>& values) const {
+  if (std::ssize(values) != count_ || type_ != DType::I64) fail("a check's integers do not fit");
+  device_->upload(data_, values.data(), count_ * byteWidth(type_));
+}
+
 std::vector<double> Array::randomize(uint64_t seed, double reach) const {
   std::mt19937_64 generator(seed);
   std::uniform_real_distribution<double> uniform(-reach, reach);

@@ -23,6 +23,8 @@ class Array {
   int64_t count() const { return count_; }
 
   void set(const std::vector<double>& values) const;
+  // For an array of i64, whose values doubles may not hold.
+  void setExactly(const std::vector<int64_t>& values) const;
   // Fills it with values from -reach to reach, and returns them as it holds them.
   std::vector<double> randomize(uint64_t seed, double reach) const;
 

@@ -55,6 +55,7 @@ bool queueInKernels(runtime::Step& step, const AttentionRoundTrip& trip) {
        {Built{DType::BF16, DType::BF16, 16, 16, queueTyped<bf16, bf16, 16, 16>},
         Built{DType::BF16, DType::BF16, 64, 64, queueTyped<bf16, bf16, 64, 64>},
         Built{DType::BF16, DType::BF16, 192, 128, queueTyped<bf16, bf16, 192, 128>},
+        Built{DType::BF16, DType::BF16, 256, 256, queueTyped<bf16, bf16, 256, 256>},
         Built{DType::BF16, DType::F32, 16, 16, queueTyped<bf16, float, 16, 16>},
         Built{DType::F16, DType::F16, 16, 16, queueTyped<f16, f16, 16, 16>},
         Built{DType::F16, DType::F32, 17, 18, queueTyped<f16, float, 17, 18>},

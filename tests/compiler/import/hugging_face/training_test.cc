@@ -5,6 +5,7 @@
 #include "compiler/import/hugging_face/import_hugging_face.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
+#include "ir/ops/attention_factors.h"
 #include "tests/compiler/import/hugging_face/model_folder.h"
 
 namespace partita::testing {
@@ -20,8 +21,14 @@ Json fixture(const std::string& name) { return Json::parse(readFile(fixturePath(
 Json dropoutsOf(const ModelFolder& model) {
   const auto graph = model.import();
   Json found = Json::array();
-  for (ir::DropoutOp op : ir::bodyOf(graph->module).getOps<ir::DropoutOp>()) {
-    found.push_back({op.getRate().convertToDouble(), elementCount(ir::shapeOf(op))});
+  for (mlir::Operation& op : ir::bodyOf(graph->module)) {
+    if (auto dropout = llvm::dyn_cast<ir::DropoutOp>(op)) {
+      found.push_back({dropout.getRate().convertToDouble(), elementCount(ir::shapeOf(dropout))});
+    } else if (llvm::isa<ir::AttentionOp>(op) && ir::traitsOf(&op).dropout > 0) {
+      const ir::AttentionFactors factors = ir::factorsOf(&op);
+      found.push_back({ir::traitsOf(&op).dropout,
+                       ir::plainRule(&op).sizeOf(ir::joined(factors.rows(), factors.keys))});
+    }
   }
   return found;
 }
@@ -54,12 +61,14 @@ TEST(HuggingFaceTraining, AttentionWithDropoutIsStillTheSameAttention) {
   }
 }
 
-TEST(HuggingFaceTraining, WithoutDropoutAttentionStaysFused) {
+TEST(HuggingFaceTraining, AttentionStaysFusedWithItsDropoutOrWithout) {
   ModelFolder model("gpt2", {{"attn_pdrop", 0.5}, {"resid_pdrop", 0.5}});
+  model.options.training = TrainingJob();
+  const auto graph = model.import();
+  EXPECT_EQ(countOps(graph->module, "attention"), 2);
+  EXPECT_EQ(countOps(graph->module, "softmax"), 0);
   model.options.training = {.dropout = 0};
   EXPECT_EQ(dropoutsOf(model), Json::array());
-  const auto graph = model.import();
-  EXPECT_FALSE(ir::bodyOf(graph->module).getOps<ir::AttentionOp>().empty());
 }
 
 TEST(HuggingFaceTraining, PaddingRowsAreThoseOfTransformersEmbeddings) {
