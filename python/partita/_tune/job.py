@@ -67,9 +67,10 @@ class Job:
             "--epsilon": options.epsilon,
             "--clip-norm": options.clip_norm or None,
             "--seed": options.seed,
-            "--shuffle": None if options.no_shuffle else options.seed,
         }
         free = {"--steps": steps, "--epochs": epochs, "--save-every": options.save_every}
+        if epochs > 1:  # The rows are written in a random order, which serves for one.
+            free["--shuffle"] = options.seed
         if EVALUATION in data.checksums:
             free["--eval-every"] = options.eval_every or options.save_every
         training = {

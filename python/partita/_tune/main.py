@@ -70,7 +70,7 @@ def _show(model: Path, options: Namespace, plan: Words) -> None:
 
 
 def _tune(commands: Commands, model: Path, options: Namespace, plan: Words, run: RunFolder) -> None:
-    for source in (model, *plan.get("--adapter", [])):
+    for source in (model, *map(Path, plan.get("--adapter", []))):
         run.require_outside(source)
     data = prepare(model, options, run.started, run.draft_of(run.rows), _note)
     job = Job.of(options, plan, data, run.earlier)

@@ -42,7 +42,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     """The result's `plan` has the options that go to the compiler."""
     parser = _Parser(
         "partita tune",
-        usage="%(prog)s MODEL --data FILE... -o DIR [options]",
+        usage="%(prog)s MODEL --data FILE... [-o DIR] [options]",
         description=_DESCRIPTION,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -124,7 +124,6 @@ def _add_training_options(add: Callable[..., object]) -> None:
     add("--epsilon", type=_real, metavar="X", help="AdamW's (1e-8)")
     add("--clip-norm", type=_real, default=1.0, metavar="X", help="Of the gradient; 0 is none (1)")
     add("--seed", type=_count(0), default=0, metavar="N", help="For the order and dropout (0)")
-    add("--no-shuffle", action="store_true", help="Takes the rows as they are in DIR/rows")
     add("--deterministic", action="store_true", help="On GPUs too, equal runs give equal bits")
     add("--timeout", type=_real, metavar="S", help="Ends the job if a rank is frozen so long (600)")
 

@@ -33,19 +33,20 @@ class Packing:
         return 1 - tokens / (self.rows * self.seq)
 
     def deal(self, lengths: NDArray[np.int64], seed: int) -> Iterator[list[int]]:
-        """Each row's documents. Those of equal length are drawn in a random order."""
+        """Each row's documents. The rows, and documents of equal length, are in a random order."""
         # This generator's stream is the same in every NumPy, so a run resumes after an upgrade.
-        order = np.random.RandomState(seed % 2**32).permutation(len(lengths))
+        random = np.random.RandomState(seed)
+        order = random.permutation(len(lengths))
         order = order[np.argsort(lengths[order], kind="stable")]
         distinct, firsts = np.unique(lengths[order], return_index=True)
         following = dict(zip(distinct.tolist(), firsts.tolist(), strict=True))
-        for pattern, repeats in self.patterns:
-            for _ in range(repeats):
-                row = []
-                for length in pattern:
-                    row.append(int(order[following[length]]))
-                    following[length] += 1
-                yield row
+        patterns, repeats = zip(*self.patterns, strict=True)
+        for pattern in random.permutation(np.repeat(np.arange(len(patterns)), repeats)):
+            row = []
+            for length in patterns[pattern]:
+                row.append(int(order[following[length]]))
+                following[length] += 1
+            yield row
 
 
 def pack(lengths: NDArray[np.int64], seq: int) -> Packing:
@@ -76,7 +77,7 @@ def pack_in_shortest_rows(lengths: NDArray[np.int64], least: int, most: int) -> 
     seq = min(_round_up(least), most)
     most = min(most, max(4 * seq, _USUAL_SEQ), int(lengths.sum()) // _FEWEST_ROWS)
     best = pack(lengths, seq)
-    while best.waste >= _ACCEPTED_WASTE and (seq := _round_up(seq + seq // 8 + 1)) <= most:
+    while best.waste >= _ACCEPTED_WASTE and (seq := _round_up(seq + seq // 32 + 1)) <= most:
         best = min(best, pack(lengths, seq), key=lambda packing: packing.waste)
     return best
 
@@ -86,13 +87,28 @@ def _round_up(tokens: int) -> int:
 
 
 def _fill(room: int, gap: int, distinct: list[int], left: Counter[int]) -> list[int]:
-    """A subset sum, in which bit n says that some of the documents add up to n.
+    """Both ways try the longest first, which keeps the short ones for the gaps that need them."""
+    chosen = _fill_greedily(room, distinct, left)
+    if sum(chosen) >= room - gap:
+        return chosen
+    return max(chosen, _fill_by_subset_sum(room, gap, distinct, left), key=sum)
 
-    The longest are tried first, which keeps the short ones for the gaps that need them.
-    """
+
+def _fill_greedily(room: int, distinct: list[int], left: Counter[int]) -> list[int]:
+    chosen, end = [], len(distinct)
+    while (end := bisect_right(distinct, room, hi=end) - 1) >= 0:
+        length = distinct[end]
+        copies = min(left[length], room // length)
+        chosen += [length] * copies
+        room -= length * copies
+    return chosen
+
+
+def _fill_by_subset_sum(room: int, gap: int, distinct: list[int], left: Counter[int]) -> list[int]:
+    """Bit n of `sums` says that some of the documents add up to n."""
     sums, fitting = 1, (2 << room) - 1
     tried = []
-    for length in _candidates(room, distinct, left):
+    for length in _candidates(room, gap, distinct, left):
         if sums.bit_length() > room - gap:
             break
         tried.append((length, sums))
@@ -105,10 +121,10 @@ def _fill(room: int, gap: int, distinct: list[int], left: Counter[int]) -> list[
     return chosen
 
 
-def _candidates(room: int, distinct: list[int], left: Counter[int]) -> Iterator[int]:
-    at = bisect_right(distinct, room) - 1
-    while at >= 0:
+def _candidates(room: int, gap: int, distinct: list[int], left: Counter[int]) -> Iterator[int]:
+    """Those that leave room for another. Lengths within a gap of the last one would add little."""
+    most = room - distinct[0]
+    while (at := bisect_right(distinct, most) - 1) >= 0:
         length = distinct[at]
         yield from [length] * min(left[length], room // length)
-        # Of those that leave room for no other, only the longest is of use.
-        at = min(at, bisect_right(distinct, room - distinct[0])) - 1 if left[length] else at - 1
+        most = length - max(gap, 1)

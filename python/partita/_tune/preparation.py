@@ -88,7 +88,7 @@ def _passage_maker(
     path = options.chat_template
     conversations = None
     if found := (read_text(path), path) if path else find_template(model):
-        template = ChatTemplate(*found, tokenizer.special_tokens, today)
+        template = ChatTemplate(found[0], found[1], tokenizer.special_tokens, today)
         conversations = Conversations(template, tokenizer.stop_tokens.values())
     return PassageMaker(conversations, dict(options.column), options.learn_all, options.chat)
 

@@ -54,8 +54,8 @@ class RunFolder:
                     "options to resume it, or give another -o or --overwrite"
                 )
 
-    def require_outside(self, given: str | Path) -> None:
-        if Path(given).resolve().is_relative_to(self.path.resolve()):
+    def require_outside(self, given: Path) -> None:
+        if given.resolve().is_relative_to(self.path.resolve()):
             raise Error(f"{given}: lies in the folder that this run writes; give another -o")
 
     def begin(self, identity: dict[str, Any]) -> None:
@@ -63,8 +63,8 @@ class RunFolder:
         (self.checkpoint / "checkpoint.json").unlink(missing_ok=True)
         for folder in (self.checkpoint, self.adapter, self.model, self.tensorboard):
             _remove(folder)
-        for file in (self.log, self.evaluations):
-            file.unlink(missing_ok=True)
+        for log in (self.log, self.evaluations):
+            log.unlink(missing_ok=True)
         record = _FORMAT | {"started": self.started.isoformat(), "identity": identity}
         with (self.work / _RECORD).open("w") as file:
             json.dump(record, file, indent=2)

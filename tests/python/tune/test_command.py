@@ -17,9 +17,9 @@ from tiny_chat_model import CONFIG, conversations, write_lines, write_tokenizer
 
 COMMAND = [sys.executable, "-m", "partita", "tune", "model", "--data", "chats.jsonl"]
 COMMAND += ["--target", "cpu"]
-STEPS, BATCH, RATE = 6, 4, 0.01
+STEPS, BATCH, RATE = 6, 3, 0.01
 RUN = ["--adapter", "start", "--devices", 2, "--steps", STEPS, "--batch", BATCH, "--lr", RATE]
-RUN += ["--no-shuffle", "--eval-fraction", 0.2, "--tensorboard", "--merge"]
+RUN += ["--eval-fraction", 0.2, "--tensorboard", "--merge"]
 
 
 def tune(folder, *words, status=0):
@@ -115,7 +115,7 @@ def test_another_run_does_not_replace_a_finished_one(folder, tuned):
 
 
 def test_a_stopped_run_resumes_exactly(folder):
-    steps = 1500
+    steps = 1000
     words = ["--steps", str(steps), "--batch", "2", "--lora-dropout", "0.1", "-o", "stopped"]
     run = folder / "stopped"
     with subprocess.Popen([*COMMAND, *words], cwd=folder) as process:

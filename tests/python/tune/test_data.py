@@ -317,11 +317,16 @@ def test_held_out_records_and_their_copies_are_not_trained_on(data):
 )
 def test_packing_wastes_under_three_percent(draw, count):
     lengths = draw(np.random.default_rng(0), count)
-    packing = pack_in_shortest_rows(lengths, lengths.max(), 8192)
+    packing = pack_in_shortest_rows(lengths, int(lengths.max()), 8192)
     rows = list(packing.deal(lengths, 0))
     assert sorted(index for row in rows for index in row) == list(range(count))
     assert max(lengths[row].sum() for row in rows) <= packing.seq
     assert lengths.sum() > 0.97 * len(rows) * packing.seq
+
+
+def test_long_rows_of_many_lengths_are_packed_well():
+    lengths = np.random.default_rng(0).lognormal(8, 1, 5000).astype(int).clip(2, 32768)
+    assert pack(lengths, 32768).waste < 0.01
 
 
 def test_any_lengths_are_packed_whole():
