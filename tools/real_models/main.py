@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from architectures import architectures_named, check_architectures
+from chat_tuning import tune_on_conversations
 from exported_modules import check_exports, exports_named
 from fine_tuning import TASKS, fine_tune
 from generation import GENERATION_CHECKS
@@ -88,6 +89,7 @@ def checks(product: Product) -> Iterator[tuple[str, Layout, Callable[[], Result]
         yield f"generate {name}", layout, partial(check, product, layout)
     for task in TASKS:
         yield f"python {task}", Layout(2), partial(check_fine_tuning, product, task, Layout(2))
+    yield "tune chats", Layout(2), partial(tune_on_conversations, product, Layout(2))
     yield "whole job", Layout(2), partial(tune_and_generate, product, Layout(2))
 
 
@@ -128,7 +130,7 @@ def main() -> int:
     if names := architectures_named(arguments.k):
         results.append(check_architectures(names, arguments.target))
     if not results:
-        kinds = ["modules", "architectures", "python", *SUBJECTS]
+        kinds = ["modules", "architectures", "python", "tune", *SUBJECTS]
         parser.error(f"no row has {arguments.k!r}; try {', '.join(kinds)}")
     print(f"{sum(results)} of {len(results)} passed")
     return 0 if all(results) else 1
