@@ -374,6 +374,19 @@ class StatementPrinter : StatementContext {
     }
     if (op.getStatistics()) head += ",\n     .statistics = " + at(op.getStatisticsMutable());
     if (op.getHasRemainders()) head += ", .hasRemainders = true";
+    const auto addIntegers = [&](const char* name, const mlir::MutableOperandRange& values,
+                                 const std::optional<Strides>& strides) {
+      if (strides) head += concat(",\n     .", name, " = {", at(values), ", ", text(*strides), "}");
+    };
+    addIntegers("queryDocuments", op.getQueryDocumentsMutable(), op.getQueryDocumentStrides());
+    addIntegers("keyDocuments", op.getKeyDocumentsMutable(), op.getKeyDocumentStrides());
+    addIntegers("seeds", op.getSeedsMutable(), op.getSeedStrides());
+    if (const std::optional<llvm::APFloat> rate = op.getDropout()) {
+      const double exact = rate->convertToDouble();
+      head += concat(", .dropBelow = ", dropoutThreshold(exact), "U",
+                     field("keptGain", llvm::APFloat(dropoutGain(exact))),
+                     field("firstKey", op.getFirstKey().value_or(Affine())));
+    }
     return head + "},\n    " +
            joined({at(op.getQueryMutable()), at(op.getKeyMutable()), at(op.getValueMutable()),
                    (op.getBiasMayBeIdle() ? "step.masksNothing() ? nullptr : " : "") +
@@ -454,6 +467,7 @@ std::string statementText(mlir::Operation* statement, const StatementContext& co
       .Case<
 #define GET_OP_LIST
 #include "backend/step/ops.cc.inc"
+#include "base/program/dropout.h"
           >([&]<class Op>(Op op) -> std::string {
         if constexpr (Op::template hasTrait<step::Statement::Trait>() &&
                       !Op::template hasTrait<mlir::OpTrait::OneRegion>()) {

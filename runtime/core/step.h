@@ -39,6 +39,13 @@ struct AttentionStrides {
   int64_t batch = 0, head = 0, group = 0, position = 0;
 };
 
+// One number for each query, or for each key. Null if the problem has none.
+template <class Integer>
+struct AttentionIntegers {
+  const Integer* values = nullptr;
+  AttentionStrides strides;
+};
+
 // out = softmax(scale * query . key + bias) . value, where `groups` query heads share each of the
 // `heads` key heads. A row with no visible key is 0. Any of the counts may be 0. The bias may be
 // null.
@@ -60,6 +67,15 @@ struct Attention {
   // Whether as many floats follow the statistics, with what each lost in rounding. The backward
   // call then takes the two for the truth, so its keys may be only some of those that a row saw.
   bool hasRemainders = false;
+  // Both or neither. A query sees only the keys of its own document, and the numbers never fall
+  // along the positions.
+  AttentionIntegers<int32_t> queryDocuments, keyDocuments;
+  // With seeds, weights are dropped as base/program/dropout.h says, after the statistics are taken.
+  // A key's position is firstKey + its index.
+  AttentionIntegers<int64_t> seeds;
+  uint32_t dropBelow = 0;
+  float keptGain = 1;
+  int64_t firstKey = 0;
 };
 
 // Of the result's gradient, and of the three that come from it. Those have every dimension of the
