@@ -8,9 +8,11 @@
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/multi_label.h"
 #include "ir/dialect/own_loss.h"
+#include "ir/dialect/packed_rows.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
 #include "passes/autodiff/balance.h"
+#include "passes/autodiff/steps.h"
 #include "passes/autodiff/train.h"
 #include "passes/autodiff/trained_parameters.h"
 #include "passes/passes.h"
@@ -18,8 +20,6 @@
 namespace partita::passes {
 
 #define GEN_PASS_DEF_ATTACHLOSS
-#include "ir/dialect/packed_rows.h"
-#include "passes/autodiff/steps.h"
 #include "passes/passes.h.inc"
 
 namespace {

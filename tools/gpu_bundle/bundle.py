@@ -79,8 +79,16 @@ EXPERT_LAYER_SIZES = {
 # cuDNN takes a ring's blocks only if they are longer than those of any case in tests/cases.
 LONG_CASE, LONG_DIMS = "llama-long", {"batch": 4, "seq": 128}
 LONG_MODEL, LONG_STEPS, LONG_RATE = CASES / "llama/hf", 2, "--lr=0.1"
-# Their programs fail if cuDNN refuses.
-CUDNN_CASES = (LONG_CASE, "convolutions")
+# The tensor cores take packed and padded rows, and dropout, if the heads are as wide as these.
+UNEVEN_MODEL, UNEVEN_DIMS = HERE / "dropping_llama", {"batch": 4, "seq": 320}
+UNEVEN_CASES = {"llama-packed": ["--packed"], "llama-padded": []}
+UNEVEN_LAYOUTS = {
+    "whole": [],
+    "ring": ["--devices=4", "--context-parallel=4", RING],
+    "gather": ["--devices=2", "--context-parallel=2", "--context-attention=gather"],
+}
+# Their programs fail if attention or a convolution falls back to the slowest kernels.
+CUDNN_CASES = (LONG_CASE, *UNEVEN_CASES, "convolutions")
 SGD_TRAINING = ["--train", "--loss=causal-lm", "--optimizer=sgd"]
 # The searched plans whose first and last ranks are rehearsed, by their devices.
 REHEARSED_MODELS, REHEARSED_DIMS = {"llama_8b": 8, "llama_70b": 64}, {"batch": 128, "seq": 8192}
@@ -178,6 +186,16 @@ def cudnn_ring_programs() -> Iterator[Program]:
     yield program._replace(name=f"train-{name}", options=options + SGD_TRAINING, optimizer="sgd")
 
 
+def uneven_options(case: str) -> list[str]:
+    return [*UNEVEN_CASES[case], "--random-weights=1", *SGD_TRAINING]
+
+
+def uneven_programs() -> Iterator[Program]:
+    for case, (title, layout) in itertools.product(UNEVEN_CASES, UNEVEN_LAYOUTS.items()):
+        name, options = f"train-{case}-{title}-bf16", uneven_options(case) + layout
+        yield Program(name, UNEVEN_MODEL, "bf16", UNEVEN_DIMS, options, case, "sgd")
+
+
 def rehearsing_programs() -> Iterator[Program]:
     for model, devices in REHEARSED_MODELS.items():
         options = ["--cluster=h100", f"--devices={devices}", "--random-weights=1"]
@@ -232,6 +250,7 @@ def all_programs(target: str) -> Iterator[Program]:
         yield from expert_programs(path.parent, json.loads(path.read_text()))
     yield expert_layer_program(target)
     yield from cudnn_ring_programs()
+    yield from uneven_programs()
     if target == "cuda":
         yield from rehearsing_programs()
     limits = [f"--max-sequences={max(DECODE_SEQUENCES)}", f"--max-context={DECODE_CONTEXT}"]
@@ -288,22 +307,12 @@ def dimension_flags(dims: dict[str, int]) -> list[str]:
     return [f"--dim={name}={size}" for name, size in dims.items()]
 
 
-def add_long_case(folder: Path) -> None:
-    """Its references are those of one CPU rank in f32, which the other cases hold to PyTorch's."""
-    folder.mkdir(parents=True)
-    shape = list(LONG_DIMS.values())
-    vocabulary = json.loads((LONG_MODEL / "config.json").read_text())["vocab_size"]
-    inputs, data = folder / "inputs.safetensors", folder / "train.safetensors"
-    for path, rows in ((inputs, shape[0]), (data, shape[0] * LONG_STEPS)):
-        tokens = random.Random(rows).choices(range(vocabulary), k=rows * shape[1])
-        write_tensors(path, {"input_ids": Tensor("I64", [rows, shape[1]], tokens)})
-    partita = BUILD / "bin/partita"
+def add_reference_run(folder: Path, model: Path, options: list[str]) -> None:
+    """Trains on one CPU rank in f32, which the other cases hold to PyTorch."""
+    partita, data = BUILD / "bin/partita", folder / "train.safetensors"
     with tempfile.TemporaryDirectory() as scratch:
         out, log = Path(scratch) / "out", Path(scratch) / "log.jsonl"
-        compiling = ["compile", str(LONG_MODEL), "--target=cpu", *dimension_flags(LONG_DIMS)]
-        call(partita, *compiling, "-o", out)
-        call(partita, "run", out, "--inputs", inputs, "--outputs", folder / "expected.safetensors")
-        call(partita, *compiling, "-o", out, *SGD_TRAINING)
+        call(partita, "compile", model, "--target=cpu", "-o", out, *options)
         call(
             partita, "train", out, "--data", data, f"--steps={LONG_STEPS}", LONG_RATE, "--log", log
         )
@@ -311,6 +320,47 @@ def add_long_case(folder: Path) -> None:
     run = {key: [line[key] for line in lines] for key in ("loss", "grad_norm")}
     facts = {"train": {"steps": LONG_STEPS, "runs": {"sgd": {"flags": [LONG_RATE], **run}}}}
     (folder / "case.json").write_text(json.dumps(facts))
+
+
+def random_tokens(model: Path, rows: int, length: int) -> Tensor:
+    vocabulary = json.loads((model / "config.json").read_text())["vocab_size"]
+    tokens = random.Random(rows).choices(range(vocabulary), k=rows * length)
+    return Tensor("I64", [rows, length], tokens)
+
+
+def add_long_case(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    batch, seq = LONG_DIMS.values()
+    inputs, data = folder / "inputs.safetensors", folder / "train.safetensors"
+    for path, rows in ((inputs, batch), (data, batch * LONG_STEPS)):
+        write_tensors(path, {"input_ids": random_tokens(LONG_MODEL, rows, seq)})
+    partita, dims = BUILD / "bin/partita", dimension_flags(LONG_DIMS)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch) / "out"
+        call(partita, "compile", LONG_MODEL, "--target=cpu", *dims, "-o", out)
+        call(partita, "run", out, "--inputs", inputs, "--outputs", folder / "expected.safetensors")
+    add_reference_run(folder, LONG_MODEL, dims + SGD_TRAINING)
+
+
+def add_uneven_case(folder: Path) -> None:
+    """Each row has documents of random lengths; where it is not packed, only the first is real."""
+    folder.mkdir(parents=True)
+    rows, seq, draws = UNEVEN_DIMS["batch"] * LONG_STEPS, UNEVEN_DIMS["seq"], random.Random(0)
+    positions: list[int] = []
+    mask: list[int] = []
+    for _ in range(rows):
+        lengths = [draws.randint(1, seq * 2 // 3) for _ in range(seq)]
+        positions += [position for length in lengths for position in range(length)][:seq]
+        mask += [int(position < lengths[0]) for position in range(seq)]
+    options = uneven_options(folder.name)
+    name, values = (
+        ("position_ids", positions) if "--packed" in options else ("attention_mask", mask)
+    )
+    tensors = {"input_ids": random_tokens(UNEVEN_MODEL, rows, seq)}
+    write_tensors(
+        folder / "train.safetensors", tensors | {name: Tensor("I64", [rows, seq], values)}
+    )
+    add_reference_run(folder, UNEVEN_MODEL, dimension_flags(UNEVEN_DIMS) + options)
 
 
 def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path) -> None:
@@ -344,7 +394,7 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
         kept = steps / (program.name + step.suffix)
         if not kept.exists() or kept.read_bytes() != step.read_bytes():
             shutil.copy(step, kept)
-    if program.case is None or program.case == LONG_CASE:
+    if program.case is None or program.case in (LONG_CASE, *UNEVEN_CASES):
         return
     (bundle / "cases" / program.case).mkdir(parents=True, exist_ok=True)
     files = ["train.safetensors", "case.json"] if program.optimizer else INFERENCE_FILES
@@ -441,6 +491,9 @@ def main() -> None:
         add_program(program, hardware, steps, bundle)
     if any(program.case == LONG_CASE for program in programs):
         add_long_case(bundle / "cases" / LONG_CASE)
+    for case in UNEVEN_CASES:
+        if any(program.case == case for program in programs):
+            add_uneven_case(bundle / "cases" / case)
     settings = [f"-DPARTITA_TARGET={target}", f"-DPARTITA_CUDA_ARCH={arch}"]
     add_executables([program.name for program in programs], settings, steps, bundle)
     add_runner(programs, target, bundle)

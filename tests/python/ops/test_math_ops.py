@@ -51,6 +51,26 @@ def test_attention_norms_and_class_losses_are_planned_fused():
     assert {kind: kinds[kind] for kind in expected} == expected
 
 
+def test_attention_with_dropout_is_fused_and_no_layout_changes_its_masks():
+    def loss(x, weight):
+        x = F.scaled_dot_product_attention(x @ weight, x, x, dropout_p=0.3, is_causal=True)
+        weights = F.dropout(F.softmax(x @ x.transpose(2, 3), dim=-1), 0.2)
+        return (weights @ x).square().mean()
+
+    model, example = Calling(loss, weight=normal(6, 6)), (normal(4, 2, 5, 6),)
+    plan = partita.plan(model, example, loss=own_loss, devices=2)
+    kinds = collections.Counter(op["kind"] for op in plan.facts["ops"])
+    assert (kinds["attention"], kinds["softmax"], kinds["dropout"]) == (2, 0, 0)
+
+    def step(**options):
+        return interpret(model, example, loss=own_loss, **options)
+
+    alone = step(devices=1)
+    assert alone.loss != pytest.approx(step(devices=1, dropout=0).loss)
+    split = step(devices=3, random_strategy=2, microbatches=2)
+    torch.testing.assert_close(split.gradients, alone.gradients)
+
+
 def test_a_label_that_is_no_class_is_an_error():
     with pytest.raises(partita.Error, match="outside"):
         interpret(Calling(F.cross_entropy), (normal(2, 3), torch.tensor([0, -1])))

@@ -5,9 +5,8 @@
 #include "base/support/error.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
-#include "passes/partition/partition.h"
 #include "tests/compiler/import/hugging_face/model_folder.h"
-#include "tests/support/gradients.h"
+#include "tests/passes/pipeline/support.h"
 
 namespace partita::testing {
 namespace {
@@ -62,16 +61,12 @@ TEST(PackedRows, GiveEachDocumentWhatItGivesAloneInEveryFamily) {
 std::pair<double, double> lossOf(ModelFolder& model, Range part, bool isPacked) {
   ir::NamedTensors inputs = inputsFor(model, part, isPacked);
   inputs[training::kLabels] = inputs.at("input_ids");
-  TrainingJob job = gradientJob();
-  job.loss = Loss::CausalLm;
-  job.dropout = 0;
+  const TrainingJob job = {.loss = Loss::CausalLm, .optimizer = Optimizer::None, .dropout = 0};
   model.options.training = job;
   const auto graph = model.import();
   passes::attachLoss(graph->module, job);
   passes::runPasses(graph->module, passes::normalizePasses({}));
-  passes::buildTrainingStep(graph->module, job);
-  passes::runPasses(graph->module, passes::partitionPasses());
-  const ir::NamedTensors results = ir::interpret(graph->module, inputs);
+  const ir::NamedTensors results = train(graph->module, job, inputs);
   const double count = results.at(training::kCount).real(0);
   return {results.at(training::kLoss).real(0) * count, count};
 }
