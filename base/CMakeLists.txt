@@ -6,7 +6,8 @@ add_dependencies(partita_base partita_layers)
 
 # Compiled folders link this very archive.
 target_compile_options(partita_base PRIVATE -O2)
-partita_cold_sources(checkpoints/config.cc checkpoints/json.cc checkpoints/match.cc
+partita_cold_sources(checkpoints/adapter_record.cc
+                     checkpoints/config.cc checkpoints/json.cc checkpoints/match.cc
                      checkpoints/update.cc program/manifest*.cc program/launch_list.cc
                      program/prediction.cc program/decoding.cc)
 set_target_properties(partita_base PROPERTIES

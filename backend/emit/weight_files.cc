@@ -47,7 +47,8 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
   const int64_t bytes =
       elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType) / std::ssize(places);
   for (auto& [file, offset] : places) {
-    if (!held_.empty()) {
+    // A model in memory may have an adapter that is in a file.
+    if (!held_.empty() && fs::path(file).is_relative()) {
       file = kHeldFile;
       continue;
     }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/checkpoints/adapter_record.h"
 #include "base/checkpoints/config.h"
 #include "base/checkpoints/shares.h"
 #include "base/support/error.h"
@@ -43,8 +44,9 @@ bool mayBeLeftOut(const CheckpointReader& checkpoint, const ProgramWeight& weigh
          graphOf(checkpoint).is_null();
 }
 
+// `leftOut` are those of an adapter's base.
 void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifest,
-                     const std::string& where) {
+                     const std::set<std::string>& leftOut, const std::string& where) {
   std::set<std::string> names;
   std::vector<std::string> missing, extra;
   const auto check = [&](const ProgramWeight& weight) {
@@ -53,7 +55,7 @@ void checkParameters(const CheckpointReader& checkpoint, const Manifest& manifes
     const SavedRole role = savedRoleOf(weight.role);
     const SavedTensor* saved = checkpoint.find(tensor.name, role);
     if (isOfModel(role) && names.insert(tensor.name).second && !saved &&
-        !mayBeLeftOut(checkpoint, weight)) {
+        !leftOut.contains(tensor.name) && !mayBeLeftOut(checkpoint, weight)) {
       missing.push_back(tensor.name);
     }
     if (saved && (saved->shape != tensor.shape ||
@@ -166,7 +168,8 @@ CheckpointMatch matchCheckpoint(const CheckpointReader& checkpoint, const Manife
                                 const std::filesystem::path& compiledFolder, bool resumes,
                                 const std::string& where) {
   CheckpointMatch match;
-  checkParameters(checkpoint, manifest, where);
+  checkParameters(checkpoint, manifest,
+                  matchAdapters(adapterOf(checkpoint), adapterOf(compiledFolder), where), where);
   checkDifferences(compareModels(checkpoint, compiledFolder), resumes, where, match.notes);
   if (resumes) matchOptimizer(checkpoint, manifest, where, match);
   return match;

@@ -72,7 +72,8 @@ void CheckpointIndex::add(CheckpointIndex part) {
 }
 
 int64_t CheckpointIndex::formatVersion() const {
-  return std::ranges::any_of(tensors, &SavedTensor::isStacked) ? 2 : 1;
+  const bool isAdapter = std::ranges::count(modelFiles, kAdapterRecordFile, &SavedFile::name) != 0;
+  return isAdapter || std::ranges::any_of(tensors, &SavedTensor::isStacked) ? 2 : 1;
 }
 
 std::string generationFolder(int64_t generation) { return concat("shards-", generation); }

@@ -17,6 +17,8 @@ constexpr const char* kWeightCheckpointFormat = "partita-weights";
 constexpr int64_t kNewestWeightCheckpointVersion = 2;
 // In a compiled folder, and beside a checkpoint's shards: a model's configs and tokenizer files.
 constexpr const char* kModelFolder = "model";
+// Among those, if the model has an adapter: see base/checkpoints/adapter_record.h.
+constexpr const char* kAdapterRecordFile = "partita_adapter.json";
 // Each block of a slice has a checksum. It is a page, since the system never reads less.
 constexpr int64_t kChecksumBlockBytes = 4096;
 
@@ -76,7 +78,7 @@ struct CheckpointIndex {
 
   // Takes in the files and slices of `part`.
   void add(CheckpointIndex part);
-  // The oldest whose readers understand it. Version 2 added stacked tensors.
+  // The oldest whose readers understand it. Version 2 added stacked tensors and adapters.
   int64_t formatVersion() const;
 };
 

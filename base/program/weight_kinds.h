@@ -30,15 +30,16 @@ constexpr const char* nameOf(WeightRole role) {
   return nullptr;
 }
 
-// How a weight without a file is drawn.
-enum class Initializer { Normal, Zeros, Ones };
+// How a weight without a file is drawn. Normal and Uniform have a mean of 0 and its deviation.
+enum class Initializer { Normal, Zeros, Ones, Uniform };
 
 constexpr const char* nameOf(Initializer initializer) {
   // clang-format off
   switch (initializer) {
-    case Initializer::Normal: return "normal";
-    case Initializer::Zeros:  return "zeros";
-    case Initializer::Ones:   return "ones";
+    case Initializer::Normal:  return "normal";
+    case Initializer::Zeros:   return "zeros";
+    case Initializer::Ones:    return "ones";
+    case Initializer::Uniform: return "uniform";
   }
   // clang-format on
   return nullptr;

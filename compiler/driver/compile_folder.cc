@@ -12,6 +12,7 @@
 #include "compiler/driver/output_folder.h"
 #include "compiler/driver/process.h"
 #include "compiler/driver/program_folder.h"
+#include "compiler/driver/record_adapter.h"
 #include "compiler/import/hugging_face/import_hugging_face.h"
 #include "passes/plan/facts/launch_owners.h"
 #include "passes/plan/simulation/simulator.h"
@@ -45,10 +46,7 @@ void addModelFiles(const Job& job, const fs::path& folder) {
                     ": ", unusual, "; move out any that are private, and compile again"));
     return;
   }
-  const ImportedModel& imported = job.source().imported();
-  const ModuleNames names = imported.onnx    ? imported.onnx->moduleNames
-                            : imported.torch ? imported.torch->moduleNames
-                                             : ModuleNames();
+  const ModuleNames names = job.source().imported().moduleNames();
   if (names.empty()) return;
   create_directories(folder);
   writeFileAtomically(folder / kModuleNamesFile, toJson(names));
@@ -94,6 +92,7 @@ Compilation compileFolder(const Job& job, PlannedGraph planned, const fs::path& 
                       toJson(predictionOf(step, planned.plan, ir::generationOf(*planned.graph))));
   if (planned.plan.training) addModelFiles(job, output.staging() / kModelFolder);
   describeModel(job.source(), output.staging());
+  recordAdapter(job, output.staging(), folder);
   saveStrategyCheckpoint(planned.plan, output.staging() / "plan.strategy");
   if (build) {
     job.note("building the program");

@@ -15,7 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 ImportedModel copyOf(const ImportedModel& model) {
-  return {model.graph.get().clone(), model.dims, model.onnx, model.torch};
+  return {model.graph.get().clone(), model.dims,   model.onnx, model.torch,
+          model.usedFields,          model.adapter};
 }
 
 // The graph keeps its context alive, whichever of the copies of a source ends last.
@@ -65,8 +66,9 @@ std::string ModelSource::name() const {
 }
 
 std::vector<fs::path> ModelSource::files() const {
-  if (path_.empty()) return {};
-  std::set<fs::path> files = {path_};
+  std::set<fs::path> files;
+  if (!path_.empty()) files.insert(path_);
+  if (request_.adapter) files.insert(fs::path(*request_.adapter) / kAdapterConfigFile);
   if (is_directory(path_)) {
     for (const char* name : {"config.json", "generation_config.json", "model.safetensors",
                              "model.safetensors.index.json"}) {
@@ -74,7 +76,9 @@ std::vector<fs::path> ModelSource::files() const {
     }
   }
   for (ir::ParameterOp parameter : ir::bodyOf(*imported_->graph).getOps<ir::ParameterOp>()) {
-    for (const FilePlace& place : ir::filePlacesOf(parameter)) files.insert(place.file);
+    for (const FilePlace& place : ir::filePlacesOf(parameter)) {
+      if (place.file != kHeldWeightsFile) files.insert(place.file);
+    }
   }
   return {files.begin(), files.end()};
 }

@@ -56,14 +56,32 @@ std::string findMisfit(Topic topic, const OptionWords& given, const fs::path& mo
   return "";
 }
 
+bool isSameJob(const OptionWords& given, const OptionWords& saved) {
+  const auto loss = given.find("--loss");
+  return given.contains("--generate") == saved.contains("--generate") &&
+         given.contains("--train") == saved.contains("--train") &&
+         (loss == given.end() || !saved.contains("--loss") || loss->second == saved.at("--loss"));
+}
+
+// An adapter belongs to the job that it was saved with: another may be given the merged model,
+// which must not get it twice.
+void settleAdapter(OptionWords& given, OptionWords& saved) {
+  const bool isFresh = given.contains("--lora-rank"), isRead = given.contains("--adapter");
+  if (!isSameJob(given, saved) || isRead || (isFresh && saved.contains("--adapter"))) {
+    std::erase_if(saved, [](const auto& entry) {
+      return entry.first == "--adapter" || entry.first.starts_with("--lora-");
+    });
+  }
+  // A strategy may be loaded from another folder.
+  if (isRead && !given.at("--adapter").front().empty()) {
+    given["--adapter"] = {fs::absolute(given.at("--adapter").front()).string()};
+  }
+}
+
 // A fresh head belongs to the job that it was saved with. And the model that a run exports has the
 // head that it trained, which a fresh one would throw away.
 bool wantsSavedHead(const OptionWords& given, const OptionWords& saved, const ModelSource& model) {
-  const auto loss = given.find("--loss");
-  const bool isSameJob =
-      !given.contains("--generate") && given.contains("--train") == saved.contains("--train") &&
-      (loss == given.end() || !saved.contains("--loss") || loss->second == saved.at("--loss"));
-  return isSameJob && !model.isImported() &&
+  return isSameJob(given, saved) && !model.isImported() &&
          !(formatOf(model.path()) == ModelFormat::HuggingFace && isClassifier(model.path()));
 }
 
@@ -95,6 +113,7 @@ OptionWords settleOptions(OptionWords given, const std::optional<Plan>& loaded,
   if (saved.contains("--num-labels") && !wantsSavedHead(given, saved, model)) {
     saved.erase("--num-labels");
   }
+  settleAdapter(given, saved);
   OptionWords supplied;
   for (const Option& option : optionTable()) {
     const std::string misfit = findMisfit(option.topic, given, model.path());

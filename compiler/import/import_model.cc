@@ -8,6 +8,8 @@
 #include "base/support/error.h"
 #include "base/support/files.h"
 #include "base/support/text.h"
+#include "compiler/import/adapters/attach_adapter.h"
+#include "compiler/import/hugging_face/config.h"
 #include "compiler/import/hugging_face/import_hugging_face.h"
 #include "compiler/import/onnx/import_onnx.h"
 #include "ir/dialect/annotations.h"
@@ -96,6 +98,30 @@ void overrideDropout(mlir::ModuleOp graph, const ImportRequest& options) {
   for (ir::DropoutOp op : dropouts) op.setRate(llvm::APFloat(rate));
 }
 
+// The hub's cache keeps the model ORG/NAME in models--ORG--NAME/snapshots/COMMIT.
+std::string nameForPeft(const fs::path& folder) {
+  const fs::path path = canonical(folder);
+  const std::string repository = path.parent_path().parent_path().filename().string();
+  llvm::StringRef name = repository;
+  if (path.parent_path().filename() != "snapshots" || !name.consume_front("models--")) {
+    return path.string();
+  }
+  const auto [owner, model] = name.split("--");
+  return model.empty() ? owner.str() : concat(owner.str(), "/", model.str());
+}
+
+// `folder` is a Hugging Face model's, or empty.
+void addAdapter(ImportedModel& imported, const ImportRequest& options, const std::string& name,
+                const fs::path& folder) {
+  if (!adapters::asksForAdapter(options)) return;
+  adapters::ModelNames names{.model = name, .ofModule = imported.moduleNames()};
+  if (!folder.empty()) {
+    names.modelType = hugging_face::Config::read(folder / "config.json").text("model_type");
+  }
+  imported.adapter = adapters::attachAdapter(*imported.graph, options, names,
+                                             folder.empty() ? "" : nameForPeft(folder));
+}
+
 }  // namespace
 
 ModelFormat formatOf(const fs::path& model) {
@@ -109,6 +135,9 @@ ModelFormat formatOf(const fs::path& model) {
 void prepareBuiltModel(mlir::ModuleOp graph, const ImportRequest& options,
                        const std::string& name) {
   refuseGeneration(options, name);
+  if (adapters::asksForAdapter(options)) {
+    refuse("an adapter needs a Hugging Face folder, a PyTorch module or an ONNX file, not ", name);
+  }
   if (!options.dims.empty()) {
     refuse("--dim ", printable(options.dims.begin()->first), ": ", name,
            " has no symbolic dimensions");
@@ -148,12 +177,16 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
       if (exists(model / "program.json") && !exists(model / "config.json")) {
         refuse(name, ": is a compiled folder, not a model; `partita run` runs it");
       }
+      if (exists(model / kAdapterConfigFile) && !exists(model / "config.json")) {
+        refuse(name, ": is an adapter; give its base as the model, and this folder as --adapter");
+      }
       HuggingFaceImport found = importHuggingFace(model, options, *imported.graph);
       imported.dims = std::move(found.dims);
       imported.usedFields = std::move(found.usedFields);
       break;
   }
   overrideDropout(*imported.graph, options);
+  addAdapter(imported, options, name, is_directory(model) ? model : fs::path());
   return imported;
 }
 
@@ -164,6 +197,7 @@ ImportedModel importModel(const HeldProgram& program, const ImportRequest& optio
   imported.torch = importTorch(program, options, *imported.graph);
   imported.dims = imported.torch->dims;
   overrideDropout(*imported.graph, options);
+  addAdapter(imported, options, printable(program.name), {});
   return imported;
 }
 

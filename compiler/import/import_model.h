@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/checkpoints/adapter_record.h"
 #include "compiler/import/onnx/import_onnx.h"
 #include "compiler/import/torch/import_torch.h"
 #include "ir/dialect/dialect.h"
@@ -14,6 +15,12 @@ struct ImportedModel {
   std::optional<OnnxImport> onnx;
   std::optional<TorchImport> torch;
   std::string usedFields;  // Of a Hugging Face config.
+  std::optional<AdapterRecord> adapter;
+
+  // Of an exported module. Empty for any other model.
+  ModuleNames moduleNames() const {
+    return onnx ? onnx->moduleNames : torch ? torch->moduleNames : ModuleNames();
+  }
 };
 
 enum class ModelFormat { Unknown, Onnx, Torch, Mlir, HuggingFace };

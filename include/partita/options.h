@@ -26,6 +26,14 @@ struct ImportOptions {
   bool ignoreUnusedWeights = false;
   bool weightsAsStored = false;  // Trains the initializers of an ONNX file as they are.
 
+  // A LoRA adapter: one of PEFT's folders, or a fresh one of this rank. Training changes only that.
+  std::optional<std::string> adapter;
+  std::optional<int64_t> loraRank;
+  std::optional<double> loraAlpha;
+  std::optional<double> loraDropout;
+  std::vector<std::string> loraTargets;        // By default every linear layer but the head.
+  std::vector<std::string> loraModulesToSave;  // These are trained whole.
+
   bool operator==(const ImportOptions&) const = default;
 };
 

@@ -43,7 +43,7 @@ class Partita_NamedEnum<string type, string what>
 }
 
 def DTypeAttr : Partita_NamedEnum<"DType", "an element type, such as f32">;
-def InitializerAttr : Partita_NamedEnum<"Initializer", "normal, zeros or ones">;
+def InitializerAttr : Partita_NamedEnum<"Initializer", "normal, zeros, ones or uniform">;
 def WeightRoleAttr : Partita_NamedEnum<"WeightRole", "a weight's role, such as frozen">;
 
 // ir/dialect/functions.cc gives each its meaning.

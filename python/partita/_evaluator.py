@@ -12,7 +12,15 @@ from partita._ports import LabelledPorts, Ports
 from partita._ranks import Ranks, StepResult
 from partita._weights import ModuleWeights
 
-_KEPT_OPTIONS = ("cluster", "target", "cuda_arch", "memory_limit", "disable", "time_limit")
+_KEPT_OPTIONS: tuple[str, ...] = (
+    "cluster",
+    "target",
+    "cuda_arch",
+    "memory_limit",
+    "disable",
+    "time_limit",
+)
+_KEPT_OPTIONS += ("adapter", "lora_rank", "lora_alpha", "lora_targets", "lora_modules_to_save")
 
 
 class Evaluator:

@@ -72,6 +72,8 @@ def _values_of(option: compiler.Option, value: object) -> list[str]:
     if option.is_repeatable and isinstance(value, list | tuple | set | frozenset):
         if not value and option.name == "trainable":
             raise Error("trainable is empty, so nothing would be trained")
+        if not value and option.name == "lora_targets":
+            raise Error("lora_targets is empty, so the adapter would change nothing")
         return [_word_of(item) for item in value]
     return [_word_of(value)]
 

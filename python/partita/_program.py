@@ -22,7 +22,7 @@ class Running:
         return self._ranks.path
 
     def state_dict(self) -> dict[str, Any]:
-        """Copies of the weights, on the CPU, with the keys of the module's own state dict."""
+        """Copies of the weights, on the CPU, with the keys of the module's and any adapter's."""
         return self._weights.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:

@@ -37,7 +37,10 @@ class NamedWeights:
 
 
 class ModuleWeights:
-    """A module's parameters and buffers. Those that the ranks do not hold are copied here."""
+    """A module's parameters and buffers. Those that the ranks do not hold are copied here.
+
+    An adapter's parameters follow them, under their own names.
+    """
 
     def __init__(self, ranks: Ranks, job: "ModuleJob") -> None:
         self._ranks = ranks
@@ -48,6 +51,10 @@ class ModuleWeights:
         tensors = {labels.get(name, name): tensor for name, tensor in named}
         own = {id(tensor): label for label, tensor in tensors.items()}
         self._types = {label: (tensor.dtype, tensor.shape) for label, tensor in tensors.items()}
+        adapter = {port.name: port for port in ranks.weight_ports if port.name not in labels}
+        self._types |= {
+            name: (port.dtype, torch.Size(port.shape)) for name, port in adapter.items()
+        }
         self._copies = {
             label: tensor.detach().clone() for label, tensor in tensors.items() if label not in held
         }
@@ -56,6 +63,7 @@ class ModuleWeights:
         state = model.state_dict(keep_vars=True)
         self._metadata = getattr(state, "_metadata", None)
         self._keys = {key: own.get(id(value)) for key, value in state.items()}
+        self._keys |= {name: name for name in adapter}
         self._extras = {
             key: value.detach().clone() if torch.is_tensor(value) else copy.deepcopy(value)
             for key, value in state.items()

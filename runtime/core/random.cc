@@ -39,6 +39,14 @@ void RandomStream::drawNormal(int64_t first, int64_t count, float deviation, flo
   }
 }
 
+void RandomStream::drawUniform(int64_t first, int64_t count, float deviation, float* values) const {
+  const float bound = deviation * std::numbers::sqrt3_v<float>;
+  for (int64_t at = 0; at < count; ++at) {
+    const auto steps = static_cast<float>(static_cast<int32_t>(bitsAt(first + at) >> 41));
+    values[at] = bound * ((steps + 0.5F) * 0x1p-22F - 1);
+  }
+}
+
 int64_t randomKeyOf(uint64_t seed, int64_t step) {
   return static_cast<int64_t>(RandomStream(seed, "dropout").bitsAt(step));
 }

@@ -12,6 +12,7 @@ class RandomStream {
 
   uint64_t bitsAt(int64_t index) const;
   void drawNormal(int64_t first, int64_t count, float deviation, float* values) const;
+  void drawUniform(int64_t first, int64_t count, float deviation, float* values) const;
 
  private:
   uint64_t key_;

@@ -83,6 +83,15 @@ Syntax<double> weight() {
           shortestText<double>};
 }
 
+Syntax<double> positive(const char* placeholder) {
+  return {{ValueKind::Number, placeholder, "a number above 0"},
+          [any = weight().parse](Word word) {
+            const std::optional<double> value = any(word);
+            return value == 0 ? std::nullopt : value;
+          },
+          shortestText<double>};
+}
+
 Syntax<double> seconds() {
   return {{ValueKind::Number, "TIME", "a time such as 30, 30s or 5min"},
           [](Word word) -> std::optional<double> {

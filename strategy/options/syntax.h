@@ -39,6 +39,7 @@ Syntax<int64_t> integer(const char* placeholder, int64_t least, int64_t most);
 Syntax<uint64_t> seed();
 Syntax<double> rate();                                 // From 0 to below 1.
 Syntax<double> weight();                               // Finite, and from 0.
+Syntax<double> positive(const char* placeholder);      // Finite too.
 Syntax<double> seconds();                              // "30", "30s" or "5min".
 Syntax<int64_t> bytes();                               // "80GB", "1.5 GiB" or "4096".
 Syntax<std::string> cudaArch();                        // "90" or "sm_90".

@@ -17,6 +17,7 @@ using namespace syntax;
 
 constexpr bool kSaved = true;
 constexpr int64_t kMostLabels = 1 << 24;
+constexpr int64_t kMostLoraRank = 1 << 14;
 constexpr int64_t kMostMicrobatches = 1 << 20;
 constexpr int64_t kMostOverlapChunks = 64;
 // The numbers of a generation step's batch are 32 bits wide.
@@ -57,6 +58,19 @@ std::vector<Option> makeTable() {
     {"--disable", field(&Options::disable,
                         choice<Optimization>({"fused-attention", "fusion", "overlap", "cuda-graphs"})),
      "Turns an optimization off, to find a fault"},
+
+    {"--adapter", field(&Options::adapter, text("DIR")),
+     "Adds a PEFT LoRA adapter; --train then trains only that", Topic::Plan, kSaved},
+    {"--lora-rank", field(&Options::loraRank, count("R", kMostLoraRank)),
+     "Adds a fresh LoRA adapter of this rank", Topic::Plan, kSaved},
+    {"--lora-alpha", field(&Options::loraAlpha, positive("A")),
+     "Scales a fresh adapter by A / R (default 8)", Topic::Plan, kSaved},
+    {"--lora-targets", field(&Options::loraTargets, text("NAME,...")),
+     "Its layers (default: every linear one but the head)", Topic::Plan, kSaved},
+    {"--lora-modules-to-save", field(&Options::loraModulesToSave, text("NAME,...")),
+     "Modules that it trains whole", Topic::Plan, kSaved},
+    {"--lora-dropout", field(&Options::loraDropout, rate()),
+     "Dropout of an adapter's inputs (default 0, or the adapter's)", Topic::Plan, kSaved},
 
     {"--mode", field(&Options::mode, choice<Mode>({"auto", "semi-auto", "data-parallel"})),
      "What happens to unpinned ops (default auto: a search)"},

@@ -1,5 +1,5 @@
 partita_library(partita_readers GLOB readers.cc
-  LINK partita_onnx partita_torch partita_hugging_face partita_formats partita_runtime
+  LINK partita_onnx partita_torch partita_hugging_face partita_adapters partita_formats partita_runtime
        partita_runtime_cpu)
 partita_uses_mlir(partita_readers)
 target_compile_definitions(partita_readers PRIVATE PARTITA_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")

@@ -4,6 +4,7 @@
 
 #include "mlir/IR/Verifier.h"
 
+#include "base/checkpoints/adapter_record.h"
 #include "base/checkpoints/config.h"
 #include "base/checkpoints/module_names.h"
 #include "base/checkpoints/weight_checkpoint.h"
@@ -14,6 +15,7 @@
 #include "base/program/stacked_name.h"
 #include "base/support/error.h"
 #include "base/tensors/tensor_file.h"
+#include "compiler/import/adapters/peft_config.h"
 #include "compiler/import/hugging_face/generation_config.h"
 #include "compiler/import/hugging_face/import_hugging_face.h"
 #include "compiler/import/onnx/import_onnx.h"
@@ -204,6 +206,19 @@ const std::vector<Reader>& readers() {
        },
        files({"compiler/import/hugging_face/fixtures/llama/config.json",
               "compiler/import/hugging_face/fixtures/qwen3/config.json"})},
+      {"adapter_config", [](std::string_view bytes) { adapters::PeftConfig::parse(bytes, "file"); },
+       [] {
+         return Texts{R"({"peft_type": "LORA", "r": 4, "lora_alpha": 8, "lora_dropout": 0.1,)"
+                      R"( "target_modules": ".*(q|v)_proj", "exclude_modules": ["a"],)"
+                      R"( "rank_pattern": {"^a.b": 2}, "alpha_pattern": {}, "use_rslora": true,)"
+                      R"( "layers_to_transform": [0], "layers_pattern": "h", "use_dora": false})"};
+       }},
+      {"adapter_record", [](std::string_view bytes) { parseAdapterRecord(bytes); },
+       [] {
+         return Texts{toJson(AdapterRecord{.tensors = {{"a", "key"}},
+                                           .merged = {{"w", "w", {{"a", "b"}}}},
+                                           .base = {{"w", {2, 3}, DType::F32, false, {7}}}})};
+       }},
       {"saved_run",
        [](std::string_view bytes) {
          runtime::trainingOptionsOf(runtime::parseSavedRun(std::string(bytes)).flags);

@@ -75,8 +75,8 @@ Checkpoint::Checkpoint(const fs::path& folder, const Config& config, std::string
     : baseModule_(std::move(baseModule)) {
   if (isListed(folder / "adapter_config.json")) {
     refuse(printable((folder / "adapter_config.json").string()),
-           ": adapters are not applied\n  merge it into the weights with peft's "
-           "merge_and_unload(), and save the result in another folder");
+           ": an adapter in a model's own folder is not applied\n  move its files to another "
+           "folder and give that as --adapter, or merge it into the weights");
   }
   const std::optional<fs::path> weights = findWeights(folder, config);
   if (!weights || isQuantized(config)) return;

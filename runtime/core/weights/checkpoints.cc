@@ -5,12 +5,14 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/checkpoints/adapter_record.h"
 #include "base/checkpoints/config.h"
 #include "base/checkpoints/match.h"
 #include "base/checkpoints/shares.h"
 #include "base/checkpoints/writer.h"
 #include "base/support/checksum.h"
 #include "base/support/text.h"
+#include "base/tensors/convert.h"
 #include "runtime/core/watchdog/storage_work.h"
 #include "runtime/core/weights/save_room.h"
 
@@ -54,9 +56,18 @@ bool isReadFromArena(const Share& share) {
   return !isUntrained(share.role) || share.weight->role == WeightRole::Statistic;
 }
 
+constexpr int64_t kAtOnce = 1 << 18;
+
+// As bits, so that NaN equals itself. Integers that no double holds stay as they are.
+std::vector<std::byte> readAsDoubles(const TypedSource& source, int64_t first, int64_t count) {
+  std::vector<std::byte> raw(count * byteWidth(source.type)), values(count * sizeof(double));
+  source.read(first, count, raw.data());
+  if (convertElements(source.type, raw.data(), DType::F64, values.data(), count)) return raw;
+  return values;
+}
+
 // Reads a slice through a small buffer, and keeps none of it.
 void readThrough(const TypedSource& source, const Slice& slice) {
-  constexpr int64_t kAtOnce = 1 << 18;
   std::vector<std::byte> buffer(std::min(kAtOnce, slice.count()) * byteWidth(source.type));
   forEachPart(slice.count(), kAtOnce,
               [&](int64_t first, int count) { source.read(first, count, buffer.data()); });
@@ -118,6 +129,7 @@ Checkpoints::Checkpoints(const Ranks& ranks, const Manifest& manifest, fs::path 
       folderWeights_(compiledFolder_, manifest.weightSeed) {
   if (!manifest.training) return;
   ranks_.together([&] {
+    if (const auto adapter = adapterOf(compiledFolder_)) baseWeights_ = adapter->baseNames();
     if (!ranks_.isRoot()) return;
     const fs::path graph = compiledFolder_ / kGraphSummaryFile;
     if (exists(graph)) graphSummary_ = nlohmann::json::parse(readFile(graph)).dump();
@@ -242,6 +254,19 @@ TypedSource Checkpoints::untrainedSource(const Share& share) {
                : folderWeights_.sourceOf(*share.weight, share.slice);
 }
 
+// A checkpoint names the base that was compiled, so it could not restore another.
+void Checkpoints::requireUnchanged(const Share& share) {
+  const std::string& name = share.weight->tensor.name;
+  if (!written_.contains(name)) return;
+  const TypedSource now = untrainedSource(share);
+  const TypedSource compiled = folderWeights_.sourceOf(*share.weight, share.slice);
+  forEachPart(share.slice.count(), kAtOnce, [&](int64_t first, int count) {
+    if (readAsDoubles(now, first, count) == readAsDoubles(compiled, first, count)) return;
+    refuse("the base model's ", printable(name), " was replaced, and an adapter's checkpoint does ",
+           "not hold it; load those weights into the model, and compile it again");
+  });
+}
+
 std::vector<SliceToSave> Checkpoints::slicesToSave() {
   std::vector<SliceToSave> slices;
   const auto add = [&](const Share& share, const TypedSource& source) {
@@ -263,6 +288,10 @@ std::vector<SliceToSave> Checkpoints::slicesToSave() {
   for (const Share& share : sharesOf(manifest_, ranks_.rank())) {
     const auto& [weight, role, slice] = share;
     const PlacedTensor& tensor = weight->tensor;
+    if (baseWeights_.contains(tensor.name)) {
+      requireUnchanged(share);
+      continue;
+    }
     if (isReadFromArena(share)) {
       const auto check = [&tensor, role,
                           left = unsoundAtStart_[{tensor.name, role}]](float value) mutable {

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -96,6 +97,7 @@ class Checkpoints {
   void setOrigin(std::unique_ptr<CheckpointReader> reader);
   TypedSource arenaSource(const Share& share, const std::function<void(float)>& onUnsound) const;
   TypedSource untrainedSource(const Share& share);
+  void requireUnchanged(const Share& share);
   std::vector<SliceToSave> slicesToSave();
   std::unique_ptr<CheckpointUpdate> beginUpdate(const SaveTarget& target) const;
 
@@ -106,6 +108,7 @@ class Checkpoints {
   std::byte* arena_;
   NoteSink note_;
   FolderWeights folderWeights_;
+  std::set<std::string> baseWeights_;  // Those under an adapter, which are not saved.
   // These are rank 0's. The model's files are mapped from the start, so that compiling into the
   // folder during the run changes no checkpoint.
   std::map<std::string, MappedFile> modelFiles_;

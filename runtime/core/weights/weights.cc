@@ -50,14 +50,16 @@ void forEachRunOf(const Slice& slice, Range part,
 
 void draw(const ProgramWeight& weight, uint64_t seed, const Slice& slice, Range part,
           float* values) {
-  if (weight.initializer != Initializer::Normal) {
+  if (weight.initializer == Initializer::Zeros || weight.initializer == Initializer::Ones) {
     std::fill_n(values, part.size(), weight.initializer == Initializer::Ones ? 1.0F : 0.0F);
     return;
   }
   const RandomStream stream(seed, weight.tensor.name);
+  const auto drawRun = weight.initializer == Initializer::Normal ? &RandomStream::drawNormal
+                                                                 : &RandomStream::drawUniform;
   const auto drawShare = [&](Range share) {
     forEachRunOf(slice, share, [&](const Overlap& run) {
-      stream.drawNormal(run.inHeld, run.count, static_cast<float>(weight.deviation),
+      (stream.*drawRun)(run.inHeld, run.count, static_cast<float>(weight.deviation),
                         values + (run.inWanted - part.begin));
     });
   };

@@ -41,8 +41,9 @@ void declare(Commands& commands, Arguments& arguments) {
   convert.toggle("--overwrite", "Lets NEW be an earlier checkpoint, but not CKPT",
                  [&arguments] { arguments.overwrite = true; });
 
-  Flags exporting = add("export", "Writes whole weights, with any configs and tokenizer files",
-                        "checkpoint -o fine-tuned --dtype bf16");
+  Flags exporting =
+      add("export", "Writes whole weights with any configs and tokenizer, or an adapter",
+          "checkpoint -o fine-tuned --dtype bf16");
   exporting.once("-o,--output", "FOLDER", "A new folder, an empty one or an earlier export",
                  takeOutput);
   const Syntax<v1::ElementType> types = syntax::computeType();
@@ -51,6 +52,10 @@ void declare(Commands& commands, Arguments& arguments) {
                  [&arguments, types](Text text) {
                    arguments.exporting.type = static_cast<DType>(cli::valueIn(types, text));
                  });
+  exporting.toggle("--merge", "Adds an adapter to its base, and writes the whole model",
+                   [&arguments] { arguments.exporting.merges = true; });
+  exporting.once("--base", "FOLDER", "Where that base is, if it has moved",
+                 [&arguments](Text text) { arguments.exporting.base = text; });
 }
 
 void runShow(const Arguments& arguments, std::ostream& out) {

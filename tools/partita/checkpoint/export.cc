@@ -16,6 +16,8 @@
 #include "base/tensors/tensor_formats.h"
 #include "compiler/driver/output_folder.h"
 #include "compiler/driver/process.h"
+#include "tools/partita/checkpoint/adapter_tensors.h"
+#include "tools/partita/checkpoint/base_weights.h"
 
 namespace partita::checkpoint {
 namespace {
@@ -29,7 +31,7 @@ constexpr const char* kConfigFile = "config.json";
 struct Weight {
   std::string name;
   DType type;
-  const SavedTensor* saved;
+  const ModelTensor* saved;
   Shape shape = saved->shape;
   bool isTransposed = false;  // From how it is saved.
   int64_t start = 0;          // Among the saved elements, for a member of a stacked tensor.
@@ -46,7 +48,7 @@ bool has(const Weights& weights, const std::string& name) {
 // experts.
 bool keepsItsType(const std::string& name) { return name.ends_with(".e_score_correction_bias"); }
 
-void addWeightsOf(const SavedTensor& saved, std::optional<DType> wanted, Weights& weights) {
+void addWeightsOf(const ModelTensor& saved, std::optional<DType> wanted, Weights& weights) {
   if (keepsItsType(saved.name)) wanted.reset();
   // An integer weight that was drawn from a seed is saved as a float.
   const DType type = isFloat(saved.originalType) ? wanted.value_or(saved.type) : saved.originalType;
@@ -99,6 +101,8 @@ Weights asInModule(const Weights& weights, const ModuleNames& names) {
       refuse("the checkpoint's ", kModuleNamesFile, " does not fit ", printable(weight.name));
     }
     for (const std::string& name : tensor.names) {
+      // An adapter has untied it.
+      if (name != found->first && has(weights, name) && !names.contains(name)) continue;
       weight.name = name;
       renamed.push_back(weight);
     }
@@ -132,20 +136,19 @@ std::string configFor(const Weights& weights, const std::string& saved) {
 }
 
 // Reads some whole rows of a saved matrix's transpose.
-void readTransposed(CheckpointReader& checkpoint, const SavedTensor& saved, Range rows,
-                    std::byte* into) {
+void readTransposed(const ModelTensor& saved, Range rows, std::byte* into) {
   const int64_t height = saved.shape[0], width = byteWidth(saved.type);
   const Slice columns{saved.shape, {{0, height}, rows}};
   std::vector<std::byte> band(columns.count() * width);
-  checkpoint.read(saved, columns, {0, columns.count()}, band.data());
+  saved.read(columns, {0, columns.count()}, band.data());
   for (int64_t at = 0; at < columns.count(); ++at) {
     std::memcpy(into + (at % rows.size() * height + at / rows.size()) * width, &band[at * width],
                 width);
   }
 }
 
-void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile& file) {
-  const SavedTensor& saved = *weight.saved;
+void appendWeight(const Weight& weight, AtomicFile& file) {
+  const ModelTensor& saved = *weight.saved;
   const int64_t total = elementCount(weight.shape), run = weight.isTransposed ? saved.shape[0] : 1;
   // Each band of a transpose touches all the rows, so bands are wide.
   const int64_t most = weight.isTransposed ? 16 * kBufferElements : kBufferElements;
@@ -156,10 +159,9 @@ void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile
     throwIfStopped();
     const int64_t count = std::min(capacity, total - first);
     if (weight.isTransposed) {
-      readTransposed(checkpoint, saved, {first / run, (first + count) / run}, raw.data());
+      readTransposed(saved, {first / run, (first + count) / run}, raw.data());
     } else {
-      checkpoint.read(saved, Slice::whole(elementCount(saved.shape)),
-                      {weight.start + first, weight.start + first + count}, raw.data());
+      saved.readRun({weight.start + first, weight.start + first + count}, raw.data());
     }
     if (const auto at =
             convertElements(saved.type, raw.data(), weight.type, converted.data(), count)) {
@@ -170,7 +172,7 @@ void appendWeight(CheckpointReader& checkpoint, const Weight& weight, AtomicFile
   }
 }
 
-void writeWeights(CheckpointReader& checkpoint, Weights weights, const fs::path& path) {
+void writeWeights(Weights weights, const fs::path& path) {
   // Wider types come first, which aligns every tensor.
   std::ranges::sort(weights, {}, [](const Weight& weight) {
     return std::tuple(-byteWidth(weight.type), weight.saved, weight.start, weight.name);
@@ -183,7 +185,7 @@ void writeWeights(CheckpointReader& checkpoint, Weights weights, const fs::path&
   }
   AtomicFile file(path);
   file.append(layOutSafetensors(stored, {{"format", "pt"}}));
-  for (const Weight& weight : weights) appendWeight(checkpoint, weight, file);
+  for (const Weight& weight : weights) appendWeight(weight, file);
   file.commit();
 }
 
@@ -201,29 +203,65 @@ std::vector<Weights> divide(const Weights& weights, int64_t largestBytes) {
   return files;
 }
 
-void writeShards(CheckpointReader& checkpoint, const std::vector<Weights>& files, int64_t bytes,
-                 const fs::path& folder) {
+void writeShards(const std::vector<Weights>& files, int64_t bytes, const fs::path& folder) {
   std::map<std::string, std::string> places;
   for (size_t at = 0; at < files.size(); ++at) {
     const std::string name = concat("model-", std::setfill('0'), std::setw(5), at + 1, "-of-",
                                     std::setw(5), files.size(), ".safetensors");
-    writeWeights(checkpoint, files[at], folder / name);
+    writeWeights(files[at], folder / name);
     for (const Weight& weight : files[at]) places[weight.name] = name;
   }
   const Json index = {{"metadata", {{"total_size", bytes}}}, {"weight_map", places}};
   writeFileAtomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
 }
 
-}  // namespace
+Weights weightsOf(const std::vector<ModelTensor>& tensors, std::optional<DType> type) {
+  Weights weights;
+  for (const ModelTensor& tensor : tensors) addWeightsOf(tensor, type, weights);
+  return weights;
+}
 
-ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
+ExportSummary summaryOf(const Weights& weights) {
+  ExportSummary summary{.tensors = std::ssize(weights)};
+  for (const Weight& weight : weights) summary.bytes += weight.bytes();
+  return summary;
+}
+
+// The base of an adapter may be an earlier export, which the adapter's must not replace.
+void requireApartFromBase(const fs::path& folder, const AdapterRecord& record,
+                          const ExportOptions& options) {
+  std::vector<fs::path> bases(record.baseFolders.begin(), record.baseFolders.end());
+  if (options.base) bases.push_back(*options.base);
+  for (const fs::path& base : bases) {
+    if (std::error_code absent; !equivalent(folder, base, absent)) continue;
+    refuse("-o ", printable(folder.string()), ": holds the adapter's base; name another folder");
+  }
+}
+
+void fillFolder(const fs::path& folder, const std::function<void(const fs::path& staging)>& fill) {
+  const DeferredSignals deferred;
+  OutputFolder output(folder, {"checkpoint export", "an earlier export"});
+  fill(output.staging());
+  throwIfStopped();
+  output.commit({});
+}
+
+ExportSummary exportAdapter(CheckpointReader& checkpoint, const AdapterRecord& record,
+                            const fs::path& folder, const ExportOptions& options) {
+  const std::vector<ModelTensor> tensors = adapterTensors(checkpoint, record);
+  const Weights weights = weightsOf(tensors, options.type);
+  fillFolder(folder, [&](const fs::path& staging) {
+    writeFileAtomically(staging / kAdapterConfigFile, record.config);
+    writeWeights(weights, staging / kAdapterWeightsFile);
+  });
+  return summaryOf(weights);
+}
+
+ExportSummary exportWhole(const CheckpointReader& checkpoint,
+                          const std::vector<ModelTensor>& tensors, const fs::path& folder,
                           const ExportOptions& options) {
   const CheckpointIndex& index = checkpoint.index();
-  checkpoint.checkFiles();
-  Weights weights;
-  for (const SavedTensor& saved : index.tensors) {
-    if (isOfModel(saved.role)) addWeightsOf(saved, options.type, weights);
-  }
+  Weights weights = weightsOf(tensors, options.type);
   if (std::ranges::count(index.modelFiles, kConfigFile, &SavedFile::name) != 0) {
     addTwinBiases(weights);
   }
@@ -231,27 +269,46 @@ ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
       file != index.modelFiles.end()) {
     weights = asInModule(weights, parseModuleNames(checkpoint.readModelFile(*file)));
   }
-  ExportSummary summary{.tensors = std::ssize(weights)};
-  for (const Weight& weight : weights) summary.bytes += weight.bytes();
-
-  const DeferredSignals deferred;
-  OutputFolder output(folder, {"checkpoint export", "an earlier export"});
-  for (const SavedFile& file : index.modelFiles) {
-    if (file.name == kModuleNamesFile || file.name == kUsedFieldsFile) continue;
-    const std::string bytes = checkpoint.readModelFile(file);
-    const fs::path path = output.staging() / file.name;
-    create_directories(path.parent_path());
-    writeFileAtomically(path, file.name == kConfigFile ? configFor(weights, bytes) : bytes);
-  }
-  if (const std::vector<Weights> files = divide(weights, options.largestFileBytes);
-      files.size() > 1) {
-    writeShards(checkpoint, files, summary.bytes, output.staging());
-  } else {
-    writeWeights(checkpoint, weights, output.staging() / "model.safetensors");
-  }
-  throwIfStopped();
-  output.commit({});
+  const ExportSummary summary = summaryOf(weights);
+  fillFolder(folder, [&](const fs::path& staging) {
+    for (const SavedFile& file : index.modelFiles) {
+      if (file.name == kModuleNamesFile || file.name == kUsedFieldsFile ||
+          file.name == kAdapterRecordFile) {
+        continue;
+      }
+      const std::string bytes = checkpoint.readModelFile(file);
+      const fs::path path = staging / file.name;
+      create_directories(path.parent_path());
+      writeFileAtomically(path, file.name == kConfigFile ? configFor(weights, bytes) : bytes);
+    }
+    if (const std::vector<Weights> files = divide(weights, options.largestFileBytes);
+        files.size() > 1) {
+      writeShards(files, summary.bytes, staging);
+    } else {
+      writeWeights(weights, staging / "model.safetensors");
+    }
+  });
   return summary;
+}
+
+}  // namespace
+
+ExportSummary exportModel(CheckpointReader& checkpoint, const fs::path& folder,
+                          const ExportOptions& options) {
+  if (options.base && !options.merges) refuse("--base is for --merge; add that, or leave it out");
+  checkpoint.checkFiles();
+  if (const std::optional<AdapterRecord> adapter = adapterOf(checkpoint)) {
+    requireApartFromBase(folder, *adapter, options);
+    if (!options.merges) return exportAdapter(checkpoint, *adapter, folder, options);
+    const std::vector<ModelTensor> base = findBaseWeights(*adapter, options.base);
+    return exportWhole(checkpoint, mergedTensors(checkpoint, *adapter, base), folder, options);
+  }
+  if (options.merges) refuse("--merge: the checkpoint has no adapter; leave it out");
+  std::vector<ModelTensor> tensors;
+  for (const SavedTensor& saved : checkpoint.index().tensors) {
+    if (isOfModel(saved.role)) tensors.push_back(modelTensorOf(checkpoint, saved));
+  }
+  return exportWhole(checkpoint, tensors, folder, options);
 }
 
 }  // namespace partita::checkpoint

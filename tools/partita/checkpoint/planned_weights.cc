@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/checkpoints/adapter_record.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "strategy/formats/placement.h"
@@ -57,7 +58,9 @@ class Checker {
       refuse(planName_, ": does not say how many devices it is for", adviseOnCompleting(planName_));
     }
     Parameters parameters;
+    const std::set<std::string> base = adapterOf(checkpoint_).value_or(AdapterRecord()).baseNames();
     for (const PlannedTensor& planned : plan_.parameters) {
+      if (base.contains(planned.name)) continue;
       checkParameter(planned);
       parameters[planned.name] = &planned;
     }

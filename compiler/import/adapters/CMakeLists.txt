@@ -1,0 +1,2 @@
+partita_library(partita_adapters LINK partita_ir nlohmann_json::nlohmann_json)
+partita_uses_mlir(partita_adapters)
