@@ -12,7 +12,7 @@ from partita._ports import LabelledPorts, Ports
 from partita._ranks import Ranks, StepResult
 from partita._weights import ModuleWeights
 
-_KEPT_OPTIONS: tuple[str, ...] = (
+_KEPT_OPTIONS = (
     "cluster",
     "target",
     "cuda_arch",
@@ -20,7 +20,7 @@ _KEPT_OPTIONS: tuple[str, ...] = (
     "disable",
     "time_limit",
 )
-_KEPT_OPTIONS += ("adapter", "lora_rank", "lora_alpha", "lora_targets", "lora_modules_to_save")
+_OF_AN_ADAPTER = ("adapter", "lora_rank", "lora_alpha", "lora_targets", "lora_modules_to_save")
 
 
 class Evaluator:
@@ -31,6 +31,7 @@ class Evaluator:
         self._outline = job.outline
         self._options = {name: job.request.options.get(name) for name in _KEPT_OPTIONS}
         self._options |= {"devices": plan.devices, "target": job.native.target}
+        self._options |= {name: plan.facts.get(name) or None for name in _OF_AN_ADAPTER}
         self._options["dtype"] = plan.facts["dtype"]
         training = plan.facts["training"]
         self._loss = None
