@@ -170,7 +170,9 @@ class Attacher {
     }
     if (layer.kind == Kind::Experts) return sitesOfEachExpert(layer);
     const std::optional<std::string> own = spelled(layer, module);
-    if (!own && !config_.listsTargets()) return {};
+    // An encoder's folder gives it a pooler that some of transformers' classes lack.
+    const bool mayBeAbsent = !config_.listsTargets() || endsWithParts(module, "pooler.dense");
+    if (file_ && !own && mayBeAbsent) return {};
     if (!config_.targetsModule(own.value_or(module))) return {};
     return {{module, own.value_or(module)}};
   }

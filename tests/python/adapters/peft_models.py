@@ -22,7 +22,9 @@ TRAINING = {"loss": "causal-lm", "optimizer": "sgd", **SIZES}
 def load(folder):
     config = json.loads((folder / "config.json").read_text())
     kind = getattr(transformers, config["architectures"][0])
-    options = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    # The default implementations leave out a soft cap, and take no experts of odd widths.
+    options = {"experts_implementation": "eager"} if "num_experts_per_tok" in config else {}
+    options["attn_implementation"] = "eager"
     return kind.from_pretrained(folder, dtype=torch.float32, **options)
 
 
@@ -50,7 +52,8 @@ def interpret(model, inputs, **options):
 
 def logits_of(model, **options):
     inputs = {"input_ids": TOKENS, "attention_mask": torch.ones_like(TOKENS)}
-    inputs["token_type_ids"] = torch.zeros_like(TOKENS)
+    if "bert" in model.name:
+        inputs["token_type_ids"] = torch.zeros_like(TOKENS)
     return interpret(model, inputs, **SIZES, **options)["logits"]
 
 
