@@ -5,6 +5,7 @@
 
 #include "backend/emit/expression.h"
 #include "backend/emit/spelling.h"
+#include "base/program/dropout.h"
 #include "base/support/text.h"
 #include "ir/dialect/windows.h"
 
@@ -467,7 +468,6 @@ std::string statementText(mlir::Operation* statement, const StatementContext& co
       .Case<
 #define GET_OP_LIST
 #include "backend/step/ops.cc.inc"
-#include "base/program/dropout.h"
           >([&]<class Op>(Op op) -> std::string {
         if constexpr (Op::template hasTrait<step::Statement::Trait>() &&
                       !Op::template hasTrait<mlir::OpTrait::OneRegion>()) {
