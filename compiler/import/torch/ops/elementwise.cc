@@ -135,7 +135,7 @@ Array fraction(Call& call) { return call.tensor("self") - truncate(call); }
 
 // That of NaN is 0.
 Array sign(Call& call) {
-  const Array x = call.tensor("self");
+  Array x = call.tensor("self");
   if (x.type == DType::Bool) return x;
   return apply(Function::Sign, {isFloat(x.type) ? replaced(x, apply(Function::IsNan, {x}), 0) : x});
 }
@@ -155,7 +155,7 @@ Array itself(Call& call) { return call.tensor("self"); }
 template <Function function>
 Array extremeOfNumbers(Call& call) {
   const auto [a, b] = promotedOperands(call);
-  const Array extreme = combine(function, a, b);
+  Array extreme = combine(function, a, b);
   if (!isFloat(a.type)) return extreme;
   return where(apply(Function::IsNan, {b}), a, where(apply(Function::IsNan, {a}), b, extreme));
 }
@@ -204,7 +204,7 @@ Array isClose(Call& call) {
   const auto [a, b] = realOperands(call);
   const Array error = absolute(a - b);
   const Array allowed = absolute(b * call.real("rtol", 1e-5)) + call.real("atol", 1e-8);
-  const Array close = equal(a, b) | (finiteness(error) & (error <= allowed));
+  Array close = equal(a, b) | (finiteness(error) & (error <= allowed));
   if (!call.flag("equal_nan", false)) return close;
   return close | (apply(Function::IsNan, {a}) & apply(Function::IsNan, {b}));
 }
@@ -220,7 +220,7 @@ Array isIn(Call& call) {
 }
 
 Array withoutSpecials(Call& call) {
-  const Array x = call.tensor("self");
+  Array x = call.tensor("self");
   const double largest = x.type == DType::F16    ? 65504
                          : x.type == DType::BF16 ? 0x1.FEp127
                                                  : FLT_MAX;

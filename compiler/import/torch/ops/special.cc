@@ -108,7 +108,7 @@ Array inverseErf(Call& call) {
 }
 
 Array digamma(Call& call) {
-  const Array x = realOperand(call);
+  Array x = realOperand(call);
   if (x.isEmpty()) return x;
   const ir::Term result = ir::digamma({call.builder(), ir::Builder::plain(x.value)});
   return x.with(result.value);
