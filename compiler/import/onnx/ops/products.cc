@@ -67,7 +67,7 @@ Array groupedMatMul(Call& call) {
   };
   Array product = broadcast(x.scalar(0), ofSelections(weights.shape[isTransposed ? 1 : 2]));
   if (const Array rows = broadcast(unsqueeze(x, {1}), ofSelections(x.shape[1])); !rows.isEmpty()) {
-    const char* equation = isTransposed ? "msk,gnk,msc->msn" : "msk,gkn,msc->msn";
+    const char* equation = isTransposed ? "msk,enk,msc->msn" : "msk,ekn,msc->msn";
     product = call.main(x.with(ir::groupedDot(call.builder(), equation, rows.value, weights.held(),
                                               unsqueeze(groups, {2}).held())));
   }
