@@ -75,7 +75,11 @@ class Finder {
       found_.rows *= classes_.sizeOf(dimensionClass);
     for (Operation& op : ir::bodyOf(graph_).without_terminator()) {
       found_.obstacle = visit(&op);
-      if (!found_.obstacle.empty()) break;
+      if (!found_.obstacle.empty()) return std::move(found_);
+    }
+    // Each microbatch would do the same, and a loop whose count nothing reads is not kept.
+    if (ir::hasOwnLoss(graph_) && lateSums_.empty()) {
+      found_.obstacle = "the model does no work on single rows";
     }
     return std::move(found_);
   }

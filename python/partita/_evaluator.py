@@ -3,7 +3,7 @@
 from typing import Any
 
 from partita._capture.module_state import ModuleState
-from partita._capture.outline import outline_of
+from partita._capture.outline import acts_as_in_training, draws, outline_of
 from partita._capture.trace import Trace
 from partita._launch import Launch, build
 from partita._module_job import ModuleJob, options_for_module
@@ -25,6 +25,7 @@ class Evaluator:
         self._options |= {"devices": plan.devices, "target": job.native.target}
         self._options["dtype"] = plan.facts["dtype"]
         training = plan.facts["training"]
+        self._loss_options = {name: training[name] for name in ("loss", "loss_output")}
         self._loss = None
         if job.call.loss is None and training["loss"] != "output":
             self._loss = training["loss"]
@@ -32,12 +33,14 @@ class Evaluator:
         self._output = training["loss_output"]
         self._is_needed = True if training["optimizer"] == "none" else None
         self._running: tuple[Ranks, Ports, ModuleWeights] | None = None
+        self._runs_a_step = False
         self.is_stale = True
 
     def is_needed(self) -> bool:
         """If not, the training step can evaluate."""
         if self._is_needed is None:
-            self._is_needed = outline_of(self._trace(trains=True).graph) != self._outline
+            graph = self._trace(trains=True).graph
+            self._is_needed = outline_of(graph) != self._outline or acts_as_in_training(graph)
         return self._is_needed
 
     def evaluate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepResult:
@@ -50,6 +53,8 @@ class Evaluator:
         inputs = {port.name: inputs[port.name] for port in ranks.inputs if port.name in inputs}
         if ranks.trains:
             return ranks.evaluate(inputs)
+        if self._runs_a_step:
+            return StepResult(0, ranks.run(inputs, 1)["loss"].item())
         return StepResult(0, ranks.run(inputs)[self._output or ranks.outputs[0].name].item())
 
     def close(self) -> None:
@@ -66,7 +71,15 @@ class Evaluator:
 
     def _start(self) -> tuple[Ranks, Ports, ModuleWeights]:
         request = options_for_module(self._loss, self._options)
-        job = ModuleJob(self._call, request, builds=True, trace=self._trace(trains=request.trains))
+        trace = self._trace(trains=request.trains)
+        if draws(trace.graph) or acts_as_in_training(trace.graph):
+            # A step without an optimizer does just what the graph says, and changes nothing.
+            self._runs_a_step = True
+            options = self._options | self._loss_options | {"optimizer": "none"}
+            request = options_for_module(self._loss_options["loss"], options)
+            trace = self._trace(trains=True)
+        trace.graph.keep_loadable(self._trained.held)
+        job = ModuleJob(self._call, request, builds=True, trace=trace)
         ports = LabelledPorts(job.ports) if self._loss else job.ports
         with self._launch.starting(build(job.native, request)) as ranks:
             return ranks, ports, ModuleWeights(ranks, job)

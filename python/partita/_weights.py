@@ -42,7 +42,7 @@ class ModuleWeights:
     def __init__(self, ranks: Ranks, job: "ModuleJob") -> None:
         self._ranks = ranks
         model = job.call.model
-        held = {port.name for port in ranks.weight_ports}
+        held = self.held = {port.name for port in ranks.weight_ports}
         labels = {name: weight.names[0] for weight in job.native.weights for name in weight.names}
         named = (*model.named_parameters(), *model.named_buffers())
         tensors = {labels.get(name, name): tensor for name, tensor in named}

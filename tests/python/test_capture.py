@@ -146,6 +146,14 @@ class Doubled(torch.autograd.Function):
 BOUND_EARLY = Reversed.apply
 
 
+def frozen_for_a_while(self, y):
+    self.linear.requires_grad_(False)
+    y = self.linear(y)
+    for parameter in self.linear.parameters():
+        parameter.requires_grad = True
+    return self.linear(y)
+
+
 def without_gradient(self, y):
     with torch.no_grad():
         scale = Clipped.apply(y).abs().mean()
@@ -163,6 +171,8 @@ def without_gradient(self, y):
         lambda self, y: checkpoint(self.linear, y, use_reentrant=False),
         lambda self, y: torch.kron(y, y[:2]) + y.trace(),
         without_gradient,
+        frozen_for_a_while,
+        lambda self, y: y * copy.deepcopy(self.linear)(y),
     ],
     ids=[
         "custom",
@@ -173,6 +183,8 @@ def without_gradient(self, y):
         "checkpoint",
         "decomposed",
         "no_grad",
+        "requires_grad",
+        "deepcopy",
     ],
 )
 def test_gradients_are_those_of_eager_pytorch(x, function):
@@ -185,6 +197,27 @@ def test_ties_frozen_weights_and_parametrizations(x):
     model[0].bias.requires_grad_(False)
     nn.utils.parametrizations.weight_norm(model[2])
     assert_trains_like_pytorch(model, x)
+
+
+def test_a_call_that_unfreezes_a_parameter_is_refused(x):
+    model = nn.Linear(3, 3)
+    model.bias.requires_grad_(False)
+    with pytest.raises(partita.Error, match="another requires_grad"):
+        interpret(model, (x,), loss=lambda model, x: squares(model.requires_grad_(), x))
+    assert not model.bias.requires_grad
+
+
+def test_a_teacher_follows_its_student_by_foreach_ops(x):
+    def distils(model, x):
+        student, teacher = (list(one.parameters()) for one in model)
+        with torch.no_grad():
+            torch._foreach_mul_(teacher, 0.9)
+            torch._foreach_add_(teacher, torch._foreach_sub(student, teacher), alpha=0.1)
+        return (model[0](x) * model[1](x)).mean()
+
+    model = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3).requires_grad_(False)])
+    got, reference = assert_trains_like_pytorch(model, x, distils)
+    torch.testing.assert_close(got.buffers, dict(reference[1].named_parameters("1")))
 
 
 def counts_calls(self, y):
@@ -250,6 +283,8 @@ OUTSIDE = torch.ones(3, requires_grad=True)
         (lambda self, y: torch.autograd.grad(y.tanh().sum(), y)[0], "derivatives"),
         (counts_calls, "changes calls"),
         (hooks_gradient, "hook"),
+        (lambda self, y: self.linear.requires_grad_(False)(y), "another requires_grad"),
+        (lambda self, y: torch.manual_seed(0) and y * torch.randn(3), "sets PyTorch's seed"),
     ],
 )
 def test_what_would_train_differently_is_refused(x, function, message):

@@ -144,7 +144,13 @@ def test_sums_over_rows_run_in_microbatches(loss, layout):
     assert_as_pytorch(Net(), batch(), loss, **layout)
 
 
-@pytest.mark.parametrize("loss", [contrastive, variance, dice, worst_row, later_rows_count_more])
+def of_the_mean_row(model, x, labels):
+    return model(x.mean(0)).square().mean()
+
+
+@pytest.mark.parametrize(
+    "loss", [contrastive, variance, dice, worst_row, later_rows_count_more, of_the_mean_row]
+)
 def test_rows_that_interact_stay_together(loss):
     torch.manual_seed(0)
     assert_as_pytorch(Net(), batch(), loss, devices=3, random_strategy=1)

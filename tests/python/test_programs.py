@@ -94,6 +94,43 @@ def test_a_trainer_with_state_evaluates_and_loads_like_its_module():
         torch.testing.assert_close(program(x), model(x))
 
 
+def scales_by_mode(model, x):
+    return (model(x) * torch.tensor([1.0, 2.0] if model.training else [3.0, 4.0])).mean()
+
+
+def warms_up(model, x):
+    if model.training:
+        model.count += 1
+    return model(x).mean() * model.count
+
+
+def always_drops(model, x):
+    y = model(x)
+    return y.mean() + (F.dropout(torch.ones_like(y), 0.5) == 0).any() * 10
+
+
+@pytest.mark.parametrize("loss", [scales_by_mode, warms_up, always_drops])
+def test_evaluation_is_that_of_the_module_in_eval_mode(loss):
+    model, x = nn.Linear(4, 2), torch.randn(32, 4)
+    model.register_buffer("count", torch.tensor(3))
+    with partita.compile(model, x, loss=loss, optimizer="sgd", target="cpu") as trainer:
+        trainer.step(x)
+        got = trainer.evaluate(x).loss
+        model.load_state_dict(trainer.state_dict())
+    assert got == pytest.approx(loss(model.eval(), x).item(), rel=1e-4)
+
+
+def test_a_file_evaluates_a_batch_norm_that_it_calls_twice():
+    class Siamese(Normed):
+        def forward(self, x):
+            return (self.norm(self.first(x)) * self.norm(self.first(x * 2 + 1))).mean()
+
+    model, x = Siamese(), torch.randn(6, 4)
+    torch.export.save(torch.export.export(model, (x,)), "model.pt2")
+    with partita.compile("model.pt2", loss="output", optimizer="sgd", target="cpu") as trainer:
+        assert trainer.evaluate(x).loss == pytest.approx(model.eval()(x).item(), rel=1e-4)
+
+
 def test_steps_without_an_optimizer_drop_out_as_training_does():
     model, x = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5)), torch.randn(6, 4)
     losses = {}

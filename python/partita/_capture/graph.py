@@ -55,6 +55,12 @@ class Graph:
             if node.users and spec.target in self.tensors
         }
 
+    def keep_loadable(self, names: set[str]) -> None:
+        """Makes frozen parameters of these buffers, whose values might else be compiled in."""
+        for spec in self.signature.input_specs:
+            if spec.kind == InputKind.BUFFER and spec.target in names:
+                spec.kind = InputKind.PARAMETER
+
     def follow_outputs(self) -> None:
         """Updates the signature after nodes were replaced."""
         results: Any = self.module.graph.output_node().args[0]

@@ -21,13 +21,15 @@ from partita._arguments import Arguments
 from partita._capture.custom_functions import keeping_custom_gradients
 from partita._capture.graph import Graph
 from partita._capture.module_state import Change, ModuleState
+from partita._capture.outline import draws
 from partita._capture.source_lines import place_of
-from partita._capture.training_checks import refuse_untraced_gradients
+from partita._capture.training_checks import refuse_late_switch, refuse_untraced_gradients
 from partita._capture.watcher import Watcher, current_tracer, erase_idle_draws, replaced
 from partita._errors import Error
 from partita._structure import Structure, describe_result
 
 LossFunction = Callable[..., torch.Tensor]
+_UNLIKELY_SEED = 0x5EED_7919_5EED
 
 
 class _Root(nn.Module):
@@ -70,6 +72,7 @@ class Trace:
                 replaced(symbolic_shapes.log, "disabled", True),
                 replaced(torch.fx.config, "do_not_emit_stack_traces", True),
             ):
+                torch.default_generator.manual_seed(_UNLIKELY_SEED)
                 exported = torch.export.export(_Root(model, self._call), (), inputs, strict=False)
         except Error as error:
             # Without the many frames of torch.export.
@@ -78,6 +81,9 @@ class Trace:
             raise Error(self._failure(_first_lines(error))) from error
         erase_idle_draws(exported.graph)
         self.graph = Graph.of_wrapped(exported, "model", type(model))
+        if self._sets_seed and draws(self.graph):
+            reason = "it sets PyTorch's seed, but a program's random numbers follow from seed="
+            raise Error(self._failure(reason))
 
     def _call(self, model: nn.Module, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         outputs: list[torch.Tensor] = []
@@ -94,10 +100,13 @@ class Trace:
                     place += "\nThe loss is called as loss(model, *example)."
                 cause = None if isinstance(error, Error | GuardOnDataDependentSymNode) else error
                 raise Error(self._failure(_explain(error), place)) from cause
+            self._sets_seed: bool = torch.initial_seed() != _UNLIKELY_SEED
             self.results = describe_result(result, outputs)
             changes = state.changes()
         if self._trains:
             refuse_untraced_gradients(outputs)
+            if watcher.has_unfrozen:
+                refuse_late_switch()
         uses = Counter(
             id(one) for module in self._model.modules() for one in module._buffers.values()
         )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NoReturn
 
 import torch
 from torch import nn
@@ -19,6 +20,13 @@ def refuse_gradient_hooks(model: nn.Module) -> None:
             raise Error(f"{name} has a hook on its gradient, which cannot be compiled")
 
 
+def refuse_late_switch() -> NoReturn:
+    raise Error(
+        "the call leaves a parameter with another requires_grad than it had, and a program "
+        "trains the same ones at each step; set it before you compile"
+    )
+
+
 def refuse_untraced_gradients(results: list[torch.Tensor]) -> None:
     """The model's own parameters are fake tensors while it is traced. Any other is real."""
     waiting = [result.grad_fn for result in results if result.grad_fn is not None]
@@ -32,6 +40,8 @@ def refuse_untraced_gradients(results: list[torch.Tensor]) -> None:
                 "gradient, but is not read as a parameter of the model, so it would not be "
                 "trained. Make it one and reach it through the model, or detach it"
             )
+        if isinstance(leaf, nn.Parameter) and not leaf.requires_grad:
+            refuse_late_switch()
         for earlier, _ in step.next_functions:
             if earlier is not None and earlier not in seen:
                 seen.add(earlier)

@@ -17,9 +17,17 @@ from partita._errors import Error
 
 _DATA: Any = torch.Tensor.data
 _GET_DATA, _SET_DATA = _DATA.__get__, _DATA.__set__
+_FLAG: Any = torch.Tensor.requires_grad
+_SETTING_FLAG = (_FLAG.__set__, torch.Tensor.requires_grad_)
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _IN_PLACE = re.compile(r"(?!requires_grad|detach).*[^_]_|__(setitem|iand|ior|ixor|i[lr]shift)__")
 _LESS = (torch.Tensor.__lt__, torch.Tensor.lt, torch.lt)
+# Moving averages of weights use these.
+_ON_LISTS = {
+    getattr(torch, f"_foreach_{name}"): getattr(torch.Tensor, name)
+    for stem in ("add", "sub", "mul", "div", "lerp")
+    for name in (stem, f"{stem}_")
+} | {torch._foreach_copy_: torch.Tensor.copy_, torch._foreach_zero_: torch.Tensor.zero_}
 
 
 @contextmanager
@@ -56,6 +64,13 @@ class Watcher(TorchFunctionMode):
         self._draws: list[torch.Tensor] = []
         self._falsehoods: list[torch.Tensor] = []
         self._has_grad_mode = True
+        # The parameters whose `requires_grad` was set, each with its first value.
+        self._switched: dict[int, tuple[torch.Tensor, bool]] = {}
+
+    @property
+    def has_unfrozen(self) -> bool:
+        """Whether a parameter that was frozen before the call is not now."""
+        return any(one.requires_grad and not was for one, was in self._switched.values())
 
     @property
     def traces_gradients(self) -> bool:
@@ -94,10 +109,21 @@ class Watcher(TorchFunctionMode):
     def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         if function is torch._C._set_grad_enabled:
             self._has_grad_mode = args[0]
+        if function in _ON_LISTS:
+            count = len(args[0])
+            lists = [one if isinstance(one, list | tuple) else [one] * count for one in args]
+            return tuple(
+                self._call(_ON_LISTS[function], each, kwargs) for each in zip(*lists, strict=True)
+            )
         if function == _GET_DATA:
             return args[0].detach()
         if function == _SET_DATA:
             return _set_data(*args)
+        if function in _SETTING_FLAG and isinstance(args[0], torch.nn.Parameter):
+            self._switched.setdefault(id(args[0]), (args[0], args[0].requires_grad))
+            return function(*args, **kwargs)
+        if function is torch.Tensor.__deepcopy__:
+            return args[0].detach().clone()
         if function is torch.Tensor.register_hook and self._trains:
             raise Error("a hook on a tensor's gradient cannot be compiled")
         if function in _DIFFERENTIATING:
@@ -114,6 +140,8 @@ class Watcher(TorchFunctionMode):
             return False
         if torch.is_inference_mode_enabled():
             args, kwargs = pytree.tree_map_only(torch.Tensor, _without_gradient, (args, kwargs))
+        if self._switched:
+            args, kwargs = pytree.tree_map_only(torch.Tensor, self._as_switched, (args, kwargs))
         result = function(*args, **kwargs)
         # LayerDrop asks `if torch.rand([]) < rate` even at a rate of 0.
         if function is torch.rand:
@@ -123,6 +151,11 @@ class Watcher(TorchFunctionMode):
             if isinstance(limit, int | float) and limit <= 0:
                 self._falsehoods.append(result)
         return result
+
+    def _as_switched(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The graph has no sign of `requires_grad`, only of `detach`."""
+        is_off = id(tensor) in self._switched and not tensor.requires_grad
+        return tensor.detach() if is_off else tensor
 
 
 def erase_idle_draws(graph: torch.fx.Graph) -> None:

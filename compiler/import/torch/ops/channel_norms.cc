@@ -21,8 +21,13 @@ Moments tracked(Call& call, const Moments& now, int64_t count) {
   if (count < 2) refuse("has one value a channel to train on; use a larger batch");
   const double momentum = call.real("momentum");
   const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
-  return {call.tensor("running_mean") * (1 - momentum) + now.mean * momentum,
-          call.tensor("running_var") * (1 - momentum) + now.variance * (momentum * unbiasing)};
+  const auto moved = [&](const Array& old, const Array& change) {
+    const Array next = old * (1 - momentum) + change;
+    // An evaluation may call this norm again, and must then find the old ones.
+    return call.training() ? whileTraining(next, old) : next;
+  };
+  return {moved(call.tensor("running_mean"), now.mean * momentum),
+          moved(call.tensor("running_var"), now.variance * (momentum * unbiasing))};
 }
 
 void overwriteStatistics(Call& call, const Moments& next) {
