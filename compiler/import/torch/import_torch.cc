@@ -2,6 +2,7 @@
 
 #include "base/support/text.h"
 #include "compiler/import/torch/format/archive.h"
+#include "compiler/import/torch/split_complex.h"
 #include "compiler/import/torch/step_list.h"
 #include "compiler/import/torch/translator/translator.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 using namespace torch_import;
 
-TorchImport translate(const Program& program, const std::vector<StoredTensor>& tensors,
+TorchImport translate(Program program, const std::vector<StoredTensor>& tensors,
                       const std::shared_ptr<TemporaryFolder>& scratch, const ImportRequest& options,
                       mlir::ModuleOp graph) {
   if (options.numLabels) refuse("--num-labels applies only to a Hugging Face folder");
@@ -19,6 +20,7 @@ TorchImport translate(const Program& program, const std::vector<StoredTensor>& t
         "--train: run_decompositions has dropped this program's detach() and torch.no_grad(), so ",
         "its gradients could be wrong; save it as torch.export.export returns it");
   }
+  splitComplexNumbers(program);
   // Only following its views shows which tensors a program writes.
   for (std::set<size_t> changing;;) {
     TorchImport result{.scratch = scratch, .steps = stepsOf(program.graph)};
@@ -44,9 +46,9 @@ TorchImport importTorch(const std::filesystem::path& file, const ImportRequest& 
                         mlir::ModuleOp graph) {
   Archive archive(file);
   return about(file.string(), [&] {
-    const Program program = parseProgram(archive.readProgram());
+    Program program = parseProgram(archive.readProgram());
     const std::vector<StoredTensor> tensors = archive.readTensors(program);
-    return translate(program, tensors, archive.scratch(), options, graph);
+    return translate(std::move(program), tensors, archive.scratch(), options, graph);
   });
 }
 
@@ -67,8 +69,6 @@ TorchImport importTorch(const HeldProgram& program, const ImportRequest& options
   });
 }
 
-bool translatesTorchOp(std::string_view op) {
-  return treatmentOf(OpName::parse(op)).kind != Treatment::Kind::Missing;
-}
+bool translatesTorchOp(std::string_view op) { return isTranslated(OpName::parse(op)); }
 
 }  // namespace partita

@@ -9,7 +9,7 @@ void OpNames::survey(const Graph& graph) {
     for (const auto& [name, operand] : node.arguments) {
       if (operand.graph) survey(*operand.graph);
     }
-    const Treatment treatment = treatmentOf(node.op);
+    const Treatment treatment = treatmentOf(node);
     if (treatment.kind != Treatment::Kind::Translation) continue;
     std::set<std::string>& ops = opsOf_[node.module];
     // Beside its work, a module may count its calls or make a first state.

@@ -19,7 +19,7 @@ std::vector<std::string> stepsOf(const Graph& graph) {
         settings.push_back(name + "=" + operand.text);
       }
     }
-    const Treatment treatment = treatmentOf(node.op);
+    const Treatment treatment = treatmentOf(node);
     // A batch norm counts its calls only in training.
     const bool counts = treatment.isInPlace && !node.arguments.empty() &&
                         node.arguments.front().second.text.ends_with("num_batches_tracked");

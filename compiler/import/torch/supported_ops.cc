@@ -1,5 +1,6 @@
 #include "compiler/import/torch/supported_ops.h"
 
+#include "compiler/import/torch/ops/complex.h"
 #include "compiler/import/torch/symbols/numbers.h"
 
 namespace partita::torch_import {
@@ -31,8 +32,15 @@ const Entry* find(const std::map<std::string, Entry>& table, const std::string& 
   return found == table.end() ? nullptr : &found->second;
 }
 
-bool isAmong(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
-  return llvm::is_contained(names, name);
+Treatment treatmentOnComplex(const OpName& op) {
+  static const Translations kOps = [] {
+    Translations all = complexOps();
+    all.merge(fourierOps());
+    return all;
+  }();
+  const Translation* translation = op.space == "aten" ? find(kOps, op.name, op.overload) : nullptr;
+  if (translation == nullptr) return {Kind::Missing, op.name};
+  return {.kind = Kind::Translation, .name = op.name, .translation = *translation};
 }
 
 Treatment treatmentOfAten(const OpName& op) {
@@ -66,6 +74,14 @@ Treatment treatmentOfAten(const OpName& op) {
 }
 
 }  // namespace
+
+Treatment treatmentOf(const Node& node) {
+  return node.isComplex ? treatmentOnComplex(node.op) : treatmentOf(node.op);
+}
+
+bool isTranslated(const OpName& op) {
+  return treatmentOf(op).kind != Kind::Missing || treatmentOnComplex(op).kind != Kind::Missing;
+}
 
 Treatment treatmentOf(const OpName& op) {
   if (op.space == "aten") return treatmentOfAten(op);

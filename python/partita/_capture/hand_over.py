@@ -14,11 +14,24 @@ def source_of(graph: Graph, name: str) -> compiler.Source:
     tensors = []
     for names in _ties_of(graph):
         tensor = graph.tensors[names[0]]
+        is_trained = names[0] in graph.parameter_names and tensor.requires_grad
+        tensor = as_pairs(tensor)
         # The importer refuses the others, if the graph reads them.
         if compiler.has_type(_type_name(tensor)) and tensor.layout == torch.strided:
-            is_trained = names[0] in graph.parameter_names and tensor.requires_grad
             tensors.append(held(names, tensor, is_trained))
     return compiler.Source(name, _json_of(graph, name), tensors)
+
+
+def as_pairs(tensor: torch.Tensor) -> torch.Tensor:
+    """A program holds a complex weight as pairs of real numbers."""
+    return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
+
+
+def restored(values: torch.Tensor, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
+    """A program's weight, or its gradient, as the module has it."""
+    if dtype.is_complex:
+        return torch.view_as_complex(values.reshape(*shape, 2).to(dtype.to_real()))
+    return values.reshape(shape).to(dtype)
 
 
 def held(names: Sequence[str], tensor: torch.Tensor, is_trained: bool = False) -> compiler.Tensor:

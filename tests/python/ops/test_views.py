@@ -1,4 +1,4 @@
-"""Views, copies and factories, and writes through the tensors that share elements."""
+"""Views, copies, factories, complex numbers, and writes through tensors that share elements."""
 
 import random
 
@@ -201,6 +201,57 @@ WRITES = {
     "empty tensors": case(empty_tensors, MATRIX),
 }
 
+
+def rotary(x):
+    with torch.no_grad():
+        turns = torch.polar(torch.ones(4, 3), torch.arange(12.0).view(4, 3))
+    pairs = torch.view_as_complex(x.reshape(4, 3, 2))
+    return torch.view_as_real(pairs * turns[None, :].to(x.device)).flatten(2)
+
+
+def complex_arithmetic(x):
+    a, b = torch.complex(x[:, :3], x[:, 3:]), torch.exp(1j * x[0, :3] + x[1, :3])
+    c = torch.zeros(4, 4, dtype=torch.cfloat)
+    c[:, 1:] = a / b - a.conj() * (2 - 3j)
+    c[0] *= c[1].clone()
+    c.imag[2] += 1
+    both = torch.cat([c @ a, x[:1, :3].to(torch.cfloat), torch.einsum("ij,j->i", a, b)[None, 1:]])
+    return both.real, both.sum(0).imag, (c / 2).abs(), c.angle()
+
+
+class SpectralLayer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(3, dtype=torch.cfloat))
+        self.shift = torch.randn(4, 1, dtype=torch.cfloat)
+
+    def forward(self, x):
+        return torch.fft.irfft(torch.fft.rfft(x)[:, :3] * self.weight + self.shift, n=6)
+
+
+def pairs(transform, **options):
+    return lambda x: torch.view_as_real(transform(x, **options))
+
+
+fft = torch.fft
+COMPLEX = {
+    "rotary embeddings": case(rotary, MATRIX),
+    "complex arithmetic": case(complex_arithmetic, MATRIX, tolerance=1e-4),
+    "complex weights": case(SpectralLayer(), MATRIX),
+    "Fourier transforms": on(
+        CUBE,
+        pairs(fft.fft, n=7, dim=1),
+        pairs(fft.ifft2, norm="ortho"),
+        pairs(fft.fftn, s=(2, 6), norm="forward"),
+        pairs(fft.rfft, n=4),
+        pairs(fft.rfftn),
+        lambda x: fft.irfft(fft.fft(x), n=7, norm="forward"),
+        lambda x: fft.irfft2(fft.ifft(x), dim=(2, 1)),
+        lambda x: aten._fft_c2r(aten._fft_r2c(x, [0, 1], 1, True), [0, 1], 2, 4),
+        lambda x: aten._fft_c2c(x + 0j, [2], 0, False).imag,
+    ),
+}
+
 STEPS = [
     lambda x, n: x.transpose(n % x.ndim, -1),
     lambda x, n: x.narrow(n % x.ndim, 1, x.shape[n % x.ndim] - 1),
@@ -239,4 +290,4 @@ def random_aliasing(seed):
 
 RANDOM = {f"random aliasing {at}": random_aliasing(100 * SEED + at) for at in range(8)}
 
-test_op = suite(VIEWS | COPIES | SOURCES | WRITES | RANDOM)
+test_op = suite(VIEWS | COPIES | SOURCES | WRITES | COMPLEX | RANDOM)

@@ -96,6 +96,11 @@ Operand operandOf(std::string_view kind, const Json& value) {
   if (kind == "as_int") return {Kind::Integer, integerOf(value)};
   if (kind == "as_bool") return {Kind::Flag, integerOf(value)};
   if (kind == "as_float") return {.kind = Kind::Real, .real = realOf(value)};
+  if (kind == "as_complex") {
+    return {.kind = Kind::Complex,
+            .items = {operandOf("as_float", value.at("real")),
+                      operandOf("as_float", value.at("imag"))}};
+  }
   if (kind == "as_string") return {.kind = Kind::Text, .text = textOf(value)};
   if (kind == "as_name") return {.kind = Kind::Number, .text = textOf(value)};
   if (kind == "as_scalar_type") return {Kind::Type, integerOf(value)};
@@ -230,9 +235,21 @@ DType elementTypeOf(int64_t scalarType) {
       {6, DType::F16},  {7, DType::F32},  {8, DType::F64}, {12, DType::Bool}, {13, DType::BF16},
       {28, DType::U16}, {34, DType::U32}, {35, DType::U64}};
   if (const auto found = kTypes.find(scalarType); found != kTypes.end()) return found->second;
-  if (scalarType >= 9 && scalarType <= 11) refuse("complex numbers are not supported");
   if (scalarType >= 29 && scalarType <= 33) refuse("floats of 8 bits are not supported");
   refuse("the element type ", scalarType, " is unknown");
+}
+
+TensorType asPairs(TensorType type) {
+  const auto twice = [](Size& size) {
+    if (__builtin_mul_overflow(size.fixed, 2, &size.fixed))
+      refuseMalformed("a stride is too large");
+  };
+  std::ranges::for_each(type.strides, twice);
+  twice(type.offset);
+  type.sizes.push_back({2});
+  type.strides.push_back({1});
+  type.scalarType = partTypeOf(type.scalarType);
+  return type;
 }
 
 OpName OpName::parse(std::string_view target) {
@@ -271,6 +288,7 @@ std::map<std::string, Payload> parsePayloads(std::string_view json, const std::s
       Payload& payload =
           payloads[name] = {textOf(entry.at("path_name")), entry.at("use_pickle").get<bool>()};
       if (!payload.isPickled) payload.type = tensorTypeOf(entry.at("tensor_meta"));
+      if (isComplexType(payload.type.scalarType)) payload.type = asPairs(payload.type);
     }
     return payloads;
   });

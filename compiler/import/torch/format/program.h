@@ -30,13 +30,34 @@ struct TensorType {
   std::string device;
 };
 
-// Refuses the types that Partita lacks, such as complex numbers.
+// Refuses the types that Partita lacks.
 DType elementTypeOf(int64_t scalarType);
+
+constexpr int64_t kBoolType = 12;
+constexpr bool isComplexType(int64_t scalarType) { return scalarType >= 9 && scalarType <= 11; }
+constexpr int64_t partTypeOf(int64_t scalarType) {
+  return isComplexType(scalarType) ? scalarType - 3 : scalarType;
+}
+// As torch.view_as_real lays a complex tensor out.
+TensorType asPairs(TensorType type);
 
 struct Graph;
 
 struct Operand {
-  enum class Kind { None, Flag, Integer, Real, Text, Type, Tensor, Number, List, Graph, Other };
+  enum class Kind {
+    None,
+    Flag,
+    Integer,
+    Real,
+    Text,
+    Type,
+    Tensor,
+    Number,
+    List,
+    Complex,
+    Graph,
+    Other
+  };
 
   Kind kind = Kind::None;
   int64_t integer = 0;
@@ -62,6 +83,7 @@ struct Node {
   std::vector<Operand> results;  // With lists flattened.
   std::string module;            // The path of the innermost.
   std::string stackTrace;
+  bool isComplex = false;  // See split_complex.h.
 
   // Null if it is absent.
   const Operand* find(std::string_view argument) const;

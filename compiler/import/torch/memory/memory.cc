@@ -4,7 +4,8 @@
 
 namespace partita::torch_import {
 
-constexpr const char* kHiddenView = "a view from einsum, meshgrid or broadcast_tensors";
+constexpr const char* kHiddenView =
+    "a view from einsum, meshgrid, broadcast_tensors, conj or view_as_real";
 
 Tensor* Memory::own(const Array& value, const TensorType* recorded) {
   Tensor& tensor = tensors_.emplace_back(Tensor{.value = value, .recorded = recorded});

@@ -222,7 +222,7 @@ const std::map<std::string, ViewOp>& aliasingOps() {
   using enum ViewOp::Shares;
   static const std::map<std::string, ViewOp> kOps = [] {
     const std::vector<std::pair<std::vector<std::string>, ViewOp>> rows = {
-        {{"alias", "lift_fresh", "real", "conj", "_conj", "resolve_conj", "resolve_neg",
+        {{"alias", "lift_fresh", "real", "imag", "conj", "_conj", "resolve_conj", "resolve_neg",
           "requires_grad"},
          {same}},
         {{"contiguous"}, {same, IfLaidAlike}},
@@ -246,6 +246,8 @@ const std::map<std::string, ViewOp>& aliasingOps() {
         {{"narrow"}, {narrowed}},
         {{"select"}, {selected}},
         {{"unbind"}, {unbound}},
+        {{"view_as_complex"},
+         {[](Call&, const Array& x) { return Views{selection(x, -1, 0), selection(x, -1, 1)}; }}},
         {{"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_split_with_sizes",
           "unsafe_chunk", "tensor_split.sections", "tensor_split.indices"},
          {split}},

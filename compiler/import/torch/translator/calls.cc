@@ -9,10 +9,6 @@ namespace {
 
 using Kind = Operand::Kind;
 
-bool isAmong(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
-  return llvm::is_contained(names, name);
-}
-
 Doubles::Work workOf(const std::string& op) {
   if (isAmong(op, {"to", "_to_copy", "type_as"})) return Doubles::Work::Casts;
   const bool moves = op.ends_with("_like") || op.starts_with("new_") ||
@@ -34,6 +30,9 @@ OptionalArrays tensorsAmong(const Node& node, const std::map<std::string, Argume
 
 // A few ops that are translated as copies give views in PyTorch. Null for the others.
 const Operand* hiddenBaseOf(const Node& node, const Treatment& treatment, size_t result) {
+  if (isAmong(treatment.name, {"view_as_real", "conj", "_conj"})) {
+    return node.find(result == 0 ? "self" : "self.imag");
+  }
   const Operand *list = node.find("tensors"), *equation = node.find("equation");
   if (list == nullptr || result >= list->items.size()) return nullptr;
   bool isView = isAmong(treatment.name, {"broadcast_tensors", "meshgrid"});

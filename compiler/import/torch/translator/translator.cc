@@ -26,6 +26,10 @@ bool readsAny(const Node& node, const Frame& frame, llvm::function_ref<bool(cons
   return found;
 }
 
+[[noreturn]] void refuseMissing(const Node& node) {
+  refuse("is not supported", node.isComplex ? " for complex numbers" : "");
+}
+
 // Whether an op that was not translated might change more than its results and its first argument.
 bool mayHaveEffects(const Node& node, const Treatment& treatment, const Frame& frame) {
   if (treatment.kind == Kind::Arithmetic) return false;
@@ -116,14 +120,14 @@ Values Translator::translateGraph(Frame& frame) {
 }
 
 Values Translator::translateNode(const Node& node, Frame& frame) {
-  const Treatment treatment = treatmentOf(node.op);
+  const Treatment treatment = treatmentOf(node);
   builder_.setScope(names_.next(node, treatment));
   // What follows from a refused op is no fault of its own.
   const bool followsFault = readsAny(node, frame, [](const Value& one) { return one.isLost(); });
   if (followsFault && treatment.kind == Kind::Assertion) return {};
   try {
     if (!followsFault) return dispatch(node, treatment, frame);
-    if (treatment.kind == Kind::Missing) refuse("is not supported");
+    if (treatment.kind == Kind::Missing) refuseMissing(node);
     mustRefuse_ |= treatment.kind == Kind::Region || treatment.isInPlace;
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::Refused) throw;
@@ -154,7 +158,7 @@ Values Translator::dispatch(const Node& node, const Treatment& treatment, Frame&
       break;
   }
   resultTypesOf(node, frame);
-  refuse("is not supported");
+  refuseMissing(node);
 }
 
 Values Translator::standInFor(const Node& node, const Treatment& treatment, const Frame& frame) {
