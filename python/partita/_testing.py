@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from partita._arguments import split_example
-from partita._capture.hand_over import held
+from partita._capture.hand_over import as_pairs, held, restored
 from partita._capture.trace import LossFunction
 from partita._module_job import ModuleCall, ModuleJob, options_for_module
 
@@ -47,10 +47,10 @@ def interpret(
 
     def like(name: str, values: torch.Tensor) -> torch.Tensor:
         tensor = job.graph.tensors[name]
-        return values.reshape(tensor.shape).to(tensor.dtype)
+        return restored(values, tensor.dtype, tensor.shape)
 
     gradients = {
-        name: like(name, outputs.get(f"gradient/{name}", torch.zeros(parameter.shape)))
+        name: like(name, outputs.get(f"gradient/{name}", torch.zeros(as_pairs(parameter).shape)))
         for name, parameter in model.named_parameters()
         if parameter.requires_grad
     }

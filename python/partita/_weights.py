@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
+from partita._capture.hand_over import as_pairs, restored
 from partita._errors import Error
 from partita._module_job import ModuleJob
 from partita._ports import Tensors
@@ -64,9 +65,11 @@ class ModuleWeights:
 
     def read(self) -> Tensors:
         """With the buffers that are not persistent. A tied tensor comes once."""
-        values = self._ranks.weights() | {name: one.clone() for name, one in self._copies.items()}
+        values = self._ranks.weights() | {
+            name: as_pairs(one).clone() for name, one in self._copies.items()
+        }
         return {
-            label: values[label].to(dtype).reshape(shape)
+            label: restored(values[label], dtype, shape)
             for label, (dtype, shape) in self._types.items()
         }
 
@@ -79,7 +82,9 @@ class ModuleWeights:
                     "and compile it again"
                 )
         copied = tensors.keys() & self._copies.keys()
-        self._ranks.set_weights({name: one for name, one in tensors.items() if name not in copied})
+        self._ranks.set_weights(
+            {name: as_pairs(one) for name, one in tensors.items() if name not in copied}
+        )
         self._copies.update({label: tensors[label].clone() for label in copied})
 
     def state_dict(self) -> dict[str, Any]:

@@ -126,6 +126,17 @@ def test_weights_may_be_strided_share_a_storage_or_be_compressed(save, x):
     expect_inference(rewritten(path, compression=zipfile.ZIP_DEFLATED), model, x)
 
 
+def test_a_file_may_hold_complex_weights(save, x):
+    turns = torch.randn(4, 3, dtype=torch.cfloat)
+    model = Applied(
+        lambda self, x: (x.to(torch.cfloat) @ self.turns).abs(), turns=turns.T.clone().T
+    )
+    expect_inference(save(model, x), model, x)
+    assert "is complex; pass it" in refusal(save(Applied(lambda self, x: x * 1j), x))
+    path = save(Applied(lambda self, x: (x * 1j).sqrt().real), x)
+    assert "aten.sqrt: is not supported for complex numbers" in refusal(path)
+
+
 def test_a_decomposed_program_infers_and_does_not_train(save, x):
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.LayerNorm(4), nn.Softmax(1))
     path = save(model, x, decomposes=True)
@@ -244,12 +255,11 @@ def test_pickles_are_never_read_and_damage_is_refused(save, x, tmp_path):
     assert "is a pickle" in refusal(path)
 
 
-def test_core_aten_is_covered_but_for_what_the_manual_names():
+def test_core_aten_is_covered_but_for_nonzero():
     names = {schema.name for schema in torch._C._jit_get_all_schemas()}
     packets = [getattr(torch.ops.aten, name[6:], None) for name in names if name[:6] == "aten::"]
     ops = [getattr(packet, one) for packet in packets if packet for one in packet.overloads()]
     core = [op for op in ops if torch.Tag.core in op.tags]
     missing = {op._opname for op in core if not compiler.translates(str(op))}
     assert len(core) > 150
-    forward = {name for name in missing if not name.endswith("_backward")}
-    assert forward == {"nonzero", "randperm", "_fft_c2r", "_fft_r2c"}
+    assert missing == {"nonzero"}

@@ -69,6 +69,8 @@ TorchImport importTorch(const HeldProgram& program, const ImportRequest& options
   });
 }
 
-bool translatesTorchOp(std::string_view op) { return isTranslated(OpName::parse(op)); }
+bool translatesTorchOp(std::string_view op) {
+  return treatmentOf(OpName::parse(op)).kind != Treatment::Kind::Missing;
+}
 
 }  // namespace partita

@@ -75,6 +75,7 @@ class Splitter {
     for (auto& [name, type] : graph.tensors) {
       if (!isComplexType(type.scalarType)) continue;
       type.scalarType = partTypeOf(type.scalarType);
+      type.wasComplex = true;
       complex_.insert(name);
     }
     for (const std::string& name : complex_) graph.tensors[name + kImaginary] = graph.tensors[name];

@@ -79,12 +79,12 @@ Treatment treatmentOf(const Node& node) {
   return node.isComplex ? treatmentOnComplex(node.op) : treatmentOf(node.op);
 }
 
-bool isTranslated(const OpName& op) {
-  return treatmentOf(op).kind != Kind::Missing || treatmentOnComplex(op).kind != Kind::Missing;
-}
-
 Treatment treatmentOf(const OpName& op) {
-  if (op.space == "aten") return treatmentOfAten(op);
+  if (op.space == "aten") {
+    const Treatment treatment = treatmentOfAten(op);
+    return treatment.kind != Kind::Missing || treatment.isInPlace ? treatment
+                                                                  : treatmentOnComplex(op);
+  }
   if (op.space == "higher_order" &&
       isAmong(op.name, {"wrap_with_set_grad_enabled", "wrap_with_autocast", "cond", "wrap",
                         "tag_activation_checkpoint", "invoke_subgraph", "hints_wrapper"})) {

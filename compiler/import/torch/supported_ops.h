@@ -18,11 +18,8 @@ struct Treatment {
   const ViewOp* view = nullptr;
 };
 
-// On real numbers.
 Treatment treatmentOf(const OpName& op);
 Treatment treatmentOf(const Node& node);
-// On real numbers or on complex ones.
-bool isTranslated(const OpName& op);
 
 inline bool isAmong(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
   return llvm::is_contained(names, name);

@@ -27,6 +27,7 @@ struct TensorType {
   Size offset;
   bool isStrided = true;
   bool requiresGrad = false;
+  bool wasComplex = false;
   std::string device;
 };
 

@@ -278,6 +278,7 @@ Values Translator::translateView(const Node& node, const Treatment& treatment, c
   if (op.seesMemory && !haveNoElements(types)) {
     for (; base->base != nullptr; base = base->base) detaches |= base->isDetached;
     if (base->recorded == nullptr) refuse("its argument is a number");
+    if (base->recorded->wasComplex) refuse("is not supported for a part of a complex tensor");
     const Geometry whole = geometryOf(*base->recorded);
     base = memory_.viewOf(base, whole.inMemoryOrder(), false);
     const auto* asked = std::get_if<int64_t>(&arguments["storage_offset"]);
