@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from partita._arguments import split_example
-from partita._capture.hand_over import as_pairs, held, restored
+from partita._capture.hand_over import held
 from partita._capture.trace import LossFunction
 from partita._module_job import ModuleCall, ModuleJob, options_for_module
+from partita._weight_forms import as_pairs, restored
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import torch
 
-from partita._capture.hand_over import as_pairs, restored
 from partita._errors import Error
 from partita._module_job import ModuleJob
 from partita._ports import Tensors
 from partita._ranks import Ranks
+from partita._weight_forms import as_pairs, restored
 
 
 class Weights(Protocol):

@@ -8,6 +8,7 @@ from torch._export.serde import schema, serialize
 from partita._capture.graph import Graph
 from partita._errors import Error
 from partita._native import compiler
+from partita._weight_forms import as_pairs
 
 
 def source_of(graph: Graph, name: str) -> compiler.Source:
@@ -20,18 +21,6 @@ def source_of(graph: Graph, name: str) -> compiler.Source:
         if compiler.has_type(_type_name(tensor)) and tensor.layout == torch.strided:
             tensors.append(held(names, tensor, is_trained))
     return compiler.Source(name, _json_of(graph, name), tensors)
-
-
-def as_pairs(tensor: torch.Tensor) -> torch.Tensor:
-    """A program holds a complex weight as pairs of real numbers."""
-    return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
-
-
-def restored(values: torch.Tensor, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
-    """A program's weight, or its gradient, as the module has it."""
-    if dtype.is_complex:
-        return torch.view_as_complex(values.reshape(*shape, 2).to(dtype.to_real()))
-    return values.reshape(shape).to(dtype)
 
 
 def held(names: Sequence[str], tensor: torch.Tensor, is_trained: bool = False) -> compiler.Tensor:

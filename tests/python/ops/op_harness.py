@@ -117,7 +117,7 @@ def _options(cases, devices):
 
 def _difference(what, actual, expected, tolerance):
     """Says how two tensors differ, or is empty."""
-    if expected.is_floating_point():
+    if expected.is_floating_point() or expected.is_complex():
         tolerance = max(tolerance, 4 * torch.finfo(expected.dtype).eps)
     else:
         tolerance = 0

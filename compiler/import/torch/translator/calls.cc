@@ -1,6 +1,7 @@
 // Calls of ATen's ops on tensors: their arguments, their results, and what those share.
 
 #include "base/support/text.h"
+#include "compiler/import/arrays/settled.h"
 #include "compiler/import/torch/translator/translator.h"
 #include "ir/dialect/annotations.h"
 
@@ -212,20 +213,11 @@ Values Translator::translateOp(const Node& node, const Treatment& treatment, con
   return values;
 }
 
-// Gives the recorded type, wraps narrow integers around, and works out single known numbers.
 Array Translator::settle(Array array, const ResultType& recorded, const OptionalArrays& operands) {
   expectRecorded(array, recorded);
   // Only a cast that the model asks for rounds a float.
   if (isFloat(array.type) && isFloat(recorded.type)) array.type = recorded.type;
-  array = cast(array, recorded.type);
-  const auto isSame = [&](const std::optional<Array>& operand) {
-    return operand && operand->value == array.value && operand->type == array.type;
-  };
-  if (array.isEmpty() || llvm::any_of(operands, isSame)) return array;
-  array = wrapped(array);
-  if (array.size() > 1 || array.value.getDefiningOp<ir::ConstantOp>()) return array;
-  const ir::Tensor* known = known_.find(array.value, KnownValues::kCheap);
-  return known != nullptr ? Array::of(builder_, array.type, *known) : array;
+  return settled(known_, cast(array, recorded.type), operands);
 }
 
 // Some ops return the very tensor that they were given, when they have nothing to do.
