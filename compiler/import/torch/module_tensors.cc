@@ -116,7 +116,7 @@ Array ModuleTensors::load(size_t index) {
   const std::string& name = tensor.names.front();
   if (!tensor.fault.empty()) refuse("the tensor ", printable(name), " ", tensor.fault);
   ir::Builder& builder = context_.builder;
-  const Array empty = Array::empty(builder, tensor.type, tensor.shape);
+  Array empty = Array::empty(builder, tensor.type, tensor.shape);
   if (empty.size() == 0) return empty;
   if (isConstant(index)) return Array::of(builder, tensor.type, fold(index));
 

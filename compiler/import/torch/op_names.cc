@@ -19,7 +19,7 @@ void OpNames::survey(const Graph& graph) {
 }
 
 std::string OpNames::next(const Node& node, const Treatment& treatment) {
-  const std::string stem = node.module + (node.module.empty() ? "" : "/") + treatment.name;
+  std::string stem = node.module + (node.module.empty() ? "" : "/") + treatment.name;
   if (const int64_t count = ++counts_[stem]; count > 1) return concat(stem, "_", count);
   const auto own = opsOf_.find(node.module);
   if (node.module.empty() || own == opsOf_.end() || own->second != std::set{treatment.name}) {

@@ -128,6 +128,7 @@ Argument Translator::argumentOf(const Operand& operand, const Frame& frame) {
   if (operand.kind == Kind::Type) return elementTypeOf(operand.integer);
   if (operand.kind == Kind::List) {
     std::vector<Argument> items;
+    items.reserve(operand.items.size());
     for (const Operand& item : operand.items) items.push_back(argumentOf(item, frame));
     return listOf(items);
   }

@@ -57,6 +57,7 @@ Value Translator::calculate(const Node& node, const Frame& frame) {
     return {.number = torch_import::calculate(node.op.name, numbers)};
   }
   std::vector<Array> arrays;
+  arrays.reserve(operands.size());
   for (const Operand& operand : operands) arrays.push_back(arrayOf(operand, frame));
   return {memory_.own(calculateOnData(node.op.name, arrays), nullptr)};
 }
