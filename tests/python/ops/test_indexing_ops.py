@@ -1,8 +1,11 @@
 """Lookups, scatters, embeddings and sorts."""
 
+import partita
+import pytest
 import torch
 import torch.nn.functional as F
 from op_harness import case, exactly, flags, normal, suite, tied, uniform, whole
+from partita._testing import interpret
 from torch import nn
 
 NAN, INF = float("nan"), float("inf")
@@ -252,3 +255,35 @@ SORTS = {
 }
 
 test_op = suite(READS | WRITES | EMBEDDINGS | SORTS)
+
+
+class Indexing(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, indices):
+        return self.function(x, indices)
+
+
+# Each takes a table of shape [3, 3].
+STRAY = {
+    "a negative token": (lambda x, i: F.embedding(i, x), [0, -1]),
+    "a row past a table of one": (lambda x, i: x[:1][i], [0, 1]),
+    "a column that would pass for the next row": (lambda x, i: x[i * 0, i], [0, 3]),
+    "a write past the end": (lambda x, i: x.index_copy(0, i, x[:2]), [0, 3]),
+    "a class past the last": (lambda x, i: F.one_hot(i, 3), [3]),
+    "more values than a mask takes": (lambda x, i: x.index_put((i > 0,), x[:2]), [0, 1, 0]),
+    "repeats that miss their size": (lambda x, i: x.repeat_interleave(i, 0, output_size=4), [1, 1, 1]),
+    "a bag that starts late": (lambda x, i: F.embedding_bag(i, x, i[1:]), [0, 1, 2]),
+}
+
+
+@pytest.mark.parametrize("name", STRAY)
+def test_what_pytorch_rejects_is_an_error(name):
+    function, indices = STRAY[name]
+    example = normal(3, 3), torch.tensor(indices)
+    with pytest.raises((IndexError, RuntimeError)):
+        function(*example)
+    with pytest.raises(partita.Error, match="outside"):
+        interpret(Indexing(function), example, devices=2, random_strategy=1)

@@ -1,6 +1,10 @@
 """Recurrent layers and cells."""
 
+import partita
+import pytest
+import torch
 from op_harness import case, normal, suite
+from partita._testing import interpret
 from torch import nn
 
 
@@ -44,3 +48,29 @@ test_op = suite(
         "a plain cell": case(nn.RNNCell(3, 4, nonlinearity="relu"), normal(3)),
     }
 )
+
+
+def squares(model, x):
+    return model(x)[0].square().mean()
+
+
+def test_a_plan_does_not_grow_with_the_sequence():
+    layer = nn.LSTM(3, 4, batch_first=True)
+    short, long = (
+        partita.plan(layer, (normal(2, steps, 3),), loss=squares, devices=2) for steps in (4, 4000)
+    )
+    assert len(long.facts["ops"]) == len(short.facts["ops"])
+
+
+def test_a_stack_trains_in_stages_and_microbatches():
+    model, x = nn.LSTM(3, 3, 4, batch_first=True), normal(8, 3, 3)
+    step = interpret(model, (x,), loss=squares, devices=4, pipeline=2, microbatches=2, recompute="full")
+    squares(model, x).backward()
+    torch.testing.assert_close(step.gradients, {n: p.grad for n, p in model.named_parameters()})
+
+
+def test_dropout_acts_between_layers_and_only_in_training():
+    model, x = nn.GRU(3, 4, 2, batch_first=True, dropout=1), normal(2, 3, 3)
+    step = interpret(model, (x,), loss=squares)
+    assert step.loss == pytest.approx(squares(model, x).item(), rel=1e-5)
+    torch.testing.assert_close(interpret(model.eval(), (x,)), model(x))

@@ -2,6 +2,7 @@
 
 #include "compiler/import/arrays/recurrent.h"
 
+#include "compiler/import/torch/ops/dropout.h"
 #include "compiler/import/torch/ops/ops.h"
 
 namespace partita::torch_import {
@@ -51,13 +52,11 @@ std::vector<RecurrentLayer> layersOf(Call& call, Cell cell, int64_t directions) 
 }
 
 // Each layer has a random stream of its own.
-Array dropped(Call& call, const Array& x, double rate, size_t layer) {
-  if (rate == 0) return x;
-  if (!call.training()) refuse("drops values at random between its layers; call model.eval()");
+Array droppedAfter(size_t layer, Call& call, const Array& x) {
   ir::Builder& builder = call.builder();
   const std::string scope = builder.scope();
   builder.setScope(concat(scope, "/", layer));
-  const Array result = x.with(builder.dropout(x.held(), rate));
+  const Array result = dropped(call, x, call.real("dropout"));
   builder.setScope(scope);
   return result;
 }
@@ -65,7 +64,8 @@ Array dropped(Call& call, const Array& x, double rate, size_t layer) {
 Array layers(Call& call, Cell cell) {
   const int64_t directions = call.flag("bidirectional") ? 2 : 1;
   const int64_t stepDim = call.flag("batch_first") ? 1 : 0;
-  const double givenRate = call.real("dropout"), rate = call.flag("train") ? givenRate : 0;
+  const bool drops = call.flag("train") && call.real("dropout") != 0;
+  call.ignore({"dropout"});
   const RecurrentState initial = givenState(call, cell);
   const std::vector<RecurrentLayer> all = layersOf(call, cell, directions);
   Array x = call.tensor("input");
@@ -83,7 +83,7 @@ Array layers(Call& call, Cell cell) {
     sides.push_back(result.outputs);
     if (std::ssize(sides) < directions) continue;
     x = concatenate(std::exchange(sides, {}), 2);
-    if (index + 1 < all.size()) x = dropped(call, x, rate, index);
+    if (drops && index + 1 < all.size()) x = droppedAfter(index, call, x);
   }
   call.give(1, concatenate(outputs, 0));
   if (initial.memory) call.give(2, concatenate(memories, 0));
