@@ -22,6 +22,8 @@ void keepNeeded(Kernel& kernel, int dropped) {
   std::vector<bool> isUsed(kernel.body.size());
   for (int id = std::ssize(kernel.body) - 1; id >= 0; --id) {
     const Instruction& instruction = kernel.body[id];
+    // No address depends on an index into a table of one entry, but a stray one is still an error.
+    if (instruction.opcode == Opcode::CheckIndex && instruction.bound == 1) isUsed[id] = true;
     if (!isUsed[id] && (instruction.opcode < Opcode::Store || instruction.buffer == dropped))
       continue;
     isUsed[id] = true;

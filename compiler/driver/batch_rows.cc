@@ -54,7 +54,8 @@ bool combinesItsOnlyRow(mlir::ModuleOp imported) {
       // A product also drops a dimension that it only broadcasts.
       const auto hasIt = [&](const ir::Term& other) { return ir::has(other.factors, factor); };
       const bool sums =
-          llvm::isa<ir::ReduceOp, ir::ArgMaxOp, ir::TopKOp, ir::CombineOp, ir::ScatterAddOp, ir::ScatterOp>(op) ||
+          llvm::isa<ir::ReduceOp, ir::ArgMaxOp, ir::TopKOp, ir::CombineOp, ir::ScatterAddOp,
+                    ir::ScatterOp>(op) ||
           (llvm::isa<ir::DotOp, ir::GroupedDotOp>(op) && llvm::all_of(ir::termsOf(&op), hasIt));
       if (ir::has(ir::axesOf(&op), factor) || (sums && place == kept.end())) return true;
       if (place != kept.end()) {

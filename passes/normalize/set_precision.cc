@@ -32,6 +32,12 @@ bool holdsFloats(Value value) { return isFloat(ir::dtypeOf(value)); }
 
 bool isProduct(Operation* op) { return llvm::isa<ir::ProductOp>(op); }
 
+// Importers compare such a result with the updates, to find the one that won.
+bool picksAnUpdate(Operation* op) {
+  auto scatter = llvm::dyn_cast<ir::ScatterOp>(op);
+  return scatter && scatter.getCombiner() != ir::Combiner::Product;
+}
+
 bool keepsF32(Operation* op) {
   const auto isMarked = [](Value value) {
     return value.getDefiningOp()->hasAttr(ir::kKeepsF32Attr);
@@ -200,7 +206,8 @@ class PrecisionSetter {
     if (need == Need::Everything || keepsF32(op)) return given;
     if (isProduct(op)) return narrow_;
     if (given != DType::F32 || llvm::isa<ir::InputOp>(op)) return given;
-    if (isOfKind(op, ir::KernelKind::View) || isOfKind(op, ir::KernelKind::Lookup)) {
+    if (isOfKind(op, ir::KernelKind::View) || isOfKind(op, ir::KernelKind::Lookup) ||
+        picksAnUpdate(op)) {
       return ir::dtypeOf(op->getOperand(0));
     }
     if (need > Need::Range && (isPointwise(op) || llvm::isa<ir::ParameterOp>(op))) return given;

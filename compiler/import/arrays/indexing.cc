@@ -75,14 +75,14 @@ Array checked(const Array& indices, int64_t size, Negative negative) {
   return Selection::ofSlices({size}, indices, 0, negative).read(positions(*indices.builder, size));
 }
 
-Selection::Selection(Shape table, Factors ofTable, Shape shape, Factors selected, Array indices,
-                     Factors ofIndices, Negative negative)
+Selection::Selection(Shape table, Factors ofTable, Shape shape, Factors selected,
+                     const Array& indices, Factors ofIndices, Negative negative)
     : table_(std::move(table)),
       shape_(checkedShape(std::move(shape))),
       ofTable_(std::move(ofTable)),
       selected_(std::move(selected)),
       ofIndices_(std::move(ofIndices)),
-      indices_(asIndices(std::move(indices))),
+      indices_(asIndices(indices)),
       wraps_(negative == Negative::CountsFromEnd) {}
 
 Selection Selection::ofSlices(const Shape& table, const Array& indices, int64_t dim,

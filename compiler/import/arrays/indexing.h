@@ -43,8 +43,8 @@ class Selection {
 
  private:
   // `indices` count through the table's factors that `selected` lacks.
-  Selection(Shape table, ir::Factors ofTable, Shape shape, ir::Factors selected, Array indices,
-            ir::Factors ofIndices, Negative negative);
+  Selection(Shape table, ir::Factors ofTable, Shape shape, ir::Factors selected,
+            const Array& indices, ir::Factors ofIndices, Negative negative);
 
   // The least shape to which the indices and `updates` both broadcast, with all the lookups.
   Shape spanOf(const Shape& updates) const;

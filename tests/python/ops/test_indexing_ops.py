@@ -274,7 +274,10 @@ STRAY = {
     "a write past the end": (lambda x, i: x.index_copy(0, i, x[:2]), [0, 3]),
     "a class past the last": (lambda x, i: F.one_hot(i, 3), [3]),
     "more values than a mask takes": (lambda x, i: x.index_put((i > 0,), x[:2]), [0, 1, 0]),
-    "repeats that miss their size": (lambda x, i: x.repeat_interleave(i, 0, output_size=4), [1, 1, 1]),
+    "repeats that miss their size": (
+        lambda x, i: x.repeat_interleave(i, 0, output_size=4),
+        [1, 1, 1],
+    ),
     "a bag that starts late": (lambda x, i: F.embedding_bag(i, x, i[1:]), [0, 1, 2]),
 }
 
@@ -287,3 +290,25 @@ def test_what_pytorch_rejects_is_an_error(name):
         function(*example)
     with pytest.raises(partita.Error, match="outside"):
         interpret(Indexing(function), example, devices=2, random_strategy=1)
+
+
+def test_a_compiled_program_checks_an_index_into_one_entry():
+    x = normal(3, 3)
+    model = Indexing(STRAY["more values than a mask takes"][0])
+    fitting = x, torch.tensor([1, 0, 1])
+    with partita.compile(model, fitting, target="cpu", devices=1) as program:
+        torch.testing.assert_close(program(*fitting), model(*fitting))
+        with pytest.raises(partita.Error, match="out of range"):
+            program(x, torch.tensor([0, 1, 0]))
+
+
+def test_the_largest_update_gets_its_gradient_in_16_bits():
+    # The sort keeps the scores in f32, while the scatter's result may be rounded.
+    def loss(model, x, rows):
+        scores = model(x)
+        best = torch.zeros(2, 4).scatter_reduce(0, rows, scores, "amax", include_self=False)
+        return best.sum() + scores.argsort().sum() * 0
+
+    rows = torch.arange(6)[:, None].expand(6, 4) % 2
+    step = interpret(nn.Linear(3, 4), (normal(6, 3), rows), loss=loss, dtype="bf16")
+    torch.testing.assert_close(step.gradients["bias"].float(), torch.full((4,), 2.0))

@@ -64,7 +64,9 @@ def test_a_plan_does_not_grow_with_the_sequence():
 
 def test_a_stack_trains_in_stages_and_microbatches():
     model, x = nn.LSTM(3, 3, 4, batch_first=True), normal(8, 3, 3)
-    step = interpret(model, (x,), loss=squares, devices=4, pipeline=2, microbatches=2, recompute="full")
+    step = interpret(
+        model, (x,), loss=squares, devices=4, pipeline=2, microbatches=2, recompute="full"
+    )
     squares(model, x).backward()
     torch.testing.assert_close(step.gradients, {n: p.grad for n, p in model.named_parameters()})
 

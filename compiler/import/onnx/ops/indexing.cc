@@ -135,7 +135,7 @@ Array scatterAlong(Call& call) {
 }
 
 Array scatterNd(Call& call) {
-  const Array data = call.operand(0);
+  Array data = call.operand(0);
   const Array tuples = indicesOf(call);
   const std::optional<Combiner> combiner = combinerOf(call);
   const Shape sizes = addressedSizes(data, tuples, 0);

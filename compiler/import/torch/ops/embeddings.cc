@@ -14,7 +14,7 @@ Array embedding(Call& call) {
   call.ignore({"sparse"});
   const Array table = call.tensor("weight"), indices = call.tensor("indices");
   const int64_t padding = call.integer("padding_idx", -1);
-  const Array rows =
+  Array rows =
       call.main(embed(table, indices, padding < 0 ? std::nullopt : std::optional(padding)));
   checkIndices(call.known(), indices, table.shape[0], Negative::IsError);
   if (!call.flag("scale_grad_by_freq", false) || !call.training()) return rows;
@@ -115,8 +115,7 @@ Array embeddingBag(Call& call) {
                               ? unsqueeze(equal(indices, static_cast<double>(padding)), {-1})
                               : cast(indices.scalar(0), DType::Bool);
   if (static_cast<BagMode>(mode) == BagMode::Max) return largestOf(bags, rows, isSkipped);
-  const Array sums =
-      bags.combine(Combiner::Sum, padding >= 0 ? replaced(rows, isSkipped, 0) : rows);
+  Array sums = bags.combine(Combiner::Sum, padding >= 0 ? replaced(rows, isSkipped, 0) : rows);
   if (static_cast<BagMode>(mode) == BagMode::Sum) return sums;
   const Array counted = broadcast(cast(~isSkipped, DType::F32), unsqueeze(indices, {-1}).shape);
   const Array sizes = bags.combine(Combiner::Sum, counted);

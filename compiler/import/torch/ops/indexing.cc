@@ -86,7 +86,7 @@ Array fitted(Array values, size_t rank) {
 
 Array indexPut(Call& call) {
   call.ignore({"unsafe"});
-  const Array x = call.tensor("self"), values = call.operand("values", x.type);
+  Array x = call.tensor("self"), values = call.operand("values", x.type);
   const OptionalArrays indices = call.optionalTensors("indices");
   const bool adds = call.flag("accumulate", false);
   const auto mask = llvm::find_if(indices, isMask);
@@ -124,7 +124,7 @@ class Writer {
         includesSelf_ ? named.combine(combiner, x, updates) : named.combine(combiner, updates);
     if (reduction_ == "mean") result = meanOf(result, named.counts() + (includesSelf_ ? 1 : 0));
     if (trains_ && isFloat(x.type) && (combiner == Combiner::Max || combiner == Combiner::Min)) {
-      result = withSharedTies(withoutGradient(result), named, x, updates);
+      result = withSharedTies(withoutGradient(result), combiner, named, x, updates);
     }
     return includesSelf_ ? result : where(named.counts() > 0, result, x);
   }
@@ -145,12 +145,19 @@ class Writer {
   }
 
   // An element of `x` that equals the result counts among the ties, even if it is not included.
-  Array withSharedTies(const Array& best, const Selection& named, const Array& x,
+  // Nothing is compared with `best`, which 16 bits may have rounded.
+  Array withSharedTies(const Array& best, Combiner combiner, const Selection& named, const Array& x,
                        const Array& updates) const {
     const auto ifBest = [](const Array& values, const Array& isBest) {
       return replaced(values, ~isBest | apply(Function::IsInf, {values}), 0);
     };
-    const Array isOwnBest = equal(x, best), isUpdateBest = equal(updates, named.read(best));
+    const Array ofUpdates = named.combine(combiner, updates);
+    Array isOwnBest = equal(x, ofUpdates), isUpdateBest = equal(updates, named.read(ofUpdates));
+    if (includesSelf_) {
+      const Array beatsThem = combiner == Combiner::Max ? ofUpdates < x : x < ofUpdates;
+      isOwnBest = isOwnBest | beatsThem;
+      isUpdateBest = isUpdateBest & ~named.read(beatsThem);
+    }
     const Array ties =
         named.combine(Combiner::Sum, cast(isOwnBest, DType::F32), cast(isUpdateBest, DType::F32));
     const Array tied =
@@ -263,7 +270,7 @@ Array oneHot(Call& call) {
 
 // Each index of `repeats` as often as that says, which makes `total` in all.
 Array repeatedIndices(const Array& repeats, int64_t total) {
-  const Array places = positions(*repeats.builder, total);
+  Array places = positions(*repeats.builder, total);
   if (places.isEmpty()) return places;
   const Array ends = runningSums(checked(repeats, total + 1, Negative::IsError));
   return placesAmong(ends, places, /*isAfter=*/true) +
