@@ -10,6 +10,7 @@ import torch
 from partita._errors import Error
 from partita._ports import Tensors
 from partita._ranks import Ranks
+from partita._weight_forms import as_pairs, restored
 
 if TYPE_CHECKING:
     from partita._module_job import ModuleJob
@@ -66,9 +67,11 @@ class ModuleWeights:
 
     def read(self) -> Tensors:
         """With the buffers that are not persistent. A tied tensor comes once."""
-        values = self._ranks.weights() | {name: one.clone() for name, one in self._copies.items()}
+        values = self._ranks.weights() | {
+            name: as_pairs(one).clone() for name, one in self._copies.items()
+        }
         return {
-            label: values[label].to(dtype).reshape(shape)
+            label: restored(values[label], dtype, shape)
             for label, (dtype, shape) in self._types.items()
         }
 
@@ -81,7 +84,9 @@ class ModuleWeights:
                     "and compile it again"
                 )
         copied = tensors.keys() & self._copies.keys()
-        self._ranks.set_weights({name: one for name, one in tensors.items() if name not in copied})
+        self._ranks.set_weights(
+            {name: as_pairs(one) for name, one in tensors.items() if name not in copied}
+        )
         self._copies.update({label: tensors[label].clone() for label in copied})
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 #include "compiler/import/torch/supported_ops.h"
 
+#include "compiler/import/torch/ops/complex.h"
 #include "compiler/import/torch/symbols/numbers.h"
 
 namespace partita::torch_import {
@@ -31,8 +32,15 @@ const Entry* find(const std::map<std::string, Entry>& table, const std::string& 
   return found == table.end() ? nullptr : &found->second;
 }
 
-bool isAmong(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
-  return llvm::is_contained(names, name);
+Treatment treatmentOnComplex(const OpName& op) {
+  static const Translations kOps = [] {
+    Translations all = complexOps();
+    all.merge(fourierOps());
+    return all;
+  }();
+  const Translation* translation = op.space == "aten" ? find(kOps, op.name, op.overload) : nullptr;
+  if (translation == nullptr) return {Kind::Missing, op.name};
+  return {.kind = Kind::Translation, .name = op.name, .translation = *translation};
 }
 
 Treatment treatmentOfAten(const OpName& op) {
@@ -67,8 +75,16 @@ Treatment treatmentOfAten(const OpName& op) {
 
 }  // namespace
 
+Treatment treatmentOf(const Node& node) {
+  return node.isComplex ? treatmentOnComplex(node.op) : treatmentOf(node.op);
+}
+
 Treatment treatmentOf(const OpName& op) {
-  if (op.space == "aten") return treatmentOfAten(op);
+  if (op.space == "aten") {
+    const Treatment treatment = treatmentOfAten(op);
+    return treatment.kind != Kind::Missing || treatment.isInPlace ? treatment
+                                                                  : treatmentOnComplex(op);
+  }
   if (op.space == "higher_order" &&
       isAmong(op.name, {"wrap_with_set_grad_enabled", "wrap_with_autocast", "cond", "wrap",
                         "tag_activation_checkpoint", "invoke_subgraph", "hints_wrapper"})) {

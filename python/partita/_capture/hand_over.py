@@ -8,15 +8,17 @@ from torch._export.serde import schema, serialize
 from partita._capture.graph import Graph
 from partita._errors import Error
 from partita._native import compiler
+from partita._weight_forms import as_pairs
 
 
 def source_of(graph: Graph, name: str) -> compiler.Source:
     tensors = []
     for names in _ties_of(graph):
         tensor = graph.tensors[names[0]]
+        is_trained = names[0] in graph.parameter_names and tensor.requires_grad
+        tensor = as_pairs(tensor)
         # The importer refuses the others, if the graph reads them.
         if compiler.has_type(_type_name(tensor)) and tensor.layout == torch.strided:
-            is_trained = names[0] in graph.parameter_names and tensor.requires_grad
             tensors.append(held(names, tensor, is_trained))
     return compiler.Source(name, _json_of(graph, name), tensors)
 

@@ -1,6 +1,7 @@
 // Calls of ATen's ops on tensors: their arguments, their results, and what those share.
 
 #include "base/support/text.h"
+#include "compiler/import/arrays/settled.h"
 #include "compiler/import/torch/translator/translator.h"
 #include "ir/dialect/annotations.h"
 
@@ -8,10 +9,6 @@ namespace partita::torch_import {
 namespace {
 
 using Kind = Operand::Kind;
-
-bool isAmong(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
-  return llvm::is_contained(names, name);
-}
 
 Doubles::Work workOf(const std::string& op) {
   if (isAmong(op, {"to", "_to_copy", "type_as"})) return Doubles::Work::Casts;
@@ -34,6 +31,9 @@ OptionalArrays tensorsAmong(const Node& node, const std::map<std::string, Argume
 
 // A few ops that are translated as copies give views in PyTorch. Null for the others.
 const Operand* hiddenBaseOf(const Node& node, const Treatment& treatment, size_t result) {
+  if (isAmong(treatment.name, {"view_as_real", "conj", "_conj"})) {
+    return node.find(result == 0 ? "self" : "self.imag");
+  }
   const Operand *list = node.find("tensors"), *equation = node.find("equation");
   if (list == nullptr || result >= list->items.size()) return nullptr;
   bool isView = isAmong(treatment.name, {"broadcast_tensors", "meshgrid"});
@@ -128,6 +128,7 @@ Argument Translator::argumentOf(const Operand& operand, const Frame& frame) {
   if (operand.kind == Kind::Type) return elementTypeOf(operand.integer);
   if (operand.kind == Kind::List) {
     std::vector<Argument> items;
+    items.reserve(operand.items.size());
     for (const Operand& item : operand.items) items.push_back(argumentOf(item, frame));
     return listOf(items);
   }
@@ -213,20 +214,11 @@ Values Translator::translateOp(const Node& node, const Treatment& treatment, con
   return values;
 }
 
-// Gives the recorded type, wraps narrow integers around, and works out single known numbers.
 Array Translator::settle(Array array, const ResultType& recorded, const OptionalArrays& operands) {
   expectRecorded(array, recorded);
   // Only a cast that the model asks for rounds a float.
   if (isFloat(array.type) && isFloat(recorded.type)) array.type = recorded.type;
-  array = cast(array, recorded.type);
-  const auto isSame = [&](const std::optional<Array>& operand) {
-    return operand && operand->value == array.value && operand->type == array.type;
-  };
-  if (array.isEmpty() || llvm::any_of(operands, isSame)) return array;
-  array = wrapped(array);
-  if (array.size() > 1 || array.value.getDefiningOp<ir::ConstantOp>()) return array;
-  const ir::Tensor* known = known_.find(array.value, KnownValues::kCheap);
-  return known != nullptr ? Array::of(builder_, array.type, *known) : array;
+  return settled(known_, cast(array, recorded.type), operands);
 }
 
 // Some ops return the very tensor that they were given, when they have nothing to do.
@@ -279,6 +271,7 @@ Values Translator::translateView(const Node& node, const Treatment& treatment, c
   if (op.seesMemory && !haveNoElements(types)) {
     for (; base->base != nullptr; base = base->base) detaches |= base->isDetached;
     if (base->recorded == nullptr) refuse("its argument is a number");
+    if (base->recorded->wasComplex) refuse("is not supported for a part of a complex tensor");
     const Geometry whole = geometryOf(*base->recorded);
     base = memory_.viewOf(base, whole.inMemoryOrder(), false);
     const auto* asked = std::get_if<int64_t>(&arguments["storage_offset"]);
