@@ -2,6 +2,7 @@
 
 #include "base/support/text.h"
 #include "compiler/import/arrays/doubles.h"
+#include "compiler/import/arrays/settled.h"
 #include "compiler/import/arrays/unique_names.h"
 #include "compiler/import/onnx/supported_ops.h"
 #include "ir/builder/unused_ops.h"
@@ -243,21 +244,9 @@ class Translator {
         lookup.setPadding(*node.paddingRow);
       }
     }
-    Operands settled;
-    for (const Array& result : results) settled.emplace_back(settle(result, operands));
-    return settled;
-  }
-
-  // Wraps narrow integers around, and works out single numbers that shapes give, such as scales.
-  Array settle(Array array, const Operands& operands) {
-    const auto isSame = [&](const std::optional<Array>& operand) {
-      return operand && operand->value == array.value && operand->type == array.type;
-    };
-    if (array.isEmpty() || llvm::any_of(operands, isSame)) return array;
-    array = wrapped(array);
-    if (array.size() > 1 || array.value.getDefiningOp<ir::ConstantOp>()) return array;
-    const ir::Tensor* known = known_.find(array.value, KnownValues::kCheap);
-    return known != nullptr ? Array::of(builder_, array.type, *known) : array;
+    Operands all;
+    for (const Array& result : results) all.emplace_back(settled(known_, result, operands));
+    return all;
   }
 
   Frame enterBranch(const Node& node, const Frame& frame, const Operands& operands) {

@@ -9,7 +9,7 @@ void OpNames::survey(const Graph& graph) {
     for (const auto& [name, operand] : node.arguments) {
       if (operand.graph) survey(*operand.graph);
     }
-    const Treatment treatment = treatmentOf(node.op);
+    const Treatment treatment = treatmentOf(node);
     if (treatment.kind != Treatment::Kind::Translation) continue;
     std::set<std::string>& ops = opsOf_[node.module];
     // Beside its work, a module may count its calls or make a first state.
@@ -19,7 +19,7 @@ void OpNames::survey(const Graph& graph) {
 }
 
 std::string OpNames::next(const Node& node, const Treatment& treatment) {
-  const std::string stem = node.module + (node.module.empty() ? "" : "/") + treatment.name;
+  std::string stem = node.module + (node.module.empty() ? "" : "/") + treatment.name;
   if (const int64_t count = ++counts_[stem]; count > 1) return concat(stem, "_", count);
   const auto own = opsOf_.find(node.module);
   if (node.module.empty() || own == opsOf_.end() || own->second != std::set{treatment.name}) {

@@ -19,5 +19,10 @@ struct Treatment {
 };
 
 Treatment treatmentOf(const OpName& op);
+Treatment treatmentOf(const Node& node);
+
+inline bool isAmong(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
+  return llvm::is_contained(names, name);
+}
 
 }  // namespace partita::torch_import
