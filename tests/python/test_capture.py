@@ -207,6 +207,22 @@ def test_a_call_that_unfreezes_a_parameter_is_refused(x):
     assert not model.bias.requires_grad
 
 
+def test_a_transformer_takes_a_causal_mask_without_a_hint(x):
+    def loss(model, x):
+        mask = model.generate_square_subsequent_mask(2)
+        return model(x[None], x[None, :2], tgt_mask=mask).exp().mean()
+
+    model = nn.Transformer(4, 2, 1, 1, 4, dropout=0, batch_first=True)
+    assert_trains_like_pytorch(model, x.t().contiguous(), loss)
+
+
+def test_a_batch_norm_without_momentum_averages_all_batches(x):
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3, momentum=None))
+    model(x + 1)
+    got, reference = assert_trains_like_pytorch(model, x)
+    torch.testing.assert_close(got.buffers, dict(reference.named_buffers()))
+
+
 def test_a_teacher_follows_its_student_by_foreach_ops(x):
     def distils(model, x):
         student, teacher = (list(one.parameters()) for one in model)

@@ -23,6 +23,7 @@ from partita._capture.graph import Graph
 from partita._capture.module_state import Change, ModuleState
 from partita._capture.outline import draws
 from partita._capture.source_lines import place_of
+from partita._capture.stock_modules import traceable_stock_modules
 from partita._capture.training_checks import refuse_late_switch, refuse_untraced_gradients
 from partita._capture.watcher import Watcher, current_tracer, erase_idle_draws, replaced
 from partita._errors import Error
@@ -90,6 +91,7 @@ class Trace:
         with ModuleState(self._model) as state:
             try:
                 with (
+                    traceable_stock_modules(),
                     Watcher(self._trains, sys._getframe()) as watcher,
                     keeping_custom_gradients(watcher) if self._trains else nullcontext(),
                 ):

@@ -23,7 +23,7 @@ _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.b
 _IN_PLACE = re.compile(r"(?!requires_grad|detach).*[^_]_|__(setitem|iand|ior|ixor|i[lr]shift)__")
 _LESS = (torch.Tensor.__lt__, torch.Tensor.lt, torch.lt)
 # Moving averages of weights use these.
-_ON_LISTS = {
+_ON_LISTS: dict[Any, Any] = {
     getattr(torch, f"_foreach_{name}"): getattr(torch.Tensor, name)
     for stem in ("add", "sub", "mul", "div", "lerp")
     for name in (stem, f"{stem}_")
