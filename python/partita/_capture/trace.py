@@ -22,6 +22,7 @@ from partita._capture.custom_functions import keeping_custom_gradients
 from partita._capture.graph import Graph
 from partita._capture.module_state import Change, ModuleState
 from partita._capture.outline import draws
+from partita._capture.recurrent_layers import shapes_from_one_step
 from partita._capture.source_lines import place_of
 from partita._capture.stock_modules import traceable_stock_modules
 from partita._capture.training_checks import refuse_late_switch, refuse_untraced_gradients
@@ -92,6 +93,7 @@ class Trace:
             try:
                 with (
                     traceable_stock_modules(),
+                    shapes_from_one_step(),
                     Watcher(self._trains, sys._getframe()) as watcher,
                     keeping_custom_gradients(watcher) if self._trains else nullcontext(),
                 ):
