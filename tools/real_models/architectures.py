@@ -62,10 +62,12 @@ def outputs_of(module: torch.nn.Module, inputs: Inputs, options: Inputs, builds:
         return program(**inputs)
 
 
-def gradients_of(module: torch.nn.Module, inputs: Inputs, options: Inputs, builds: bool) -> Any:
+def step_of(
+    module: torch.nn.Module, inputs: Inputs, loss: Loss, options: Inputs, builds: bool
+) -> Any:
     if not builds:
-        return interpret(module, inputs, **options)
-    with partita.compile(module, inputs, optimizer="none", **options) as trainer:
+        return interpret(module, inputs, loss=loss, **options)
+    with partita.compile(module, inputs, loss=loss, optimizer="none", **options) as trainer:
         return trainer.step(**inputs)
 
 
@@ -81,7 +83,7 @@ def errors_of(architecture: Architecture, options: Inputs, builds: bool) -> dict
 
     module.train(architecture.can_train)
     loss = loss_for(architecture)
-    result = gradients_of(module, inputs, options | {"loss": loss}, builds)
+    result = step_of(module, inputs, loss, options, builds)
     loss(module, **inputs).backward()
     gradients = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
     # Some gradients, such as a key bias's, are zero but for rounding.

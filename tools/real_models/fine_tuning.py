@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 STEPS = 6
+RATE, DECAY = 1e-4, 0.01
 TOLERANCE = 1e-3
 IGNORED = -100
 Batch = tuple[torch.Tensor, ...]
@@ -91,13 +92,12 @@ def fine_tune(name: str, target: str, ranks: int) -> tuple[bool, str]:
     module = task.module.train()
     halves = list(zip(*(tensor.chunk(2) for tensor in task.rows), strict=True))
     batches = [halves[step % 2] for step in range(STEPS)]
-    settings = {"lr": 1e-4, "weight_decay": 0.0}
     with partita.compile(
         module, batches[0], loss=task.loss, optimizer="adamw", target=target, devices=ranks
     ) as trainer:
-        losses = [trainer.step(*batch, **settings).loss for batch in batches]
+        losses = [trainer.step(*batch, lr=RATE, weight_decay=DECAY).loss for batch in batches]
 
-    optimizer = torch.optim.AdamW(module.parameters(), **settings)
+    optimizer = torch.optim.AdamW(module.parameters(), lr=RATE, weight_decay=DECAY)
     errors = []
     for have, batch in zip(losses, batches, strict=True):
         optimizer.zero_grad()

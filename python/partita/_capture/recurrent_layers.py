@@ -1,7 +1,7 @@
 """Keeps the cost of capturing a recurrent layer apart from its sequence's length.
 
-To learn a layer's shapes, PyTorch runs every step on tensors without values. That takes milliseconds
-a step, and freeing thousands of steps overflows the stack. One step shows the same shapes.
+To learn a layer's shapes, PyTorch runs every step on tensors without values. That takes
+milliseconds a step, and freeing thousands of steps overflows the stack. One step shows the same.
 """
 
 from collections.abc import Callable, Iterator
