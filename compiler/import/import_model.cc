@@ -121,7 +121,9 @@ ImportedModel importModel(const fs::path& model, const ImportRequest& options,
   const std::string name = printable(model.string());
   if (std::error_code error; !exists(fs::status(model, error))) {
     refuse(name, ": ", error.message(),
-           model.has_extension() ? "" : "; a hub name needs the Python package's command");
+           model.has_extension()
+               ? ""
+               : "; download a Hugging Face model to a folder, or install Partita with pip");
   }
   ImportedModel imported = {ir::createGraph(context)};
   switch (formatOf(model)) {
