@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
+
+from partita._capture.watcher import replaced
 
 _aten = torch.ops.aten
 _LAYERS = (_aten.lstm.input, _aten.gru.input, _aten.rnn_tanh.input, _aten.rnn_relu.input)
@@ -23,7 +24,7 @@ def shapes_from_one_step() -> Iterator[None]:
         for layer in _LAYERS:
             kernels = {key: partial(_run_briefly, run) for key, run in layer.py_kernels.items()}
             undo.callback(layer._dispatch_cache.clear)
-            undo.enter_context(mock.patch.dict(layer.py_kernels, kernels))
+            undo.enter_context(replaced(layer, "py_kernels", kernels))
             layer._dispatch_cache.clear()
         yield
 
