@@ -10,6 +10,7 @@ import torch
 from partita._errors import Error
 from partita._ports import Tensors
 from partita._ranks import Ranks
+from partita._weight_forms import as_pairs, restored
 
 if TYPE_CHECKING:
     from partita._module_job import ModuleJob
@@ -45,7 +46,7 @@ class ModuleWeights:
     def __init__(self, ranks: Ranks, job: "ModuleJob") -> None:
         self._ranks = ranks
         model = job.call.model
-        held = {port.name for port in ranks.weight_ports}
+        held = self.held = {port.name for port in ranks.weight_ports}
         labels = {name: weight.names[0] for weight in job.native.weights for name in weight.names}
         named = (*model.named_parameters(), *model.named_buffers())
         tensors = {labels.get(name, name): tensor for name, tensor in named}
@@ -74,9 +75,11 @@ class ModuleWeights:
 
     def read(self) -> Tensors:
         """With the buffers that are not persistent. A tied tensor comes once."""
-        values = self._ranks.weights() | {name: one.clone() for name, one in self._copies.items()}
+        values = self._ranks.weights() | {
+            name: as_pairs(one).clone() for name, one in self._copies.items()
+        }
         return {
-            label: values[label].to(dtype).reshape(shape)
+            label: restored(values[label], dtype, shape)
             for label, (dtype, shape) in self._types.items()
         }
 
@@ -89,7 +92,9 @@ class ModuleWeights:
                     "and compile it again"
                 )
         copied = tensors.keys() & self._copies.keys()
-        self._ranks.set_weights({name: one for name, one in tensors.items() if name not in copied})
+        self._ranks.set_weights(
+            {name: as_pairs(one) for name, one in tensors.items() if name not in copied}
+        )
         self._copies.update({label: tensors[label].clone() for label in copied})
 
     def state_dict(self) -> dict[str, Any]:
