@@ -26,6 +26,8 @@ def SetPrecision
 def DecomposeAttention : BeforePlanning<"decompose-attention", "Replace attention by primitives">;
 def FindBlocks
     : BeforePlanning<"find-blocks", "Find the stacks of repeated blocks, and line their ops up">;
+def MarkFp8Products
+    : BeforePlanning<"mark-fp8-products", "Mark the blocks' products as multiplying in FP8">;
 def NameOps : BeforePlanning<"name-ops", "Give every op a name of its own">;
 
 // pipeline/
@@ -74,6 +76,8 @@ def PackBatch
 
 def DecomposeComposites
     : AfterPlanning<"decompose-composites", "Turn composites but attention into primitives">;
+def CastToFp8
+    : AfterPlanning<"cast-to-fp8", "Scale and round the operands of the marked products">;
 def InsertReshards
     : AfterPlanning<"insert-reshards", "Give each value a layout, and make its changes explicit">;
 def LowerReshards : AnyTime<"lower-reshards", "Turn reshards into local slices and collectives">;

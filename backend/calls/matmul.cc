@@ -139,7 +139,7 @@ void prepareMatmul(const Lowering& into, const Product& product) {
     if (operand) out->operands.push_back(*operand);
   }
 
-  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, {out}});
+  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, {}, {out}});
   call.setLabel(dot.name);
   call.setBatch(dot.countOf(batch));
   call.setM(dot.countOf(rows));

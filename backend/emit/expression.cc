@@ -24,6 +24,7 @@ Spelling spellingOf(Function function) {
     case Function::Sign:      return {"$0 > 0 ? 1 : $0 < 0 ? -1 : $0"};
     case Function::Relu:      return {"$0 < 0 ? 0 : $0"};
     case Function::Not:       return {"!$0", "~$0"};
+    case Function::Binade:    return {"binade($0)"};
     case Function::Exp:       return {"fastExp($0)"};
     case Function::Expm1:     return {"fastExpm1($0)"};
     case Function::Log:       return {"fastLog($0)"};
@@ -60,6 +61,7 @@ Spelling spellingOf(Function function) {
     case Function::Add:       return {"$0 + $1", "Sum{}($0, $1)"};
     case Function::Sub:       return {"$0 - $1", "Sum{}($0, negated($1))"};
     case Function::Mul:       return {"$0 * $1", "Product{}($0, $1)"};
+    case Function::Rescale:   return {"$0 * $1"};
     case Function::Div:       return {"$0 / $1", "divide($0, $1)"};
     case Function::Pow:       return {"powf($0, $1)", "power($0, $1)"};
     case Function::Atan2:     return {"atan2f($0, $1)"};

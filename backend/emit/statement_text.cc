@@ -49,6 +49,13 @@ class StatementPrinter : StatementContext {
                               text(op.getCount() * byteWidth(elementOf(op.getOut())))});
   }
 
+  std::string print(step::TransposeOp op) {
+    return call("transposeFp8",
+                {text(Strides{op.getBatch(), op.getRows(), op.getColumns(), op.getPitch(),
+                              op.getStride()}),
+                 at(op.getInMutable()), at(op.getScalesMutable()), at(op.getOutMutable()), "stream"});
+  }
+
   std::string print(step::MatmulOp op) {
     const bool isBatched = op.getBatch() != 1;
     std::string problem =

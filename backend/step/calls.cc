@@ -148,6 +148,11 @@ Work CopyOp::work() {
   return {.readBytes = bytes, .writtenBytes = bytes};
 }
 
+Work TransposeOp::work() {
+  const double bytes = bytesOf(getOut(), getBatch() * getRows() * getColumns());
+  return {.readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
+}
+
 mlir::LogicalResult MatmulOp::verify() {
   if (!llvm::is_contained({Function::Relu, Function::GeluTanh},
                           getActivation().value_or(Function::Relu))) {

@@ -152,8 +152,15 @@ def LaunchOp : StatementOp<"launch",
 def CopyOp : StatementOp<"copy", (ins Read<>:$in, Written<>:$out, SizeAttr:$count),
     "$in `->` $out", ["count"]>;
 
+// For CUDA; see runtime/kernels/transpose_fp8.cuh.
+def TransposeOp : StatementOp<"transpose",
+    (ins Read<>:$in, Read<Optional<Buffer>>:$scales, Written<>:$out, SizeAttr:$batch,
+         SizeAttr:$rows, SizeAttr:$columns, SizeAttr:$pitch, SizeAttr:$stride),
+    "$in (`scales` $scales^)? `->` $out", ["batch", "rows", "columns", "pitch", "stride"]>;
+
 def MatmulOp : StatementOp<"matmul",
     (ins Read<>:$a, Read<>:$b, Read<Optional<Buffer>>:$bias, Read<Optional<Buffer>>:$residual,
+         Read<Optional<Buffer>>:$scale,
          // With these three it is Step::matmulPart: `batch` members' `m` rows, from `first` on.
          OptionalAttr<DenseI32ArrayAttr>:$group, OptionalAttr<CutAttr>:$cut,
          OptionalAttr<I64Attr>:$first, UnitAttr:$packs_out,
@@ -161,7 +168,7 @@ def MatmulOp : StatementOp<"matmul",
          SizeAttr:$pitch_a, SizeAttr:$pitch_b, SizeAttr:$pitch_out, SizeAttr:$stride_a,
          SizeAttr:$stride_b, UnitAttr:$transpose_a, UnitAttr:$transpose_b,
          OptionalAttr<FunctionAttr>:$activation, UnitAttr:$accumulates),
-    "$a `,` $b (`bias` $bias^)? (`residual` $residual^)? `->` $out",
+    "$a `,` $b (`bias` $bias^)? (`residual` $residual^)? (`scale` $scale^)? `->` $out",
     ["batch", "m", "n", "k", "pitch_a", "pitch_b", "pitch_out", "stride_a", "stride_b"],
     [AttrSizedOperandSegments]> {
   let description = "With `accumulates`, every microbatch but the first adds to what `out` holds.";

@@ -41,6 +41,8 @@ bool fits(Wide value) {
            static_cast<Wide>(static_cast<T>(value)) == value;
   } else if constexpr (std::is_same_v<T, Float16>) {
     return !(std::abs(static_cast<float>(value)) >= 65520) || std::isinf(value);
+  } else if constexpr (sizeof(T) == 1) {
+    return !(std::abs(value) > T::kLargest);
   } else {
     static_assert(!kIsNarrowFloat<T> || std::is_same_v<T, BFloat16>, "give this type's range");
     return std::is_same_v<T, double> || !std::isinf(static_cast<float>(value)) || std::isinf(value);

@@ -7,6 +7,7 @@
 
 #include "base/layout/dtype.h"
 #include "base/support/enum_values.h"
+#include "base/tensors/float8.h"
 #include "base/tensors/half.h"
 
 namespace partita {
@@ -45,6 +46,10 @@ constexpr void visitStorageType(DType type, const Visitor& visit) {
       return visit(float{});
     case DType::F64:
       return visit(double{});
+    case DType::F8E4M3:
+      return visit(Float8E4M3{});
+    case DType::F8E5M2:
+      return visit(Float8E5M2{});
   }
 }
 

@@ -11,7 +11,7 @@
 namespace partita::v1::detail {
 namespace {
 
-static_assert(static_cast<int>(ElementType::F64) == static_cast<int>(DType::F64));
+static_assert(static_cast<int>(ElementType::F8E5M2) == static_cast<int>(DType::F8E5M2));
 
 void checkCounts(const std::string& name, const Strategy& strategy) {
   for (const Shape& tuple : strategy) {

@@ -48,12 +48,12 @@ def WeightRoleAttr : Partita_NamedEnum<"WeightRole", "a weight's role, such as f
 
 // ir/dialect/functions.cc gives each its meaning.
 def FunctionAttr : Partita_Enum<"Function", [
-  "Copy", "Cast", "Neg", "Abs", "Sign", "Relu", "Not",
+  "Copy", "Cast", "Neg", "Abs", "Sign", "Relu", "Not", "Binade",
   "Exp", "Expm1", "Log", "Log1p", "Log2", "Log10", "Sqrt", "Rsqrt",
   "Sin", "Cos", "Tan", "Asin", "Acos", "Atan",
   "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "Erf", "Erfc", "LogGamma", "Floor", "Ceil",
   "Round", "Sigmoid", "Silu", "Softplus", "Gelu", "GeluTanh", "IsNan", "IsInf",
-  "Add", "Sub", "Mul", "Div", "Pow", "Atan2", "CopySign", "Max", "Min", "Mod", "Rem",
+  "Add", "Sub", "Mul", "Rescale", "Div", "Pow", "Atan2", "CopySign", "Max", "Min", "Mod", "Rem",
   "And", "Or", "Xor", "Hash",
   "Equal", "NotEqual", "Less", "LessEqual", "Select"]>;
 

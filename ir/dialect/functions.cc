@@ -35,6 +35,11 @@ T withSignOfDivisor(T rest, T divisor) {
   return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
 }
 
+double binade(double x) {
+  if (!std::isfinite(x)) return INFINITY;
+  return std::fabs(x) < 0x1p-126 ? 0 : std::ldexp(1, std::ilogb(x));
+}
+
 double logGamma(double x) {
   int sign = 0;
   return lgamma_r(x, &sign);
@@ -64,6 +69,7 @@ FunctionMeaning meaningOf(Function function) {
     case Function::Sign:      return {1, REAL(a > 0 ? 1 : a < 0 ? -1 : a), WHOLE((a > 0) - (a < 0))};
     case Function::Relu:      return {1, REAL(a < 0 ? 0 : a), WHOLE(a < 0 ? 0 : a)};
     case Function::Not:       return {1, nullptr, WHOLE(~a), WHOLE(!a)};
+    case Function::Binade:    return {1, REAL(binade(a))};
     case Function::Exp:       return {1, REAL(std::exp(a))};
     case Function::Expm1:     return {1, REAL(std::expm1(a))};
     case Function::Log:       return {1, REAL(std::log(a))};
@@ -100,6 +106,7 @@ FunctionMeaning meaningOf(Function function) {
     case Function::Add:       return {2, REAL(a + b), WHOLE(add(a, b))};
     case Function::Sub:       return {2, REAL(a - b), WHOLE(add(a, negated(b)))};
     case Function::Mul:       return {2, REAL(a * b), WHOLE(times(a, b))};
+    case Function::Rescale:   return {2, REAL(a * b)};
     case Function::Div:       return {2, REAL(a / b), WHOLE(quotient(a, b))};
     case Function::Pow:       return {2, REAL(std::pow(a, b)), WHOLE(power(a, b))};
     case Function::Atan2:     return {2, REAL(std::atan2(a, b))};

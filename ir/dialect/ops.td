@@ -1,7 +1,7 @@
 include "ir/dialect/interfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def Partita_Tensor : StaticShapeTensorOf<[I1, I32, I64, F16, BF16, F32]>;
+def Partita_Tensor : StaticShapeTensorOf<[I1, I32, I64, F16, BF16, F32, F8E4M3FN, F8E5M2]>;
 
 class Partita_Op<string mnemonic, list<Trait> traits = []> : Op<Partita_Dialect, mnemonic, traits>;
 

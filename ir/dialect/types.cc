@@ -20,6 +20,8 @@ mlir::Type elementType(mlir::MLIRContext* context, DType type) {
   mlir::Builder builder(context);
   if (type == DType::F16) return builder.getF16Type();
   if (type == DType::BF16) return builder.getBF16Type();
+  if (type == DType::F8E4M3) return builder.getType<mlir::Float8E4M3FNType>();
+  if (type == DType::F8E5M2) return builder.getType<mlir::Float8E5M2Type>();
   if (type == DType::F32 || type == DType::F64) return builder.getF32Type();
   if (isFloat(type)) fail("internal error: ", nameOf(type), " has no MLIR type");
   return builder.getIntegerType(type == DType::Bool ? 1 : factsOf(type).bits);
@@ -30,6 +32,8 @@ DType toDType(mlir::Type element) {
   if (element.isF32()) return DType::F32;
   if (element.isBF16()) return DType::BF16;
   if (element.isF16()) return DType::F16;
+  if (llvm::isa<mlir::Float8E4M3FNType>(element)) return DType::F8E4M3;
+  if (llvm::isa<mlir::Float8E5M2Type>(element)) return DType::F8E5M2;
   return element.isInteger(1) ? DType::Bool : element.isInteger(32) ? DType::I32 : DType::I64;
 }
 

@@ -109,7 +109,7 @@ bool isRootOfSum(ElementwiseOp op) {
 Real shareOf(ElementwiseOp op, GradientBuilder& builder, size_t index, const Real& g) {
   const Function function = op.getFunction();
   const auto operand = [&](size_t at) { return Real(builder, builder.operand(at)); };
-  if (function == Function::Mul) return g * operand(1 - index);
+  if (function == Function::Mul || function == Function::Rescale) return g * operand(1 - index);
   if (function == Function::Div && index == 0) return g / operand(1);
   const Real a = operand(0);
   const Real b = operand(1);
@@ -144,6 +144,7 @@ void ElementwiseOp::gradient(GradientBuilder& builder) {
   const Term upstream = builder.upstream();
   switch (function) {
     case Function::Sign:
+    case Function::Binade:
     case Function::Floor:
     case Function::Ceil:
     case Function::Round:

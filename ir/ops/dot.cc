@@ -1,5 +1,6 @@
 // out[b..., i..., j...] = sum over k... of lhs[b..., i..., k...] * rhs[b..., k..., j...]
 
+#include "ir/dialect/fp8.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -46,7 +47,9 @@ void DotOp::gradient(GradientBuilder& builder) {
   for (const size_t operand : {0, 1}) {
     if (!builder.wants(operand)) continue;
     const Term other = builder.operand(1 - operand);
-    builder.give(operand, builder.create<DotOp>({upstream, other}, builder.specFor(operand)));
+    const Term product = builder.create<DotOp>({upstream, other}, builder.specFor(operand));
+    inheritFp8(product.value, *this, 1 - operand);
+    builder.give(operand, product);
   }
 }
 

@@ -2,6 +2,7 @@
 // chose an expert, and 0 elsewhere. A device that holds some experts takes only their pairs.
 
 #include "ir/analysis/routed_values.h"
+#include "ir/dialect/fp8.h"
 #include "ir/ops/support.h"
 
 namespace partita::ir {
@@ -172,7 +173,9 @@ void GroupedDotOp::gradient(GradientBuilder& builder) {
     if (!builder.wants(operand)) return;
     TermBuilder::OpSpec spec = specFor(*this, builder, operand);
     builder.addFlag(spec, "gives_weights", givesWeights);
-    builder.give(operand, builder.create<GroupedDotOp>({rows, other, choices}, spec));
+    const Term product = builder.create<GroupedDotOp>({rows, other, choices}, spec);
+    inheritFp8(product.value, *this, 1 - operand);
+    builder.give(operand, product);
   };
   if (getGivesWeights()) {
     give(kLhs, rhs, upstream, false);

@@ -5,7 +5,7 @@
 namespace partita::passes {
 
 PassList partitionPasses() {
-  return {createDecomposeComposites, createInsertReshards, createLowerReshards, createVerifyPieces};
+  return {createDecomposeComposites, createCastToFp8, createInsertReshards, createLowerReshards, createVerifyPieces};
 }
 
 void registerPartitionPasses() {

@@ -6,6 +6,7 @@
 
 #include "base/layout/dtype.h"
 #include "base/program/routing.h"
+#include "runtime/core/step.h"
 
 namespace partita::runtime {
 
@@ -42,6 +43,7 @@ struct GroupedMatmul {
   int64_t expertStride = 0;  // Of whichever array has experts.
   bool isWide = false;       // `out` is f32.
   bool accumulates = false;  // It adds to what `out` holds.
+  Fp8Operands fp8;           // For Rows, and without a scale.
 
   DType outType() const { return isWide ? DType::F32 : type; }
 };

@@ -17,6 +17,14 @@ using StageList = std::initializer_list<int64_t>;
 
 enum class Activation { None, Relu, GeluTanh };
 
+// With these, a product's `type` is only that of its other arrays. Its a is not transposed and its
+// b is, and n, k and the pitches are multiples of 16. Only a GPU is given such products.
+struct Fp8Operands {
+  bool exist = false;
+  DType a = DType::F8E4M3, b = DType::F8E4M3;  // Not both E5M2.
+  const float* scale = nullptr;  // On the device. If there is one, it multiplies each sum.
+};
+
 // Row-major: out[b,m,n] = activation(a[b,m,k] * b[b,k,n] + bias[n] + residual[b,m,n]), summed in
 // f32. Pitches and strides count elements. Any size may be 0. The residual lies as `out` does.
 // Bias and residual may be null. `out` overlaps no operand, but may be the residual.
@@ -29,8 +37,11 @@ struct Matmul {
   int64_t strideA = 0, strideB = 0, strideOut = 0;  // Between batch entries.
   Activation activation = Activation::None;
   bool isWide = false;  // Only a and b have `type`, and the other three are f32.
+  Fp8Operands fp8;
 
   DType outType() const { return isWide ? DType::F32 : type; }
+  DType typeOfA() const { return fp8.exist ? fp8.a : type; }
+  DType typeOfB() const { return fp8.exist ? fp8.b : type; }
 };
 
 // In elements; 0 along what a tensor lacks. The last dimension (the head's width, or the bias's

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/tensors/float8.h"
+
 #ifdef __CUDACC__
 #define PARTITA_INLINE __host__ __device__ __forceinline__
 #else
@@ -15,8 +17,16 @@
 
 namespace partita::kernels {
 
+using f8_e4m3 = Float8E4M3;
+using f8_e5m2 = Float8E5M2;
+
 PARTITA_INLINE bool isNan(float x) {
   return x != x;  // NOLINT(misc-redundant-expression): true of NaN alone.
+}
+
+// The largest power of two up to |x|. It is 0 for a subnormal, and infinity for NaN.
+PARTITA_INLINE float binade(float x) {
+  return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, x) & 0x7f800000U);
 }
 
 // If either is NaN, so is the result.

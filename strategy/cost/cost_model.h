@@ -19,6 +19,7 @@ struct ProductWork {
   double readBytes = 0, writtenBytes = 0;
   int64_t alignment = 0;  // In elements: what divides the length of every matrix's rows. 0 is any.
   bool isRagged = false;  // `m` is the mean of counts that differ from one product to the next.
+  bool isFp8 = false;     // The operands are, and `isHalf` is set too.
 };
 
 // Fused attention on one device.

@@ -59,6 +59,7 @@ Cluster readCluster(const checkpoint::Cluster& message) {
   cluster.attentionFlopsPerSecond = message.attention_flops_per_second();
   cluster.peakF32FlopsPerSecond = message.peak_f32_flops_per_second();
   cluster.peakHalfFlopsPerSecond = message.peak_half_flops_per_second();
+  cluster.fp8FlopsPerSecond = message.fp8_flops_per_second();
   for (const checkpoint::Link& link : message.links()) {
     cluster.links.push_back({link.name(), link.devices(), link.latency_seconds(),
                              link.hop_seconds(), link.bytes_per_second(),

@@ -64,6 +64,7 @@ void write(const Cluster& cluster, checkpoint::Cluster* out) {
   out->set_attention_flops_per_second(cluster.attentionFlopsPerSecond);
   out->set_peak_f32_flops_per_second(cluster.peakF32FlopsPerSecond);
   out->set_peak_half_flops_per_second(cluster.peakHalfFlopsPerSecond);
+  out->set_fp8_flops_per_second(cluster.fp8FlopsPerSecond);
   for (const Link& link : cluster.links) {
     checkpoint::Link* added = out->add_links();
     added->set_name(link.name);

@@ -43,6 +43,7 @@ constexpr Field<Cluster> kDeviceFields[] = {
     {"memory_bandwidth", &Cluster::memoryBytesPerSecond, kBandwidth, true},
     {"f32_rate", &Cluster::f32FlopsPerSecond, kRate, true},
     {"half_rate", &Cluster::halfFlopsPerSecond, kRate, true},
+    {"fp8_rate", &Cluster::fp8FlopsPerSecond, kRate},
     {"attention_rate", &Cluster::attentionFlopsPerSecond, kRate},
     {"peak_f32_rate", &Cluster::peakF32FlopsPerSecond, kRate},
     {"peak_half_rate", &Cluster::peakHalfFlopsPerSecond, kRate},

@@ -38,6 +38,7 @@ JsonText toJson(const Cluster& cluster) {
   addIfKnown(fields, "attention_flops_per_second", cluster.attentionFlopsPerSecond);
   addIfKnown(fields, "peak_f32_flops_per_second", cluster.peakF32FlopsPerSecond);
   addIfKnown(fields, "peak_half_flops_per_second", cluster.peakHalfFlopsPerSecond);
+  addIfKnown(fields, "fp8_flops_per_second", cluster.fp8FlopsPerSecond);
   return fields.add("links", listOnLines(links, 2)).onLines(1);
 }
 

@@ -49,6 +49,8 @@ std::vector<Option> makeTable() {
      "Binds a symbolic dimension"},
     {"--dtype", field(&Options::dtype, computeType()),
      "The type to compute in (default f32)", Topic::Plan, kSaved},
+    {"--products", field(&Options::products, choice<v1::Products>({"same", "fp8"})),
+     "What the blocks' products multiply in (default: the same type)", Topic::Plan, kSaved},
     {"--num-labels", field(&Options::numLabels, count("N", kMostLabels)),
      "Puts a fresh classification head on a Hugging Face model", Topic::HuggingFaceFolder, kSaved},
     {"--packed", field(&Options::packed, toggle()),

@@ -121,6 +121,14 @@ double Cluster::peakFlopsPerSecond(bool isHalf) const {
                 : std::max(peakF32FlopsPerSecond, f32FlopsPerSecond);
 }
 
+double Cluster::fp8Rate() const {
+  // The fastest product that was measured in FP8, over the fastest in bf16: on an H100, and on a
+  // B200. Cards without such figures are taken to be as the H100.
+  constexpr double kHopperGain = 1403.0 / 795, kBlackwellGain = 3432.0 / 1745;
+  if (fp8FlopsPerSecond > 0) return fp8FlopsPerSecond;
+  return halfFlopsPerSecond * (cudaArch / 10 == 10 ? kBlackwellGain : kHopperGain);
+}
+
 const std::vector<Cluster>& clusterPresets() {
   static const std::vector<Cluster> kPresets = {
       h100(), h200(), a100(), cpu(),
@@ -154,9 +162,10 @@ std::string findFault(const Cluster& cluster) {
     return "a rate or the launch time of its devices is out of range";
   }
   if (!isRateOrUnknown(cluster.attentionFlopsPerSecond) ||
+      !isRateOrUnknown(cluster.fp8FlopsPerSecond) ||
       !isRateOrUnknown(cluster.peakF32FlopsPerSecond) ||
       !isRateOrUnknown(cluster.peakHalfFlopsPerSecond)) {
-    return "its attention rate or a peak rate is out of range";
+    return "its attention rate, its FP8 rate or a peak rate is out of range";
   }
   if (cluster.devices < 0 || cluster.multiprocessors < 0) {
     return "its count of devices or of multiprocessors is negative";

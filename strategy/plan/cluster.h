@@ -7,6 +7,9 @@
 
 namespace partita {
 
+// The oldest CUDA architecture with products in FP8.
+constexpr int kOldestFp8Arch = 89;
+
 // One level of the network. Rates are those of one device while all devices communicate.
 struct Link {
   std::string name;
@@ -38,10 +41,13 @@ struct Cluster {
   double attentionFlopsPerSecond = 0;  // Forward; in half precision on a GPU, in f32 on a CPU.
   double peakF32FlopsPerSecond = 0;    // These two are the data sheet's.
   double peakHalfFlopsPerSecond = 0;
+  double fp8FlopsPerSecond = 0;
 
   bool isGpu() const { return cudaArch != 0; }
   // What utilisation is a share of: the data sheet's rate, or else that of large products.
   double peakFlopsPerSecond(bool isHalf) const;
+  // Where it is not known, it follows from the half-precision rate and the architecture.
+  double fp8Rate() const;
   bool operator==(const Cluster&) const = default;
 };
 

@@ -18,6 +18,8 @@ const std::vector<Row>& realRows() {
   static const std::vector<Row> rows = {
       {Neg, {2}, -2}, {Abs, {-2}, 2}, {Sign, {-0.5}, -1}, {Sign, {0}, 0}, {Sign, {kNan}, kNan},
       {Relu, {-1}, 0}, {Relu, {2}, 2}, {Relu, {kNan}, kNan},
+      {Binade, {-7}, 4}, {Binade, {0.25}, 0.25}, {Binade, {0}, 0}, {Binade, {kNan}, kInfinity},
+      {Rescale, {3, 0.25}, 0.75},
       {Exp, {1}, 2.7182818}, {Log, {2}, 0.6931472}, {Log, {0}, -kInfinity},
       {Expm1, {1}, 1.7182818}, {Log1p, {1}, 0.6931472}, {Log1p, {-1}, -kInfinity},
       {Log2, {8192}, 13}, {Log10, {1000}, 3},

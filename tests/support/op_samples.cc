@@ -150,6 +150,8 @@ std::array<Domain, 2> domainsOf(Function function, DType type) {
     case Function::Atanh:
     case Function::Tan:
       return {{{-0.9, 0.9}}};
+    case Function::Binade:
+      return {{{2.1, 3.9}}};
     case Function::Acosh:
       return {{{1.1, 4}}};
     case Function::IsNan:

@@ -39,7 +39,7 @@ RehearsedStep::RehearsedStep(Device& device, const Manifest& manifest, int rank)
   // A weight's gradient sums over all tokens, and must not overflow f16.
   constexpr float kGradientScale = 1.0F / 128;
   for (const DType type : kValuesOf<DType>) {
-    if (!factsOf(type).isComputed) continue;
+    if (!factsOf(type).isComputed && !isFp8(type)) continue;
     for (const Size size : {Size::OfValues, Size::OfGradients}) {
       const std::vector<std::byte> values =
           ordinaryValues(type, size == Size::OfValues ? 1 : kGradientScale);

@@ -112,6 +112,7 @@ Plan pipelinedPlan() {
   plan.cluster.attentionFlopsPerSecond = 1.5e12;
   plan.cluster.peakF32FlopsPerSecond = 2e12;
   plan.cluster.peakHalfFlopsPerSecond = 4e12;
+  plan.cluster.fp8FlopsPerSecond = 5e12;
   plan.cluster.links[0].allReduceBytesPerSecond = 5e10;
   return plan;
 }
