@@ -2,6 +2,7 @@
 
 // For each pass of passes.td, createNAME() and, if it has options, NAMEOptions.
 
+#include "base/layout/narrow.h"
 #include "base/program/training.h"
 #include "passes/pass_kinds.h"
 

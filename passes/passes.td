@@ -26,6 +26,10 @@ def SetPrecision
 def DecomposeAttention : BeforePlanning<"decompose-attention", "Replace attention by primitives">;
 def FindBlocks
     : BeforePlanning<"find-blocks", "Find the stacks of repeated blocks, and line their ops up">;
+def QuantizeWeights
+    : BeforePlanning<"quantize-weights", "Mark the frozen weights of products as narrow"> {
+  let options = [Choice<"format", "NarrowFormat", "None", "That of the blocks' weights">];
+}
 def NameOps : BeforePlanning<"name-ops", "Give every op a name of its own">;
 
 // pipeline/

@@ -49,6 +49,27 @@ class StatementPrinter : StatementContext {
                               text(op.getCount() * byteWidth(elementOf(op.getOut())))});
   }
 
+  static std::string narrowText(const NarrowRows& rows) {
+    std::string format = nameOf(rows.format);
+    format[0] = llvm::toUpper(format[0]);
+    return concat("{NarrowFormat::", format, ", ", rows.columns, ", ", rows.group, "}");
+  }
+
+  template <class Op>
+  static std::string narrowField(Op op) {
+    return op.getNarrowB() ? ", .narrowB = " + narrowText(*op.getNarrowB()) : "";
+  }
+
+  std::string print(step::WidenOp op) {
+    std::string problem =
+        concat("{.narrow = ", narrowText(op.getNarrow()), ", .type = ", type(op.getOut()),
+               field("rows", op.getRows()), field("columns", op.getColumns()));
+    if (const std::optional<Size> begin = op.getSliceBegin())
+      problem += concat(field("firstColumn", *begin), " % ", op.getNarrow().group);
+    return call("step.widen", {problem + "},\n           " + at(op.getInMutable()),
+                               at(op.getPicksMutable()), at(op.getOutMutable())});
+  }
+
   std::string print(step::MatmulOp op) {
     const bool isBatched = op.getBatch() != 1;
     std::string problem =
@@ -67,6 +88,7 @@ class StatementPrinter : StatementContext {
                         op.getActivation() == Function::Relu ? "Relu" : "GeluTanh");
     }
     if (elementOf(op.getOut()) != elementOf(op.getA())) problem += ", .isWide = true";
+    problem += narrowField(op);
     if (op.getCut()) {
       problem = joined({partText(*op.getGroup(), *op.getCut(), *op.getFirst(), text(op.getM())),
                         op.getPacksOut() ? "true" : "false"}) +
@@ -214,15 +236,16 @@ class StatementPrinter : StatementContext {
 
   std::string print(step::GroupedMatmulOp op) {
     const std::string accumulates = op.getAccumulates() ? isLaterMicrobatch() : "true";
-    const std::string problem = concat(
-        "\n    {.routing = ", routingText(op),
-        op.getGivesWeights() ? ", .form = runtime::GroupedMatmul::Form::Weights" : "",
-        ", .type = ", type(op.getA()), field("n", op.getN()), field("k", op.getK()),
-        op.getTransposeB() ? ", .transposeB = true" : "",
-        ",\n     .pitchA = ", text(op.getPitchA()), field("pitchB", op.getPitchB()),
-        field("pitchOut", op.getPitchOut()), field("expertStride", op.getExpertStride()),
-        elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
-        op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "", "},\n    ");
+    const std::string problem =
+        concat("\n    {.routing = ", routingText(op),
+               op.getGivesWeights() ? ", .form = runtime::GroupedMatmul::Form::Weights" : "",
+               ", .type = ", type(op.getA()), field("n", op.getN()), field("k", op.getK()),
+               op.getTransposeB() ? ", .transposeB = true" : "",
+               ",\n     .pitchA = ", text(op.getPitchA()), field("pitchB", op.getPitchB()),
+               field("pitchOut", op.getPitchOut()), field("expertStride", op.getExpertStride()),
+               elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
+               op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "",
+               narrowField(op), "},\n    ");
     return call("step.experts().matmul", {problem + at(op.getTableMutable()), at(op.getAMutable()),
                                           at(op.getBMutable()), at(op.getOutMutable())});
   }

@@ -42,22 +42,26 @@ struct GroupedSizes {
   int64_t n = 1, k = 1;
   DType type = DType::F32, outType = DType::F32;
   bool givesWeights = false;
-  bool readsOut = false;  // It adds to what its result holds.
+  bool readsOut = false;   // It adds to what its result holds.
+  double narrowBytes = 0;  // For each of the weights, if they are narrow.
 };
 
 // Few rows, as in decoding, leave some experts without any. Their weights are not read.
 inline Work groupedWork(const GroupedSizes& sizes) {
-  const auto& [rows, experts, n, k, type, outType, givesWeights, readsOut] = sizes;
+  const auto& [rows, experts, n, k, type, outType, givesWeights, readsOut, narrowBytes] = sizes;
   if (rows <= 0 || experts == 0) return {.kind = Work::Kind::GroupedProduct};
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double idleShare = givesWeights ? 0 : std::pow(1 - 1 / real(experts), rows);
   const int64_t busy = std::max<int64_t>(std::llround(real(experts) * (1 - idleShare)), 1);
   const auto each = static_cast<int64_t>(std::ceil(rows / real(busy)));
   const double weights = real(busy) * real(n) * real(k);
-  const double read = givesWeights ? rows * real(n + k) : rows * real(k) + weights;
+  const double width = real(byteWidth(type));
+  const double read =
+      givesWeights ? rows * real(n + k) * width
+                   : rows * real(k) * width + weights * (narrowBytes > 0 ? narrowBytes : width);
   const double writtenBytes = (givesWeights ? weights : rows * real(n)) * real(byteWidth(outType));
   return {.kind = Work::Kind::GroupedProduct,
-          .readBytes = read * real(byteWidth(type)) + (readsOut ? writtenBytes : 0),
+          .readBytes = read + (readsOut ? writtenBytes : 0),
           .writtenBytes = writtenBytes,
           .batch = busy,
           .m = givesWeights ? k : each,
@@ -65,7 +69,8 @@ inline Work groupedWork(const GroupedSizes& sizes) {
           .k = givesWeights ? each : k,
           .isHalf = type != DType::F32,
           .alignment = std::gcd(n, k),
-          .givesWeights = givesWeights};
+          .givesWeights = givesWeights,
+          .widensB = narrowBytes > 0};
 }
 
 }  // namespace partita::backend

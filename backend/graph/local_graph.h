@@ -8,6 +8,7 @@
 
 #include "backend/graph/generation.h"
 #include "backend/graph/size.h"
+#include "base/layout/narrow.h"
 #include "ir/analysis/routed_values.h"
 #include "ir/dialect/pieces.h"
 
@@ -100,6 +101,7 @@ enum class NodeKind {
   Dispatch,
   Combine,
   GroupedDot,
+  Widen,    // The values of narrow rows. Products read the rows, so it seldom has a call.
   Library,  // Any other op. It needs an addCall in backend/calls.
 };
 
@@ -122,6 +124,7 @@ struct Node {
   int64_t start = 0, step = 1;
   Factors indexed;  // Of a lookup's table, ascending.
   bool wraps = false;
+  NarrowRows narrow;  // Of a widening, whose columns are `indexed`, and of the bytes that it reads.
 
   // A stored node lies row-major, dense at this rank's extents unless the last one has a pitch,
   // or it has a seat.

@@ -32,6 +32,7 @@ struct Work {
   int64_t alignment = 0;      // Of a product: the elements that all three pitches are multiples of.
   bool givesWeights = false;  // Of a grouped product: it is the gradient of the weights.
   bool isPacked = false, drops = false;  // Of attention.
+  bool widensB = false;                  // Of a product: its weights are narrow.
 
   double bytes() const { return readBytes + writtenBytes; }
   // Of its products.

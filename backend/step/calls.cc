@@ -148,6 +148,12 @@ Work CopyOp::work() {
   return {.readBytes = bytes, .writtenBytes = bytes};
 }
 
+Work WidenOp::work() {
+  const Size values = getRows() * getColumns();
+  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * getNarrow().rowBytes()),
+          bytesOf(getOut(), values), static_cast<double>(values.usual())};
+}
+
 mlir::LogicalResult MatmulOp::verify() {
   if (!llvm::is_contained({Function::Relu, Function::GeluTanh},
                           getActivation().value_or(Function::Relu))) {
@@ -160,15 +166,16 @@ mlir::LogicalResult MatmulOp::verify() {
   if (getAccumulates() && (getBias() || getResidual() || getActivation())) {
     return emitOpError("can only accumulate a bare product");
   }
-  return mlir::success(succeeded(verifyElements(*this, getA(), {getB()})) &&
+  return mlir::success((getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
                        succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
 }
 
 Work MatmulOp::work() {
   const Size batch = getBatch(), m = getM(), n = getN(), k = getK();
+  const Size ofB = getNarrowB() ? (getTransposeB() ? n : k) * getPitchB() : k * n;
   return {.kind = Work::Kind::Product,
           .readBytes = bytesOf(getA(), batch * m * k) +
-                       bytesOf(getB(), (getCut() ? 1 : batch) * k * n) + bytesOf(getBias(), n) +
+                       bytesOf(getB(), (getCut() ? 1 : batch) * ofB) + bytesOf(getBias(), n) +
                        bytesOf(getAccumulates() ? getOut() : getResidual(), batch * m * n),
           .writtenBytes = bytesOf(getOut(), batch * m * n),
           .batch = batch.usual(),
@@ -177,7 +184,8 @@ Work MatmulOp::work() {
           .k = k.usual(),
           .isHalf = elementOf(getA()) != DType::F32,
           .alignment = std::gcd(std::gcd(getPitchA().largest(), getPitchB().largest()),
-                                getPitchOut().largest())};
+                                getPitchOut().largest()),
+          .widensB = getNarrowB().has_value()};
 }
 
 mlir::LogicalResult AttentionOp::verify() { return verifyAttention(*this); }

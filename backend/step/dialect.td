@@ -60,6 +60,7 @@ def SizeAttr : PlainAttr<"Size", "::partita::backend::Size">;
 def StridesAttr : PlainAttr<"Strides", "::partita::backend::Strides">;
 def OffsetAttr : PlainAttr<"Offset", "::partita::backend::Affine">;
 def CutAttr : PlainAttr<"Cut", "::partita::backend::Cut">;
+def NarrowAttr : PlainAttr<"Narrow", "::partita::NarrowRows">;
 def KernelAttr
     : PlainAttr<"Kernel", "::partita::backend::Kernel", "const ::partita::backend::Kernel&">;
 

@@ -45,7 +45,8 @@ Work CombineOp::work() {
 Work GroupedMatmulOp::work() {
   return groupedWork({rowsOf(*this), getExperts().usual(), getN().usual(), getK().usual(),
                       elementOf(getA()), elementOf(getOut()), getGivesWeights(),
-                      getAccumulates() || getAdds()});
+                      getAccumulates() || getAdds(),
+                      getNarrowB() ? getNarrowB()->bytesPerValue() : 0});
 }
 
 }  // namespace partita::backend::step

@@ -23,6 +23,7 @@ def CombineOp : RowMoveOp<"combine">;
 def GroupedMatmulOp : RoutedCallOp<"grouped_matmul",
     (ins Read<>:$table, Read<>:$a, Read<>:$b, Written<>:$out, SizeAttr:$n, SizeAttr:$k,
          SizeAttr:$pitch_a, SizeAttr:$pitch_b, SizeAttr:$pitch_out, SizeAttr:$expert_stride,
+         OptionalAttr<NarrowAttr>:$narrow_b,
          UnitAttr:$gives_weights, UnitAttr:$transpose_b, UnitAttr:$accumulates, UnitAttr:$adds),
     "$a `,` $b `by` $table `->` $out",
     ["n", "k", "pitch_a", "pitch_b", "pitch_out", "expert_stride"]> {

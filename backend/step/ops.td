@@ -160,12 +160,20 @@ def MatmulOp : StatementOp<"matmul",
          Written<>:$out, SizeAttr:$batch, SizeAttr:$m, SizeAttr:$n, SizeAttr:$k,
          SizeAttr:$pitch_a, SizeAttr:$pitch_b, SizeAttr:$pitch_out, SizeAttr:$stride_a,
          SizeAttr:$stride_b, UnitAttr:$transpose_a, UnitAttr:$transpose_b,
-         OptionalAttr<FunctionAttr>:$activation, UnitAttr:$accumulates),
+         OptionalAttr<FunctionAttr>:$activation, OptionalAttr<NarrowAttr>:$narrow_b,
+         UnitAttr:$accumulates),
     "$a `,` $b (`bias` $bias^)? (`residual` $residual^)? `->` $out",
     ["batch", "m", "n", "k", "pitch_a", "pitch_b", "pitch_out", "stride_a", "stride_b"],
     [AttrSizedOperandSegments]> {
   let description = "With `accumulates`, every microbatch but the first adds to what `out` holds.";
   let hasVerifier = 1;
+}
+
+def WidenOp : StatementOp<"widen",
+    (ins Read<>:$in, Read<Optional<Buffer>>:$picks, Written<>:$out, NarrowAttr:$narrow,
+         SizeAttr:$rows, SizeAttr:$columns, OptionalAttr<SizeAttr>:$slice_begin),
+    "$in (`at` $picks^)? `->` $out", ["narrow", "rows", "columns"]> {
+  let description = "`slice_begin` is the whole row's column that comes first, if it may cut a group.";
 }
 
 // Strides go along the batch, the heads, the groups and the positions. With `bias_may_be_idle`,

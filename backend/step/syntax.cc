@@ -244,6 +244,14 @@ void describe(Syntax& syntax, Strides& strides) { describe<Size>(syntax, strides
 
 void describe(Syntax& syntax, Affine& index) { describe(syntax, index.terms); }
 
+// int4 64 group 32
+void describe(Syntax& syntax, NarrowRows& rows) {
+  describeChoice(syntax, rows.format, {"none", "int8", "int4", "fp8", "mxfp4"});
+  describe(syntax, rows.columns);
+  field(syntax, "group", rows.group, rows.columns);
+  syntax.require(rows.group > 0, "expected a group from 1");
+}
+
 // 7 outer 4 inner 16
 void describe(Syntax& syntax, Cut& cut) {
   describe(syntax, cut.dim);

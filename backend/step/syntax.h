@@ -33,6 +33,7 @@ void describe(Syntax& syntax, Size& size);
 void describe(Syntax& syntax, Strides& strides);
 void describe(Syntax& syntax, Affine& index);
 void describe(Syntax& syntax, Cut& cut);
+void describe(Syntax& syntax, NarrowRows& rows);
 void describe(Syntax& syntax, Kernel& kernel);
 
 using Description = llvm::function_ref<void(Syntax&)>;
@@ -57,3 +58,11 @@ llvm::hash_code hash_value(const T& value) {
 }
 
 }  // namespace partita::backend
+
+namespace partita {
+
+inline llvm::hash_code hash_value(const NarrowRows& rows) {
+  return llvm::hash_combine(rows.format, rows.columns, rows.group);
+}
+
+}  // namespace partita

@@ -52,6 +52,24 @@ struct Schema {
       field("role", value.role);
       field("stacked", value.isStacked);
       field("later_members", value.laterMembers);
+      field("narrow", value.narrow);
+      field("held_rows", value.heldRows);
+    } else if constexpr (std::is_same_v<Plain, NarrowWeight>) {
+      field("columns", value.columns);
+      field("inner", value.inner);
+      field("rounding", value.rounding);
+      field("file", value.file);
+    } else if constexpr (std::is_same_v<Plain, NarrowFile>) {
+      field("format", value.format);
+      field("matrix_rows", value.matrixRows);
+      field("block_rows", value.blockRows);
+      field("block_columns", value.blockColumns);
+      field("scale_type", value.scaleType);
+      field("scales", value.scales);
+    } else if constexpr (std::is_same_v<Plain, NarrowRows>) {
+      field("format", value.format);
+      field("columns", value.columns);
+      field("group", value.group);
     } else if constexpr (std::is_same_v<Plain, FilePlace>) {
       field("file", value.file);
       field("offset", value.offset);

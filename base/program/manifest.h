@@ -10,6 +10,7 @@
 
 #include "base/layout/dtype.h"
 #include "base/layout/layout.h"
+#include "base/layout/narrow.h"
 #include "base/layout/shape.h"
 #include "base/program/generation.h"
 #include "base/program/training.h"
@@ -50,6 +51,29 @@ struct FilePlace {
   bool operator==(const FilePlace&) const = default;
 };
 
+// A weight's files hold the codes of its rows, without padding. Each block of a matrix has a scale.
+struct NarrowFile {
+  NarrowFormat format = NarrowFormat::Fp8;
+  int64_t matrixRows = 1, blockRows = 1, blockColumns = 1;
+  DType scaleType = DType::F32;   // U8 stands for E8M0.
+  std::vector<FilePlace> scales;  // One for each of the weight's own places.
+
+  bool operator==(const NarrowFile&) const = default;
+};
+
+// A weight whose values are those of a narrow format. The tensor is [outer, columns, inner], and
+// has outer * inner rows.
+struct NarrowWeight {
+  int64_t columns = 1, inner = 1;
+  NarrowFormat rounding = NarrowFormat::None;  // What the values are rounded to as they load.
+  std::optional<NarrowFile> file;
+
+  NarrowFormat format() const {
+    return rounding == NarrowFormat::None && file ? file->format : rounding;
+  }
+  bool operator==(const NarrowWeight&) const = default;
+};
+
 struct ProgramWeight {
   PlacedTensor tensor;
   // The whole tensor lies row-major in `file` (relative to the compiled folder) from `fileOffset`.
@@ -66,6 +90,10 @@ struct ProgramWeight {
   // then the first one's, and the others follow here.
   bool isStacked = false;
   std::vector<FilePlace> laterMembers;
+  std::optional<NarrowWeight> narrow;
+  // If these are narrow, the arena holds the slice's rows so, and not as `tensor.type`. Each starts
+  // with the group that has the slice's first column.
+  NarrowRows heldRows;
 };
 
 // See base/program/training.h for a training step's inputs and outputs.

@@ -10,6 +10,9 @@ enum class ElementType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, 
 
 enum class Target { Cpu, Cuda };
 
+// What frozen weights are rounded to, and stay in.
+enum class Quantization { None, Int8, Int4, Fp8 };
+
 // What happens to an op that nobody gave a strategy.
 enum class Mode { Auto, SemiAuto, DataParallel };
 

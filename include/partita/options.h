@@ -97,6 +97,7 @@ struct PlanOptions {
   std::optional<ContextAttention> contextAttention;
   std::optional<int64_t> overlapChunks;  // The parts of a product and its collective; 1 is none.
   std::optional<int64_t> expertParallel;
+  std::optional<Quantization> quantize;
 };
 
 struct CompileOptions {

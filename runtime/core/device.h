@@ -89,6 +89,7 @@ class Device {
   // None is called with nothing to write.
   virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                       const void* residual, void* out) = 0;
+  virtual void widen(const Widening& problem, const void* in, const int64_t* picks, void* out) = 0;
   virtual bool attention(const Attention& problem, const void* query, const void* key,
                          const void* value, const void* bias, void* out) = 0;
   virtual bool attentionBackward(const Attention& problem, const AttentionGradientStrides& strides,

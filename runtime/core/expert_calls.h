@@ -5,6 +5,7 @@
 // may be 0. Rows beyond a table's count are never read, and may hold anything.
 
 #include "base/layout/dtype.h"
+#include "base/layout/narrow.h"
 #include "base/program/routing.h"
 
 namespace partita::runtime {
@@ -42,6 +43,9 @@ struct GroupedMatmul {
   int64_t expertStride = 0;  // Of whichever array has experts.
   bool isWide = false;       // `out` is f32.
   bool accumulates = false;  // It adds to what `out` holds.
+  // For Rows, and as in Matmul: pitchB and expertStride then count bytes.
+  NarrowRows narrowB;
+  bool mayPackB = false;
 
   DType outType() const { return isWide ? DType::F32 : type; }
 };

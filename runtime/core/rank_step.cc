@@ -71,6 +71,10 @@ void RankStep::matmul(const Matmul& problem, const void* a, const void* b, const
   device_.matmul(problem, a, b, bias, residual, out);
 }
 
+void RankStep::widen(const Widening& problem, const void* in, const int64_t* picks, void* out) {
+  if (problem.rows * problem.columns != 0) device_.widen(problem, in, picks, out);
+}
+
 bool RankStep::attention(const Attention& problem, const void* query, const void* key,
                          const void* value, const void* bias, void* out) {
   const int64_t rows = problem.batch * problem.heads * problem.groups * problem.queries;

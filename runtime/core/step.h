@@ -7,6 +7,7 @@
 #include <initializer_list>
 
 #include "base/layout/dtype.h"
+#include "base/layout/narrow.h"
 #include "base/program/ragged.h"
 #include "base/program/ring_hop.h"
 
@@ -29,8 +30,22 @@ struct Matmul {
   int64_t strideA = 0, strideB = 0, strideOut = 0;  // Between batch entries.
   Activation activation = Activation::None;
   bool isWide = false;  // Only a and b have `type`, and the other three are f32.
+  // If so, b is such rows: n of them with transposeB, else k. Its pitch and stride count bytes, and
+  // `a` is not transposed. Its values may be rounded to `type` or not.
+  NarrowRows narrowB;
+  // Only products read b, all as this matrix, and the step never writes it. So the device may
+  // rearrange it.
+  bool mayPackB = false;
 
   DType outType() const { return isWide ? DType::F32 : type; }
+};
+
+// out[r, c] is the value at (picks[r], firstColumn + c), or 0 where the pick is -1. Without picks
+// it is that of row r. Both arrays are dense. Any size may be 0.
+struct Widening {
+  NarrowRows narrow;
+  DType type = DType::F32;  // Of `out`.
+  int64_t rows = 1, columns = 1, firstColumn = 0;
 };
 
 // In elements; 0 along what a tensor lacks. The last dimension (the head's width, or the bias's
@@ -153,6 +168,7 @@ class Step {
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   virtual void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                       const void* residual, void* out) = 0;
+  virtual void widen(const Widening& problem, const void* in, const int64_t* picks, void* out) = 0;
   // False, with nothing queued, if the library cannot do it. On the CPU it always can.
   [[nodiscard]] virtual bool attention(const Attention& problem, const void* query, const void* key,
                                        const void* value, const void* bias, void* out) = 0;

@@ -49,6 +49,8 @@ std::vector<Option> makeTable() {
      "Binds a symbolic dimension"},
     {"--dtype", field(&Options::dtype, computeType()),
      "The type to compute in (default f32)", Topic::Plan, kSaved},
+    {"--quantize", field(&Options::quantize, choice<v1::Quantization>({"none", "int8", "int4", "fp8"})),
+     "Rounds the frozen weights of products, and keeps them narrow", Topic::Plan, kSaved, "none"},
     {"--num-labels", field(&Options::numLabels, count("N", kMostLabels)),
      "Puts a fresh classification head on a Hugging Face model", Topic::HuggingFaceFolder, kSaved},
     {"--packed", field(&Options::packed, toggle()),

@@ -68,6 +68,7 @@ struct ValueFacts {
   // A small value that many ops read beside larger ones: a mask, or rotary angles.
   bool isSideTable = false;
   std::optional<ir::RoutedValue> routed;  // If it is stored as rows.
+  double narrowBytes = 0;  // For each element of a weight that stays narrow, with its scale.
   ValueParts parts;
   int tiedTo = -1;  // In a folded graph, the earlier value whose choice it shares.
 
@@ -92,6 +93,7 @@ struct KernelFacts {
   bool isHalf = false;
   bool mayPadRows = false;  // Nothing but the runtime or the loss reads its result.
   Shape statisticBytes;     // Of each number a row that a split normalisation combines.
+  double narrowBytes = 0;   // Those of the weight that a product reads.
 
   bool isLibraryCall() const {
     return kind == ir::KernelKind::Product || kind == ir::KernelKind::Own;

@@ -152,6 +152,11 @@ class CudaDevice final : public Device {
     launchCopyPieces(pieces, direction, to, from, stream());
   }
 
+  void widen(const Widening& /*problem*/, const void* /*in*/, const int64_t* /*picks*/,
+             void* /*out*/) override {
+    fail("narrow weights have no CUDA kernels");
+  }
+
   void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override {
     // Each plan of a long first step counts as progress.
