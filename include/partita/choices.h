@@ -13,6 +13,9 @@ enum class Products { Same, Fp8 };
 
 enum class Target { Cpu, Cuda };
 
+// What frozen weights are rounded to, and stay in.
+enum class Quantization { None, Int8, Int4, Fp8 };
+
 // What happens to an op that nobody gave a strategy.
 enum class Mode { Auto, SemiAuto, DataParallel };
 
