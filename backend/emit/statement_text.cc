@@ -50,11 +50,11 @@ class StatementPrinter : StatementContext {
   }
 
   std::string print(step::TransposeOp op) {
-    return call("transposeFp8",
-                {text(Strides{op.getBatch(), op.getRows(), op.getColumns(), op.getPitch(),
-                              op.getStride()}),
-                 at(op.getInMutable()), at(op.getScalesMutable()), at(op.getOutMutable()), "stream"});
-}
+    return call(
+        "transposeFp8",
+        {text(Strides{op.getBatch(), op.getRows(), op.getColumns(), op.getPitch(), op.getStride()}),
+         at(op.getInMutable()), at(op.getScalesMutable()), at(op.getOutMutable()), "stream"});
+  }
 
   static std::string narrowText(const NarrowRows& rows) {
     std::string format = nameOf(rows.format);

@@ -33,7 +33,7 @@ struct Work {
   bool givesWeights = false;  // Of a grouped product: it is the gradient of the weights.
   bool isPacked = false, drops = false;  // Of attention.
   bool widensB = false;                  // Of a product: its weights are narrow.
-  bool isFp8 = false;  // Of a product's operands. `isHalf` is then set too.
+  bool isFp8 = false;                    // Of a product's operands. `isHalf` is then set too.
 
   double bytes() const { return readBytes + writtenBytes; }
   // Of its products.

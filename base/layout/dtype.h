@@ -7,7 +7,23 @@
 namespace partita {
 
 // In the order of the public ElementType, so a new one goes last.
-enum class DType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64, F8E4M3, F8E5M2 };
+enum class DType {
+  Bool,
+  U8,
+  I8,
+  U16,
+  I16,
+  U32,
+  I32,
+  U64,
+  I64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  F8E4M3,
+  F8E5M2
+};
 
 // How the parts of a partial value combine.
 enum class Reduction { Sum, Max, Min, Product };

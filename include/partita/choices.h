@@ -6,7 +6,23 @@
 namespace partita::v1 {
 
 // Bool is a byte that holds 0 or 1. Models compute in Bool, I32, I64, F16, BF16 and F32.
-enum class ElementType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64, F8E4M3, F8E5M2 };
+enum class ElementType {
+  Bool,
+  U8,
+  I8,
+  U16,
+  I16,
+  U32,
+  I32,
+  U64,
+  I64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  F8E4M3,
+  F8E5M2
+};
 
 // What the blocks' products multiply in: the same type as all else, or FP8.
 enum class Products { Same, Fp8 };

@@ -11,8 +11,6 @@ constexpr llvm::StringLiteral kFp8Attr = "partita.fp8";
 // On an op that works out scales from the largest magnitudes. Its readers do better to repeat it
 // than to read it, since the kernel that finds a magnitude can then round with it too.
 constexpr llvm::StringLiteral kScaleAttr = "partita.scale";
-// On an op that serves only to round weights. A step's first microbatch runs it for all of them.
-constexpr llvm::StringLiteral kOnceAttr = "partita.once";
 
 enum class Fp8Role : char { Activation = 'a', Weight = 'w', Gradient = 'g' };
 using Fp8Roles = std::array<Fp8Role, 2>;

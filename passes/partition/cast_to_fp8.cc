@@ -32,7 +32,9 @@ std::optional<size_t> weightSideOf(Operation* product) {
   return weight == roles.end() ? std::nullopt : std::optional<size_t>(weight - roles.begin());
 }
 
-bool isGradient(Operation* product) { return ir::fp8RolesOf(product)->front() == Fp8Role::Gradient; }
+bool isGradient(Operation* product) {
+  return ir::fp8RolesOf(product)->front() == Fp8Role::Gradient;
+}
 
 void setType(mlir::Value value, DType type) {
   value.setType(ir::tensorType(value.getContext(), type, ir::shapeOf(value)));
@@ -40,7 +42,8 @@ void setType(mlir::Value value, DType type) {
 
 // The sum that is the product's only reader, and that completes it.
 ir::AddPartsOp sumOf(Operation* product) {
-  auto sum = product->hasOneUse() ? llvm::dyn_cast<ir::AddPartsOp>(*product->user_begin()) : nullptr;
+  auto sum =
+      product->hasOneUse() ? llvm::dyn_cast<ir::AddPartsOp>(*product->user_begin()) : nullptr;
   return sum && ir::heldLayoutOf(sum) ? sum : nullptr;
 }
 
@@ -166,7 +169,7 @@ class Caster {
 
   void cast(Operation* product) {
     const std::array<Fp8Operand, 2> operands{operands_.of(product, 0), operands_.of(product, 1)};
-    const mlir::Value result = product->getResult(0);
+    mlir::Value result = product->getResult(0);
     const std::optional<size_t> weight = weightSideOf(product);
     const bool staysPartial = !ownLayoutOf(product).partial.empty() && !ir::heldLayoutOf(product) &&
                               llvm::any_of(result.getUsers(), llvm::IsaPred<ir::PartsOp>);
@@ -202,7 +205,8 @@ class Caster {
     Operation* before = op->getPrevNode();
     Fp8Builder builder(op);
     const Term sums = builder.over(op->getResult(0), restingLayoutOf(op));
-    const Term scales = builder.derive(ir::Function::Mul, {terms.rowScales, {terms.weightScale, {}}});
+    const Term scales =
+        builder.derive(ir::Function::Mul, {terms.rowScales, {terms.weightScale, {}}});
     const mlir::Value scaled = builder.rescale(sums, scales, terms.type).value;
     op->moveAfter(before);
     return scaled;
@@ -218,7 +222,8 @@ class Caster {
       return some;
     };
     llvm::SmallVector<mlir::Value> parts = sum.getParts();
-    llvm::erase_if(parts, [&](mlir::Value part) { return llvm::is_contained(terms.products, part); });
+    llvm::erase_if(parts,
+                   [&](mlir::Value part) { return llvm::is_contained(terms.products, part); });
     if (!parts.empty()) parts = {addUp(parts, sum.getType())};
     terms.type = ir::dtypeOf(sum);
     const mlir::Value like = terms.type == DType::F32 ? sum : terms.products.front();
@@ -228,7 +233,7 @@ class Caster {
 
   std::vector<Operation*> products_;
   Fp8Operands operands_;
-  llvm::DenseMap<Operation*, Uses> sharers_;  // What is rounded together before a product.
+  llvm::DenseMap<Operation*, Uses> sharers_;         // What is rounded together before a product.
   llvm::DenseMap<mlir::Value, Operation*> leaders_;  // That product, for a weight.
   llvm::MapVector<std::pair<Operation*, std::pair<mlir::Value, mlir::Value>>, Terms> sums_;
 };

@@ -22,7 +22,8 @@ Fp8Role roleOf(mlir::OpOperand& operand) {
 }
 
 Layout restingLayoutOfValue(mlir::Value value) {
-  return restingLayoutOf(value.getDefiningOp(), llvm::cast<mlir::OpResult>(value).getResultNumber());
+  return restingLayoutOf(value.getDefiningOp(),
+                         llvm::cast<mlir::OpResult>(value).getResultNumber());
 }
 
 // Such as the copy that makes the backward pass gather a saved value again.
@@ -124,8 +125,6 @@ void Fp8Operands::roundTogether(llvm::ArrayRef<mlir::OpOperand*> operands, mlir:
     for (; named->getNextNode() != place; named = named->getNextNode()) {
       mlir::Operation* made = named->getNextNode();
       if (!name.empty()) ir::setName(made, name);
-      if (llvm::isa<ir::ParameterOp>(source.getDefiningOp()))
-        made->setDiscardableAttr(ir::kOnceAttr, mlir::UnitAttr::get(made->getContext()));
     }
   };
 

@@ -5,7 +5,8 @@
 namespace partita::passes {
 
 PassList partitionPasses() {
-  return {createDecomposeComposites, createCastToFp8, createInsertReshards, createLowerReshards, createVerifyPieces};
+  return {createDecomposeComposites, createCastToFp8, createInsertReshards, createLowerReshards,
+          createVerifyPieces};
 }
 
 void registerPartitionPasses() {

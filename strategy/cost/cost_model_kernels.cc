@@ -116,7 +116,9 @@ double CostModel::productSeconds(const ProductWork& work) const {
   const double computing = 2 * tile * (tiles * real(work.k) + idleDepth) * slowdownOf(work) / rate;
   // What it adds to its result is read after a tile's last term, with nothing to hide behind.
   const double operands = real(work.batch) * real(work.k) * real(work.m + work.n) *
-                          real(byteWidth(work.isFp8 ? DType::F8E4M3 : work.isHalf ? DType::F16 : DType::F32));
+                          real(byteWidth(work.isFp8    ? DType::F8E4M3
+                                         : work.isHalf ? DType::F16
+                                                       : DType::F32));
   const double adding = std::max(work.readBytes - operands, 0.0) / cluster_.memoryBytesPerSecond;
   return starting + std::max(computing + kExposedTraffic * writing + adding, reading + writing);
 }

@@ -25,7 +25,8 @@ Cluster readCluster(const JsonValue& value) {
   value.expectKeys({"name", "cuda_arch", "memory_bytes", "workspace_bytes", "f32_flops_per_second",
                     "half_flops_per_second", "memory_bytes_per_second", "launch_seconds", "links",
                     "devices", "multiprocessors", "attention_flops_per_second",
-                    "peak_f32_flops_per_second", "peak_half_flops_per_second", "fp8_flops_per_second"});
+                    "peak_f32_flops_per_second", "peak_half_flops_per_second",
+                    "fp8_flops_per_second"});
   Cluster cluster{.name = value.at("name").text(),
                   .cudaArch = static_cast<int>(value.at("cuda_arch").integer(0, kMostInt)),
                   .memoryBytes = value.at("memory_bytes").integer(1, kMostSize),
@@ -39,7 +40,7 @@ Cluster readCluster(const JsonValue& value) {
                   .attentionFlopsPerSecond = numberOrZero(value["attention_flops_per_second"]),
                   .peakF32FlopsPerSecond = numberOrZero(value["peak_f32_flops_per_second"]),
                   .peakHalfFlopsPerSecond = numberOrZero(value["peak_half_flops_per_second"]),
-.fp8FlopsPerSecond = numberOrZero(value["fp8_flops_per_second"])};
+                  .fp8FlopsPerSecond = numberOrZero(value["fp8_flops_per_second"])};
   for (const JsonValue& link : value.at("links").items()) {
     link.expectKeys({"name", "devices", "latency_seconds", "hop_seconds", "bytes_per_second",
                      "all_reduce_bytes_per_second"});

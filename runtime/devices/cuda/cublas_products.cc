@@ -82,7 +82,7 @@ bool addsToOut(const Product& product) { return product.residual == product.out;
 std::vector<int64_t> kindOf(const Product& product) {
   // Naming every field makes a new one a compile error here.
   const auto& [type, batch, m, n, k, transposeA, transposeB, pitchA, pitchB, pitchOut, strideA,
-               strideB, strideOut, activation, isWide] = product.problem;
+               strideB, strideOut, activation, isWide, narrowB, mayPackB, fp8] = product.problem;
   const Alignments aligned = alignmentsOf(product);
   std::vector<int64_t> kind;
   const auto add = [&](auto... values) { (kind.push_back(static_cast<int64_t>(values)), ...); };
