@@ -232,6 +232,17 @@ def PagedAttentionOp : StatementOp<"paged_attention",
   }];
 }
 
+def FusedOp : StatementOp<"fused", (ins), "$region", [],
+    [NoTerminator, SingleBlock, NoRegionArguments, RecursiveMemoryEffects]> {
+  let summary = "A call, after launches that make operands for it alone";
+  let description = [{
+    In a step that decodes few tokens, the call's own kernel does the launches' work. Other steps
+    run the statements in turn. All their buffers live through it.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let hasVerifier = 1;
+}
+
 def ScatterAddOp : StatementOp<"scatter_add",
     (ins Read<>:$updates, Read<>:$indices, Written<>:$out, SizeAttr:$batch, SizeAttr:$lookups,
          SizeAttr:$rows, SizeAttr:$width, UnitAttr:$accumulates),

@@ -31,6 +31,8 @@ def SplitProducts : StepPass<"split-products",
 }
 def Overlap : StepPass<"overlap",
     "Start collectives early and wait for them late; weights and their gradients go in buckets">;
+def FuseOperands : StepPass<"fuse-operands",
+    "Let a decoding step's products and attention make the operands that only they read">;
 def PlanBuffers : StepPass<"plan-buffers",
     "Give each buffer an offset, shared by those whose lives do not overlap">;
 def RollLoops : StepPass<"roll-loops",

@@ -31,8 +31,9 @@ struct PagedAttention {
   TokenRows<T> query, key, value;
   T *keyCache = nullptr, *valueCache = nullptr;  // [page, head, kPageTokens, width]
   const int32_t *sequences = nullptr, *pages = nullptr;
-  const T* sinks = nullptr;  // [head, group], or null: a score with no value in each softmax.
-  T* out = nullptr;          // [token, head, group, width]
+  bool hasInputTables = false;  // If so, no kernel writes those two.
+  const T* sinks = nullptr;     // [head, group], or null: a score with no value in each softmax.
+  T* out = nullptr;             // [token, head, group, width]
 
   PARTITA_INLINE BatchSequence sequence(int64_t index) const {
     const int32_t* words = sequences + index * kSequenceWords;
@@ -82,6 +83,12 @@ struct PagedHead {
 // A decoding block has this many rows, and splitting the keys aims at this many blocks.
 constexpr int kDecodeRows = 16;
 constexpr int kDecodeBlocks = 512;
+
+// Whether a decoding block has kPagedMakerThreads, and so can make its own queries and keys.
+constexpr int kPagedMakerThreads = 128;
+constexpr bool decodesWithMakers(int64_t width) {
+  return width % kPagedVector == 0 && (width <= 128 || (width > 192 && width <= 256));
+}
 
 // Room for the partial results of those: a row's sums, its largest score and its total weight.
 constexpr int64_t pagedScratchFloats(int64_t width) {
