@@ -38,11 +38,18 @@ Index indexInOperand(const Node& view, const Index& index) {
   return ir::pick(byFactor, view.operands[0].factors);
 }
 
-View::View(const Node& user, const Operand& operand) : user_(&user), base_(operand.node) {
+Index loopIndexOf(const Node& user, const Operand& operand) {
   Index index;
   for (int factor : operand.factors) {
     index.push_back(user.dims[factor].isUnit() ? Affine{} : Affine::ofLoop(factor));
   }
+  return index;
+}
+
+View::View(const Node& user, const Operand& operand)
+    : View(user, operand.node, loopIndexOf(user, operand)) {}
+
+View::View(const Node& user, Node* node, Index index) : user_(&user), base_(node) {
   for (; isView(*base_) && !base_->isStored; base_ = base_->operands[0].node) {
     isPart_ |= base_->kind != NodeKind::Map;
     index = indexInOperand(*base_, index);

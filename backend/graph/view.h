@@ -12,6 +12,9 @@ namespace partita::backend {
 bool isView(const Node& node);
 Index indexInOperand(const Node& view, const Index& index);
 
+// The index of an operand's elements, with a loop for each of the user's factors.
+Index loopIndexOf(const Node& user, const Operand& operand);
+
 // One index for each of the node's factors: 0 for those that its result lacks.
 Index indexByFactor(const Node& node, const Index& index);
 // The row-major position over whole factors.
@@ -21,6 +24,8 @@ Affine flatIndex(const Node& node, const Index& byFactor, const Factors& factors
 class View {
  public:
   View(const Node& user, const Operand& operand);
+  // Of the elements of `node` at an index that is made of the user's factors.
+  View(const Node& user, Node* node, Index index);
 
   // Whether the library may start here: aligned, and not a small part of something unwritten.
   bool isUsable() const;

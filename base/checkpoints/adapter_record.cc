@@ -38,6 +38,8 @@ struct Schema {
       field("type", value.type);
       field("stacked", value.isStacked);
       field("hashes", value.hashes);
+      field("narrow", value.narrow);
+      field("scale_hashes", value.scaleHashes);
     } else {
       field("config", value.config);
       field("tensors", value.tensors);
@@ -62,7 +64,8 @@ std::set<std::string> matchBases(const AdapterRecord& saved, const AdapterRecord
     const auto found = weights.find(weight.name);
     if (found == weights.end()) continue;
     const BaseWeight& other = *found->second;
-    if (other.shape != weight.shape || other.type != weight.type || other.hashes != weight.hashes) {
+    if (other.shape != weight.shape || other.type != weight.type || other.hashes != weight.hashes ||
+        other.scaleHashes != weight.scaleHashes) {
       refuse(otherBase, "its ", printable(weight.name), " has other values; to use it all the ",
              "same, export it and compile with --adapter");
     }

@@ -49,6 +49,9 @@ struct BaseWeight {
   DType type = DType::F32;
   bool isStacked = false;
   std::vector<uint64_t> hashes;  // Of each member's stored bytes. None if it is drawn.
+  // If those bytes are codes: the JSON of its NarrowWeight, and the hashes of each member's scales.
+  std::string narrow;
+  std::vector<uint64_t> scaleHashes;
 };
 
 struct AdapterRecord {

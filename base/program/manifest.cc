@@ -169,6 +169,14 @@ std::string toJson(const Manifest& manifest) {
   return manifestText(json, "") + '\n';
 }
 
+std::string toJson(const NarrowWeight& narrow) { return Fields::encode(narrow).dump(); }
+
+NarrowWeight parseNarrowWeight(std::string_view json, std::string_view where) {
+  NarrowWeight narrow;
+  Fields::read(json, where, [&](const Json& parsed) { Fields::decode(parsed, narrow, where); });
+  return narrow;
+}
+
 Manifest parseManifest(std::string_view json) {
   constexpr const char* kWhere = "program.json";
   Manifest manifest;

@@ -189,4 +189,7 @@ const Entry* findTensor(const std::vector<Entry>& entries, std::string_view name
 std::string toJson(const Manifest& manifest);
 Manifest parseManifest(std::string_view json);
 
+std::string toJson(const NarrowWeight& narrow);
+NarrowWeight parseNarrowWeight(std::string_view json, std::string_view where);
+
 }  // namespace partita

@@ -186,11 +186,11 @@ bool CostModel::isContiguous(const Layout& coarse, const Layout& fine, const Sha
   return shape[dim] % mesh_.size(fine.dims[dim]) == 0;
 }
 
-StepCost CostModel::stepCost(const RouteStep& route, const Shape& shape, int64_t elementBytes,
+StepCost CostModel::stepCost(const RouteStep& route, const Shape& shape, double elementBytes,
                              double bucketedShare) const {
   const auto& [step, from, to] = route;
-  StepCost cost{.fromBytes = localElements(from, shape) * elementBytes,
-                .toBytes = localElements(to, shape) * elementBytes};
+  StepCost cost{.fromBytes = bytesFor(localElements(from, shape), elementBytes),
+                .toBytes = bytesFor(localElements(to, shape), elementBytes)};
   const auto copy = [&](int64_t bytes) { cost.seconds += copySeconds(bytes); };
   if (step.kind == ReshardKind::Slice) {
     copy(cost.toBytes);

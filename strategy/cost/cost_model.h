@@ -54,6 +54,11 @@ constexpr int64_t sendsInStageSum(int64_t stages) { return std::min<int64_t>(sta
 
 // A roofline for kernels, and latency and bandwidth for each level of links. docs/cost-model.md has
 // the formulas and their errors.
+// The elements of a narrow weight take a fraction of a byte.
+inline int64_t bytesFor(int64_t elements, double elementBytes) {
+  return static_cast<int64_t>(static_cast<double>(elements) * elementBytes);
+}
+
 class CostModel {
  public:
   // `mesh` is one stage's. A collective costs what it does in the stage that lies worst.
@@ -74,7 +79,7 @@ class CostModel {
   // all that travels in buckets with it pays only its part of a bucket's latency.
   double collectiveSeconds(ReshardKind kind, const Axes& group, int64_t bytes,
                            double bucketedShare = 0) const;
-  StepCost stepCost(const RouteStep& route, const Shape& shape, int64_t elementBytes,
+  StepCost stepCost(const RouteStep& route, const Shape& shape, double elementBytes,
                     double bucketedShare = 0) const;
   // Every rank of a stage sends `bytes` to its peer in another.
   double sendSeconds(int64_t fromStage, int64_t toStage, int64_t bytes) const;

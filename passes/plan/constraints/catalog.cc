@@ -115,7 +115,7 @@ llvm::ArrayRef<Catalog::StepId> Catalog::route(LayoutId from, LayoutId to) {
 }
 
 const StepCost& Catalog::costOf(StepId id, const CostModel& model, const Shape& shape,
-                                int64_t elementBytes, double bucketedShare) {
+                                double elementBytes, double bucketedShare) {
   if (shape != lastShape_) {
     lastShape_ = shape;
     ++shapeTurn_;

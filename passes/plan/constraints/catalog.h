@@ -47,8 +47,8 @@ class Catalog {
 
   // CostModel::stepCost. It is kept until a tensor of another shape comes, so all who share a
   // catalog must have the same model.
-  const StepCost& costOf(StepId id, const CostModel& model, const Shape& shape,
-                         int64_t elementBytes, double bucketedShare);
+  const StepCost& costOf(StepId id, const CostModel& model, const Shape& shape, double elementBytes,
+                         double bucketedShare);
 
  private:
   enum class Role { Operand, Result, ReducedResult, Gradient };
@@ -71,7 +71,8 @@ class Catalog {
   std::vector<RouteStep> steps_;
   llvm::DenseMap<std::tuple<LayoutId, LayoutId, int>, StepId> stepIds_;  // By ends and kind.
   struct KeptCost {
-    int64_t shapeTurn = -1, elementBytes = 0;
+    int64_t shapeTurn = -1;
+    double elementBytes = 0;
     double bucketedShare = 0;
     StepCost cost;
   };

@@ -135,12 +135,15 @@ class Describer {
         index == kMadeInPlace ? Layout::whole(factors.size()) : layoutIn(settled_.values[index]);
     // The graph still has the whole batch.
     if (!llvm::isa<ir::ParameterOp>(op) && !shape.empty()) shape.front() /= step_.microbatches;
+    const int64_t width = byteWidth(ir::dtypeOf(value));
     return {.name = ir::nameOf(op),
             .shape = shape,
             .slices = slicesOf(shape, factors, countsOf(plan_.mesh, layout.dims)),
             .factors = factors,
             .layout = layout,
-            .bytes = model_.localElements(layout, factors) * byteWidth(ir::dtypeOf(value)),
+            .bytes = bytesFor(model_.localElements(layout, factors),
+                              index == kMadeInPlace ? static_cast<double>(width)
+                                                    : graph_.values[index].bytesInPlaceOf(width)),
             .stages = index == kMadeInPlace ? Shape() : stagesOf(graph_.values[index].parts.home)};
   }
 

@@ -143,7 +143,8 @@ class Folder {
         const ValueFacts& value = model_.values[operand];
         const int anchor = value.producer >= 0 ? value.producer : value.uses.front().op;
         kind.insert(kind.end(), {block - home, twinOf(anchor, own.first), value.producer >= 0,
-                                 value.hasGradient, value.elementBytes});
+                                 value.hasGradient, value.elementBytes,
+                                 std::bit_cast<int64_t>(value.narrowBytes)});
       }
     }
     return kind;

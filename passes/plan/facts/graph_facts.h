@@ -81,6 +81,12 @@ struct ValueFacts {
   std::optional<Use> mainUse;   // Of a parameter: the one that its layouts follow.
 
   bool isTrained() const { return kind == Kind::Parameter && hasGradient; }
+  // What each element takes of a buffer or a move, if it would take `wide` bytes in its own type.
+  double bytesInPlaceOf(int64_t wide) const {
+    return narrowBytes == 0
+               ? static_cast<double>(wide)
+               : narrowBytes * static_cast<double>(wide) / static_cast<double>(elementBytes);
+  }
   // What a slice with this shape takes room for.
   int64_t storedElementsAt(const Shape& slice) const {
     return routed ? routed->mostElementsAt(slice) : elementCount(slice);

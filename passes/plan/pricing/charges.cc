@@ -19,6 +19,7 @@ void describe(const StepCharges& step, const ValueFacts& value, const Charge& ch
        std::bit_cast<int64_t>(charge.launches), std::bit_cast<int64_t>(charge.overlap.share),
        std::bit_cast<int64_t>(charge.overlap.windowSeconds),
        std::bit_cast<int64_t>(charge.overlap.fixedShare)});
+  key.push_back(std::bit_cast<int64_t>(value.narrowBytes));
   key.push_back(charge.beside ? 1 : 0);
   if (charge.beside) charge.beside->describe(key);
   key.push_back(value.routed ? value.routed->slots : 0);

@@ -27,9 +27,10 @@ MemoryFloor::MemoryFloor(const GraphFacts& graph, const StepCharges& step, int64
       if (isNew) heaps_.push_back({charge.part, charge.holding});
       Heap& heap = heaps_[place->second];
       if (liesAsRead(step, value, charge.place)) {
-        heap.asRead.emplace_back(index, charge.elementBytes);
+        heap.asRead.emplace_back(index, value.bytesInPlaceOf(charge.elementBytes));
       } else {
-        heap.bytes += value.storedElementsAt(value.shape) / devices * charge.elementBytes;
+        heap.bytes += bytesFor(value.storedElementsAt(value.shape) / devices,
+                               value.bytesInPlaceOf(charge.elementBytes));
       }
     }
   }
@@ -52,7 +53,7 @@ std::vector<MemoryFloor::Fullest> MemoryFloor::peaksWith(
   Shape totals;
   for (const Heap& heap : heaps_) {
     int64_t& total = totals.emplace_back(heap.bytes);
-    for (auto [value, bytes] : heap.asRead) total += readElements[value] * bytes;
+    for (auto [value, bytes] : heap.asRead) total += bytesFor(readElements[value], bytes);
   }
   std::vector<Fullest> peaks;
   for (const StageLoads& some : loads) {

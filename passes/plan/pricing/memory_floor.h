@@ -27,8 +27,8 @@ class MemoryFloor {
   struct Heap {
     int part = 0;
     Charge::Holding holding = Charge::Holding::Passing;
-    int64_t bytes = 0;                            // Of what may be split over all the devices.
-    std::vector<std::pair<int, int64_t>> asRead;  // Parameters, and bytes an element.
+    int64_t bytes = 0;                           // Of what may be split over all the devices.
+    std::vector<std::pair<int, double>> asRead;  // Parameters, and bytes an element.
   };
 
   std::vector<Heap> heaps_;

@@ -60,7 +60,8 @@ Amount Pricer::amountOf(const StepCharges& step, const ValueFacts& value, const 
     amount = moveAmount(value, charge, ends, isUnpaid);
   } else {
     const int64_t bytes =
-        ceilDiv(paddedElements(value, charge, ends.place), charge.sharers) * charge.elementBytes;
+        bytesFor(ceilDiv(paddedElements(value, charge, ends.place), charge.sharers),
+                 value.bytesInPlaceOf(charge.elementBytes));
     if (charge.kind == Charge::Kind::Buffer || bytes == 0) return {0, roomFor(bytes)};
     amount.cost = costFor(charge.isBetweenStages()
                               ? model_.slowestSendSeconds(bytes)
@@ -111,8 +112,8 @@ Amount Pricer::moveAmount(const ValueFacts& value, const Charge& charge, const E
   int64_t arrivedBytes = 0;
   for (const Catalog::StepId& id : route) {
     const bool isSlice = catalog_.step(id).step.kind == ReshardKind::Slice;
-    const StepCost& cost =
-        catalog_.costOf(id, model_, value.shape, charge.elementBytes, charge.overlap.share);
+    const StepCost& cost = catalog_.costOf(
+        id, model_, value.shape, value.bytesInPlaceOf(charge.elementBytes), charge.overlap.share);
     arrivedBytes = cost.toBytes;
     if (isSlice && charge.slicesInPlace && &id == &route.back()) break;
     amount.bytes += roomFor(cost.stagingBytes);

@@ -13,7 +13,9 @@ double gathersInSum(const ValueFacts& weight) {
   return static_cast<double>(byteWidth(DType::F32)) / static_cast<double>(weight.elementBytes);
 }
 
-int64_t bytesOf(const ValueFacts& value) { return elementCount(value.shape) * value.elementBytes; }
+int64_t bytesOf(const ValueFacts& value) {
+  return bytesFor(elementCount(value.shape), value.bytesInPlaceOf(value.elementBytes));
+}
 
 // What the op's launches take with no work to do.
 double idleSecondsOf(const TrialOp& op, const CostModel& model) {
