@@ -3,6 +3,7 @@
 #include "backend/calls/attention_call.h"
 #include "backend/kernels/cuda_shape.h"
 #include "backend/kernels/place_kernels.h"
+#include "backend/step/weight_casts.h"
 #include "base/program/labels.h"
 
 namespace partita::backend {
@@ -116,6 +117,7 @@ LoweredStep::LoweredStep(mlir::ModuleOp partitioned, const Options& options)
     }
   }
   builder.finish();
+  step::scheduleWeightCasts(builder.program());
 }
 
 }  // namespace partita::backend

@@ -1,6 +1,7 @@
 #include "backend/summary.h"
 
 #include "backend/step/timeline.h"
+#include "backend/step/weight_casts.h"
 
 namespace partita::backend {
 namespace {
@@ -44,7 +45,7 @@ class Lister {
   Launch launchOf(step::Occurrence& each) {
     Launch launch{.name = each.name(),
                   .turns = !each.runsIn(true) ? 0
-                           : each.isInLoop    ? microbatches_
+                           : each.isInLoop && !step::runsOnce(each.statement) ? microbatches_
                                               : 1,
                   .isInLoop = each.isInLoop};
     launch.turns *= launch.ringTurns = each.ringTurns;

@@ -1,5 +1,6 @@
 #include "backend/calls/calls.h"
 
+#include "backend/calls/fp8_products.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 #include "base/support/error.h"
@@ -147,6 +148,7 @@ Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand
 
 void prepareCalls(const Lowering& into, const Options& options) {
   LocalGraph& graph = into.graph;
+  if (options.target == Target::Cuda) takeCodes(graph);
   if (options.fusion) joinProducts(graph, options.training.has_value());
   if (options.fusion && options.training) {
     joinGradients(graph);
@@ -170,7 +172,11 @@ void prepareCalls(const Lowering& into, const Options& options) {
     }
 
     if (const auto product = endingAt.find(node); product != endingAt.end()) {
-      prepareMatmul(into, product->second);
+      if (isFp8(product->second.lhs.node->type)) {
+        prepareFp8Matmul(into, product->second);
+      } else {
+        prepareMatmul(into, product->second);
+      }
     } else if (taken.contains(node)) {
       continue;
     } else if (node->kind == NodeKind::Library) {

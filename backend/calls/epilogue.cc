@@ -70,8 +70,10 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
     std::swap(product.lhs, product.rhs);
   }
   const DType type = product.lhs.node->type;
-  if (product.rhs.node->type != type || (dot.type != type && dot.type != DType::F32))
-    return product;
+  const bool isWritable = dot.type == type || dot.type == DType::F32;
+  if (!isFp8(type) && (product.rhs.node->type != type || !isWritable)) return product;
+  // Codes that are widened for the product are bf16, which gives no f16.
+  if (isFp8(type) && dot.type == DType::F16) return product;
   while (!product.activation && !product.accumulates) {
     const std::vector<Reader> next = readers.lookup(product.last);
     if (next.size() != 1 || next[0].node == nullptr || next[0].distance > kFarthestMove) break;

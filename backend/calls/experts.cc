@@ -1,6 +1,7 @@
 // The calls of expert layers.
 
 #include "backend/calls/calls.h"
+#include "backend/calls/fp8_products.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 #include "backend/step/overlap_hazards.h"
@@ -87,9 +88,12 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   LocalGraph& graph = into.graph;
   const bool givesWeights = node.rows == nullptr;
   Operand a = node.operands[0], b = node.operands[1];
-  const DType type = a.node->type == b.node->type ? a.node->type : DType::F32;
+  const bool takesCodes = isFp8(a.node->type);
+  const DType type = takesCodes                     ? node.type
+                     : a.node->type == b.node->type ? a.node->type
+                                                    : DType::F32;
   for (Operand* operand : {&a, &b}) {
-    if (operand->node->type != type)
+    if (!takesCodes && operand->node->type != type)
       *operand = graph.addMap(node, Function::Cast, type, {*operand}, operand->factors);
   }
   const Factors result = node.withoutUnits(node.result);
@@ -103,6 +107,7 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
       ir::without(b.factors, ir::joined(ir::joined(lead, node.indexed), a.factors)));
   const Size k = node.countOf(inner), n = node.countOf(columns);
   const Pointer first = densePointer(graph, node, a, ir::joined(lead, inner));
+  if (takesCodes) b = withSumsInnermost(into, node, b, experts, columns, inner);
   const Matrix second =
       givesWeights
           ? Matrix{densePointer(graph, node, b, ir::joined(lead, columns)), false, n, k * n}

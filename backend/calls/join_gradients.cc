@@ -1,6 +1,7 @@
 // The gradients of joined products. Those of their results are written side by side. One product
 // then gives their operand's gradient, already added up, and one gives all their weights'.
 
+#include "backend/calls/fp8_products.h"
 #include "backend/calls/side_by_side.h"
 #include "backend/graph/padding.h"
 #include "backend/graph/view.h"
@@ -19,6 +20,7 @@ struct Likeness {
   Sides upstreams, others;
   DType type = DType::F32;
   bool accumulates = false;
+  Node* scales = nullptr;  // Of each row's terms, where the operands are FP8 codes.
 
   auto operator<=>(const Likeness&) const = default;
 };
@@ -33,6 +35,11 @@ bool mayTakeSeat(const Node& node) {
                             node.kind);
 }
 
+bool takesOneType(const Node& dot) {
+  const DType type = dot.operands[0].node->type;
+  return isFp8(type) || type == dot.operands[1].node->type;
+}
+
 class GradientJoiner {
  public:
   explicit GradientJoiner(LocalGraph& graph) : graph_(graph), readers_(findReaders(graph)) {}
@@ -43,7 +50,7 @@ class GradientJoiner {
       ofInputs.pass(*node);
       ofWeights.pass(*node);
       if (node->kind != NodeKind::Dot || !isMatrixProduct(*node) ||
-          node->operands[0].node->type != node->operands[1].node->type) {
+          !takesOneType(*node)) {
         continue;
       }
       if (!considerForInput(*node, ofInputs)) considerForWeight(*node, ofWeights);
@@ -101,7 +108,8 @@ class GradientJoiner {
   bool considerForInput(Node& dot, Groups& groups) const {
     const auto& [upstream, lhs] = dot.operands[0];
     const auto& [weight, rhs] = dot.operands[1];
-    if (weight->kind != NodeKind::Weight && !isGatheredWeight(*weight)) return false;
+    if (weight->kind != NodeKind::Weight && !isCastWeight(*weight) && !isGatheredWeight(*weight))
+ return false;
     const Node* sum = onlyReaderOf(&dot);
     const Factors rows = ir::without(lhs, rhs), inner = ir::without(rhs, lhs);
     const std::optional<Sides> upstreams = sidesOfUpstream(dot, rows, inner);
@@ -134,7 +142,8 @@ class GradientJoiner {
     const Product product = findProduct(dot, readers_, {});
     if (product.last != &dot && !product.accumulates) return;
     if (results->isSharedFirst && llvm::any_of(readers_.lookup(product.last), wantsDense)) return;
-    groups.add({input, *upstreams, *results, dot.type, product.accumulates},
+    groups.add({input, *upstreams, *results, dot.type, product.accumulates,
+ dot.operands.size() > 2 ? dot.operands[2].node : nullptr},
                {&dot, upstream, input, product.last});
   }
 
@@ -221,6 +230,7 @@ class GradientJoiner {
     for (const std::vector<Gradient>& row : rowsOf(like.upstreams, members, &Gradient::upstream)) {
       Node joint = jointDot(like, row);
       joint.operands.push_back(wholeOperand(standIn(row[0].other)));
+      if (like.scales != nullptr) joint.operands.push_back(wholeOperand(like.scales));
       joint.result = weightFactors(like);
       Node* whole = graph_.add(std::move(joint));
       if (like.accumulates) {

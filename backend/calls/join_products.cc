@@ -1,6 +1,7 @@
 // Products of one operand, such as a layer's queries, keys and values, become one product of their
 // weights side by side, and each is a slice of that. It takes one launch, and fills a GPU better.
 
+#include "backend/calls/fp8_products.h"
 #include "backend/calls/side_by_side.h"
 #include "backend/graph/padding.h"
 #include "backend/graph/view.h"
@@ -19,6 +20,7 @@ struct Likeness {
   Node* input = nullptr;
   Sides weights;
   bool hasBias = false;
+  DType type = DType::F32;
 
   auto operator<=>(const Likeness&) const = default;
 };
@@ -62,7 +64,7 @@ class ProductJoiner {
         if (isWeight && stageOf_.try_emplace(operand, stage).first->second != stage) {
           stageOf_[operand] = kSeveralStages;
         }
-        if (node->kind == NodeKind::Dot && (isWeight || isGatheredWeight(*operand))) ++layers;
+        if (node->kind == NodeKind::Dot && (isWeight || isCastWeight(*operand) || isGatheredWeight(*operand))) ++layers;
       }
       layersUpTo_[node] = layers;
     }
@@ -70,6 +72,7 @@ class ProductJoiner {
 
   // A weight must be as large on every rank, since all ranks keep it at one offset.
   bool mayMove(const Node& dot, const Operand& weight) const {
+    if (isCastWeight(*weight.node)) return dot.countOf(weight.factors).isConstant();
     if (weight.node->kind != NodeKind::Weight || weight.node->type != dot.type ||
         !dot.countOf(weight.factors).isConstant()) {
       return false;
@@ -80,7 +83,7 @@ class ProductJoiner {
 
   // A gather writes its result dense.
   bool mayBeGatheredInPlace(const Node& dot, const Node& weight, const Sides& sides) const {
-    return trains_ && isGatheredWeight(weight) && weight.type == dot.type && !sides.isSharedFirst &&
+    return trains_ && isGatheredWeight(weight) && (weight.type == dot.type || isFp8(weight.type)) && !sides.isSharedFirst &&
            countOf(sides.shared).isConstant();
   }
 
@@ -92,7 +95,7 @@ class ProductJoiner {
     const Factors columns = ir::without(rhs, lhs);
     const std::optional<Sides> sides = Sides::of(dot, rhs, inner);
     if (!sides || product.residual || product.activation || product.accumulates ||
-        input->type != dot.type || lhs != ir::joined(rows, inner) ||
+        (input->type != dot.type && !isFp8(input->type)) || lhs != ir::joined(rows, inner) ||
         product.result != ir::joined(rows, columns) ||
         !(mayMove(dot, product.rhs) || mayBeGatheredInPlace(dot, *weight, *sides))) {
       return;
@@ -106,7 +109,7 @@ class ProductJoiner {
         !(trains_ && isWorthCopying(width, sides->shared))) {
       return;
     }
-    found_.add({input, *sides, product.bias.has_value()},
+    found_.add({input, *sides, product.bias.has_value(), dot.type},
                {&dot, weight, product.bias ? product.bias->node : nullptr, product.last});
   }
 
@@ -123,7 +126,7 @@ class ProductJoiner {
     dims.push_back({.size = like.weights.widthOf(*weight)});
     const Operand joint{weight, like.weights.arranged(ir::without(input.factors, rows), column)};
     Node* product = graph_.add({.kind = NodeKind::Dot,
-                                .type = weight->type,
+                                .type = row[0].dot->type,
                                 .dims = dims,
                                 .operands = {input, joint},
                                 .result = ir::joined(rows, {column}),

@@ -92,11 +92,14 @@ bool isMatrixProduct(const Node& dot) {
 void prepareMatmul(const Lowering& into, const Product& product) {
   const auto& [graph, builder, target] = into;
   const Node dot = *product.dot;
-  const DType type =
-      product.lhs.node->type == product.rhs.node->type ? product.lhs.node->type : DType::F32;
-  const DType outType = type == dot.type && !product.accumulates ? type : DType::F32;
+  const bool takesCodes = isFp8(product.lhs.node->type);
+  const DType type = takesCodes || product.lhs.node->type == product.rhs.node->type
+                         ? product.lhs.node->type
+                         : DType::F32;
+  const DType outType =
+      (takesCodes || type == dot.type) && !product.accumulates ? dot.type : DType::F32;
   const auto widened = [&](const Operand& operand) {
-    if (operand.node->type == type) return operand;
+    if (takesCodes || operand.node->type == type) return operand;
     return graph.addMap(dot, Function::Cast, type, {operand}, operand.factors);
   };
   Operand lhs = widened(product.lhs);
@@ -139,7 +142,8 @@ void prepareMatmul(const Lowering& into, const Product& product) {
     if (operand) out->operands.push_back(*operand);
   }
 
-  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, {}, {out}});
+  const Pointer scale{dot.operands.size() > 2 ? dot.operands[2].node : nullptr};
+  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, scale, {out}});
   call.setLabel(dot.name);
   call.setBatch(dot.countOf(batch));
   call.setM(dot.countOf(rows));

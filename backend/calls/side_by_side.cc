@@ -1,5 +1,6 @@
 #include "backend/calls/side_by_side.h"
 
+#include "backend/calls/fp8_products.h"
 #include "backend/graph/view.h"
 #include "base/support/error.h"
 
@@ -164,7 +165,7 @@ bool isGatheredWeight(const Node& node) {
   }
   const Node* source = &node;
   while (source->kind == NodeKind::Collective || isView(*source)) source = source->operands[0].node;
-  return source->kind == NodeKind::Weight;
+  return source->kind == NodeKind::Weight || isCastWeight(*source);
 }
 
 bool wantsDense(const Reader& reader) {

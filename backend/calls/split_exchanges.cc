@@ -56,6 +56,10 @@ std::optional<Exchange> exchangeAround(Node& move, const Readers& readers) {
   return staysWhole ? std::optional(found) : std::nullopt;
 }
 
+int64_t slabWidthOf(const Node& product) {
+  return std::max(kAlignedElements, rowAlignment(byteWidth(product.operands[0].node->type)));
+}
+
 ProductPair factsOf(const Exchange& exchange, const Mesh& mesh) {
   const Node &collective = *exchange.collective, &product = *exchange.product;
   const RoutedRows& rows = *product.rows;
@@ -74,7 +78,7 @@ ProductPair factsOf(const Exchange& exchange, const Mesh& mesh) {
           .product = groupedWork({routing.assumedRows(rows.allExperts()), routing.experts,
                                   ofWeights(product.result), ofWeights(product.operands[0].factors),
                                   product.operands[0].node->type, product.type}),
-          .slabs = std::max<int64_t>(product.dims[exchange.width()].size / kAlignedElements, 1)};
+          .slabs = std::max<int64_t>(product.dims[exchange.width()].size / slabWidthOf(product), 1)};
 }
 
 class Splitter {
@@ -82,10 +86,11 @@ class Splitter {
   Splitter(LocalGraph& graph, const Exchange& exchange, int64_t count)
       : graph_(graph), exchange_(exchange) {
     const int64_t width = exchange.product->dims[exchange.width()].size;
+    const int64_t slab = slabWidthOf(*exchange.product);
     for (int64_t index = 0; index < count; ++index) {
-      const Range slabs = sliceOf(width / kAlignedElements, count, index);
-      parts_.push_back({slabs.begin * kAlignedElements,
-                        index + 1 == count ? width : slabs.end * kAlignedElements});
+      const Range slabs = sliceOf(width / slab, count, index);
+      parts_.push_back({slabs.begin * slab,
+                        index + 1 == count ? width : slabs.end * slab});
     }
   }
 

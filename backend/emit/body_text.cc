@@ -4,6 +4,7 @@
 #include "backend/emit/ring_text.h"
 #include "backend/emit/spelling.h"
 #include "backend/step/timeline.h"
+#include "backend/step/weight_casts.h"
 #include "base/program/loans.h"
 
 namespace partita::backend {
@@ -130,6 +131,7 @@ std::string BodyPrinter::statementOf(const Copies& copies, int64_t turns) {
     text += callOf(copies, turns);
   }
   auto statement = llvm::cast<step::Statement>(copies[0]);
+  if (step::runsOnce(statement)) text = concat("if (microbatch == 0) {\n", indented(text), "}");
   if (statement.getMode() != step::Mode::Always) {
     hasModes_ = true;
     text =

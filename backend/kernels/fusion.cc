@@ -3,6 +3,7 @@
 #include "backend/kernels/fusion.h"
 
 #include "backend/graph/view.h"
+#include "ir/dialect/fp8.h"
 
 namespace partita::backend {
 namespace {
@@ -35,6 +36,8 @@ bool isFree(const Node& node) {
   if (node.kind == NodeKind::Map && node.function == Function::Cast) {
     return byteWidth(node.type) >= byteWidth(node.operands[0].node->type);
   }
+  if (node.kind == NodeKind::Map && node.function == Function::Rescale) return true;
+  if (node.op != nullptr && node.op->hasAttr(ir::kScaleAttr)) return true;
   return node.operands.empty() || isView(node);
 }
 

@@ -150,7 +150,7 @@ Work CopyOp::work() {
 
 Work TransposeOp::work() {
   const double bytes = bytesOf(getOut(), getBatch() * getRows() * getColumns());
-  return {.readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
+  return {.kind = Work::Kind::Kernel, .readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
 }
 
 Work WidenOp::work() {

@@ -3,6 +3,7 @@
 #include "backend/kernels/hazards.h"
 #include "backend/step/passes.h"
 #include "backend/step/timeline.h"
+#include "backend/step/weight_casts.h"
 #include "runtime/kernels/batch.h"
 
 namespace partita::backend::step {
@@ -42,7 +43,7 @@ void join(llvm::ArrayRef<LaunchOp> group) {
 void groupLaunches(llvm::ArrayRef<Statement> run) {
   std::map<int64_t, std::vector<LaunchOp>> groups;
   // The places of the groups that have room, by what their launches have in common.
-  llvm::DenseMap<std::pair<mlir::Attribute, Mode>, std::set<int64_t>> open;
+  llvm::DenseMap<std::tuple<mlir::Attribute, Mode, int>, std::set<int64_t>> open;
   Hazards hazards;
   for (int64_t position = 0; position < std::ssize(run); ++position) {
     auto launch = llvm::dyn_cast<LaunchOp>(*run[position]);
@@ -58,7 +59,7 @@ void groupLaunches(llvm::ArrayRef<Statement> run) {
       for (const auto& [buffer, isWritten] : accesses) {
         needed = std::max(needed, hazards.lastNeededBy(buffer, isWritten));
       }
-      std::set<int64_t>& alike = open[{launch.getKernelAttr(), launch.getMode()}];
+      std::set<int64_t>& alike = open[{launch.getKernelAttr(), launch.getMode(), runsOnce(launch) ? 1 : 0}];
       const auto earlier = alike.upper_bound(needed);
       at = earlier == alike.end() ? *alike.insert(position).first : *earlier;
       groups[at].push_back(launch);

@@ -8,6 +8,7 @@
 #include "backend/step/overlap_urgent.h"
 #include "backend/step/passes.h"
 #include "backend/step/timeline.h"
+#include "backend/step/weight_casts.h"
 #include "base/program/buckets.h"
 
 namespace partita::backend::step {
@@ -19,7 +20,7 @@ namespace {
 
 bool mayOverlap(Statement statement) {
   auto transfer = llvm::dyn_cast<Transfer>(*statement);
-  return transfer && transfer.mayStart() && !llvm::isa<SumStagesOp>(*statement);
+  return transfer && transfer.mayStart() && !llvm::isa<SumStagesOp>(*statement) && !runsOnce(statement);
 }
 
 struct Bucket {
@@ -103,7 +104,7 @@ class Overlapper {
   }
 
   Role findRole(size_t at) {
-    if (operandOf(at).isWeight()) return Role::Prefetched;
+    if (holdsWeights(operandOf(at))) return Role::Prefetched;
     if (partOf(in_[at]) || isTrade(in_[at])) return Role::Urgent;
     const std::vector<size_t>& users = users_[resultOf(at)];
     const auto next = llvm::find_if(users, [&](size_t user) { return user > at; });

@@ -1,6 +1,7 @@
 #include "backend/step/split_pairs.h"
 
 #include "backend/step/overlap_hazards.h"
+#include "backend/step/weight_casts.h"
 
 namespace partita::backend::step {
 namespace {
@@ -55,7 +56,7 @@ std::optional<Ops> neededToMoveUp(mlir::Operation* op, mlir::Operation* place) {
     const Touches others = touchesOf(passed);
     if (!clash(own, others)) continue;
     auto gather = llvm::dyn_cast<AllGatherOp>(passed);
-    if (!gather || passed == place || !bufferOf(gather.getIn()).isWeight()) return std::nullopt;
+    if (!gather || passed == place || !holdsWeights(bufferOf(gather.getIn()))) return std::nullopt;
     needed.insert(needed.begin(), passed);
     llvm::append_range(own, others);
   }
@@ -211,7 +212,7 @@ int64_t leastOf(const Symbol& symbol) {
 std::optional<FoundPair> findPairOf(Transfer transfer, const Mesh& mesh) {
   const bool isGather = llvm::isa<AllGatherOp>(*transfer);
   if (!llvm::isa<AllGatherOp, ReduceScatterOp, AllReduceOp>(*transfer) || !transfer.mayStart() ||
-      partOf(transfer) || bufferOf(transfer.getIn()).isWeight()) {
+      partOf(transfer) || holdsWeights(bufferOf(transfer.getIn()))) {
     return std::nullopt;
   }
   FoundPair pair{.transfer = transfer};

@@ -1,6 +1,8 @@
 // Marks the layers' products with their weights. Routers, heads and what works in f32 stay as they
-// are, and so do the thin products of an adapter, which would gain nothing.
+// are, and so do an adapter's thin products, which would gain nothing.
 
+#include "base/support/error.h"
+#include "ir/analysis/weight_products.h"
 #include "ir/dialect/fp8.h"
 #include "passes/normalize/form.h"
 #include "passes/passes.h"
@@ -12,12 +14,41 @@ namespace partita::passes {
 
 namespace {
 
+using ir::Fp8Role;
+
+llvm::DenseSet<mlir::Operation*> findOpsOfInputs(mlir::ModuleOp graph) {
+  llvm::DenseSet<mlir::Operation*> found;
+  const auto isFound = [&](mlir::Value value) { return found.contains(value.getDefiningOp()); };
+  for (mlir::Operation& op : ir::bodyOf(graph)) {
+    if (llvm::isa<ir::InputOp>(op) || llvm::any_of(op.getOperands(), isFound)) found.insert(&op);
+  }
+  return found;
+}
+
+bool isOfAdapter(const ir::WeightProduct& product) {
+  const llvm::StringRef name = ir::ParameterOp(product.weight).getLabel();
+  return name.contains("lora_");
+}
+
 struct MarkFp8Products : impl::MarkFp8ProductsBase<MarkFp8Products> {
   void run(mlir::ModuleOp graph) override {
-    for (ir::DotOp op : ir::bodyOf(graph).getOps<ir::DotOp>()) {
-      if (ir::blockOf(op) && op.getRhs().getDefiningOp<ir::ParameterOp>())
-        ir::setFp8Roles(op, {ir::Fp8Role::Activation, ir::Fp8Role::Weight});
+    const llvm::DenseSet<mlir::Operation*> ofInputs = findOpsOfInputs(graph);
+    bool hasAny = false;
+    for (const ir::WeightProduct& product : ir::findWeightProducts(graph)) {
+      const mlir::Value input = product.op->getOperand(1 - product.operand);
+      if (product.role != ir::WeightProduct::Role::Layer || isOfAdapter(product) ||
+          !isNarrowFloat(ir::dtypeOf(input)) || !ofInputs.contains(input.getDefiningOp()) ||
+          !llvm::is_contained(product.isSummed, true)) {
+        continue;
+      }
+      ir::Fp8Roles roles{Fp8Role::Activation, Fp8Role::Activation};
+      roles[product.operand] = Fp8Role::Weight;
+      ir::setFp8Roles(product.op, roles);
+      hasAny = true;
     }
+    if (hasAny) return;
+    refuse("--products fp8: the model has no product of 16-bit activations with a weight, but for ",
+           "any head; leave the option out");
   }
 };
 

@@ -120,7 +120,8 @@ class Simulator {
         (piece.kind == ir::Piece::Kind::Forward    ? chunk.forward
          : piece.kind == ir::Piece::Kind::Backward ? chunk.backward
                                                    : chunk.weights) +=
-            static_cast<double>(launch.ringTurns) * seconds;
+            // What only the first microbatch runs is spread over them all.
+            static_cast<double>(launch.turns) / static_cast<double>(pipeline_.microbatches) * seconds;
       }
     }
     for (const backend::StepSend& send : step_.sends) {
