@@ -8,7 +8,7 @@ include(Libraries.cmake)
 partita_add_cpu_runtime()
 target_link_libraries(partita_runtime PRIVATE CLI11::CLI11)
 partita_precompile(partita_runtime <nlohmann/json.hpp>)
-partita_cold_sources(cli/*.cc core/weights/checkpoints.cc train/run_log.cc train/data_mark.cc)
+partita_cold_sources(cli/*.cc train/run_log.cc train/data_mark.cc)
 
 # What a program links to embed compiled folders: Partita::runtime.
 partita_library(partita_embed GLOB abi/caller/*.cc LINK MPI::MPI_CXX ${CMAKE_DL_LIBS})

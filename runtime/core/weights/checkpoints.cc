@@ -85,6 +85,21 @@ float limitOf(const Manifest& stage, const Share& share) {
   return isHeldInF16 ? kPastF16 : kPastF32Norms;
 }
 
+void forEachUnsound(const std::byte* values, int64_t count, float limit,
+                    const std::function<void(float)>& visit) {
+  const auto valueAt = [values](int64_t at) {
+    float value = 0;
+    std::memcpy(&value, values + at * sizeof(value), sizeof(value));
+    return value;
+  };
+  // There is nearly never one, and a loop without a call becomes vector code.
+  int hasAny = 0;
+  for (int64_t at = 0; at < count; ++at) hasAny |= !(std::abs(valueAt(at)) < limit);
+  for (int64_t at = 0; hasAny && at < count; ++at) {
+    if (!(std::abs(valueAt(at)) < limit)) visit(valueAt(at));
+  }
+}
+
 int64_t bytesOf(const std::vector<SavedFile>& files) {
   int64_t bytes = 0;
   for (const SavedFile& file : files) bytes += file.bytes;
@@ -216,11 +231,7 @@ TypedSource Checkpoints::arenaSource(const Share& share,
   const auto read = [this, weight = share.weight, held = share.slice.count(), &tensor, limit,
                      onUnsound](int64_t first, int64_t count, std::byte* into) {
     downloadSlice(*weight, held, {first, first + count}, device_, arena_, into);
-    for (int64_t at = 0; tensor.type == DType::F32 && at < count; ++at) {
-      float value = 0;
-      std::memcpy(&value, into + at * sizeof(value), sizeof(value));
-      if (!(std::abs(value) < limit)) onUnsound(value);
-    }
+    if (tensor.type == DType::F32) forEachUnsound(into, count, limit, onUnsound);
   };
   return {tensor.type, read};
 }
