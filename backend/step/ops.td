@@ -152,20 +152,35 @@ def LaunchOp : StatementOp<"launch",
 def CopyOp : StatementOp<"copy", (ins Read<>:$in, Written<>:$out, SizeAttr:$count),
     "$in `->` $out", ["count"]>;
 
+// For CUDA; see runtime/kernels/transpose_fp8.cuh.
+def TransposeOp : StatementOp<"transpose",
+    (ins Read<>:$in, Read<Optional<Buffer>>:$scales, Written<>:$out, SizeAttr:$batch,
+         SizeAttr:$rows, SizeAttr:$columns, SizeAttr:$pitch, SizeAttr:$stride),
+    "$in (`scales` $scales^)? `->` $out", ["batch", "rows", "columns", "pitch", "stride"]>;
+
 def MatmulOp : StatementOp<"matmul",
     (ins Read<>:$a, Read<>:$b, Read<Optional<Buffer>>:$bias, Read<Optional<Buffer>>:$residual,
+         Read<Optional<Buffer>>:$scale,
          // With these three it is Step::matmulPart: `batch` members' `m` rows, from `first` on.
          OptionalAttr<DenseI32ArrayAttr>:$group, OptionalAttr<CutAttr>:$cut,
          OptionalAttr<I64Attr>:$first, UnitAttr:$packs_out,
          Written<>:$out, SizeAttr:$batch, SizeAttr:$m, SizeAttr:$n, SizeAttr:$k,
          SizeAttr:$pitch_a, SizeAttr:$pitch_b, SizeAttr:$pitch_out, SizeAttr:$stride_a,
          SizeAttr:$stride_b, UnitAttr:$transpose_a, UnitAttr:$transpose_b,
-         OptionalAttr<FunctionAttr>:$activation, UnitAttr:$accumulates),
-    "$a `,` $b (`bias` $bias^)? (`residual` $residual^)? `->` $out",
+         OptionalAttr<FunctionAttr>:$activation, OptionalAttr<NarrowAttr>:$narrow_b,
+         UnitAttr:$accumulates),
+    "$a `,` $b (`bias` $bias^)? (`residual` $residual^)? (`scale` $scale^)? `->` $out",
     ["batch", "m", "n", "k", "pitch_a", "pitch_b", "pitch_out", "stride_a", "stride_b"],
     [AttrSizedOperandSegments]> {
   let description = "With `accumulates`, every microbatch but the first adds to what `out` holds.";
   let hasVerifier = 1;
+}
+
+def WidenOp : StatementOp<"widen",
+    (ins Read<>:$in, Read<Optional<Buffer>>:$picks, Written<>:$out, NarrowAttr:$narrow,
+         SizeAttr:$rows, SizeAttr:$columns, OptionalAttr<SizeAttr>:$slice_begin),
+    "$in (`at` $picks^)? `->` $out", ["narrow", "rows", "columns"]> {
+  let description = "`slice_begin` is the whole row's column that comes first, if it may cut a group.";
 }
 
 // Strides go along the batch, the heads, the groups and the positions. With `bias_may_be_idle`,
@@ -230,6 +245,17 @@ def PagedAttentionOp : StatementOp<"paged_attention",
     Without the two counts, it takes those that each generation step is given. Its work depends on
     the sequences, so the last three attributes say what the graph expects.
   }];
+}
+
+def FusedOp : StatementOp<"fused", (ins), "$region", [],
+    [NoTerminator, SingleBlock, NoRegionArguments, RecursiveMemoryEffects]> {
+  let summary = "A call, after launches that make operands for it alone";
+  let description = [{
+    In a step that decodes few tokens, the call's own kernel does the launches' work. Other steps
+    run the statements in turn. All their buffers live through it.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let hasVerifier = 1;
 }
 
 def ScatterAddOp : StatementOp<"scatter_add",

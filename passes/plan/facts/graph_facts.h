@@ -68,6 +68,7 @@ struct ValueFacts {
   // A small value that many ops read beside larger ones: a mask, or rotary angles.
   bool isSideTable = false;
   std::optional<ir::RoutedValue> routed;  // If it is stored as rows.
+  double narrowBytes = 0;  // For each element of a weight that stays narrow, with its scale.
   ValueParts parts;
   int tiedTo = -1;  // In a folded graph, the earlier value whose choice it shares.
 
@@ -80,6 +81,12 @@ struct ValueFacts {
   std::optional<Use> mainUse;   // Of a parameter: the one that its layouts follow.
 
   bool isTrained() const { return kind == Kind::Parameter && hasGradient; }
+  // What each element takes of a buffer or a move, if it would take `wide` bytes in its own type.
+  double bytesInPlaceOf(int64_t wide) const {
+    return narrowBytes == 0
+               ? static_cast<double>(wide)
+               : narrowBytes * static_cast<double>(wide) / static_cast<double>(elementBytes);
+  }
   // What a slice with this shape takes room for.
   int64_t storedElementsAt(const Shape& slice) const {
     return routed ? routed->mostElementsAt(slice) : elementCount(slice);
@@ -92,6 +99,7 @@ struct KernelFacts {
   bool isHalf = false;
   bool mayPadRows = false;  // Nothing but the runtime or the loss reads its result.
   Shape statisticBytes;     // Of each number a row that a split normalisation combines.
+  double narrowBytes = 0;   // Those of the weight that a product reads.
 
   bool isLibraryCall() const {
     return kind == ir::KernelKind::Product || kind == ir::KernelKind::Own;
