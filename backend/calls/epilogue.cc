@@ -1,7 +1,7 @@
 // Finds the bias, the residual and the activation that a matrix product can apply itself, or the
 // sum over microbatches that it can add to.
 
-#include "backend/calls/calls.h"
+#include "backend/calls/thin_products.h"
 #include "backend/graph/view.h"
 
 namespace partita::backend {
@@ -28,6 +28,11 @@ bool absorbAddend(Product& product, const Operand& addend, const Readers& reader
   const bool isStoredAnyway =
       !addend.node->isGenerated() || isView(*addend.node) || readers.at(addend.node).size() > 1;
   if (product.residual || !isStoredAnyway || factors != dot.withoutUnits(dot.result)) return false;
+  // Of two products, the deeper one has arithmetic to hide the reading behind.
+  if (product.absorbed.empty() && readers.at(addend.node).size() == 1 &&
+      isThinner(dot, *addend.node)) {
+    return false;
+  }
   product.residual = addend;
   return true;
 }

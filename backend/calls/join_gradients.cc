@@ -2,6 +2,7 @@
 // then gives their operand's gradient, already added up, and one gives all their weights'.
 
 #include "backend/calls/side_by_side.h"
+#include "backend/calls/thin_products.h"
 #include "backend/graph/padding.h"
 #include "backend/graph/view.h"
 
@@ -42,7 +43,7 @@ class GradientJoiner {
     for (Node* node : graph_.order) {
       ofInputs.pass(*node);
       ofWeights.pass(*node);
-      if (node->kind != NodeKind::Dot || !isMatrixProduct(*node) ||
+      if (node->kind != NodeKind::Dot || !isMatrixProduct(*node) || node->seat.joint != nullptr ||
           node->operands[0].node->type != node->operands[1].node->type) {
         continue;
       }
@@ -245,6 +246,9 @@ class GradientJoiner {
 
 }  // namespace
 
-void joinGradients(LocalGraph& graph) { GradientJoiner(graph).run(); }
+void joinGradients(LocalGraph& graph) {
+  GradientJoiner(graph).run();
+  joinScalings(graph);
+}
 
 }  // namespace partita::backend

@@ -1,18 +1,25 @@
 // Products of one operand, such as a layer's queries, keys and values, become one product of their
 // weights side by side, and each is a slice of that. It takes one launch, and fills a GPU better.
+// Their low-rank updates are written side by side too, and are that product's residual.
+
+#include "llvm/ADT/SetVector.h"
 
 #include "backend/calls/side_by_side.h"
+#include "backend/calls/thin_products.h"
 #include "backend/graph/padding.h"
 #include "backend/graph/view.h"
 
 namespace partita::backend {
 namespace {
 
-// [rows..., inner...] . weight -> [rows..., columns...], with any bias.
+// [rows..., inner...] . weight -> [rows..., columns...], with any bias and any update.
 struct Projection {
   Node *dot = nullptr, *weight = nullptr, *bias = nullptr;
-  Node* result = nullptr;  // The dot, or what adds its bias.
+  Node* update = nullptr;       // A thinner product that is added to it.
+  Node* result = nullptr;       // The dot, or the last op that adds to it.
+  std::vector<Node*> absorbed;  // Those before the result.
 };
+using Projections = std::vector<Projection>;
 
 // What projections must have in common.
 struct Likeness {
@@ -31,19 +38,26 @@ class ProductJoiner {
   }
 
   void run() {
-    for (Node* node : graph_.order) {
+    for (auto [position, node] : llvm::enumerate(graph_.order)) {
       found_.pass(*node);
+      positions_[node] = static_cast<int64_t>(position);
       if (node->kind == NodeKind::Dot && isMatrixProduct(*node)) consider(*node);
+    }
+    for (const auto& group : found_.groups) {
+      for (const Projection& each : group.members) noteFeeders(each.update, group.first);
     }
     auto next = found_.groups.begin();
     rewriteOrder(graph_, [&](Node& /*node*/, int64_t position) {
       if (next == found_.groups.end() || next->first != position) return true;
       // A weight's place follows its first product, and not one of its gradient's.
       std::erase_if(next->members, [&](const Projection& each) {
-        return each.weight->seat.joint == nullptr && readers_.at(each.weight)[0].node != each.dot;
+        return each.dot->seat.joint != nullptr ||
+               (each.weight->seat.joint == nullptr && readers_.at(each.weight)[0].node != each.dot);
       });
-      for (const auto& row : rowsOf(next->key.weights, next->members, &Projection::weight)) {
-        join(next->key, row);
+      for (const Projections& set : setsOf(next->key, next->members)) {
+        for (const Projections& row : rowsOf(next->key.weights, set, &Projection::weight)) {
+          join(next->key, row);
+        }
       }
       ++next;
       return true;
@@ -66,6 +80,48 @@ class ProductJoiner {
       }
       layersUpTo_[node] = layers;
     }
+  }
+
+  // Notes what an update is computed from, as far back as `first`.
+  void noteFeeders(Node* update, int64_t first) {
+    llvm::SmallSetVector<const Node*, 16> reached;
+    if (update != nullptr) reached.insert(update);
+    for (size_t at = 0; at < reached.size(); ++at) {
+      for (const Operand& operand : reached[at]->operands) {
+        if (positions_.at(operand.node) >= first) reached.insert(operand.node);
+      }
+    }
+    feeders_.insert(reached.begin(), reached.end());
+  }
+
+  // A product that waits for updates cannot have a member that one of them needs. Its members
+  // without an update get zeros, unless those would be many.
+  std::vector<Projections> setsOf(const Likeness& like, const Projections& members) const {
+    int64_t zeros = 0;
+    for (const Projection& each : members) {
+      if (each.update == nullptr && !feeders_.contains(each.dot))
+        zeros += like.weights.widthOf(*each.weight);
+    }
+    const bool fillsIn = isWorthCopying(zeros, like.weights.shared);
+    Projections early, bare, updated;
+    for (const Projection& each : members) {
+      if (!feeders_.contains(each.dot)) {
+        (each.update != nullptr || fillsIn ? updated : bare).push_back(each);
+      } else if (each.update == nullptr) {
+        early.push_back(each);
+      }
+    }
+    return {early, bare, updated};
+  }
+
+  // The product's residual, if that is a thinner product which may be written anywhere.
+  Node* updateOf(const Product& product) const {
+    if (!product.residual || product.residual->factors != product.result) return nullptr;
+    Node* update = product.residual->node;
+    const bool isFree = isThinner(*update, *product.dot) && !update->isSent &&
+                        readers_.at(update).size() == 1 &&
+                        findProduct(*update, readers_, {}).last == update;
+    return isFree ? update : nullptr;
   }
 
   // A weight must be as large on every rank, since all ranks keep it at one offset.
@@ -91,8 +147,9 @@ class ProductJoiner {
     const Factors inner = ir::common(lhs, rhs), rows = ir::without(lhs, rhs);
     const Factors columns = ir::without(rhs, lhs);
     const std::optional<Sides> sides = Sides::of(dot, rhs, inner);
-    if (!sides || product.residual || product.activation || product.accumulates ||
-        input->type != dot.type || lhs != ir::joined(rows, inner) ||
+    Node* update = updateOf(product);
+    if (!sides || (product.residual && update == nullptr) || product.activation ||
+        product.accumulates || input->type != dot.type || lhs != ir::joined(rows, inner) ||
         product.result != ir::joined(rows, columns) ||
         !(mayMove(dot, product.rhs) || mayBeGatheredInPlace(dot, *weight, *sides))) {
       return;
@@ -107,10 +164,38 @@ class ProductJoiner {
       return;
     }
     found_.add({input, *sides, product.bias.has_value()},
-               {&dot, weight, product.bias ? product.bias->node : nullptr, product.last});
+               {&dot, weight, product.bias ? product.bias->node : nullptr, update, product.last,
+                product.absorbed});
   }
 
-  void join(const Likeness& like, const std::vector<Projection>& row) {
+  // `factors` are the addend's, of those of the product.
+  Node* addTo(Node* product, Node* addend, const Factors& factors) {
+    const Operand sum = wholeOperand(product);
+    return graph_.add({.type = product->type,
+                       .dims = product->shape(),
+                       .operands = {sum, {addend, factors}},
+                       .result = sum.factors,
+                       .name = product->name,
+                       .function = Function::Add});
+  }
+
+  Node* jointUpdate(const Sides& sides, const Projections& row) {
+    std::vector<Node*> updates = nodesOf(row, &Projection::update);
+    const auto first = llvm::find_if(updates, std::identity());
+    if (first == updates.end()) return nullptr;
+    const std::string name = (*first)->name;
+    for (auto [update, each] : llvm::zip(updates, row)) {
+      if (update != nullptr) continue;
+      update = graph_.add({.kind = NodeKind::Splat,
+                           .type = each.result->type,
+                           .dims = each.result->shape(),
+                           .result = ir::firstFactors(each.result->result.size()),
+                           .name = name});
+    }
+    return addJoint(graph_, sides, updates, name);
+  }
+
+  void join(const Likeness& like, Projections row) {
     const std::vector<Node*> weights = nodesOf(row, &Projection::weight);
     const std::vector<Node*> biases = nodesOf(row, &Projection::bias);
     if (!areInARow(like.weights, weights) || (like.hasBias && !areInARow({}, biases))) return;
@@ -129,27 +214,29 @@ class ProductJoiner {
                                 .result = ir::joined(rows, {column}),
                                 .name = row[0].dot->name,
                                 .isStored = true});
+    const Sides ofResults{ir::pick(dims, rows), true};
+    const Factors all = ir::firstFactors(rows.size() + 1);
+    if (Node* update = jointUpdate(ofResults, row)) product = addTo(product, update, all);
     if (like.hasBias) {
-      const Operand sum = wholeOperand(product);
-      Node* bias = addJoint(graph_, {}, biases, biases[0]->name);
-      product = graph_.add({.type = product->type,
-                            .dims = product->shape(),
-                            .operands = {sum, {bias, {sum.factors.back()}}},
-                            .result = sum.factors,
-                            .name = product->name,
-                            .function = Function::Add});
+      product = addTo(product, addJoint(graph_, {}, biases, biases[0]->name), {all.back()});
+    }
+    const std::vector<Node*> scalings = scalingsOf(nodesOf(row, &Projection::result), readers_);
+    if (!scalings.empty()) {
+      product = addScaledJoint(graph_, product, *scalings[0]);
+      for (auto [each, scaling] : llvm::zip(row, scalings)) {
+        each.absorbed.push_back(std::exchange(each.result, scaling));
+      }
     }
 
-    const Sides ofResults{ir::pick(dims, rows), true};
     const std::vector<Node*> results = nodesOf(row, &Projection::result);
     const std::vector<Node*> kept =
         trains_ ? worthKeepingApart(ofResults, results) : std::vector<Node*>();
     becomeParts(graph_, ofResults, results, product);
     for (Node* result : kept) result->isStored = true;
-    // The bias is in the joint product now.
+    // Their work is the joint product's now.
     for (const Projection& each : row) {
-      if (like.hasBias) {
-        becomeView(*each.dot, each.result->operands[0], each.result->dims, each.result->result);
+      for (Node* node : each.absorbed) {
+        becomeView(*node, each.result->operands[0], each.result->dims, each.result->result);
       }
     }
   }
@@ -187,6 +274,8 @@ class ProductJoiner {
   bool trains_;
   Readers readers_;
   NearGroups<Likeness, Projection> found_;
+  llvm::DenseMap<const Node*, int64_t> positions_;
+  llvm::DenseSet<const Node*> feeders_;  // Updates, and what they are computed from.
   // These two are for training.
   llvm::DenseMap<const Node*, int64_t> stageOf_;     // Of each weight's readers.
   llvm::DenseMap<const Node*, int64_t> layersUpTo_;  // Products with a weight.

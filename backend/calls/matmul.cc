@@ -73,6 +73,26 @@ Matrix matrixEitherWayUp(LocalGraph& graph, const Node& dot, const Operand& oper
   return *asMatrix(dot, copy, batch, rows, columns);
 }
 
+// Gives `out` the seat of what the product computes, if the library can write there. Returns the
+// pitch of its rows.
+std::optional<Size> takeSeatOf(const Product& product, Node& out, const ProductFactors& factors) {
+  const Seat& seat = product.last->seat;
+  if (seat.joint == nullptr || seat.joint->type != out.type || !factors.batch.empty() ||
+      product.residual) {
+    return std::nullopt;
+  }
+  Strides byFactor(out.dims.size(), 0);
+  for (auto [factor, stride] : llvm::zip(product.result, seat.strides)) byFactor[factor] = stride;
+  Node seated = out;
+  seated.pitch = 0;
+  seated.seat = {seat.joint, seat.start, ir::pick(byFactor, out.result)};
+  const std::optional<Matrix> matrix =
+      asMatrix(out, {&seated, out.result}, {}, factors.rows, factors.columns);
+  if (!matrix || matrix->isTransposed) return std::nullopt;
+  out = std::move(seated);
+  return matrix->pitch;
+}
+
 }  // namespace
 
 Matrix matrixOf(LocalGraph& graph, const Node& dot, const Operand& operand, const Factors& batch,
@@ -139,6 +159,9 @@ void prepareMatmul(const Lowering& into, const Product& product) {
     if (operand) out->operands.push_back(*operand);
   }
 
+  const Seat seat = product.last->seat;
+  const std::optional<Size> seatPitch = takeSeatOf(product, *out, {batch, rows, columns, inner});
+
   auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, {out}});
   call.setLabel(dot.name);
   call.setBatch(dot.countOf(batch));
@@ -149,12 +172,17 @@ void prepareMatmul(const Lowering& into, const Product& product) {
   call.setTransposeB(b.isTransposed);
   call.setPitchA(a.pitch);
   call.setPitchB(b.pitch);
-  call.setPitchOut(out->pitch != 0 ? out->pitch : dot.countOf(columns));
+  call.setPitchOut(seatPitch.value_or(out->pitch != 0 ? out->pitch : dot.countOf(columns)));
   call.setStrideA(a.batchStride);
   call.setStrideB(b.batchStride);
   call.setActivation(product.activation);
   if (product.accumulates) addsUpInPlace(into, *out);
   becomeView(*product.last, {out, order}, dot.dims, product.result);
+  // If the call could not write to the seat, a kernel copies.
+  if (seat.joint != nullptr && !seatPitch) {
+    product.last->seat = seat;
+    product.last->isStored = true;
+  }
 }
 
 }  // namespace partita::backend

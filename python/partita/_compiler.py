@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from partita._errors import Error
+from partita._hub import resolve_adapter
 from partita._native import compiler
 from partita._options import with_keywords, words_of
 from partita._plan import Plan
@@ -26,6 +27,8 @@ class Request:
         strategy = self.options.get("load_strategy")
         self._plan = self.options.pop("load_strategy") if isinstance(strategy, Plan) else None
         self._words = words_of(self.options)
+        if "--adapter" in self._words:
+            self._words["--adapter"] = [str(resolve_adapter(*self._words["--adapter"]))]
 
     @property
     def trains(self) -> bool:

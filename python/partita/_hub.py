@@ -1,4 +1,4 @@
-"""Turns the name of a model on the Hugging Face hub into a folder."""
+"""Turns the name of a model or an adapter on the Hugging Face hub into a folder."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from partita._errors import Error
 
 _MODEL_FILES = (".pt2", ".onnx", ".mlir")
 _CONFIGS = ["config.json", "generation_config.json"]
+_ADAPTER = ["adapter_config.json", "adapter_model.safetensors"]
 # A repository often holds its weights again for other frameworks, which would double the download.
 _WANTED = ["model*.safetensors", "*/model.safetensors", "*.json", "*.jinja", "*.model"]
 _WANTED += ["*.tiktoken", "*.txt", "LICENSE*", "README.md"]
@@ -16,7 +17,15 @@ _UNWANTED = ["coreml/*", "onnx/*", "openvino/*", "original/*", "runs/*"]
 
 def resolve_model(name_or_path: str | os.PathLike[str], *, weights: bool = True) -> Path:
     """What exists here wins over the hub. Without `weights`, only the configs are fetched."""
-    name = os.fspath(name_or_path)
+    return _resolve(os.fspath(name_or_path), _WANTED if weights else _CONFIGS)
+
+
+def resolve_adapter(name_or_path: str | os.PathLike[str]) -> Path:
+    """Even a plan needs an adapter's tensors, which say where it applies."""
+    return _resolve(os.fspath(name_or_path), _ADAPTER)
+
+
+def _resolve(name: str, patterns: list[str]) -> Path:
     if os.path.lexists(name) or name.lower().endswith(_MODEL_FILES):
         return Path(name)
 
@@ -28,7 +37,7 @@ def resolve_model(name_or_path: str | os.PathLike[str], *, weights: bool = True)
         return Path(name)
     try:
         folder = huggingface_hub.snapshot_download(
-            name, allow_patterns=_WANTED if weights else _CONFIGS, ignore_patterns=_UNWANTED
+            name, allow_patterns=patterns, ignore_patterns=_UNWANTED
         )
     except Exception as error:
         raise Error(
@@ -37,10 +46,10 @@ def resolve_model(name_or_path: str | os.PathLike[str], *, weights: bool = True)
     return Path(folder)
 
 
-def _print_folder(name: str, weights: bool) -> int:
+def _print_folder(name: str, patterns: list[str]) -> int:
     """For the `partita` executable, which has no client of the hub."""
     try:
-        sys.stdout.buffer.write(bytes(resolve_model(name, weights=weights)))
+        sys.stdout.buffer.write(bytes(_resolve(name, patterns)))
     except Error as error:
         print(" ".join(str(error).split()), end="")
         return 2
@@ -50,4 +59,5 @@ def _print_folder(name: str, weights: bool) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_print_folder(os.environ["PARTITA_HUB_NAME"], sys.argv[1:] == ["weights"]))
+    _patterns = {"configs": _CONFIGS, "weights": _WANTED, "adapter": _ADAPTER}[sys.argv[1]]
+    sys.exit(_print_folder(os.environ["PARTITA_HUB_NAME"], _patterns))

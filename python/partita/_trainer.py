@@ -1,11 +1,13 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from partita._errors import Error
+from partita._export import export
 from partita._plan import Plan
 from partita._ports import Ports
 from partita._program import Running
@@ -98,6 +100,13 @@ class Trainer(Running):
         if not self._ranks.trains:
             raise Error("optimizer='none' trains nothing, so there is no checkpoint to save")
         self._ranks.save(path, overwrite=overwrite)
+
+    def export(self, folder: str | os.PathLike[str], *, merge: bool = False) -> None:
+        """Writes what `partita checkpoint export` would: PEFT's folder for an adapter, and else
+        the whole model. With `merge`, an adapter is added into its base."""
+        if not self._ranks.trains:
+            raise Error("optimizer='none' trains nothing, so there is nothing to export")
+        export(self._ranks, Path(folder).absolute(), merge)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         if self._evaluator is not None:

@@ -200,6 +200,58 @@ class Joining : public OnTarget, public RandomModel {
     inputs[training::kLabels] = randomTensor(DType::F32, {kRows, kWidth}, random);
   }
 
+  // Frozen projections with low-rank updates: beside one that has none, with biases, and one whose
+  // update needs its neighbour's result.
+  void buildAdaptedNetwork() {
+    constexpr int64_t kRank = 8;
+    const auto adapted = [&](mlir::Value x, mlir::Value of, const std::string& name,
+                             int64_t width) {
+      const mlir::Value product = project(x, name + "_frozen", width, false);
+      const mlir::Value thin = times(project(of, name + "_a", kRank, false), b.scalar(0.3));
+      return plus(product, project(thin, name + "_b", width, false));
+    };
+    inputs["ids"] = randomTensor(DType::I64, {kRows}, random, 7);
+    const mlir::Value x =
+        b.take(weight("table", {7, kWidth}), b.input("ids", {kRows}, DType::I64), 0, false);
+    const mlir::Value q = squashed(adapted(x, x, "q", 24));
+    const mlir::Value k = squashed(project(x, "k_frozen", 8, false));
+    const mlir::Value v = squashed(adapted(x, x, "v", 8));
+    mlir::Value h = squashed(project(b.concatenate({q, times(k, v)}, 1), "o", kWidth, false));
+    const auto biased = [&](const std::string& name) {
+      const mlir::Value sum = adapted(h, h, name, 32);
+      return squashed(plus(sum, weight(name + "_bias", {32})));
+    };
+    const mlir::Value gate = biased("gate"), up = biased("up");
+    h = squashed(project(times(gate, up), "down", kWidth, false));
+    const mlir::Value first = squashed(project(h, "first_frozen", kWidth, false));
+    b.output("y", adapted(h, first, "second", kWidth), DType::F32);
+    inputs[training::kLabels] = randomTensor(DType::F32, {kRows, kWidth}, random);
+  }
+
+  // Checks the compiled step's gradients, and returns its launches. One target adds up
+  // microbatches, of which the ranks have uneven slices.
+  std::vector<Launch> launchesOfCheckedStep() {
+    TrainingJob job = gradientJob();
+    job.frozen = {"*frozen"};
+    job.microbatches = loops() ? 3 : 1;
+    passes::attachLoss(graph.module, job);
+    passes::PlanRequest request{
+        .devices = loops() ? 3 : 1, .options = {.mode = Mode::DataParallel}, .training = job};
+    passes::runPasses(graph.module, passes::normalizePasses({}));
+    const Plan plan = passes::planGraph(graph.module, request);
+    backend::Options compiling = options();
+    compiling.training = passes::buildTrainingStep(graph.module, *plan.training);
+    ir::NamedTensors state = inputs;
+    state.merge(weights);
+    const ir::NamedTensors expected = ir::interpret(graph.module, state);
+
+    Compiled compiled(graph.module, compiling);
+    EXPECT_TRUE(areClose(compiled.run(inputs, "PARTITA_TWIN_ORDER=reverse"), expected));
+    return compiled.summary().stages[0].launches;
+  }
+  bool loops() const { return GetParam() == Target::Cuda; }
+  int64_t rowsOfRank() const { return loops() ? 2 : kRows; }
+
   TemporaryFolder folder;
   ir::NamedTensors weights;
 };
@@ -207,32 +259,25 @@ INSTANTIATE_TEST_SUITE_P(Both, Joining, OnTarget::both(), OnTarget::name);
 
 TEST_P(Joining, GivesTheInterpretersGradients) {
   buildNetwork();
-  TrainingJob job = gradientJob();
-  job.frozen = {"*frozen"};
-  // One target adds up microbatches, of which the ranks have uneven slices.
-  const bool loops = GetParam() == Target::Cuda;
-  job.microbatches = loops ? 3 : 1;
-  passes::attachLoss(graph.module, job);
-  passes::PlanRequest request{
-      .devices = loops ? 3 : 1, .options = {.mode = Mode::DataParallel}, .training = job};
-  passes::runPasses(graph.module, passes::normalizePasses({}));
-  const Plan plan = passes::planGraph(graph.module, request);
-  backend::Options compiling = options();
-  compiling.training = passes::buildTrainingStep(graph.module, *plan.training);
-  ir::NamedTensors state = inputs;
-  state.merge(weights);
-  const ir::NamedTensors expected = ir::interpret(graph.module, state);
-
-  Compiled compiled(graph.module, compiling);
-  const std::vector<Shape> products = productsNamed(compiled.summary().stages[0].launches, {""});
-  const int64_t rows = loops ? 2 : kRows;
+  const std::vector<Shape> products = productsNamed(launchesOfCheckedStep(), {""});
+  const int64_t rows = rowsOfRank();
   // The four narrow ones, and the pair that is used twice; the two with biases.
   for (const auto& [width, count] : {std::pair(32, 4), {48, 2}}) {
     EXPECT_EQ(llvm::count(products, Shape{rows, width, kWidth}), count) << width;
     EXPECT_EQ(llvm::count(products, Shape{rows, kWidth, width}), count) << width;
   }
-  const ir::NamedTensors got = compiled.run(inputs, "PARTITA_TWIN_ORDER=reverse");
-  EXPECT_TRUE(areClose(got, expected));
+}
+
+TEST_P(Joining, KeepsProjectionsTogetherUnderLowRankUpdates) {
+  buildAdaptedNetwork();
+  const std::vector<Launch> launches = launchesOfCheckedStep();
+  const std::vector<Shape> products = productsNamed(launches, {""});
+  const int64_t rows = rowsOfRank();
+  for (const int64_t width : {24 + 8 + 8, 32 + 32}) {
+    EXPECT_EQ(llvm::count(products, Shape{rows, width, kWidth}), 1) << width;
+    EXPECT_EQ(llvm::count(products, Shape{rows, kWidth, width}), 1) << width;
+    EXPECT_EQ(llvm::count(products, Shape{width, kWidth, rows}), 0) << "a frozen gradient";
+  }
 }
 
 }  // namespace

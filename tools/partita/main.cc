@@ -37,8 +37,15 @@ T valueOf(absl::StatusOr<T> result) {
   fail("cannot run ", printable(words[0]), ": ", std::strerror(errno));
 }
 
+OptionWords withLocalAdapter(OptionWords options) {
+  if (const auto adapter = options.find("--adapter"); adapter != options.end()) {
+    for (std::string& name : adapter->second) name = resolveHubName(name, HubFiles::Adapter);
+  }
+  return options;
+}
+
 Plan planModel(const std::string& model, const OptionWords& options) {
-  return valueOf(plan({resolveModel(model, /*needsWeights=*/false), options})).plan;
+  return valueOf(plan({resolveHubName(model, HubFiles::Configs), withLocalAdapter(options)})).plan;
 }
 
 void printPlan(const Call& call, const Arguments& arguments) {
@@ -56,12 +63,13 @@ void printPlan(const Call& call, const Arguments& arguments) {
 
 std::string modelOf(const Arguments& arguments) {
   if (arguments.model.empty()) return {};
-  return resolveModel(arguments.model, arguments.command != Command::Plan &&
-                                           !arguments.options.contains("--random-weights"));
+  const bool needsWeights =
+      arguments.command != Command::Plan && !arguments.options.contains("--random-weights");
+  return resolveHubName(arguments.model, needsWeights ? HubFiles::Weights : HubFiles::Configs);
 }
 
 int execute(const Arguments& arguments) {
-  const Call call = {modelOf(arguments), arguments.options,
+  const Call call = {modelOf(arguments), withLocalAdapter(arguments.options),
                      [](const std::string& note) { std::cerr << "note: " + note + "\n"; }};
   switch (arguments.command) {
     case Command::Print:

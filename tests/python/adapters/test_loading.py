@@ -92,12 +92,14 @@ def test_a_module_takes_pefts_adapter(tmp_path):
 
 def test_an_onnx_file_takes_the_adapter_of_its_module(tmp_path):
     case = TESTS / "cases/llama"
-    adapted = adapt(load(case / "hf"), tmp_path, target_modules=["q_proj", "down_proj"])
+    # The file was exported from a wrapper.
+    wrapper = nn.ModuleDict({"model": load(case / "hf")})
+    adapt(wrapper, tmp_path, target_modules=["q_proj", "down_proj"])
     inputs = load_file(case / "inputs.safetensors")
     dims = dict(zip(("batch", "seq"), inputs["input_ids"].shape, strict=True))
     got = interpret(case / "model.onnx", inputs, dim=dims, adapter=tmp_path)["logits"]
     is_token = inputs["attention_mask"].bool()
-    assert_near(got[is_token], adapted(**inputs).logits[is_token])
+    assert_near(got[is_token], wrapper.model(**inputs).logits[is_token])
 
 
 @pytest.fixture
@@ -140,7 +142,7 @@ def test_a_config_that_is_not_followed_is_refused(adapter, fields, message):
     ("name", "options", "message"),
     [
         ("llama", {"lora_alpha": 4}, "add lora_rank"),
-        ("llama", {"lora_rank": 2, "adapter": "any"}, "give one"),
+        ("llama", {"lora_rank": 2, "adapter": LLAMA}, "give one"),
         ("llama", {"lora_rank": 2, "lora_targets": "q_proj,qproj"}, "qproj.*matches no layer"),
         ("llama", {"lora_rank": 2, "lora_modules_to_save": "head"}, "no such module"),
         ("llama", {"lora_rank": 2, "trainable": "lm_head.weight"}, "none of the adapter's"),

@@ -51,17 +51,18 @@ def test_training_follows_peft_and_both_exports_load(tmp_path, name, settings, l
     adapted = adapt(load(base), tmp_path / "start", **settings)
     with partita.compile(base, adapter=tmp_path / "start", **TRAINING, **layout) as trainer:
         losses = train(trainer)
-        trainer.save(tmp_path / "checkpoint")
+        trainer.export(tmp_path / "tuned")
+        trainer.export(tmp_path / "merged", merge=True)
+    assert {path.name for path in tmp_path.iterdir()} == {"start", "tuned", "merged"}
     want = train_reference(adapted, lambda: adapted(input_ids=TOKENS, labels=TOKENS).loss)
     assert losses == pytest.approx(want, rel=1e-4)
 
     adapted.save_pretrained(tmp_path / "want")
-    tuned = export(tmp_path / "checkpoint", tmp_path / "tuned")
+    tuned, merged = tmp_path / "tuned", tmp_path / "merged"
     file = "adapter_model.safetensors"
     assert_near(load_file(tuned / file), load_file(tmp_path / "want" / file))
     logits = adapted(input_ids=TOKENS).logits
     assert_near(peft.PeftModel.from_pretrained(load(base), tuned)(input_ids=TOKENS).logits, logits)
-    merged = export(tmp_path / "checkpoint", tmp_path / "merged", "--merge")
     assert_near(load(merged)(input_ids=TOKENS).logits, logits)
 
 
