@@ -1,20 +1,23 @@
 """Puts whole documents into rows of one length. It sees only how many there are of each length."""
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-_ACCEPTED_WASTE = 0.03
+from partita._tune.cutting_stock import fullest_rows
+
+_ACCEPTED_WASTE, _NEGLIGIBLE_WASTE = 0.03, 0.02
 _SEQ_MULTIPLE = 64
 _USUAL_SEQ = 2048
 # Rows that are any longer would leave a small file too few steps.
 _FEWEST_ROWS = 8
 # A row is full enough when no more than one token in this many is free.
 _TOKENS_PER_GAP = 512
+_UNITS_IN_ROW = 512
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,31 @@ class Packing:
 
 
 def pack(lengths: NDArray[np.int64], seq: int) -> Packing:
+    """If a row holds only a few documents, greed may leave middling ones that fill no row."""
+    greedy = _pack_greedily(lengths, seq)
+    if greedy.waste < _NEGLIGIBLE_WASTE:
+        return greedy
+    return min(greedy, _pack_by_program(lengths, seq), key=lambda packing: packing.rows)
+
+
+def _pack_by_program(lengths: NDArray[np.int64], seq: int) -> Packing:
+    """Lengths count in whole units, so that the program is small for any rows and data."""
+    unit = -(-seq // _UNITS_IN_ROW)
+    room = seq // unit
+    ordered = np.sort(lengths)
+    sizes = (-(-ordered // unit)).clip(max=room)
+    of_size = defaultdict(list)
+    for size, length in zip(sizes.tolist(), ordered.tolist(), strict=True):
+        of_size[size].append(length)
+    start = [pattern for pattern, _ in _pack_greedily(sizes, room).patterns]
+    rows = fullest_rows(Counter(sizes.tolist()), room, start)
+    patterns = Counter(tuple(of_size[size].pop() for size in row) for row in rows)
+    left = np.array([length for some in of_size.values() for length in some], np.int64)
+    solved = [(list(pattern), repeats) for pattern, repeats in patterns.items()]
+    return Packing(seq, solved + _pack_greedily(left, seq).patterns)
+
+
+def _pack_greedily(lengths: NDArray[np.int64], seq: int) -> Packing:
     """A row takes the longest document that is left, and those that best fill the rest."""
     distinct, counts = (values.tolist() for values in np.unique(lengths, return_counts=True))
     left = Counter(dict(zip(distinct, counts, strict=True)))
@@ -76,10 +104,10 @@ def pack_in_shortest_rows(lengths: NDArray[np.int64], least: int, most: int) -> 
     """
     seq = min(_round_up(least), most)
     most = min(most, max(4 * seq, _USUAL_SEQ), int(lengths.sum()) // _FEWEST_ROWS)
-    best = pack(lengths, seq)
+    best = _pack_greedily(lengths, seq)
     while best.waste >= _ACCEPTED_WASTE and (seq := _round_up(seq + seq // 32 + 1)) <= most:
-        best = min(best, pack(lengths, seq), key=lambda packing: packing.waste)
-    return best
+        best = min(best, _pack_greedily(lengths, seq), key=lambda packing: packing.waste)
+    return pack(lengths, best.seq)
 
 
 def _round_up(tokens: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from partita._errors import Error
 from partita._text.chat_template import Message, TemplateFailure
 from partita._tune.conversations import Conversations, Passage, checked_messages, decoded
-from partita._tune.records import Malformed
+from partita._tune.records import Malformed, require_text
 
 FIELDS = ("messages", "prompt", "completion", "text", "tools", "chat_template_kwargs")
 _KINDS = ({"messages"}, {"prompt", "completion"}, {"text"})
@@ -26,14 +26,8 @@ class PassageMaker:
             passages = self._passages_of(record)
         except TemplateFailure as failure:
             raise Malformed(str(failure)) from None
-        try:
-            for passage in passages:
-                passage.text.encode()
-        except UnicodeError:
-            raise Malformed(
-                "has bytes that are not UTF-8, or half of a surrogate pair; save the file as "
-                "UTF-8, or give its --encoding, such as cp1252"
-            ) from None
+        for passage in passages:
+            require_text(passage.text)
         return passages
 
     def _passages_of(self, record: dict[str, Any]) -> list[Passage]:

@@ -4,7 +4,6 @@ JSON and CSV are not left to `datasets`, which knows no lines and guesses types:
 answer "007" as 7, and "NA" as nothing.
 """
 
-import codecs
 import csv
 import glob
 import gzip
@@ -21,7 +20,7 @@ from partita._errors import Error
 _LONGEST_LINE = 1 << 28
 _PARQUET_BATCH = 256
 _DELIMITERS = ",;\t"
-_SPACE = re.compile(r"[ \t\n]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Malformed(Error):
@@ -42,13 +41,23 @@ def check_file(path: Path) -> None:
         raise Error(f"{path}: its name must end in one of {', '.join(_TEXT_FORMATS)} or .parquet")
 
 
+def require_text(text: str) -> None:
+    """A byte that the encoding lacks is read as a surrogate, so that its line can be named."""
+    if _SURROGATE.search(text):
+        raise Malformed(
+            "has bytes that are not UTF-8, or half of a surrogate pair; save the file as UTF-8, "
+            "or give its --encoding, such as cp1252 or utf-16"
+        )
+
+
 def read_records(path: Path, encoding: str = "utf-8") -> Iterator[Record]:
     check_file(path)
     if path.suffix.lower() == ".parquet":
         yield from _parquet_records(path)
         return
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with _open_text(path, encoding) as file:
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
             yield from _TEXT_FORMATS[_format_of(path)](path, file)
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise Error(f"{path}: cannot be read: {error}") from None
@@ -58,24 +67,12 @@ def _format_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _open_text(path: Path, encoding: str) -> TextIO:
-    """Every kind of line end reads as a newline, also within a cell."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as file:
-        start = file.read(3)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif start == codecs.BOM_UTF8:
-        encoding = "utf-8-sig"
-    # A bad byte becomes a surrogate, which is refused with its record if it is in a used field.
-    return opener(path, "rt", encoding=encoding, errors="surrogateescape")
-
-
 def _lines(path: Path, file: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE + 1), ""), 1):
         if len(line) > _LONGEST_LINE:
             raise Error(f"{path}:{number}: the line has over {_LONGEST_LINE:,} characters")
-        yield line
+        # Files that were joined have a byte order mark at each seam.
+        yield line.removeprefix("\ufeff")
 
 
 def _as_fields(value: Any) -> dict[str, Any] | Malformed:
@@ -85,20 +82,19 @@ def _as_fields(value: Any) -> dict[str, Any] | Malformed:
 def _json_records(path: Path, file: TextIO) -> Iterator[Record]:
     is_first = True
     for number, line in enumerate(_lines(path, file), 1):
-        # Files that were joined have a byte order mark at each seam.
-        line = line.removeprefix("\ufeff").rstrip("\n")
         if not line.strip():
             continue
         if is_first and _format_of(path) == ".json" and line.lstrip().startswith("["):
-            yield from _array_records(path, "\n" * (number - 1) + line + "\n", file)
+            yield from _array_records(path, "\n" * (number - 1) + line, file)
             return
         is_first = False
         try:
-            fields = _as_fields(json.loads(line))
-        except json.JSONDecodeError as error:
-            fields = Malformed(f"is not JSON, at column {error.colno}: {error.msg}")
+            require_text(line)
+            fields = _as_fields(json.loads(line.rstrip("\n")))
+        except Malformed as fault:
+            fields = fault
         except (ValueError, RecursionError) as error:
-            fields = Malformed(f"cannot be read as JSON: {error}")
+            fields = Malformed(_json_fault(error))
         yield Record(f"{path}:{number}", fields)
 
 
@@ -106,35 +102,29 @@ def _array_records(path: Path, start: str, file: TextIO) -> Iterator[Record]:
     text = start + file.read(_LONGEST_LINE)
     if file.read(1):
         raise Error(f"{path}: is too large for one JSON array; write an object on each line")
-
-    def skip_space(at: int) -> int:
-        space = _SPACE.match(text, at)
-        return space.end() if space else at
-
-    decoder, number, counted = json.JSONDecoder(), 1, 0
-    at = skip_space(text.index("[") + 1)
     try:
-        while not text.startswith("]", at):
-            number, counted = number + text.count("\n", counted, at), at
-            value, at = decoder.raw_decode(text, at)
-            yield Record(f"{path}:{number}", _as_fields(value))
-            at = skip_space(at)
-            if not text.startswith((",", "]"), at):
-                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
-            at = skip_space(at + (text[at] == ","))
-        if (at := skip_space(at + 1)) != len(text):
-            raise json.JSONDecodeError("Extra data", text, at)
-    except json.JSONDecodeError as error:
-        problem = f"is not JSON, at column {error.colno}: {error.msg}"
-        raise Error(f"{path}:{error.lineno}: {problem}") from None
+        values = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Error(f"{path}:{number}: cannot be read as JSON: {error}") from None
+        line = f":{error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise Error(f"{path}{line}: {_json_fault(error)}") from None
+    for number, value in enumerate(values, 1):
+        yield Record(f"{path}: item {number}", _as_fields(value))
+
+
+def _json_fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"is not JSON, at column {error.colno}: {error.msg}"
+    return f"cannot be read as JSON: {error}"
 
 
 def _csv_records(path: Path, file: TextIO) -> Iterator[Record]:
     lines, skipped = _lines(path, file), 0
     while (header := next(lines, "")).isspace():
         skipped += 1
+    try:
+        require_text(header)
+    except Malformed as fault:
+        raise Error(f"{path}:{skipped + 1}: {fault}") from None
     if announced := re.fullmatch(r"sep=([^\n\" ])\n", header):  # As Excel reads it.
         delimiter, header, skipped = announced[1], next(lines, ""), skipped + 1
     else:

@@ -186,13 +186,13 @@ SHEET = 'Prompt| Completion ||\r\n"a,b;"|007||\r\n|||\r\n"say ""é""\r\nnow"|NA|
     ("name", "content", "words"),
     [
         ("a.jsonl", LINES.encode("utf-8-sig"), []),
-        ("a.JSONL", LINES.encode("utf-16"), []),
+        ("a.JSONL", LINES.encode("utf-16"), ["--encoding", "utf-16"]),
         ("a.jsonl.gz", gzip.compress(LINES.encode()), []),
         ("a.json", f"\n[\n{LINES.replace('}', '},', 1)}]".encode(), []),
         ("a.csv", SHEET.replace("|", ",").encode("utf-8-sig"), []),
         ("a.csv", SHEET.replace("|", ";").encode("cp1252"), ["--encoding", "cp1252"]),
         ("a.csv", ("sep=|\r" + SHEET.replace("\r\n", "\r")).encode(), []),
-        ("a.tsv", SHEET.replace("|", "\t").encode("utf-16"), []),
+        ("a.tsv", SHEET.replace("|", "\t").encode("utf-16"), ["--encoding", "utf-16"]),
         (
             "a.csv",
             SHEET.replace("|", ",").replace("Prompt", "Q").encode(),
@@ -204,6 +204,12 @@ SHEET = 'Prompt| Completion ||\r\n"a,b;"|007||\r\n|||\r\n"say ""é""\r\nnow"|NA|
 def test_files_are_read_as_people_save_them(data, name, content, words):
     expected = [f"<s>{prompt}{{{completion}</s>}}" for prompt, completion in PAIRS]
     assert data.shown(data.file(name, content), *words) == expected
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.jsonl", LINES), ("a.csv", SHEET)])
+def test_another_encoding_must_be_named(data, name, text):
+    with pytest.raises(Error, match=f"{name}:1: has bytes that are not UTF-8.*--encoding"):
+        data.shown(data.file(name, text.encode("utf-16")))
 
 
 def test_parquet_gives_what_json_does(data):
@@ -329,6 +335,18 @@ def test_long_rows_of_many_lengths_are_packed_well():
     assert pack(lengths, 32768).waste < 0.01
 
 
+@pytest.mark.parametrize("seq", [256, 2048, 30_001])
+def test_rows_are_found_again_in_their_pieces(seq):
+    """Each is cut in two or three, so a packing without waste exists."""
+    random = np.random.default_rng(0)
+    thirds = random.normal(seq / 3, seq / 20, (1500, 2)).astype(int)
+    halves = random.normal(seq / 2, seq / 30, 100).astype(int)
+    lengths = np.concatenate([*thirds.T, seq - thirds.sum(1), halves, seq - halves])
+    rows = list(pack(lengths, seq).deal(lengths, 0))
+    assert sorted(index for row in rows for index in row) == list(range(len(lengths)))
+    assert max(lengths[row].sum() for row in rows) <= seq and len(rows) < 1600 * 1.02
+
+
 def test_any_lengths_are_packed_whole():
     draw = random.Random(0)
     for _ in range(300):
@@ -342,7 +360,7 @@ def test_any_lengths_are_packed_whole():
 def test_damaged_files_are_read_or_refused(data):
     draw = random.Random(0)
     seeds = {"a.jsonl": LINES.encode(), "a.json": f"[{LINES.replace('}', '},', 1)}]".encode()}
-    seeds |= {"a.csv": SHEET.replace("|", ",").encode(), "a.tsv": SHEET.encode("utf-16")}
+    seeds |= {"a.csv": SHEET.replace("|", ",").encode(), "a.tsv": SHEET.replace("|", "\t").encode()}
     seeds["a.jsonl.gz"] = gzip.compress(seeds["a.jsonl"])
     outcomes = Counter()
     for name, content in [*seeds.items()] * 200:
