@@ -1,7 +1,7 @@
 // Finds the bias, the residual and the activation that a matrix product can apply itself, or the
 // sum over microbatches that it can add to.
 
-#include "backend/calls/calls.h"
+#include "backend/calls/thin_products.h"
 #include "backend/graph/view.h"
 
 namespace partita::backend {
@@ -28,6 +28,11 @@ bool absorbAddend(Product& product, const Operand& addend, const Readers& reader
   const bool isStoredAnyway =
       !addend.node->isGenerated() || isView(*addend.node) || readers.at(addend.node).size() > 1;
   if (product.residual || !isStoredAnyway || factors != dot.withoutUnits(dot.result)) return false;
+  // Of two products, the deeper one has arithmetic to hide the reading behind.
+  if (product.absorbed.empty() && readers.at(addend.node).size() == 1 &&
+      isThinner(dot, *addend.node)) {
+    return false;
+  }
   product.residual = addend;
   return true;
 }
@@ -40,6 +45,8 @@ bool absorb(Product& product, Node& next, const Readers& readers) {
   if (next.kind != NodeKind::Map || next.type != product.dot->type || next.seat.joint != nullptr) {
     return false;
   }
+  // Codes may be widened for the product, to bf16, and that gives no f16.
+  if (isFp8(product.lhs.node->type) && next.type == DType::F16) return false;
   const size_t own = next.operands[0].node == product.last ? 0 : 1;
   const Factors& ownFactors = next.operands[own].factors;
   if (ownFactors.size() != next.dims.size() || !isSameSet(ownFactors, next.result)) return false;
@@ -72,8 +79,6 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
   const DType type = product.lhs.node->type;
   const bool isWritable = dot.type == type || dot.type == DType::F32;
   if (!isFp8(type) && (product.rhs.node->type != type || !isWritable)) return product;
-  // Codes that are widened for the product are bf16, which gives no f16.
-  if (isFp8(type) && dot.type == DType::F16) return product;
   while (!product.activation && !product.accumulates) {
     const std::vector<Reader> next = readers.lookup(product.last);
     if (next.size() != 1 || next[0].node == nullptr || next[0].distance > kFarthestMove) break;

@@ -3,6 +3,7 @@
 
 #include "backend/calls/fp8_products.h"
 #include "backend/calls/side_by_side.h"
+#include "backend/calls/thin_products.h"
 #include "backend/graph/padding.h"
 #include "backend/graph/view.h"
 
@@ -49,7 +50,7 @@ class GradientJoiner {
     for (Node* node : graph_.order) {
       ofInputs.pass(*node);
       ofWeights.pass(*node);
-      if (node->kind != NodeKind::Dot || !isMatrixProduct(*node) ||
+      if (node->kind != NodeKind::Dot || !isMatrixProduct(*node) || node->seat.joint != nullptr ||
           !takesOneType(*node)) {
         continue;
       }
@@ -255,6 +256,9 @@ class GradientJoiner {
 
 }  // namespace
 
-void joinGradients(LocalGraph& graph) { GradientJoiner(graph).run(); }
+void joinGradients(LocalGraph& graph) {
+  GradientJoiner(graph).run();
+  joinScalings(graph);
+}
 
 }  // namespace partita::backend

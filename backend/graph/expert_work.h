@@ -70,7 +70,8 @@ inline Work groupedWork(const GroupedSizes& sizes) {
           .isHalf = type != DType::F32,
           .alignment = std::gcd(n, k),
           .givesWeights = givesWeights,
-          .widensB = narrowBytes > 0};
+          .widensB = narrowBytes > 0,
+.isFp8 = isFp8(type)};
 }
 
 }  // namespace partita::backend

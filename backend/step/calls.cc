@@ -171,7 +171,11 @@ mlir::LogicalResult MatmulOp::verify() {
   if (getAccumulates() && (getBias() || getResidual() || getActivation())) {
     return emitOpError("can only accumulate a bare product");
   }
-  return mlir::success((getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
+  const bool takesCodes = isFp8(elementOf(getA())) && isFp8(elementOf(getB()));
+  if (takesCodes ? getTransposeA() || !getTransposeB() : static_cast<bool>(getScale())) {
+    return emitOpError("takes FP8 only with `b` alone transposed, and a scale only with FP8");
+  }
+  return mlir::success((takesCodes || getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
                        succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
 }
 
@@ -190,7 +194,8 @@ Work MatmulOp::work() {
           .isHalf = elementOf(getA()) != DType::F32,
           .alignment = std::gcd(std::gcd(getPitchA().largest(), getPitchB().largest()),
                                 getPitchOut().largest()),
-          .widensB = getNarrowB().has_value()};
+          .widensB = getNarrowB().has_value(),
+.isFp8 = isFp8(elementOf(getA()))};
 }
 
 mlir::LogicalResult AttentionOp::verify() { return verifyAttention(*this); }
