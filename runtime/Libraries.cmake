@@ -34,7 +34,7 @@ function(partita_add_cpu_runtime)
       "(Debian), onednn-devel (Red Hat) or onednn (conda-forge), and give -DCMAKE_PREFIX_PATH if "
       "it is in an unusual place.")
   endif()
-  partita_runtime_library(partita_runtime_cpu devices/cpu/*.cc)
+  partita_runtime_library(partita_runtime_cpu devices/cpu/*.cc devices/cpu/*/*.cc)
   target_compile_options(partita_runtime_cpu PRIVATE ${PARTITA_CPU_KERNEL_FLAGS})
   target_include_directories(partita_runtime_cpu SYSTEM PRIVATE ${PARTITA_DNNL_INCLUDE})
   target_link_libraries(partita_runtime_cpu PUBLIC partita_runtime ${PARTITA_DNNL} gomp)

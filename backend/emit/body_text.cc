@@ -62,7 +62,10 @@ llvm::DenseSet<mlir::Operation*> movableOutputsOf(step::ProgramOp program) {
 
 BodyPrinter::BodyPrinter(step::ProgramOp program, Target target, const KernelTable& kernels)
     : target_(target), kernels_(kernels), microbatches_(program.pipeline().microbatches) {
-  if (target == Target::Cpu) movableOutputs_ = movableOutputsOf(program);
+  if (target == Target::Cpu) {
+    movableOutputs_ = movableOutputsOf(program);
+    packable_ = PackableWeights(program);
+  }
   for (const step::StageOp stage : stagesOf(program)) {
     int64_t number = 0;
     for (const step::Occurrence& each : unroll(stage)) numbers_[each.statement].push_back(number++);
@@ -143,7 +146,9 @@ std::string BodyPrinter::callOf(const Copies& copies, int64_t turns) {
   const auto address = [&](mlir::OpOperand& operand) {
     return addressOf(copies, operand.getOperandNumber(), turns);
   };
-  return statementText(copies[0], {target_, kernels_, symbols_, address});
+  const bool mayPackB =
+      llvm::all_of(copies, [&](mlir::Operation* copy) { return packable_.areReadBy(copy); });
+  return statementText(copies[0], {target_, kernels_, symbols_, address, mayPackB});
 }
 
 std::string BodyPrinter::addressOf(const Copies& copies, unsigned operand, int64_t turns) {

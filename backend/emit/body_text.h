@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/emit/packable_weights.h"
 #include "backend/emit/statement_text.h"
 
 namespace partita::backend {
@@ -28,6 +29,7 @@ class BodyPrinter {
   const KernelTable& kernels_;
   int64_t microbatches_;
   llvm::DenseSet<mlir::Operation*> movableOutputs_;
+  PackableWeights packable_;
   // What each statement announces, in each turn.
   llvm::DenseMap<mlir::Operation*, std::vector<int64_t>> numbers_;
 

@@ -95,7 +95,7 @@ class StatementPrinter : StatementContext {
                         op.getActivation() == Function::Relu ? "Relu" : "GeluTanh");
     }
     if (elementOf(op.getOut()) != elementOf(op.getA())) problem += ", .isWide = true";
-    problem += narrowField(op);
+    problem += narrowField(op) + packingField();
     if (op.getCut()) {
       problem = joined({partText(*op.getGroup(), *op.getCut(), *op.getFirst(), text(op.getM())),
                         op.getPacksOut() ? "true" : "false"}) +
@@ -252,7 +252,7 @@ class StatementPrinter : StatementContext {
                field("pitchOut", op.getPitchOut()), field("expertStride", op.getExpertStride()),
                elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
                op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "",
-               narrowField(op), "},\n    ");
+               narrowField(op), packingField(), "},\n    ");
     return call("step.experts().matmul", {problem + at(op.getTableMutable()), at(op.getAMutable()),
                                           at(op.getBMutable()), at(op.getOutMutable())});
   }
@@ -424,6 +424,8 @@ class StatementPrinter : StatementContext {
                        at(op.getBiasMutable()),
                    at(op.getOutMutable())});
   }
+
+  const char* packingField() const { return mayPackB ? ", .mayPackB = true" : ""; }
 
   std::string at(mlir::OpOperand& operand) { return address(operand); }
   std::string at(const mlir::MutableOperandRange& optional) {

@@ -30,6 +30,7 @@ struct StatementContext {
   const KernelTable& kernels;
   std::set<Symbol>& symbols;  // Gains those that the text uses.
   llvm::function_ref<std::string(mlir::OpOperand&)> address;
+  bool mayPackB = false;
 };
 
 // The call for any statement but a start.

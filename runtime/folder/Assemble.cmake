@@ -19,8 +19,8 @@ endfunction()
 partita_assemble(${CMAKE_CURRENT_LIST_DIR} ${share}/folder CMakeLists.txt)
 partita_assemble(${PROJECT_SOURCE_DIR}/base ${share}/folder/runtime/base */*.h */*.cc)
 partita_assemble(${PARTITA_RUNTIME_DIR} ${share}/folder/runtime/runtime
-  *.cmake core/*.* core/*/* kernels/* devices/cpu/* train/* serve/* cli/* abi/*.h abi/*/*.h
-  abi/model/*.cc resident/* folder/*.cc folder/*.map)
+  *.cmake core/*.* core/*/* kernels/* devices/cpu/*.* devices/cpu/*/* train/* serve/* cli/*
+  abi/*.h abi/*/*.h abi/model/*.cc resident/* folder/*.cc folder/*.map)
 # Users' builds name this path; see docs/cpp-api.md.
 partita_assemble(${PARTITA_RUNTIME_DIR}/abi/caller ${share}/folder/runtime/backend/runtime/api/caller
   *.cc)

@@ -6,6 +6,7 @@
 
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/float_rows.h"
+#include "runtime/devices/cpu/strip_products.h"
 #include "runtime/devices/cpu/threads.h"
 
 namespace partita::runtime {
@@ -36,11 +37,13 @@ float* CpuDevice::scratch() {
 
 void CpuDevice::upload(std::byte* to, const void* from, int64_t bytes) {
   const ThreadLimit share(threads_);
+  packed_.restore(to, bytes);
   copy(to, static_cast<const std::byte*>(from), bytes);
 }
 
 void CpuDevice::download(void* to, const std::byte* from, int64_t bytes) {
   const ThreadLimit share(threads_);
+  packed_.restore(from, bytes);
   copy(static_cast<std::byte*>(to), from, bytes);
 }
 
@@ -95,7 +98,19 @@ void CpuDevice::copyPieces(const Pieces& pieces, Direction direction, std::byte*
 
 void CpuDevice::matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                        const void* residual, void* out) {
-  cpuMatmul(problem, a, b, bias, residual, out, scratch());
+  if (!suitsStrips(problem)) {
+    packed_.restoreFor(problem, b, problem.batch);
+    return cpuMatmul(problem, a, b, bias, residual, out, scratch());
+  }
+  const int64_t stride = problem.strideB * unitOfB(problem);
+  std::vector<FinishedProduct> entries;
+  entries.reserve(problem.batch);
+  for (int64_t entry = 0; entry < problem.batch; ++entry) {
+    const StoredRows weights =
+        packed_.rowsOf(problem, static_cast<const std::byte*>(b) + entry * stride);
+    entries.push_back(entryOf(problem, entry, a, weights, bias, residual, out));
+  }
+  multiplyStrips(entries);
 }
 
 bool CpuDevice::attention(const Attention& problem, const void* query, const void* key,

@@ -73,7 +73,8 @@ class CpuDevice : public Device {
   int64_t nextTicket_ = 0;
   int64_t heldBytes_ = 0;
   float* scratch_ = nullptr;
-  CpuExperts experts_;
+  PackedWeights packed_;
+  CpuExperts experts_{packed_};
   CpuConvolutions convolutions_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/cpu_experts.h"
+#include "runtime/devices/cpu/strip_products.h"
 #include "runtime/devices/cpu/threads.h"
 #include "runtime/kernels/expert_rules.h"
 
@@ -26,32 +27,6 @@ struct Streamer {
     result = Out(p.accumulates ? static_cast<float>(result) + sum : sum);
   }
 
-  // For weights that are stored [n, k]. Four columns at once keep the adders busy; at the end, the
-  // last is repeated.
-  void dotColumns() const {
-    for (int64_t first = 0; first < part.n; first += 4) {
-      const int64_t count = std::min<int64_t>(4, part.n - first);
-      const auto column = [&](int64_t i) {
-        return b + (first + std::min(i, count - 1)) * p.pitchB;
-      };
-      const T *b0 = column(0), *b1 = column(1), *b2 = column(2), *b3 = column(3);
-      for (int64_t row = 0; row < part.m; ++row) {
-        const T* x = a + row * p.pitchA;
-        float s0 = 0, s1 = 0, s2 = 0, s3 = 0;
-#pragma omp simd reduction(+ : s0, s1, s2, s3)
-        for (int64_t l = 0; l < part.k; ++l) {
-          const auto factor = static_cast<float>(x[l]);
-          s0 += factor * static_cast<float>(b0[l]);
-          s1 += factor * static_cast<float>(b1[l]);
-          s2 += factor * static_cast<float>(b2[l]);
-          s3 += factor * static_cast<float>(b3[l]);
-        }
-        const float sums[] = {s0, s1, s2, s3};
-        for (int64_t i = 0; i < count; ++i) store(row, first + i, sums[i]);
-      }
-    }
-  }
-
   // For weights that are stored [k, n].
   void addScaledRows() const {
     constexpr int64_t kColumns = 2048;
@@ -73,24 +48,44 @@ struct Streamer {
   }
 };
 
+Matmul matmulOf(const GroupedMatmul& p, const ExpertProduct& part) {
+  return {.type = p.type,
+          .m = part.m,
+          .n = part.n,
+          .k = part.k,
+          .transposeA = kernels::givesWeights(p),
+          .transposeB = kernels::transposesB(p),
+          .pitchA = p.pitchA,
+          .pitchB = p.pitchB,
+          .pitchOut = p.pitchOut,
+          .strideB = p.expertStride,
+          .isWide = p.isWide,
+          .narrowB = p.narrowB,
+          .mayPackB = p.mayPackB};
+}
+
+void multiplyInStrips(const GroupedMatmul& p, const int32_t* table, const void* a, const void* b,
+                      void* out, PackedWeights& packed) {
+  std::vector<FinishedProduct> products;
+  for (int64_t expert = 0; expert < p.routing.experts; ++expert) {
+    const ExpertProduct part = kernels::productOfExpert(p, table + p.routing.firstRows(), expert);
+    if (part.m == 0) continue;
+    const Matmul problem = matmulOf(p, part);
+    const auto* weights = static_cast<const std::byte*>(b) + part.b * unitOfB(problem);
+    std::byte* rows = static_cast<std::byte*>(out) + part.out * byteWidth(p.outType());
+    products.push_back(
+        entryOf(problem, 0, static_cast<const std::byte*>(a) + part.a * byteWidth(p.type),
+                packed.rowsOf(problem, weights), nullptr, p.accumulates ? rows : nullptr, rows));
+  }
+  multiplyStrips(products);
+}
+
 template <class T, class Out>
 void multiply(const GroupedMatmul& p, const ExpertProduct& part, const T* a, const T* b, Out* out,
               float* scratch) {
-  if (!kernels::givesWeights(p) && part.m <= kMostStreamedRows) {
-    const Streamer<T, Out> streamer{p, part, a, b, out};
-    return p.transposeB ? streamer.dotColumns() : streamer.addScaledRows();
-  }
-  const Matmul product{.type = p.type,
-                       .m = part.m,
-                       .n = part.n,
-                       .k = part.k,
-                       .transposeA = kernels::givesWeights(p),
-                       .transposeB = kernels::transposesB(p),
-                       .pitchA = p.pitchA,
-                       .pitchB = p.pitchB,
-                       .pitchOut = p.pitchOut,
-                       .isWide = p.isWide};
-  cpuMatmul(product, a, b, nullptr, p.accumulates ? out : nullptr, out, scratch);
+  if (!kernels::givesWeights(p) && !p.transposeB && part.m <= kMostStreamedRows)
+    return Streamer<T, Out>{p, part, a, b, out}.addScaledRows();
+  cpuMatmul(matmulOf(p, part), a, b, nullptr, p.accumulates ? out : nullptr, out, scratch);
 }
 
 // Largest first, and small enough that the threads end together.
@@ -118,6 +113,9 @@ std::vector<ExpertProduct> partsFor(const GroupedMatmul& p, const int32_t* table
 
 void CpuExperts::matmul(const GroupedMatmul& p, const int32_t* table, const void* a, const void* b,
                         void* out) {
+  const Matmul ofExpert = matmulOf(p, {.n = p.n, .k = p.k});
+  if (suitsStrips(ofExpert)) return multiplyInStrips(p, table, a, b, out, packed_);
+  if (!kernels::givesWeights(p)) packed_.restoreFor(ofExpert, b, p.routing.experts);
   const int threads = threadsFor(static_cast<double>(table[0]) * static_cast<double>(p.n * p.k));
   const std::vector<ExpertProduct> parts = partsFor(p, table, threads);
   const auto multiplyAll = [&]<class T, class Out>(T, Out) {

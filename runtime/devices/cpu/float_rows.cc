@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "runtime/devices/cpu/wide_vectors.h"
-#include "runtime/kernels/math.h"
+#include "runtime/kernels/activations.h"
 
 // Before a loop over whole groups, and before one over what is left, which then takes masked
 // vectors and not a scalar each turn. Those that end in SUM are for a loop that adds to a float
@@ -63,6 +63,22 @@ PARTITA_INLINE int32_t flipNegative(int32_t bits) { return bits ^ ((bits >> 31) 
 
 PARTITA_WIDE_VECTORS void addRow(float* sums, int64_t count, const float* addend) {
   forEachBelow(count, [=](int64_t at) { sums[at] += addend[at]; });
+}
+
+PARTITA_WIDE_VECTORS void addRow(float* sums, int64_t count, const BFloat16* addend) {
+  for (int64_t at = 0; at < count; ++at) sums[at] += static_cast<float>(addend[at]);
+}
+
+PARTITA_WIDE_VECTORS void storeRow(const float* sums, int64_t count, BFloat16* out) {
+  for (int64_t at = 0; at < count; ++at) out[at].bits = BFloat16(sums[at]).bits;
+}
+
+PARTITA_WIDE_VECTORS void activateRow(float* sums, int64_t count, Activation activation) {
+  if (activation == Activation::Relu) {
+    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::maximum(sums[at], 0.0F);
+  } else {
+    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::geluTanh(sums[at]);
+  }
 }
 
 PARTITA_WIDE_VECTORS void scaleRow(float* values, int64_t count, float factor) {

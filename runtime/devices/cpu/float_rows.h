@@ -6,11 +6,14 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/tensors/half.h"
+#include "runtime/core/step.h"
 #include "runtime/kernels/attention_dropout.h"
 
 namespace partita::runtime {
 
 void addRow(float* sums, int64_t count, const float* addend);
+void addRow(float* sums, int64_t count, const BFloat16* addend);
 
 template <class T>
 void addRow(float* sums, int64_t count, const T* addend) {
@@ -31,6 +34,10 @@ void multiplyRow(float* values, int64_t count, const float* factors);
 // What dropout multiplies the weights of the keys from `firstKey` on by.
 void drawFactors(float* factors, int64_t count, kernels::RowDropout dropout, int64_t firstKey);
 
+void activateRow(float* sums, int64_t count, Activation activation);
+
+void storeRow(const float* sums, int64_t count, BFloat16* out);
+
 // Stores sums in the type of `out`, which may be they themselves.
 template <class T>
 void storeRow(const float* sums, int64_t count, T* out) {
@@ -40,6 +47,16 @@ void storeRow(const float* sums, int64_t count, T* out) {
   } else {
     for (int64_t at = 0; at < count; ++at) out[at] = T(sums[at]);
   }
+}
+
+// Applies a product's epilogue to a row of sums, which may be `out` itself.
+template <class T>
+void finishRow(float* sums, int64_t count, const T* bias, const T* residual, Activation activation,
+               T* out) {
+  if (bias) addRow(sums, count, bias);
+  if (residual) addRow(sums, count, residual);
+  if (activation != Activation::None) activateRow(sums, count, activation);
+  storeRow(sums, count, out);
 }
 
 }  // namespace partita::runtime

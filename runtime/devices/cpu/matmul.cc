@@ -1,32 +1,12 @@
 #include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/float_rows.h"
 #include "runtime/devices/cpu/threads.h"
-#include "runtime/devices/cpu/wide_vectors.h"
-#include "runtime/kernels/activations.h"
 
 namespace partita::runtime {
 namespace {
 
 constexpr int64_t kTile = 512;
 static_assert(3 * kTile * kTile <= kScratchFloats);
-
-PARTITA_WIDE_VECTORS void activateRow(float* sums, int64_t count, Activation activation) {
-  if (activation == Activation::Relu) {
-    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::maximum(sums[at], 0.0F);
-  } else {
-    for (int64_t at = 0; at < count; ++at) sums[at] = kernels::geluTanh(sums[at]);
-  }
-}
-
-// Applies the epilogue to a row of sums, which may be `out` itself.
-template <class T>
-void finishRow(float* sums, int64_t count, const T* bias, const T* residual, Activation activation,
-               T* out) {
-  if (bias) addRow(sums, count, bias);
-  if (residual) addRow(sums, count, residual);
-  if (activation != Activation::None) activateRow(sums, count, activation);
-  storeRow(sums, count, out);
-}
 
 // Rows [row, row + rows) and columns [column, column + columns) of an operand as it is multiplied.
 template <class T>

@@ -80,6 +80,11 @@ int threadsFor(double multiplies) {
   return multiplies >= kLeastShared ? availableThreads() : 1;
 }
 
+void onThreads(int threads, const std::function<void(int, int)>& work) {
+  if (threads == 1) return work(0, 1);
+  onAllThreads([&] { work(omp_get_thread_num(), omp_get_num_threads()); });
+}
+
 void shareOut(int threads, int64_t count, const std::function<void(int64_t, float*)>& work) {
   std::atomic<int64_t> next = 0;
   const auto drain = [&] {

@@ -31,6 +31,10 @@ class ThreadLimit {
 // work that is already shared it is 1.
 int threadsFor(double multiplies);
 
+// Calls work(thread, count), which may not throw, on each of `count` threads: on all, unless
+// `threads` is 1.
+void onThreads(int threads, const std::function<void(int thread, int count)>& work);
+
 // Calls `work`, which may not throw, for each item below `count`, in order as threads come free.
 // Whatever `work` calls keeps to its thread. The scratch is that thread's, and holds
 // kScratchFloats.

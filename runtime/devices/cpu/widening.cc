@@ -1,24 +1,43 @@
-#include <tuple>
-#include <vector>
-
-#include "base/tensors/convert.h"
+#include "runtime/devices/cpu/blas.h"
 #include "runtime/devices/cpu/cpu_device.h"
+#include "runtime/devices/cpu/float_rows.h"
+#include "runtime/devices/cpu/strips/thread_buffer.h"
+#include "runtime/kernels/cpu_threads.h"
 
 namespace partita::runtime {
+namespace {
+
+void widenRow(const Widening& problem, const uint8_t* row, float* out) {
+  const NarrowRows narrow = problem.narrow;
+  const int64_t end = problem.firstColumn + problem.columns;
+  for (int64_t column = problem.firstColumn; column < end;) {
+    const int64_t group = column / narrow.group,
+                  groupEnd = std::min((group + 1) * narrow.group, end);
+    const uint32_t scale = narrow.scaleBitsAt(row, group);
+    for (; column < groupEnd; ++column) *out++ = narrow.valueOf(narrow.codeAt(row, column), scale);
+  }
+}
+
+}  // namespace
 
 void CpuDevice::widen(const Widening& problem, const void* in, const int64_t* picks, void* out) {
-  std::vector<float> values(problem.columns);
-  for (int64_t at = 0; at < problem.rows; ++at) {
-    const int64_t pick = picks == nullptr ? at : picks[at];
-    const uint8_t* row =
-        static_cast<const uint8_t*>(in) + (pick < 0 ? 0 : pick) * problem.narrow.rowBytes();
-    for (int64_t column = 0; column < problem.columns; ++column)
-      values[column] = pick < 0 ? 0 : problem.narrow.valueAt(row, problem.firstColumn + column);
-    std::ignore = convertElements(
-        DType::F32, reinterpret_cast<const std::byte*>(values.data()), problem.type,
-        static_cast<std::byte*>(out) + at * problem.columns * byteWidth(problem.type),
-        problem.columns);
-  }
+  constexpr int64_t kCostOfValue = 8;
+  const int64_t rowBytes = problem.narrow.rowBytes(), columns = problem.columns;
+  visitFloatType(problem.type, [&]<class T>(T) {
+    kernels::inParallel(problem.rows, kCostOfValue * columns, [&](int64_t begin, int64_t end) {
+      auto* row = threadArray<uint8_t>(ThreadBuffer::Strips, rowBytes);
+      auto* values = threadArray<float>(ThreadBuffer::Totals, columns);
+      for (int64_t at = begin; at < end; ++at) {
+        if (const int64_t pick = picks == nullptr ? at : picks[at]; pick < 0) {
+          std::fill_n(values, columns, 0.0F);
+        } else {
+          packed_.readRow(static_cast<const uint8_t*>(in) + pick * rowBytes, rowBytes, row);
+          widenRow(problem, row, values);
+        }
+        storeRow(values, columns, static_cast<T*>(out) + at * columns);
+      }
+    });
+  });
 }
 
 }  // namespace partita::runtime
