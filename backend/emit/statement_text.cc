@@ -112,8 +112,7 @@ class StatementPrinter : StatementContext {
                         op.getActivation() == Function::Relu ? "Relu" : "GeluTanh");
     }
     if (isWide(op)) problem += ", .isWide = true";
-    problem += narrowField(op);
-    problem += fp8Field(op, at(op.getScaleMutable()));
+    problem += narrowField(op) + packingField() + fp8Field(op, at(op.getScaleMutable()));
     if (op.getCut()) {
       problem = joined({partText(*op.getGroup(), *op.getCut(), *op.getFirst(), text(op.getM())),
                         op.getPacksOut() ? "true" : "false"}) +
@@ -268,9 +267,9 @@ class StatementPrinter : StatementContext {
                op.getTransposeB() ? ", .transposeB = true" : "",
                ",\n     .pitchA = ", text(op.getPitchA()), field("pitchB", op.getPitchB()),
                field("pitchOut", op.getPitchOut()), field("expertStride", op.getExpertStride()),
-               elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
+               isWide(op) ? ", .isWide = true" : "",
                op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "",
-               narrowField(op), "},\n    ");
+               narrowField(op), packingField(), fp8Field(op), "},\n    ");
     return call("step.experts().matmul", {problem + at(op.getTableMutable()), at(op.getAMutable()),
                                           at(op.getBMutable()), at(op.getOutMutable())});
   }
@@ -442,6 +441,8 @@ class StatementPrinter : StatementContext {
                        at(op.getBiasMutable()),
                    at(op.getOutMutable())});
   }
+
+  const char* packingField() const { return mayPackB ? ", .mayPackB = true" : ""; }
 
   std::string at(mlir::OpOperand& operand) { return address(operand); }
   std::string at(const mlir::MutableOperandRange& optional) {

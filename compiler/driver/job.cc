@@ -15,6 +15,7 @@
 #include "passes/autodiff/row_sums.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
+#include "passes/passes.h"
 #include "passes/plan/plan_graph.h"
 #include "strategy/formats/strategy_file.h"
 #include "strategy/options/recorded.h"
@@ -206,6 +207,8 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
       passes::normalizePasses(
           {.dtype = dtype, .fusedAttention = options_.uses(Optimization::FusedAttention)}),
       passes::Verifying::AtEnd);
+  if (options_.products == v1::Products::Fp8 && dtype != DType::F32)
+    passes::runPasses(*graph, {passes::createMarkFp8Products});
   passes::train::chooseBatchDimension(*graph);
   return graph;
 }

@@ -46,7 +46,7 @@ struct MarkFp8Products : impl::MarkFp8ProductsBase<MarkFp8Products> {
       ir::setFp8Roles(product.op, roles);
       hasAny = true;
     }
-    if (hasAny) return;
+    if (hasAny) return graph->setAttr(ir::kFp8Attr, mlir::UnitAttr::get(graph.getContext()));
     refuse("--products fp8: the model has no product of 16-bit activations with a weight, but for ",
            "any head; leave the option out");
   }

@@ -33,7 +33,7 @@ void RankStep::matmulPart(const Part& part, bool packsOut, const Matmul& problem
     some.m = itemsOf(part, pieces, member);
     if (some.m == 0) continue;
     const int64_t whole = placeOf(part, pieces, member), packed = member * part.count;
-    const int64_t inA = (packsOut ? whole : packed) * problem.pitchA * byteWidth(problem.type);
+    const int64_t inA = (packsOut ? whole : packed) * problem.pitchA * byteWidth(problem.typeOfA());
     const int64_t inOut =
         (packsOut ? packed : whole) * problem.pitchOut * byteWidth(problem.outType());
     matmul(some, static_cast<const std::byte*>(a) + inA, b, bias,

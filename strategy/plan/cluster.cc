@@ -126,6 +126,7 @@ double Cluster::fp8Rate() const {
   // B200. Cards without such figures are taken to be as the H100.
   constexpr double kHopperGain = 1403.0 / 795, kBlackwellGain = 3432.0 / 1745;
   if (fp8FlopsPerSecond > 0) return fp8FlopsPerSecond;
+  if (!isGpu()) return halfFlopsPerSecond;
   return halfFlopsPerSecond * (cudaArch / 10 == 10 ? kBlackwellGain : kHopperGain);
 }
 

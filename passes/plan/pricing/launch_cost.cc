@@ -10,6 +10,10 @@ AttentionWork attentionOf(const backend::Work& work, double forwardBytes) {
 
 }  // namespace
 
+DType operandTypeOf(const backend::Work& product) {
+  return product.isFp8 ? DType::F8E4M3 : product.isHalf ? DType::F16 : DType::F32;
+}
+
 double secondsOf(const backend::Work& work, const CostModel& model) {
   using enum backend::Work::Kind;
   switch (work.kind) {
@@ -24,7 +28,7 @@ double secondsOf(const backend::Work& work, const CostModel& model) {
     case GroupedProduct:
       return model.productSeconds({work.batch, work.m, work.n, work.k, work.isHalf, work.readBytes,
                                    work.writtenBytes, work.alignment,
-                                   work.kind == GroupedProduct && !work.givesWeights});
+                                   work.kind == GroupedProduct && !work.givesWeights, work.isFp8});
     case Attention:
       return model.attentionSeconds(attentionOf(work, work.bytes()));
     case AttentionGradient:

@@ -4,6 +4,7 @@
 
 #include "backend/graph/expert_work.h"
 #include "backend/graph/padding.h"
+#include "ir/dialect/fp8.h"
 #include "ir/dialect/generation.h"
 #include "ir/dialect/types.h"
 #include "passes/plan/pricing/parts.h"
@@ -51,7 +52,8 @@ Neighbour groupedBeside(const OpFacts& op, const ir::Factors& own, const ir::Fac
           .width = sizeOf(op.rule, ir::without(other, op.pairs->all())),
           .isHalf = op.kernel.isHalf,
           .experts = sizeOf(op.rule, op.pairs->experts),
-          .slots = op.pairs->slots};
+          .slots = op.pairs->slots,
+.isFp8 = ir::isFp8Product(op.op)};
 }
 
 // The moves between a value and the experts that read it or make it.
@@ -127,6 +129,7 @@ class Products {
       if (const std::optional<RowProduct> product = rowProductOf(graph, op)) {
         maker_ = {bitsOf(op.rule.result, product->rows), product->depth, op.kernel.isHalf,
                   product->trainsWeight};
+        maker_.isFp8 = ir::isFp8Product(op.op);
         makerPassesGradient_ = op.gradient.gives(product->operand);
       }
     }
@@ -137,6 +140,7 @@ class Products {
       readers_ = {bitsOf(op.rule.operands[use.operand], product->rows),
                   readers_.width + product->columns, op.kernel.isHalf,
                   readers_.needsWhole || product->trainsWeight};
+      readers_.isFp8 = ir::isFp8Product(op.op);
       readingOps_.push_back(use.op);
     }
   }
@@ -217,14 +221,15 @@ backend::ProductPair pairOf(const Neighbour& neighbour, const Shape& shape, cons
   };
   const int64_t n = isGather ? other : own, k = isGather ? own : other;
   pair.product = {.kind = backend::Work::Kind::Product,
-                  .readBytes = bytesOf(rows, k) + bytesOf(k, n),
+                  .readBytes = (bytesOf(rows, k) + bytesOf(k, n)) / (neighbour.isFp8 ? 2 : 1),
                   .writtenBytes = bytesOf(rows, n),
                   .batch = 1,
                   .m = rows,
                   .n = n,
                   .k = k,
                   .isHalf = neighbour.isHalf,
-                  .alignment = std::gcd(n, k)};
+                  .alignment = std::gcd(n, k),
+.isFp8 = neighbour.isFp8};
   if (neighbour.isCovered) pair.cover = pair.product;
   // A product whose sum is split goes with that collective.
   const bool hasSum = isGather && llvm::any_of(llvm::seq<size_t>(shape.size()), [&](size_t dim) {
@@ -249,7 +254,7 @@ double exposedExchangeSeconds(backend::ProductPair pair, const Neighbour& neighb
   const Routing routing{dot.m, neighbour.slots, ceilDiv(neighbour.experts, ways)};
   const DType type = dot.isHalf ? DType::F16 : DType::F32;
   pair.product = backend::groupedWork({routing.assumedRows(neighbour.experts), routing.experts,
-                                       isGather ? other : own, isGather ? own : other, type, type});
+                                       isGather ? other : own, isGather ? own : other, dot.isFp8 ? DType::F8E4M3 : type, type});
   pair.slabs = neighbour.mayBeCut ? std::max<int64_t>(own / backend::kAlignedElements, 1) : 1;
   pair.pieceRows = 0;
   pair.isEven = true;
@@ -275,9 +280,9 @@ double exposedExchangeSeconds(backend::ProductPair pair, const Neighbour& neighb
 
 void Beside::describe(Shape& key) const {
   for (const auto& [rowDims, width, isHalf, needsWhole, isCovered, mayBeCut, experts, slots,
-                    coverWidth] : {maker, reader}) {
+                    coverWidth, isFp8] : {maker, reader}) {
     key.insert(key.end(), {static_cast<int64_t>(rowDims), width, isHalf, needsWhole, isCovered,
-                           mayBeCut, experts, slots, coverWidth});
+                           mayBeCut, experts, slots, coverWidth, isFp8});
   }
   key.push_back(pinnedParts.value_or(0));
 }

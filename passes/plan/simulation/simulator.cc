@@ -191,7 +191,7 @@ LaunchList listLaunches(const backend::Summary& step, const CostModel& model) {
                                          : launch.name,
                        nameOf(work.kind), work.bytes(), work.flops(),
                        std::max(work.bytes() / cluster.memoryBytesPerSecond,
-                                work.flops() / cluster.peakFlopsPerSecond(work.isHalf)),
+                                work.flops() / cluster.peakFlopsPerSecond(work.isHalf) / (work.isFp8 ? 2 : 1)),
                        seconds, launch.turns});
       for (const backend::StepCollective& each : launch.collectives)
         listed.bytes += static_cast<double>(each.bytes);

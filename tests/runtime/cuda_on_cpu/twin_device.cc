@@ -3,12 +3,27 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "base/support/error.h"
 #include "runtime/devices/cuda/portable/own_kernels.h"
 #include "tests/runtime/cuda_on_cpu/cudnn_stand_in.h"
 
 namespace partita::twin {
 
 namespace {
+
+// The runtime's own kernel multiplies it, once it is known that cuBLASLt would have.
+bool refuseFp8(const runtime::Product& product) {
+  const runtime::Matmul& p = product.problem;
+  const auto addresses = reinterpret_cast<uintptr_t>(product.a) |
+                         reinterpret_cast<uintptr_t>(product.b) |
+                         reinterpret_cast<uintptr_t>(product.out);
+  const int64_t steps = p.n | p.k | p.pitchA | p.pitchB | p.strideA | p.strideB;
+  if (p.transposeA || !p.transposeB || (addresses | steps) % 16 != 0 || p.isWide ||
+      (p.fp8.a == DType::F8E5M2 && p.fp8.b == DType::F8E5M2)) {
+    fail("cuBLASLt would not take this FP8 product of ", p.m, " x ", p.n, " x ", p.k);
+  }
+  return false;
+}
 
 bool refusesAttention() {
   const char* refuses = std::getenv("PARTITA_TWIN_REFUSE_ATTENTION");
@@ -29,6 +44,7 @@ void TwinDevice::copyPieces(const runtime::Pieces& pieces, runtime::Direction di
 void TwinDevice::matmul(const runtime::Matmul& problem, const void* a, const void* b,
                         const void* bias, const void* residual, void* out) {
   const auto library = [&](const runtime::Product& part) {
+    if (part.problem.fp8.exist) return refuseFp8(part);
     CpuDevice::matmul(part.problem, part.a, part.b, part.bias, part.residual, part.out);
     return true;
   };
