@@ -44,9 +44,9 @@ class Lister {
  private:
   Launch launchOf(step::Occurrence& each) {
     Launch launch{.name = each.name(),
-                  .turns = !each.runsIn(true) ? 0
+                  .turns = !each.runsIn(true)                                 ? 0
                            : each.isInLoop && !step::runsOnce(each.statement) ? microbatches_
-                                              : 1,
+                                                                              : 1,
                   .isInLoop = each.isInLoop};
     launch.turns *= launch.ringTurns = each.ringTurns;
     if (each.piece) launch.piece = each.piece.piece();

@@ -38,7 +38,8 @@ void takeCodesOfDot(LocalGraph& graph, Node& dot) {
   const std::optional<ScaledCodes> rhs = asScaledCodes(dot.operands[1]);
   if (!lhs || !rhs || !isMatrixProduct(dot)) return;
   const Factors summed = ir::without(rhs->codes.factors, dot.result);
-  if (ir::sorted(lhs->scales.factors) != ir::sorted(summed) || rhs->scales.factors != summed) return;
+  if (ir::sorted(lhs->scales.factors) != ir::sorted(summed) || rhs->scales.factors != summed)
+    return;
   dot.operands = {
       lhs->codes, rhs->codes,
       graph.addMap(dot, Function::Rescale, DType::F32, {lhs->scales, rhs->scales}, summed)};
@@ -158,7 +159,8 @@ void foldScales(const Lowering& into, Product& product, const Factors& summed) {
                                         .reduction = Reduction::Max,
                                         .isStored = true}),
                         {}};
-  const Operand shares = into.graph.addMap(dot, Function::Div, DType::F32, {scales, largest}, summed);
+  const Operand shares =
+      into.graph.addMap(dot, Function::Div, DType::F32, {scales, largest}, summed);
   Operand& gradient = product.lhs.node->type == DType::F8E5M2 ? product.lhs : product.rhs;
   const Factors kept = View(dot, gradient).inMemoryOrder(ir::without(gradient.factors, summed));
   gradient = transposed(into, dot, gradient, {}, kept, summed, shares);

@@ -1,7 +1,8 @@
 #pragma once
 
 // Products of FP8 codes. A GPU's libraries take them only with the summed factors innermost in both
-// operands, and in multiples of 16. All others, and all on a CPU, multiply the same numbers in bf16.
+// operands, and in multiples of 16. All others, and all on a CPU, multiply the same numbers in
+// bf16.
 
 #include "backend/calls/calls.h"
 

@@ -110,7 +110,7 @@ class GradientJoiner {
     const auto& [upstream, lhs] = dot.operands[0];
     const auto& [weight, rhs] = dot.operands[1];
     if (weight->kind != NodeKind::Weight && !isCastWeight(*weight) && !isGatheredWeight(*weight))
- return false;
+      return false;
     const Node* sum = onlyReaderOf(&dot);
     const Factors rows = ir::without(lhs, rhs), inner = ir::without(rhs, lhs);
     const std::optional<Sides> upstreams = sidesOfUpstream(dot, rows, inner);
@@ -144,7 +144,7 @@ class GradientJoiner {
     if (product.last != &dot && !product.accumulates) return;
     if (results->isSharedFirst && llvm::any_of(readers_.lookup(product.last), wantsDense)) return;
     groups.add({input, *upstreams, *results, dot.type, product.accumulates,
- dot.operands.size() > 2 ? dot.operands[2].node : nullptr},
+                dot.operands.size() > 2 ? dot.operands[2].node : nullptr},
                {&dot, upstream, input, product.last});
   }
 

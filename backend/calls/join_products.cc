@@ -78,7 +78,9 @@ class ProductJoiner {
         if (isWeight && stageOf_.try_emplace(operand, stage).first->second != stage) {
           stageOf_[operand] = kSeveralStages;
         }
-        if (node->kind == NodeKind::Dot && (isWeight || isCastWeight(*operand) || isGatheredWeight(*operand))) ++layers;
+        if (node->kind == NodeKind::Dot &&
+            (isWeight || isCastWeight(*operand) || isGatheredWeight(*operand)))
+          ++layers;
       }
       layersUpTo_[node] = layers;
     }
@@ -139,8 +141,8 @@ class ProductJoiner {
 
   // A gather writes its result dense.
   bool mayBeGatheredInPlace(const Node& dot, const Node& weight, const Sides& sides) const {
-    return trains_ && isGatheredWeight(weight) && (weight.type == dot.type || isFp8(weight.type)) && !sides.isSharedFirst &&
-           countOf(sides.shared).isConstant();
+    return trains_ && isGatheredWeight(weight) && (weight.type == dot.type || isFp8(weight.type)) &&
+           !sides.isSharedFirst && countOf(sides.shared).isConstant();
   }
 
   void consider(Node& dot) {
@@ -152,8 +154,8 @@ class ProductJoiner {
     const std::optional<Sides> sides = Sides::of(dot, rhs, inner);
     Node* update = updateOf(product);
     if (!sides || (product.residual && update == nullptr) || product.activation ||
-        product.accumulates || (input->type != dot.type && !isFp8(input->type)) || lhs != ir::joined(rows, inner) ||
-        product.result != ir::joined(rows, columns) ||
+        product.accumulates || (input->type != dot.type && !isFp8(input->type)) ||
+        lhs != ir::joined(rows, inner) || product.result != ir::joined(rows, columns) ||
         !(mayMove(dot, product.rhs) || mayBeGatheredInPlace(dot, *weight, *sides))) {
       return;
     }

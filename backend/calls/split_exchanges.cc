@@ -71,14 +71,15 @@ ProductPair factsOf(const Exchange& exchange, const Mesh& mesh) {
   const auto ofWeights = [&](const Factors& factors) {
     return product.countOf(ir::common(factors, product.operands[1].factors)).usual();
   };
-  return {.kind = step.kind,
-          .group = step.group,
-          .members = mesh.size(step.group),
-          .bytes = static_cast<int64_t>(larger.usualBytes()),
-          .product = groupedWork({routing.assumedRows(rows.allExperts()), routing.experts,
-                                  ofWeights(product.result), ofWeights(product.operands[0].factors),
-                                  product.operands[0].node->type, product.type}),
-          .slabs = std::max<int64_t>(product.dims[exchange.width()].size / slabWidthOf(product), 1)};
+  return {
+      .kind = step.kind,
+      .group = step.group,
+      .members = mesh.size(step.group),
+      .bytes = static_cast<int64_t>(larger.usualBytes()),
+      .product = groupedWork({routing.assumedRows(rows.allExperts()), routing.experts,
+                              ofWeights(product.result), ofWeights(product.operands[0].factors),
+                              product.operands[0].node->type, product.type}),
+      .slabs = std::max<int64_t>(product.dims[exchange.width()].size / slabWidthOf(product), 1)};
 }
 
 class Splitter {
@@ -89,8 +90,7 @@ class Splitter {
     const int64_t slab = slabWidthOf(*exchange.product);
     for (int64_t index = 0; index < count; ++index) {
       const Range slabs = sliceOf(width / slab, count, index);
-      parts_.push_back({slabs.begin * slab,
-                        index + 1 == count ? width : slabs.end * slab});
+      parts_.push_back({slabs.begin * slab, index + 1 == count ? width : slabs.end * slab});
     }
   }
 

@@ -91,7 +91,8 @@ class StatementPrinter : StatementContext {
   template <class Op>
   std::string fp8Field(Op op, const std::string& scale = "nullptr") {
     if (!isFp8(elementOf(op.getA()))) return "";
-    return concat(",\n             .fp8 = {true, ", type(op.getA()), ", ", type(op.getB()), ", ", scale, "}");
+    return concat(",\n             .fp8 = {true, ", type(op.getA()), ", ", type(op.getB()), ", ",
+                  scale, "}");
   }
 
   std::string print(step::MatmulOp op) {

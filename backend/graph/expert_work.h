@@ -71,7 +71,7 @@ inline Work groupedWork(const GroupedSizes& sizes) {
           .alignment = std::gcd(n, k),
           .givesWeights = givesWeights,
           .widensB = narrowBytes > 0,
-.isFp8 = isFp8(type)};
+          .isFp8 = isFp8(type)};
 }
 
 }  // namespace partita::backend

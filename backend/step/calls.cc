@@ -150,7 +150,9 @@ Work CopyOp::work() {
 
 Work TransposeOp::work() {
   const double bytes = bytesOf(getOut(), getBatch() * getRows() * getColumns());
-  return {.kind = Work::Kind::Kernel, .readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
+  return {.kind = Work::Kind::Kernel,
+          .readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()),
+          .writtenBytes = bytes};
 }
 
 Work WidenOp::work() {
@@ -175,8 +177,9 @@ mlir::LogicalResult MatmulOp::verify() {
   if (takesCodes ? getTransposeA() || !getTransposeB() : static_cast<bool>(getScale())) {
     return emitOpError("takes FP8 only with `b` alone transposed, and a scale only with FP8");
   }
-  return mlir::success((takesCodes || getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
-                       succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
+  return mlir::success(
+      (takesCodes || getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
+      succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
 }
 
 Work MatmulOp::work() {
@@ -195,7 +198,7 @@ Work MatmulOp::work() {
           .alignment = std::gcd(std::gcd(getPitchA().largest(), getPitchB().largest()),
                                 getPitchOut().largest()),
           .widensB = getNarrowB().has_value(),
-.isFp8 = isFp8(elementOf(getA()))};
+          .isFp8 = isFp8(elementOf(getA()))};
 }
 
 mlir::LogicalResult AttentionOp::verify() { return verifyAttention(*this); }

@@ -59,7 +59,8 @@ void groupLaunches(llvm::ArrayRef<Statement> run) {
       for (const auto& [buffer, isWritten] : accesses) {
         needed = std::max(needed, hazards.lastNeededBy(buffer, isWritten));
       }
-      std::set<int64_t>& alike = open[{launch.getKernelAttr(), launch.getMode(), runsOnce(launch) ? 1 : 0}];
+      std::set<int64_t>& alike =
+          open[{launch.getKernelAttr(), launch.getMode(), runsOnce(launch) ? 1 : 0}];
       const auto earlier = alike.upper_bound(needed);
       at = earlier == alike.end() ? *alike.insert(position).first : *earlier;
       groups[at].push_back(launch);

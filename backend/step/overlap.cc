@@ -20,7 +20,8 @@ namespace {
 
 bool mayOverlap(Statement statement) {
   auto transfer = llvm::dyn_cast<Transfer>(*statement);
-  return transfer && transfer.mayStart() && !llvm::isa<SumStagesOp>(*statement) && !runsOnce(statement);
+  return transfer && transfer.mayStart() && !llvm::isa<SumStagesOp>(*statement) &&
+         !runsOnce(statement);
 }
 
 struct Bucket {

@@ -67,6 +67,19 @@ void refuseDoubles(const ModelSource& model) {
          "which keeps 7 digits; add --dtype f32 to accept that");
 }
 
+// The CPU target may stand in for any cluster's GPUs, but the plan must be one that they can run.
+void requireFp8(const Options& options, const Hardware& hardware) {
+  if (options.products != v1::Products::Fp8) return;
+  if (options.computeType() == DType::F32) {
+    refuse("--products fp8 needs a 16-bit type for all else; add --dtype bf16");
+  }
+  const bool isCuda = hardware.target == Target::Cuda;
+  const int arch = isCuda ? std::stoi(hardware.cudaArch) : hardware.cluster.cudaArch;
+  if (arch == 0 || arch >= kOldestFp8Arch) return;
+  refuse("--products fp8: sm_", arch, " has no products in FP8, which came with sm_",
+         kOldestFp8Arch, "; leave it out, or name newer GPUs");
+}
+
 std::optional<Plan> loadStrategy(const Options& given) {
   if (!given.loadStrategy) {
     if (!given.adaptStrategy) return std::nullopt;
@@ -107,6 +120,7 @@ Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, N
   const bool hasCluster = checkpoint_ && checkpoint_->hasCluster();
   hardware_ =
       chooseHardware(options_, hasCluster ? &checkpoint_->cluster : nullptr, purpose, note_);
+  requireFp8(options_, hardware_);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
 }
 
@@ -117,6 +131,7 @@ Job Job::toBuild(const v1::CompileOptions& options) const {
   job.note_ = ignoreNote;
   job.requireWeights();
   job.hardware_ = hardwareFor(hardware_.cluster, checked);
+  requireFp8(job.options_, job.hardware_);
   requireRuntime(job.hardware_.target);
   return job;
 }

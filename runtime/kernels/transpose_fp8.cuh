@@ -6,8 +6,8 @@
 
 namespace partita::kernels {
 
-// out[b, c, r] = in[b * stride + r * pitch + c], and `out` is dense. All but the batch are multiples
-// of 16, as both addresses are.
+// out[b, c, r] = in[b * stride + r * pitch + c], and `out` is dense. All but the batch are
+// multiples of 16, as both addresses are.
 struct Transposition {
   int64_t batch, rows, columns, pitch, stride;
 };
@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t down = (p.rows + kTile - 1) / kTile, across = (p.columns + kTile - 1) / kTile;
   const int64_t firstColumn = blockIdx.x % across * kTile;
   const int64_t firstRow = blockIdx.x / across % down * kTile, entry = blockIdx.x / across / down;
-  const int run = static_cast<int>(threadIdx.x) % kRuns, line = static_cast<int>(threadIdx.x) / kRuns;
+  const int run = static_cast<int>(threadIdx.x) % kRuns,
+            line = static_cast<int>(threadIdx.x) / kRuns;
 
   constexpr int kLines = kThreads / kRuns;
   Run loaded[kTile / kLines] = {};

@@ -54,7 +54,8 @@ Tensors tensorWithin(const OpFacts& op, double bytes, bool areCodes = false) {
   consider(op.op->getResult(0), op.rule.result);
   for (auto [value, factors] : llvm::zip(op.op->getOperands(), op.rule.operands))
     consider(value, factors);
-  if (largest.empty() && !areCodes && op.op->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kFp8Attr))
+  if (largest.empty() && !areCodes &&
+      op.op->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kFp8Attr))
     return tensorWithin(op, bytes, true);
   // A few numbers for each row of the result, as a norm's statistics are.
   const Factors rows = ir::without(op.rule.result, op.normalized);
@@ -171,7 +172,9 @@ class Reader {
       // Its operands have one type, and what else it reads is as large as its result, or small.
       const double operands =
           (width / results * elementsOf(op, lhs) + width * elementsOf(op, rhs)) *
-          static_cast<double>(byteWidth(work.isFp8 ? DType::F8E4M3 : work.isHalf ? DType::F16 : DType::F32));
+          static_cast<double>(byteWidth(work.isFp8    ? DType::F8E4M3
+                                        : work.isHalf ? DType::F16
+                                                      : DType::F32));
       made.read = scaled(op, std::max(work.readBytes - operands, 0.0) / results, {result});
       made.written = scaled(op, work.writtenBytes / results, {result});
       return made;

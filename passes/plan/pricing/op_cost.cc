@@ -54,9 +54,9 @@ void sizeProduct(const OpFacts& dot, const ProductShape& shape, const Shape& loc
   work.alignment = alignmentOf(dot, local);
   work.isFp8 = ir::isFp8Product(dot.op) && work.batch == 1 && (work.n | work.k) % 16 == 0;
   work.writtenBytes *= wider;
-  work.readBytes = wider * work.readBytes +
-                   (deeper * elementsOf(local, lhs) + width * elementsOf(local, rhs)) *
-                       static_cast<double>(byteWidth(operandTypeOf(work)));
+  work.readBytes =
+      wider * work.readBytes + (deeper * elementsOf(local, lhs) + width * elementsOf(local, rhs)) *
+                                   static_cast<double>(byteWidth(operandTypeOf(work)));
 }
 
 bool isAttention(const TrialLaunch& launch) {
@@ -107,8 +107,8 @@ backend::Work groupedWorkOf(const OpFacts& op, const TrialLaunch& launch, const 
   const bool takesCodes = ir::isFp8Product(op.op) && !shape.givesWeights;
   return backend::groupedWork({routing.assumedRows(op.rule.sizeOf(op.pairs->experts)),
                                routing.experts, countOf(local, shape.columns),
-                               countOf(local, shape.depth), takesCodes ? DType::F8E4M3 : type, shape.isWide ? DType::F32 : type,
-                               shape.givesWeights});
+                               countOf(local, shape.depth), takesCodes ? DType::F8E4M3 : type,
+                               shape.isWide ? DType::F32 : type, shape.givesWeights});
 }
 
 double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local, double rowShare,

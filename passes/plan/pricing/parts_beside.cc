@@ -53,7 +53,7 @@ Neighbour groupedBeside(const OpFacts& op, const ir::Factors& own, const ir::Fac
           .isHalf = op.kernel.isHalf,
           .experts = sizeOf(op.rule, op.pairs->experts),
           .slots = op.pairs->slots,
-.isFp8 = ir::isFp8Product(op.op)};
+          .isFp8 = ir::isFp8Product(op.op)};
 }
 
 // The moves between a value and the experts that read it or make it.
@@ -229,7 +229,7 @@ backend::ProductPair pairOf(const Neighbour& neighbour, const Shape& shape, cons
                   .k = k,
                   .isHalf = neighbour.isHalf,
                   .alignment = std::gcd(n, k),
-.isFp8 = neighbour.isFp8};
+                  .isFp8 = neighbour.isFp8};
   if (neighbour.isCovered) pair.cover = pair.product;
   // A product whose sum is split goes with that collective.
   const bool hasSum = isGather && llvm::any_of(llvm::seq<size_t>(shape.size()), [&](size_t dim) {
@@ -254,7 +254,8 @@ double exposedExchangeSeconds(backend::ProductPair pair, const Neighbour& neighb
   const Routing routing{dot.m, neighbour.slots, ceilDiv(neighbour.experts, ways)};
   const DType type = dot.isHalf ? DType::F16 : DType::F32;
   pair.product = backend::groupedWork({routing.assumedRows(neighbour.experts), routing.experts,
-                                       isGather ? other : own, isGather ? own : other, dot.isFp8 ? DType::F8E4M3 : type, type});
+                                       isGather ? other : own, isGather ? own : other,
+                                       dot.isFp8 ? DType::F8E4M3 : type, type});
   pair.slabs = neighbour.mayBeCut ? std::max<int64_t>(own / backend::kAlignedElements, 1) : 1;
   pair.pieceRows = 0;
   pair.isEven = true;

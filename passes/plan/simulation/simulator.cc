@@ -121,7 +121,8 @@ class Simulator {
          : piece.kind == ir::Piece::Kind::Backward ? chunk.backward
                                                    : chunk.weights) +=
             // What only the first microbatch runs is spread over them all.
-            static_cast<double>(launch.turns) / static_cast<double>(pipeline_.microbatches) * seconds;
+            static_cast<double>(launch.turns) / static_cast<double>(pipeline_.microbatches) *
+            seconds;
       }
     }
     for (const backend::StepSend& send : step_.sends) {
@@ -186,13 +187,13 @@ LaunchList listLaunches(const backend::Summary& step, const CostModel& model) {
     list.emplace_back();
     for (auto [launch, seconds] : llvm::zip(stage.launches, playStreams(stage.launches, model))) {
       const backend::Work& work = launch.work;
-      ListedLaunch& listed = list.back().emplace_back(
-          ListedLaunch{launch.copies > 1 ? concat(launch.name, " and ", launch.copies - 1, " more")
-                                         : launch.name,
-                       nameOf(work.kind), work.bytes(), work.flops(),
-                       std::max(work.bytes() / cluster.memoryBytesPerSecond,
-                                work.flops() / cluster.peakFlopsPerSecond(work.isHalf) / (work.isFp8 ? 2 : 1)),
-                       seconds, launch.turns});
+      ListedLaunch& listed = list.back().emplace_back(ListedLaunch{
+          launch.copies > 1 ? concat(launch.name, " and ", launch.copies - 1, " more")
+                            : launch.name,
+          nameOf(work.kind), work.bytes(), work.flops(),
+          std::max(work.bytes() / cluster.memoryBytesPerSecond,
+                   work.flops() / cluster.peakFlopsPerSecond(work.isHalf) / (work.isFp8 ? 2 : 1)),
+          seconds, launch.turns});
       for (const backend::StepCollective& each : launch.collectives)
         listed.bytes += static_cast<double>(each.bytes);
     }

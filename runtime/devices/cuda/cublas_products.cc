@@ -56,7 +56,8 @@ cublasLtEpilogue_t epilogueOf(Activation activation, bool hasBias) {
   return hasBias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-// FP8 keeps the library's default sums, which it moves to f32 as it goes. Its faster ones lose bits.
+// FP8 keeps the library's default sums, which it moves to f32 as it goes. Its faster ones lose
+// bits.
 void setPointers(cublasLtMatmulDesc_t operation, const Product& product) {
   if (product.bias) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
   if (const float* scale = product.problem.fp8.scale) {
@@ -77,7 +78,8 @@ Alignments alignmentsOf(const Product& product) {
     return static_cast<uint32_t>(bits & (~bits + 1));
   };
   return {
-      of(product.a, p.typeOfA(), p.pitchA, p.strideA), of(product.b, p.typeOfB(), p.pitchB, p.strideB),
+      of(product.a, p.typeOfA(), p.pitchA, p.strideA),
+      of(product.b, p.typeOfB(), p.pitchB, p.strideB),
       of(product.residual ? product.residual : product.out, p.outType(), p.pitchOut, p.strideOut),
       of(product.out, p.outType(), p.pitchOut, p.strideOut)};
 }

@@ -217,7 +217,8 @@ class CudaDevice final : public Device {
     if (gpu_.generation != kHopper || std::getenv(kWithoutCutlass)) return {};
     return {.kernelFor = hopperKernel,
             .workspace = [this] { return productWorkspace(); },
-            .note = [this](const std::string& text) { noteOnce(text); }};
+            .note = [this](const std::string& text) { noteOnce(text); },
+            .fp8KernelFor = hopperFp8Kernel};
   }
 
   ConvolutionLibrary* convolutionLibrary() {

@@ -5,5 +5,6 @@
 namespace partita::runtime {
 
 ListKernel hopperKernel(Transposed /*transposed*/, bool /*isWide*/) { return nullptr; }
+ListKernel hopperFp8Kernel(bool /*takesE5M2*/) { return nullptr; }
 
 }  // namespace partita::runtime

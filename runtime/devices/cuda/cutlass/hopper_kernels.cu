@@ -17,14 +17,16 @@
 namespace partita::runtime {
 namespace {
 
-template <class T, Transposed kTransposed, class Out>
+template <class T, Transposed kTransposed, class Out, class B = T>
 struct HopperKernel {
   template <bool kIsTransposed>
   using Layout =
       std::conditional_t<kIsTransposed, cutlass::layout::ColumnMajor, cutlass::layout::RowMajor>*;
   static constexpr int kLanes = 16 / sizeof(T), kOutLanes = 16 / sizeof(Out);
 
-  using Tile = cute::Shape<cute::_128, cute::_256, cute::_64>;
+  // FP8's sums are moved to f32 as they grow, which takes a second set of registers.
+  using Tile = std::conditional_t<sizeof(T) == 1, cute::Shape<cute::_128, cute::_128, cute::_128>,
+                                  cute::Shape<cute::_128, cute::_256, cute::_64>>;
   using Cluster = cute::Shape<cute::_2, cute::_1, cute::_1>;
   // As many bytes in f32 as in 16 bits, which leaves room for four stages of operands.
   using OutTile = cute::Shape<cute::_128, cute::Int<4 * kOutLanes>>;
@@ -36,8 +38,8 @@ struct HopperKernel {
       cutlass::epilogue::fusion::LinearCombination<Out, float>>::CollectiveOp;
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, T, Layout<kTransposed == Transposed::A>,
-      kLanes, T, Layout<kTransposed == Transposed::B>, kLanes, float, Tile, Cluster,
-      cutlass::gemm::collective::StageCount<4>,
+      kLanes, B, Layout<kTransposed == Transposed::B>, kLanes, float, Tile, Cluster,
+      cutlass::gemm::collective::StageCount<sizeof(T) == 1 ? 6 : 4>,
       cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>::CollectiveOp;
   using Sizes = cute::Shape<int, int, int>;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<cutlass::gemm::GroupProblemShape<Sizes>,
@@ -64,7 +66,7 @@ struct HopperKernel {
     arguments.problem_shape = {list.count, reinterpret_cast<Sizes*>(list.sizes), nullptr};
     arguments.mainloop = {reinterpret_cast<const T**>(list.a),
                           asStrides<typename Kernel::InternalStrideA>(list.pitchA),
-                          reinterpret_cast<const T**>(list.b),
+                          reinterpret_cast<const B**>(list.b),
                           asStrides<typename Kernel::InternalStrideB>(list.pitchB)};
     // With a beta of 0 the source is not read, so it may hold NaN.
     arguments.epilogue.thread.alpha = 1;
@@ -97,6 +99,12 @@ ListKernel hopperKernel(Transposed transposed, bool isWide) {
   if (isWide) return nullptr;
   return transposed == Transposed::B ? HopperKernel<T, Transposed::B, T>::queue
                                      : HopperKernel<T, Transposed::Neither, T>::queue;
+}
+
+ListKernel hopperFp8Kernel(bool takesE5M2) {
+  using cutlass::bfloat16_t, cutlass::float_e4m3_t, cutlass::float_e5m2_t;
+  return takesE5M2 ? HopperKernel<float_e5m2_t, Transposed::B, bfloat16_t, float_e4m3_t>::queue
+                   : HopperKernel<float_e4m3_t, Transposed::B, bfloat16_t>::queue;
 }
 
 }  // namespace partita::runtime

@@ -9,5 +9,7 @@ constexpr int kHopper = 9;
 
 // CUTLASS's kernel for bf16 operands and a result of bf16 or, if wide, f32. Null if none was built.
 ListKernel hopperKernel(Transposed transposed, bool isWide);
+// For FP8 operands, of which b is E4M3 and transposed, and a result of bf16.
+ListKernel hopperFp8Kernel(bool takesE5M2);
 
 }  // namespace partita::runtime

@@ -81,7 +81,8 @@ ListKernel GpuExperts::libraryKernelFor(const GroupedProduct& product) const {
   if (std::max(p.n, p.k) > INT32_MAX || p.routing.experts > kMostListed) {
     return refuse("it is too large");
   }
-  const ListKernel kernel = p.fp8.exist ? library_.fp8KernelFor(p.fp8.a == DType::F8E5M2) : library_.kernelFor(transposedOperand(p), p.isWide);
+  const ListKernel kernel = p.fp8.exist ? library_.fp8KernelFor(p.fp8.a == DType::F8E5M2)
+                                        : library_.kernelFor(transposedOperand(p), p.isWide);
   return kernel ? kernel : refuse("the runtime was built without that kernel");
 }
 

@@ -186,8 +186,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     int buffer = 0;
     for (int64_t next = 0; next < tile.k + kDepth; next += kDepth, buffer ^= 1) {
       if (next < tile.k) {
-        left[buffer ^ 1].load(static_cast<const Stored*>(product.a) + tile.a, p.fp8.a, p.pitchA, isAligned,
-                              tile.m, next, tile.k);
+        left[buffer ^ 1].load(static_cast<const Stored*>(product.a) + tile.a, p.fp8.a, p.pitchA,
+                              isAligned, tile.m, next, tile.k);
         right[buffer ^ 1].load(static_cast<const Stored*>(product.b) + tile.b, p.fp8.b, p.pitchB,
                                isAligned, tile.n, next, tile.k);
       }

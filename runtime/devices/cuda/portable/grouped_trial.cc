@@ -14,7 +14,7 @@ namespace partita::runtime {
 namespace {
 
 // No size is whole tiles, and there are more tiles than a GPU runs at once.
-constexpr int64_t kExperts = 48, kN = 264, kK = 72, kPadding = 8, kSpareRows = 9;
+constexpr int64_t kExperts = 48, kN = 272, kK = 80, kPadding = 16, kSpareRows = 9;
 
 // The first, the last and some others have none, and one has several tiles.
 int32_t rowsOf(int64_t expert) {
@@ -58,8 +58,8 @@ class Trial {
       return drawMatrix(draws, hasExperts ? kExperts * weightRows : rows, kSpareRows, pitch);
     };
     product_.table = reinterpret_cast<int32_t*>(place(std::as_bytes(std::span(table))));
-    product_.a = place(encode(draw(false, p.pitchA), p.type));
-    product_.b = place(encode(draw(!givesWeights, p.pitchB), p.type));
+    product_.a = place(encode(draw(false, p.pitchA), p.fp8.exist ? p.fp8.a : p.type));
+    product_.b = place(encode(draw(!givesWeights, p.pitchB), p.fp8.exist ? p.fp8.b : p.type));
     std::vector<float> out = draw(givesWeights, p.pitchOut);
     if (!p.accumulates) std::ranges::fill(out, std::numeric_limits<float>::quiet_NaN());
     outAtStart_ = encode(out, p.outType());

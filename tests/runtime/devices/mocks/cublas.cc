@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/tensors/float8.h"
 #include "base/tensors/half.h"
 
 namespace {
@@ -47,7 +48,7 @@ struct Matrices {
   int64_t count, rows, columns, pitch, stride;
 };
 
-template <class T, class Out = T>
+template <class T, class Out = T, class B = T>
 cublasStatus_t multiply(cublasLtMatmulDesc_t operation, float beta, const Matrices& a,
                         const Matrices& b, const Matrices& c, const Matrices& d, float error) {
   const auto get = cublasLtMatmulDescGetAttribute;
@@ -55,6 +56,10 @@ cublasStatus_t multiply(cublasLtMatmulDesc_t operation, float beta, const Matric
   const bool flipsB = attribute<int32_t>(get, operation, CUBLASLT_MATMUL_DESC_TRANSB) != 0;
   const auto epilogue = attribute<uint32_t>(get, operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
   const Out* bias = attribute<const Out*>(get, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+  const auto* scale = attribute<const float*>(get, operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER);
+  if (sizeof(T) == 1 && (!flipsA || flipsB || (a.rows | a.pitch | b.pitch | d.rows) % 16 != 0)) {
+    return CUBLAS_STATUS_EXECUTION_FAILED;
+  }
   const int64_t k = flipsA ? a.rows : a.columns;
   if ((flipsA ? a.columns : a.rows) != d.rows || (flipsB ? b.rows : b.columns) != d.columns ||
       (flipsB ? b.columns : b.rows) != k || a.pitch < a.rows || b.pitch < b.rows ||
@@ -66,8 +71,8 @@ cublasStatus_t multiply(cublasLtMatmulDesc_t operation, float beta, const Matric
                   z = index / d.rows / d.columns;
     float x = beta == 0 ? error : error + beta * static_cast<float>(c.at<Out>(z, i, j));
     for (int64_t l = 0; l < k; ++l) {
-      x += static_cast<float>(flipsA ? a.at<T>(z, l, i) : a.at<T>(z, i, l)) *
-           static_cast<float>(flipsB ? b.at<T>(z, j, l) : b.at<T>(z, l, j));
+      x += (scale ? *scale : 1) * static_cast<float>(flipsA ? a.at<T>(z, l, i) : a.at<T>(z, i, l)) *
+           static_cast<float>(flipsB ? b.at<B>(z, j, l) : b.at<B>(z, l, j));
     }
     if (epilogue & CUBLASLT_EPILOGUE_BIAS) x += static_cast<float>(bias[i]);
     if (epilogue & CUBLASLT_EPILOGUE_RELU) x = std::max(x, 0.0F);
@@ -111,9 +116,18 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   const auto multiplyOf = [&]<class T>(T) {
     return result.type == CUDA_R_32F ? &multiply<T, float> : &multiply<T>;
   };
-  const auto typed = left.type == CUDA_R_32F    ? multiplyOf(float{})
-                     : left.type == CUDA_R_16BF ? multiplyOf(partita::BFloat16{})
-                                                : multiplyOf(partita::Float16{});
+  const auto ofCodes = [&]<class Out>(Out) {
+    using partita::Float8E4M3, partita::Float8E5M2;
+    return left.type == CUDA_R_8F_E5M2                   ? &multiply<Float8E5M2, Out, Float8E4M3>
+           : Matrices(bLayout, b).type == CUDA_R_8F_E5M2 ? &multiply<Float8E4M3, Out, Float8E5M2>
+                                                         : &multiply<Float8E4M3, Out>;
+  };
+  const bool takesCodes = left.type == CUDA_R_8F_E4M3 || left.type == CUDA_R_8F_E5M2;
+  const auto typed = takesCodes && result.type == CUDA_R_32F ? ofCodes(float{})
+                     : takesCodes                            ? ofCodes(partita::BFloat16{})
+                     : left.type == CUDA_R_32F               ? multiplyOf(float{})
+                     : left.type == CUDA_R_16BF              ? multiplyOf(partita::BFloat16{})
+                                                             : multiplyOf(partita::Float16{});
   return typed(operation, *static_cast<const float*>(beta), left, {bLayout, b}, {cLayout, c},
                result, algorithm->data[0] == kFastButWrong ? 1 : 0);
 }

@@ -6,13 +6,14 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "base/tensors/float8.h"
 #include "base/tensors/half.h"
 #include "runtime/devices/cuda/cutlass/hopper_kernels.h"
 
 namespace partita::runtime {
 namespace {
 
-template <Transposed kTransposed, class Out>
+template <Transposed kTransposed, class Out, class A = BFloat16, class B = A>
 const char* multiplyAll(const ListLaunch& launch) {
   const ProductList& list = launch.products;
   const char* setting = std::getenv("PARTITA_MOCK_CUTLASS");
@@ -20,8 +21,8 @@ const char* multiplyAll(const ListLaunch& launch) {
   for (int at = 0; at < list.count; ++at) {
     const auto [m, n, k] = list.sizes[at];
     if (m == 0) continue;
-    const auto* a = static_cast<const BFloat16*>(list.a[at]);
-    const auto* b = static_cast<const BFloat16*>(list.b[at]);
+    const auto* a = static_cast<const A*>(list.a[at]);
+    const auto* b = static_cast<const B*>(list.b[at]);
     auto* out = static_cast<Out*>(list.out[at]);
     const int64_t pitchA = list.pitchA[at], pitchB = list.pitchB[at], pitchOut = list.pitchOut[at];
     for (const void* row :
@@ -51,6 +52,11 @@ ListKernel hopperKernel(Transposed transposed, bool isWide) {
   if (isWide) return transposed == A ? multiplyAll<A, float> : nullptr;
   if (transposed == Neither) return multiplyAll<Neither, BFloat16>;
   return transposed == A ? multiplyAll<A, BFloat16> : multiplyAll<B, BFloat16>;
+}
+
+ListKernel hopperFp8Kernel(bool takesE5M2) {
+  return takesE5M2 ? multiplyAll<Transposed::B, BFloat16, Float8E5M2, Float8E4M3>
+                   : multiplyAll<Transposed::B, BFloat16, Float8E4M3>;
 }
 
 }  // namespace partita::runtime
