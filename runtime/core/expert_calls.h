@@ -47,7 +47,7 @@ struct GroupedMatmul {
   // For Rows, and as in Matmul: pitchB and expertStride then count bytes.
   NarrowRows narrowB;
   bool mayPackB = false;
-  Fp8Operands fp8;  // For Rows, with b in E4M3, a result in bf16, and no scale.
+  Fp8Operands fp8;  // For Rows, and without a scale.
 
   DType outType() const { return isWide ? DType::F32 : type; }
 };

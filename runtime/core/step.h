@@ -18,7 +18,7 @@ using StageList = std::initializer_list<int64_t>;
 
 enum class Activation { None, Relu, GeluTanh };
 
-// With these, a product's `type` is that of its other arrays. Its a is not transposed and its
+// With these, a product's `type` is only that of its other arrays. Its a is not transposed and its
 // b is, and n, k and the pitches are multiples of 16. Only a GPU is given such products.
 struct Fp8Operands {
   bool exist = false;
