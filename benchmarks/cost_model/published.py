@@ -70,7 +70,8 @@ def predicted_seconds(partita: Path, run: Run, folder: Path) -> float:
     flags = {
         "--cluster": folder / "cluster.json" if "HBM2e" in run["gpu"] else run["gpu"][:4].lower(),
         "--devices": run["gpus"],
-        "--dtype": run["dtype"].replace("fp", "f") or "bf16",
+        "--dtype": "f16" if run["dtype"] == "fp16" else "bf16",
+        "--products": "fp8" if run["dtype"] == "fp8" else "",
         "--tensor-parallel": run["tp"],
         "--context-parallel": run["cp"],
         "--pipeline": run["pp"],
@@ -103,8 +104,6 @@ def main() -> None:
     print(f"{'run':32} {'published':>10} {'predicted':>10}  error")
     for run in runs:
         try:
-            if run["dtype"] == "fp8":
-                raise Refused("Partita has no fp8")
             with tempfile.TemporaryDirectory() as folder:
                 predicted = predicted_seconds(options.partita, run, Path(folder))
         except Refused as reason:

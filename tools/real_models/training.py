@@ -211,9 +211,28 @@ def teach_roberta(product: Product, layout: Layout) -> Result:
     return Result(accuracy >= LEAST_ACCURACY, held / whole, finding)
 
 
+def follow_bf16_in_fp8(product: Product, layout: Layout) -> Result:
+    """Both runs take the same rows, once each, so their last steps are a held-out test."""
+    folder = download_with_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
+    steps, last, seq, most_change = 200, 50, 32, 0.01
+    data = product.scratch / "tokens.safetensors"
+    command = [sys.executable, TOKENIZE, folder, TEXT, "--seq", seq, "-o", data]
+    subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL)
+    ends = {}
+    for products in ("same", "fp8"):
+        job = ["--train", "--loss", "causal-lm", "--dtype", "bf16", "--products", products]
+        product.compile(folder, {"batch": 1, "seq": seq}, layout, *job)
+        options = ["--lr", 1e-4, "--warmup-steps", 10, "--schedule", "linear", "--clip-norm", 1]
+        ends[products] = np.mean(train(product, data, steps, *options, "--shuffle", 1)[-last:])
+    change = float(ends["fp8"] / ends["same"] - 1)
+    finding = f"last {last} losses: {ends['fp8']:.4f} in FP8, {ends['same']:.4f} in bf16"
+    return Result(abs(change) <= most_change, None, f"{finding}, {change:+.2%}")
+
+
 TRAINING_CHECKS: list[tuple[str, Layout, Callable[[Product, Layout], Result]]] = [
     ("distilgpt2", Layout(2, is_forced=True), fine_tune_distilgpt2),
     ("bert-tiny", Layout(2), train_bert_tiny),
     ("resnet-50", Layout(2), train_resnet),
     ("roberta-base", Layout(1), teach_roberta),
+    ("smollm2 fp8", Layout(1), follow_bf16_in_fp8),
 ]

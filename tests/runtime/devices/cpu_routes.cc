@@ -4,4 +4,6 @@ namespace partita::selftest {
 
 std::vector<Route> attentionRoutes() { return {{"on the CPU", queueInLibrary}}; }
 
+bool takesFp8() { return false; }
+
 }  // namespace partita::selftest

@@ -79,4 +79,6 @@ std::vector<Route> attentionRoutes() {
           {"in the kernels", queueInKernels<Forced::Backward>}};
 }
 
+bool takesFp8() { return true; }
+
 }  // namespace partita::selftest

@@ -2,6 +2,7 @@
 
 #include "base/support/error.h"
 #include "tests/runtime/devices/expert_cases.h"
+#include "tests/runtime/devices/routes.h"
 
 namespace partita::selftest {
 namespace {
@@ -16,6 +17,7 @@ struct Case {
   int64_t n, k;
   bool isWide = false, accumulates = false;
   int64_t padding = 0, shift = 0;
+  runtime::Fp8Operands fp8;
 };
 
 std::vector<Case> cases() {
@@ -55,11 +57,12 @@ Check checkOf(runtime::Device& device, const Case& c, Form form, bool transposeB
   p.expertStride = weightRows * (givesRows ? p.pitchB : p.pitchOut);
   p.isWide = c.isWide;
   p.accumulates = c.accumulates;
+  p.fp8 = c.fp8;
 
   const Routed routed(device, c.routed);
   const int64_t weights = r.experts * p.expertStride;
-  const Array a(device, p.type, r.mostRows() * p.pitchA, c.shift);
-  const Array b(device, p.type, givesRows ? weights : r.mostRows() * p.pitchB);
+  const Array a(device, p.fp8.exist ? p.fp8.a : p.type, r.mostRows() * p.pitchA, c.shift);
+  const Array b(device, p.fp8.exist ? p.fp8.b : p.type, givesRows ? weights : r.mostRows() * p.pitchB);
   const Array out(device, p.outType(), givesRows ? r.mostRows() * p.pitchOut : weights);
   const Array earlier(device, p.outType(), p.accumulates ? out.count() : 0);
   const auto prepare = [=](uint64_t seed) {
@@ -96,7 +99,7 @@ Check checkOf(runtime::Device& device, const Case& c, Form form, bool transposeB
           .out = out,
           .prepare = prepare,
           .queue = queue,
-          .tolerance = toleranceOfSum(p.outType())};
+          .tolerance = toleranceOfSum(p.outType()) * (p.fp8.exist ? 2 : 1)};
 }
 
 }  // namespace
@@ -107,6 +110,16 @@ std::vector<Check> groupedChecks(runtime::Device& device) {
     checks.push_back(checkOf(device, c, Form::Rows, false));
     checks.push_back(checkOf(device, c, Form::Rows, true));
     checks.push_back(checkOf(device, c, Form::Weights, false));
+  }
+  if (!takesFp8()) return checks;
+  for (const DType rows : {DType::F8E4M3, DType::F8E5M2}) {
+    const char* name = nameOf(rows);
+    const runtime::Fp8Operands fp8{true, rows};
+    for (const Case& c : {Case{name, {{150, 2, 4}, 0.1, 0.75}, DType::BF16, 144, 48, false, false, 16, 0, fp8},
+                          Case{name, {{12, 2, 5}, 0.2}, DType::BF16, 16, 144, false, true, 0, 0, fp8},
+                          Case{name, {{2, 3, 8}}, DType::BF16, 32, 528, false, false, 0, 0, fp8}}) {
+      checks.push_back(checkOf(device, c, Form::Rows, true));
+    }
   }
   return checks;
 }

@@ -3,6 +3,7 @@
 
 #include "base/support/error.h"
 #include "tests/runtime/devices/check.h"
+#include "tests/runtime/devices/routes.h"
 
 namespace partita::selftest {
 namespace {
@@ -22,6 +23,8 @@ struct Case {
   int64_t shift = 0, biasShift = 0;
   bool isWide = false;
   bool addsToOut = false;  // The residual is the result's own memory.
+  runtime::Fp8Operands fp8;
+  bool hasScale = false;
 };
 
 std::vector<Case> cases() {
@@ -93,6 +96,22 @@ std::vector<Case> cases() {
   return all;
 }
 
+// A layer's three products, one of them in parts, and a step of decoding.
+std::vector<Case> fp8Cases() {
+  using enum DType;
+  std::vector<Case> all = {
+      {.name = "FP8", .m = 136, .n = 144, .k = 160, .fp8 = {true}},
+      {.name = "FP8, one row", .m = 1, .n = 48, .k = 32, .fp8 = {true}},
+      {.name = "FP8 in parts", .m = 5, .n = 32, .k = 16, .batch = 3, .sharesB = true, .fp8 = {true}},
+      {.name = "FP8 gradient", .m = 7, .n = 16, .k = 48, .hasResidual = true, .fp8 = {true, F8E5M2}},
+      {.name = "FP8, scaled", .m = 32, .n = 48, .k = 64, .hasResidual = true, .addsToOut = true,
+       .fp8 = {true, F8E5M2}, .hasScale = true},
+      {.name = "FP8, scaled b", .m = 16, .n = 32, .k = 64, .fp8 = {true, F8E4M3, F8E5M2},
+       .hasScale = true}};
+  for (Case& c : all) c.transposeB = true;
+  return all;
+}
+
 Matmul problemOf(const Case& c, DType type) {
   Matmul p{type, c.batch, c.m, c.n, c.k, c.transposeA, c.transposeB};
   p.pitchA = roundUp(c.transposeA ? c.m : c.k, c.pitchMultiple);
@@ -103,6 +122,7 @@ Matmul problemOf(const Case& c, DType type) {
   p.strideOut = c.m * p.pitchOut;
   p.activation = c.activation;
   p.isWide = c.isWide;
+  p.fp8 = c.fp8;
   return p;
 }
 
@@ -113,9 +133,11 @@ double activate(Activation activation, double x) {
 }
 
 Check checkOf(runtime::Device& device, const Case& c, DType type) {
-  const Matmul p = problemOf(c, type);
-  const Array a(device, type, p.batch * p.strideA, c.shift);
-  const Array b(device, type, p.batch * (p.transposeB ? p.n : p.k) * p.pitchB, c.shift);
+  const Array scale(device, DType::F32, 1);
+  Matmul p = problemOf(c, type);
+  if (c.hasScale) p.fp8.scale = reinterpret_cast<const float*>(scale.data());
+  const Array a(device, p.typeOfA(), p.batch * p.strideA, c.shift);
+  const Array b(device, p.typeOfB(), p.batch * (p.transposeB ? p.n : p.k) * p.pitchB, c.shift);
   const Array bias(device, p.outType(), p.n, c.biasShift);
   const Array residual(device, p.outType(), p.batch * p.strideOut, c.shift);
   const Array out(device, p.outType(), residual.count(), c.shift);
@@ -125,6 +147,8 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
     const std::vector<double> as = a.randomize(seed, reach), bs = b.randomize(seed + 1, reach);
     const std::vector<double> biases = bias.randomize(seed + 2, 1);
     const std::vector<double> residuals = residual.randomize(seed + 3, 1);
+    const double gain = c.hasScale ? 0.25 : 1;
+    scale.set({gain});
     Wanted wanted(out.count());
     for (int64_t entry = 0; entry < p.batch; ++entry) {
       for (int64_t i = 0; i < p.m; ++i) {
@@ -132,7 +156,7 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
           const int64_t at = entry * p.strideOut + i * p.pitchOut + j;
           double sum = (c.hasBias ? biases[j] : 0) + (c.hasResidual ? residuals[at] : 0);
           for (int64_t l = 0; l < p.k; ++l) {
-            sum += as[entry * p.strideA + (p.transposeA ? l * p.pitchA + i : i * p.pitchA + l)] *
+            sum += gain * as[entry * p.strideA + (p.transposeA ? l * p.pitchA + i : i * p.pitchA + l)] *
                    bs[entry * p.strideB + (p.transposeB ? j * p.pitchB + l : l * p.pitchB + j)];
           }
           wanted[at] = activate(p.activation, sum);
@@ -150,7 +174,8 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
   const double ofWide = 2e-4;  // Tensor cores add with fewer bits than f32 has.
   const double ofHalf = c.isWide ? ofWide : type == DType::F16 ? 2e-3 : 1e-2;
   // TF32 would miss the first.
-  const double tolerance = type == DType::F32 ? 3e-5 : ofHalf;
+  const double ofF32 = c.fp8.exist ? 2e-3 : 3e-5;  // Those for FP8 have fewer still.
+  const double tolerance = type == DType::F32 ? ofF32 : ofHalf;
   return {concat("product in ", nameOf(type), ": ", c.name), out, prepare, queue, tolerance};
 }
 
@@ -162,6 +187,11 @@ std::vector<Check> productChecks(runtime::Device& device) {
     for (const Case& c : cases()) {
       if (!c.isWide || type != DType::F32) checks.push_back(checkOf(device, c, type));
     }
+  }
+  if (!takesFp8()) return checks;
+  for (const Case& c : fp8Cases()) {
+    checks.push_back(checkOf(device, c, DType::BF16));
+    if (c.hasScale) checks.push_back(checkOf(device, c, DType::F32));
   }
   return checks;
 }

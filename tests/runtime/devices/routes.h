@@ -30,5 +30,6 @@ inline bool queueInLibrary(runtime::Step& step, const AttentionRoundTrip& a) {
 
 // Defined by cpu_routes.cc or cuda_routes.cu.
 std::vector<Route> attentionRoutes();
+bool takesFp8();
 
 }  // namespace partita::selftest
