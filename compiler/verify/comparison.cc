@@ -11,13 +11,15 @@ namespace {
 
 // What summing in another order can change, through many layers.
 double toleranceOf(DType dtype) {
+  // A value that crosses to the next code changes by up to a quarter.
+  if (isFp8(dtype)) return 0.25;
   if (dtype == DType::BF16) return 0.06;
   return dtype == DType::F16 ? 0.01 : 2e-4;
 }
 
 // Models mask scores with their type's lowest value, which would hide any difference in the rest.
 double scaleOf(const std::vector<double>& values, DType dtype) {
-  const double mask = dtype == DType::F16 ? 6e4 : 1e30;
+  const double mask = dtype == DType::F16 || isFp8(dtype) ? 6e4 : 1e30;
   double scale = 0;
   for (double value : values) {
     if (std::abs(value) < mask) scale = std::max(scale, std::abs(value));

@@ -120,6 +120,10 @@ class ProgramPair {
   fs::path inputFile_ = scratch_.path() / "inputs.safetensors";
 };
 
+DType coarsestTypeOf(const Job& job) {
+  return job.options().products == v1::Products::Fp8 ? DType::F8E4M3 : job.options().computeType();
+}
+
 // A model may compute its indices, so that not every index of a table is a valid input.
 std::vector<Comparison> compareOnRandomInputs(const ProgramPair& programs, DType dtype,
                                               Tensors& inputs) {
@@ -181,7 +185,7 @@ std::optional<Comparison> findFirstDifference(const PlannedGraph& planned, const
     if (names.empty()) return firstNan;
     const ProgramPair programs(*tapped, onOneDevice(*tapped), job);
     programs.build();
-    std::vector<Comparison> results = programs.compare(inputs, planned.plan.dtype);
+    std::vector<Comparison> results = programs.compare(inputs, coarsestTypeOf(job));
     results.erase(results.begin(), results.end() - std::ssize(names));
     for (auto [result, name] : llvm::zip(results, names)) {
       result.name = name;
@@ -227,7 +231,7 @@ Verification verifyPlan(const Job& job, const PlannedGraph& planned,
   job.note("building the plan's program, and one for a single device");
   programs.build();
 
-  const DType dtype = planned.plan.dtype;
+  const DType dtype = coarsestTypeOf(job);
   Verification verification = {planned.plan};
   verification.outputs =
       inputFile ? programs.compare(inputs, dtype) : compareOnRandomInputs(programs, dtype, inputs);
