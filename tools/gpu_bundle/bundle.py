@@ -87,6 +87,14 @@ UNEVEN_LAYOUTS = {
     "ring": ["--devices=4", "--context-parallel=4", RING],
     "gather": ["--devices=2", "--context-parallel=2", "--context-attention=gather"],
 }
+# The same model's widths suit FP8 products. Each trains on padded rows.
+FP8_LAYOUTS = {
+    "whole": [],
+    "microbatches": ["--microbatches=2", "--recompute=full"],
+    "parts": ["--devices=2", "--tensor-parallel=2", PARTS],
+    "sharded": ["--devices=2", *DATA_PARALLEL, "--zero=3"],
+    "stages": ["--devices=2", "--pipeline=2", *ZERO_BUBBLE],
+}
 # Their programs fail if attention or a convolution falls back to the slowest kernels.
 CUDNN_CASES = (LONG_CASE, *UNEVEN_CASES, "convolutions")
 SGD_TRAINING = ["--train", "--loss=causal-lm", "--optimizer=sgd"]
@@ -196,6 +204,13 @@ def uneven_programs() -> Iterator[Program]:
         yield Program(name, UNEVEN_MODEL, "bf16", UNEVEN_DIMS, options, case, "sgd")
 
 
+def fp8_programs() -> Iterator[Program]:
+    case = "llama-padded"
+    for title, layout in FP8_LAYOUTS.items():
+        options = [*uneven_options(case), "--products=fp8", *layout]
+        yield Program(f"train-fp8-{title}", UNEVEN_MODEL, "bf16", UNEVEN_DIMS, options, case, "sgd")
+
+
 def rehearsing_programs() -> Iterator[Program]:
     for model, devices in REHEARSED_MODELS.items():
         options = ["--cluster=h100", f"--devices={devices}", "--random-weights=1"]
@@ -249,6 +264,7 @@ def all_programs(target: str) -> Iterator[Program]:
     for path in sorted(EXPERT_CASES.glob("*/case.json")):
         yield from expert_programs(path.parent, json.loads(path.read_text()))
     yield expert_layer_program(target)
+    yield from fp8_programs()
     yield from cudnn_ring_programs()
     yield from uneven_programs()
     if target == "cuda":
