@@ -5,6 +5,7 @@
 #include "backend/kernels/place_kernels.h"
 #include "backend/step/weight_casts.h"
 #include "base/program/labels.h"
+#include "ir/dialect/fp8.h"
 
 namespace partita::backend {
 namespace {
@@ -117,7 +118,7 @@ LoweredStep::LoweredStep(mlir::ModuleOp partitioned, const Options& options)
     }
   }
   builder.finish();
-  step::scheduleWeightCasts(builder.program());
+  step::scheduleWeightCasts(builder.program(), !partitioned->hasAttr(ir::kRemakesCodesAttr));
 }
 
 }  // namespace partita::backend

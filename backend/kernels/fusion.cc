@@ -64,6 +64,8 @@ class Fuser {
       Node& node = *graph.order[position];
       if (node.kind == NodeKind::Fence) nextFence_ = position;
       for (const Pointer& pointer : node.call.pointers) firstCallOn_[pointer.node] = position;
+      // A kernel may read joint codes whole, and all their parts must then be there.
+      if (node.kind == NodeKind::Scratch && isFp8(node.type)) firstCallOn_[&node] = position;
       if (node.isGenerated() && (node.isStored || uses_.contains(&node))) place(node, position);
     }
   }

@@ -15,14 +15,16 @@ struct Use {
 };
 
 // The buffers that are worked out from weights alone, by kernels and small sums.
-Ops findSteadyBuffers(llvm::ArrayRef<Use> uses) {
+Ops findSteadyBuffers(llvm::ArrayRef<Use> uses, bool keepsTransposed) {
   Ops steady, changing;
   const auto isSteady = [&](Access access) {
     if (access.isWritten) return access.buffer.getKind() == BufferKind::Temporary;
     return access.buffer.isWeight() || steady.contains(access.buffer);
   };
   for (const auto& [statement, accesses] : uses) {
-    const bool holds = llvm::isa<LaunchOp, TransposeOp, AllReduceOp>(statement) &&
+    const bool mayBeKept = llvm::isa<LaunchOp, AllReduceOp>(statement) ||
+ (keepsTransposed && llvm::isa<TransposeOp>(statement));
+    const bool holds = mayBeKept &&
                        llvm::all_of(accesses, isSteady);
     for (const Access& access : accesses) {
       if (!access.isWritten) continue;
@@ -38,8 +40,7 @@ Ops findSteadyBuffers(llvm::ArrayRef<Use> uses) {
 }
 
 // The statements that write steady codes, and those that they need.
-Ops findCasts(llvm::ArrayRef<Use> uses) {
-  const Ops steady = findSteadyBuffers(uses);
+Ops findCasts(llvm::ArrayRef<Use> uses, const Ops& steady) {
   Ops casts, needed;
   const auto isWanted = [&](Access access) {
     return access.isWritten && steady.contains(access.buffer) &&
@@ -53,12 +54,12 @@ Ops findCasts(llvm::ArrayRef<Use> uses) {
   return casts;
 }
 
-void schedule(StageOp stage, bool loops) {
+void schedule(StageOp stage, bool loops, bool keepsTransposed) {
   std::vector<Use> uses;
   for (const Occurrence& each : unroll(stage, Rings::Whole)) {
     if (each.isInLoop || !loops) uses.push_back({each.statement, accessesOf(each.statement)});
   }
-  const Ops casts = findCasts(uses);
+  const Ops casts = findCasts(uses, findSteadyBuffers(uses, loops && keepsTransposed));
   const auto unit = mlir::UnitAttr::get(stage.getContext());
   llvm::DenseMap<mlir::Operation*, mlir::Block*> madeIn;
   // The first statement of each block that stays where it is.
@@ -73,8 +74,7 @@ void schedule(StageOp stage, bool loops) {
       if (loops && (!isCast || madeIn.at(buffer) != block)) buffer.setKind(BufferKind::Sum);
     }
     if (isCast && loops) statement->setDiscardableAttr(kOnceAttr, unit);
-    // Without a loop, a transposed copy need only live for its product.
-    if (!isCast || (!loops && llvm::isa<TransposeOp>(statement))) {
+    if (!isCast) {
       firstOthers.try_emplace(block, statement);
     } else if (mlir::Operation* first = firstOthers.lookup(block)) {
       statement->moveBefore(first);
@@ -84,11 +84,11 @@ void schedule(StageOp stage, bool loops) {
 
 }  // namespace
 
-void scheduleWeightCasts(ProgramOp program) {
+void scheduleWeightCasts(ProgramOp program, bool keepsTransposed) {
   const auto holdsCodes = [](BufferOp buffer) { return isFp8(buffer.getElement()); };
   for (StageOp stage : stagesOf(program)) {
     if (llvm::any_of(stage.getBody()->getOps<BufferOp>(), holdsCodes))
-      schedule(stage, program.pipeline().microbatches > 1);
+      schedule(stage, program.pipeline().microbatches > 1, keepsTransposed);
   }
 }
 

@@ -8,7 +8,8 @@ namespace partita::backend::step {
 
 // Moves the rounding to the start of its piece, so that gathers of the codes can set off early. In
 // a loop over microbatches, only the first then runs these statements, and their results last.
-void scheduleWeightCasts(ProgramOp program);
+// Unless it `keepsTransposed`, each product still transposes for itself.
+void scheduleWeightCasts(ProgramOp program, bool keepsTransposed);
 
 // Whether only the first microbatch runs it.
 bool runsOnce(mlir::Operation* statement);

@@ -12,6 +12,8 @@ constexpr llvm::StringLiteral kFp8Attr = "partita.fp8";
 // On an op that works out scales from the largest magnitudes. Its readers do better to repeat it
 // than to read it, since the kernel that finds a magnitude can then round with it too.
 constexpr llvm::StringLiteral kScaleAttr = "partita.scale";
+// On a training step that recomputes. It makes codes again where that saves memory at little cost.
+constexpr llvm::StringLiteral kRemakesCodesAttr = "partita.remakes_codes";
 
 enum class Fp8Role : char { Activation = 'a', Weight = 'w', Gradient = 'g' };
 using Fp8Roles = std::array<Fp8Role, 2>;

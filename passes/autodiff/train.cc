@@ -4,6 +4,7 @@
 #include "ir/analysis/dimension_classes.h"
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/fp8.h"
 #include "ir/dialect/own_loss.h"
 #include "ir/dialect/types.h"
 #include "ir/dialect/weight_notes.h"
@@ -91,6 +92,8 @@ ProgramTraining build(mlir::ModuleOp graph, const TrainingJob& job) {
                         .microbatches = job.microbatches,
                         .mayPad = !isOwn && ir::independentBatchRows(graph) != 0,
                         .scalesLoss = usesF16(graph)};
+  if (graph->hasAttr(ir::kFp8Attr) && job.recompute.value_or(Recompute::None) != Recompute::None)
+    graph->setAttr(ir::kRemakesCodesAttr, mlir::UnitAttr::get(graph.getContext()));
   decomposeUnfitAttention(graph, job.optimizer == Optimizer::None);
   const DropoutOrders dropoutOrders = findDropoutOrders(graph);
   WholeBatch batch(graph, job.microbatches);

@@ -105,6 +105,11 @@ Fp8Operand Fp8Operands::of(mlir::Operation* product, size_t operand) {
   mlir::OpOperand& use = product->getOpOperand(operand);
   if (!has(use)) roundTogether({&use}, product);
   Fp8Operand rounded = known_.at(keyOf(use));
+  // Attention's own gradient keeps its result, so the codes need not wait too.
+  if (remakesCodes_ && sourceOf(use.get()).getDefiningOp<ir::AttentionOp>() &&
+      ir::fp8RolesOf(product)->front() == Fp8Role::Gradient) {
+    rounded.codes = mlir::OpBuilder(product).clone(*rounded.codes.getDefiningOp())->getResult(0);
+  }
   if (!isPlainCopy(use.get())) return rounded;
   mlir::Value& copy = copies_[{use.get(), rounded.codes}];
   if (!copy) {

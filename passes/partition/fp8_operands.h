@@ -39,7 +39,7 @@ ir::Factors scaledDimsOf(mlir::Operation* product, size_t operand);
 // that move between ranks, and that wait for the backward pass.
 class Fp8Operands {
  public:
-  explicit Fp8Operands(mlir::ModuleOp graph) : pieces_(ir::findPieces(graph)) {}
+  explicit Fp8Operands(mlir::ModuleOp graph) : pieces_(ir::findPieces(graph)), remakesCodes_(graph->hasAttr(ir::kRemakesCodesAttr)) {}
 
   Fp8Operand of(mlir::Operation* product, size_t operand);
   bool has(mlir::OpOperand& operand) const { return known_.contains(keyOf(operand)); }
@@ -53,6 +53,7 @@ class Fp8Operands {
   Key keyOf(mlir::OpOperand& operand) const;
 
   llvm::DenseMap<mlir::Operation*, ir::Piece> pieces_;
+  bool remakesCodes_;
   std::map<Key, Fp8Operand> known_;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Value>, mlir::Value> copies_;
 };

@@ -11,6 +11,10 @@ bool readsCodes(const GraphFacts& graph, const Use& use) {
   return ir::isFp8Product(graph.ops[use.op].op) && use.operand < 2;
 }
 
+bool remakesCodes(const StepCharges& step) {
+  return step.job && step.job->recompute != Recompute::None;
+}
+
 bool movesCodes(const GraphFacts& graph, const Charge& charge) {
   const Place& place = charge.place;
   if (place.kind == Place::Kind::Read) return readsCodes(graph, {place.index, place.operand});
@@ -36,13 +40,14 @@ void chargeWeight(const GraphFacts& graph, int index, const Use& use, StepCharge
   if (!graph.ops[use.op].gradient.gives(1 - use.operand)) return;
   // The transposed codes. Those of a gathered weight are made for each product.
   codes.place = rounding.place = readOf(use);
-  codes.other = rounding.other = held;
-  codes.when = rounding.when = Charge::When::UnlessGathered;
   rounding.elementBytes = 2;
   rounding.launches = 1;
-  if (step.loops()) charges.push_back(codes);
-  charges.push_back(rounding);
-  rounding.when = Charge::When::IfGathered;
+  if (step.loops() && !remakesCodes(step)) {
+    codes.other = rounding.other = held;
+    codes.when = rounding.when = Charge::When::UnlessGathered;
+    charges.insert(charges.end(), {codes, rounding});
+    rounding.when = Charge::When::IfGathered;
+  }
   rounding.phase = Phase::Backward;
   charges.push_back(rounding);
 }
@@ -60,7 +65,8 @@ void chargeActivation(const GraphFacts& graph, int index, const Use& use, StepCh
   if (llvm::all_of(value.uses, isOfCodes) && !value.isOutput && !maker.kernel.isLibraryCall() &&
       !maker.gradient.readsResult) {
     held->elementBytes = 1;
-  } else if (step.isSaved[value.producer] && graph.ops[use.op].gradient.reads(use.operand)) {
+  } else if (step.isSaved[value.producer] && graph.ops[use.op].gradient.reads(use.operand) &&
+ !(remakesCodes(step) && llvm::isa<ir::AttentionOp>(maker.op))) {
     Charge codes = *held;
     codes.elementBytes = 1;
     charges.push_back(codes);
