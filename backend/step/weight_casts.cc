@@ -23,9 +23,8 @@ Ops findSteadyBuffers(llvm::ArrayRef<Use> uses, bool keepsTransposed) {
   };
   for (const auto& [statement, accesses] : uses) {
     const bool mayBeKept = llvm::isa<LaunchOp, AllReduceOp>(statement) ||
- (keepsTransposed && llvm::isa<TransposeOp>(statement));
-    const bool holds = mayBeKept &&
-                       llvm::all_of(accesses, isSteady);
+                           (keepsTransposed && llvm::isa<TransposeOp>(statement));
+    const bool holds = mayBeKept && llvm::all_of(accesses, isSteady);
     for (const Access& access : accesses) {
       if (!access.isWritten) continue;
       if (!holds) changing.insert(access.buffer);

@@ -39,7 +39,8 @@ ir::Factors scaledDimsOf(mlir::Operation* product, size_t operand);
 // that move between ranks, and that wait for the backward pass.
 class Fp8Operands {
  public:
-  explicit Fp8Operands(mlir::ModuleOp graph) : pieces_(ir::findPieces(graph)), remakesCodes_(graph->hasAttr(ir::kRemakesCodesAttr)) {}
+  explicit Fp8Operands(mlir::ModuleOp graph)
+      : pieces_(ir::findPieces(graph)), remakesCodes_(graph->hasAttr(ir::kRemakesCodesAttr)) {}
 
   Fp8Operand of(mlir::Operation* product, size_t operand);
   bool has(mlir::OpOperand& operand) const { return known_.contains(keyOf(operand)); }

@@ -132,7 +132,8 @@ TEST(Fp8, ProductsOfOneOperandStayJoinedInAllThreePasses) {
   EXPECT_THAT(fp8ProductsOf(step, "gate"),
               ElementsAre(Shape{kRows, 2 * kInner, kWidth}, Shape{kRows, kWidth, 2 * kInner},
                           Shape{2 * kInner, kWidth, kRows}));
-  for (const char* layer : {"up", "odd", "head"}) EXPECT_THAT(fp8ProductsOf(step, layer), ElementsAre());
+  for (const char* layer : {"up", "odd", "head"})
+    EXPECT_THAT(fp8ProductsOf(step, layer), ElementsAre());
   const auto isGrouped = [](const Launch& launch) {
     return launch.work.kind == backend::Work::Kind::GroupedProduct && launch.work.isFp8;
   };

@@ -66,7 +66,7 @@ void chargeActivation(const GraphFacts& graph, int index, const Use& use, StepCh
       !maker.gradient.readsResult) {
     held->elementBytes = 1;
   } else if (step.isSaved[value.producer] && graph.ops[use.op].gradient.reads(use.operand) &&
- !(remakesCodes(step) && llvm::isa<ir::AttentionOp>(maker.op))) {
+             !(remakesCodes(step) && llvm::isa<ir::AttentionOp>(maker.op))) {
     Charge codes = *held;
     codes.elementBytes = 1;
     charges.push_back(codes);

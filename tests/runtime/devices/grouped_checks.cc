@@ -62,7 +62,8 @@ Check checkOf(runtime::Device& device, const Case& c, Form form, bool transposeB
   const Routed routed(device, c.routed);
   const int64_t weights = r.experts * p.expertStride;
   const Array a(device, p.fp8.exist ? p.fp8.a : p.type, r.mostRows() * p.pitchA, c.shift);
-  const Array b(device, p.fp8.exist ? p.fp8.b : p.type, givesRows ? weights : r.mostRows() * p.pitchB);
+  const Array b(device, p.fp8.exist ? p.fp8.b : p.type,
+                givesRows ? weights : r.mostRows() * p.pitchB);
   const Array out(device, p.outType(), givesRows ? r.mostRows() * p.pitchOut : weights);
   const Array earlier(device, p.outType(), p.accumulates ? out.count() : 0);
   const auto prepare = [=](uint64_t seed) {
@@ -115,9 +116,10 @@ std::vector<Check> groupedChecks(runtime::Device& device) {
   for (const DType rows : {DType::F8E4M3, DType::F8E5M2}) {
     const char* name = nameOf(rows);
     const runtime::Fp8Operands fp8{true, rows};
-    for (const Case& c : {Case{name, {{150, 2, 4}, 0.1, 0.75}, DType::BF16, 144, 48, false, false, 16, 0, fp8},
-                          Case{name, {{12, 2, 5}, 0.2}, DType::BF16, 16, 144, false, true, 0, 0, fp8},
-                          Case{name, {{2, 3, 8}}, DType::BF16, 32, 528, false, false, 0, 0, fp8}}) {
+    for (const Case& c :
+         {Case{name, {{150, 2, 4}, 0.1, 0.75}, DType::BF16, 144, 48, false, false, 16, 0, fp8},
+          Case{name, {{12, 2, 5}, 0.2}, DType::BF16, 16, 144, false, true, 0, 0, fp8},
+          Case{name, {{2, 3, 8}}, DType::BF16, 32, 528, false, false, 0, 0, fp8}}) {
       checks.push_back(checkOf(device, c, Form::Rows, true));
     }
   }

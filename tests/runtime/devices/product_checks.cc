@@ -99,15 +99,35 @@ std::vector<Case> cases() {
 // A layer's three products, one of them in parts, and a step of decoding.
 std::vector<Case> fp8Cases() {
   using enum DType;
-  std::vector<Case> all = {
-      {.name = "FP8", .m = 136, .n = 144, .k = 160, .fp8 = {true}},
-      {.name = "FP8, one row", .m = 1, .n = 48, .k = 32, .fp8 = {true}},
-      {.name = "FP8 in parts", .m = 5, .n = 32, .k = 16, .batch = 3, .sharesB = true, .fp8 = {true}},
-      {.name = "FP8 gradient", .m = 7, .n = 16, .k = 48, .hasResidual = true, .fp8 = {true, F8E5M2}},
-      {.name = "FP8, scaled", .m = 32, .n = 48, .k = 64, .hasResidual = true, .addsToOut = true,
-       .fp8 = {true, F8E5M2}, .hasScale = true},
-      {.name = "FP8, scaled b", .m = 16, .n = 32, .k = 64, .fp8 = {true, F8E4M3, F8E5M2},
-       .hasScale = true}};
+  std::vector<Case> all = {{.name = "FP8", .m = 136, .n = 144, .k = 160, .fp8 = {true}},
+                           {.name = "FP8, one row", .m = 1, .n = 48, .k = 32, .fp8 = {true}},
+                           {.name = "FP8 in parts",
+                            .m = 5,
+                            .n = 32,
+                            .k = 16,
+                            .batch = 3,
+                            .sharesB = true,
+                            .fp8 = {true}},
+                           {.name = "FP8 gradient",
+                            .m = 7,
+                            .n = 16,
+                            .k = 48,
+                            .hasResidual = true,
+                            .fp8 = {true, F8E5M2}},
+                           {.name = "FP8, scaled",
+                            .m = 32,
+                            .n = 48,
+                            .k = 64,
+                            .hasResidual = true,
+                            .addsToOut = true,
+                            .fp8 = {true, F8E5M2},
+                            .hasScale = true},
+                           {.name = "FP8, scaled b",
+                            .m = 16,
+                            .n = 32,
+                            .k = 64,
+                            .fp8 = {true, F8E4M3, F8E5M2},
+                            .hasScale = true}};
   for (Case& c : all) c.transposeB = true;
   return all;
 }
@@ -156,7 +176,8 @@ Check checkOf(runtime::Device& device, const Case& c, DType type) {
           const int64_t at = entry * p.strideOut + i * p.pitchOut + j;
           double sum = (c.hasBias ? biases[j] : 0) + (c.hasResidual ? residuals[at] : 0);
           for (int64_t l = 0; l < p.k; ++l) {
-            sum += gain * as[entry * p.strideA + (p.transposeA ? l * p.pitchA + i : i * p.pitchA + l)] *
+            sum += gain *
+                   as[entry * p.strideA + (p.transposeA ? l * p.pitchA + i : i * p.pitchA + l)] *
                    bs[entry * p.strideB + (p.transposeB ? j * p.pitchB + l : l * p.pitchB + j)];
           }
           wanted[at] = activate(p.activation, sum);
