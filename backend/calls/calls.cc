@@ -1,5 +1,6 @@
 #include "backend/calls/calls.h"
 
+#include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 #include "base/support/error.h"
@@ -153,6 +154,7 @@ void prepareCalls(const Lowering& into, const Options& options) {
     joinSlices(graph);
   }
   if (options.countParts) splitExchanges(graph, options);
+  holdWeightsNarrow(graph);
   const Readers readers = options.fusion ? findReaders(graph) : Readers();
   llvm::DenseMap<mlir::Operation*, std::vector<Node*>> resultsOf;
   llvm::DenseSet<Node*> taken;
@@ -165,8 +167,9 @@ void prepareCalls(const Lowering& into, const Options& options) {
       taken.insert(product.absorbed.begin(), product.absorbed.end());
       taken.insert(product.last);
       endingAt[product.last] = std::move(product);
-    } else if (node->kind == NodeKind::Dot) {
-      multiplyAndSum(graph, *node);
+    } else if (node->kind != NodeKind::GroupedDot && !taken.contains(node)) {
+      widenOperands(into, *node);
+      if (node->kind == NodeKind::Dot) multiplyAndSum(graph, *node);
     }
 
     if (const auto product = endingAt.find(node); product != endingAt.end()) {
@@ -203,7 +206,8 @@ void prepareCalls(const Lowering& into, const Options& options) {
   for (Output& output : graph.outputs) {
     // A copy must be made on the stage that has the value.
     if (output.piece) graph.startPiece(output.piece);
-    output.node = storedOutput(graph, output.node);
+    if (output.piece && isNarrow({output.node})) into.builder.enter(ir::pieceOf(output.piece));
+    output.node = storedOutput(graph, withValues(into, output.node->name, {output.node}).node);
   }
 }
 

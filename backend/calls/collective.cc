@@ -1,6 +1,6 @@
 // Collectives, with the staging buffers that uneven or strided pieces go through.
 
-#include "backend/calls/calls.h"
+#include "backend/calls/narrow_weights.h"
 #include "backend/step/builder.h"
 #include "backend/step/overlap_hazards.h"
 #include "ir/dialect/types.h"
@@ -8,7 +8,8 @@
 namespace partita::backend {
 namespace {
 
-Cut cutOf(const Dims& dims, int dim) {
+Cut cutOf(const Node& collective, const Dims& dims, int ofOp) {
+  const int dim = dimensionOfBytes(collective, ofOp);
   return {countOf(Dims(dims.begin(), dims.begin() + dim)), dims[dim],
           countOf(Dims(dims.begin() + dim + 1, dims.end()))};
 }
@@ -44,19 +45,19 @@ void prepareCollective(const Lowering& into, Node& node) {
     call.setReduction(from.reduction);
     call.setCount(countOf(in));
   } else if (move.kind == ReshardKind::AllGather) {
-    const Cut cut = staged(cutOf(out, move.fromDim), true);
+    const Cut cut = staged(cutOf(node, out, move.fromDim), true);
     auto call = builder.call<step::AllGatherOp>(node, pointers);
     call.setGroup(move.group);
     call.setCut(cut);
   } else if (move.kind == ReshardKind::ReduceScatter) {
-    const Cut cut = staged(cutOf(in, move.toDim), true);
+    const Cut cut = staged(cutOf(node, in, move.toDim), true);
     auto call = builder.call<step::ReduceScatterOp>(node, pointers);
     call.setGroup(move.group);
     call.setReduction(from.reduction);
     call.setCut(cut);
   } else if (move.kind == ReshardKind::AllToAll) {
-    const Cut sent = staged(cutOf(in, move.toDim), false);
-    const Cut received = staged(cutOf(out, move.fromDim), false);
+    const Cut sent = staged(cutOf(node, in, move.toDim), false);
+    const Cut received = staged(cutOf(node, out, move.fromDim), false);
     auto call = builder.call<step::AllToAllOp>(node, pointers);
     call.setGroup(move.group);
     call.setInCut(sent);

@@ -1,6 +1,7 @@
 // Finds the bias, the residual and the activation that a matrix product can apply itself, or the
 // sum over microbatches that it can add to.
 
+#include "backend/calls/narrow_weights.h"
 #include "backend/calls/thin_products.h"
 #include "backend/graph/view.h"
 
@@ -71,7 +72,9 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
   Product product{&dot, &dot, dot.result, dot.operands[0], dot.operands[1]};
   // The library's columns are the innermost dimension of what it writes.
   const Factors result = dot.withoutUnits(dot.result);
-  if (!result.empty() && !ir::has(product.rhs.factors, result.back())) {
+  const bool isFirst = !result.empty() && !ir::has(product.rhs.factors, result.back());
+  // Only the second operand can be narrow.
+  if (isNarrow(product.lhs) != isNarrow(product.rhs) ? isNarrow(product.lhs) : isFirst) {
     std::swap(product.lhs, product.rhs);
   }
   const DType type = product.lhs.node->type;

@@ -1,6 +1,6 @@
 // The calls of expert layers.
 
-#include "backend/calls/calls.h"
+#include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 #include "backend/step/overlap_hazards.h"
@@ -88,10 +88,13 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   const bool givesWeights = node.rows == nullptr;
   Operand a = node.operands[0], b = node.operands[1];
   const DType type = a.node->type == b.node->type ? a.node->type : DType::F32;
-  for (Operand* operand : {&a, &b}) {
-    if (operand->node->type != type)
-      *operand = graph.addMap(node, Function::Cast, type, {*operand}, operand->factors);
-  }
+  const auto widen = [&](Operand& operand) {
+    operand = withValues(into, node.name, operand);
+    if (operand.node->type != type)
+      operand = graph.addMap(node, Function::Cast, type, {operand}, operand.factors);
+  };
+  widen(a);
+  if (!isNarrow(b)) widen(b);
   const Factors result = node.withoutUnits(node.result);
   if (givesWeights && !result.empty() && ir::has(a.factors, result.back())) std::swap(a, b);
   const Factors lead = leadOf(a), experts = node.withoutUnits(node.indexed);
@@ -103,8 +106,11 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
       ir::without(b.factors, ir::joined(ir::joined(lead, node.indexed), a.factors)));
   const Size k = node.countOf(inner), n = node.countOf(columns);
   const Pointer first = densePointer(graph, node, a, ir::joined(lead, inner));
+  const std::optional<NarrowMatrix> narrow = narrowMatrixOf(node, b, experts, inner, columns);
+  if (!narrow) widen(b);
   const Matrix second =
-      givesWeights
+      narrow ? narrow->matrix
+      : givesWeights
           ? Matrix{densePointer(graph, node, b, ir::joined(lead, columns)), false, n, k * n}
           : matrixOf(graph, node, b, experts, inner, columns);
 
@@ -125,6 +131,7 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   call.setGivesWeights(givesWeights);
   call.setTransposeB(second.isTransposed);
   call.setAdds(adds);
+  if (narrow) call.setNarrowB(narrow->rows);
   if (node.part) step::setPart(call, *node.part);
   return written;
 }

@@ -1,6 +1,6 @@
 // A dot as out[batch, rows, columns] = lhs[batch, rows, inner] . rhs[batch, inner, columns].
 
-#include "backend/calls/calls.h"
+#include "backend/calls/narrow_weights.h"
 #include "backend/graph/padding.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
@@ -115,12 +115,13 @@ void prepareMatmul(const Lowering& into, const Product& product) {
   const DType type =
       product.lhs.node->type == product.rhs.node->type ? product.lhs.node->type : DType::F32;
   const DType outType = type == dot.type && !product.accumulates ? type : DType::F32;
-  const auto widened = [&](const Operand& operand) {
+  const auto widened = [&](Operand operand) {
+    operand = withValues(into, dot.name, operand);
     if (operand.node->type == type) return operand;
     return graph.addMap(dot, Function::Cast, type, {operand}, operand.factors);
   };
   Operand lhs = widened(product.lhs);
-  Operand rhs = widened(product.rhs);
+  Operand rhs = isNarrow(product.rhs) ? product.rhs : widened(product.rhs);
 
   // Each group of factors follows an operand that has it, so that weights are never copied.
   const View lhsView(dot, lhs);
@@ -133,15 +134,22 @@ void prepareMatmul(const Lowering& into, const Product& product) {
   columns = rhsView.inMemoryOrder(columns);
   const Factors order = ir::joined(ir::joined(batch, rows), columns);
 
+  const std::optional<NarrowMatrix> narrow = narrowMatrixOf(dot, rhs, batch, inner, columns);
+  if (!narrow) rhs = widened(rhs);
   if (target == Target::Cuda) {
     lhs = withPaddedRows(graph, dot, lhs, {rows, inner}, columns);
-    rhs = withPaddedRows(graph, dot, rhs, {inner, columns}, rows);
+    if (!narrow) rhs = withPaddedRows(graph, dot, rhs, {inner, columns}, rows);
   }
   const auto matrix = target == Target::Cpu ? matrixEitherWayUp : matrixOf;
-  const Matrix a = matrix(graph, dot, lhs, batch, rows, inner);
-  const Matrix b = matrix(graph, dot, rhs, batch, inner, columns);
+  Matrix a = matrix(graph, dot, lhs, batch, rows, inner);
+  if (narrow && a.isTransposed) {
+    lhs = storedCopy(graph, dot, lhs, ir::joined(ir::joined(batch, rows), inner));
+    a = matrixOf(graph, dot, lhs, batch, rows, inner);
+  }
+  const Matrix b = narrow ? narrow->matrix : matrix(graph, dot, rhs, batch, inner, columns);
   const auto addend = [&](const std::optional<Operand>& operand, const Factors& factors) {
-    return operand ? densePointer(graph, dot, *operand, factors) : Pointer();
+    return operand ? densePointer(graph, dot, withValues(into, dot.name, *operand), factors)
+                   : Pointer();
   };
   const Pointer bias = addend(product.bias, columns);
   const Pointer residual = addend(product.residual, order);
@@ -176,6 +184,7 @@ void prepareMatmul(const Lowering& into, const Product& product) {
   call.setStrideA(a.batchStride);
   call.setStrideB(b.batchStride);
   call.setActivation(product.activation);
+  if (narrow) call.setNarrowB(narrow->rows);
   if (product.accumulates) addsUpInPlace(into, *out);
   becomeView(*product.last, {out, order}, dot.dims, product.result);
   // If the call could not write to the seat, a kernel copies.

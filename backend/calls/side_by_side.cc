@@ -108,8 +108,17 @@ bool areInARow(const Sides& sides, llvm::ArrayRef<Node*> parts) {
     return false;
   }
   const auto isWeight = [](const Node* part) { return part->kind == NodeKind::Weight; };
+  // The rows of narrow weights can only follow each other.
+  const auto keepsRows = [&](const Node& part) {
+    if (part.narrow != parts[0]->narrow) return false;
+    const size_t shared = sides.shared.size(), own = part.result.size() - shared;
+    return !part.narrow.isNarrow() ||
+           part.indexed ==
+               ir::firstFactors(shared, sides.isSharedFirst ? 0 : static_cast<int>(own));
+  };
   int64_t start = parts.front()->seat.start;
   for (Node* part : parts) {
+    if (!keepsRows(*part)) return false;
     if (part->seat.joint != joint || isWeight(part) != isWeight(parts[0]) ||
         part->type != parts[0]->type || llvm::count(parts, part) > 1 ||
         (joint != nullptr && part->seat.start != start)) {

@@ -2,7 +2,7 @@
 // travels. One part can then travel while another is multiplied; the overlap pass does that. The
 // rows of each part are also narrower, and so take less memory.
 
-#include "backend/calls/calls.h"
+#include "backend/calls/narrow_weights.h"
 #include "backend/graph/expert_work.h"
 #include "backend/graph/padding.h"
 #include "backend/step/parts.h"
@@ -38,7 +38,8 @@ std::optional<Exchange> exchangeAround(Node& move, const Readers& readers) {
   const auto& [collective, same, product] = found;
   const Node* result = gathers ? product : &move;  // Only an op's last node knows its stage.
   if (collective->kind != NodeKind::Collective || product->kind != NodeKind::GroupedDot ||
-      product->rows == nullptr || product->part || result->stage != collective->stage ||
+      product->rows == nullptr || product->part ||
+      comesFromNarrowWeight(product->operands[1].node) || result->stage != collective->stage ||
       (gathers && product->operands[0].node != &move)) {
     return std::nullopt;
   }

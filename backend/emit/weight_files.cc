@@ -1,11 +1,13 @@
 #include "backend/emit/weight_files.h"
 
 #include "backend/emit/spelling.h"
+#include "base/checkpoints/narrow_weight.h"
 #include "base/support/error.h"
 #include "base/support/file_copy.h"
 #include "base/support/files.h"
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 
@@ -27,6 +29,7 @@ WeightFiles::WeightFiles(fs::path folder, bool drawsParameters, std::vector<std:
 void WeightFiles::add(const Node& node, ProgramWeight& weight) {
   if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(node.op)) {
     addParameter(parameter, weight);
+    weight.heldRows = node.narrow;
   } else {
     addConstant(llvm::cast<ir::ConstantOp>(node.op), weight);
   }
@@ -37,15 +40,29 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
   weight.deviation = op.getDeviation().convertToDouble();
   weight.role = op.getRole();
   weight.isStacked = ir::isStacked(op);
-  if (drawsParameters_ || op.getFresh()) return;
+  weight.narrow = ir::narrowOf(op);
+  if (drawsParameters_ || op.getFresh()) {
+    // What is drawn takes the format that the model's files have.
+    if (weight.narrow)
+      weight.narrow = {weight.narrow->columns, weight.narrow->inner, weight.narrow->format()};
+    return;
+  }
   const std::string name = printable(weight.tensor.name);
   std::vector<FilePlace> places = ir::filePlacesOf(op);
   if (places.empty()) {
     refuse("the model has no values for the weight ", name,
            "; add its weights, or compile with --random-weights SEED");
   }
-  const int64_t bytes =
-      elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType) / std::ssize(places);
+  const PlaceBytes bytes = placeBytesOf(weight.narrow, weight.tensor.fileType,
+                                        elementCount(weight.tensor.shape), std::ssize(places));
+  copyAll(places, bytes.values, name);
+  if (bytes.scales > 0) copyAll(weight.narrow->file->scales, bytes.scales, name);
+  weight.file = places.front().file;
+  weight.fileOffset = places.front().offset;
+  weight.laterMembers.assign(places.begin() + 1, places.end());
+}
+
+void WeightFiles::copyAll(std::vector<FilePlace>& places, int64_t bytes, const std::string& name) {
   for (auto& [file, offset] : places) {
     // A model in memory may have an adapter that is in a file.
     if (!held_.empty() && fs::path(file).is_relative()) {
@@ -58,9 +75,6 @@ void WeightFiles::addParameter(ir::ParameterOp op, ProgramWeight& weight) {
     }
     file = copy(file);
   }
-  weight.file = places.front().file;
-  weight.fileOffset = places.front().offset;
-  weight.laterMembers.assign(places.begin() + 1, places.end());
 }
 
 std::string WeightFiles::copy(const fs::path& file) {

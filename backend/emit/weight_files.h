@@ -20,6 +20,8 @@ class WeightFiles {
 
  private:
   void addConstant(ir::ConstantOp op, ProgramWeight& weight);
+  // The places then name the copies.
+  void copyAll(std::vector<FilePlace>& places, int64_t bytes, const std::string& name);
   std::string copy(const std::filesystem::path& file);
 
   std::filesystem::path folder_;

@@ -1,5 +1,6 @@
 #include "backend/graph/local_graph.h"
 
+#include "backend/graph/narrow_rows.h"
 #include "backend/graph/row_reader.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
@@ -188,6 +189,7 @@ Node* LocalGraph::read(mlir::Operation* op, size_t resultIndex,
   node.result = map.resultFactors(resultIndex);
   measure(value, node.result);
   node.isStored = !node.isGenerated() || node.isInPlace();
+  if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(op)) readNarrowRows(parameter, node);
   if (llvm::isa<ir::RoutingOp>(op)) return rows.addCalls(std::move(node));
   rows.fitOperands(node);
   return llvm::isa<ir::AddPartsOp>(op) ? addInPairs(node) : add(std::move(node));

@@ -12,6 +12,11 @@ double bytesOf(mlir::Value operand, const Size& count) {
   return operand ? static_cast<double>(count.usual() * byteWidth(elementOf(operand))) : 0;
 }
 
+// Of one row.
+int64_t wordsOf(mlir::Value operand, const NarrowRows& rows) {
+  return rows.rowBytes() / byteWidth(elementOf(operand));
+}
+
 // Absent operands pass.
 mlir::LogicalResult verifyElements(mlir::Operation* op, mlir::Value like,
                                    std::initializer_list<mlir::Value> operands) {
@@ -155,7 +160,7 @@ Work TransposeOp::work() {
 
 Work WidenOp::work() {
   const Size values = getRows() * getColumns();
-  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * getNarrow().rowBytes()),
+  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * wordsOf(getIn(), getNarrow())),
           bytesOf(getOut(), values), static_cast<double>(values.usual())};
 }
 
@@ -177,7 +182,8 @@ mlir::LogicalResult MatmulOp::verify() {
 
 Work MatmulOp::work() {
   const Size batch = getBatch(), m = getM(), n = getN(), k = getK();
-  const Size ofB = getNarrowB() ? (getTransposeB() ? n : k) * getPitchB() : k * n;
+  const Size ofB =
+      getNarrowB() ? (getTransposeB() ? n : k) * wordsOf(getB(), *getNarrowB()) : k * n;
   return {.kind = Work::Kind::Product,
           .readBytes = bytesOf(getA(), batch * m * k) +
                        bytesOf(getB(), (getCut() ? 1 : batch) * ofB) + bytesOf(getBias(), n) +

@@ -15,6 +15,7 @@
 #include "passes/autodiff/row_sums.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
+#include "passes/passes.h"
 #include "passes/plan/plan_graph.h"
 #include "strategy/formats/strategy_file.h"
 #include "strategy/options/recorded.h"
@@ -64,6 +65,11 @@ void refuseDoubles(const ModelSource& model) {
   if (place.empty()) return;
   refuse(model.name(), ": ", place, " works in f64 (double), and Partita computes in f32 at most, ",
          "which keeps 7 digits; add --dtype f32 to accept that");
+}
+
+NarrowFormat narrowFormatOf(const Options& options) {
+  static_assert(static_cast<NarrowFormat>(v1::Quantization::Fp8) == NarrowFormat::Fp8);
+  return static_cast<NarrowFormat>(options.quantize.value_or(v1::Quantization::None));
 }
 
 std::optional<Plan> loadStrategy(const Options& given) {
@@ -206,6 +212,9 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
       passes::normalizePasses(
           {.dtype = dtype, .fusedAttention = options_.uses(Optimization::FusedAttention)}),
       passes::Verifying::AtEnd);
+  if (const NarrowFormat format = narrowFormatOf(options_); format != NarrowFormat::None) {
+    passes::runPasses(*graph, {[format] { return passes::createQuantizeWeights({format}); }});
+  }
   passes::train::chooseBatchDimension(*graph);
   return graph;
 }

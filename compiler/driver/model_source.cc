@@ -7,6 +7,7 @@
 #include "base/support/files.h"
 #include "base/support/text.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 
 namespace partita {
@@ -78,6 +79,10 @@ std::vector<fs::path> ModelSource::files() const {
   for (ir::ParameterOp parameter : ir::bodyOf(*imported_->graph).getOps<ir::ParameterOp>()) {
     for (const FilePlace& place : ir::filePlacesOf(parameter)) {
       if (place.file != kHeldWeightsFile) files.insert(place.file);
+    }
+    if (const std::optional<NarrowWeight> narrow = ir::narrowOf(parameter);
+        narrow && narrow->file) {
+      for (const FilePlace& place : narrow->file->scales) files.insert(place.file);
     }
   }
   return {files.begin(), files.end()};

@@ -2,9 +2,11 @@
 
 #include "llvm/Support/xxhash.h"
 
+#include "base/checkpoints/narrow_weight.h"
 #include "base/checkpoints/weight_checkpoint.h"
 #include "compiler/driver/process.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 
 namespace partita {
@@ -22,17 +24,29 @@ void hashBase(const ModelSource& source, std::vector<BaseWeight>& base) {
   for (ir::ParameterOp op : ir::bodyOf(*source.imported().graph).getOps<ir::ParameterOp>()) {
     parameters[op.getLabel().str()] = op;
   }
+  const auto hashesAt = [&](const std::vector<FilePlace>& places, int64_t bytes) {
+    std::vector<uint64_t> hashes;
+    hashes.reserve(places.size());
+    for (const auto& [file, offset] : places) {
+      // A mapping for each tensor keeps only that one resident.
+      hashes.push_back(file == kHeldWeightsFile
+                           ? hashOfWeight(held.at(offset))
+                           : hashOfWeight(MappedFile(file).bytes().substr(offset, bytes)));
+    }
+    return hashes;
+  };
   for (BaseWeight& weight : base) {
     throwIfStopped();
-    const std::vector<FilePlace> places = ir::filePlacesOf(parameters.at(weight.name));
-    for (const auto& [file, offset] : places) {
-      const int64_t bytes =
-          elementCount(weight.shape) * byteWidth(weight.type) / std::ssize(places);
-      // A mapping for each tensor keeps only that one resident.
-      weight.hashes.push_back(file == kHeldWeightsFile
-                                  ? hashOfWeight(held.at(offset))
-                                  : hashOfWeight(MappedFile(file).bytes().substr(offset, bytes)));
-    }
+    const ir::ParameterOp op = parameters.at(weight.name);
+    const std::vector<FilePlace> places = ir::filePlacesOf(op);
+    if (places.empty()) continue;
+    std::optional<NarrowWeight> narrow = ir::narrowOf(op);
+    const PlaceBytes bytes =
+        placeBytesOf(narrow, weight.type, elementCount(weight.shape), std::ssize(places));
+    weight.hashes = hashesAt(places, bytes.values);
+    if (!narrow || !narrow->file) continue;
+    weight.scaleHashes = hashesAt(std::exchange(narrow->file->scales, {}), bytes.scales);
+    weight.narrow = toJson(*narrow);
   }
 }
 

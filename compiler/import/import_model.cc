@@ -14,6 +14,7 @@
 #include "compiler/import/onnx/import_onnx.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/generation.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 #include "ir/ops/row_dropout.h"
@@ -75,8 +76,15 @@ mlir::OwningOpRef<mlir::ModuleOp> importMlir(const fs::path& file, mlir::MLIRCon
   checkIsModel(*graph, printable(file.string()));
   for (ir::ParameterOp parameter : ir::bodyOf(*graph).getOps<ir::ParameterOp>()) {
     std::vector<FilePlace> places = ir::filePlacesOf(parameter);
-    for (FilePlace& place : places) place.file = fs::absolute(file).parent_path() / place.file;
+    const auto resolve = [&](std::vector<FilePlace>& some) {
+      for (FilePlace& place : some) place.file = fs::absolute(file).parent_path() / place.file;
+    };
+    resolve(places);
     ir::setFilePlaces(parameter, places);
+    if (std::optional<NarrowWeight> narrow = ir::narrowOf(parameter); narrow && narrow->file) {
+      resolve(narrow->file->scales);
+      ir::setNarrow(parameter, *narrow);
+    }
   }
   return graph;
 }

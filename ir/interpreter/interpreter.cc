@@ -2,10 +2,12 @@
 
 #include <cstring>
 
+#include "base/checkpoints/narrow_weight.h"
 #include "base/support/error.h"
 #include "base/support/files.h"
 #include "base/tensors/storage_types.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
 
@@ -65,8 +67,27 @@ Tensor wholeConstant(mlir::Operation* op) {
   return indices;
 }
 
+Tensor tensorOf(const Shape& shape, const std::vector<float>& values) {
+  return Tensor::ofReals(DType::F32, shape, {values.begin(), values.end()});
+}
+
+Tensor rounded(ParameterOp op, Tensor tensor) {
+  const std::optional<NarrowWeight> narrow = narrowOf(op);
+  if (!narrow || narrow->rounding == NarrowFormat::None) return tensor;
+  const std::vector<double> reals = tensor.reals();
+  std::vector<float> values(reals.begin(), reals.end());
+  roundValues(nameOf(op), *narrow, values);
+  return tensorOf(tensor.shape, values);
+}
+
 Tensor readParameter(ParameterOp op) {
   const std::vector<FilePlace> places = filePlacesOf(op);
+  if (const std::optional<NarrowWeight> narrow = narrowOf(op); narrow && narrow->file) {
+    std::vector<float> values(elementCount(shapeOf(op)));
+    NarrowFileReader(nameOf(op), *narrow, std::ssize(values), places)
+        .readValues(0, std::ssize(values), values.data());
+    return tensorOf(shapeOf(op), values);
+  }
   const size_t each = elementCount(shapeOf(op)) * byteWidth(op.getFileType()) / places.size();
   std::string bytes;
   for (const auto& [path, offset] : places) {
@@ -247,6 +268,7 @@ class Interpreter {
       stored = Tensor::ofIntegers(DType::I64, tensor.shape, Shape(tensor.size(), *input.getFill()));
     }
     if (stored.size() != tensor.size()) refuse(nameOf(op), " needs ", tensor.size(), " values");
+    if (parameter) stored = rounded(parameter, std::move(stored));
     for (int64_t at = 0; at < tensor.size(); ++at) {
       tensor.values[at] = isFloat(stored.type) ? realAs(tensor.type, stored.real(at))
                                                : integerAs(tensor.type, stored.integer(at));

@@ -1,5 +1,6 @@
 // Inputs, parameters, constants and outputs.
 
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "ir/ops/support.h"
 
@@ -31,8 +32,9 @@ mlir::LogicalResult OutputOp::verify() {
 
 mlir::LogicalResult ParameterOp::verify() {
   if (static_cast<int64_t>(getOffset()) < 0) return report(*this, "has a negative offset");
-  return report(*this,
-                firstFault({findDeclarationFault(getResult(), getShape()), findStackFault(*this)}));
+  const std::string fault =
+      firstFault({findDeclarationFault(getResult(), getShape()), findStackFault(*this)});
+  return report(*this, fault.empty() ? findNarrowFault(*this) : fault);
 }
 
 mlir::LogicalResult ConstantOp::verify() {

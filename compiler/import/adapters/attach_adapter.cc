@@ -9,6 +9,7 @@
 #include "compiler/import/adapters/fresh_config.h"
 #include "compiler/import/adapters/low_rank.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/precision_notes.h"
 #include "ir/dialect/stacked_parameters.h"
 #include "ir/dialect/types.h"
@@ -91,6 +92,7 @@ class Attacher {
 
   void own(ir::ParameterOp parameter, std::string key) {
     owned_.insert(parameter);
+    parameter->setAttr(ir::kStaysWideAttr, mlir::UnitAttr::get(parameter.getContext()));
     record_.tensors.push_back({parameter.getLabel().str(), std::move(key)});
   }
 

@@ -72,14 +72,14 @@ std::vector<float> readValues(const InputFile& file, const StoredTensor& tensor,
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder, const Config& config, std::string baseModule)
-    : baseModule_(std::move(baseModule)) {
+    : baseModule_(std::move(baseModule)), quantization_(quantizationOf(config)) {
   if (isListed(folder / "adapter_config.json")) {
     refuse(printable((folder / "adapter_config.json").string()),
            ": an adapter in a model's own folder is not applied\n  move its files to another "
            "folder and give that as --adapter, or merge it into the weights");
   }
   const std::optional<fs::path> weights = findWeights(folder, config);
-  if (!weights || isQuantized(config)) return;
+  if (!weights || !quantization_.unsupported.empty()) return;
   source_ = printable(weights->string());
   if (weights->extension() == ".json") {
     addShards(folder, Config::read(*weights));
@@ -156,11 +156,6 @@ std::vector<std::string> Checkpoint::unusedWeights(const std::set<const Entry*>&
     }
   }
   return unused;
-}
-
-bool isQuantized(const Config& config) {
-  return config.isSet("quantization_config") ||
-         config.section("text_config").isSet("quantization_config");
 }
 
 bool holdSameValues(const Checkpoint::Entry& first, const Checkpoint::Entry& second) {

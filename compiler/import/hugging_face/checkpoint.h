@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/tensors/tensor_file.h"
-#include "compiler/import/hugging_face/config.h"
+#include "compiler/import/hugging_face/quantization.h"
 
 namespace partita::hugging_face {
 
@@ -19,8 +19,9 @@ class Checkpoint {
 
   Checkpoint(const std::filesystem::path& folder, const Config& config, std::string baseModule);
 
-  // False for a folder with only a config, and for one whose weights are quantized.
+  // False for a folder with only a config, and for one whose quantization is not supported.
   bool hasWeights() const { return !source_.empty(); }
+  const Quantization& quantization() const { return quantization_; }
   // The weights' file or index, for messages.
   const std::string& source() const { return source_; }
   const Entry* find(const std::string& name) const;
@@ -37,12 +38,10 @@ class Checkpoint {
   void addShards(const std::filesystem::path& folder, const Config& index);
 
   std::string baseModule_;
+  Quantization quantization_;
   std::string source_;
   std::map<std::string, Entry> entries_;
 };
-
-// Whether the config says that its weights are stored in a narrow type. Those are not read.
-bool isQuantized(const Config& config);
 
 // Reads both tensors.
 bool holdSameValues(const Checkpoint::Entry& first, const Checkpoint::Entry& second);

@@ -7,55 +7,44 @@
 #include "base/support/text.h"
 #include "compiler/import/hugging_face/network.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/stacked_parameters.h"
 
 namespace partita::hugging_face {
 namespace {
 
-std::string describe(const Checkpoint::Entry& entry) {
-  return concat(printable(entry.file.string()), ": tensor ", printable(entry.tensor.name));
-}
-
-FilePlace placeOf(const Checkpoint::Entry& entry) {
-  std::error_code error;
-  const std::filesystem::path file = std::filesystem::canonical(entry.file, error);
-  if (error) refuse(describe(entry), " cannot be read: ", error.message());
-  return {file.string(), entry.tensor.offset};
+void requireOneType(const Checkpoint::Entry& entry, const Checkpoint::Entry& first) {
+  if (entry.tensor.type == first.tensor.type) return;
+  refuse(describe(entry), " is ", nameOf(entry.tensor.type), ", but ", printable(first.tensor.name),
+         " is ", nameOf(first.tensor.type), "; save all of a layer's experts in one type");
 }
 
 }  // namespace
 
-const Checkpoint::Entry& Network::useStored(const std::string& name, const Shape& shape,
-                                            const std::string& twin) {
-  const Checkpoint::Entry* entry = checkpoint_.find(name);
-  if (!entry && !twin.empty()) entry = checkpoint_.find(twin);
-  if (!entry) {
+StoredWeight Network::useStored(const std::string& name, const Shape& shape,
+                                const std::string& twin) {
+  std::optional<StoredWeight> stored = findStored(checkpoint_, name, shape, config_.file());
+  if (!stored && !twin.empty()) stored = findStored(checkpoint_, twin, shape, config_.file());
+  if (!stored) {
     const bool isOfHead = !name.starts_with(task_.base);
     refuse(checkpoint_.source(), ": has no tensor ", name, ", which ", config_.file(),
            " calls for\n  ",
            isOfHead ? "name another class in `architectures`, or add a fresh head with --num-labels"
                     : "check that the config and the weights belong together");
   }
-  used_.insert(entry);
-  const StoredTensor& stored = entry->tensor;
-  if (!isFloat(stored.type)) {
-    refuse(describe(*entry), " is ", nameOf(stored.type), "; use the model's unquantized weights");
-  }
-  if (stored.shape != shape) {
-    refuse(describe(*entry), " has the shape ", toString(stored.shape), ", but ", config_.file(),
-           " calls for ", toString(shape));
-  }
-  return *entry;
+  used_.insert({stored->values, stored->scales});
+  return *stored;
 }
 
 Value Network::parameter(ir::ParameterSpec spec, const std::string& twin) {
-  if (!spec.isFresh && checkpoint_.hasWeights()) {
-    const Checkpoint::Entry& entry = useStored(spec.name, spec.shape, twin);
-    spec.file = placeOf(entry).file;
-    spec.fileType = entry.tensor.type;
-    spec.offset = entry.tensor.offset;
-  }
-  return in(spec.name).parameter(spec);
+  if (spec.isFresh || !checkpoint_.hasWeights()) return in(spec.name).parameter(spec);
+  const StoredWeight stored = useStored(spec.name, spec.shape, twin);
+  spec.file = stored.place.file;
+  spec.fileType = stored.type;
+  spec.offset = stored.place.offset;
+  auto op = in(spec.name).parameter(spec).getDefiningOp<ir::ParameterOp>();
+  if (stored.narrow) ir::setNarrow(op, *stored.narrow);
+  return op.getResult();
 }
 
 Value Network::buffer(const std::string& name, const Shape& shape) {
@@ -67,22 +56,26 @@ Value Network::buffer(const std::string& name, const Shape& shape) {
 Value Network::stackedParameter(ir::ParameterSpec spec) {
   const StackedName stack = StackedName::of(spec.name, spec.shape);
   std::vector<FilePlace> places;
+  std::optional<StoredWeight> first;
   if (checkpoint_.hasWeights()) {
-    const StoredTensor* first = nullptr;
     for (const std::string& member : stack.members()) {
-      const Checkpoint::Entry& entry = useStored(member, stack.memberShape(), "");
-      if (!first) first = &entry.tensor;
-      if (entry.tensor.type != first->type) {
-        refuse(describe(entry), " is ", nameOf(entry.tensor.type), ", but ", printable(first->name),
-               " is ", nameOf(first->type), "; save all of a layer's experts in one type");
+      const StoredWeight stored = useStored(member, stack.memberShape(), "");
+      places.push_back(stored.place);
+      if (!first) {
+        first = stored;
+        continue;
       }
-      spec.fileType = entry.tensor.type;
-      places.push_back(placeOf(entry));
+      requireOneType(*stored.values, *first->values);
+      if (!stored.narrow) continue;
+      requireOneType(*stored.scales, *first->scales);
+      first->narrow->file->scales.push_back(stored.narrow->file->scales.front());
     }
+    spec.fileType = first->type;
   }
   auto op = in(spec.name).parameter(spec).getDefiningOp<ir::ParameterOp>();
   ir::markStacked(op);
   ir::setFilePlaces(op, places);
+  if (first && first->narrow) ir::setNarrow(op, *first->narrow);
   return op.getResult();
 }
 

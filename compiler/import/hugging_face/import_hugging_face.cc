@@ -268,9 +268,11 @@ std::string copyModelFiles(const std::filesystem::path& folder, std::optional<in
 }
 
 std::string adviseOnMissingWeights(const std::filesystem::path& folder) {
-  if (hugging_face::isQuantized(hugging_face::Config::read(folder / "config.json"))) {
-    return "its config has a quantization_config, and quantized weights cannot be loaded; use the "
-           "model's unquantized weights";
+  const std::string method =
+      hugging_face::quantizationOf(hugging_face::Config::read(folder / "config.json")).unsupported;
+  if (!method.empty()) {
+    return concat("its quantization_config is for ", method, ", and only FP8 blocks and MXFP4 can ",
+                  "be loaded; use the model's unquantized weights, with --quantize if need be");
   }
   std::error_code error;
   std::set<std::string> names;

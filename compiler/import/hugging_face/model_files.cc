@@ -215,7 +215,7 @@ std::string changedConfig(const fs::path& file, const ConfigChanges& changes) {
   Json config = Json::parse(text);
   // An export's weights are in the usual file.
   bool isChanged = config.erase("transformers_weights") > 0;
-  // They were drawn if the config called them quantized, and are floats.
+  // They are floats, even if the model's own were quantized.
   isChanged |= config.erase("quantization_config") > 0;
   if (config.contains("text_config") && config["text_config"].is_object()) {
     isChanged |= config["text_config"].erase("quantization_config") > 0;

@@ -165,6 +165,8 @@ void Network::carryAlong(const std::string& module) {
   if (!task_.training) return;
   for (const Checkpoint::Entry* entry : checkpoint_.weightsOf(module)) {
     const StoredTensor& tensor = entry->tensor;
+    // Scales are part of the weight that they scale.
+    if (tensor.name.ends_with(kFp8ScalesEnding)) continue;
     if (elementCount(tensor.shape) > 0) parameter({.name = tensor.name, .shape = tensor.shape});
   }
 }

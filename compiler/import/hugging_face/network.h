@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/import/hugging_face/checkpoint.h"
 #include "compiler/import/hugging_face/config.h"
 #include "compiler/import/hugging_face/ragged_step.h"
+#include "compiler/import/hugging_face/stored_weight.h"
 #include "ir/builder/builder.h"
 
 namespace partita::hugging_face {
@@ -145,8 +145,7 @@ class Network {
   Value pick(const std::string& module, Value x, int64_t dim, int64_t index);
 
  private:
-  const Checkpoint::Entry& useStored(const std::string& name, const Shape& shape,
-                                     const std::string& twin);
+  StoredWeight useStored(const std::string& name, const Shape& shape, const std::string& twin);
   Value stackedParameter(ir::ParameterSpec spec);
 
   const Config& config_;

@@ -2,10 +2,12 @@
 
 #include <map>
 
+#include "base/checkpoints/narrow_weight.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "ir/analysis/dimension_classes.h"
 #include "ir/dialect/generation.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/types.h"
 #include "passes/autodiff/train.h"
 
@@ -68,8 +70,13 @@ class Gatherer {
   void add(mlir::Operation* op) {
     if (llvm::isa<ir::InputOp>(op)) {
       addValue(op, ValueFacts::Kind::Input).dependsOnInputs = true;
-    } else if (llvm::isa<ir::ParameterOp>(op)) {
-      addValue(op, ValueFacts::Kind::Parameter).dependsOnParameters = true;
+    } else if (auto parameter = llvm::dyn_cast<ir::ParameterOp>(op)) {
+      ValueFacts& value = addValue(op, ValueFacts::Kind::Parameter);
+      value.dependsOnParameters = true;
+      if (const std::optional<NarrowWeight> narrow = ir::heldNarrowOf(parameter)) {
+        value.narrowBytes = static_cast<double>(wholeRowsOf(*narrow).rowBytes()) /
+                            static_cast<double>(narrow->columns);
+      }
     } else if (auto output = llvm::dyn_cast<ir::OutputOp>(op)) {
       const int value = indexOf(output.getValue());
       facts_.outputs.emplace_back(output, value);
@@ -181,6 +188,12 @@ class Gatherer {
                        .isHalf = isNarrowFloat(type)};
     kernel.mayPadRows = kernel.kind == ir::KernelKind::Product && result.uses.empty();
     kernel.statisticBytes.assign(op.rule.statistics, isFloat(type) ? 4 : byteWidth(type));
+    if (kernel.kind != ir::KernelKind::Product && !op.isGroupedDot()) return kernel;
+    for (const int operand : op.operands) {
+      const ValueFacts* weight =
+          operand == kMadeInPlace ? nullptr : parameterBehind(facts_.values[operand]);
+      if (weight != nullptr) kernel.narrowBytes = std::max(kernel.narrowBytes, weight->narrowBytes);
+    }
     return kernel;
   }
 

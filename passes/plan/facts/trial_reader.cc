@@ -162,10 +162,11 @@ class Reader {
     if (made.product) {
       const auto& [lhs, rhs, result, width, widensSum] = *made.product;
       const double results = widensSum ? 1 : width;
-      // Its operands have one type, and what else it reads is as large as its result, or small.
+      // What it reads beside its operands is as large as its result, or small.
+      const auto each = static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
       const double operands =
-          (width / results * elementsOf(op, lhs) + width * elementsOf(op, rhs)) *
-          static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
+          width / results * elementsOf(op, lhs) * each +
+          width * elementsOf(op, rhs) * (work.widensB ? op.kernel.narrowBytes : each);
       made.read = scaled(op, std::max(work.readBytes - operands, 0.0) / results, {result});
       made.written = scaled(op, work.writtenBytes / results, {result});
       return made;

@@ -52,9 +52,10 @@ void sizeProduct(const OpFacts& dot, const ProductShape& shape, const Shape& loc
   work.k = std::llround(deeper * static_cast<double>(countOf(local, ir::without(both, result))));
   work.alignment = alignmentOf(dot, local);
   work.writtenBytes *= wider;
-  work.readBytes = wider * work.readBytes +
-                   (deeper * elementsOf(local, lhs) + width * elementsOf(local, rhs)) *
-                       static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
+  work.widensB = dot.kernel.narrowBytes > 0;
+  const auto each = static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
+  work.readBytes = wider * work.readBytes + deeper * elementsOf(local, lhs) * each +
+                   width * elementsOf(local, rhs) * (work.widensB ? dot.kernel.narrowBytes : each);
 }
 
 bool isAttention(const TrialLaunch& launch) {
@@ -105,7 +106,7 @@ backend::Work groupedWorkOf(const OpFacts& op, const TrialLaunch& launch, const 
   return backend::groupedWork({routing.assumedRows(op.rule.sizeOf(op.pairs->experts)),
                                routing.experts, countOf(local, shape.columns),
                                countOf(local, shape.depth), type, shape.isWide ? DType::F32 : type,
-                               shape.givesWeights});
+                               shape.givesWeights, false, op.kernel.narrowBytes});
 }
 
 double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local, double rowShare,

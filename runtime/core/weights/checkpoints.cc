@@ -197,9 +197,10 @@ void Checkpoints::loadState(const fs::path& path, const std::string& indexText, 
       const bool isLoaded =
           weight.role != WeightRole::Constant && (isOfModel(role) || match.hasOptimizerState);
       const SavedTensor* saved = isLoaded ? reader->find(weight.tensor.name, role) : nullptr;
-      const TypedSource source = saved ? TypedSource{saved->type, reader->sourceOf(*saved, slice)}
-                                       : folderWeights_.sourceOf(weight, slice);
-      uploadSlice(weight, slice.count(), source, device_, arena_);
+      const SourceOfSlice ofSaved = [&](const Slice& wanted) {
+        return TypedSource{saved->type, reader->sourceOf(*saved, wanted)};
+      };
+      uploadSlice(weight, slice, saved ? ofSaved : nullptr, folderWeights_, device_, arena_);
     }
     if (!manifest_.training) return;
     for (const auto& [weight, role, slice] : sharesOf(manifest_, ranks_.rank())) {

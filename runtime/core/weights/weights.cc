@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <cstring>
-#include <future>
+#include <memory>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "base/tensors/convert.h"
 #include "runtime/core/random.h"
+#include "runtime/core/weights/narrow_slice.h"
+#include "runtime/core/weights/shares_of_work.h"
 
 namespace partita::runtime {
 namespace {
@@ -63,20 +64,13 @@ void draw(const ProgramWeight& weight, uint64_t seed, const Slice& slice, Range 
                         values + (run.inWanted - part.begin));
     });
   };
-  constexpr int64_t kFewestForThread = 1 << 15;
-  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
-  const int64_t threads = std::clamp<int64_t>(part.size() / kFewestForThread, 1, cores);
-  std::vector<std::future<void>> drawing;
-  for (int64_t thread = threads - 1; thread >= 0; --thread) {
-    const Range share = sliceOf(part.size(), threads, thread);
-    // A thread that cannot be had only defers its share.
-    const std::launch when =
-        thread == 0 ? std::launch::deferred : std::launch::async | std::launch::deferred;
-    drawing.insert(
-        drawing.begin(),
-        std::async(when, drawShare, Range{part.begin + share.begin, part.begin + share.end}));
-  }
-  for (std::future<void>& share : drawing) share.get();
+  shareAmongThreads(part, 1, drawShare);
+}
+
+std::vector<FilePlace> placesOf(const ProgramWeight& weight) {
+  std::vector<FilePlace> places = {{weight.file, weight.fileOffset}};
+  places.insert(places.end(), weight.laterMembers.begin(), weight.laterMembers.end());
+  return places;
 }
 
 }  // namespace
@@ -88,23 +82,49 @@ const InputFile& FolderWeights::opened(const std::string& file) {
   return files_.try_emplace(file, folder_ / file).first->second;
 }
 
+void FolderWeights::requireWhole(const ProgramWeight& weight) {
+  const PlacedTensor& tensor = weight.tensor;
+  const auto require = [&](const std::vector<FilePlace>& places, int64_t bytes) {
+    for (const auto& [file, offset] : places) {
+      if (const int64_t size = opened(file).size(); size < offset + bytes) {
+        refuse(printable((folder_ / file).string()), ": is cut off: it has ", size,
+               " bytes, and weight ", printable(tensor.name), " ends at ", offset + bytes);
+      }
+    }
+  };
+  const std::vector<FilePlace> places = placesOf(weight);
+  const PlaceBytes bytes =
+      placeBytesOf(weight.narrow, tensor.fileType, elementCount(tensor.shape), std::ssize(places));
+  require(places, bytes.values);
+  if (bytes.scales > 0) require(weight.narrow->file->scales, bytes.scales);
+}
+
+NarrowFileReader FolderWeights::readerOf(const ProgramWeight& weight) {
+  requireWhole(weight);
+  return {weight.tensor.name, *weight.narrow, elementCount(weight.tensor.shape), placesOf(weight),
+          [this](const std::string& file) -> const InputFile& { return opened(file); }};
+}
+
 TypedSource FolderWeights::sourceOf(const ProgramWeight& weight, const Slice& slice) {
   if (weight.file.empty()) {
     return {DType::F32, [this, &weight, slice](int64_t first, int64_t count, std::byte* into) {
               draw(weight, seed_, slice, {first, first + count}, reinterpret_cast<float*>(into));
             }};
   }
+  if (weight.narrow && weight.narrow->file) {
+    const auto reader = std::make_shared<NarrowFileReader>(readerOf(weight));
+    return {DType::F32, [reader, slice](int64_t first, int64_t count, std::byte* into) {
+              forEachRunOf(slice, {first, first + count}, [&](const Overlap& run) {
+                reader->readValues(run.inHeld, run.count,
+                                   reinterpret_cast<float*>(into) + (run.inWanted - first));
+              });
+            }};
+  }
+  requireWhole(weight);
   const PlacedTensor& tensor = weight.tensor;
   const int64_t width = byteWidth(tensor.fileType);
-  std::vector<FilePlace> places = {{weight.file, weight.fileOffset}};
-  places.insert(places.end(), weight.laterMembers.begin(), weight.laterMembers.end());
+  std::vector<FilePlace> places = placesOf(weight);
   const int64_t each = elementCount(tensor.factors) / std::ssize(places);
-  for (const auto& [file, offset] : places) {
-    if (const int64_t size = opened(file).size(), end = offset + each * width; size < end) {
-      refuse(printable((folder_ / file).string()), ": is cut off: it has ", size,
-             " bytes, and weight ", printable(tensor.name), " ends at ", end);
-    }
-  }
   const auto read = [this, places = std::move(places), each, slice, width](
                         int64_t first, int64_t count, std::byte* into) {
     std::optional<RunReader> reader;
@@ -129,9 +149,17 @@ Slice localSlice(const Mesh& mesh, const PlacedTensor& tensor, int rank) {
   return {tensor.factors, localBox(mesh, tensor.layout, tensor.factors, rank)};
 }
 
-void uploadSlice(const ProgramWeight& weight, int64_t count, const TypedSource& source,
-                 Device& device, std::byte* arena) {
+void uploadSlice(const ProgramWeight& weight, const Slice& slice, const SourceOfSlice& given,
+                 FolderWeights& own, Device& device, std::byte* arena) {
   const PlacedTensor& tensor = weight.tensor;
+  if (weight.heldRows.isNarrow()) {
+    makeNarrowSlice(weight, slice, given, own, [&](int64_t offset, std::span<const uint8_t> rows) {
+      device.upload(arena + tensor.offset + offset, rows.data(), std::ssize(rows));
+    });
+    return;
+  }
+  const TypedSource source = given ? given(slice) : own.sourceOf(weight, slice);
+  const int64_t count = slice.count();
   const int64_t row = weight.rowPitch == 0 || count == 0 ? 1 : count / weight.rows;
   const int64_t capacity = std::min(roundUp(kBufferElements, row), count),
                 width = byteWidth(tensor.type);
@@ -185,7 +213,7 @@ void loadWeights(const Manifest& manifest, const std::filesystem::path& folder, 
   for (const ProgramWeight& weight : manifest.weights) {
     if (weight.file.empty() && weight.initializer == Initializer::Zeros) continue;
     const Slice slice = localSlice(manifest.mesh, weight.tensor, rank);
-    uploadSlice(weight, slice.count(), values.sourceOf(weight, slice), device, arena);
+    uploadSlice(weight, slice, nullptr, values, device, arena);
   }
 }
 

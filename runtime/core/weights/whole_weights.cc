@@ -7,6 +7,7 @@
 #include "base/tensors/convert.h"
 #include "runtime/core/input_checks.h"
 #include "runtime/core/weights/checkpoints.h"
+#include "runtime/core/weights/narrow_slice.h"
 
 namespace partita::runtime {
 namespace {
@@ -19,12 +20,15 @@ std::vector<Share> modelSharesOf(const Manifest& manifest, int rank) {
 
 DType wholeTypeOf(const Share& share) {
   const PlacedTensor& tensor = share.weight->tensor;
-  const bool isWidened = isNarrowFloat(tensor.fileType) && tensor.type != tensor.fileType;
+  const bool isScaled = share.weight->narrow && share.weight->narrow->file;
+  const bool isWidened =
+      isScaled || (isNarrowFloat(tensor.fileType) && tensor.type != tensor.fileType);
   return isWidened ? DType::F32 : tensor.fileType;
 }
 
 bool isHeldExactly(const Share& share) {
-  return share.role != SavedRole::Unused && share.weight->tensor.type == wholeTypeOf(share);
+  return share.role != SavedRole::Unused && !share.weight->heldRows.isNarrow() &&
+         share.weight->tensor.type == wholeTypeOf(share);
 }
 
 bool holdsModelTensor(const ProgramWeight& weight) {
@@ -123,16 +127,20 @@ void Checkpoints::writeWhole(const std::vector<LentTensor>& tensors) {
       const LentTensor* given = findByName(sorted, weight.tensor.name);
       if (!given || !holdsModelTensor(weight)) continue;
       const Slice slice = localSlice(manifest_.mesh, weight.tensor, place);
-      visit(weight, slice.count(), sourceIn(*given, slice));
+      visit(weight, slice, [given](const Slice& wanted) { return sourceIn(*given, wanted); });
     }
   };
   decltype(written_) written;
   ranks_.together([&] {
     const std::vector<LentTensor> known = modelTensorsOf(manifest_);
     for (const LentTensor& given : sorted) checkGiven(given, known);
-    forEachHeld([](const ProgramWeight& weight, int64_t count, const TypedSource& source) {
-      if (source.type != weight.tensor.type)
-        readAs(weight.tensor.type, weight.tensor.name, source, count);
+    // No weight changes unless all can.
+    forEachHeld([&](const ProgramWeight& weight, const Slice& slice, const SourceOfSlice& given) {
+      if (weight.heldRows.isNarrow()) {
+        makeNarrowSlice(weight, slice, given, folderWeights_, [](int64_t, auto) {});
+      } else if (const TypedSource source = given(slice); source.type != weight.tensor.type) {
+        readAs(weight.tensor.type, weight.tensor.name, source, slice.count());
+      }
     });
     for (const Share& share : modelSharesOf(manifest_, ranks_.rank())) {
       const LentTensor* given = findByName(sorted, share.weight->tensor.name);
@@ -144,8 +152,8 @@ void Checkpoints::writeWhole(const std::vector<LentTensor>& tensors) {
     }
   });
   ranks_.together([&] {
-    forEachHeld([&](const ProgramWeight& weight, int64_t count, const TypedSource& source) {
-      uploadSlice(weight, count, source, device_, arena_);
+    forEachHeld([&](const ProgramWeight& weight, const Slice& slice, const SourceOfSlice& given) {
+      uploadSlice(weight, slice, given, folderWeights_, device_, arena_);
     });
   });
   written.merge(written_);

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/program/manifest.h"
+#include "base/checkpoints/narrow_weight.h"
 #include "base/program/stacked_name.h"
 #include "base/support/error.h"
 #include "base/support/text.h"
@@ -32,9 +32,15 @@ class Contents {
     }
   }
 
-  const FilePlace* find(uint64_t hash, int64_t bytes) const {
-    const auto found = places_.find({hash, bytes});
-    return found == places_.end() ? nullptr : &found->second;
+  // None unless it has all.
+  std::vector<FilePlace> find(const std::vector<uint64_t>& hashes, int64_t bytes) const {
+    std::vector<FilePlace> all;
+    for (const uint64_t hash : hashes) {
+      const auto found = places_.find({hash, bytes});
+      if (found == places_.end()) return {};
+      all.push_back(found->second);
+    }
+    return all;
   }
 
  private:
@@ -45,10 +51,13 @@ class Contents {
       if (weight.file.empty()) continue;
       std::vector<FilePlace> places = weight.laterMembers;
       places.push_back({weight.file, weight.fileOffset});
-      const int64_t bytes = elementCount(weight.tensor.shape) * byteWidth(weight.tensor.fileType);
-      for (const auto& [file, offset] : places) {
-        add({(folder / file).string(), offset}, bytes / std::ssize(places));
-      }
+      const PlaceBytes bytes = placeBytesOf(weight.narrow, weight.tensor.fileType,
+                                            elementCount(weight.tensor.shape), std::ssize(places));
+      for (const auto& [file, offset] : places)
+        add({(folder / file).string(), offset}, bytes.values);
+      if (bytes.scales == 0) continue;
+      for (const auto& [file, offset] : weight.narrow->file->scales)
+        add({(folder / file).string(), offset}, bytes.scales);
     }
   }
 
@@ -81,6 +90,31 @@ ModelTensor tensorAt(const BaseWeight& weight, const std::vector<FilePlace>& pla
   return {weight.name, weight.shape, weight.type, weight.type, weight.isStacked, read};
 }
 
+ModelTensor widenedTensorAt(const BaseWeight& weight, const NarrowWeight& narrow,
+                            const std::vector<FilePlace>& places) {
+  const int64_t total = elementCount(weight.shape);
+  const auto read = [=](const Slice& wanted, Range part, std::byte* into) {
+    NarrowFileReader reader(weight.name, narrow, total, places);
+    forEachOverlap(Slice::whole(total), wanted, part, [&](const Overlap& run) {
+      reader.readValues(run.inHeld, run.count,
+                        reinterpret_cast<float*>(into) + (run.inWanted - part.begin));
+    });
+  };
+  return {weight.name, weight.shape, weight.type, DType::F32, weight.isStacked, read};
+}
+
+// Nothing if the weight is stored as floats.
+std::optional<NarrowWeight> narrowOf(const BaseWeight& weight) {
+  if (weight.narrow.empty()) return std::nullopt;
+  NarrowWeight narrow = parseNarrowWeight(weight.narrow, kAdapterRecordFile);
+  if (narrow.file) narrow.file->scales.resize(weight.scaleHashes.size());
+  const std::string fault =
+      narrow.file ? findNarrowFault(narrow, elementCount(weight.shape), std::ssize(weight.hashes))
+                  : "has no scales";
+  if (!fault.empty()) refuse(kAdapterRecordFile, ": ", printable(weight.name), " ", fault);
+  return narrow;
+}
+
 // Returns the name of a weight that the folder lacks, if any.
 std::optional<std::string> collect(const AdapterRecord& record, const fs::path& folder,
                                    std::vector<ModelTensor>& tensors) {
@@ -90,13 +124,12 @@ std::optional<std::string> collect(const AdapterRecord& record, const fs::path& 
     const int64_t members =
         weight.isStacked ? StackedName::of(weight.name, weight.shape).memberCount() : 1;
     if (bytes == 0 || std::ssize(weight.hashes) != members) return weight.name;
-    std::vector<FilePlace> places;
-    for (const uint64_t hash : weight.hashes) {
-      const FilePlace* place = contents.find(hash, bytes / members);
-      if (place == nullptr) return weight.name;
-      places.push_back(*place);
-    }
-    tensors.push_back(tensorAt(weight, places));
+    std::optional<NarrowWeight> narrow = narrowOf(weight);
+    const PlaceBytes each = placeBytesOf(narrow, weight.type, elementCount(weight.shape), members);
+    const std::vector<FilePlace> places = contents.find(weight.hashes, each.values);
+    if (narrow) narrow->file->scales = contents.find(weight.scaleHashes, each.scales);
+    if (places.empty() || (narrow && narrow->file->scales.empty())) return weight.name;
+    tensors.push_back(narrow ? widenedTensorAt(weight, *narrow, places) : tensorAt(weight, places));
   }
   return std::nullopt;
 }
