@@ -58,13 +58,12 @@ std::string findNarrowFault(const NarrowWeight& narrow, int64_t elements, int64_
       elements / narrow.columns % narrow.inner != 0) {
     return concat("has ", elements, " elements, which make no whole rows of ", narrow.columns);
   }
-  const int64_t rows = elements / narrow.columns;
-  if (!narrow.file || places == 0 ||
-      (std::ssize(narrow.file->scales) == places && rows % places == 0 &&
-       isSound(*narrow.file, narrow.columns, rows / places))) {
-    return "";
-  }
-  return "has scales that do not fit its codes";
+  if (!narrow.file) return "";
+  // An optimizer's state is like its weight, but has no places.
+  const int64_t rows = elements / narrow.columns, members = std::ssize(narrow.file->scales);
+  const bool fits = members > 0 && (places == 0 || places == members) && rows % members == 0 &&
+                    isSound(*narrow.file, narrow.columns, rows / members);
+  return fits ? "" : "has scales that do not fit its codes";
 }
 
 PlaceBytes placeBytesOf(const std::optional<NarrowWeight>& narrow, DType fileType, int64_t elements,

@@ -7,6 +7,7 @@
 #include "base/checkpoints/adapter_record.h"
 #include "base/checkpoints/config.h"
 #include "base/checkpoints/module_names.h"
+#include "base/checkpoints/narrow_weight.h"
 #include "base/checkpoints/weight_checkpoint.h"
 #include "base/program/decoding.h"
 #include "base/program/launch_list.h"
@@ -98,6 +99,27 @@ Texts manifestSamples() {
                           .training = ProgramTraining()})};
 }
 
+// Any file will do for its codes and its scales.
+void readNarrowWeight(std::string_view bytes) {
+  constexpr int64_t kElements = 256;
+  const NarrowWeight narrow = parseNarrowWeight(bytes, "file");
+  if (const std::string fault = findNarrowFault(narrow, kElements, 1); !fault.empty())
+    refuse(fault);
+  std::vector<float> values(kElements);
+  if (narrow.file) {
+    const InputFile file(asFile(bytes, "weights"));
+    NarrowFileReader("w", narrow, kElements, {{}}, [&](const std::string&) -> const InputFile& {
+      return file;
+    }).readValues(0, kElements, values.data());
+  }
+  roundValues("w", narrow, values);
+}
+
+Texts narrowWeightSamples() {
+  return {toJson(NarrowWeight{32, 4, NarrowFormat::Int8,
+                              NarrowFile{NarrowFormat::Mxfp4, 4, 1, 32, DType::U8, {{"f"}}}})};
+}
+
 void readRequest(std::string_view bytes) {
   const auto parsed = runtime::parseRequest(bytes, {.maxBatchTokens = 16,
                                                     .maxSequences = 2,
@@ -186,6 +208,7 @@ const std::vector<Reader>& readers() {
       {"cluster", [](std::string_view bytes) { readClusterFile(asFile(bytes, "cluster.json")); },
        files({"tools/calibrate/version_1.json"})},
       {"manifest", [](std::string_view bytes) { parseManifest(bytes); }, manifestSamples},
+      {"narrow_weight", readNarrowWeight, narrowWeightSamples},
       {"launches", [](std::string_view bytes) { parseLaunchList(bytes, "file"); },
        [] { return Texts{toJson(LaunchList{{{"op", "kernel"}}})}; }},
       {"prediction", [](std::string_view bytes) { parsePrediction(bytes, "file"); },

@@ -8,6 +8,16 @@ AttentionWork attentionOf(const backend::Work& work, double forwardBytes) {
           work.visibleShare, work.isHalf, forwardBytes, work.isPacked, work.drops};
 }
 
+// With more than a few rows, a GPU widens narrow weights into a workspace for its library.
+double wideningSecondsOf(const backend::Work& work, const CostModel& model) {
+  constexpr int64_t kMostRowsInPlace = 32;
+  if (!work.widensB || !model.cluster().isGpu() || work.m <= kMostRowsInPlace) return 0;
+  const double weights =
+      static_cast<double>(work.batch) * static_cast<double>(work.n) * static_cast<double>(work.k);
+  const auto width = static_cast<double>(1 + byteWidth(work.isHalf ? DType::F16 : DType::F32));
+  return model.generatedSeconds({1, weights * width, weights});
+}
+
 }  // namespace
 
 double secondsOf(const backend::Work& work, const CostModel& model) {
@@ -22,7 +32,8 @@ double secondsOf(const backend::Work& work, const CostModel& model) {
       return model.generatedSeconds({2, work.bytes(), work.instructions});
     case Product:
     case GroupedProduct:
-      return model.productSeconds({work.batch, work.m, work.n, work.k, work.isHalf, work.readBytes,
+      return wideningSecondsOf(work, model) +
+             model.productSeconds({work.batch, work.m, work.n, work.k, work.isHalf, work.readBytes,
                                    work.writtenBytes, work.alignment,
                                    work.kind == GroupedProduct && !work.givesWeights});
     case Attention:
