@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/MapVector.h"
 
+#include "base/support/error.h"
 #include "ir/analysis/weight_products.h"
 #include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/precision_notes.h"

@@ -1,5 +1,6 @@
 #include "runtime/core/compiled_folder.h"
 
+#include "base/checkpoints/narrow_weight.h"
 #include "base/support/checksum.h"
 #include "base/support/error.h"
 #include "base/support/files.h"
@@ -26,6 +27,20 @@ void checkPlacement(const Mesh& mesh, const PlacedTensor& tensor, int64_t rowPit
   require(tensor.offset >= 0 && tensor.offset + bytes <= arenaBytes, "lies outside its arena");
 }
 
+// A narrow weight is held as the bytes of its rows.
+PlacedTensor asHeld(const ProgramWeight& weight) {
+  PlacedTensor tensor = weight.tensor;
+  if (!weight.heldRows.isNarrow()) return tensor;
+  const Range columns = columnFactorsOf(weight.narrow.value(), tensor.factors).value();
+  for (int64_t factor = columns.begin; factor < columns.end; ++factor) {
+    tensor.factors[factor] = factor == columns.begin ? weight.heldRows.rowBytes() : 1;
+    tensor.layout.dims.at(factor).clear();
+  }
+  tensor.shape = tensor.factors;
+  tensor.type = DType::U8;
+  return tensor;
+}
+
 void checkPlacements(const Manifest& manifest) {
   const int64_t rows = manifest.batchRows;
   for (const ProgramInput& input : manifest.inputs) {
@@ -35,7 +50,7 @@ void checkPlacements(const Manifest& manifest) {
     checkPlacement(manifest.mesh, output.tensor, output.rowPitch, rows, manifest.activationBytes);
   }
   for (const ProgramWeight& weight : manifest.weights) {
-    checkPlacement(manifest.mesh, weight.tensor, 0, 0, manifest.weightBytes);
+    checkPlacement(manifest.mesh, asHeld(weight), 0, 0, manifest.weightBytes);
   }
 }
 
