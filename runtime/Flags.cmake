@@ -11,6 +11,7 @@ set(PARTITA_CPU_KERNEL_FLAGS
 function(partita_compile_cuda source object)
   add_custom_command(OUTPUT ${object}
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${PARTITA_NVCC} -std=c++20 -O3 -Xcompiler=-fPIC
+            --expt-relaxed-constexpr
             -I${PROJECT_SOURCE_DIR}/include ${ARGN} -MD -MF ${object}.d -c ${source} -o ${object}
     DEPENDS ${source} DEPFILE ${object}.d VERBATIM)
 endfunction()

@@ -140,10 +140,15 @@ std::string BodyPrinter::statementOf(const Copies& copies, int64_t turns) {
 }
 
 std::string BodyPrinter::callOf(const Copies& copies, int64_t turns) {
-  const auto address = [&](mlir::OpOperand& operand) {
-    return addressOf(copies, operand.getOperandNumber(), turns);
+  const auto contextOf = [&](const Copies& own) -> StatementContext {
+    return {target_, kernels_, symbols_, [this, own, turns](mlir::OpOperand& operand) {
+              return addressOf(own, operand.getOperandNumber(), turns);
+            }};
   };
-  return statementText(copies[0], {target_, kernels_, symbols_, address});
+  auto fused = llvm::dyn_cast<step::FusedOp>(copies[0]);
+  if (!fused) return statementText(copies[0], contextOf(copies));
+  const auto held = childrenOf(copies);
+  return fusedText(fused, [&](size_t place) { return contextOf(held[place]); });
 }
 
 std::string BodyPrinter::addressOf(const Copies& copies, unsigned operand, int64_t turns) {

@@ -15,17 +15,46 @@ class CudaPrinter : CudaThreadPrinter {
     return finishKernel(shape().rowThreads == 0 ? printPointwise() : printRows());
   }
 
+  KernelSource maker() {
+    if (shape().rowThreads == 0) {
+      line("#pragma unroll 4");
+      open(concat("for (int first = begin + int(threadIdx.x) * ", shape().lanes,
+                  "; first < end; first += ", shape().blockThreads * shape().lanes, ")"));
+      printVectorAt("first");
+    } else {
+      const std::string width = text(countOf(kernel().columns));
+      line(concat("const int thread = int(threadIdx.x) % ", shape().rowThreads, ";"));
+      open(concat("for (int first = begin / ", width, "; first < end / ", width,
+                  "; first += ", shape().blockThreads / shape().rowThreads, ")"));
+      defineIndex("row", concat("minimum<int>(first + int(threadIdx.x) / ", shape().rowThreads,
+                                ", end / ", width, " - 1)"));
+      defineLoops(kernel().rows, "row");
+      printRow();
+    }
+    close();
+    return finishMaker();
+  }
+
  private:
-  std::string printPointwise() {
+  std::vector<Loop> pointwiseLoops() const {
     std::vector<Loop> loops = kernel().rows;
     loops.push_back(paddedLoops(kernel().columns, shape()).back());
+    return loops;
+  }
+
+  void printVectorAt(const std::string& position) {
+    defineLoops(pointwiseLoops(), position);
+    for (int id : plan().passes[0].before) print(id);
+    printVector(plan().passes[0]);
+  }
+
+  std::string printPointwise() {
+    const std::vector<Loop> loops = pointwiseLoops();
     const int64_t items = int64_t{shape().blockThreads} * shape().lanes;
     defineIndex("first", concat("(", openBlock(loops, items), " * ", shape().blockThreads,
                                 " + int(threadIdx.x)) * ", shape().lanes));
     line(concat("if (first >= ", turnsOf(loops), ") return;"));
-    defineLoops(loops, "first");
-    for (int id : plan().passes[0].before) print(id);
-    printVector(plan().passes[0]);
+    printVectorAt("first");
     return closeBlock(loops, items);
   }
 
@@ -97,6 +126,10 @@ KernelSource printForCuda(const Kernel& kernel) {
   if (kernel.has(Opcode::ColumnSum)) return printStripsForCuda(kernel);
   if (kernel.parts.size != 1) return printPartsForCuda(kernel);
   return CudaPrinter(kernel, chooseCudaShape(kernel)).source();
+}
+
+KernelSource printMaker(const Kernel& kernel, int threads) {
+  return CudaPrinter(kernel, chooseMakerShape(kernel, threads)).maker();
 }
 
 }  // namespace partita::backend

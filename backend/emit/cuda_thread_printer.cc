@@ -20,6 +20,8 @@ KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
   // No pointer is restricted, since a result may take the memory of an operand.
   KernelSource source =
       finish(concat("__global__ void __launch_bounds__(", shape_.blockThreads, ")"), "");
+  constexpr std::string_view kOpening = "\n) {\n";
+  source.text.insert(source.text.find(kOpening) + kOpening.size(), "  awaitEarlierKernels();\n");
   source.blocks = blocks;
   source.threads = shape_.blockThreads;
   return source;

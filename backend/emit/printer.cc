@@ -55,6 +55,23 @@ KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) 
   return {std::move(qualifiers), text + body_ + "}\n", {symbols_.begin(), symbols_.end()}};
 }
 
+KernelSource KernelPrinter::finishMaker() {
+  std::string members, result;
+  for (auto [index, parameter] : llvm::enumerate(kernel_.parameters)) {
+    const std::string pointer = concat(storageType(parameter.type), "* ", bufferName(index));
+    if (parameter.isWritten) {
+      result = pointer;
+    } else {
+      members += concat("  const ", pointer, ";\n");
+    }
+  }
+  for (const Symbol& symbol : symbols_) members += concat("  int64_t ", symbolName(symbol), ";\n");
+  return {"struct",
+          concat(" {\n", members, "\n  __device__ __forceinline__ void operator()(", result,
+                 ", int begin, int end) const {\n", indented(body_), "  }\n};\n"),
+          {symbols_.begin(), symbols_.end()}};
+}
+
 std::string KernelPrinter::text(const Size& size) {
   symbols_.insert(size.symbols.begin(), size.symbols.end());
   return size.isConstant() || (size.factor == 1 && size.symbols.size() == 1)

@@ -17,6 +17,9 @@ struct KernelSource {
 
 KernelSource printForCpu(const Kernel& kernel);
 KernelSource printForCuda(const Kernel& kernel);
+// As a maker (runtime/kernels/makers.cuh) for a block of that many threads. It is a struct whose
+// members are the kernel's parameters but its result.
+KernelSource printMaker(const Kernel& kernel, int threads);
 
 // What the two have in common: everything but the loops.
 class KernelPrinter {
@@ -28,6 +31,7 @@ class KernelPrinter {
   void close(const char* tail = "");
   // `promise` qualifies each pointer.
   KernelSource finish(std::string qualifiers, const char* promise);
+  KernelSource finishMaker();
 
   const char* offsetType() const { return hasWideOffsets_ ? "int64_t" : "int"; }
   static std::string loopName(int loop) { return "i" + std::to_string(loop); }

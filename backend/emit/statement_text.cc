@@ -5,6 +5,7 @@
 
 #include "backend/emit/expression.h"
 #include "backend/emit/spelling.h"
+#include "backend/step/decoding.h"
 #include "base/program/dropout.h"
 #include "base/support/text.h"
 #include "ir/dialect/windows.h"
@@ -19,7 +20,7 @@ class StatementPrinter : StatementContext {
   explicit StatementPrinter(const StatementContext& context) : StatementContext(context) {}
 
   std::string print(step::LaunchOp op) {
-    const auto& [name, source, isBatched] = kernels.of(op);
+    const auto& [name, source, isBatched, makers] = kernels.of(op);
     const Kernel& kernel = op.getKernel();
     const size_t copies = op.copies();
     std::vector<std::string> arguments;
@@ -38,10 +39,20 @@ class StatementPrinter : StatementContext {
     // The count of blocks is made of the loops' sizes.
     note(countOf(kernel.rows) * countOf(kernel.columns));
     if (isBatched) arguments.push_back(source.blocks);
-    return concat("launch(", name, ", ",
+    return concat("launchEarly(", name, ", ",
                   copies > 1 ? concat(copies, " * (", source.blocks, ")") : source.blocks, ", ",
                   source.threads, ", stream,\n            ",
                   llvm::join(arguments, copies > 1 ? ",\n            " : ", "), ");");
+  }
+
+  std::string makerText(step::LaunchOp op, int threads) {
+    const KernelTable::Entry& entry = kernels.of(op);
+    std::vector<std::string> members;
+    for (auto [parameter, operand] : llvm::zip(op.getKernel().parameters, op->getOpOperands())) {
+      if (!parameter.isWritten) members.push_back(at(operand));
+    }
+    for (const Symbol& symbol : entry.makers.at(threads).symbols) members.push_back(text(Size(symbol)));
+    return entry.makerName(threads) + listText(members);
   }
 
   std::string print(step::CopyOp op) {
@@ -49,10 +60,14 @@ class StatementPrinter : StatementContext {
                               text(op.getCount() * byteWidth(elementOf(op.getOut())))});
   }
 
-  static std::string narrowText(const NarrowRows& rows) {
+  static std::string formatText(const NarrowRows& rows) {
     std::string format = nameOf(rows.format);
     format[0] = llvm::toUpper(format[0]);
-    return concat("{NarrowFormat::", format, ", ", rows.columns, ", ", rows.group, "}");
+    return "NarrowFormat::" + format;
+  }
+
+  static std::string narrowText(const NarrowRows& rows) {
+    return concat("{", formatText(rows), ", ", rows.columns, ", ", rows.group, "}");
   }
 
   template <class Op>
@@ -97,9 +112,15 @@ class StatementPrinter : StatementContext {
     const std::string residual = op.getAccumulates() ? concat(isLaterMicrobatch(), " ? ",
                                                               at(op.getOutMutable()), " : nullptr")
                                                      : at(op.getResidualMutable());
-    return call(op.getCut() ? "step.matmulPart" : "step.matmul",
+    std::string function = op.getCut() ? "step.matmulPart" : "step.matmul";
+    if (target == Target::Cuda && step::suitsFewRows(op)) {
+      function = concat("multiplyRows<", storageType(elementOf(op.getA())), ", ",
+                        formatText(op.getNarrowB().value_or(NarrowRows())), ">");
+      problem = "step,\n            " + problem;
+    }
+    return call(function.c_str(),
                 {problem + "},\n            " + at(op.getAMutable()), at(op.getBMutable()),
-                 at(op.getBiasMutable()), residual, at(op.getOutMutable())});
+                 at(op.getBiasMutable()), residual, at(op.getOutMutable()) + moreArguments});
   }
 
   std::string print(step::AttentionOp op) {
@@ -122,6 +143,9 @@ class StatementPrinter : StatementContext {
     const auto rows = [&](const char* name, mlir::OpOperand& operand, const Strides& strides) {
       return concat("\n     .", name, " = {", at(operand), ", ", text(strides).substr(1), ",");
     };
+    const auto isInput = [](mlir::Value table) {
+      return step::bufferOf(table).getKind() == step::BufferKind::Input;
+    };
     return concat("attendPaged<", storageType(elementOf(op.getOut())), ", ", op.getWidth(),
                   target == Target::Cuda && op.getSoftCap() ? ", true" : "", ">(\n    {.extents = ",
                   op.getTokenCount()
@@ -137,9 +161,10 @@ class StatementPrinter : StatementContext {
                   ", .valueCache = ", at(op.getValueCacheMutable()),
                   ",\n     .sequences = ", at(op.getSequencesMutable()),
                   ", .pages = ", at(op.getPagesMutable()),
+                  isInput(op.getSequences()) && isInput(op.getPages()) ? ", .hasInputTables = true" : "",
                   op.getSinks() ? ", .sinks = " + at(op.getSinksMutable()) : "",
                   ",\n     .out = ", at(op.getOutMutable()), "}",
-                  op.getScratch() ? ", " + at(op.getScratchMutable()) + ", stream" : "", ");");
+                  op.getScratch() ? ", " + at(op.getScratchMutable()) + ", stream" : "", moreArguments, ");");
   }
 
   std::string print(step::ScatterAddOp op) {
@@ -474,6 +499,8 @@ KernelTable::KernelTable(step::ProgramOp program, Target target) {
     if (entry.name.empty())
       entry.name = concat("k", number, "_", identifierText(launch.getLabel()));
     entry.isBatched |= launch.copies() > 1;
+    if (!llvm::isa<step::FusedOp>(launch->getParentOp())) return;
+    entry.makers.try_emplace(step::makerThreadsOf(&launch->getBlock()->back()));
   });
   for (auto& [attribute, entry] : found) {
     Kernel kernel = attribute.getValue();
@@ -481,8 +508,34 @@ KernelTable::KernelTable(step::ProgramOp program, Target target) {
     entry.source = target == Target::Cuda ? printForCuda(kernel) : printForCpu(kernel);
     definitions_ += concat(definitions_.empty() ? "" : "\n", entry.source.qualifiers, " ",
                            entry.name, entry.source.text);
+    for (auto& [threads, maker] : entry.makers) {
+      maker = printMaker(attribute.getValue(), threads);
+      definitions_ += concat("\n", maker.qualifiers, " ", entry.makerName(threads), maker.text);
+    }
     entries_[attribute] = std::move(entry);
   }
+}
+
+std::string fusedText(step::FusedOp fused,
+                      llvm::function_ref<StatementContext(size_t place)> contextOf) {
+  mlir::Operation* call = &fused.getBody()->back();
+  const auto launches = llvm::to_vector(fused.getBody()->getOps<step::LaunchOp>());
+  std::string arguments, launched;
+  for (const step::MadeOperand& operand : step::operandsToMake(call)) {
+    const auto* maker = llvm::find_if(launches, [&](step::LaunchOp launch) {
+      return step::canMake(launch, operand);
+    });
+    arguments += ",\n    ";
+    arguments += maker == launches.end() ? "Stored{}"
+                                         : StatementPrinter(contextOf(maker - launches.begin()))
+                                               .makerText(*maker, step::makerThreadsOf(call));
+  }
+  for (auto [place, launch] : llvm::enumerate(launches)) {
+    launched += statementText(launch, contextOf(place)) + "\n";
+  }
+  StatementContext context = contextOf(launches.size());
+  context.moreArguments = concat(arguments, ", [&] {\n", indented(launched), "}");
+  return statementText(call, context);
 }
 
 // A statement that has no `print` above does not compile.

@@ -120,6 +120,17 @@ CudaShape chooseCudaShape(const Kernel& kernel) {
   return shape;
 }
 
+CudaShape chooseMakerShape(const Kernel& kernel, int threads) {
+  CudaShape shape = chooseCudaShape(kernel);
+  shape.blockThreads = threads;
+  if (shape.rowThreads <= kWarpThreads) return shape;
+  shape.rowThreads = threads;
+  shape.steps = ceilDiv(countOf(kernel.columns).largest(), int64_t{threads} * shape.lanes);
+  // The other kernel leaves it fewer registers.
+  shape.keeps = shape.steps * shape.lanes <= kMostKeptElements / 2;
+  return shape;
+}
+
 std::optional<CudaShape> chooseStripShape(const Kernel& kernel) {
   constexpr int64_t kMostTotals = 72, kMostRowsInFloat = 1 << 14;
   constexpr int kWideBlock = 256;

@@ -22,6 +22,8 @@ struct CudaShape {
 
 // For any kernel but the first stage of a split reduction.
 CudaShape chooseCudaShape(const Kernel& kernel);
+// For a kernel that a block of another runs, with all its threads.
+CudaShape chooseMakerShape(const Kernel& kernel, int threads);
 // For a kernel with column sums, unless its threads have too few registers for them.
 std::optional<CudaShape> chooseStripShape(const Kernel& kernel);
 // Sets only the lanes and the tail.

@@ -25,18 +25,16 @@ llvm::SmallVector<MadeOperand, 2> operandsOf(PagedAttentionOp call) {
   if (call.getTokenCount() || !isHalf(call.getOut()) || !kernels::decodesWithMakers(width)) {
     return {};
   }
-  llvm::SmallVector<MadeOperand, 2> operands;
-  const auto addIfDense = [&](mlir::Value buffer, const Strides& strides, const Strides& sizes) {
+  const auto ifDense = [&](mlir::Value buffer, const Strides& strides, const Strides& sizes) {
     Size count = width;
     for (auto [stride, size] : llvm::zip(llvm::reverse(strides), llvm::reverse(sizes))) {
-      if (size != 1 && stride != count) return;
+      if (size != 1 && stride != count) return MadeOperand();
       count = count * size;
     }
-    if (strides.front() == count) operands.push_back({buffer, count, width});
+    return strides.front() == count ? MadeOperand{buffer, count, width} : MadeOperand();
   };
-  addIfDense(call.getQuery(), call.getQueryStrides(), {call.getHeads(), call.getGroups()});
-  addIfDense(call.getKey(), call.getKeyStrides(), {call.getHeads()});
-  return operands;
+  return {ifDense(call.getQuery(), call.getQueryStrides(), {call.getHeads(), call.getGroups()}),
+          ifDense(call.getKey(), call.getKeyStrides(), {call.getHeads()})};
 }
 
 }  // namespace

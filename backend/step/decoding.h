@@ -11,10 +11,11 @@ bool suitsFewRows(MatmulOp product);
 
 // An operand that is dense, and that a call's blocks make in runs of a multiple of `run` elements.
 struct MadeOperand {
-  mlir::Value buffer;
+  mlir::Value buffer;  // Null if it is not dense.
   Size count, run;
 };
 
+// One for each maker that the call takes, in order.
 llvm::SmallVector<MadeOperand, 2> operandsToMake(mlir::Operation* call);
 // The threads of each block that makes them.
 int makerThreadsOf(mlir::Operation* call);

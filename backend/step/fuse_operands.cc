@@ -25,7 +25,7 @@ bool writesOperandOf(mlir::Operation* op, LaunchOp launch) {
 
 // The launch that writes the operand for the call alone, if it can move there.
 LaunchOp makerOf(const MadeOperand& operand, mlir::Operation* call) {
-  auto buffer = operand.buffer.getDefiningOp<BufferOp>();
+  auto buffer = operand.buffer ? operand.buffer.getDefiningOp<BufferOp>() : BufferOp();
   if (!buffer || buffer.getKind() != BufferKind::Temporary || !operand.buffer.hasNUses(2)) {
     return {};
   }

@@ -30,6 +30,7 @@ passes::PassList schedulingPasses(const Options& options) {
     list.emplace_back([rule = options.countParts] { return createSplitProductsBy(rule); });
   // The CPU's ranks would only wait somewhere else.
   if (isCuda && options.overlap) list.emplace_back(createOverlap);
+  if (isCuda && options.fusion) list.emplace_back(createFuseOperands);
   list.emplace_back(createPlanBuffers);
   return list;
 }

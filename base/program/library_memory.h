@@ -33,6 +33,9 @@ constexpr int64_t attentionGradientWorkspaceBytes(const AttentionSizes& sizes,
 constexpr int64_t kLargestConvolutionWorkspace = int64_t{256} << 20;
 constexpr int64_t kConvolutionWorkspaceBytes = 2 * kLargestConvolutionWorkspace;
 
+// A product of many rows widens its narrow weights into this, a part at a time.
+constexpr int64_t kWideningSpaceBytes = int64_t{64} << 20;
+
 // The runtime sorts a table's lookups, and adds them up in chunks of this many.
 constexpr int kScatterChunk = 32;
 

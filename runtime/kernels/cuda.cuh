@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "runtime/kernels/grid.h"
 #include "runtime/kernels/math.h"
 #include "runtime/kernels/vector.h"
 
@@ -119,6 +120,29 @@ __device__ __forceinline__ void lowerAtomically(T* target, T value) {
 
 __device__ __forceinline__ void blockBarrier() { __syncthreads(); }
 
+__device__ __forceinline__ void warpBarrier() { __syncwarp(); }
+
+// Every thread of a kernel that is launched early must call this, and before it touches any memory
+// that the step writes.
+__device__ __forceinline__ void awaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+// Otherwise an early launch comes when this kernel's blocks have ended.
+__device__ __forceinline__ void letNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// The bytes that its Grid asks for.
+__device__ __forceinline__ uint8_t* sizedSharedMemory() {
+  extern __shared__ __align__(128) uint8_t sizedBytes[];
+  return sizedBytes;
+}
+
 __device__ __forceinline__ int64_t clockNanoseconds() {
   int64_t time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
@@ -146,21 +170,36 @@ __device__ __forceinline__ void awaitCopies() {
 #endif
 }
 
+// A thread's copies since the last call become a group, which may be empty.
+__device__ __forceinline__ void closeCopyGroup() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+}
+
+template <int kNewest>
+__device__ __forceinline__ void awaitCopyGroupsBut() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" : : "n"(kNewest) : "memory");
+#endif
+}
+
 // The oldest GPU that this is built for. The list is ascending.
 constexpr int kBuiltArchitectures[] = {__CUDA_ARCH_LIST__};
 constexpr int kOldestArchitecture = kBuiltArchitectures[0];
 
-// Defined by the runtime. Throws partita::Error.
-void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments);
+// These two are defined by the runtime, and throw partita::Error.
+void launchKernel(const void* kernel, const Grid& grid, void* stream, void** arguments);
+int multiprocessorCount();
 
 // Casts the arguments to the kernel's parameter types. An empty grid launches nothing.
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, void* stream,
-            const Arguments&... arguments) {
-  if (blocks == 0) return;
+void launchGrid(void (*kernel)(Parameters...), const Grid& grid, void* stream,
+                const Arguments&... arguments) {
+  if (grid.blocks == 0) return;
   [&](Parameters... converted) {
     void* addresses[] = {&converted..., nullptr};
-    launchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, stream, addresses);
+    launchKernel(reinterpret_cast<const void*>(kernel), grid, stream, addresses);
   }(static_cast<Parameters>(arguments)...);
 }
 

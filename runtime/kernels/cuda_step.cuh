@@ -9,6 +9,7 @@
 #include "runtime/kernels/attention.cuh"
 #include "runtime/kernels/attention_backward.cuh"
 #include "runtime/kernels/batch.h"
+#include "runtime/kernels/few_rows.cuh"
 #include "runtime/kernels/lanes.cuh"
 #include "runtime/kernels/paged_attention.cuh"
 #include "runtime/kernels/recurrence.cuh"

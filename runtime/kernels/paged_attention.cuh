@@ -3,6 +3,7 @@
 // Paged attention's kernels. Their grids follow a step's extents alone, so that a graph can be
 // replayed on any batch; a block finds its sequence, and leaves at once if it has none.
 
+#include "runtime/kernels/makers.cuh"
 #include "runtime/kernels/paged_tiles.cuh"
 #include "runtime/kernels/reduce.cuh"
 
@@ -110,23 +111,62 @@ struct DecodeTask {
         T(merged.sum / totalWithSink(head, firstRow + row, merged.largest, merged.total));
   }
 
+  // Brings the first pages that this warp has of the split into the L2 cache.
+  __device__ __forceinline__ void prefetchPages(int split) const {
+    constexpr int kAtOnce = 64 / sizeof(T);
+    const PagedAttention<T>& problem = head.problem;
+    const int first = problem.firstVisible(head.sequence.seen) / head.kPage + split * splitPages +
+                      PagedTeams<kWidth>::team() * kPages;
+    for (int page = first; page < minimum(first + kPages, head.sequence.seen / head.kPage + 1);
+         ++page) {
+      const int64_t start = head.pageOffset(page);
+      for (int at = pagedLane() * kAtOnce; at < head.kPage * kWidth; at += kWarpSize * kAtOnce) {
+        prefetch(problem.keyCache + start + at);
+        prefetch(problem.valueCache + start + at);
+      }
+    }
+  }
+
+  // Several blocks may write the same elements, with the same values.
+  template <class Maker>
+  __device__ __forceinline__ void make(const Maker& maker, const TokenRows<T>& into, const T* first,
+                                       int count) const {
+    if constexpr (kMakes<Maker>) {
+      const auto begin = static_cast<int>(first - into.first);
+      maker(const_cast<T*>(into.first), begin, begin + count * kWidth);
+    }
+  }
+
   PagedHead<T, kWidth> head;
   int firstRow, rows;
   int splitPages = 0, usedSplits = 0;
 };
 
 // A block's teams share its split of the pages. With one split in use, it writes the result itself.
-template <class T, int kWidth, bool kIsCapped>
+template <class T, int kWidth, bool kIsCapped, class QueryMaker, class KeyMaker>
 __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    ? 4
                                                                 : kWidth <= 256 ? 3
                                                                                 : 2)
-    decodeKernel(const PagedAttention<T> problem, int splits, PartialRow<kWidth>* parts) {
+    decodeKernel(const PagedAttention<T> problem, int splits, PartialRow<kWidth>* parts,
+                 const QueryMaker makeQuery, const KeyMaker makeKey) {
   using Task = DecodeTask<T, kWidth>;
   using Teams = PagedTeams<kWidth>;
   __shared__ PartialRow<kWidth> ofTeams[Teams::kCount][kDecodeRows];
+  letNextKernelStart();
+  if (!problem.hasInputTables) awaitEarlierKernels();
   const Task task(problem, blockIdx.x / splits, splits);
   const auto split = static_cast<int>(blockIdx.x % splits);
+  if (split < task.usedSplits) task.prefetchPages(split);
+  awaitEarlierKernels();
   if (split >= task.usedSplits) return;
+  if constexpr (kMakes<QueryMaker> || kMakes<KeyMaker>) {
+    static_assert(Teams::kThreads == kPagedMakerThreads);
+    task.make(makeQuery, problem.query, task.head.query(task.firstRow), task.rows);
+    if (split == task.usedSplits - 1) {
+      task.make(makeKey, problem.key, task.head.fresh(problem.key, task.head.sequence.seen), 1);
+    }
+    blockBarrier();
+  }
 
   PagedTiles<T, kWidth, 1, Task::kPages, kIsCapped> tiles(task.head, task.firstRow);
   const int begin = tiles.firstPage() + split * task.splitPages;
@@ -165,10 +205,13 @@ __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kWidth)
     mergeSplitsKernel(const PagedAttention<T> problem, int splits, unsigned rowsInTask,
-                      const PartialRow<kWidth>* __restrict__ parts) {
+                      const PartialRow<kWidth>* parts) {
+  letNextKernelStart();
+  if (!problem.hasInputTables) awaitEarlierKernels();
   const unsigned number = blockIdx.x / rowsInTask;
   const DecodeTask<T, kWidth> task(problem, number, splits);
   const auto row = static_cast<int>(blockIdx.x % rowsInTask);
+  awaitEarlierKernels();
   if (task.usedSplits < 2 || row >= task.rows) return;
   const MergedColumn merged = mergeColumn(parts + (number * splits * kDecodeRows + row),
                                           task.usedSplits, kDecodeRows, threadIdx.x);
@@ -235,12 +278,30 @@ __global__ void __launch_bounds__(kPagedThreads) plainPagedKernel(const PagedAtt
   }
 }
 
+template <class T, int kWidth, bool kIsCapped, class QueryMaker, class KeyMaker>
+void launchDecoding(const PagedAttention<T>& problem, float* scratch, void* stream,
+                    const QueryMaker& makeQuery, const KeyMaker& makeKey) {
+  constexpr int64_t kMostSplits = 32;
+  using Task = DecodeTask<T, kWidth>;
+  const int64_t tasks = problem.extents.sequences * problem.heads * Task::tilesOf(problem);
+  const int64_t mostPages = pagesFor(minimum<int64_t>(problem.longest, problem.window));
+  const int64_t wanted = minimum(kDecodeBlocks / tasks, mostPages / Task::kBlockPages);
+  const int64_t splits = maximum<int64_t>(minimum(wanted, kMostSplits), 1);
+  auto* parts = reinterpret_cast<PartialRow<kWidth>*>(scratch);
+  launchGrid(decodeKernel<T, kWidth, kIsCapped, QueryMaker, KeyMaker>,
+             {tasks * splits, PagedTeams<kWidth>::kThreads, Start::Beside}, stream, problem, splits,
+             parts, makeQuery, makeKey);
+  if (splits == 1) return;
+  const auto rows = minimum<int64_t>(problem.groups, kDecodeRows);
+  launchGrid(mergeSplitsKernel<T, kWidth>, {tasks * rows, kWidth, Start::Beside}, stream, problem,
+             splits, rows, parts);
+}
+
 // `scratch` holds pagedScratchFloats(kWidth). kIsCapped says whether the problem has a soft cap.
 template <class T, int kWidth, bool kIsCapped = false>
 void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream) {
   // The partial rows of a wider head would not fit in shared memory.
   constexpr int kWidestForTiles = 576;
-  constexpr int64_t kMostSplits = 32;
   const auto [tokens, sequences, hasPrompts] = problem.extents;
   if (problem.heads * problem.groups == 0) return;
   if constexpr (!kHasTensorCores || sizeof(T) != 2 || kWidth % kPagedVector != 0 ||
@@ -256,19 +317,23 @@ void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream)
              (tokens * problem.groups / kBlockRows + sequences) * problem.heads, Teams::kThreads,
              stream, problem);
     }
-    using Task = DecodeTask<T, kWidth>;
-    const int64_t tasks = sequences * problem.heads * Task::tilesOf(problem);
-    const int64_t mostPages = pagesFor(minimum<int64_t>(problem.longest, problem.window));
-    const int64_t wanted = minimum(kDecodeBlocks / tasks, mostPages / Task::kBlockPages);
-    const int64_t splits = maximum<int64_t>(minimum(wanted, kMostSplits), 1);
-    auto* parts = reinterpret_cast<PartialRow<kWidth>*>(scratch);
-    launch(decodeKernel<T, kWidth, kIsCapped>, tasks * splits, Teams::kThreads, stream, problem,
-           splits, parts);
-    if (splits == 1) return;
-    const auto rows = minimum<int64_t>(problem.groups, kDecodeRows);
-    launch(mergeSplitsKernel<T, kWidth>, tasks * rows, kWidth, stream, problem, splits, rows,
-           parts);
+    launchDecoding<T, kWidth, kIsCapped>(problem, scratch, stream, Stored{}, Stored{});
   }
+}
+
+// Likewise, but the queries or the keys are yet to be made: by their makers if the step only
+// decodes, or else by `launchMakers`.
+template <class T, int kWidth, bool kIsCapped = false, class QueryMaker, class KeyMaker,
+          class Launch>
+void attendPaged(const PagedAttention<T>& problem, float* scratch, void* stream,
+                 const QueryMaker& makeQuery, const KeyMaker& makeKey, const Launch& launchMakers) {
+  if constexpr (kHasTensorCores) {
+    if (!problem.extents.hasPrompts && problem.heads * problem.groups != 0) {
+      return launchDecoding<T, kWidth, kIsCapped>(problem, scratch, stream, makeQuery, makeKey);
+    }
+  }
+  launchMakers();
+  attendPaged<T, kWidth, kIsCapped>(problem, scratch, stream);
 }
 
 }  // namespace partita::kernels

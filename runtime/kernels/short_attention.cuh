@@ -169,6 +169,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4)
   key += offsetOf(p.key, 0);
   value += offsetOf(p.value, 0);
   if (bias) bias += offsetOf(p.bias, 0);
+  awaitEarlierKernels();
   queries.startLoading(query, p.query.position, count);
   const int keyCount = static_cast<int>(p.keys);
   keys.startLoading(key, p.key.position, keyCount);
@@ -205,9 +206,9 @@ bool launchShortAttention(const runtime::Attention& p, const T* query, const T* 
         !isAligned(key, p.key) || !isAligned(value, p.value) || !isAligned(out, p.out)) {
       return false;
     }
-    launch(shortAttentionKernel<T, Bias, kKeyWidth>,
-           p.batch * p.heads * p.groups * ((p.queries + kShortQueries - 1) / kShortQueries),
-           kAttentionThreads, stream, p, query, key, value, bias, out);
+    launchEarly(shortAttentionKernel<T, Bias, kKeyWidth>,
+                p.batch * p.heads * p.groups * ((p.queries + kShortQueries - 1) / kShortQueries),
+                kAttentionThreads, stream, p, query, key, value, bias, out);
     return true;
   }
   return false;

@@ -23,6 +23,20 @@ __device__ __forceinline__ uint32_t packPair(float low, float high) {
   return pair;
 }
 
+// a * b + c for both halves of the words, rounded once. Subnormal numbers count.
+template <class T>
+__device__ __forceinline__ uint32_t multiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t pair = 0;
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, bf16>) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  }
+#endif
+  return pair;
+}
+
 // Four 8 x 8 matrices of 16-bit elements from shared memory, by a whole warp. Lane 8 i + r gives
 // the address of row r of matrix i. Word i gets the pair from (lane / 4, lane % 4 * 2) of that
 // matrix, or of its transpose.

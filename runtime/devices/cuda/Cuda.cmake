@@ -59,7 +59,7 @@ function(partita_add_cuda_runtime root frontend cutlass)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/hopper_kernels.o)
     partita_compile_cuda(${folder}/cutlass/hopper_kernels.cu ${object} -I${root}
       -isystem ${cutlass}/include -gencode=arch=compute_90a,code=sm_90a -Xfatbin=-compress-all
-      -DNDEBUG --expt-relaxed-constexpr -Xcompiler=-fvisibility=hidden)
+      -DNDEBUG -Xcompiler=-fvisibility=hidden)
     list(APPEND sources ${object})
   else()
     list(APPEND sources ${folder}/cutlass/absent.cc)

@@ -19,6 +19,7 @@
 #include "runtime/devices/cuda/nccl_transport.h"
 #include "runtime/devices/cuda/portable/gpu_experts.h"
 #include "runtime/devices/cuda/portable/nan_safe_transport.h"
+#include "runtime/devices/cuda/portable/narrow_products.h"
 #include "runtime/devices/cuda/portable/own_kernels.h"
 #include "runtime/devices/cuda/portable/scatter_add.h"
 #include "runtime/devices/cuda/queued_copies.h"
@@ -152,9 +153,8 @@ class CudaDevice final : public Device {
     launchCopyPieces(pieces, direction, to, from, stream());
   }
 
-  void widen(const Widening& /*problem*/, const void* /*in*/, const int64_t* /*picks*/,
-             void* /*out*/) override {
-    fail("narrow weights have no CUDA kernels");
+  void widen(const Widening& problem, const void* in, const int64_t* picks, void* out) override {
+    launchWidening(problem, in, picks, out, stream());
   }
 
   void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
@@ -170,7 +170,11 @@ class CudaDevice final : public Device {
                       " runs in a slow kernel: cuBLASLt has no algorithm for it"));
       return false;
     };
-    queueProduct(productOf(problem, a, b, bias, residual, out), inLibrary, stream());
+    const auto queuePlain = [&](const Product& part) { queueProduct(part, inLibrary, stream()); };
+    const Product product = productOf(problem, a, b, bias, residual, out);
+    if (!problem.narrowB.isNarrow()) return queuePlain(product);
+    if (!wideningSpace_) wideningSpace_ = allocate(kWideningSpaceBytes);
+    queueNarrowProduct(product, {wideningSpace_, kWideningSpaceBytes}, queuePlain, stream());
   }
 
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
@@ -337,7 +341,7 @@ class CudaDevice final : public Device {
   std::vector<PinnedMemory> pinned_;
   NcclTransport nccl_;
   NanSafeTransport transport_;
-  std::byte* productWorkspace_ = nullptr;
+  std::byte *productWorkspace_ = nullptr, *wideningSpace_ = nullptr;
   std::optional<CublasProducts> cublas_;
   std::unique_ptr<CudnnAttention> cudnn_;
   std::unique_ptr<ConvolutionLibrary> cudnnConvolutions_;

@@ -1,9 +1,11 @@
 #include "runtime/devices/cuda/handles.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 
 #include "base/support/error.h"
+#include "runtime/kernels/grid.h"
 
 namespace partita::runtime {
 
@@ -87,14 +89,56 @@ double Stopwatch::milliseconds() const {
 
 namespace partita::kernels {
 
-// Declared in kernels/cuda.cuh, which only nvcc can read.
-void launchKernel(const void* kernel, int64_t blocks, int threads, void* stream, void** arguments) {
-  if (blocks > std::numeric_limits<int32_t>::max()) {
-    fail("a kernel cannot be launched with ", blocks, " blocks");
+namespace {
+
+using runtime::checkCuda;
+
+// If this variable is set, every kernel starts in its turn.
+constexpr const char* kWithoutEarlyStarts = "PARTITA_WITHOUT_EARLY_STARTS";
+
+// Returns whether the kernel can wait for those before it.
+bool prepareEarlyStart(const void* kernel, const Grid& grid) {
+  constexpr int kFirstWithWait = 90;
+  cudaFuncAttributes known = {};
+  checkCuda(cudaFuncGetAttributes(&known, kernel), "launching a kernel");
+  const auto raise = [&](cudaFuncAttribute attribute, int now, int wanted) {
+    if (now < wanted) checkCuda(cudaFuncSetAttribute(kernel, attribute, wanted), "sizing a kernel");
+  };
+  raise(cudaFuncAttributeMaxDynamicSharedMemorySize, known.maxDynamicSharedSizeBytes,
+        grid.sharedBytes);
+  if (grid.start == Start::Beside) {
+    raise(cudaFuncAttributePreferredSharedMemoryCarveout, known.preferredShmemCarveout,
+          cudaSharedmemCarveoutMaxShared);
   }
-  runtime::checkCuda(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0,
-                                      static_cast<cudaStream_t>(stream)),
-                     "launching a kernel");
+  return known.ptxVersion >= kFirstWithWait && !std::getenv(kWithoutEarlyStarts);
+}
+
+}  // namespace
+
+// These two are declared in kernels/cuda.cuh, which only nvcc can read.
+void launchKernel(const void* kernel, const Grid& grid, void* stream, void** arguments) {
+  if (grid.blocks > std::numeric_limits<int32_t>::max()) {
+    fail("a kernel cannot be launched with ", grid.blocks, " blocks");
+  }
+  const bool isEarly = grid.start != Start::InTurn && prepareEarlyStart(kernel, grid);
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks),
+                                     .blockDim = dim3(grid.threads),
+                                     .dynamicSmemBytes = static_cast<size_t>(grid.sharedBytes),
+                                     .stream = static_cast<cudaStream_t>(stream),
+                                     .attrs = &early,
+                                     .numAttrs = isEarly ? 1U : 0U};
+  checkCuda(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+}
+
+int multiprocessorCount() {
+  int device = 0, count = 0;
+  checkCuda(cudaGetDevice(&device), "cudaGetDevice");
+  checkCuda(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
+            "cudaDeviceGetAttribute");
+  return count;
 }
 
 }  // namespace partita::kernels

@@ -151,7 +151,7 @@ TEST(Source, GrowsWithNeitherLayersNorStages) {
   // Both are deep enough that no kernels merge from end to end, and that updates fill batches.
   const auto few = compileEqualLayers(288, {3, 1, 8}), many = compileEqualLayers(1024, {8, 2, 8});
   const auto launchesIn = [](const Compiled& compiled) {
-    return llvm::StringRef(compiled.source()).count("launch(");
+    return llvm::StringRef(compiled.source()).count("launchEarly(");
   };
   EXPECT_EQ(many->summary().kernels, few->summary().kernels);
   EXPECT_LE(launchesIn(*many), launchesIn(*few));

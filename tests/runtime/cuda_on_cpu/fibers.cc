@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/support/error.h"
 #include "tests/runtime/cuda_on_cpu/context.h"
@@ -20,6 +22,17 @@ constexpr size_t kStackBytes = size_t{256} << 10, kGuardBytes = size_t{64} << 10
 
 enum class State { AtShuffle, AtBarrier, Misaligned, Done };
 
+// What every GPU with tensor cores gives a block.
+constexpr int kMostSharedBytes = 99 << 10;
+constexpr size_t kCopyBytes = 16;
+constexpr int kNanByte = 0xff;
+
+struct Copy {
+  void* to;
+  const void* from;
+  int group;
+};
+
 struct Fiber {
   Context context;
   std::byte* stack = nullptr;
@@ -27,6 +40,9 @@ struct Fiber {
   int line = 0;
   int sourceLane = 0;
   uint64_t offered = 0, received = 0;
+  bool hasAwaitedKernels = false;
+  std::vector<Copy> copies;
+  int openGroup = 0;
 };
 
 // Kernels take no context, so the running grid is global, as threadIdx is.
@@ -36,6 +52,7 @@ struct Grid {
   void (*body)(void*) = nullptr;
   void* closure = nullptr;
   bool reverse = false;
+  alignas(128) std::array<uint8_t, kMostSharedBytes> shared;
 };
 Grid grid;
 
@@ -63,6 +80,9 @@ void restart(int thread) {
     mprotect(memory, kGuardBytes, PROT_NONE);
     fiber.stack = static_cast<std::byte*>(memory);
   }
+  fiber.hasAwaitedKernels = false;
+  fiber.copies.clear();
+  fiber.openGroup = 0;
   // Staggered, so that the stacks' tops do not share a cache set.
   fiber.context.prepare(fiber.stack, kStackBytes - thread % 256 * size_t{192}, runThread);
 }
@@ -125,7 +145,9 @@ void runBlock() {
 
 }  // namespace
 
-void runGrid(int64_t blocks, int threads, void (*body)(void*), void* closure) {
+void runGrid(const kernels::Grid& launched, void (*body)(void*), void* closure) {
+  const auto [blocks, threads, start, sharedBytes] = launched;
+  if (sharedBytes > kMostSharedBytes) fail("a block cannot have ", sharedBytes, " shared bytes");
   if (blocks < 1 || blocks > std::numeric_limits<int32_t>::max() || threads < 1 ||
       threads > kMostThreads) {
     fail("a kernel cannot be launched with ", blocks, " blocks of ", threads, " threads");
@@ -142,7 +164,12 @@ void runGrid(int64_t blocks, int threads, void (*body)(void*), void* closure) {
   blockDim.x = threads;
   for (int64_t step = 0; step < blocks; ++step) {
     blockIdx.x = inOrder(step, blocks);
+    std::fill_n(grid.shared.begin(), sharedBytes, kNanByte);
     runBlock();
+    if (start != kernels::Start::InTurn &&
+        !std::ranges::all_of(std::span(grid.fibers).first(threads), &Fiber::hasAwaitedKernels)) {
+      fail("block ", blockIdx.x, " starts early, and not all its threads await earlier kernels");
+    }
   }
 }
 
@@ -154,6 +181,29 @@ uint64_t exchangeInWarp(uint64_t value, int sourceLane, int line) {
 }
 
 void waitForBlock(int line) { suspend(State::AtBarrier, line); }
+
+void noteWaitForEarlierKernels() { grid.fibers[threadIdx.x].hasAwaitedKernels = true; }
+
+uint8_t* sizedSharedMemory() { return grid.shared.data(); }
+
+void startCopy(void* to, const void* from) {
+  checkAlignment(to, kCopyBytes);
+  checkAlignment(from, kCopyBytes);
+  std::memset(to, kNanByte, kCopyBytes);
+  Fiber& fiber = grid.fibers[threadIdx.x];
+  fiber.copies.push_back({to, from, fiber.openGroup});
+}
+
+void closeCopyGroup() { ++grid.fibers[threadIdx.x].openGroup; }
+
+void finishCopyGroupsBut(int newest) {
+  Fiber& fiber = grid.fibers[threadIdx.x];
+  std::erase_if(fiber.copies, [&](const Copy& copy) {
+    const bool isDue = copy.group < fiber.openGroup - newest;
+    if (isDue) std::memcpy(copy.to, copy.from, kCopyBytes);
+    return isDue;
+  });
+}
 
 void reportMisalignment(size_t alignment) {
   grid.fibers[threadIdx.x].offered = alignment;

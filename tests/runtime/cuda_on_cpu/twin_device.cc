@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "runtime/devices/cuda/portable/narrow_products.h"
 #include "runtime/devices/cuda/portable/own_kernels.h"
 #include "tests/runtime/cuda_on_cpu/cudnn_stand_in.h"
 
@@ -32,7 +33,20 @@ void TwinDevice::matmul(const runtime::Matmul& problem, const void* a, const voi
     CpuDevice::matmul(part.problem, part.a, part.b, part.bias, part.residual, part.out);
     return true;
   };
-  runtime::queueProduct(runtime::productOf(problem, a, b, bias, residual, out), library, stream());
+  const auto queuePlain = [&](const runtime::Product& part) {
+    runtime::queueProduct(part, library, stream());
+  };
+  const runtime::Product product = runtime::productOf(problem, a, b, bias, residual, out);
+  if (!problem.narrowB.isNarrow()) return queuePlain(product);
+  // So small that tests' products go in parts.
+  constexpr int64_t kSpaceBytes = int64_t{128} << 10;
+  if (!wideningSpace_) wideningSpace_ = allocate(kSpaceBytes);
+  runtime::queueNarrowProduct(product, {wideningSpace_, kSpaceBytes}, queuePlain, stream());
+}
+
+void TwinDevice::widen(const runtime::Widening& problem, const void* in, const int64_t* picks,
+                       void* out) {
+  runtime::launchWidening(problem, in, picks, out, stream());
 }
 
 bool TwinDevice::attention(const runtime::Attention& problem, const void* query, const void* key,

@@ -33,6 +33,8 @@ class TwinDevice final : public runtime::CpuDevice {
                   const std::byte* from) override;
   void matmul(const runtime::Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override;
+  void widen(const runtime::Widening& problem, const void* in, const int64_t* picks,
+ void* out) override;
   // Refuses what the CUDA runtime does, and everything if PARTITA_TWIN_REFUSE_ATTENTION is 1.
   bool attention(const runtime::Attention& problem, const void* query, const void* key,
                  const void* value, const void* bias, void* out) override;
@@ -46,6 +48,7 @@ class TwinDevice final : public runtime::CpuDevice {
   runtime::ConvolutionCalls& convolutions() override { return convolutions_; }
 
  private:
+  std::byte* wideningSpace_ = nullptr;
   ConvolutionsAsCudnn cudnn_;
   runtime::GpuConvolutions convolutions_{*this, [this] { return &cudnn_; },
                                          [](const std::string&) {}};

@@ -2,7 +2,7 @@ add_library(partita_selftest OBJECT
   main.cc check.cc product_checks.cc attention_cases.cc attention_checks.cc
   attention_gradient_checks.cc sampling_checks.cc paged_checks.cc scatter_checks.cc expert_cases.cc
   sorting_checks.cc recurrent_checks.cc convolution_checks.cc
-  routing_checks.cc grouped_checks.cc collective_checks.cc pipeline_checks.cc)
+  routing_checks.cc grouped_checks.cc narrow_checks.cc collective_checks.cc pipeline_checks.cc)
 partita_options(partita_selftest)
 target_link_libraries(partita_selftest PUBLIC partita_runtime)
 

@@ -61,6 +61,7 @@ struct Check {
 };
 
 std::vector<Check> productChecks(runtime::Device& device);
+std::vector<Check> narrowChecks(runtime::Device& device);
 std::vector<Check> attentionChecks(runtime::Device& device);
 std::vector<Check> attentionGradientChecks(runtime::Device& device);
 std::vector<Check> samplingChecks(runtime::Device& device);

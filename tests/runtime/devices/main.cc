@@ -42,7 +42,7 @@ Job jobOf(runtime::Device& device, const Manifest& manifest, const runtime::Rank
   job.total = job.checks.size();
   for (const auto& make : {productChecks, convolutionChecks, poolChecks, attentionChecks,
                            attentionGradientChecks, pagedChecks, samplingChecks, scatterChecks,
-                           sortingChecks, recurrentChecks, routingChecks, groupedChecks}) {
+                           sortingChecks, recurrentChecks, routingChecks, groupedChecks, narrowChecks}) {
     for (Check& check : make(device)) {
       if (job.total++ % ranks.count() == ranks.rank()) job.checks.push_back(std::move(check));
     }

@@ -35,7 +35,7 @@ inline Transposed transposedOperand(const GroupedMatmul& problem) {
 // Whether every row of the three arrays starts and ends on a multiple of 16 bytes.
 bool hasAlignedRows(const GroupedProduct& product);
 
-// Takes every product, and multiplies 16-bit types on the tensor cores.
+// Takes every product, with narrow weights too, and multiplies 16-bit types on the tensor cores.
 void launchTiledProduct(const GroupedProduct& product, void* stream);
 // Streams an expert's weights once for each of its rows. It takes the rows' form, if aligned.
 void launchProductByRow(const GroupedProduct& product, void* stream);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/devices/cuda/portable/grouped_trial.h"
+#include "runtime/devices/cuda/portable/narrow_products.h"
 #include "runtime/devices/cuda/portable/product.h"
 #include "runtime/kernels/expert_rules.h"
 
@@ -51,6 +52,10 @@ void GpuExperts::matmul(const GroupedMatmul& p, const int32_t* table, const void
   const bool givesWeights = kernels::givesWeights(p);
   if (p.n == 0 || (givesWeights ? p.routing.experts * p.k : p.routing.mostRows()) == 0) return;
   const GroupedProduct product{p, table, a, b, out};
+  if (p.narrowB.isNarrow()) {
+    if (!launchFewNarrowRows(product, device_.stream())) launchTiledProduct(product, device_.stream());
+    return;
+  }
   if (!givesWeights && p.routing.tokens <= kMostTokensByRow && hasAlignedRows(product)) {
     return launchProductByRow(product, device_.stream());
   }

@@ -4,6 +4,7 @@
 #include "runtime/devices/cuda/portable/expert_kernels.h"
 #include "runtime/devices/cuda/portable/grouped_results.cuh"
 #include "runtime/devices/cuda/portable/launching.cuh"
+#include "runtime/devices/cuda/portable/narrow_values.cuh"
 #include "runtime/kernels/expert_rules.h"
 #include "runtime/kernels/tensor_cores.cuh"
 
@@ -14,6 +15,12 @@ using kernels::blockBarrier;
 using kernels::ExpertProduct;
 using kernels::kWarpSize;
 using kernels::Vector;
+
+// A tile's narrow weights: their first row, and the column at which the tile starts in each.
+struct NarrowCorner {
+  const uint8_t* row;
+  uint32_t column;
+};
 
 // Calls `visit` with each of this block's tiles, as a product whose m and n are at most kTile.
 template <int kTile, class Visitor>
@@ -32,7 +39,9 @@ __device__ __forceinline__ void visitTiles(const GroupedProduct& product, const 
       part.m = kernels::minimum<int64_t>(kTile, whole.m - first);
       part.a += kernels::givesWeights(p) ? first : first * p.pitchA;
       part.out += first * p.pitchOut;
-      visit(part);
+      const int64_t column = p.transposeB ? 0 : part.b - whole.b;
+      visit(part, NarrowCorner{static_cast<const uint8_t*>(product.b) + part.b - column,
+                               static_cast<uint32_t>(column)});
     }
     tile -= down * across;
   }
@@ -44,33 +53,40 @@ constexpr int kTile = 64, kDepth = 16, kPart = 4;
 using Slab = float[kDepth][kTile + kPart];
 
 // Loads kDepth steps of an operand that has `size` rows or columns and `depth` steps left.
-template <class T>
-__device__ __forceinline__ void load(Slab& slab, const T* from, int64_t pitch, bool hasStepsInRows,
+// `valueAt` takes a row and a column of it, as it is stored.
+template <class ValueAt>
+__device__ __forceinline__ void load(Slab& slab, const ValueAt& valueAt, bool hasStepsInRows,
                                      int64_t size, int64_t firstStep, int64_t depth) {
 #pragma unroll
   for (int item = static_cast<int>(threadIdx.x); item < kDepth * kTile; item += kThreads) {
     const int step = hasStepsInRows ? item % kDepth : item / kTile;
-    const int line = hasStepsInRows ? item / kDepth : item % kTile;
-    const int64_t l = firstStep + step, at = hasStepsInRows ? line * pitch + l : l * pitch + line;
-    slab[step][line] = line < size && l < depth ? static_cast<float>(from[at]) : 0.0F;
+    const int64_t line = hasStepsInRows ? item / kDepth : item % kTile, l = firstStep + step;
+    slab[step][line] = line < size && l < depth
+                           ? valueAt(hasStepsInRows ? line : l, hasStepsInRows ? l : line)
+                           : 0.0F;
   }
 }
 
 // A thread has kPart x kPart results.
-template <class T>
-__global__ void __launch_bounds__(kThreads)
+template <class T, bool kIsNarrow>
+__global__ void __launch_bounds__(kThreads, kIsNarrow ? 2 : 4)
     productKernel(const GroupedProduct product, const int32_t* firstRows) {
   alignas(kVectorBytes) __shared__ Slab left, right;
   const GroupedMatmul& p = product.problem;
   const int thread = static_cast<int>(threadIdx.x);
   const int row = thread / (kTile / kPart) * kPart, column = thread % (kTile / kPart) * kPart;
-  visitTiles<kTile>(product, firstRows, [&](const ExpertProduct& tile) {
+  visitTiles<kTile>(product, firstRows, [&](const ExpertProduct& tile, NarrowCorner corner) {
+    const auto ofA = [&](int64_t i, int64_t j) {
+      return static_cast<float>(static_cast<const T*>(product.a)[tile.a + i * p.pitchA + j]);
+    };
+    const auto ofB = [&](int64_t i, int64_t j) {
+      if constexpr (kIsNarrow) return p.narrowB.valueAt(corner.row + i * p.pitchB, corner.column + j);
+      return static_cast<float>(static_cast<const T*>(product.b)[tile.b + i * p.pitchB + j]);
+    };
     float sums[kPart][kPart] = {};
     for (int64_t first = 0; first < tile.k; first += kDepth) {
-      load(left, static_cast<const T*>(product.a) + tile.a, p.pitchA, !kernels::givesWeights(p),
-           tile.m, first, tile.k);
-      load(right, static_cast<const T*>(product.b) + tile.b, p.pitchB, kernels::transposesB(p),
-           tile.n, first, tile.k);
+      load(left, ofA, !kernels::givesWeights(p), tile.m, first, tile.k);
+      load(right, ofB, kernels::transposesB(p), tile.n, first, tile.k);
       blockBarrier();
       if (row < tile.m && column < tile.n) {
 #pragma unroll
@@ -135,6 +151,26 @@ struct Slab {
     }
   }
 
+  // Likewise. A row's padding may be read, and counts as 0.
+  template <class T>
+  __device__ __forceinline__ void loadNarrow(const GroupedMatmul& p, NarrowCorner corner, int size,
+                                             int firstStep, int depth) {
+    const int rows = kHasStepsInRows ? size : depth - firstStep;
+    const int columns = kHasStepsInRows ? depth - firstStep : size;
+    const uint8_t* from = corner.row + (kHasStepsInRows ? 0 : firstStep * p.pitchB);
+    const uint32_t firstColumn = corner.column + (kHasStepsInRows ? firstStep : 0);
+#pragma unroll 1
+    for (int at = static_cast<int>(threadIdx.x) * kLanes; at < kRows * kColumns;
+         at += kThreads * kLanes) {
+      const int row = at / kColumns, column = at % kColumns;
+      Vector<T, kLanes> values = {};
+      if (row < rows && column < columns) {
+        values = eightValuesAt<T>(p.narrowB, from + row * p.pitchB, firstColumn + column);
+      }
+      kernels::storeVector(reinterpret_cast<T*>(&elements[row][column]), values);
+    }
+  }
+
   // The square of 16 lines and 16 steps. Word i has lines from i % 2 * 8 and steps from i / 2 * 8.
   __device__ __forceinline__ void read(uint32_t (&words)[4], int line, int step) const {
     const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
@@ -146,7 +182,7 @@ struct Slab {
   }
 };
 
-template <class T, Transposed kTransposed>
+template <class T, Transposed kTransposed, bool kIsNarrow = false>
 __global__ void __launch_bounds__(kThreads, 2)
     productKernel(const GroupedProduct product, const int32_t* firstRows, bool isAligned) {
   // One of each is multiplied while the other is loaded.
@@ -157,7 +193,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int warp = thread / kWarpSize, lane = thread % kWarpSize;
   const int row = warp / kWarpsAcross * kSquaresDown * kSquare;
   const int column = warp % kWarpsAcross * kSquaresAcross * kSquare;
-  visitTiles<kTile>(product, firstRows, [&](const ExpertProduct& tile) {
+  visitTiles<kTile>(product, firstRows, [&](const ExpertProduct& tile, NarrowCorner corner) {
     float sums[kSquaresDown][2 * kSquaresAcross][4] = {};
     const auto multiply = [&](int buffer, int step) {
       uint32_t x[4], y[kSquaresAcross][4];
@@ -177,8 +213,12 @@ __global__ void __launch_bounds__(kThreads, 2)
       if (next < tile.k) {
         left[buffer ^ 1].load(static_cast<const uint16_t*>(product.a) + tile.a, p.pitchA, isAligned,
                               tile.m, next, tile.k);
-        right[buffer ^ 1].load(static_cast<const uint16_t*>(product.b) + tile.b, p.pitchB,
-                               isAligned, tile.n, next, tile.k);
+        if constexpr (kIsNarrow) {
+          right[buffer ^ 1].template loadNarrow<T>(p, corner, tile.n, next, tile.k);
+        } else {
+          right[buffer ^ 1].load(static_cast<const uint16_t*>(product.b) + tile.b, p.pitchB,
+                                 isAligned, tile.n, next, tile.k);
+        }
       }
       if (next > 0 && row < tile.m && column < tile.n) {
 #pragma unroll
@@ -214,18 +254,21 @@ int64_t blocksForTiles(const GroupedMatmul& p, int tile) {
 
 void launchTiledProduct(const GroupedProduct& product, void* stream) {
   const GroupedMatmul& p = product.problem;
+  const bool isNarrow = p.narrowB.isNarrow();
   visitFloatType(p.type, [&](auto element) {
     using T = decltype(element);
     if constexpr (sizeof(T) == 2 && kernels::kHasTensorCores) {
       const Transposed transposed = transposedOperand(p);
-      const auto kernel = transposed == Transposed::A ? tensor::productKernel<T, Transposed::A>
-                          : transposed == Transposed::B
-                              ? tensor::productKernel<T, Transposed::B>
-                              : tensor::productKernel<T, Transposed::Neither>;
-      kernels::launch(kernel, blocksForTiles(p, tensor::kTile), kThreads, stream, product,
+      using enum Transposed;
+      const auto ofPlain = transposed == A   ? tensor::productKernel<T, A>
+                           : transposed == B ? tensor::productKernel<T, B>
+                                             : tensor::productKernel<T, Neither>;
+      const auto ofNarrow = transposed == B ? tensor::productKernel<T, B, true>
+                                            : tensor::productKernel<T, Neither, true>;
+      kernels::launch(isNarrow ? ofNarrow : ofPlain, blocksForTiles(p, tensor::kTile), kThreads, stream, product,
                       product.firstRows(), hasAlignedRows(product));
     } else {
-      kernels::launch(plain::productKernel<T>, blocksForTiles(p, plain::kTile), kThreads, stream,
+      kernels::launch(isNarrow ? plain::productKernel<T, true> : plain::productKernel<T, false>, blocksForTiles(p, plain::kTile), kThreads, stream,
                       product, product.firstRows());
     }
   });

@@ -46,22 +46,6 @@ int64_t leadingPart(const Matmul& p, int64_t size) {
   return splits ? size / kRun * kRun : size;
 }
 
-Product partOf(Product product, Range entries, Range rows, Range columns) {
-  Matmul& p = product.problem;
-  const int64_t width = byteWidth(p.type), outWidth = byteWidth(p.outType());
-  const int64_t outOffset =
-      (entries.begin * p.strideOut + rows.begin * p.pitchOut + columns.begin) * outWidth;
-  product.a += (entries.begin * p.strideA + rows.begin * (p.transposeA ? 1 : p.pitchA)) * width;
-  product.b += (entries.begin * p.strideB + columns.begin * (p.transposeB ? p.pitchB : 1)) * width;
-  if (product.bias) product.bias += columns.begin * outWidth;
-  if (product.residual) product.residual += outOffset;
-  product.out += outOffset;
-  p.batch = entries.size();
-  p.m = rows.size();
-  p.n = columns.size();
-  return product;
-}
-
 // Adds the terms from `first` on to what the others left in the result.
 void addLastTerms(Product product, int64_t first, void* stream) {
   Matmul& p = product.problem;
@@ -88,6 +72,22 @@ void queuePart(const Product& part, const ProductLibrary& library, void* stream)
 }
 
 }  // namespace
+
+Product partOf(Product product, Range entries, Range rows, Range columns) {
+  Matmul& p = product.problem;
+  const int64_t width = byteWidth(p.type), outWidth = byteWidth(p.outType());
+  const int64_t outOffset =
+      (entries.begin * p.strideOut + rows.begin * p.pitchOut + columns.begin) * outWidth;
+  product.a += (entries.begin * p.strideA + rows.begin * (p.transposeA ? 1 : p.pitchA)) * width;
+  product.b += (entries.begin * p.strideB + columns.begin * (p.transposeB ? p.pitchB : 1)) * width;
+  if (product.bias) product.bias += columns.begin * outWidth;
+  if (product.residual) product.residual += outOffset;
+  product.out += outOffset;
+  p.batch = entries.size();
+  p.m = rows.size();
+  p.n = columns.size();
+  return product;
+}
 
 void queueProduct(Product product, const ProductLibrary& library, void* stream) {
   Matmul& p = product.problem;

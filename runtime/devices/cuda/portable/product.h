@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <functional>
 
+#include "base/layout/shape.h"
 #include "runtime/core/step.h"
 
 namespace partita::runtime {
@@ -22,6 +23,9 @@ inline Product productOf(const Matmul& problem, const void* a, const void* b, co
   const auto bytes = [](const void* address) { return static_cast<const std::byte*>(address); };
   return {problem, bytes(a), bytes(b), bytes(bias), bytes(residual), static_cast<std::byte*>(out)};
 }
+
+// The product that makes those parts of the result. Its `b` is right only if that is not narrow.
+Product partOf(Product product, Range entries, Range rows, Range columns);
 
 // cuBLASLt has no way to be told of a bias that is less aligned, and may fault on one.
 constexpr int64_t kLibraryAlignment = 16;

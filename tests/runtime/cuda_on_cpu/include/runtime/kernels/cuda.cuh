@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "runtime/kernels/cpu.h"
+#include "runtime/kernels/grid.h"
 #include "runtime/kernels/vector.h"
 #include "tests/runtime/cuda_on_cpu/fibers.h"
 
@@ -93,12 +94,27 @@ void lowerAtomically(T* target, T value) {
 
 inline void blockBarrier(int line = __builtin_LINE()) { twin::waitForBlock(line); }
 
+inline void warpBarrier(int line = __builtin_LINE()) { twin::exchangeInWarp(0, 0, line); }
+
+inline void awaitEarlierKernels() { twin::noteWaitForEarlierKernels(); }
+inline void letNextKernelStart() {}
+
+inline uint8_t* sizedSharedMemory() { return twin::sizedSharedMemory(); }
+
 inline void prefetch(const void* /*address*/) {}
 
-inline void copyToShared(void* to, const void* from) {
-  storeVector(static_cast<uint32_t*>(to), loadVector<4>(static_cast<const uint32_t*>(from)));
+inline void copyToShared(void* to, const void* from) { twin::startCopy(to, from); }
+inline void closeCopyGroup() { twin::closeCopyGroup(); }
+
+template <int kNewest>
+void awaitCopyGroupsBut() {
+  twin::finishCopyGroupsBut(kNewest);
 }
-inline void awaitCopies() {}
+
+inline void awaitCopies() {
+  closeCopyGroup();
+  awaitCopyGroupsBut<0>();
+}
 
 inline int64_t clockNanoseconds() {
   timespec now = {};
@@ -106,13 +122,15 @@ inline int64_t clockNanoseconds() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
+// So few that blocks loop even over small problems.
+inline int multiprocessorCount() { return 2; }
+
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, void* /*stream*/,
-            const Arguments&... arguments) {
-  if (blocks == 0) return;
+void launchGrid(void (*kernel)(Parameters...), const Grid& grid, void* /*stream*/,
+                const Arguments&... arguments) {
+  if (grid.blocks == 0) return;
   auto body = [&] { kernel(static_cast<Parameters>(arguments)...); };
-  twin::runGrid(
-      blocks, threads, [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);
+  twin::runGrid(grid, [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);
 }
 
 }  // namespace partita::kernels

@@ -14,6 +14,17 @@ uint32_t packPair(float low, float high) {
   return T(low).bits | uint32_t{T(high).bits} << 16;
 }
 
+template <class T>
+uint32_t multiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](int shift) {
+    const auto of = [&](uint32_t pair) {
+      return static_cast<float>(std::bit_cast<T>(static_cast<uint16_t>(pair >> shift)));
+    };
+    return of(a) * of(b) + of(c);
+  };
+  return packPair<T>(half(0), half(16));
+}
+
 template <bool kTransposes>
 void loadMatrices(uint32_t (&words)[4], const void* row, int line = __builtin_LINE()) {
   static Vector<uint16_t, 8> matrices[4][8];
