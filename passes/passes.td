@@ -30,6 +30,8 @@ def QuantizeWeights
     : BeforePlanning<"quantize-weights", "Mark the frozen weights of products as narrow"> {
   let options = [Choice<"format", "NarrowFormat", "None", "That of the blocks' weights">];
 }
+def MarkFp8Products
+    : BeforePlanning<"mark-fp8-products", "Mark the blocks' products as multiplying in FP8">;
 def NameOps : BeforePlanning<"name-ops", "Give every op a name of its own">;
 
 // pipeline/
@@ -78,6 +80,8 @@ def PackBatch
 
 def DecomposeComposites
     : AfterPlanning<"decompose-composites", "Turn composites but attention into primitives">;
+def CastToFp8
+    : AfterPlanning<"cast-to-fp8", "Scale and round the operands of the marked products">;
 def InsertReshards
     : AfterPlanning<"insert-reshards", "Give each value a layout, and make its changes explicit">;
 def LowerReshards : AnyTime<"lower-reshards", "Turn reshards into local slices and collectives">;

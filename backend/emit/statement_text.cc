@@ -60,6 +60,13 @@ class StatementPrinter : StatementContext {
                               text(op.getCount() * byteWidth(elementOf(op.getOut())))});
   }
 
+  std::string print(step::TransposeOp op) {
+    return call(
+        "transposeFp8",
+        {text(Strides{op.getBatch(), op.getRows(), op.getColumns(), op.getPitch(), op.getStride()}),
+         at(op.getInMutable()), at(op.getScalesMutable()), at(op.getOutMutable()), "stream"});
+  }
+
   static std::string formatText(const NarrowRows& rows) {
     std::string format = nameOf(rows.format);
     format[0] = llvm::toUpper(format[0]);

@@ -148,6 +148,11 @@ Work CopyOp::work() {
   return {.readBytes = bytes, .writtenBytes = bytes};
 }
 
+Work TransposeOp::work() {
+  const double bytes = bytesOf(getOut(), getBatch() * getRows() * getColumns());
+  return {.readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
+}
+
 Work WidenOp::work() {
   const Size values = getRows() * getColumns();
   return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * getNarrow().rowBytes()),

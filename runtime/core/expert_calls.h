@@ -7,6 +7,7 @@
 #include "base/layout/dtype.h"
 #include "base/layout/narrow.h"
 #include "base/program/routing.h"
+#include "runtime/core/step.h"
 
 namespace partita::runtime {
 
@@ -46,6 +47,7 @@ struct GroupedMatmul {
   // For Rows, and as in Matmul: pitchB and expertStride then count bytes.
   NarrowRows narrowB;
   bool mayPackB = false;
+  Fp8Operands fp8;  // For Rows, and without a scale.
 
   DType outType() const { return isWide ? DType::F32 : type; }
 };
