@@ -20,8 +20,15 @@ KernelSource CudaThreadPrinter::finishKernel(const std::string& blocks) {
   // No pointer is restricted, since a result may take the memory of an operand.
   KernelSource source =
       finish(concat("__global__ void __launch_bounds__(", shape_.blockThreads, ")"), "");
+  // The libraries may read their scales, which are f32, before they wait for earlier kernels.
+  const bool mayWriteScales = llvm::any_of(kernel_.parameters, [](const KernelParameter& of) {
+    return of.isWritten && of.type == DType::F32;
+  });
   constexpr std::string_view kOpening = "\n) {\n";
-  source.text.insert(source.text.find(kOpening) + kOpening.size(), "  awaitEarlierKernels();\n");
+  source.text.insert(
+      source.text.find(kOpening) + kOpening.size(),
+      concat("  awaitEarlierKernels();\n",
+             mayWriteScales ? "" : "  if (gridDim.x <= kBriefBlocks) letNextKernelStart();\n"));
   source.blocks = blocks;
   source.threads = shape_.blockThreads;
   return source;

@@ -15,6 +15,9 @@ enum class Start {
   Beside,
 };
 
+// Only a kernel of up to this many blocks gains by letting the next one start while it runs.
+constexpr unsigned kBriefBlocks = 256;
+
 struct Grid {
   int64_t blocks = 0;
   int threads = 0;

@@ -170,6 +170,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4)
   value += offsetOf(p.value, 0);
   if (bias) bias += offsetOf(p.bias, 0);
   awaitEarlierKernels();
+  if (gridDim.x <= kBriefBlocks) letNextKernelStart();
   queries.startLoading(query, p.query.position, count);
   const int keyCount = static_cast<int>(p.keys);
   keys.startLoading(key, p.key.position, keyCount);
