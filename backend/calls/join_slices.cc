@@ -102,8 +102,8 @@ void seat(LocalGraph& graph, Node& sum, const std::vector<Run>& runs) {
     run.node->seat = {joint, run.start * step.factor, ir::pick(strides, run.dims)};
     run.node->isStored = true;
     if (run.node->kind == NodeKind::Library) {
- graph.seatedResults[{run.node->op, run.node->resultIndex}] = run.node;
-}
+      graph.seatedResults[{run.node->op, run.node->resultIndex}] = run.node;
+    }
   }
   becomeView(sum, wholeOperand(joint), shape, joint->result);
 }

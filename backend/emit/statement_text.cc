@@ -51,7 +51,8 @@ class StatementPrinter : StatementContext {
     for (auto [parameter, operand] : llvm::zip(op.getKernel().parameters, op->getOpOperands())) {
       if (!parameter.isWritten) members.push_back(at(operand));
     }
-    for (const Symbol& symbol : entry.makers.at(threads).symbols) members.push_back(text(Size(symbol)));
+    for (const Symbol& symbol : entry.makers.at(threads).symbols)
+      members.push_back(text(Size(symbol)));
     return entry.makerName(threads) + listText(members);
   }
 
@@ -153,25 +154,26 @@ class StatementPrinter : StatementContext {
     const auto isInput = [](mlir::Value table) {
       return step::bufferOf(table).getKind() == step::BufferKind::Input;
     };
-    return concat("attendPaged<", storageType(elementOf(op.getOut())), ", ", op.getWidth(),
-                  target == Target::Cuda && op.getSoftCap() ? ", true" : "", ">(\n    {.extents = ",
-                  op.getTokenCount()
-                      ? concat("{", text(*op.getTokenCount()), ", ", *op.getSequenceCount(), "}")
-                      : "step.extents()",
-                  field("heads", op.getHeads()), field("groups", op.getGroups()),
-                  ", .longest = ", op.getLongest(), ", .window = ", op.getWindow(),
-                  ", .scale = ", text(op.getScale()), softCapText(op), ",",
-                  rows("query", op.getQueryMutable(), op.getQueryStrides()),
-                  rows("key", op.getKeyMutable(), op.getKeyStrides()),
-                  rows("value", op.getValueMutable(), op.getValueStrides()),
-                  "\n     .keyCache = ", at(op.getKeyCacheMutable()),
-                  ", .valueCache = ", at(op.getValueCacheMutable()),
-                  ",\n     .sequences = ", at(op.getSequencesMutable()),
-                  ", .pages = ", at(op.getPagesMutable()),
-                  isInput(op.getSequences()) && isInput(op.getPages()) ? ", .hasInputTables = true" : "",
-                  op.getSinks() ? ", .sinks = " + at(op.getSinksMutable()) : "",
-                  ",\n     .out = ", at(op.getOutMutable()), "}",
-                  op.getScratch() ? ", " + at(op.getScratchMutable()) + ", stream" : "", moreArguments, ");");
+    return concat(
+        "attendPaged<", storageType(elementOf(op.getOut())), ", ", op.getWidth(),
+        target == Target::Cuda && op.getSoftCap() ? ", true" : "", ">(\n    {.extents = ",
+        op.getTokenCount()
+            ? concat("{", text(*op.getTokenCount()), ", ", *op.getSequenceCount(), "}")
+            : "step.extents()",
+        field("heads", op.getHeads()), field("groups", op.getGroups()),
+        ", .longest = ", op.getLongest(), ", .window = ", op.getWindow(),
+        ", .scale = ", text(op.getScale()), softCapText(op), ",",
+        rows("query", op.getQueryMutable(), op.getQueryStrides()),
+        rows("key", op.getKeyMutable(), op.getKeyStrides()),
+        rows("value", op.getValueMutable(), op.getValueStrides()),
+        "\n     .keyCache = ", at(op.getKeyCacheMutable()),
+        ", .valueCache = ", at(op.getValueCacheMutable()),
+        ",\n     .sequences = ", at(op.getSequencesMutable()),
+        ", .pages = ", at(op.getPagesMutable()),
+        isInput(op.getSequences()) && isInput(op.getPages()) ? ", .hasInputTables = true" : "",
+        op.getSinks() ? ", .sinks = " + at(op.getSinksMutable()) : "",
+        ",\n     .out = ", at(op.getOutMutable()), "}",
+        op.getScratch() ? ", " + at(op.getScratchMutable()) + ", stream" : "", moreArguments, ");");
   }
 
   std::string print(step::ScatterAddOp op) {
@@ -529,9 +531,8 @@ std::string fusedText(step::FusedOp fused,
   const auto launches = llvm::to_vector(fused.getBody()->getOps<step::LaunchOp>());
   std::string arguments, launched;
   for (const step::MadeOperand& operand : step::operandsToMake(call)) {
-    const auto* maker = llvm::find_if(launches, [&](step::LaunchOp launch) {
-      return step::canMake(launch, operand);
-    });
+    const auto* maker = llvm::find_if(
+        launches, [&](step::LaunchOp launch) { return step::canMake(launch, operand); });
     arguments += ",\n    ";
     arguments += maker == launches.end() ? "Stored{}"
                                          : StatementPrinter(contextOf(maker - launches.begin()))

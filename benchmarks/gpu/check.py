@@ -47,7 +47,9 @@ def save_weights(model: torch.nn.Module, folder: Path, checkpoint: Path) -> None
     write_checkpoint(checkpoint, parameters)
 
 
-def check_training(model: torch.nn.Module, folder: Path, scratch: Path, leeway: float) -> tuple[bool, str]:
+def check_training(
+    model: torch.nn.Module, folder: Path, scratch: Path, leeway: float
+) -> tuple[bool, str]:
     """Every step takes the same batch, so the loss falls only if the updates are right.
 
     PyTorch trains as Partita does, with bf16 copies of all master weights. Autocast reads tables
@@ -78,7 +80,10 @@ def check_training(model: torch.nn.Module, folder: Path, scratch: Path, leeway: 
         losses.append(f"{line['loss']:.4f} (PyTorch {loss.item():.4f})")
         loss_error = max(loss_error, abs(line["loss"] / loss.item() - 1))
         norm_error = max(norm_error, abs(line["grad_norm"] / norm.item() - 1))
-    passes = len(losses) == STEPS and max(loss_error / LOSS_TOLERANCE, norm_error / NORM_TOLERANCE) <= leeway
+    passes = (
+        len(losses) == STEPS
+        and max(loss_error / LOSS_TOLERANCE, norm_error / NORM_TOLERANCE) <= leeway
+    )
     errors = f"within {loss_error:.1e}, gradient norms within {norm_error:.1e}"
     return passes, f"losses {', '.join(losses)} {errors}"
 
@@ -105,14 +110,20 @@ def check_inference(model: torch.nn.Module, folder: Path, scratch: Path) -> tupl
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a benchmark's, in the bundle's programs/")
-    parser.add_argument("--leeway", type=float, default=1, help="times training's tolerances, for FP8")
+    parser.add_argument(
+        "--leeway", type=float, default=1, help="times training's tolerances, for FP8"
+    )
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
     model = random_model(folder)
     trains = "labels" in load_file(folder / "inputs.safetensors")
     with tempfile.TemporaryDirectory() as scratch:
         save_weights(model, folder, Path(scratch) / "weights")
-        check = functools.partial(check_training, leeway=arguments.leeway) if trains else check_inference
+        check = (
+            functools.partial(check_training, leeway=arguments.leeway)
+            if trains
+            else check_inference
+        )
         passes, report = check(model, folder, Path(scratch))
     print(report)
     return 0 if passes else 1

@@ -49,8 +49,13 @@ def generate(folder: Path, *words: str) -> list[dict[str, object]]:
 
 def measure(folder: Path, context: int) -> dict[str, object]:
     """The step's time is the host's, from giving a token to having the next."""
-    (line,) = generate(folder, "--sequences=1", f"--context={context}", f"--benchmark={TIMED_STEPS}")
-    weights, pace = json.loads((folder / "program.json").read_text())["weight_bytes"], bytes_per_second()
+    (line,) = generate(
+        folder, "--sequences=1", f"--context={context}", f"--benchmark={TIMED_STEPS}"
+    )
+    weights, pace = (
+        json.loads((folder / "program.json").read_text())["weight_bytes"],
+        bytes_per_second(),
+    )
     return {
         "median_ms": line["median_ms"],
         "weights_gb": weights / 1e9,
@@ -83,7 +88,9 @@ def largest_regret(folder: Path, context: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         save_weights(model, folder, Path(scratch) / "weights")
         lines = [
-            json.dumps({"id": at, "prompt_ids": prompts[at], "max_new_tokens": added, "stop_ids": []})
+            json.dumps(
+                {"id": at, "prompt_ids": prompts[at], "max_new_tokens": added, "stop_ids": []}
+            )
             for at, (_, added) in enumerate(REQUESTS)
         ]
         (Path(scratch) / "requests").write_text("\n".join(lines) + "\n")

@@ -21,7 +21,7 @@ struct FewRows {
   void* out = nullptr;
   int m = 0, n = 0, k = 0;
   int64_t pitchA = 0, pitchOut = 0;
-  int64_t rowBytes = 0;  // The pitch of b.
+  int rowBytes = 0;  // The pitch of b.
   int scalesAt = 0;      // In a row of b.
   int groupShift = 0;    // From a column to its scale.
   runtime::Activation activation = runtime::Activation::None;
@@ -49,9 +49,8 @@ class WeightRing {
   using Levels = EightLevels<T, kFormat>;
   static constexpr int kRunBytes = kFewRowsRun * Levels::kBits / 8;
   static constexpr int kRuns = kChunkBytes / kRunBytes, kColumns = kRuns * kFewRowsRun;
-  // The codes, and then 16 bytes of each row that hold the chunk's scales.
-  static constexpr int kStageBytes =
-      kTileColumns * (kChunkBytes + (Levels::kIsNarrow ? kCopyBytes : 0));
+  // A row's codes, and then the 16 bytes of it that hold their scales.
+  static constexpr int kPitch = kChunkBytes + kCopyBytes, kStageBytes = kTileColumns * kPitch;
   static constexpr int kBlockBytes = kWarps * kStages * kStageBytes;
 
   __device__ __forceinline__ WeightRing(const FewRows& p, const uint8_t* weights, uint8_t* shared,
@@ -63,6 +62,13 @@ class WeightRing {
         nextTile_(firstTile) {
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) request(stages_ + stage * kStageBytes);
+  }
+
+  // The first of the tile's two rows that this lane has. The second is 8 later. They are dealt so
+  // that lanes which read together find different banks.
+  static __device__ __forceinline__ int ownRow() {
+    const int quad = lane() / 4;
+    return quad % kRuns * (8 / kRuns) + quad / kRuns;
   }
 
   // Adds the products of this warp's share of the next tile. `rows` are those that this lane reads.
@@ -96,11 +102,6 @@ class WeightRing {
   static __device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / kWarpSize); }
   static __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
-  // Rows trade their runs, so that those which a warp reads together lie in different banks.
-  static __device__ __forceinline__ int placeOf(int row, int byte) {
-    return row * kChunkBytes + (byte ^ row % kRuns * kRunBytes);
-  }
-
   // In bytes from a row's first scale.
   __device__ __forceinline__ unsigned scaleOffsetOf(unsigned column) const {
     return (Levels::kBits == 4 ? column / kFewRowsRun : column >> p_.groupShift) *
@@ -110,24 +111,22 @@ class WeightRing {
   // Starts to copy the next chunk, if there is one. Rows past the last repeat it.
   __device__ __forceinline__ void request(uint8_t* stage) {
     const int first = nextTurn_ + warp() * kColumns, firstRow = nextTile_ * kTileColumns;
-    const auto rowAt = [&](int row) {
-      return weights_ + minimum(firstRow + row, p_.n - 1) * p_.rowBytes;
-    };
     if (first < p_.k && firstRow < p_.n) {
+      const uint8_t* tile = weights_ + int64_t{firstRow} * p_.rowBytes;
+      const auto copy = [&](int row, int to, unsigned from) {
+        const auto start = static_cast<unsigned>(minimum(row, p_.n - 1 - firstRow) * p_.rowBytes);
+        copyToShared(stage + row * kPitch + to, tile + (start + from));
+      };
       constexpr int kInRow = kChunkBytes / kCopyBytes;
       const int byte = lane() % kInRow * kCopyBytes;
       if (first + byte / kRunBytes * kFewRowsRun < p_.k) {
 #pragma unroll
         for (int each = 0; each < kTileColumns; each += kWarpSize / kInRow) {
-          const int row = each + lane() / kInRow;
-          copyToShared(stage + placeOf(row, byte),
-                       rowAt(row) + (first / kColumns * kChunkBytes + byte));
+          copy(each + lane() / kInRow, byte, static_cast<unsigned>(first) / 8 * Levels::kBits + byte);
         }
       }
       if (Levels::kIsNarrow && lane() < kTileColumns) {
-        copyToShared(
-            stage + kTileColumns * kChunkBytes + lane() * kCopyBytes,
-            rowAt(lane()) + (p_.scalesAt + scaleOffsetOf(first) / kCopyBytes * kCopyBytes));
+        copy(lane(), kChunkBytes, p_.scalesAt + scaleOffsetOf(first) / kCopyBytes * kCopyBytes);
       }
     }
     closeCopyGroup();
@@ -147,16 +146,16 @@ class WeightRing {
     float scales[2] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = half * 8 + lane() / 4;
+      const uint8_t* row = stage + (half * 8 + ownRow()) * kPitch;
       const auto codes = loadVector<Levels::kBits / 4>(reinterpret_cast<const uint32_t*>(
-          stage + placeOf(row, run * kRunBytes) + lane() % 4 * (kRunBytes / 4)));
+          row + run * kRunBytes + lane() % 4 * (kRunBytes / 4)));
       uint32_t scale = 0;
       if constexpr (Levels::kIsNarrow) {
         const unsigned offset = Levels::kBits == 4
                                     ? scaleOffsetOf(first) % kCopyBytes + run * sizeof(ScaleBits)
                                     : scaleOffsetOf(column) % kCopyBytes;
         scale = loadVector<1>(reinterpret_cast<const ScaleBits*>(
-            stage + kTileColumns * kChunkBytes + row * kCopyBytes + offset))[0];
+            row + kChunkBytes + offset))[0];
         scales[half] = Levels::scaleOf(scale);
       }
 #pragma unroll
@@ -268,7 +267,7 @@ __global__ void __launch_bounds__(kFewRowsThreads, kTiles == 1 ? 3 : 2)
     for (int at = 0; at < kTiles * 4; ++at) {
       const int row = at / 4 * kTileRows + lane % 4 * 2 + at % 2;
       if (row >= rowCount) continue;
-      parts[(thread / kWarpSize * rowCount + row) * kTileColumns + at % 4 / 2 * 8 + lane / 4] =
+      parts[(thread / kWarpSize * rowCount + row) * kTileColumns + at % 4 / 2 * 8 + Ring::ownRow()] =
           sums[at / 4][at % 4];
     }
     blockBarrier();
@@ -287,7 +286,7 @@ __global__ void __launch_bounds__(kFewRowsThreads, kTiles == 1 ? 3 : 2)
 
 // False unless the kernel can take the product, however many its rows.
 inline bool describeFewRows(const runtime::Matmul& p, FewRows& operands) {
-  constexpr int64_t kLargest = 1 << 28, kWholeRow = 30;
+  constexpr int64_t kLargest = 1 << 26, kWholeRow = 30;
   const NarrowRows& narrow = p.narrowB;
   const int64_t rowBytes = narrow.isNarrow() ? p.pitchB : p.pitchB * 2;
   const bool hasOneScale = narrow.group >= narrow.columns;
@@ -295,7 +294,7 @@ inline bool describeFewRows(const runtime::Matmul& p, FewRows& operands) {
                              reinterpret_cast<uintptr_t>(operands.b) | rowBytes) %
                             few_rows::kCopyBytes;
   if (p.type == DType::F32 || p.batch != 1 || p.transposeA || !p.transposeB || misalignment != 0 ||
-      p.k == 0 || p.k % kFewRowsRun != 0 || (p.m | p.n | p.k) >= kLargest ||
+      p.k == 0 || p.k % kFewRowsRun != 0 || (p.m | p.n | p.k | rowBytes) >= kLargest ||
       !(hasOneScale || std::has_single_bit(static_cast<uint64_t>(narrow.group)))) {
     return false;
   }
@@ -304,7 +303,7 @@ inline bool describeFewRows(const runtime::Matmul& p, FewRows& operands) {
   operands.k = static_cast<int>(p.k);
   operands.pitchA = p.pitchA;
   operands.pitchOut = p.pitchOut;
-  operands.rowBytes = rowBytes;
+  operands.rowBytes = static_cast<int>(rowBytes);
   operands.scalesAt = static_cast<int>(narrow.codeBytes());
   operands.groupShift =
       hasOneScale ? kWholeRow : std::countr_zero(static_cast<uint64_t>(narrow.group));

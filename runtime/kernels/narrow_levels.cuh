@@ -29,9 +29,9 @@ struct EightLevels {
     constexpr int kInHalf = 16 / kBits;
     const uint32_t bits = codes[pair / kInHalf] >> (pair % kInHalf * kBits);
     if constexpr (kFormat == NarrowFormat::Int4) {
-      return difference(bits & both(0xf), both(int4Zero(scale)));
+      return difference(bits, 0xf, both(scale), 0xf);
     } else if constexpr (kFormat == NarrowFormat::Int8) {
-      return difference(bits & both(0x7f), bits & both(0x80));
+      return difference(bits, 0x7f, bits, 0x80);
     } else if constexpr (kFormat == NarrowFormat::Fp8) {
       return widenedFloats<3, 7>(bits);
     } else if constexpr (kFormat == NarrowFormat::Mxfp4) {
@@ -44,14 +44,14 @@ struct EightLevels {
   // The same pair of eight numbers of type T.
   static __device__ __forceinline__ uint32_t matching(const Vector<uint32_t, 4>& numbers,
                                                       int pair) {
+    if (!kIsNarrow) return numbers[pair];
     const int low = placeOf(pair, 0), high = placeOf(pair, 1);
-    return (numbers[low / 2] >> (low % 2 * 16) & 0xffffU) |
-           (numbers[high / 2] << (16 - high % 2 * 16) & 0xffff0000U);
+    return pairHalves(numbers[low / 2], numbers[high / 2], low % 2 == 1);
   }
 
   static __device__ __forceinline__ float scaleOf(uint32_t bits) {
     if constexpr (kFormat == NarrowFormat::Int4) {
-      return int4Scale(bits);
+      return static_cast<float>(std::bit_cast<f16>(static_cast<uint16_t>(bits)));
     } else if constexpr (kFormat == NarrowFormat::Mxfp4) {
       return e8m0Value(bits);
     } else {
@@ -68,10 +68,13 @@ struct EightLevels {
     return both((kBias + power) << kFraction);
   }
 
-  // Of integers up to 128. The last bit of 2^kFraction counts 1, so they are added to it as bits.
-  static __device__ __forceinline__ uint32_t difference(uint32_t left, uint32_t right) {
-    return multiplyAddPairs<T>(right | twoToThe(kFraction), twoToThe(0) | both(0x8000),
-                               left | twoToThe(kFraction));
+  // Of masked integers up to 128. The last bit of 2^kFraction counts 1, so they are added to it as
+  // bits.
+  static __device__ __forceinline__ uint32_t difference(uint32_t left, uint32_t leftMask,
+                                                        uint32_t right, uint32_t rightMask) {
+    return multiplyAddPairs<T>(maskedOr(right, both(rightMask), twoToThe(kFraction)),
+                               twoToThe(0) | both(0x8000),
+                               maskedOr(left, both(leftMask), twoToThe(kFraction)));
   }
 
   // The bits take their places in T, subnormal or not, and a product corrects the exponent's bias.

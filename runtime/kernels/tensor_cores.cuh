@@ -23,6 +23,17 @@ __device__ __forceinline__ uint32_t packPair(float low, float high) {
   return pair;
 }
 
+// (bits & mask) | more. With two constants the compiler would make two instructions of it.
+__device__ __forceinline__ uint32_t maskedOr(uint32_t bits, uint32_t mask, uint32_t more) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(more));
+  return bits;
+}
+
+// A pair of the lower halves of two words, or of their upper halves.
+__device__ __forceinline__ uint32_t pairHalves(uint32_t low, uint32_t high, bool areUpper) {
+  return __byte_perm(low, high, areUpper ? 0x7632 : 0x5410);
+}
+
 // a * b + c for both halves of the words, rounded once. Subnormal numbers count.
 template <class T>
 __device__ __forceinline__ uint32_t multiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {

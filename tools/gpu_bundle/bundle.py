@@ -235,7 +235,9 @@ def decoding_programs() -> Iterator[Program]:
         options = ["--generate", f"--max-sequences={max(workload['sequences'])}"]
         options += [f"--max-context={workload['context']}", "--random-weights=1"]
         name, model = f"benchmark-{workload['name']}", BENCHMARKS / "models" / workload["model"]
-        yield Program(name, model, "bf16", {}, options + workload["options"], None, decoding=workload)
+        yield Program(
+            name, model, "bf16", {}, options + workload["options"], None, decoding=workload
+        )
 
 
 def all_programs(target: str) -> Iterator[Program]:

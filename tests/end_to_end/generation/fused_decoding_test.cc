@@ -37,8 +37,8 @@ TEST_P(FusedDecoding, GivesTheTokensThatPromptsGet) {
                 "--max-sequences", "40", "--max-batch-tokens", "1024"} +
           GetParam());
   const std::string source = readFile(at("out/step.cu"));
-  for (const char* maker : {"layernorm_by256{", "mul_by256{", "q_rotary_add_by128{",
-                            "k_rotary_add_by128{"}) {
+  for (const char* maker :
+       {"layernorm_by256{", "mul_by256{", "q_rotary_add_by128{", "k_rotary_add_by128{"}) {
     EXPECT_THAT(source, ::testing::HasSubstr(maker));
   }
   run({PARTITA_BINARY_DIR "/tests/runtime/cuda_on_cpu/build_program", "out"});

@@ -34,7 +34,7 @@ class TwinDevice final : public runtime::CpuDevice {
   void matmul(const runtime::Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override;
   void widen(const runtime::Widening& problem, const void* in, const int64_t* picks,
- void* out) override;
+             void* out) override;
   // Refuses what the CUDA runtime does, and everything if PARTITA_TWIN_REFUSE_ATTENTION is 1.
   bool attention(const runtime::Attention& problem, const void* query, const void* key,
                  const void* value, const void* bias, void* out) override;

@@ -40,9 +40,10 @@ Job jobOf(runtime::Device& device, const Manifest& manifest, const runtime::Rank
   if (!manifest.stages.empty()) return {{pipelineCheck(device, manifest, ranks.rank())}, 1};
   Job job{collectiveChecks(device, manifest.mesh, ranks.rank())};
   job.total = job.checks.size();
-  for (const auto& make : {productChecks, convolutionChecks, poolChecks, attentionChecks,
-                           attentionGradientChecks, pagedChecks, samplingChecks, scatterChecks,
-                           sortingChecks, recurrentChecks, routingChecks, groupedChecks, narrowChecks}) {
+  for (const auto& make :
+       {productChecks, convolutionChecks, poolChecks, attentionChecks, attentionGradientChecks,
+        pagedChecks, samplingChecks, scatterChecks, sortingChecks, recurrentChecks, routingChecks,
+        groupedChecks, narrowChecks}) {
     for (Check& check : make(device)) {
       if (job.total++ % ranks.count() == ranks.rank()) job.checks.push_back(std::move(check));
     }

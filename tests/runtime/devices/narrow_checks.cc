@@ -1,5 +1,5 @@
-// Products with narrow weights, and their widening. Codes and scales are random bits, which are read
-// here by the formats' definitions.
+// Products with narrow weights, and their widening. Codes and scales are random bits, which are
+// read here by the formats' definitions.
 
 #include <bit>
 #include <cmath>
@@ -18,8 +18,9 @@ using enum NarrowFormat;
 double floatOf(uint32_t code, int exponentBits, int fractionBits) {
   const uint32_t fraction = code % (1U << fractionBits);
   const auto exponent = static_cast<int>((code >> fractionBits) % (1U << exponentBits));
-  const double size = std::ldexp(fraction + (exponent > 0 ? 1U << fractionBits : 0),
-                                 std::max(exponent, 1) + 1 - (1 << (exponentBits - 1)) - fractionBits);
+  const double size =
+      std::ldexp(fraction + (exponent > 0 ? 1U << fractionBits : 0),
+                 std::max(exponent, 1) + 1 - (1 << (exponentBits - 1)) - fractionBits);
   return code >> (exponentBits + fractionBits) != 0 ? -size : size;
 }
 
@@ -41,7 +42,8 @@ uint32_t randomScale(NarrowFormat format, std::mt19937_64& random) {
 class Weights {
  public:
   // With a group of 0, a row of eight-bit codes has one scale.
-  Weights(runtime::Device& device, NarrowFormat format, int64_t rows, int64_t columns, int64_t group)
+  Weights(runtime::Device& device, NarrowFormat format, int64_t rows, int64_t columns,
+          int64_t group)
       : narrow{format, roundUp(columns, kNarrowGroup),
                codeBits(format) == 4 ? kNarrowGroup
                : group == 0          ? roundUp(columns, kNarrowGroup)
@@ -175,8 +177,8 @@ Check productCheck(runtime::Device& device, const Case& c, NarrowFormat format) 
     return true;
   };
   // The weights may be rounded to the type.
-  return {concat("product with ", nameOf(format), " weights in ", nameOf(c.type), ": ", c.name), out,
-          prepare, queue, toleranceOfSum(c.type)};
+  return {concat("product with ", nameOf(format), " weights in ", nameOf(c.type), ": ", c.name),
+          out, prepare, queue, toleranceOfSum(c.type)};
 }
 
 Check wideningCheck(runtime::Device& device, NarrowFormat format, DType type, int64_t firstColumn,

@@ -53,7 +53,8 @@ void GpuExperts::matmul(const GroupedMatmul& p, const int32_t* table, const void
   if (p.n == 0 || (givesWeights ? p.routing.experts * p.k : p.routing.mostRows()) == 0) return;
   const GroupedProduct product{p, table, a, b, out};
   if (p.narrowB.isNarrow()) {
-    if (!launchFewNarrowRows(product, device_.stream())) launchTiledProduct(product, device_.stream());
+    if (!launchFewNarrowRows(product, device_.stream()))
+      launchTiledProduct(product, device_.stream());
     return;
   }
   if (!givesWeights && p.routing.tokens <= kMostTokensByRow && hasAlignedRows(product)) {

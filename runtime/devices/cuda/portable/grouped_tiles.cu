@@ -80,7 +80,8 @@ __global__ void __launch_bounds__(kThreads, kIsNarrow ? 2 : 4)
       return static_cast<float>(static_cast<const T*>(product.a)[tile.a + i * p.pitchA + j]);
     };
     const auto ofB = [&](int64_t i, int64_t j) {
-      if constexpr (kIsNarrow) return p.narrowB.valueAt(corner.row + i * p.pitchB, corner.column + j);
+      if constexpr (kIsNarrow)
+        return p.narrowB.valueAt(corner.row + i * p.pitchB, corner.column + j);
       return static_cast<float>(static_cast<const T*>(product.b)[tile.b + i * p.pitchB + j]);
     };
     float sums[kPart][kPart] = {};
@@ -265,11 +266,12 @@ void launchTiledProduct(const GroupedProduct& product, void* stream) {
                                              : tensor::productKernel<T, Neither>;
       const auto ofNarrow = transposed == B ? tensor::productKernel<T, B, true>
                                             : tensor::productKernel<T, Neither, true>;
-      kernels::launch(isNarrow ? ofNarrow : ofPlain, blocksForTiles(p, tensor::kTile), kThreads, stream, product,
-                      product.firstRows(), hasAlignedRows(product));
+      kernels::launch(isNarrow ? ofNarrow : ofPlain, blocksForTiles(p, tensor::kTile), kThreads,
+                      stream, product, product.firstRows(), hasAlignedRows(product));
     } else {
-      kernels::launch(isNarrow ? plain::productKernel<T, true> : plain::productKernel<T, false>, blocksForTiles(p, plain::kTile), kThreads, stream,
-                      product, product.firstRows());
+      kernels::launch(isNarrow ? plain::productKernel<T, true> : plain::productKernel<T, false>,
+                      blocksForTiles(p, plain::kTile), kThreads, stream, product,
+                      product.firstRows());
     }
   });
 }

@@ -72,7 +72,8 @@ void launchWidening(const Widening& problem, const void* in, int64_t inPitch, co
 bool launchFewNarrowRows(const Product& product, void* stream) {
   return product.problem.m <= kMostRows &&
          launchIfSuited(product.problem,
-                        {product.a, product.b, product.bias, product.residual, product.out}, stream);
+                        {product.a, product.b, product.bias, product.residual, product.out},
+                        stream);
 }
 
 bool launchFewNarrowRows(const GroupedProduct& product, void* stream) {
