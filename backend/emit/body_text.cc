@@ -62,7 +62,10 @@ llvm::DenseSet<mlir::Operation*> movableOutputsOf(step::ProgramOp program) {
 
 BodyPrinter::BodyPrinter(step::ProgramOp program, Target target, const KernelTable& kernels)
     : target_(target), kernels_(kernels), microbatches_(program.pipeline().microbatches) {
-  if (target == Target::Cpu) movableOutputs_ = movableOutputsOf(program);
+  if (target == Target::Cpu) {
+    movableOutputs_ = movableOutputsOf(program);
+    packable_ = PackableWeights(program);
+  }
   for (const step::StageOp stage : stagesOf(program)) {
     int64_t number = 0;
     for (const step::Occurrence& each : unroll(stage)) numbers_[each.statement].push_back(number++);
@@ -141,9 +144,12 @@ std::string BodyPrinter::statementOf(const Copies& copies, int64_t turns) {
 
 std::string BodyPrinter::callOf(const Copies& copies, int64_t turns) {
   const auto contextOf = [&](const Copies& own) -> StatementContext {
-    return {target_, kernels_, symbols_, [this, own, turns](mlir::OpOperand& operand) {
-              return addressOf(own, operand.getOperandNumber(), turns);
-            }};
+    const auto address = [this, own, turns](mlir::OpOperand& operand) {
+      return addressOf(own, operand.getOperandNumber(), turns);
+    };
+    const bool mayPackB =
+        llvm::all_of(own, [&](mlir::Operation* copy) { return packable_.areReadBy(copy); });
+    return {target_, kernels_, symbols_, address, mayPackB};
   };
   auto fused = llvm::dyn_cast<step::FusedOp>(copies[0]);
   if (!fused) return statementText(copies[0], contextOf(copies));

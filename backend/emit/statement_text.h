@@ -34,6 +34,7 @@ struct StatementContext {
   const KernelTable& kernels;
   std::set<Symbol>& symbols;  // Gains those that the text uses.
   std::function<std::string(mlir::OpOperand&)> address;
+  bool mayPackB = false;
   std::string moreArguments = {};  // Of a call in a `step.fused`.
 };
 
