@@ -43,7 +43,8 @@ class RunFinder {
 
  private:
   bool isOwnTo(const Node& reader, Node& node) const {
-    return readers_.at(&node).size() == 1 && node.type == reader.type && !node.isStored;
+    return readers_.at(&node).size() == 1 && node.type == reader.type &&
+ (!node.isStored || node.kind == NodeKind::Library);
   }
 
   bool addPadded(const Node& padded) {

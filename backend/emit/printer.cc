@@ -9,6 +9,7 @@ namespace {
 
 // An f32 total loses what is added to it after many more steps than this.
 constexpr int64_t kMostStepsInFloat = 1 << 14;
+constexpr int64_t kMostPrefetchedElements = 1 << 14;
 
 }  // namespace
 
@@ -56,7 +57,7 @@ KernelSource KernelPrinter::finish(std::string qualifiers, const char* promise) 
 }
 
 KernelSource KernelPrinter::finishMaker() {
-  std::string members, result;
+  std::string members, result, prefetches;
   for (auto [index, parameter] : llvm::enumerate(kernel_.parameters)) {
     const std::string pointer = concat(storageType(parameter.type), "* ", bufferName(index));
     if (parameter.isWritten) {
@@ -64,10 +65,14 @@ KernelSource KernelPrinter::finishMaker() {
     } else {
       members += concat("  const ", pointer, ";\n");
     }
+    if (!parameter.isWritten && parameter.count().isConstant() &&
+        parameter.storedCount <= kMostPrefetchedElements) {
+      prefetches += concat("    prefetchArray(", bufferName(index), ", ", parameter.storedCount, ");\n");
+    }
   }
   for (const Symbol& symbol : symbols_) members += concat("  int64_t ", symbolName(symbol), ";\n");
   return {"struct",
-          concat(" {\n", members, "\n  __device__ __forceinline__ void operator()(", result,
+          concat(" {\n", members, "\n  __device__ __forceinline__ void prepare() const {\n", prefetches, "  }\n\n  __device__ __forceinline__ void operator()(", result,
                  ", int begin, int end) const {\n", indented(body_), "  }\n};\n"),
           {symbols_.begin(), symbols_.end()}};
 }

@@ -224,6 +224,7 @@ __global__ void __launch_bounds__(kFewRowsThreads, kTiles == 1 ? 3 : 2)
   const int firstTile = block / shares.groups;
   const int tileStride = static_cast<int>(gridDim.x) / shares.groups;
   Ring ring(p, weights, sizedSharedMemory(), firstTile, tileStride);
+  if (block == 0) maker.prepare();
   awaitEarlierKernels();
 
   auto* parts = reinterpret_cast<float*>(sizedSharedMemory() + Ring::kBlockBytes);
