@@ -5,7 +5,8 @@
 cmake_minimum_required(VERSION 3.22)
 
 set(PARTITA_PREBUILT "" CACHE PATH "Partita's lib/partita, to link instead of building runtime/")
-set(PARTITA_CPU_FLAGS "-march=native" CACHE STRING "The processor that CPU kernels are built for")
+set(PARTITA_CPU_FLAGS "$ENV{PARTITA_CPU_FLAGS}" CACHE STRING
+    "The one processor that CPU kernels are built for, such as -march=native")
 
 if(PARTITA_PREBUILT)
   # Partita's own build has tried this machine's compilers, and doing so again is slow.
@@ -89,11 +90,31 @@ if(NOT TARGET partita_runtime_${PARTITA_TARGET})
   message(FATAL_ERROR "${PARTITA_PREBUILT} was built without the ${PARTITA_TARGET} runtime")
 endif()
 
-if(PARTITA_TARGET STREQUAL "cpu")
-  add_library(partita_model SHARED step.cc)
+# The other arguments are flags.
+function(partita_add_cpu_step name)
+  add_library(${name} OBJECT step.cc)
+  partita_options(${name})
+  target_compile_options(${name} PRIVATE ${PARTITA_CPU_KERNEL_FLAGS} ${ARGN})
+endfunction()
+
+if(PARTITA_TARGET STREQUAL "cpu" AND NOT PARTITA_CPU_FLAGS AND
+   CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  partita_add_cpu_step(baseline_step -O1 -DrunStep=runBaselineStep)
+  partita_add_cpu_step(wide_step -march=x86-64-v3 -DrunStep=runWideStep
+                       $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+  # Its copies of inline functions become its own, or the linker would give them to other code.
+  add_custom_command(OUTPUT wide_step.o DEPENDS wide_step $<TARGET_OBJECTS:wide_step> VERBATIM
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group
+            --keep-global-symbol=_ZN7partita7runtime11runWideStepERNS0_4StepE
+            $<TARGET_OBJECTS:wide_step> wide_step.o)
+  add_library(partita_model SHARED ${runtime}/runtime/folder/choose_step.cc
+              $<TARGET_OBJECTS:baseline_step> ${PROJECT_BINARY_DIR}/wide_step.o)
   partita_options(partita_model)
+elseif(PARTITA_TARGET STREQUAL "cpu")
   separate_arguments(processor_flags UNIX_COMMAND "${PARTITA_CPU_FLAGS}")
-  target_compile_options(partita_model PRIVATE ${PARTITA_CPU_KERNEL_FLAGS} ${processor_flags})
+  partita_add_cpu_step(step ${processor_flags})
+  add_library(partita_model SHARED $<TARGET_OBJECTS:step>)
+  set_target_properties(partita_model PROPERTIES LINKER_LANGUAGE CXX)
 else()
   partita_compile_cuda(${PROJECT_SOURCE_DIR}/step.cu ${PROJECT_BINARY_DIR}/step.o
                        -arch=sm_${PARTITA_CUDA_ARCH} -I${runtime})

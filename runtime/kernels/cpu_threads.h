@@ -18,11 +18,14 @@ void shareRange(int64_t count, int64_t costOfEach, RangeWork work, const void* c
 // worth it, each thread takes one. `costOfEach` counts about as many as an item loads and stores.
 template <class Work>
 void inParallel(int64_t count, int64_t costOfEach, const Work& work) {
-  const RangeWork call = [](const void* context, int64_t begin, int64_t end) {
-    // What a copy has captured can stay in registers, whatever the work stores.
-    const Work own = *static_cast<const Work*>(context);
-    own(begin, end);
-  };
+  const RangeWork call = [](const void* context, int64_t begin, int64_t end)
+                             __attribute__((flatten)) {
+                               // What an inlined copy has captured can stay in registers, whatever
+                               // the work stores. Otherwise GCC does not vectorise a loop that
+                               // sums.
+                               const Work own = *static_cast<const Work*>(context);
+                               own(begin, end);
+                             };
   shareRange(count, costOfEach, call, &work);
 }
 

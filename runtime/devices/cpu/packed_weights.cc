@@ -88,9 +88,12 @@ void readPackedRow(const StoredRows& rows, int64_t row, std::byte* out) {
 
 bool suitsStrips(const Matmul& problem) {
   if (problem.k == 0 || problem.transposeA) return false;
-  return problem.narrowB.isNarrow() ||
-         (problem.n >= kStripRows / 2 &&
-          (problem.transposeB || (problem.mayPackB && isDense(problem))));
+  if (problem.narrowB.isNarrow()) return true;
+  if (problem.n < kStripRows / 2) return false;
+  if (problem.mayPackB && isDense(problem)) return true;
+  // Strips must then be made at each call. With more rows of f32, sgemm is a little faster.
+  constexpr int64_t kMostRowsOfFloats = 64;
+  return problem.transposeB && (problem.type != DType::F32 || problem.m <= kMostRowsOfFloats);
 }
 
 StoredRows PackedWeights::rowsOf(const Matmul& problem, const void* b) {

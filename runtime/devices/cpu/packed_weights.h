@@ -7,7 +7,7 @@
 
 namespace partita::runtime {
 
-// Whether the product runs on strips, and not on oneDNN's sgemm. That depends on no count of rows.
+// Whether the product runs on strips, and not on oneDNN's sgemm.
 bool suitsStrips(const Matmul& problem);
 
 // The bytes that b's pitch and stride count in.

@@ -1,6 +1,7 @@
 #include "runtime/kernels/sampling.h"
 
 #include "runtime/devices/cpu/blas.h"
+#include "runtime/kernels/cpu_threads.h"
 
 namespace partita::runtime {
 namespace {
@@ -23,19 +24,23 @@ struct HostRow {
   }
 };
 
+template <class T>
+int32_t tokenOf(const SamplingProblem& problem, int64_t at) {
+  const HostRow<T> row = {static_cast<const T*>(problem.logits) + at * problem.pitch,
+                          static_cast<int32_t>(problem.vocabulary)};
+  return problem.restrictions.rows == nullptr
+             ? kernels::sampleRow(row, problem.draws[at])
+             : kernels::sampleRestrictedRow(row, problem.draws[at], problem.restrictions,
+                                            setWordsFor(problem.vocabulary), at);
+}
+
 }  // namespace
 
 void cpuSample(const SamplingProblem& problem) {
   visitFloatType(problem.type, [&]<class T>(T) {
-    for (int64_t at = 0; at < problem.rows; ++at) {
-      const HostRow<T> row = {static_cast<const T*>(problem.logits) + at * problem.pitch,
-                              static_cast<int32_t>(problem.vocabulary)};
-      problem.tokens[at] =
-          problem.restrictions.rows == nullptr
-              ? kernels::sampleRow(row, problem.draws[at])
-              : kernels::sampleRestrictedRow(row, problem.draws[at], problem.restrictions,
-                                             setWordsFor(problem.vocabulary), at);
-    }
+    kernels::inParallel(problem.rows, problem.vocabulary, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin; at < end; ++at) problem.tokens[at] = tokenOf<T>(problem, at);
+    });
   });
 }
 

@@ -34,8 +34,9 @@ class Folder : public testing::Test {
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   }
   void build(std::vector<std::string> settings) {
-    settings.insert(settings.begin(), {"cmake", "-S", folder, "-B", "build", "-GNinja",
-                                       concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
+    settings.insert(settings.begin(),
+                    {"cmake", "-S", folder, "-B", "build", "-GNinja", "-DPARTITA_CPU_FLAGS=",
+                     concat("-DCMAKE_CXX_COMPILER_LAUNCHER=", COMPILER_CACHE)});
     call(settings);
     call({"env", concat("CCACHE_BASEDIR=", scratch.path().string()), "cmake", "--build", "build"});
     for (const char* name : {"program", "libpartita_model.so"}) {

@@ -3,6 +3,7 @@
 #ifdef __x86_64__
 PARTITA_BEGIN_TARGET("avx2,fma,f16c")
 
+#include "runtime/devices/cpu/strips/attend.h"
 #include "runtime/devices/cpu/strips/multiply.h"
 
 namespace partita::runtime {
@@ -27,6 +28,10 @@ struct Avx2 {
     return _mm256_cvtph_ps(half == 0 ? _mm256_castsi256_si128(sorted)
                                      : _mm256_extracti128_si256(sorted, 1));
   }
+  static Words lookUp(ByteTable table, Words indices) {
+    return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table),
+                                      (__m256i)indices);
+  }
   static Words loadQuads(const std::byte* first, int64_t stride) {
     return (Words)_mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(first + stride),
                                       reinterpret_cast<const __m128i*>(first));
@@ -35,16 +40,16 @@ struct Avx2 {
     return (Words)(half == 0 ? _mm256_unpacklo_epi32((__m256i)a, (__m256i)b)
                              : _mm256_unpackhi_epi32((__m256i)a, (__m256i)b));
   }
-  template <class Vector>
-  static void keepInRegister(Vector& sum) {
-    asm("" : "+x"(sum));
+  static Ints settled(Ints value) {
+    asm volatile("" : "+x"(value));
+    return value;
   }
 };
 
 }  // namespace
 
 StripKernels avx2StripKernels() {
-  return {"avx2", strips::multiply<Avx2>, strips::interleave<Avx2>};
+  return {"avx2", strips::multiply<Avx2>, strips::interleave<Avx2>, strips::attend<Avx2>};
 }
 
 }  // namespace partita::runtime

@@ -3,6 +3,7 @@
 #ifdef __x86_64__
 PARTITA_BEGIN_TARGET("avx512f,avx512bw,avx2,fma,f16c")
 
+#include "runtime/devices/cpu/strips/attend.h"
 #include "runtime/devices/cpu/strips/multiply.h"
 
 namespace partita::runtime {
@@ -23,6 +24,9 @@ struct Avx512 {
   static Floats fromHalves(Words words, int half) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(words >> 16 * half)));
   }
+  static Words lookUp(ByteTable table, Words indices) {
+    return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)indices);
+  }
   static Words loadQuads(const std::byte* first, int64_t stride) {
     __m512i quads = _mm512_castsi128_si512(strips::load<__m128i>(first));
     quads = _mm512_inserti32x4(quads, strips::load<__m128i>(first + stride), 1);
@@ -33,16 +37,16 @@ struct Avx512 {
     return (Words)(half == 0 ? _mm512_unpacklo_epi32((__m512i)a, (__m512i)b)
                              : _mm512_unpackhi_epi32((__m512i)a, (__m512i)b));
   }
-  template <class Vector>
-  static void keepInRegister(Vector& sum) {
-    asm("" : "+v"(sum));
+  static Ints settled(Ints value) {
+    asm volatile("" : "+v"(value));
+    return value;
   }
 };
 
 }  // namespace
 
 StripKernels avx512StripKernels() {
-  return {"avx512", strips::multiply<Avx512>, strips::interleave<Avx512>};
+  return {"avx512", strips::multiply<Avx512>, strips::interleave<Avx512>, strips::attend<Avx512>};
 }
 
 }  // namespace partita::runtime

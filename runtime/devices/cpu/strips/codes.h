@@ -27,8 +27,9 @@ struct InFloats {
   using Unit = float;
   static constexpr int kValuesInStep = 1;
 
-  static Vector addProduct(Unit left, Vector right, Vector sum) {
-    return V::multiplyAdd(V::spread(left), right, sum);
+  static Vector spread(Unit unit) { return V::spread(unit); }
+  static Vector addProduct(Vector left, Vector right, Vector sum) {
+    return V::multiplyAdd(left, right, sum);
   }
   static typename V::Floats asFloats(Vector sum) { return sum; }
 };
@@ -42,8 +43,9 @@ struct InPairs {
   using Unit = int32_t;
   static constexpr int kValuesInStep = 2;
 
-  static Vector addProduct(Unit left, Vector right, Vector sum) {
-    return sum + V::multiplyPairs(Vector{} + left, right);
+  static Vector spread(Unit unit) { return Vector{} + unit; }
+  static Vector addProduct(Vector left, Vector right, Vector sum) {
+    return V::settled(sum + V::multiplyPairs(left, right));
   }
   static typename V::Floats asFloats(Vector sum) {
     return __builtin_convertvector(sum, typename V::Floats);
@@ -83,18 +85,16 @@ struct F16Code : InFloats<V>, Traits<2> {
   }
 };
 
-// E4M3 or E2M1. Such a code's bits, put at the low end of an f16's exponent, are a multiple of it.
-template <class V, NarrowFormat kNarrow>
-struct SmallFloatCode : InFloats<V>, Traits<32 / codeBits(kNarrow), kNarrow> {
-  static constexpr int kBits = codeBits(kNarrow), kInHalf = 16 / kBits;
-  static constexpr int kExponentBits = kBits / 2;
-  static constexpr float kGain = 1 << (16 - (1 << (kExponentBits - 1)));
-
+// A code's bits, put at the low end of a float's exponent, are its level times 2^-120. The left
+// operand makes up half of that, so that neither it nor a product leaves the range.
+template <class V>
+struct Fp8Code : InFloats<V>, Traits<4, NarrowFormat::Fp8> {
+  static constexpr float kGain = 0x1p60F;
+  static constexpr float gainOf(int /*step*/) { return 0x1p60F; }
   static typename V::Floats decode(typename V::Words word, int step) {
-    constexpr int kDown = 5 - kExponentBits;
-    constexpr uint32_t kKept = 0x8000U | ((1U << (kBits - 1)) - 1) << (16 - kBits - kDown);
-    const auto onTop = (typename V::Shorts)(word << (16 - kBits - step % kInHalf * kBits));
-    return V::fromHalves((typename V::Words)(onTop >> kDown) & kKept * 0x10001U, step / kInHalf);
+    const auto onTop = (typename V::Shorts)(word << (8 - step % 2 * 8));
+    const auto both = (typename V::Words)(onTop >> 4);
+    return (typename V::Floats)((step < 2 ? both << 16 : both) & 0x87f00000U);
   }
 };
 
@@ -129,6 +129,16 @@ struct Int4Pairs : InPairs<V>, Traits<4, NarrowFormat::Int4> {
   }
 };
 
+// Twice an E2M1 level is an integer. So a word is two words of int8: its even and its odd codes.
+template <class V, class Int8>
+struct Mxfp4Code : Int8::Arithmetic, Traits<2 * Int8::kSteps, NarrowFormat::Mxfp4> {
+  static constexpr float kGain = 0.5F;
+  static auto decode(typename V::Words word, int step) {
+    constexpr ByteTable kDoubled = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    return Int8::decode(V::lookUp(kDoubled, word >> step % 2 * 4 & 0x0f0f0f0fU), step / 2);
+  }
+};
+
 template <class Code>
 constexpr int kValuesInWord = Code::kSteps * Code::kValuesInStep;
 
@@ -141,18 +151,15 @@ struct alignas(kLineBytes) GroupScales {
   float scales[kStripRows], zeros[kStripRows];
 };
 
+// `place` says which of a word's scales.
 template <class V, NarrowFormat kFormat>
-[[gnu::always_inline]] inline void readScales(const std::byte* scaleWords, int64_t group,
-                                              GroupScales& out) {
+[[gnu::always_inline]] inline void readScales(const std::byte* line, int place, GroupScales& out) {
   using Words = typename V::Words;
-  constexpr uint64_t kInWord = kWordBytes / scaleBytes(kFormat);
-  const auto index = static_cast<uint64_t>(group);
-  const std::byte* line = scaleWords + index / kInWord * kLineBytes;
   PARTITA_UNROLLED for (int lane = 0; lane < kStripRows; lane += V::kLanes) {
-    const Words word = load<Words>(line + lane * kWordBytes) >>
-                       static_cast<uint32_t>(index % kInWord * (32 / kInWord));
+    const auto whole = load<Words>(line + lane * kWordBytes);
+    const Words word = whole >> static_cast<uint32_t>(place * 8 * scaleBytes(kFormat));
     if constexpr (kFormat == NarrowFormat::Int4) {
-      store(out.scales + lane, V::fromHalves(word, 0));
+      store(out.scales + lane, V::fromHalves(whole, place));
       store(out.zeros + lane, InPairs<V>::asFloats((typename V::Ints)(word & 15U)));
     } else if constexpr (kFormat == NarrowFormat::Mxfp4) {
       const Words exponent = word & 255U;

@@ -6,10 +6,11 @@
 
 namespace partita::runtime::strips {
 
-// The words [begin, end) of a strip's rows, which are plain.
+// The words [begin, end) of a strip's rows, which are plain. As many bytes are fetched from
+// `ahead`, since the processor does not see one stream in sixteen short ones.
 template <class V>
 void interleaveWords(const StoredRows& rows, int64_t strip, int64_t begin, int64_t end,
-                     std::byte* out) {
+                     std::byte* out, const std::byte* ahead) {
   using Words = typename V::Words;
   const std::byte* first = rows.stripAt(strip);
   const int64_t count = std::min(kStripRows, rows.count - strip * kStripRows);
@@ -17,9 +18,8 @@ void interleaveWords(const StoredRows& rows, int64_t strip, int64_t begin, int64
   const int64_t wholeWords = count == kStripRows ? std::min(end, rowBytes / kWordBytes) : 0;
   int64_t word = begin;
   for (; word + 4 <= wholeWords; word += 4, out += 4 * kLineBytes) {
-    // The processor does not see one stream in sixteen short ones.
     PARTITA_UNROLLED for (int line = 0; line < 4; ++line)
-        __builtin_prefetch(first + kStripRows * pitch + (word + line) * kLineBytes, 0, 2);
+        __builtin_prefetch(ahead + (word + line) * kLineBytes, 0, 2);
     PARTITA_UNROLLED for (int lane = 0; lane < kStripRows; lane += V::kLanes) {
       Words quads[4];
       PARTITA_UNROLLED for (int row = 0; row < 4; ++row) quads[row] =
@@ -44,7 +44,7 @@ void interleaveWords(const StoredRows& rows, int64_t strip, int64_t begin, int64
 
 template <class V>
 void interleave(const StoredRows& rows, int64_t strip, std::byte* out) {
-  interleaveWords<V>(rows, strip, 0, rows.rowWords(), out);
+  interleaveWords<V>(rows, strip, 0, rows.rowWords(), out, rows.stripAt(strip + 1));
 }
 
 // Some words of a strip: where they lie if it is packed, and otherwise in `spare`.
@@ -52,7 +52,7 @@ template <class V>
 const std::byte* wordsOf(const StoredRows& rows, int64_t strip, int64_t begin, int64_t end,
                          std::byte* spare) {
   if (strip < rows.strips) return rows.stripAt(strip) + begin * kLineBytes;
-  interleaveWords<V>(rows, strip, begin, end, spare);
+  interleaveWords<V>(rows, strip, begin, end, spare, rows.stripAt(strip));
   return spare;
 }
 
@@ -73,7 +73,7 @@ void widenColumns(const StoredRows& rows, int64_t strip, std::byte* out) {
   for (int64_t stored = 0; stored * kStripRows < rows.count; ++stored) {
     GroupScales scales;
     readScales<V, Code::kFormat>(wordsOf<V>(rows, stored, scaleWord, scaleWord + 1, spare),
-                                 group % kScalesInWord, scales);
+                                 static_cast<int>(group % kScalesInWord), scales);
     const std::byte* words = wordsOf<V>(rows, stored, strip * kWords, (strip + 1) * kWords, spare);
     for (int lane = 0; lane < kStripRows; lane += V::kLanes) {
       PARTITA_UNROLLED for (int column = 0; column < kStripRows; ++column) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Walks a product's tiles. Few rows read each word once, and decode it in registers. Many rows
-// share a chunk that is decoded into the first cache. The arithmetic is the same.
+// share a chunk that is decoded once. The arithmetic is the same.
 
 #include "runtime/devices/cpu/strips/interleave.h"
 #include "runtime/devices/cpu/strips/tile.h"
@@ -110,25 +110,20 @@ class Walk {
     applyRowFactors();
   }
 
-  // The longest that divides both a chunk and a group.
+  // It divides both a chunk and a group.
   static int64_t spanOf(const NarrowRows& narrow) {
-    if constexpr (kHasZeros<Code>) return kNarrowGroup;
-    if (Code::kFormat == NarrowFormat::None || narrow.groups() == 1) return kChunk;
-    return std::min(kChunk, narrow.group & -narrow.group);
+    // Twice as many products of 8 and 16 bits would only just fit an int32.
+    constexpr int64_t kLongestScaled = 256;
+    static_assert(kChunk % kLongestScaled == 0);
+    if constexpr (Code::kFormat == NarrowFormat::None) return kChunk;
+    if constexpr (codeBits(Code::kFormat) == 4) return kNarrowGroup;
+    return narrow.groups() == 1 ? kLongestScaled
+                                : std::min(kLongestScaled, narrow.group & -narrow.group);
   }
 
   const std::byte* stripAt(int64_t index, int own) const {
     const StoredRows& weights = product_.weights;
-    if (!product_.isReversed && index < weights.strips) {
-      const std::byte* strip = weights.stripAt(index);
-      if constexpr (Code::kFormat != NarrowFormat::None) {
-        // The next strip's scales come last, and are needed first.
-        const int64_t bytes = weights.pitch * kStripRows;
-        for (int64_t at = weights.narrow.codeBytes() * kStripRows; at < bytes; at += kLineBytes)
-          __builtin_prefetch(strip + bytes + at);
-      }
-      return strip;
-    }
+    if (!product_.isReversed && index < weights.strips) return weights.stripAt(index);
     const int64_t bytes =
         (product_.isReversed ? roundUp(weights.count, kStripRows) : weights.rowWords()) *
         kLineBytes;
@@ -142,11 +137,17 @@ class Walk {
     if constexpr (Code::kFormat != NarrowFormat::None) {
       const NarrowRows& narrow = product_.weights.narrow;
       const std::byte* scaleWords = words + narrow.codeBytes() * kStripRows;
-      int64_t group = first / narrow.group, groupEnd = (group + 1) * narrow.group;
+      // The next strip's scales come last in its stream, and are needed first.
+      const int64_t toNext = product_.weights.pitch * kStripRows;
+      constexpr int64_t kInWord = kWordBytes / scaleBytes(Code::kFormat);
+      const int64_t group = codeBits(Code::kFormat) == 4 ? kNarrowGroup : narrow.group;
       GroupScales* out = strip.spans;
-      for (int64_t at = first; at < first + count; at += span) {
-        if (at >= groupEnd) ++group, groupEnd += narrow.group;
-        readScales<V, Code::kFormat>(scaleWords, group, *out++);
+      for (int64_t at = first; at < first + count; at += kInWord * span) {
+        const int64_t word = group == narrow.columns ? 0 : at / (kInWord * group);
+        const std::byte* line = scaleWords + word * kLineBytes;
+        __builtin_prefetch(line + toNext);
+        PARTITA_UNROLLED for (int place = 0; place < kInWord; ++place)
+            readScales<V, Code::kFormat>(line, place, *out++);
       }
     }
   }
@@ -186,9 +187,9 @@ void multiply(const StripProduct& product, const StripPart& part) {
     case NarrowFormat::Int4:
       return multiplyIn<V, Int4Code<V>, Int4Pairs<V>>(product, part);
     case NarrowFormat::Fp8:
-      return multiplyIn<V, SmallFloatCode<V, NarrowFormat::Fp8>>(product, part);
+      return multiplyIn<V, Fp8Code<V>>(product, part);
     case NarrowFormat::Mxfp4:
-      return multiplyIn<V, SmallFloatCode<V, NarrowFormat::Mxfp4>>(product, part);
+      return multiplyIn<V, Mxfp4Code<V, Int8Code<V>>, Mxfp4Code<V, Int8Pairs<V>>>(product, part);
     case NarrowFormat::None:
       break;
   }

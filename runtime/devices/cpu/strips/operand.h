@@ -7,14 +7,15 @@
 
 namespace partita::runtime::strips {
 
-// The values of a sum that a tile takes at once. So much of a strip stays in the first cache.
-constexpr int64_t kChunk = 256;
+// The values of a sum that a tile takes at once. So much of a strip stays near while tiles pass it.
+constexpr int64_t kChunk = 768;
 
 template <class Code>
 constexpr int64_t kChunkUnits = kChunk / Code::kValuesInStep;
 // An odd number of cache lines, so that the rows fall in all of a cache's sets.
 template <class Code>
-constexpr int64_t kOperandPitch = kChunkUnits<Code> + kStripRows;
+constexpr int64_t kOperandPitch = kChunkUnits<Code> + 3 * kStripRows;
+static_assert(kChunk / kNarrowGroup <= 3 * kStripRows);
 
 template <class Code>
 struct Operand {
@@ -85,7 +86,7 @@ void preparePairs(const BFloat16* from, int64_t depth, const Operand<Code>& oper
     largestBits = std::max<uint16_t>(largestBits, from[at].bits & 0x7fffU);
   const auto largest = std::bit_cast<float>(uint32_t{largestBits} << 16);
   const float toLevel = kLargestLevel / largest;
-  operand.factors[row] = largest / kLargestLevel;
+  operand.factors[row] = largest / kLargestLevel * Code::kGain;
   for (int64_t first = 0; first < depth; first += kChunk) {
     const int64_t count = std::min(kChunk, depth - first), padded = roundUp(count, kNarrowGroup);
     float levels[kChunk];

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/devices/cpu/strips/attend.h"
 #include "runtime/devices/cpu/strips/multiply.h"
 
 namespace partita::runtime {
@@ -32,6 +33,12 @@ struct Portable {
     const Words notFinite = (Words)((Ints)magnitude >= 0x7c00 << 13) & 0x7f800000U;
     return (Floats)((Words)((Floats)magnitude * 0x1p112F) | notFinite | (bits & 0x8000U) << 16);
   }
+  // The entry that each byte names.
+  static Words lookUp(ByteTable table, Words indices) {
+    auto bytes = (ByteTable)indices;
+    for (size_t at = 0; at < sizeof(bytes); ++at) bytes[at] = table[bytes[at]];
+    return (Words)bytes;
+  }
   // Four words for each four lanes, from places that are `stride` bytes apart.
   static Words loadQuads(const std::byte* first, int64_t /*stride*/) {
     return strips::load<Words>(first);
@@ -40,9 +47,8 @@ struct Portable {
   static Words zip(Words a, Words b, int half) {
     return half == 0 ? Words{a[0], b[0], a[1], b[1]} : Words{a[2], b[2], a[3], b[3]};
   }
-  // Stops the compiler from summing integers in another order, which needs more registers.
-  template <class Vector>
-  static void keepInRegister(Vector& /*sum*/) {}
+  // Keeps integer sums in their written order. Compilers choose others, which spill registers.
+  static Ints settled(Ints value) { return value; }
 };
 
 }  // namespace
@@ -57,7 +63,8 @@ std::span<const StripKernels> stripKernels() {
       kernels.push_back(avx2StripKernels());
     }
 #endif
-    kernels.push_back({"portable", strips::multiply<Portable>, strips::interleave<Portable>});
+    kernels.push_back({"portable", strips::multiply<Portable>, strips::interleave<Portable>,
+                       strips::attend<Portable>});
     return kernels;
   }();
   return usable;

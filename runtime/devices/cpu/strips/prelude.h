@@ -18,6 +18,11 @@
 #include "base/tensors/half.h"
 #include "runtime/devices/cpu/strips/strip_kernels.h"
 #include "runtime/devices/cpu/strips/thread_buffer.h"
+#include "runtime/kernels/attention_cap.h"
+
+namespace partita::runtime {
+using ByteTable = int8_t __attribute__((vector_size(16)));
+}
 
 // Every function between these two is built for the processor features that the first names.
 #define PARTITA_PRAGMA(text) _Pragma(#text)

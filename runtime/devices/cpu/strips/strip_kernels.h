@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "base/layout/shape.h"
 #include "runtime/devices/cpu/strips/stored_rows.h"
 
 namespace partita::runtime {
@@ -32,12 +33,34 @@ struct StripPart {
   bool keepsOperand = false;  // This thread's last part was of the same product.
 };
 
+constexpr int64_t kMostPagedRows = 8 * kMostTileRows;
+
+struct PagedRow {
+  const void* query;
+  void* out;
+  Range keys;  // The positions that it sees. Neither end falls from row to row.
+  float sink;
+};
+
+// Some queries that attend to one head's pages.
+struct PagedRows {
+  DType type = DType::F32;
+  int64_t width = 0;
+  float scale = 1, softCap = 0;
+  const std::byte *keys = nullptr, *values = nullptr;  // This head's, in the page with number 0.
+  const int32_t* pages = nullptr;
+  int64_t pageStride = 0;  // In bytes.
+  const PagedRow* rows = nullptr;
+  int64_t count = 0;  // From 1 to kMostPagedRows.
+};
+
 struct StripKernels {
   const char* name;
   // The product's depth may not be 0.
   void (*multiply)(const StripProduct& product, const StripPart& part);
   // Writes the strip that some plain rows make. Rows and bytes that there are not become zeros.
   void (*interleave)(const StoredRows& rows, int64_t strip, std::byte* out);
+  void (*attend)(const PagedRows& problem);
 };
 
 // Those that this processor can run, the fastest first.

@@ -43,21 +43,29 @@ template <class V, class Code, int kRows, int kStrips>
   const int64_t aheadStep = tile.aheadStep, pitch = tile.pitch;
 
   for (int64_t at = 0, span = 0; at < end; ++span) {
-    Vector sums[kRows][kVectors] = {};
+    Vector sums[kRows][kVectors];
+    PARTITA_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] =
+        Vector{};
     const int64_t spanEnd = std::min(at + spanBytes, end);
     do {
-      PARTITA_UNROLLED for (int strip = 0; strip < kStrips; ++strip)
-          __builtin_prefetch(ahead[strip] + (reach >> kFractionBits));
-      PARTITA_UNROLLED for (int step = 0; step < Code::kSteps; ++step) {
-        Vector right[kVectors];
-        PARTITA_UNROLLED for (int v = 0; v < kVectors; ++v) {
-          const std::byte* word = words[v / kParts] + at + v % kParts * sizeof(Vector);
-          right[v] = Code::decode(load<typename V::Words>(word), step);
-        }
-        PARTITA_UNROLLED for (int row = 0; row < kRows; ++row) {
-          PARTITA_UNROLLED for (int v = 0; v < kVectors; ++v) {
-            sums[row][v] = Code::addProduct(units[row * kPitch + step], right[v], sums[row][v]);
-            V::keepInRegister(sums[row][v]);
+      // Several strips share these.
+      Vector lefts[kRows][Code::kSteps];
+      PARTITA_UNROLLED for (int i = 0; kStrips > 1 && i < kRows * Code::kSteps; ++i)
+          lefts[i % kRows][i / kRows] = Code::spread(units[i % kRows * kPitch + i / kRows]);
+      PARTITA_UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
+        __builtin_prefetch(ahead[strip] + (reach >> kFractionBits));
+        const std::byte* line = words[strip] + at;
+        typename V::Words parts[kParts];
+        PARTITA_UNROLLED for (int part = 0; part < kParts; ++part) parts[part] =
+            load<typename V::Words>(line + part * sizeof(Vector));
+        PARTITA_UNROLLED for (int step = 0; step < Code::kSteps; ++step) {
+          PARTITA_UNROLLED for (int row = 0; row < kRows; ++row) {
+            const Vector left =
+                kStrips > 1 ? lefts[row][step] : Code::spread(units[row * kPitch + step]);
+            PARTITA_UNROLLED for (int part = 0; part < kParts; ++part) {
+              Vector& sum = sums[row][strip * kParts + part];
+              sum = Code::addProduct(left, Code::decode(parts[part], step), sum);
+            }
           }
         }
       }

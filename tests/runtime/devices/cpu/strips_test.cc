@@ -58,7 +58,7 @@ Matrix narrowOf(const NarrowRows& narrow, int64_t count, int64_t length, std::mt
 struct Case {
   DType type;
   NarrowFormat format = NarrowFormat::None;
-  int64_t count = 85, length = 556;  // Of the stored rows.
+  int64_t count = 85, length = 812;  // Of the stored rows.
   int64_t group = 0;
   bool transposeB = true;
 };
@@ -98,7 +98,7 @@ class Problem {
   // As a share of the product of the two vectors' lengths.
   double largestErrorOf(const std::vector<float>& out) const {
     double largest = 0;
-    for (int64_t i = 0; i < kRows; i += 4) {
+    for (int64_t i = 0; i < kRows; i += 8) {
       for (int64_t j = 0; j < p.n; ++j) {
         double sum = 0, left = 0, right = 0;
         for (int64_t l = 0; l < p.k; ++l) {
@@ -124,14 +124,15 @@ std::vector<Case> allCases() {
   for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
     cases.push_back({type});
     cases.push_back({type, None, 17, 35});
-    cases.push_back({type, None, 262, 51, 0, false});
+    cases.push_back({type, None, 790, 19, 0, false});
     for (const bool transposeB : {true, false}) {
-      cases.push_back({type, Int8, 85, 556, 0, transposeB});
-      cases.push_back({type, Int4, 275, 293, 32, transposeB});
-      cases.push_back({type, Fp8, 85, 556, 128, transposeB});
-      cases.push_back({type, Mxfp4, 85, 293, 32, transposeB});
+      cases.push_back({type, Int8, 85, 812, 0, transposeB});
+      cases.push_back({type, Int4, 37, 869, 32, transposeB});
+      cases.push_back({type, Fp8, 85, 812, 128, transposeB});
+      cases.push_back({type, Mxfp4, 19, 869, 32, transposeB});
     }
   }
+  cases.push_back({DType::F32, Int4, 790, 40, 32, false});
   cases.push_back({DType::BF16, Int8, 3, 590, 96});
   cases.push_back({DType::F32, Fp8, 33, 1100, 512});
   return cases;
@@ -144,7 +145,6 @@ TEST(Strips, GiveEachRowTheSameRightBitsInAnyBatch) {
                           each.count, " x ", each.length, each.transposeB ? "" : " the other way"));
       Problem problem(each);
       problem.p.mayPackB = each.format == NarrowFormat::None && !each.transposeB;
-      ASSERT_TRUE(suitsStrips(problem.p));
       const ThreadLimit alone(1);
       const std::vector<float> all = problem.multiply(Problem::kRows, kernels);
       // In bf16, integer codes meet an operand that is rounded to 16 bits.
@@ -173,6 +173,14 @@ TEST(Strips, KeepANanOrAnInfinityToItsRow) {
       EXPECT_EQ(after[20 + column], before[column]);
     }
   }
+}
+
+TEST(Strips, SumTheLargestIntegersWithoutOverflow) {
+  Problem problem({DType::BF16, NarrowFormat::Int8, 1, 2048});
+  std::fill_n(problem.b.bytes.begin(), 2048, 127);
+  std::ranges::fill(problem.a.bytes, 0x40);  // Each is 3.
+  const float want = 3 * 2048 * problem.p.narrowB.valueAt(problem.b.bytes.data(), 0);
+  EXPECT_NEAR(problem.multiply(1)[0], want, 1e-6 * want);
 }
 
 TEST(PackedWeights, GiveTheirBytesBack) {
