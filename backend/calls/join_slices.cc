@@ -44,7 +44,7 @@ class RunFinder {
  private:
   bool isOwnTo(const Node& reader, Node& node) const {
     return readers_.at(&node).size() == 1 && node.type == reader.type &&
- (!node.isStored || node.kind == NodeKind::Library);
+           (!node.isStored || node.kind == NodeKind::Library);
   }
 
   bool addPadded(const Node& padded) {

@@ -67,12 +67,14 @@ KernelSource KernelPrinter::finishMaker() {
     }
     if (!parameter.isWritten && parameter.count().isConstant() &&
         parameter.storedCount <= kMostPrefetchedElements) {
-      prefetches += concat("    prefetchArray(", bufferName(index), ", ", parameter.storedCount, ");\n");
+      prefetches +=
+          concat("    prefetchArray(", bufferName(index), ", ", parameter.storedCount, ");\n");
     }
   }
   for (const Symbol& symbol : symbols_) members += concat("  int64_t ", symbolName(symbol), ";\n");
   return {"struct",
-          concat(" {\n", members, "\n  __device__ __forceinline__ void prepare() const {\n", prefetches, "  }\n\n  __device__ __forceinline__ void operator()(", result,
+          concat(" {\n", members, "\n  __device__ __forceinline__ void prepare() const {\n",
+                 prefetches, "  }\n\n  __device__ __forceinline__ void operator()(", result,
                  ", int begin, int end) const {\n", indented(body_), "  }\n};\n"),
           {symbols_.begin(), symbols_.end()}};
 }

@@ -21,9 +21,9 @@ struct FewRows {
   void* out = nullptr;
   int m = 0, n = 0, k = 0;
   int64_t pitchA = 0, pitchOut = 0;
-  int rowBytes = 0;  // The pitch of b.
-  int scalesAt = 0;      // In a row of b.
-  int groupShift = 0;    // From a column to its scale.
+  int rowBytes = 0;    // The pitch of b.
+  int scalesAt = 0;    // In a row of b.
+  int groupShift = 0;  // From a column to its scale.
   runtime::Activation activation = runtime::Activation::None;
   bool isWide = false;
   // For routed rows, of which a block has one: how many of the m are in use, and their experts.
@@ -122,7 +122,8 @@ class WeightRing {
       if (first + byte / kRunBytes * kFewRowsRun < p_.k) {
 #pragma unroll
         for (int each = 0; each < kTileColumns; each += kWarpSize / kInRow) {
-          copy(each + lane() / kInRow, byte, static_cast<unsigned>(first) / 8 * Levels::kBits + byte);
+          copy(each + lane() / kInRow, byte,
+               static_cast<unsigned>(first) / 8 * Levels::kBits + byte);
         }
       }
       if (Levels::kIsNarrow && lane() < kTileColumns) {
@@ -147,15 +148,14 @@ class WeightRing {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint8_t* row = stage + (half * 8 + ownRow()) * kPitch;
-      const auto codes = loadVector<Levels::kBits / 4>(reinterpret_cast<const uint32_t*>(
-          row + run * kRunBytes + lane() % 4 * (kRunBytes / 4)));
+      const auto codes = loadVector<Levels::kBits / 4>(
+          reinterpret_cast<const uint32_t*>(row + run * kRunBytes + lane() % 4 * (kRunBytes / 4)));
       uint32_t scale = 0;
       if constexpr (Levels::kIsNarrow) {
         const unsigned offset = Levels::kBits == 4
                                     ? scaleOffsetOf(first) % kCopyBytes + run * sizeof(ScaleBits)
                                     : scaleOffsetOf(column) % kCopyBytes;
-        scale = loadVector<1>(reinterpret_cast<const ScaleBits*>(
-            row + kChunkBytes + offset))[0];
+        scale = loadVector<1>(reinterpret_cast<const ScaleBits*>(row + kChunkBytes + offset))[0];
         scales[half] = Levels::scaleOf(scale);
       }
 #pragma unroll
@@ -268,8 +268,8 @@ __global__ void __launch_bounds__(kFewRowsThreads, kTiles == 1 ? 3 : 2)
     for (int at = 0; at < kTiles * 4; ++at) {
       const int row = at / 4 * kTileRows + lane % 4 * 2 + at % 2;
       if (row >= rowCount) continue;
-      parts[(thread / kWarpSize * rowCount + row) * kTileColumns + at % 4 / 2 * 8 + Ring::ownRow()] =
-          sums[at / 4][at % 4];
+      parts[(thread / kWarpSize * rowCount + row) * kTileColumns + at % 4 / 2 * 8 +
+            Ring::ownRow()] = sums[at / 4][at % 4];
     }
     blockBarrier();
     float sum = 0;

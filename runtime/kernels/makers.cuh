@@ -1,7 +1,9 @@
 #pragma once
 
 // A maker is a generated kernel that another kernel's block runs for itself. All the block's
-// threads call `maker(out, begin, end)`, which writes those elements of its dense result. Before earlier kernels have ended they may call `prepare`, which prefetches its small operands of fixed size, such as a norm's weights.
+// threads call `maker(out, begin, end)`, which writes those elements of its dense result. Before
+// earlier kernels have ended they may call `prepare`, which prefetches its small operands of fixed
+// size, such as a norm's weights.
 
 #include <type_traits>
 
@@ -21,7 +23,8 @@ constexpr bool kMakes = !std::is_same_v<Maker, Stored>;
 template <class T>
 __device__ __forceinline__ void prefetchArray(const T* array, unsigned count) {
   constexpr unsigned kAtOnce = 64 / sizeof(T);
-  for (unsigned at = threadIdx.x * kAtOnce; at < count; at += blockDim.x * kAtOnce) prefetch(array + at);
+  for (unsigned at = threadIdx.x * kAtOnce; at < count; at += blockDim.x * kAtOnce)
+    prefetch(array + at);
 }
 
 }  // namespace partita::kernels

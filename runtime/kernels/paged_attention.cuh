@@ -158,9 +158,9 @@ __global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    
   const auto split = static_cast<int>(blockIdx.x % splits);
   if (split < task.usedSplits) task.prefetchPages(split);
   if (blockIdx.x == 0) {
- makeQuery.prepare();
- makeKey.prepare();
-}
+    makeQuery.prepare();
+    makeKey.prepare();
+  }
   awaitEarlierKernels();
   if (split >= task.usedSplits) return;
   if constexpr (kMakes<QueryMaker> || kMakes<KeyMaker>) {

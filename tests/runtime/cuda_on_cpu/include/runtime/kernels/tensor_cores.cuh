@@ -14,7 +14,9 @@ uint32_t packPair(float low, float high) {
   return T(low).bits | uint32_t{T(high).bits} << 16;
 }
 
-inline uint32_t maskedOr(uint32_t bits, uint32_t mask, uint32_t more) { return (bits & mask) | more; }
+inline uint32_t maskedOr(uint32_t bits, uint32_t mask, uint32_t more) {
+  return (bits & mask) | more;
+}
 
 inline uint32_t pairHalves(uint32_t low, uint32_t high, bool areUpper) {
   return areUpper ? low >> 16 | (high & 0xffff0000U) : (low & 0xffffU) | high << 16;
