@@ -1,6 +1,6 @@
 // The gradient of a slice is padded with zeros, and those of a tensor's slices are then added up.
-// Where the slices share the tensor out, as a packed gate and up projection's do, their kernels can
-// write straight to their places instead.
+// Where the slices share the tensor out, as a packed gate and up projection's do, or a packed
+// query, key and value's, what makes them can write straight to their places instead.
 
 #include "backend/calls/calls.h"
 #include "backend/graph/view.h"
@@ -21,6 +21,11 @@ bool isZero(const Node& node) {
   return node.kind == NodeKind::Splat && isFloat(node.type) && node.value.real == 0;
 }
 
+bool mayTakeSeat(const Node& node) {
+  if (node.kind == NodeKind::Library) return llvm::isa<ir::AttentionGradientOp>(node.op);
+  return node.kind == NodeKind::Map && !isView(node);
+}
+
 class RunFinder {
  public:
   explicit RunFinder(const Readers& readers) : readers_(readers) {}
@@ -38,7 +43,8 @@ class RunFinder {
 
  private:
   bool isOwnTo(const Node& reader, Node& node) const {
-    return readers_.at(&node).size() == 1 && node.type == reader.type && !node.isStored;
+    return readers_.at(&node).size() == 1 && node.type == reader.type &&
+           (!node.isStored || node.kind == NodeKind::Library);
   }
 
   bool addPadded(const Node& padded) {
@@ -52,8 +58,7 @@ class RunFinder {
       const int64_t first = std::exchange(start, start + count);
       if (isZero(*piece.node)) continue;
       if (own.size() > 1 || piece.factors.size() - own.size() + 1 != padded.result.size() ||
-          piece.node->kind != NodeKind::Map || isView(*piece.node) ||
-          !isOwnTo(padded, *piece.node)) {
+          !mayTakeSeat(*piece.node) || !isOwnTo(padded, *piece.node)) {
         return false;
       }
       const auto placeOf = [&](int factor) {
@@ -97,6 +102,9 @@ void seat(LocalGraph& graph, Node& sum, const std::vector<Run>& runs) {
     joint->operands.push_back({run.node, {}});
     run.node->seat = {joint, run.start * step.factor, ir::pick(strides, run.dims)};
     run.node->isStored = true;
+    if (run.node->kind == NodeKind::Library) {
+      graph.seatedResults[{run.node->op, run.node->resultIndex}] = run.node;
+    }
   }
   becomeView(sum, wholeOperand(joint), shape, joint->result);
 }

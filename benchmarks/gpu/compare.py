@@ -73,6 +73,7 @@ def measure(workload: dict[str, Any], peer: Path | None) -> list[str]:
 
 def matches(workload: dict[str, Any]) -> bool:
     words = [sys.executable, str(BUNDLE / "check.py"), str(Path(command_of(workload)[0]).parent)]
+    words.append(f"--leeway={workload.get('leeway', 1)}")
     result = subprocess.run(words, capture_output=True, text=True, check=False)
     passes = result.returncode == 0
     report = result.stdout.splitlines()[-1] if passes else result.stdout + result.stderr[-2000:]
@@ -82,12 +83,32 @@ def matches(workload: dict[str, Any]) -> bool:
     return passes
 
 
+def print_rows(heads: list[str], rows: list[list[str]]) -> None:
+    for row in [heads, ["---"] * len(heads), *rows]:
+        print("|", " | ".join(row), "|", flush=True)
+
+
 def print_table(workloads: list[dict[str, Any]], peer: Path | None) -> None:
     heads = ["Workload", "Partita ms", "PyTorch ms", "Ratio", "Target", "Predicted ms"]
     heads += ["Peak GiB, Partita / PyTorch", "Start s, Partita / PyTorch"]
-    rows = [measure(each, peer) for each in workloads]
-    for row in [heads, ["---"] * len(heads), *rows]:
-        print("|", " | ".join(row), "|", flush=True)
+    print_rows(heads, [measure(each, peer) for each in workloads])
+
+
+def compare_decoding(workloads: list[dict[str, Any]], checks: bool) -> list[str]:
+    """Prints their table, and returns the names of those whose tokens are wrong."""
+    heads = ["Workload", "Partita ms", "Reading the weights, ms", "Ratio", "Target", "Regret"]
+    rows, wrong = [], []
+    for workload in workloads:
+        words = [f"--context={workload['context']}"] + ([] if checks else ["--no-check"])
+        folder = BUNDLE / "programs" / f"benchmark-{workload['name']}"
+        ours = json.loads(last_line(sys.executable, BUNDLE / "decoding.py", folder, *words))
+        print(workload["name"], ours, file=sys.stderr, flush=True)
+        step, limit = ours["median_ms"], ours["limit_ms"]
+        figures = [f"{value:.3g}" for value in (step, limit, step / limit, workload["target"])]
+        rows.append([workload["title"], *figures, f"{ours['regret']:.2f}" if checks else "-"])
+        wrong += [] if ours["passes"] else [workload["name"]]
+    print_rows(heads, rows)
+    return wrong
 
 
 def main() -> None:
@@ -98,16 +119,21 @@ def main() -> None:
     parser.add_argument("-k", default="", metavar="REGEX", help="only the workloads that match")
     parser.add_argument("--no-check", action="store_true", help="do not compare the results")
     arguments = parser.parse_args()
-    workloads = json.loads((BUNDLE / "bundle.json").read_text())["workloads"]
-    workloads = [workload for workload in workloads if re.search(arguments.k, workload["name"])]
+    listed = json.loads((BUNDLE / "bundle.json").read_text())
+    workloads, decoding = (
+        [workload for workload in listed[key] if re.search(arguments.k, workload["name"])]
+        for key in ("workloads", "decoding")
+    )
     layer = BUNDLE / "expert_layer.py"
     has_layer = layer.exists() and re.search(arguments.k, "expert-layer")
-    if not workloads and not has_layer:
+    if not workloads and not decoding and not has_layer:
         parser.error(f"-k {arguments.k} matches none of this bundle's workloads")
 
     if workloads:
         print_table(workloads, None if arguments.no_peer else arguments.peer)
     wrong = [] if arguments.no_check else [w["name"] for w in workloads if not matches(w)]
+    if decoding:
+        wrong += compare_decoding(decoding, checks=not arguments.no_check)
     if has_layer:
         options = ["--no-check"] * arguments.no_check + ["--modes"] * arguments.no_peer
         if subprocess.run([sys.executable, layer, *options], check=False).returncode != 0:

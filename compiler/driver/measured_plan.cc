@@ -34,6 +34,7 @@ int64_t communicatorsOf(const backend::Summary& step, const Plan& plan) {
 }
 
 int64_t workspaceBytesOf(const backend::Work& work) {
+  if (work.kind == backend::Work::Kind::Product && work.widensB) return kWideningSpaceBytes;
   if (work.kind == backend::Work::Kind::Scatter) return scatterWorkspaceBytes(work.m, work.n);
   if (work.kind != backend::Work::Kind::AttentionGradient || !work.isHalf) return 0;
   return attentionGradientWorkspaceBytes({work.batch, work.m, work.n, work.k, work.valueWidth},
