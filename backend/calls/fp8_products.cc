@@ -1,5 +1,6 @@
 #include "backend/calls/fp8_products.h"
 
+#include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 
@@ -178,15 +179,36 @@ bool suitsLibrary(const Product& product) {
 }
 
 // Not shared, so that it is the codes that wait for the backward pass.
-Operand widened(LocalGraph& graph, const Node& dot, const Operand& codes) {
+Operand widened(LocalGraph& graph, const Node& dot, const Operand& codes, DType type = kWidened) {
+  if (!isFp8(codes.node->type)) return codes;
   const Operand whole = wholeOperand(codes.node);
-  return {graph.add({.type = kWidened,
+  return {graph.add({.type = type,
                      .dims = codes.node->shape(),
                      .operands = {whole},
                      .result = whole.factors,
                      .name = dot.name,
                      .function = Function::Cast}),
           codes.factors};
+}
+
+// The call scales each column of the sums by the scale of its row of the weight.
+void multiplyByNarrow(const Lowering& into, Product product) {
+  const Node& dot = *product.dot;
+  const View weight(dot, product.rhs);
+  const Factors summed = weight.inMemoryOrder(ir::common(product.lhs.factors, product.rhs.factors));
+  const Factors columns = weight.inMemoryOrder(ir::without(product.rhs.factors, summed));
+  const std::optional<NarrowMatrix> narrow =
+      into.target == Target::Cuda && suitsLibrary(product)
+          ? narrowMatrixOf(dot, product.rhs, {}, dot.withoutUnits(summed), dot.withoutUnits(columns))
+          : std::nullopt;
+  if (narrow && narrow->matrix.isTransposed && narrow->rows.groups() == 1) {
+    const Factors rows =
+        View(dot, product.lhs).inMemoryOrder(ir::without(product.lhs.factors, summed));
+    product.lhs = withSumsInnermost(into, dot, product.lhs, {}, rows, summed);
+  } else {
+    product.lhs = widened(into.graph, dot, product.lhs, product.rhs.node->type);
+  }
+  prepareMatmul(into, product);
 }
 
 }  // namespace
@@ -219,9 +241,12 @@ Operand withSumsInnermost(const Lowering& into, const Node& product, const Opera
 }
 
 void prepareFp8Matmul(const Lowering& into, Product product) {
+  if (isNarrow(product.rhs) && isFp8(product.lhs.node->type))
+    return multiplyByNarrow(into, product);
   Node& dot = *product.dot;
   const bool hasScales = dot.operands.size() > 2;
-  if (into.target != Target::Cuda || !suitsLibrary(product)) {
+  const bool areCodes = isFp8(product.lhs.node->type) && isFp8(product.rhs.node->type);
+  if (into.target != Target::Cuda || !areCodes || !suitsLibrary(product)) {
     product.lhs = hasScales ? into.graph.addMap(dot, Function::Rescale, kWidened,
                                                 {product.lhs, dot.operands[2]}, product.lhs.factors)
                             : widened(into.graph, dot, product.lhs);

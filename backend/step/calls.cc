@@ -12,6 +12,11 @@ double bytesOf(mlir::Value operand, const Size& count) {
   return operand ? static_cast<double>(count.usual() * byteWidth(elementOf(operand))) : 0;
 }
 
+// Of one row.
+int64_t wordsOf(mlir::Value operand, const NarrowRows& rows) {
+  return rows.rowBytes() / byteWidth(elementOf(operand));
+}
+
 // Absent operands pass.
 mlir::LogicalResult verifyElements(mlir::Operation* op, mlir::Value like,
                                    std::initializer_list<mlir::Value> operands) {
@@ -157,7 +162,7 @@ Work TransposeOp::work() {
 
 Work WidenOp::work() {
   const Size values = getRows() * getColumns();
-  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * getNarrow().rowBytes()),
+  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * wordsOf(getIn(), getNarrow())),
           bytesOf(getOut(), values), static_cast<double>(values.usual())};
 }
 
@@ -173,7 +178,7 @@ mlir::LogicalResult MatmulOp::verify() {
   if (getAccumulates() && (getBias() || getResidual() || getActivation())) {
     return emitOpError("can only accumulate a bare product");
   }
-  const bool takesCodes = isFp8(elementOf(getA())) && isFp8(elementOf(getB()));
+  const bool takesCodes = isFp8(elementOf(getA())) && (getNarrowB() || isFp8(elementOf(getB())));
   if (takesCodes ? getTransposeA() || !getTransposeB() : static_cast<bool>(getScale())) {
     return emitOpError("takes FP8 only with `b` alone transposed, and a scale only with FP8");
   }
@@ -184,7 +189,8 @@ mlir::LogicalResult MatmulOp::verify() {
 
 Work MatmulOp::work() {
   const Size batch = getBatch(), m = getM(), n = getN(), k = getK();
-  const Size ofB = getNarrowB() ? (getTransposeB() ? n : k) * getPitchB() : k * n;
+  const Size ofB =
+      getNarrowB() ? (getTransposeB() ? n : k) * wordsOf(getB(), *getNarrowB()) : k * n;
   return {.kind = Work::Kind::Product,
           .readBytes = bytesOf(getA(), batch * m * k) +
                        bytesOf(getB(), (getCut() ? 1 : batch) * ofB) + bytesOf(getBias(), n) +
@@ -197,7 +203,7 @@ Work MatmulOp::work() {
           .isHalf = elementOf(getA()) != DType::F32,
           .alignment = std::gcd(std::gcd(getPitchA().largest(), getPitchB().largest()),
                                 getPitchOut().largest()),
-          .widensB = getNarrowB().has_value(),
+          .widensB = getNarrowB() && !isFp8(elementOf(getA())),
           .isFp8 = isFp8(elementOf(getA()))};
 }
 

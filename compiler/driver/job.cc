@@ -67,11 +67,24 @@ void refuseDoubles(const ModelSource& model) {
          "which keeps 7 digits; add --dtype f32 to accept that");
 }
 
+NarrowFormat narrowFormatOf(const Options& options) {
+  static_assert(static_cast<NarrowFormat>(v1::Quantization::Fp8) == NarrowFormat::Fp8);
+  // Rounding the weights in every step would take longer than decoding does.
+  const bool isImplied = options.generate && options.products == v1::Products::Fp8;
+  return static_cast<NarrowFormat>(
+      options.quantize.value_or(isImplied ? v1::Quantization::Fp8 : v1::Quantization::None));
+}
+
 // The CPU target may stand in for any cluster's GPUs, but the plan must be one that they can run.
 void requireFp8(const Options& options, const Hardware& hardware) {
   if (options.products != v1::Products::Fp8) return;
   if (options.computeType() == DType::F32) {
     refuse("--products fp8 needs a 16-bit type for all else; add --dtype bf16");
+  }
+  if (const NarrowFormat format = narrowFormatOf(options);
+      format == NarrowFormat::Int8 || format == NarrowFormat::Int4) {
+    refuse("--products fp8: ", nameOf(format), " weights cannot be multiplied in FP8; use ",
+           "--quantize fp8, or leave one option out");
   }
   const bool isCuda = hardware.target == Target::Cuda;
   const int arch = isCuda ? std::stoi(hardware.cudaArch) : hardware.cluster.cudaArch;
@@ -222,6 +235,9 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
       passes::normalizePasses(
           {.dtype = dtype, .fusedAttention = options_.uses(Optimization::FusedAttention)}),
       passes::Verifying::AtEnd);
+  if (const NarrowFormat format = narrowFormatOf(options_); format != NarrowFormat::None) {
+    passes::runPasses(*graph, {[format] { return passes::createQuantizeWeights({format}); }});
+  }
   if (options_.products == v1::Products::Fp8 && dtype != DType::F32)
     passes::runPasses(*graph, {passes::createMarkFp8Products});
   passes::train::chooseBatchDimension(*graph);

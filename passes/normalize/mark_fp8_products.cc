@@ -4,6 +4,7 @@
 #include "base/support/error.h"
 #include "ir/analysis/weight_products.h"
 #include "ir/dialect/fp8.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "passes/normalize/form.h"
 #include "passes/passes.h"
 
@@ -30,6 +31,13 @@ bool isOfAdapter(const ir::WeightProduct& product) {
   return name.contains("lora_");
 }
 
+// A GPU can take a narrow weight's codes only if their scales can wait until after the sums.
+bool needsWidening(const ir::WeightProduct& product) {
+  const std::optional<NarrowWeight> narrow = ir::heldNarrowOf(product.weight);
+  return narrow && (narrow->rounding != NarrowFormat::Fp8 || !llvm::isa<ir::DotOp>(product.op) ||
+                    product.op->getOperand(product.operand).getDefiningOp() != product.weight);
+}
+
 struct MarkFp8Products : impl::MarkFp8ProductsBase<MarkFp8Products> {
   void run(mlir::ModuleOp graph) override {
     const llvm::DenseSet<mlir::Operation*> ofInputs = findOpsOfInputs(graph);
@@ -41,10 +49,11 @@ struct MarkFp8Products : impl::MarkFp8ProductsBase<MarkFp8Products> {
           !llvm::is_contained(product.isSummed, true)) {
         continue;
       }
+      hasAny = true;
+      if (needsWidening(product)) continue;
       ir::Fp8Roles roles{Fp8Role::Activation, Fp8Role::Activation};
       roles[product.operand] = Fp8Role::Weight;
       ir::setFp8Roles(product.op, roles);
-      hasAny = true;
     }
     if (hasAny) return graph->setAttr(ir::kFp8Attr, mlir::UnitAttr::get(graph.getContext()));
     refuse("--products fp8: the model has no product of 16-bit activations with a weight, but for ",

@@ -108,11 +108,10 @@ GENERATION_LIMITS = [
     "--max-context=128",
     "--kv-cache-tokens=128",
 ]
-DECODE_SEQUENCES, DECODE_CONTEXT = [1, 64], 1024
 INFERENCE_FILES = ["inputs.safetensors", "expected.safetensors"]
 SELFTESTS = {"cuda": "gpu/gpu_selftest", "cpu": "bin/cpu_selftest"}
 BENCHMARK_FILES = ["compare.py", "check.py", "torch_bench.py", "torch_adapter.py"]
-BENCHMARK_FILES += ["weight_checkpoint.py", "workloads.json"]
+BENCHMARK_FILES += ["weight_checkpoint.py", "workloads.json", "decoding.py"]
 BENCHMARK_TRAINING = ["--train", "--optimizer=adamw", "--dropout=0"]
 
 
@@ -125,6 +124,7 @@ class Program(NamedTuple):
     case: str | None  # None for a benchmark.
     optimizer: str | None = None  # Of a training step.
     workload: dict[str, Any] | None = None  # Of benchmarks/gpu/workloads.json.
+    decoding: dict[str, Any] | None = None  # Of benchmarks/gpu/decoding_workloads.json.
     rehearsed: tuple[int, ...] = ()  # Ranks.
 
     @property
@@ -245,6 +245,16 @@ def workload_programs() -> Iterator[Program]:
         yield Program(name, model, "bf16", dims, options, None, workload=workload)
 
 
+def decoding_programs() -> Iterator[Program]:
+    for workload in json.loads((BENCHMARKS / "decoding_workloads.json").read_text()):
+        options = ["--generate", f"--max-sequences={max(workload['sequences'])}"]
+        options += [f"--max-context={workload['context']}", "--random-weights=1"]
+        name, model = f"benchmark-{workload['name']}", BENCHMARKS / "models" / workload["model"]
+        yield Program(
+            name, model, "bf16", {}, options + workload["options"], None, decoding=workload
+        )
+
+
 def all_programs(target: str) -> Iterator[Program]:
     for path in sorted(CASES.glob("*/case.json")):
         case, facts = path.parent.name, json.loads(path.read_text())
@@ -269,10 +279,7 @@ def all_programs(target: str) -> Iterator[Program]:
     yield from uneven_programs()
     if target == "cuda":
         yield from rehearsing_programs()
-    limits = [f"--max-sequences={max(DECODE_SEQUENCES)}", f"--max-context={DECODE_CONTEXT}"]
-    options = ["--generate", *limits, "--random-weights", "1"]
-    model = BENCHMARKS / "models/llama_1b"
-    yield Program("benchmark-decode-llama-1b", model, "bf16", {}, options, None)
+    yield from decoding_programs()
     yield from workload_programs()
 
 
@@ -394,6 +401,8 @@ def add_program(program: Program, hardware: list[str], steps: Path, bundle: Path
         add_workload(program.workload, program.model, folder)
         plan = json.loads(call(BUILD / "bin/partita", "plan", program.model, *options, "--json"))
         program.workload["predicted_ms"] = 1000 * plan["step_seconds"]
+    if program.decoding:
+        shutil.copy(program.model / "config.json", folder)
     options.append("--no-build")
     with tempfile.TemporaryDirectory(dir=steps) as scratch:
         compiled = Path(scratch) / "out"
@@ -430,12 +439,12 @@ def add_executables(names: list[str], settings: list[str], steps: Path, bundle: 
         shutil.copy(built / name, bundle / "programs" / name / "program")
 
 
-def runs_of(benchmark: Program) -> Iterator[dict[str, Any]]:
+def runs_of(decoding: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The commands that time it, each run in the program's folder."""
-    name = benchmark.name
-    for count in DECODE_SEQUENCES:
-        words = ["generate", "--sequences", str(count), "--context", str(DECODE_CONTEXT)]
-        yield {"title": f"{name}-{count}x{DECODE_CONTEXT}", "name": name, "words": words}
+    name, context = f"benchmark-{decoding['name']}", decoding["context"]
+    for count in decoding["sequences"]:
+        words = ["generate", "--sequences", str(count), "--context", str(context)]
+        yield {"title": f"{name}-{count}x{context}", "name": name, "words": words}
 
 
 def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
@@ -447,6 +456,7 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
     if (layer := bundle / "programs" / EXPERT_LAYER).exists():
         shutil.copy(BENCHMARKS / "expert_layer.py", bundle)
         (layer / "sizes.json").write_text(json.dumps(EXPERT_LAYER_SIZES[target]))
+    decoding = [program.decoding for program in programs if program.decoding]
     contents = {
         "selftest_ranks": RANKS,
         "cases": [
@@ -469,12 +479,8 @@ def add_runner(programs: list[Program], target: str, bundle: Path) -> None:
             for program in programs
             if program.case and program.generates
         ],
-        "benchmarks": [
-            benchmark
-            for program in programs
-            if program.generates and not program.case
-            for benchmark in runs_of(program)
-        ],
+        "benchmarks": [run for workload in decoding for run in runs_of(workload)],
+        "decoding": decoding,
         "needs_cudnn": [program.name for program in programs if program.case in CUDNN_CASES],
         "rehearsals": [
             {"name": program.name, "rank": rank, "tolerance": REHEARSAL_TOLERANCE}
