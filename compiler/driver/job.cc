@@ -107,6 +107,9 @@ Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, N
   hardware_ =
       chooseHardware(options_, hasCluster ? &checkpoint_->cluster : nullptr, purpose, note_);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
+  attentionForm_ = chooseAttentionForm(
+      source_, options_, checkpoint_,
+      [&](AttentionForm form) { return normalized(model(), options_.computeType(), form); }, note_);
 }
 
 Job Job::toBuild(const v1::CompileOptions& options) const {
@@ -171,7 +174,7 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {
-  return normalized(model(), dtype);
+  return normalized(model(), dtype, attentionForm_);
 }
 
 bool Job::keepsRowsApart() const {
@@ -184,7 +187,7 @@ bool Job::keepsRowsApart() const {
   const auto withRows = [&](int64_t count) {
     ImportRequest other = source_.request();
     other.dims[batch] = count;
-    return normalized(*source_.importedFor(other).imported().graph, DType::F32);
+    return normalized(*source_.importedFor(other).imported().graph, DType::F32, attentionForm_);
   };
   try {
     // Far apart, since a model may compare the count with a threshold.
@@ -198,8 +201,10 @@ bool Job::keepsRowsApart() const {
   }
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype) const {
+mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype,
+                                                  AttentionForm form) const {
   mlir::OwningOpRef<mlir::ModuleOp> graph = imported.clone();
+  applyAttentionForm(form, source_, *graph);
   if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
       *graph,

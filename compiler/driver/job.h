@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/driver/attention_form.h"
 #include "compiler/driver/hardware.h"
 #include "compiler/driver/model_source.h"
 #include "strategy/plan/plan.h"
@@ -37,7 +38,8 @@ class Job {
   Plan replan(const Plan& plan, DType dtype) const;
 
  private:
-  mlir::OwningOpRef<mlir::ModuleOp> normalized(mlir::ModuleOp imported, DType dtype) const;
+  mlir::OwningOpRef<mlir::ModuleOp> normalized(mlir::ModuleOp imported, DType dtype,
+                                               AttentionForm form) const;
   void requireWeights() const;
 
   Notes note_;
@@ -47,6 +49,7 @@ class Job {
   std::optional<TrainingJob> training_;
   ModelSource source_;
   Hardware hardware_;
+  AttentionForm attentionForm_ = AttentionForm::Fused;
 };
 
 }  // namespace partita

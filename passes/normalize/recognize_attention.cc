@@ -5,6 +5,7 @@
 
 #include "base/program/training.h"
 #include "ir/builder/unused_ops.h"
+#include "ir/dialect/draws.h"
 #include "ir/dialect/verifier.h"
 #include "passes/normalize/mask_bounds.h"
 #include "passes/passes.h"
@@ -148,6 +149,8 @@ class Matcher {
     if (!dropout || dropout.getJitter() || !weights.value.hasOneUse() || constants_ == nullptr) {
       return nullptr;
     }
+    if (dropout->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kUnfusedDropoutAttr))
+      return nullptr;
     weights = withoutCasts(expand(weights, sizes_).operand(0));
     return dropout;
   }

@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
 
 template <class T, class Bias, int kKeyWidth, int kValueWidth, int kRows>
 __global__ void __launch_bounds__(kAttentionThreads, 1)
-    queryGradientKernel(const AttentionBackward<T, Bias> a) {
+    queryGradientKernel(const __grid_constant__ AttentionBackward<T, Bias> a) {
   __shared__ OwnRows<kRows, kKeyWidth> queries;
   __shared__ OwnRows<kRows, kValueWidth> upstream;
   __shared__ PassingRows<kRows> passing;
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
 
 template <class T, class Bias, int kKeyWidth, int kValueWidth, int kRows>
 __global__ void __launch_bounds__(kAttentionThreads, 1)
-    keyGradientKernel(const AttentionBackward<T, Bias> a) {
+    keyGradientKernel(const __grid_constant__ AttentionBackward<T, Bias> a) {
   __shared__ OwnRows<kRows, kKeyWidth> keys;
   __shared__ OwnRows<kRows, kValueWidth> values;
   __shared__ PassingRows<kRows> passing;

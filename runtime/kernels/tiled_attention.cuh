@@ -1,6 +1,6 @@
 #pragma once
 
-// Attention on the tensor cores for packed rows, padded rows and dropout. A block takes a tile of
+// Attention on the tensor cores for packed rows and for dropout. A block takes a tile of
 // one head's queries, and walks with an online softmax over just the keys that they see.
 
 #include "runtime/kernels/warp_tiles.cuh"
@@ -8,18 +8,16 @@
 namespace partita::kernels {
 
 // The keys and values that pass a block of queries.
-template <class T, int kKeyWidth, int kValueWidth>
+template <class T, int kKeyWidth, int kValueWidth, class Passing>
 struct PassingKeys {
-  static constexpr int kRows = kPassingRows<kKeyWidth + kValueWidth>;
-
-  StagedRows<T, kRows, kKeyWidth> keys[2];
-  StagedRows<T, kRows, kValueWidth> values[2];
+  StagedRows<T, Passing::kRows, kKeyWidth> keys[Passing::kSlots];
+  StagedRows<T, Passing::kRows, kValueWidth> values[Passing::kSlots];
 
   // Both are all of the head's rows.
-  __device__ __forceinline__ void startLoading(int buffer, const HeadRows<T>& key,
+  __device__ __forceinline__ void startLoading(int slot, const HeadRows<T>& key,
                                                const HeadRows<T>& value, int first, int end) {
-    keys[buffer].startLoading(key.slice(first, end));
-    values[buffer].startLoading(value.slice(first, end));
+    keys[slot].startLoading(key.slice(first, end));
+    values[slot].startLoading(value.slice(first, end));
   }
 };
 
@@ -51,18 +49,19 @@ struct LaneSoftmax {
   }
 };
 
+// With narrow heads, three blocks share a multiprocessor's registers.
 template <class T, class Bias, int kKeyWidth, int kValueWidth>
-__global__ void __launch_bounds__(kAttentionThreads)
-    tiledAttentionKernel(const runtime::Attention p, const T* query, const T* key, const T* value,
-                         const Bias* bias, T* out) {
-  using Passing = PassingKeys<T, kKeyWidth, kValueWidth>;
+__global__ void __launch_bounds__(kAttentionThreads, kKeyWidth + kValueWidth <= 128 ? 3 : 1)
+    tiledAttentionKernel(const __grid_constant__ runtime::Attention p, const T* query, const T* key,
+                         const T* value, const Bias* bias, T* out) {
+  using Passing = Passage<kKeyWidth + kValueWidth, 64>;
   using Scores = WarpSums<Passing::kRows>;
-  __shared__ Passing passing;
+  __shared__ PassingKeys<T, kKeyWidth, kValueWidth, Passing> passing;
   static_assert(sizeof(passing) < kMostSharedBytes);
 
   const AttentionTile tile(p.queries, kBlockRows);
   const int64_t head = tile.head;
-  const WarpRows<T, kKeyWidth> queries(
+  const WarpRows<T, kKeyWidth, kKeyWidth + kValueWidth <= 384> queries(
       headRows(p, query, p.query, head, tile.begin, tile.end, kKeyWidth));
   const HeadRows<T> keys = headRows(p, key, p.key, head, 0, p.keys, kKeyWidth);
   const HeadRows<T> values = headRows(p, value, p.value, head, 0, p.keys, kValueWidth);
@@ -73,13 +72,11 @@ __global__ void __launch_bounds__(kAttentionThreads)
 
   LaneSoftmax softmax;
   WarpSums<kValueWidth> result;
-  sight.template walk<Passing::kRows>(
-      [&](int buffer, int first, int end) {
-        passing.startLoading(buffer, keys, values, first, end);
-      },
-      [&](int buffer, int first) {
+  sight.template walk<Passing>(
+      [&](int slot, int first, int end) { passing.startLoading(slot, keys, values, first, end); },
+      [&](int slot, int first) {
         Scores scores;
-        scores.addDots(queries, passing.keys[buffer]);
+        scores.addDots(queries, passing.keys[slot]);
         sight.score(scores, first);
         softmax.absorb(scores, result);
         if (dropouts[0].drops() || dropouts[1].drops()) {
@@ -87,7 +84,7 @@ __global__ void __launch_bounds__(kAttentionThreads)
             scores[at] *= dropouts[half].factorOf(first + column);
           });
         }
-        result.addWeighted(scores, passing.values[buffer]);
+        result.addWeighted(scores, passing.values[slot]);
       });
 
   const int64_t count = tile.end - tile.begin;
@@ -108,7 +105,7 @@ template <class T, class Bias, int kKeyWidth, int kValueWidth>
 bool launchTiledAttention(const runtime::Attention& p, const T* query, const T* key, const T* value,
                           const Bias* bias, T* out, void* stream) {
   if constexpr (kFitsWarpTiles<T, kKeyWidth, kValueWidth>) {
-    if (!suitsWarpTiles<kKeyWidth, kValueWidth>(p, query, key, value, bias, out)) return false;
+    if (!suitsWarpTiles<kKeyWidth, kValueWidth>(p, query, key, value, out)) return false;
     launch(tiledAttentionKernel<T, Bias, kKeyWidth, kValueWidth>,
            blocksOfRows(p.batch * p.heads * p.groups, p.queries), kAttentionThreads, stream, p,
            query, key, value, bias, out);

@@ -9,6 +9,9 @@
 
 namespace partita::kernels {
 
+template <int kWidths>
+using GradientPassage = Passage<kWidths, kWidths <= 128 ? 32 : 16>;
+
 // What the gradient needs to know of a query. It has no constructor, to lie in shared memory.
 struct SlopeTerms {
   float statistic;
@@ -54,9 +57,9 @@ __device__ __forceinline__ void weighSlopes(bool drops, WarpSums<kRows>& scores,
 
 // Takes the scores' gradients back through a soft cap, if there is one. Keeping the dot products
 // for it would cost every other problem registers.
-template <class T, int kRows, int kWidth>
+template <class T, int kRows, int kWidth, bool kIsHeld>
 __device__ __forceinline__ void passSoftCap(const runtime::Attention& p, WarpSums<kRows>& slopes,
-                                            const WarpRows<T, kWidth>& own,
+                                            const WarpRows<T, kWidth, kIsHeld>& own,
                                             const StagedRows<T, kRows, kWidth>& other) {
   if (p.softCap == 0) return;
   WarpSums<kRows> dots;
@@ -84,9 +87,10 @@ __device__ __forceinline__ float dotOfOwnRows(const HeadRows<T>& left, const Hea
 
 template <class T, class Bias, int kKeyWidth, int kValueWidth>
 __global__ void __launch_bounds__(kAttentionThreads)
-    tiledQueryGradientKernel(const AttentionBackward<T, Bias> a) {
-  using Passing = PassingKeys<T, kKeyWidth, kValueWidth>;
-  __shared__ Passing passing;
+    tiledQueryGradientKernel(const __grid_constant__ AttentionBackward<T, Bias> a) {
+  using Passing = GradientPassage<kKeyWidth + kValueWidth>;
+  constexpr bool kHolds = kKeyWidth + kValueWidth <= 256;
+  __shared__ PassingKeys<T, kKeyWidth, kValueWidth, Passing> passing;
 
   const runtime::Attention& p = a.problem;
   const AttentionTile tile(p.queries, kBlockRows);
@@ -94,9 +98,9 @@ __global__ void __launch_bounds__(kAttentionThreads)
   const auto gradients =
       headRows(p, a.outGradient, a.strides.out, head, begin, tile.end, kValueWidth);
   const auto results = headRows(p, a.out, p.out, head, begin, tile.end, kValueWidth);
-  const WarpRows<T, kKeyWidth> queries(
+  const WarpRows<T, kKeyWidth, kHolds> queries(
       headRows(p, a.query, p.query, head, begin, tile.end, kKeyWidth));
-  const WarpRows<T, kValueWidth> upstream(gradients);
+  const WarpRows<T, kValueWidth, kHolds> upstream(gradients);
   const HeadRows<T> keys = headRows(p, a.key, p.key, head, 0, p.keys, kKeyWidth);
   const HeadRows<T> values = headRows(p, a.value, p.value, head, 0, p.keys, kValueWidth);
   const LaneSight<Bias, Side::Queries> sight(
@@ -112,21 +116,19 @@ __global__ void __launch_bounds__(kAttentionThreads)
   }
 
   WarpSums<kKeyWidth> sums;
-  sight.template walk<Passing::kRows>(
-      [&](int buffer, int first, int end) {
-        passing.startLoading(buffer, keys, values, first, end);
-      },
-      [&](int buffer, int first) {
+  sight.template walk<Passing>(
+      [&](int slot, int first, int end) { passing.startLoading(slot, keys, values, first, end); },
+      [&](int slot, int first) {
         WarpSums<Passing::kRows> scores, slopes;
-        scores.addDots(queries, passing.keys[buffer]);
-        slopes.addDots(upstream, passing.values[buffer]);
+        scores.addDots(queries, passing.keys[slot]);
+        slopes.addDots(upstream, passing.values[slot]);
         sight.score(scores, first);
         weighSlopes(
             p.seeds.values != nullptr, scores, slopes,
             [&](int half, int) -> const SlopeTerms& { return terms[half]; },
             [&](int, int column) { return first + column; });
-        passSoftCap(p, slopes, queries, passing.keys[buffer]);
-        sums.addWeighted(slopes, passing.keys[buffer]);
+        passSoftCap(p, slopes, queries, passing.keys[slot]);
+        sums.addWeighted(slopes, passing.keys[slot]);
       });
 
   const runtime::AttentionStrides& to = a.strides.query;
@@ -135,21 +137,27 @@ __global__ void __launch_bounds__(kAttentionThreads)
   for (int half = 0; half < 2; ++half) sums.storeHalf(half, p.scale, gradient, to.position, count);
 }
 
-template <class T, class Bias, int kKeyWidth, int kValueWidth>
+// The sums of both gradients may not fit in the registers, and then each takes a launch.
+enum class KeySums { Both, OfKeys, OfValues };
+
+template <class T, class Bias, int kKeyWidth, int kValueWidth, KeySums kSums>
 __global__ void __launch_bounds__(kAttentionThreads)
-    tiledKeyGradientKernel(const AttentionBackward<T, Bias> a) {
-  constexpr int kRows = kPassingRows<kKeyWidth + kValueWidth>;
-  __shared__ StagedRows<T, kRows, kKeyWidth> queries[2];
-  __shared__ StagedRows<T, kRows, kValueWidth> upstream[2];
-  __shared__ SlopeTerms terms[2][kRows];
+    tiledKeyGradientKernel(const __grid_constant__ AttentionBackward<T, Bias> a) {
+  using Passing = GradientPassage<kKeyWidth + kValueWidth>;
+  constexpr int kRows = Passing::kRows;
+  constexpr bool kSumsKeys = kSums != KeySums::OfValues, kSumsValues = kSums != KeySums::OfKeys;
+  constexpr bool kHolds = kKeyWidth + kValueWidth <= 192;
+  __shared__ StagedRows<T, kRows, kKeyWidth> queries[Passing::kSlots];
+  __shared__ StagedRows<T, kRows, kValueWidth> upstream[Passing::kSlots];
+  __shared__ SlopeTerms terms[Passing::kSlots][kRows];
   static_assert(sizeof(queries) + sizeof(upstream) + sizeof(terms) < kMostSharedBytes);
 
   const runtime::Attention& p = a.problem;
   const AttentionTile tile(p.keys, kBlockRows);
   const int64_t count = tile.end - tile.begin;
-  const WarpRows<T, kKeyWidth> keys(
+  const WarpRows<T, kKeyWidth, kKeyWidth + kValueWidth <= 256> keys(
       HeadRows<T>{a.key + tile.offsetOfKeys(p, p.key), p.key.position, count, kKeyWidth});
-  const WarpRows<T, kValueWidth> values(
+  const WarpRows<T, kValueWidth, kHolds> values(
       HeadRows<T>{a.value + tile.offsetOfKeys(p, p.value), p.value.position, count, kValueWidth});
 
   WarpSums<kKeyWidth> keySums;
@@ -162,37 +170,42 @@ __global__ void __launch_bounds__(kAttentionThreads)
     const HeadDropout dropout(p, head);
     const LaneSight<Bias, Side::Keys> sight(
         p, head, a.bias ? a.bias + headOffset(p, p.bias, head) : nullptr, {tile.begin, tile.end});
-    sight.template walk<kRows>(
-        [&](int buffer, int first, int end) {
-          queries[buffer].startLoading(ofQueries.slice(first, end));
-          upstream[buffer].startLoading(ofUpstream.slice(first, end));
+    sight.template walk<Passing>(
+        [&](int slot, int first, int end) {
+          queries[slot].startLoading(ofQueries.slice(first, end));
+          upstream[slot].startLoading(ofUpstream.slice(first, end));
           const int thread = static_cast<int>(threadIdx.x), i = minimum(first + thread, end - 1);
           if (thread >= kRows) return;
-          terms[buffer][thread] = {usableStatistic(a, head, i), meanSlopesOf(a, head)[i],
-                                   dropout.of(i)};
+          terms[slot][thread] = {usableStatistic(a, head, i), meanSlopesOf(a, head)[i],
+                                 dropout.of(i)};
         },
-        [&](int buffer, int first) {
+        [&](int slot, int first) {
           WarpSums<kRows> weights, slopes;
-          weights.addDots(keys, queries[buffer]);
-          slopes.addDots(values, upstream[buffer]);
+          weights.addDots(keys, queries[slot]);
+          if (kSumsKeys) slopes.addDots(values, upstream[slot]);
           sight.score(weights, first);
           weighSlopes(
               p.seeds.values != nullptr, weights, slopes,
-              [&](int, int column) -> const SlopeTerms& { return terms[buffer][column]; },
+              [&](int, int column) -> const SlopeTerms& { return terms[slot][column]; },
               [&](int half, int) { return sight.position(half); });
-          valueSums.addWeighted(weights, upstream[buffer]);
-          passSoftCap(p, slopes, keys, queries[buffer]);
-          keySums.addWeighted(slopes, queries[buffer]);
+          if (kSumsValues) valueSums.addWeighted(weights, upstream[slot]);
+          if (!kSumsKeys) return;
+          passSoftCap(p, slopes, keys, queries[slot]);
+          keySums.addWeighted(slopes, queries[slot]);
         });
   }
 
   const runtime::AttentionGradientStrides& to = a.strides;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    keySums.storeHalf(half, p.scale, a.keyGradient + tile.offsetOfKeys(p, to.key), to.key.position,
-                      count);
-    valueSums.storeHalf(half, 1.0F, a.valueGradient + tile.offsetOfKeys(p, to.value),
-                        to.value.position, count);
+    if (kSumsKeys) {
+      keySums.storeHalf(half, p.scale, a.keyGradient + tile.offsetOfKeys(p, to.key),
+                        to.key.position, count);
+    }
+    if (kSumsValues) {
+      valueSums.storeHalf(half, 1.0F, a.valueGradient + tile.offsetOfKeys(p, to.value),
+                          to.value.position, count);
+    }
   }
 }
 
@@ -201,7 +214,7 @@ template <int kKeyWidth, int kValueWidth, class T, class Bias>
 bool launchTiledAttentionBackward(const AttentionBackward<T, Bias>& a, void* stream) {
   if constexpr (kFitsWarpTiles<T, kKeyWidth, kValueWidth>) {
     const runtime::Attention& p = a.problem;
-    if (!suitsWarpTiles<kKeyWidth, kValueWidth>(p, a.query, a.key, a.value, a.bias, a.out) ||
+    if (!suitsWarpTiles<kKeyWidth, kValueWidth>(p, a.query, a.key, a.value, a.out) ||
         !hasAlignedRows(a.outGradient, a.strides.out) ||
         !hasAlignedRows(a.queryGradient, a.strides.query) ||
         !hasAlignedRows(a.keyGradient, a.strides.key) ||
@@ -210,8 +223,15 @@ bool launchTiledAttentionBackward(const AttentionBackward<T, Bias>& a, void* str
     }
     launch(tiledQueryGradientKernel<T, Bias, kKeyWidth, kValueWidth>,
            blocksOfRows(p.batch * p.heads * p.groups, p.queries), kAttentionThreads, stream, a);
-    launch(tiledKeyGradientKernel<T, Bias, kKeyWidth, kValueWidth>,
-           blocksOfRows(p.batch * p.heads, p.keys), kAttentionThreads, stream, a);
+    const auto launchForKeys = [&](auto kernel) {
+      launch(kernel, blocksOfRows(p.batch * p.heads, p.keys), kAttentionThreads, stream, a);
+    };
+    if constexpr (kKeyWidth + kValueWidth <= 256) {
+      launchForKeys(tiledKeyGradientKernel<T, Bias, kKeyWidth, kValueWidth, KeySums::Both>);
+    } else {
+      launchForKeys(tiledKeyGradientKernel<T, Bias, kKeyWidth, kValueWidth, KeySums::OfKeys>);
+      launchForKeys(tiledKeyGradientKernel<T, Bias, kKeyWidth, kValueWidth, KeySums::OfValues>);
+    }
     return true;
   }
   return false;

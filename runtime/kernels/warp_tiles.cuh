@@ -11,12 +11,14 @@ namespace partita::kernels {
 
 constexpr int kBlockRows = kAttentionWarps * 16;
 
-// How many of the other side's rows pass at once. Shared memory holds twice as many, of both
-// widths.
-template <int kWidths>
-constexpr int kPassingRows = kWidths <= 128   ? 64
-                             : kWidths <= 320 ? 32
-                                              : 16;
+// How the other side's rows pass. Shared memory holds two tiles of them, of both widths. A warp
+// works on a slice of at most kMostRows at a time, since its scores must fit in registers.
+template <int kWidths, int kMostRows>
+struct Passage {
+  static constexpr int kTileRows = kWidths <= 128 ? 64 : kWidths <= 320 ? 32 : 16;
+  static constexpr int kRows = kTileRows < kMostRows ? kTileRows : kMostRows;
+  static constexpr int kSlices = kTileRows / kRows, kSlots = 2 * kSlices;
+};
 
 template <class T, int kKeyWidth, int kValueWidth>
 constexpr bool kFitsWarpTiles = kHasTensorCores && sizeof(T) == 2 && kKeyWidth % 16 == 0 &&
@@ -35,21 +37,47 @@ __device__ __forceinline__ const T* rowOrLast(const HeadRows<T>& rows, int row) 
   return rows.start + minimum<int64_t>(row, rows.count - 1) * rows.pitch;
 }
 
-// A warp's own rows, as the left side of multiplyAdd.
-template <class T, int kWidth>
-struct WarpRows {
-  uint32_t words[kWidth / 16][4];
+// A warp's own rows, as the left side of multiplyAdd. Unless they are held in registers, each use
+// reads them again, from the cache.
+template <class T, int kWidth, bool kIsHeld = true>
+class WarpRows {
+ public:
+  __device__ __forceinline__ explicit WarpRows(const HeadRows<T>& from)
+      : halves_{rowOrLast(from, ownRow(0)) + ownColumn(),
+                rowOrLast(from, ownRow(1)) + ownColumn()} {
+    if constexpr (kIsHeld) {
+#pragma unroll
+      for (int part = 0; part < kWidth / 16; ++part) load(part, held_[part]);
+    }
+  }
 
-  __device__ __forceinline__ explicit WarpRows(const HeadRows<T>& from) {
+  // Calls visit(part, words) for each 16 columns.
+  template <class Visitor>
+  __device__ __forceinline__ void forEachPart(const Visitor& visit) const {
+    if constexpr (kIsHeld) {
 #pragma unroll
-    for (int part = 0; part < kWidth / 16; ++part) {
-#pragma unroll
-      for (int at = 0; at < 4; ++at) {
-        const T* pair = rowOrLast(from, ownRow(at % 2)) + part * 16 + at / 2 * 8 + ownColumn();
-        words[part][at] = loadVector<1>(reinterpret_cast<const uint32_t*>(pair))[0];
+      for (int part = 0; part < kWidth / 16; ++part) visit(part, held_[part]);
+    } else {
+#pragma unroll 2
+      for (int part = 0; part < kWidth / 16; ++part) {
+        uint32_t words[4];
+        load(part, words);
+        visit(part, words);
       }
     }
   }
+
+ private:
+  __device__ __forceinline__ void load(int part, uint32_t (&words)[4]) const {
+#pragma unroll
+    for (int at = 0; at < 4; ++at) {
+      const T* pair = halves_[at % 2] + part * 16 + at / 2 * 8;
+      words[at] = loadVector<1>(reinterpret_cast<const uint32_t*>(pair))[0];
+    }
+  }
+
+  const T* halves_[2];
+  uint32_t held_[kIsHeld ? kWidth / 16 : 1][4];
 };
 
 // Rows of the other side in shared memory. The pitch puts any eight of them in different banks.
@@ -82,20 +110,19 @@ struct WarpSums {
   __device__ __forceinline__ float& operator[](int index) { return values[index / 4][index % 4]; }
 
   // sums[row, column] += own[row] . other[column]
-  template <class T, int kWidth>
-  __device__ __forceinline__ void addDots(const WarpRows<T, kWidth>& own,
+  template <class T, int kWidth, bool kIsHeld>
+  __device__ __forceinline__ void addDots(const WarpRows<T, kWidth, kIsHeld>& own,
                                           const StagedRows<T, kColumns, kWidth>& other) {
     const int row = laneIndex() / 16 * 8 + laneIndex() % 8, column = laneIndex() / 8 % 2 * 8;
-#pragma unroll
-    for (int part = 0; part < kWidth / 16; ++part) {
+    own.forEachPart([&](int part, const uint32_t (&words)[4]) {
 #pragma unroll
       for (int first = 0; first < kColumns; first += 16) {
         uint32_t right[4];
         loadMatrices<false>(right, &other.rows[first + row][part * 16 + column]);
-        multiplyAdd<T>(values[first / 8], own.words[part], right[0], right[1]);
-        multiplyAdd<T>(values[first / 8 + 1], own.words[part], right[2], right[3]);
+        multiplyAdd<T>(values[first / 8], words, right[0], right[1]);
+        multiplyAdd<T>(values[first / 8 + 1], words, right[2], right[3]);
       }
-    }
+    });
   }
 
   // sums[row] += the sum over j of weights[row, j] * other[j], with the weights rounded to T.
@@ -150,7 +177,9 @@ class LaneSight {
       const Positions seen = kOwn == Side::Queries ? sight.keysOf(rows) : sight.queriesOf(rows);
       return seen.isEmpty() ? Positions{0, 0} : seen;
     };
-    ofBlock_ = seenBy(own);
+    const Positions ofBlock = seenBy(own);
+    begin_ = static_cast<int>(ofBlock.begin);
+    end_ = static_cast<int>(ofBlock.end);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int64_t position = minimum(own.begin + ownRow(half), own.end - 1);
@@ -164,28 +193,37 @@ class LaneSight {
   // Of a half. Rows past the block's last repeat it.
   __device__ __forceinline__ int position(int half) const { return positions_[half]; }
 
-  // Goes through all that the block sees, kRows at a time, and loads each tile during the work on
-  // the one before. Both functions take which of two buffers, and the tile's first position; `load`
-  // also takes where the walk ends. A warp skips the work on a tile that it sees nothing of.
-  template <int kRows, class Load, class Work>
+  // Goes through all that the block sees, and loads each tile during the work on the one before.
+  // Both functions take a slice's slot and its first position; `load` also takes where the walk
+  // ends. A warp skips the work on a slice that it sees nothing of.
+  template <class Passing, class Load, class Work>
   __device__ __forceinline__ void walk(const Load& load, const Work& work) const {
-    const int begin = static_cast<int>(ofBlock_.begin), end = static_cast<int>(ofBlock_.end);
-    if (begin < end) load(0, begin, end);
+    constexpr int kRows = Passing::kRows;
+    const auto forEachSlice = [&](int buffer, int tile, const auto& visit) {
 #pragma unroll 1
-    for (int first = begin, buffer = 0; first < end; first += kRows, buffer ^= 1) {
+      for (int slice = 0; slice < Passing::kSlices && tile + slice * kRows < end_; ++slice) {
+        visit(buffer * Passing::kSlices + slice, tile + slice * kRows);
+      }
+    };
+    const auto startLoading = [&](int slot, int first) { load(slot, first, end_); };
+    forEachSlice(0, begin_, startLoading);
+#pragma unroll 1
+    for (int tile = begin_, buffer = 0; tile < end_; tile += Passing::kTileRows, buffer ^= 1) {
       awaitCopies();
       blockBarrier();
-      if (first + kRows < end) load(buffer ^ 1, first + kRows, end);
-      const auto meets = [&](int half) {
-        return begins_[half] < first + kRows && ends_[half] > first;
-      };
-      if (isTrueInAnyLane(meets(0) || meets(1))) work(buffer, first);
+      forEachSlice(buffer ^ 1, tile + Passing::kTileRows, startLoading);
+      forEachSlice(buffer, tile, [&](int slot, int first) {
+        const auto meets = [&](int half) {
+          return begins_[half] < first + kRows && ends_[half] > first;
+        };
+        if (isTrueInAnyLane(meets(0) || meets(1))) work(slot, first);
+      });
     }
     // The next walk fills the buffers again.
     blockBarrier();
   }
 
-  // Turns dot products with the tile at `first` into scores, as scoreOf does.
+  // Turns dot products with the slice at `first` into scores, as scoreOf does.
   template <int kRows>
   __device__ __forceinline__ void score(WarpSums<kRows>& dots, int first) const {
     using Tile = WarpSums<kRows>;
@@ -194,9 +232,8 @@ class LaneSight {
       Tile::forEach([&](int at, int, int) { dots[at] = softCapped(dots[at], p_.softCap); });
     }
     if (bias_) {
-      const int last = static_cast<int>(ofBlock_.end) - 1;
       Tile::forEach([&](int at, int half, int column) {
-        const int own = positions_[half], other = minimum(first + column, last);
+        const int own = positions_[half], other = minimum(first + column, end_ - 1);
         const int i = kOwn == Side::Queries ? own : other, j = kOwn == Side::Queries ? other : own;
         dots[at] += static_cast<float>(bias_[i * p_.bias.position + j]);
       });
@@ -212,17 +249,17 @@ class LaneSight {
  private:
   const runtime::Attention& p_;
   const Bias* bias_;
-  Positions ofBlock_;
+  int begin_, end_;  // Of all that the block sees.
   int positions_[2], begins_[2], ends_[2];
 };
 
 // Whether the kernels on these tiles should take the problem, and can. They are for what cuDNN
-// cannot do, and for padding, which it would work through.
+// cannot do. Padding alone is left to cuDNN.
 template <int kKeyWidth, int kValueWidth>
 bool suitsWarpTiles(const runtime::Attention& p, const void* query, const void* key,
-                    const void* value, const void* bias, const void* out) {
+                    const void* value, const void* out) {
   constexpr int64_t kLongest = int64_t{1} << 30;
-  return (p.keyDocuments.values || p.seeds.values || mayPad(p, bias)) && p.keyWidth == kKeyWidth &&
+  return (p.keyDocuments.values || p.seeds.values) && p.keyWidth == kKeyWidth &&
          p.valueWidth == kValueWidth && p.queries <= kLongest && p.keys <= kLongest &&
          hasAlignedRows(query, p.query) && hasAlignedRows(key, p.key) &&
          hasAlignedRows(value, p.value) && hasAlignedRows(out, p.out);

@@ -78,16 +78,6 @@ TEST_P(StoredStrategy, MeansWhatItMeantToTheRelease) {
   expectKept(old, now);
 }
 
-// The release wrote attention with dropout out in these ops. They are one op now, which is planned
-// anew; the resumed runs below show that it draws the same masks.
-bool isNowInFusedAttention(const PlannedOp& op) {
-  for (const char* part :
-       {"and", "dot", "mul", "select", "softmax", "select_1", "dropout", "dot_1"}) {
-    if (op.name.ends_with(std::string(".self_attn/") + part)) return true;
-  }
-  return false;
-}
-
 TEST_P(StoredStrategy, GivesItsModelTheSameJobAndStrategies) {
   const Plan old = readStrategyFile(binary()).plan;
   for (const std::string& file : {binary(), jsonForm()}) {
@@ -99,7 +89,6 @@ TEST_P(StoredStrategy, GivesItsModelTheSameJobAndStrategies) {
     EXPECT_EQ(now.training, old.training);
     EXPECT_EQ(now.generation, old.generation);
     for (const PlannedOp& op : old.ops) {
-      if (old.training && old.training->dropout > 0 && isNowInFusedAttention(op)) continue;
       EXPECT_EQ(opOf(now, op.name).tuples, op.tuples) << op.name;
       EXPECT_EQ(opOf(now, op.name).axes, op.axes) << op.name;
       EXPECT_EQ(opOf(now, op.name).chunk, op.chunk) << op.name;
@@ -114,6 +103,46 @@ INSTANTIATE_TEST_SUITE_P(Of841075b, StoredStrategy,
                                            StoredPlan{"llama", "llama", 2},
                                            StoredPlan{"generation", "llama", 2}),
                          [](const auto& each) { return each.param.name; });
+
+using ReleasedPins = StrategyTest;
+
+TEST_F(ReleasedPins, ReachTheOpsInsideAttentionThatHasDropout) {
+  const Words job = {stored("llama"), "--train",     "--loss=causal-lm", "--dim=batch=4",
+                     "--dim=seq=6",   "--devices=2", "--dropout=0.1"};
+  const std::string module = "model.layers.1.self_attn";
+  EXPECT_EQ(opOf(save("fused", job), module).kind, "attention");
+  EXPECT_EQ(opOf(load("fused", {stored("llama")}).plan, module).kind, "attention");
+  const std::pair<std::string, std::string> pins[] = {{"/dot", "((1,2,1,1),(1,1,1,1))"},
+                                                      {"/softmax", "((1,1,2,1),)"},
+                                                      {"/dropout", "((1,2,1,1),)"}};
+  for (const auto& [op, tuples] : pins) {
+    for (const std::string& name : {module + op, "*_attn" + op}) {
+      const Plan pinned = save("pinned", job + Words{"--shard", name + "=" + tuples});
+      EXPECT_EQ(toString(opOf(pinned, module + op).tuples), tuples) << name;
+    }
+  }
+}
+
+TEST_F(ReleasedPins, OfTheFusedOpOverrideAStoredPlan) {
+  const std::string module = "model.layers.0.self_attn";
+  const Words model = {stored("llama")};
+  EXPECT_THAT(load(stored("llama.strategy"), model).notes, HasSubstr("is not fused"));
+  const Words pin = {"--shard", module + "=((1,1,1,1),(1,1,1,1),(1,1,1,1),(1,1))"};
+  EXPECT_EQ(opOf(load(stored("llama.strategy"), model + pin).plan, module).kind, "attention");
+}
+
+TEST_F(ReleasedPins, ReachTheSoftmaxAfterWhichAnExportedAttentionIsNamed) {
+  const Words job = {inSource("tests/compiler/import/onnx/exports/attention_dropout.traced.onnx"),
+                     "--train", "--loss=mse", "--devices=2"};
+  const Plan fused = save("fused", job);
+  const auto attention = std::ranges::find(fused.ops, "attention", &PlannedOp::kind);
+  ASSERT_NE(attention, fused.ops.end());
+  const std::string name = attention->name, tuples = "((1,1,2,1),)";
+  const Plan pinned = save("pinned", job + Words{"--shard", name + "=" + tuples});
+  EXPECT_EQ(opOf(pinned, name).kind, "softmax");
+  EXPECT_EQ(toString(opOf(pinned, name).tuples), tuples);
+  EXPECT_EQ(strategiesOf(load("pinned", {job[0]}).plan), strategiesOf(pinned));
+}
 
 std::vector<Json> linesOf(const fs::path& log) {
   std::istringstream text(readFile(log));

@@ -33,10 +33,10 @@ target_compile_options(partita_twin_routes PRIVATE -O1)
 partita_selftest(twin_selftest bin "partita_twin_routes;partita_twin")
 
 if(TARGET partita_runtime_cuda)
+  # Tensor-core kernels are built only where every architecture has them.
   set(routes ${CMAKE_CURRENT_BINARY_DIR}/cuda_routes.o)
   partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/cuda_routes.cu ${routes} -I${PROJECT_SOURCE_DIR}
-    -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90)
-  # Its tensor-core kernels are built only where every architecture has them.
+    -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_80,code=sm_90)
   set(paged ${CMAKE_CURRENT_BINARY_DIR}/paged_route.o)
   partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/paged_route.cu ${paged} -I${PROJECT_SOURCE_DIR}
     -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90,code=sm_90)

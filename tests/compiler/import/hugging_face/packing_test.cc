@@ -88,7 +88,6 @@ TEST(PackedRows, AreRefusedWhereADocumentWouldNotBeAsAlone) {
   classifier.expectRefusal({"--packed", "one answer for a whole row"});
 
   ModelFolder stretched("llama", {{"max_position_embeddings", 4},
-
                                   {"rope_scaling", {{"rope_type", "dynamic"}, {"factor", 2}}}});
   stretched.options.packed = true;
   stretched.expectRefusal({"--packed", "--dim seq=4"});

@@ -3,6 +3,7 @@
 #include "gmock/gmock.h"
 
 #include "compiler/import/hugging_face/import_hugging_face.h"
+#include "compiler/import/hugging_face/written_attention.h"
 #include "ir/dialect/annotations.h"
 #include "ir/dialect/types.h"
 #include "ir/ops/attention_factors.h"
@@ -58,6 +59,10 @@ TEST(HuggingFaceTraining, AttentionWithDropoutIsStillTheSameAttention) {
     model.options.training = {.dropout = 0.25};
     EXPECT_TRUE(matchesVariant(model.run(), name)) << name;
     EXPECT_TRUE(areClose(model.run(), fused, 2e-5)) << name << ", at padded positions";
+    const auto written = model.import();
+    hugging_face::writeOutAttention(written->module);
+    EXPECT_TRUE(areClose(ir::interpret(written->module, fixtureInputs()), fused, 2e-5))
+        << name << ", written out";
   }
 }
 

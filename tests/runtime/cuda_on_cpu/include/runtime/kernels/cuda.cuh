@@ -16,6 +16,7 @@
 #define __host__
 #define __device__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static  // Blocks run one at a time.
 // NOLINTEND(bugprone-reserved-identifier)
