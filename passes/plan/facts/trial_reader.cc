@@ -69,6 +69,13 @@ Tensors tensorReadWithin(const OpFacts& op, double bytes) {
   return elementsOf(op, first) > elements ? Tensors{first} : own;
 }
 
+// A larger buffer is one that several dots write side by side, as an adapter's updates are.
+bool mayBeCopyOfOperand(const OpFacts& op, int64_t bytes) {
+  return !llvm::isa<ir::DotOp>(op.op) || llvm::any_of(op.op->getOperands(), [&](mlir::Value each) {
+    return bytes <= elementCount(ir::shapeOf(each)) * byteWidth(DType::F32);
+  });
+}
+
 class Reader {
  public:
   explicit Reader(const GraphFacts& graph)
@@ -245,7 +252,7 @@ class Reader {
       bool& isStored = phase == Phase::Forward ? op.isStored : op.isStoredAgain;
       if (!holds(facts.op->getResult(0), facts.result)) {
         if (phase == Phase::Forward && facts.kernel.isLibraryCall() && facts.gradient.exists() &&
-            !facts.pairs)
+            !facts.pairs && mayBeCopyOfOperand(facts, result.bytes))
           op.copiedBytes +=
               static_cast<double>(result.bytes) / elementsOf(facts, facts.rule.result);
         return false;
