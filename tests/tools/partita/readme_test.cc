@@ -35,6 +35,8 @@ TEST_F(Readme, EveryCommandRuns) {
   for (const std::string& command : commandsIn(readFile(inSource("README.md")))) {
     // These would build and test the tree that is under test.
     if (command == "pip install .") continue;
+    // This needs Python and the hub. `tools/dev real-models` runs it.
+    if (command.starts_with("partita tune ")) continue;
     if (std::smatch parts; std::regex_match(command, parts, dev)) {
       EXPECT_THAT(devHelp, HasSubstr("\n  " + parts.str(1) + " "));
       continue;

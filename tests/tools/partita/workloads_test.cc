@@ -1,5 +1,7 @@
 // The reference workloads do no more work than docs/results.md says.
 
+#include <algorithm>
+
 #include "nlohmann/json.hpp"
 
 #include "tests/tools/partita/command.h"
@@ -31,10 +33,15 @@ TEST_P(Workload, KeepsItsLaunchesAndTrafficAndSpillsNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(OnH100, Workload,
-                         ::testing::Values(Budget{"gpt2", 348, 44}, Budget{"llama", 480, 121},
+                         ::testing::Values(Budget{"gpt2", 348, 44},
+                                           Budget{"llama-1b-train", 480, 121},
                                            Budget{"64x128", 101, 5.34},
                                            Budget{"1x128", 101, 0.253}),
-                         [](const auto& each) { return each.param.workload; });
+                         [](const auto& each) {
+                           std::string name = each.param.workload;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
 }  // namespace
 }  // namespace partita::testing
