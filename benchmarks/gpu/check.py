@@ -36,7 +36,7 @@ def random_model(folder: Path) -> torch.nn.Module:
 
 
 def save_weights(model: torch.nn.Module, folder: Path, checkpoint: Path) -> None:
-    parameters = dict(model.named_parameters())
+    parameters: dict[str, torch.Tensor] = dict(model.named_parameters())
     if (folder / "names.json").exists():
         names = json.loads((folder / "names.json").read_text())
         parameters = {

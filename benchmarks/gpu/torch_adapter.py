@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 
 class Adapted(nn.Module):
@@ -26,10 +27,23 @@ def add_adapter(model: nn.Module, rank: int, alpha: float) -> None:
         parameter.requires_grad_(False)
         parameter.data = parameter.data.bfloat16()
     for name, layer in list(model.named_modules()):
-        if isinstance(layer, nn.Linear) and layer is not model.get_output_embeddings():
+        if isinstance(layer, nn.Linear) and name != "lm_head":
             model.set_submodule(name, Adapted(layer, rank, alpha))
 
 
 def next_tokens(tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
     """Each place's label, which is -100 at the end of a document."""
     return torch.where(positions == 0, -100, tokens).roll(-1, 1)
+
+
+def documents_mask(positions: torch.Tensor) -> BlockMask:
+    """A token sees its own document, up to itself."""
+    documents = (positions == 0).cumsum(1)
+
+    def sees(
+        row: torch.Tensor, head: torch.Tensor, query: torch.Tensor, key: torch.Tensor
+    ) -> torch.Tensor:
+        return (key <= query) & (documents[row, query] == documents[row, key])
+
+    rows, length = positions.shape
+    return create_block_mask(sees, rows, None, length, length, positions.device)

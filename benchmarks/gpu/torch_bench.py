@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 import transformers
-from torch_adapter import add_adapter, next_tokens
+from torch_adapter import add_adapter, documents_mask, next_tokens
 
 Step = Callable[[], None]
 Compile = Callable[[Any], Any]
@@ -79,9 +79,9 @@ def llama(attention: str = "sdpa") -> torch.nn.Module:
         tie_word_embeddings=True,
         max_position_embeddings=8192,
         use_cache=False,
-        attn_implementation=attention,
     )
-    model: torch.nn.Module = transformers.LlamaForCausalLM(config)
+    model = transformers.LlamaForCausalLM(config)
+    model.set_attn_implementation(attention)
     return model
 
 
@@ -90,7 +90,7 @@ def llama_training(compiled: Compile) -> Step:
 
 
 def llama_tuning(attention: str, compiled: Compile) -> Step:
-    """transformers keeps documents apart by their positions."""
+    """transformers keeps documents apart by their positions, unless it is given a mask."""
     workloads = json.loads(Path(__file__).with_name("workloads.json").read_text())
     (workload,) = (each for each in workloads if each["name"] == "llama-1b-lora")
     model = llama(attention)
@@ -100,7 +100,10 @@ def llama_tuning(attention: str, compiled: Compile) -> Step:
     rows = [[place for size in row for place in range(size)] for row in workload["documents"]]
     positions = torch.tensor(rows, device="cuda")
     tokens = torch.randint_like(positions, LLAMA_VOCAB)
-    inputs = {"input_ids": tokens, "position_ids": positions}
+    inputs: dict[str, Any] = {"input_ids": tokens, "position_ids": positions}
+    if attention == "flex_attention":
+        # Where transformers makes this one, torch.compile cuts its graph.
+        inputs["attention_mask"] = documents_mask(positions)
     return training(model, inputs, next_tokens(tokens, positions), compiled)
 
 
