@@ -9,6 +9,7 @@ tensors, with the pairs first so that microbatches can share them out:
 """
 
 from pathlib import Path
+from typing import Any
 
 import partita
 import torch
@@ -18,9 +19,10 @@ from torch.nn import functional as F
 
 MODEL = Path(__file__).parents[1] / "tiny_llama"
 PAIRS, PROMPT, LENGTH, WORDS = 8, 4, 12, 16
-BATCHES, BETA = 40, 0.1
+BATCHES, HELD_OUT = 40, 4
+BETA, RATE = 0.1, 2e-3
 # Leave `target` out to use the GPUs of this machine.
-PLACE = {"devices": 2, "target": "cpu"}
+PLACE: dict[str, Any] = {"devices": 2, "target": "cpu"}
 
 
 class Scorer(nn.Module):
@@ -72,14 +74,14 @@ def main() -> float:
     # The untuned model scores every answer once, so training holds no second copy of it.
     with partita.compile(scorer, pairs[0], **PLACE) as program:
         batches = [(*batch, program(*batch)) for batch in pairs]
-    training, held_out = batches[:-4], batches[-4:]
+    training, held_out = batches[:-HELD_OUT], batches[-HELD_OUT:]
 
     # Left out, `loss_chunks` is chosen by the search, where the logits would not fit.
     with partita.compile(scorer, training[0], loss=dpo_loss, loss_chunks=2, **PLACE) as trainer:
         for batch in training:
-            result = trainer.step(*batch, lr=2e-3, clip_norm=1.0)
+            result = trainer.step(*batch, lr=RATE, clip_norm=1.0)
             if result.step % 5 == 1:
-                print(f"step {result.step}: loss {result.loss:.3f}")
+                print(f"step {result.step}: loss {result.loss:.4f}")
         scorer.load_state_dict(trainer.state_dict())
 
     tokens, targets, reference = map(torch.cat, zip(*held_out, strict=True))

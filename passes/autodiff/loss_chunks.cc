@@ -96,6 +96,9 @@ class Cutter {
     Shape shape = ir::shapeOf(whole);
     shape[dimOf(map.result, member.row)] = rows.size();
     copy->getResult(0).setType(ir::tensorType(op->getContext(), ir::dtypeOf(whole), shape));
+    // These hold sizes too.
+    if (const auto strategy = ir::strategyOf(op)) ir::setStrategy(copy, *strategy);
+    if (const auto held = ir::heldLayoutOf(op)) ir::setHeldLayout(copy, *held);
     return copy;
   }
 

@@ -1,6 +1,7 @@
 """The example of preference tuning."""
 
 import math
+import re
 import runpy
 from pathlib import Path
 
@@ -42,6 +43,24 @@ def test_the_loss_is_dpos_in_microbatches_and_chunks():
     torch.testing.assert_close(got.gradients, gradients, rtol=1e-3, atol=1e-5)
 
 
-def test_it_starts_with_no_preference_and_learns_one(capsys):
+def losses_of_a_plain_loop():
+    torch.manual_seed(0)
+    scorer = EXAMPLE["fresh_scorer"]()
+    pairs = [EXAMPLE["made_up_pairs"]() for _ in range(EXAMPLE["BATCHES"])]
+    with torch.no_grad():
+        batches = [(*batch, scorer(*batch)) for batch in pairs[: -EXAMPLE["HELD_OUT"]]]
+    optimizer = torch.optim.AdamW(scorer.parameters(), EXAMPLE["RATE"], weight_decay=0)
+    for batch in batches:
+        optimizer.zero_grad()
+        loss = EXAMPLE["dpo_loss"](scorer, *batch)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(scorer.parameters(), 1.0)
+        optimizer.step()
+        yield loss.item()
+
+
+def test_it_learns_a_preference_as_a_plain_loop_does(capsys):
     assert EXAMPLE["main"]() > 0.9
-    assert f"step 1: loss {math.log(2):.3f}" in capsys.readouterr().out
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    assert losses[0] == pytest.approx(math.log(2), abs=1e-4)
+    assert losses == pytest.approx(list(losses_of_a_plain_loop())[::5], abs=2e-4)

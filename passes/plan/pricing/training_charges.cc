@@ -296,17 +296,29 @@ class TrainingCharges {
     for (Charge& charge : step_.charges.back()) {
       if (charge.kind == Buffer) charge.sharers *= value().chunks;
     }
-    if (!value().hasGradient || value().chunks > 1) return;
+    if (value().chunks > 1) return;
+    // A row's loss and its best class wait in their chunks' buffers to be joined.
+    if (const int op = value().producer; op >= 0 && graph_.ops[op].chunks > 1) {
+      const auto head =
+          llvm::find_if(graph_.ops, [](const OpFacts& each) { return each.chunks > 1; });
+      add({.place = {Place::Kind::Result, op},
+           .elementBytes = value().elementBytes + byteWidth(DType::I64),
+           .begin = op,
+           .end = step_.backwardMomentOf(static_cast<int>(head - graph_.ops.begin())) + 1,
+           .memory = &MemoryUse::activations});
+    }
+    if (!value().hasGradient) return;
     for (Charge part : forEachPart({.memory = &MemoryUse::activations})) {
       const OpFacts& reader = graph_.ops[part.place.index];
       if (reader.chunks == 1) continue;
-      // The rows' gradients are put together from their chunks'. A weight's are added up in f32,
-      // and each chunk's product reads the sum so far and writes the next.
-      part.elementBytes = value().dependsOnInputs ? value().elementBytes : 2 * kWide;
-      part.begin = step_.backwardMomentOf(part.place.index);
-      part.end = part.begin + 1;
+      // Rows are sliced for the chunks, and their gradients are put together again. A weight's are
+      // added up in f32, and each chunk's product reads the sum so far and writes the next.
+      part.elementBytes = 2 * (value().dependsOnInputs ? value().elementBytes : kWide);
+      // All that stays while one chunk after another makes its logits and their gradient.
+      part.begin = graph_.values[reader.result].isRemade ? step_.turn() : part.place.index;
+      part.end = step_.backwardMomentOf(part.place.index) + 1;
       add(part);
-      const int64_t passes = value().dependsOnInputs ? 2 : reader.chunks - 1;
+      const int64_t passes = value().dependsOnInputs ? 1 : reader.chunks - 1;
       add({.kind = Pass,
            .place = part.place,
            .elementBytes = passes * part.elementBytes,

@@ -2,6 +2,7 @@
 
 #include "base/support/error.h"
 #include "passes/autodiff/logits.h"
+#include "passes/plan/constraints/zero.h"
 
 namespace partita::passes {
 namespace {
@@ -10,13 +11,19 @@ namespace {
 constexpr int64_t kLeastRows = 512;
 // More would save little, and the rows' gradient is put together from them all.
 constexpr int64_t kMostChunks = 16;
-// Logits are too small to be why a plan recomputes, unless this many would fill the memory.
+// Logits are too small to be why a plan pays for memory, unless this many would fill the memory.
 constexpr int64_t kMostThatFill = 32;
 
 const PlannedOp& plannedAs(mlir::Operation* op, mlir::ModuleOp graph, const Plan& plan) {
   const auto ops = ir::bodyOf(graph).getOps<ir::FactorOp>();
   const auto found = llvm::find_if(ops, [&](ir::FactorOp other) { return &*other == op; });
   return plan.ops[std::distance(ops.begin(), found)];
+}
+
+// Whether the search chose what is slower and only saves memory.
+bool paysForMemory(const TrainingJob& asked, const TrainingJob& chosen) {
+  return (!asked.recompute && chosen.recompute != Recompute::None) ||
+         (!asked.zero && chosen.zero == kLastZeroStage);
 }
 
 }  // namespace
@@ -33,9 +40,7 @@ void checkLossChunks(mlir::ModuleOp graph, const PlanRequest& request) {
 int64_t lossChunksToTry(mlir::ModuleOp graph, const PlanRequest& request, const Plan& whole) {
   if (!request.training || request.training->lossChunks) return 1;
   const bool fits = whole.peakBytes.total() <= request.memoryLimit();
-  const bool hadToRecompute =
-      !request.training->recompute && whole.training->recompute != Recompute::None;
-  if (fits && !hadToRecompute) return 1;
+  if (fits && !paysForMemory(*request.training, *whole.training)) return 1;
   int64_t bytes = 0, rows = 0;
   for (const Logits& logits : findLogits(graph, kMostChunks)) {
     for (const Logits::Member& member : logits.members) {

@@ -53,6 +53,49 @@ def test_logits_are_pefts(tmp_path, name, settings):
     assert_near(logits_of(FIXTURES / name, adapter=tmp_path), want)
 
 
+@pytest.mark.parametrize(
+    "layout", [{"context_parallel": 3}, {"devices": 4, "pipeline": 2, "microbatches": 2}]
+)
+def test_an_adapted_head_learns_from_packed_rows_in_chunks(tmp_path, layout):
+    adapted = adapt(load(FIXTURES / "qwen2"), tmp_path, target_modules=["lm_head", "q_proj"])
+    documents = TOKENS.flatten().split([2, 3, 4, 1])
+    sums = (adapted(one[None], labels=one[None]).loss * (len(one) - 1) for one in documents[:3])
+    (sum(sums) / 6).backward()
+
+    positions = torch.cat([torch.arange(len(one)) for one in documents]).view_as(TOKENS)
+    inputs = {"input_ids": TOKENS, "labels": TOKENS, "position_ids": positions}
+    inputs["attention_mask"] = torch.ones_like(TOKENS)
+    job = TRAINING | layout | {"train": True, "optimizer": "none", "packed": True, "loss_chunks": 3}
+    got = interpret(FIXTURES / "qwen2", inputs, adapter=tmp_path, **job)
+    want = {
+        "gradient/" + name.replace(".default", ""): parameter.grad
+        for name, parameter in adapted.get_base_model().named_parameters()
+        if parameter.requires_grad
+    }
+    assert_near({name: got[name] for name in got if name.startswith("gradient/")}, want)
+
+
+def plan_long_rows(devices=1, **options):
+    job = {"loss": "causal-lm", "lora_rank": 16, "cluster": "h100", "dtype": "bf16", **options}
+    model = TESTS.parent / "benchmarks/gpu/models/llama_1b"
+    return partita.plan(model, devices=devices, dim={"batch": devices, "seq": 8192}, **job)
+
+
+@pytest.mark.parametrize("targets", [{}, {"lora_targets": "q_proj,v_proj"}])
+def test_the_search_recomputes_nothing_if_an_adapters_step_fits(targets):
+    limit = plan_long_rows(loss_chunks=8, **targets).peak_bytes * 11 // 10
+    plan = plan_long_rows(loss_chunks=8, memory_limit=str(limit), **targets)
+    assert plan.facts["training"]["recompute"] == "none"
+
+
+def test_the_search_cuts_the_logits_sooner_than_gather_the_base():
+    job = {"devices": 2, "mode": "data-parallel", "recompute": "none"}
+    job["memory_limit"] = str(plan_long_rows(**job).peak_bytes * 99 // 100)
+    assert plan_long_rows(loss_chunks=1, **job).facts["training"]["zero"] == 3
+    chosen = plan_long_rows(**job).facts["training"]
+    assert chosen["zero"] < 3 and chosen["loss_chunks"] > 1
+
+
 def test_a_classifier_takes_its_head_from_the_adapter(tmp_path):
     model = transformers.RobertaForSequenceClassification.from_pretrained(
         FIXTURES / "roberta", num_labels=3, dtype=torch.float32
