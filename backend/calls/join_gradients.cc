@@ -248,7 +248,7 @@ class GradientJoiner {
 
 void joinGradients(LocalGraph& graph) {
   GradientJoiner(graph).run();
-  joinScalings(graph);
+  tidyThinGradients(graph);
 }
 
 }  // namespace partita::backend

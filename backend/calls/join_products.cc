@@ -30,6 +30,14 @@ struct Likeness {
   auto operator<=>(const Likeness&) const = default;
 };
 
+// Whether the weight over these factors is too narrow to make the dot a layer of its own.
+bool isLowRank(const Node& dot, const Factors& weight) {
+  constexpr int64_t kLeastRatio = 8;
+  const int64_t kept = dot.countOf(ir::common(weight, dot.result)).largest();
+  const int64_t summed = dot.countOf(ir::without(weight, dot.result)).largest();
+  return kLeastRatio * std::min(kept, summed) <= std::max(kept, summed);
+}
+
 class ProductJoiner {
  public:
   ProductJoiner(LocalGraph& graph, bool trains)
@@ -76,7 +84,10 @@ class ProductJoiner {
         if (isWeight && stageOf_.try_emplace(operand, stage).first->second != stage) {
           stageOf_[operand] = kSeveralStages;
         }
-        if (node->kind == NodeKind::Dot && (isWeight || isGatheredWeight(*operand))) ++layers;
+        if (node->kind == NodeKind::Dot && (isWeight || isGatheredWeight(*operand)) &&
+            !isLowRank(*node, factors)) {
+          ++layers;
+        }
       }
       layersUpTo_[node] = layers;
     }
@@ -163,6 +174,9 @@ class ProductJoiner {
         !(trains_ && isWorthCopying(width, sides->shared))) {
       return;
     }
+    // That copy would also keep a layer's sum over ranks from overlapping its product.
+    const auto isSplit = [&](int factor) { return dot.dims[factor].parts > 1; };
+    if (isLowRank(dot, rhs) && llvm::any_of(inner, isSplit)) return;
     found_.add({input, *sides, product.bias.has_value()},
                {&dot, weight, product.bias ? product.bias->node : nullptr, update, product.last,
                 product.absorbed});
@@ -220,17 +234,18 @@ class ProductJoiner {
     if (like.hasBias) {
       product = addTo(product, addJoint(graph_, {}, biases, biases[0]->name), {all.back()});
     }
-    const std::vector<Node*> scalings = scalingsOf(nodesOf(row, &Projection::result), readers_);
+    const std::vector<Scaling> scalings = scalingsOf(nodesOf(row, &Projection::result), readers_);
     if (!scalings.empty()) {
-      product = addScaledJoint(graph_, product, *scalings[0]);
+      product = addScaledJoint(graph_, product, scalings[0]);
       for (auto [each, scaling] : llvm::zip(row, scalings)) {
-        each.absorbed.push_back(std::exchange(each.result, scaling));
+        each.absorbed.push_back(std::exchange(each.result, scaling.result));
       }
     }
 
     const std::vector<Node*> results = nodesOf(row, &Projection::result);
-    const std::vector<Node*> kept =
-        trains_ ? worthKeepingApart(ofResults, results) : std::vector<Node*>();
+    const std::vector<Node*> kept = trains_ && !feeders_.contains(row[0].dot)
+                                        ? worthKeepingApart(ofResults, results)
+                                        : std::vector<Node*>();
     becomeParts(graph_, ofResults, results, product);
     for (Node* result : kept) result->isStored = true;
     // Their work is the joint product's now.

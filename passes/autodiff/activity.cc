@@ -16,6 +16,14 @@ bool isGate(mlir::Operation* op) {
          op->hasOneUse() && ir::appliesOneOf(*op->user_begin(), {ir::Function::Mul});
 }
 
+// Working it out again would save the product instead, which is as large.
+bool isScaledProduct(mlir::Operation* op) {
+  if (!ir::appliesOneOf(op, {ir::Function::Mul})) return false;
+  const mlir::Value product = op->getOperand(0);
+  return product.getDefiningOp<ir::DotOp>() && product.hasOneUse() &&
+         ir::splatOf(op->getOperand(1));
+}
+
 // Scores that are computed again may round otherwise, and saved rows must meet the same choices.
 bool makesChoices(mlir::Operation* op) {
   return llvm::isa<ir::TopKOp>(op) || llvm::any_of(op->getUsers(), [&](mlir::Operation* user) {
@@ -58,6 +66,7 @@ bool isRecomputed(mlir::Operation* op, Recompute recompute, bool isRouted) {
   const auto isElsewhere = [&](mlir::Operation* user) { return ir::blockOf(user) != block; };
   if (llvm::any_of(op->getUsers(), isElsewhere)) return false;
   if ((isRouted && !savesAll) || (recompute == Recompute::Full && block)) return true;
+  if (isScaledProduct(op)) return false;
   // Working out a sum again would save both its terms instead.
   if (auto map = llvm::dyn_cast<ir::ElementwiseOp>(op)) {
     return map.getFunction() != ir::Function::Add && map.getFunction() != ir::Function::Sub;

@@ -27,7 +27,7 @@ def export(ranks: Ranks, folder: Path, merges: bool) -> None:
             message = done.stderr.strip().removeprefix("error: ").removeprefix("-o ")
             raise Error(message.replace("--merge", "merge=True") or "the export was stopped")
 
-    # Every rank writes its part of the checkpoint, so that lies beside the result, where all see it.
+    # Every rank writes its part of the checkpoint, so it lies where all of them see it.
     scratch = on_first_rank(make_scratch)
     try:
         ranks.save(scratch / "checkpoint")
