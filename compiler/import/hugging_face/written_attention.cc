@@ -1,5 +1,7 @@
 #include "compiler/import/hugging_face/written_attention.h"
 
+#include "llvm/ADT/StringSet.h"
+
 #include "base/support/error.h"
 #include "ir/builder/builder.h"
 #include "ir/dialect/annotations.h"
@@ -52,20 +54,36 @@ Value buildAttention(ir::Builder& builder, ir::AttentionOp op) {
   return builder.dot(concat("b", heads, "ij,bjke->bi", heads, "e"), weights, op.getValue());
 }
 
+// As the importer does, so that "/dot" is followed by "/dot_1".
+void numberOpsOfModules(mlir::Block& body, const llvm::StringSet<>& modules) {
+  llvm::StringMap<int> uses;
+  for (mlir::Operation& op : body) {
+    const std::string name = ir::nameOf(&op), kind = ir::kindOf(&op);
+    const auto [module, last] = llvm::StringRef(name).rsplit('/');
+    if (!modules.contains(module) || !last.starts_with(kind)) continue;
+    const std::string stem = concat(module.str(), "/", kind);
+    const int earlier = uses[stem]++;
+    ir::setName(&op, earlier > 0 ? concat(stem, "_", earlier) : stem);
+  }
+}
+
 }  // namespace
 
 void writeOutAttention(mlir::ModuleOp graph) {
   mlir::Block& body = ir::bodyOf(graph);
+  llvm::StringSet<> modules;
   for (ir::AttentionOp op : llvm::to_vector(body.getOps<ir::AttentionOp>())) {
     if (!op.getDropout() || op.getPacked() || op.getSinks() || op.getSoftCap()) continue;
     // Only a builder that appends names its ops by their kinds.
     mlir::Operation* const last = body.getTerminator()->getPrevNode();
     ir::Builder builder(graph);
     builder.setScope(ir::nameOf(op));
+    modules.insert(builder.scope());
     op.getResult().replaceAllUsesWith(buildAttention(builder, op));
     while (last->getNextNode() != body.getTerminator()) last->getNextNode()->moveBefore(op);
     op.erase();
   }
+  numberOpsOfModules(body, modules);
 }
 
 }  // namespace partita::hugging_face

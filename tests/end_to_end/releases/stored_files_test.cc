@@ -113,6 +113,7 @@ TEST_F(ReleasedPins, ReachTheOpsInsideAttentionThatHasDropout) {
   EXPECT_EQ(opOf(save("fused", job), module).kind, "attention");
   EXPECT_EQ(opOf(load("fused", {stored("llama")}).plan, module).kind, "attention");
   const std::pair<std::string, std::string> pins[] = {{"/dot", "((1,2,1,1),(1,1,1,1))"},
+                                                      {"/dot_1", "((1,2,1,1),(1,1,2,1))"},
                                                       {"/softmax", "((1,1,2,1),)"},
                                                       {"/dropout", "((1,2,1,1),)"}};
   for (const auto& [op, tuples] : pins) {
