@@ -19,9 +19,10 @@ def export(ranks: Ranks, folder: Path, merges: bool) -> None:
             raise Error(f"{folder}: cannot be written: {error.strerror}") from None
 
     def convert() -> None:
-        words = [EXECUTABLE, "checkpoint", "export", scratch / "checkpoint", "-o", folder]
+        words: list[str | Path] = ["checkpoint", "export", scratch / "checkpoint", "-o", folder]
+        words += ["--merge"] if merges else []
         done = subprocess.run(
-            words + ["--merge"] * merges, capture_output=True, text=True, errors="replace"
+            [EXECUTABLE, *words], capture_output=True, text=True, errors="replace"
         )
         if done.returncode != 0:
             message = done.stderr.strip().removeprefix("error: ").removeprefix("-o ")
