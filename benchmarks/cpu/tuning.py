@@ -108,22 +108,30 @@ def compare(sides: dict[str, tuple[Step, list[Batch]]], tokens: int) -> dict[str
     return seconds
 
 
+def make_run(run: Path, scratch: Path, args: argparse.Namespace) -> None:
+    data = args.data or scratch / "chats.jsonl"
+    if not args.data:
+        data.write_bytes(subprocess.check_output([sys.executable, GENERATOR]))
+    words = ["--data", data, "-o", run, "--devices", args.devices, "--lora-rank", RANK]
+    words += ["--batch", args.batch] if args.batch else []
+    command = [sys.executable, "-m", "partita", "tune", args.model, "--target", "cpu"]
+    subprocess.run([*command, "--steps", "1", *map(str, words)], check=True, stdout=sys.stderr)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data", type=Path, help="default: the tutorial's conversations")
     parser.add_argument("--devices", type=int, default=1, help="ranks, which share the cores")
+    parser.add_argument("--batch", type=int, help="packed rows in a step (default: the command's)")
     parser.add_argument("--steps", type=int, default=5, help="timed ones")
+    parser.add_argument("--run", type=Path, help="keeps the rows and program here, or reuses them")
     args = parser.parse_args()
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     with tempfile.TemporaryDirectory() as scratch:
-        data, run = args.data or Path(scratch, "chats.jsonl"), Path(scratch, "run")
-        if not args.data:
-            data.write_bytes(subprocess.check_output([sys.executable, GENERATOR]))
-        words = ["--data", data, "-o", run, "--devices", args.devices, "--lora-rank", RANK]
-        command = [sys.executable, "-m", "partita", "tune", args.model, "--target", "cpu"]
-        subprocess.run([*command, "--steps", "1", *map(str, words)], check=True, stdout=sys.stderr)
-
+        run = args.run or Path(scratch, "run")
+        if not run.exists():
+            make_run(run, Path(scratch), args)
         packed = packed_batches(run)[: args.steps + 1]
         if len(packed) < 2:
             raise SystemExit("the data does not fill two batches")

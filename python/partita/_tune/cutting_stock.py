@@ -43,7 +43,8 @@ def _solve(
     for _ in range(_MOST_ROUNDS):
         for pattern in fresh:
             at, uses = np.unique(np.searchsorted(sizes, pattern), return_counts=True)
-            program.addCol(1, 0, highspy.kHighsInf, len(at), at.astype(np.int32), uses * 1.0)
+            column = at.astype(np.int32), uses.astype(np.float64)
+            program.addCol(1, 0, highspy.kHighsInf, len(at), *column)
         patterns += fresh
         program.run()
         solution = program.getSolution()

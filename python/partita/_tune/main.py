@@ -12,7 +12,7 @@ from pathlib import Path
 
 from partita._compiler import run_interruptibly
 from partita._errors import Error
-from partita._hub import resolve_model
+from partita._hub import resolve_adapter, resolve_model
 from partita._native import compiler
 from partita._text.model_files import read_object, read_text
 from partita._tune.commands import Commands, Ended
@@ -37,6 +37,8 @@ def main(words: Sequence[str]) -> int:
         model = resolve_model(options.model).absolute()
         if not model.is_dir():
             raise Error(f"{options.model}: is no Hugging Face folder or hub name")
+        if adapters := options.plan.get("--adapter"):
+            options.plan["--adapter"] = [str(resolve_adapter(one).absolute()) for one in adapters]
         plan = plan_options(model, options)
         if options.dry_run:
             _show(model, options, plan)
@@ -60,7 +62,9 @@ def _show(model: Path, options: Namespace, plan: Words) -> None:
     with tempfile.TemporaryDirectory(prefix="partita-") as scratch:
         data = prepare(model, options, date.today(), Path(scratch, "rows"), _note)
     job = Job.of(options, plan, data, {})
-    print(f"The first document, with what is learnt in [[ ]]:\n\n{data.example}\n")
+    example = data.example.encode(sys.stdout.encoding, "backslashreplace")
+    print("The first document, with what is learnt in [[ ]]:\n")
+    print(example.decode(sys.stdout.encoding), end="\n\n")
     print(f"{count_of(job.steps, 'step')} of {count_of(job.batch, 'row')}\n", flush=True)
     # `partita plan` would assume an H100, and not look at this machine.
     planned = run_interruptibly(

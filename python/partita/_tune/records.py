@@ -84,7 +84,7 @@ def _json_records(path: Path, file: TextIO) -> Iterator[Record]:
     for number, line in enumerate(_lines(path, file), 1):
         if not line.strip():
             continue
-        if is_first and _format_of(path) == ".json" and line.lstrip().startswith("["):
+        if is_first and line.lstrip().startswith("["):
             yield from _array_records(path, "\n" * (number - 1) + line, file)
             return
         is_first = False
@@ -131,7 +131,14 @@ def _csv_records(path: Path, file: TextIO) -> Iterator[Record]:
         delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", header).count)
 
     csv.field_size_limit(_LONGEST_LINE)
-    reader = csv.reader(itertools.chain([header], lines), delimiter=delimiter, strict=True)
+    # A completion may start with a space, so only a header that has them makes them decoration.
+    is_spaced = header.count(f"{delimiter} ") == header.count(delimiter) > 0
+    reader = csv.reader(
+        itertools.chain([header], lines),
+        delimiter=delimiter,
+        skipinitialspace=is_spaced,
+        strict=True,
+    )
     names: list[str] = []
     while True:
         place = f"{path}:{skipped + reader.line_num + 1}"
@@ -148,8 +155,10 @@ def _csv_records(path: Path, file: TextIO) -> Iterator[Record]:
         if not names:
             names = _column_names(place, cells)
         elif len(cells) < len(names) or any(cells[len(names) :]):
-            problem = f"has {len(cells)} cells, but the header has {len(names)}"
-            advice = f"quote a cell that holds {delimiter!r} or a line break"
+            problem = f"has {len(cells)} cells, but the header {names!s:.80} has {len(names)}"
+            advice = (
+                f"put the header first, and quote a cell that holds {delimiter!r} or a line end"
+            )
             yield Record(place, Malformed(f"{problem}; {advice}"))
         else:
             yield Record(place, dict(zip(names, cells, strict=False)))

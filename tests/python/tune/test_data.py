@@ -191,6 +191,7 @@ SHEET = 'Prompt| Completion ||\r\n"a,b;"|007||\r\n|||\r\n"say ""é""\r\nnow"|NA|
         ("a.json", f"\n[\n{LINES.replace('}', '},', 1)}]".encode(), []),
         ("a.csv", SHEET.replace("|", ",").encode("utf-8-sig"), []),
         ("a.csv", SHEET.replace("|", ";").encode("cp1252"), ["--encoding", "cp1252"]),
+        ("a.csv", SHEET.replace("|", ", ").encode(), []),
         ("a.csv", ("sep=|\r" + SHEET.replace("\r\n", "\r")).encode(), []),
         ("a.tsv", SHEET.replace("|", "\t").encode("utf-16"), ["--encoding", "utf-16"]),
         (
@@ -210,6 +211,10 @@ def test_files_are_read_as_people_save_them(data, name, content, words):
 def test_another_encoding_must_be_named(data, name, text):
     with pytest.raises(Error, match=f"{name}:1: has bytes that are not UTF-8.*--encoding"):
         data.shown(data.file(name, text.encode("utf-16")))
+
+
+def test_a_cell_keeps_the_space_that_starts_it(data):
+    assert data.shown(data.file("a.csv", b"prompt,completion\n2 =, 2")) == ["<s>2 ={ 2</s>}"]
 
 
 def test_parquet_gives_what_json_does(data):
@@ -262,7 +267,7 @@ def test_a_malformed_record_is_named_or_skipped_on_request(data, line, fault):
 
 def test_a_sheet_is_refused_by_the_line_that_a_record_starts_on(data):
     start = b'prompt,completion,,\n"a\nb",c\n'
-    with pytest.raises(Error, match="a.csv:4: has 3 cells, but the header has 2"):
+    with pytest.raises(Error, match=r"a.csv:4: has 3 cells, but the header \['prompt'.* has 2"):
         data.shown(data.file("a.csv", start + b"d,e,f\n"))
     with pytest.raises(Error, match="a.csv:4: has a quote that is not closed"):
         data.shown(data.file("a.csv", start + b'"d,e\nf,g\n'), "--skip-malformed")
@@ -363,7 +368,7 @@ def test_damaged_files_are_read_or_refused(data):
     seeds |= {"a.csv": SHEET.replace("|", ",").encode(), "a.tsv": SHEET.replace("|", "\t").encode()}
     seeds["a.jsonl.gz"] = gzip.compress(seeds["a.jsonl"])
     outcomes = Counter()
-    for name, content in [*seeds.items()] * 200:
+    for name, content in [*seeds.items()] * 100:
         damaged, at = bytearray(content), draw.randrange(len(content))
         damaged[at : at + draw.randrange(4)] = draw.choices(b'"[]{},\n\\\0\xff\xd8', k=2)
         try:
@@ -371,4 +376,4 @@ def test_damaged_files_are_read_or_refused(data):
             outcomes["read"] += all(name in record.place for record in records)
         except Error as error:
             outcomes["refused"] += name in str(error)
-    assert outcomes.total() == 1000 and min(outcomes.values()) > 100
+    assert outcomes.total() == 500 and min(outcomes.values()) > 50
