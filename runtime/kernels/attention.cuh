@@ -24,7 +24,7 @@ __device__ __forceinline__ bool isSwamped(const runtime::Attention& p, int64_t h
 }
 
 template <class T, class Bias, int kKeyWidth, int kValueWidth, int kRows, bool kOnlySwamped>
-__global__ void __launch_bounds__(kAttentionThreads)
+__global__ void __launch_bounds__(kAttentionThreads, 1)
     attentionKernel(const __grid_constant__ runtime::Attention p, const T* __restrict__ query,
                     const T* __restrict__ key, const T* __restrict__ value,
                     const Bias* __restrict__ bias, T* __restrict__ out) {

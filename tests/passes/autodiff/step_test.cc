@@ -406,6 +406,7 @@ class AttentionDropout : public Step {
 struct OtherAttention : AttentionDropout {
   void TestBody() override {}
   ir::NamedTensors trainedAs(Form form) {
+    SetUp();
     attachAttention(form);
     return trained();
   }
