@@ -19,15 +19,16 @@ def export(ranks: Ranks, folder: Path, merges: bool) -> None:
             raise Error(f"{folder}: cannot be written: {error.strerror}") from None
 
     def convert() -> None:
-        words = [EXECUTABLE, "checkpoint", "export", scratch / "checkpoint", "-o", folder]
+        words: list[str | Path] = ["checkpoint", "export", scratch / "checkpoint", "-o", folder]
+        words += ["--merge"] if merges else []
         done = subprocess.run(
-            words + ["--merge"] * merges, capture_output=True, text=True, errors="replace"
+            [EXECUTABLE, *words], capture_output=True, text=True, errors="replace"
         )
         if done.returncode != 0:
             message = done.stderr.strip().removeprefix("error: ").removeprefix("-o ")
             raise Error(message.replace("--merge", "merge=True") or "the export was stopped")
 
-    # Every rank writes its part of the checkpoint, so that lies beside the result, where all see it.
+    # Every rank writes its part of the checkpoint, so it lies where all of them see it.
     scratch = on_first_rank(make_scratch)
     try:
         ranks.save(scratch / "checkpoint")
