@@ -1,7 +1,7 @@
 #include "backend/calls/calls.h"
 
-#include "backend/calls/narrow_weights.h"
 #include "backend/calls/fp8_products.h"
+#include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
 #include "base/support/error.h"

@@ -89,7 +89,9 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   const bool givesWeights = node.rows == nullptr;
   Operand a = node.operands[0], b = node.operands[1];
   const bool takesCodes = isFp8(a.node->type);
-  const DType type = takesCodes ? node.type : a.node->type == b.node->type ? a.node->type : DType::F32;
+  const DType type = takesCodes                     ? node.type
+                     : a.node->type == b.node->type ? a.node->type
+                                                    : DType::F32;
   const auto widen = [&](Operand& operand) {
     if (takesCodes) return;
     operand = withValues(into, node.name, operand);

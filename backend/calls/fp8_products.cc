@@ -199,7 +199,8 @@ void multiplyByNarrow(const Lowering& into, Product product) {
   const Factors columns = weight.inMemoryOrder(ir::without(product.rhs.factors, summed));
   const std::optional<NarrowMatrix> narrow =
       into.target == Target::Cuda && suitsLibrary(product)
-          ? narrowMatrixOf(dot, product.rhs, {}, dot.withoutUnits(summed), dot.withoutUnits(columns))
+          ? narrowMatrixOf(dot, product.rhs, {}, dot.withoutUnits(summed),
+                           dot.withoutUnits(columns))
           : std::nullopt;
   if (narrow && narrow->matrix.isTransposed && narrow->rows.groups() == 1) {
     const Factors rows =

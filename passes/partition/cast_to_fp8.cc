@@ -90,7 +90,7 @@ class Caster {
   // Products whose results have the same scales, and are terms of one sum.
   struct Terms {
     llvm::SmallVector<mlir::Value> products;
-    Term rowScales;  // Over the result's dimensions.
+    Term rowScales;           // Over the result's dimensions.
     mlir::Value weightScale;  // None for a narrow weight, which brings its own.
     DType type = DType::F32;
   };
@@ -104,8 +104,10 @@ class Caster {
       if (isGradient(product) || !llvm::isa<ir::DotOp>(product)) continue;
       const size_t side = *weightSideOf(product);
       mlir::OpOperand& weight = product->getOpOperand(side);
-      if (!weight.get().getDefiningOp<ir::ParameterOp>() || isHeldNarrow(weight.get()) || !seen.insert(weight.get()).second) {
-        continue;}
+      if (!weight.get().getDefiningOp<ir::ParameterOp>() || isHeldNarrow(weight.get()) ||
+          !seen.insert(weight.get()).second) {
+        continue;
+      }
       byInput[{product->getOperand(1 - side), operands_.pieceOf(product).index}].push_back(&weight);
     }
     std::vector<std::pair<Operation*, Operation*>> late;
@@ -217,7 +219,9 @@ class Caster {
     Fp8Builder builder(op);
     const Term sums = builder.over(op->getResult(0), restingLayoutOf(op));
     const Term scales =
-        terms.weightScale ? builder.derive(ir::Function::Mul, {terms.rowScales, {terms.weightScale, {}}}) : terms.rowScales;
+        terms.weightScale
+            ? builder.derive(ir::Function::Mul, {terms.rowScales, {terms.weightScale, {}}})
+            : terms.rowScales;
     const mlir::Value scaled = builder.rescale(sums, scales, terms.type).value;
     op->moveAfter(before);
     return scaled;

@@ -108,8 +108,9 @@ backend::Work groupedWorkOf(const OpFacts& op, const TrialLaunch& launch, const 
   const bool takesCodes = ir::isFp8Product(op.op) && !shape.givesWeights;
   return backend::groupedWork({routing.assumedRows(op.rule.sizeOf(op.pairs->experts)),
                                routing.experts, countOf(local, shape.columns),
-                               countOf(local, shape.depth), takesCodes ? DType::F8E4M3 : type, shape.isWide ? DType::F32 : type,
-                               shape.givesWeights, false, op.kernel.narrowBytes});
+                               countOf(local, shape.depth), takesCodes ? DType::F8E4M3 : type,
+                               shape.isWide ? DType::F32 : type, shape.givesWeights, false,
+                               op.kernel.narrowBytes});
 }
 
 double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local, double rowShare,

@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "runtime/devices/cuda/portable/narrow_products.h"
 #include "base/support/error.h"
+#include "runtime/devices/cuda/portable/narrow_products.h"
 #include "runtime/devices/cuda/portable/own_kernels.h"
 #include "tests/runtime/cuda_on_cpu/cudnn_stand_in.h"
 

@@ -223,8 +223,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     int buffer = 0;
     for (int64_t next = 0; next < tile.k + kDepth; next += kDepth, buffer ^= 1) {
       if (next < tile.k) {
-        left[buffer ^ 1].load(static_cast<const Stored*>(product.a) + tile.a, p.fp8.a, p.pitchA, isAligned,
-                              tile.m, next, tile.k);
+        left[buffer ^ 1].load(static_cast<const Stored*>(product.a) + tile.a, p.fp8.a, p.pitchA,
+                              isAligned, tile.m, next, tile.k);
         if constexpr (kIsNarrow) {
           right[buffer ^ 1].template loadNarrow<T>(p, corner, tile.n, next, tile.k);
         } else {
