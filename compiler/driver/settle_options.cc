@@ -114,6 +114,7 @@ OptionWords settleOptions(OptionWords given, const std::optional<Plan>& loaded,
     saved.erase("--num-labels");
   }
   settleAdapter(given, saved);
+  if (given.contains("--generate")) saved.erase("--packed");
   OptionWords supplied;
   for (const Option& option : optionTable()) {
     const std::string misfit = findMisfit(option.topic, given, model.path());

@@ -12,6 +12,7 @@ from partita._tune.records import Malformed
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_THINK, _END_OF_THINK = "<think>", "</think>"
 # Its ends are Unicode's noncharacters, which no text starts with.
 _PROBE = "\ufdd0probe\ufdd1"
 
@@ -85,6 +86,10 @@ def _checked_calls(name: str, value: Any) -> list[Any]:
     return checked
 
 
+def _is_learnt(message: Message) -> bool:
+    return message["role"] == "assistant" and bool(message.get("weight", 1))
+
+
 class Conversations:
     def __init__(self, template: ChatTemplate, stop_tokens: Iterable[str]) -> None:
         self._template = template
@@ -94,7 +99,10 @@ class Conversations:
         self._written_roles: set[str] = set()
 
     def whole(self, messages: list[Message], variables: Mapping[str, Any]) -> Passage:
+        if any(message["role"] == "assistant" and not _is_learnt(message) for message in messages):
+            raise Malformed("has an answer of weight 0, which --learn-all would learn")
         self._require_written(messages, variables)
+        self._require_reasoning(messages, variables)
         text = self._template.render(messages, variables)
         return Passage(text, [(0, len(text))])
 
@@ -104,17 +112,17 @@ class Conversations:
         That is one passage, unless the template rewrites a turn once it is no longer the last, as
         those do that remove past reasoning.
         """
-        self._require_written(messages, variables)
+        ends = [at + 1 for at, message in enumerate(messages) if _is_learnt(message)]
+        if not ends:
+            raise Malformed("has no turn of the assistant to learn from")
+        self._require_written(messages[: ends[-1]], variables)
         passages: list[Passage] = []
-        for at, message in reversed(list(enumerate(messages))):
-            if message["role"] != "assistant" or not message.get("weight", 1):
-                continue
-            text, begin = self._through_answer(messages[: at + 1], variables)
+        for end in reversed(ends):
+            self._require_reasoning(messages[:end], variables)
+            text, begin = self._through_answer(messages[:end], variables)
             if not passages or not passages[-1].text.startswith(text):
                 passages.append(Passage(text, []))
             passages[-1].learnt.insert(0, (begin, len(text)))
-        if not passages:
-            raise Malformed("has no turn of the assistant to learn from")
         return passages[::-1]
 
     def _through_answer(
@@ -132,6 +140,18 @@ class Conversations:
             if self._ending.fullmatch(text, stop.end()):
                 return text[: stop.end()], len(prompt)
         return text, len(prompt)
+
+    def _require_reasoning(self, messages: list[Message], variables: Mapping[str, Any]) -> None:
+        """Templates that were made only for prompting cut it even from the last answer."""
+        reasoning, end, answer = messages[-1]["content"].partition(_END_OF_THINK)
+        if not end or not reasoning.replace(_THINK, "").strip():
+            return
+        probed = messages[-1] | {"content": reasoning + _PROBE + end + answer}
+        if _PROBE not in self._template.render([*messages[:-1], probed], variables):
+            raise Malformed(
+                f"has reasoning before {_END_OF_THINK}, which the chat template leaves out; give a "
+                "--chat-template that keeps it"
+            )
 
     def _require_written(self, messages: list[Message], variables: Mapping[str, Any]) -> None:
         """Many templates pass over what they do not know."""

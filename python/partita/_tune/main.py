@@ -76,6 +76,9 @@ def _show(model: Path, options: Namespace, plan: Words) -> None:
 def _tune(commands: Commands, model: Path, options: Namespace, plan: Words, run: RunFolder) -> None:
     for source in (model, *map(Path, plan.get("--adapter", []))):
         run.require_outside(source)
+    run.require_replaceable(run.adapter, run.model, run.program)
+    # The file may change during the run, or lie in an export that the run replaces.
+    template = read_text(options.chat_template) if options.chat_template else None
     data = prepare(model, options, run.started, run.draft_of(run.rows), _note)
     job = Job.of(options, plan, data, run.earlier)
     identity = {"MODEL": _name_of(options.model)} | job.identity
@@ -96,7 +99,7 @@ def _tune(commands: Commands, model: Path, options: Namespace, plan: Words, run:
         _train(commands, options, job, run, done)
     else:
         _note(f"the run has already reached step {done}; raise --epochs or --steps to go on")
-    _export(commands, options, run)
+    _export(commands, options, run, template)
 
 
 def _name_of(model: str) -> str:
@@ -124,11 +127,12 @@ def _train(commands: Commands, options: Namespace, job: Job, run: RunFolder, don
             commands.follow(command, logs.take)
         except Ended as ended:
             if ended.status > 128:
-                _note("the same command resumes the run")
+                without = ", without --overwrite," if options.overwrite else ""
+                _note(f"the same command{without} resumes the run")
             raise
 
 
-def _export(commands: Commands, options: Namespace, run: RunFolder) -> None:
+def _export(commands: Commands, options: Namespace, run: RunFolder, template: str | None) -> None:
     export = ["checkpoint", "export", run.checkpoint, "-o"]
     if not options.full:
         commands.output_of(*export, run.draft_of(run.adapter))
@@ -136,16 +140,18 @@ def _export(commands: Commands, options: Namespace, run: RunFolder) -> None:
         config = run.draft_of(run.adapter) / "adapter_config.json"
         named = read_object(config) | {"base_model_name_or_path": _name_of(options.model)}
         config.write_text(json.dumps(named, indent=2) + "\n")
-        _publish(options, run, run.adapter, "the adapter")
+        _publish(options, run, run.adapter, "the adapter", template)
     # A model that was merged before must not be left behind its adapter.
     if options.full or options.merge or run.model.exists():
         commands.output_of(*export, run.draft_of(run.model), *([] if options.full else ["--merge"]))
-        _publish(options, run, run.model, "the tuned model")
+        _publish(options, run, run.model, "the tuned model", template)
 
 
-def _publish(options: Namespace, run: RunFolder, folder: Path, what: str) -> None:
-    if options.chat_template:
-        template = read_text(options.chat_template)
-        (run.draft_of(folder) / "chat_template.jinja").write_text(template, encoding="utf-8")
+def _publish(
+    options: Namespace, run: RunFolder, folder: Path, what: str, template: str | None
+) -> None:
+    if template is not None:
+        run.add_to_draft(folder, "chat_template.jinja", template)
+    run.require_replaceable(folder)
     run.accept(folder)
     print(f"Wrote {what} to {options.output / folder.name}", flush=True)

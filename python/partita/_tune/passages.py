@@ -62,7 +62,9 @@ class PassageMaker:
 
     def _of_pair(self, fields: dict[str, Any]) -> list[Passage]:
         if self.pairs_are_chats or isinstance(fields.get("prompt"), list):
-            prompt = [message | {"weight": 0} for message in _turns("prompt", "user", fields)]
+            prompt = _turns("prompt", "user", fields)
+            if not self.learns_all:
+                prompt = [message | {"weight": 0} for message in prompt]
             return self._of_chat(prompt + _turns("completion", "assistant", fields), fields)
         asked, completion = _text("prompt", fields), _text("completion", fields)
         text = asked + completion

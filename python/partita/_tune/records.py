@@ -128,7 +128,9 @@ def _csv_records(path: Path, file: TextIO) -> Iterator[Record]:
     if announced := re.fullmatch(r"sep=([^\n\" ])\n", header):  # As Excel reads it.
         delimiter, header, skipped = announced[1], next(lines, ""), skipped + 1
     else:
-        delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", header).count)
+        # The first wins a tie, as in a file of one column.
+        usual = "\t" if _format_of(path) == ".tsv" else ","
+        delimiter = max(usual + _DELIMITERS, key=re.sub(r'"[^"]*"', "", header).count)
 
     csv.field_size_limit(_LONGEST_LINE)
     # A completion may start with a space, so only a header that has them makes them decoration.

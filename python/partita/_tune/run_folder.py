@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from partita._errors import Error
-from partita._text.model_files import read_object
+from partita._text.model_files import read_object, read_text
 
 _FORMAT = {"format": "partita-tuning", "format_version": 1}
 _LOCK, _RECORD, _WORK = ".partita-lock", "run.json", ".work"
+# In a compiled folder or an export, the names of all that the command wrote there.
+_LIST = "files.txt"
 
 
 class RunFolder:
@@ -58,6 +60,17 @@ class RunFolder:
         if given.resolve().is_relative_to(self.path.resolve()):
             raise Error(f"{given}: lies in the folder that this run writes; give another -o")
 
+    def require_replaceable(self, *folders: Path) -> None:
+        """A user may have added a model card or a repository to a result."""
+        for folder in folders:
+            ours = set(read_text(folder / _LIST).split("\n")) if (folder / _LIST).exists() else ()
+            for path in folder.rglob("*"):
+                if str(path.relative_to(folder)) not in ours:
+                    raise Error(
+                        f"{folder}: holds {path.relative_to(folder)}, which `partita tune` did "
+                        "not write and would remove; move it, and repeat the command"
+                    )
+
     def begin(self, identity: dict[str, Any]) -> None:
         """Removes an earlier run. The checkpoint's index goes first, so none of it is resumed."""
         (self.checkpoint / "checkpoint.json").unlink(missing_ok=True)
@@ -74,6 +87,11 @@ class RunFolder:
 
     def draft_of(self, folder: Path) -> Path:
         return self.work / folder.name
+
+    def add_to_draft(self, folder: Path, name: str, text: str) -> None:
+        (self.draft_of(folder) / name).write_text(text, encoding="utf-8")
+        with (self.draft_of(folder) / _LIST).open("a") as names:
+            print(name, file=names)
 
     def accept(self, folder: Path) -> None:
         """Puts its draft in its place."""

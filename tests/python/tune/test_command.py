@@ -13,7 +13,7 @@ import pytest
 import torch
 import transformers
 from tensorboardX.proto.event_pb2 import Event
-from tiny_chat_model import CONFIG, conversations, write_lines, write_tokenizer
+from tiny_chat_model import CHAT_ML, CONFIG, conversations, write_lines, write_tokenizer
 
 COMMAND = [sys.executable, "-m", "partita", "tune", "model", "--data", "chats.jsonl"]
 COMMAND += ["--target", "cpu"]
@@ -114,17 +114,30 @@ def test_another_run_does_not_replace_a_finished_one(folder, tuned):
     assert contents() == before
 
 
+def test_a_users_file_in_a_result_is_never_removed(folder, tuned):
+    (card := tuned / "adapter/README.md").write_text("Mine")
+    for words in ([], ["--overwrite"]):
+        assert "holds README.md" in tune(folder, *RUN, *words, status=2).stderr
+    assert card.read_text() == "Mine"
+    card.unlink()
+
+
 def test_a_stopped_run_resumes_exactly(folder):
     steps = 1000
-    words = ["--steps", str(steps), "--batch", "2", "--lora-dropout", "0.1", "-o", "stopped"]
-    run = folder / "stopped"
-    with subprocess.Popen([*COMMAND, *words], cwd=folder) as process:
+    (folder / "own.jinja").write_text(CHAT_ML)
+    words = ["--steps", str(steps), "--batch", "2", "--lora-dropout", "0.1"]
+    words += ["--chat-template", "own.jinja", "-o", "stopped"]
+    run, first = folder / "stopped", [*COMMAND, *words, "--overwrite"]
+    with subprocess.Popen(first, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         while not ((run / "log.jsonl").exists() and (run / "log.jsonl").stat().st_size):
             assert process.poll() is None
             time.sleep(0.005)
         process.send_signal(signal.SIGINT)
+        assert "without --overwrite, resumes" in process.communicate()[1]
     assert process.returncode == 130 and 0 < len(lines_of(run / "log.jsonl")) < steps
     assert "resuming after step" in tune(folder, *words).stderr
+    assert "already reached" in tune(folder, *words).stderr
+    assert (run / "adapter/chat_template.jinja").read_text() == CHAT_ML
 
     tune(folder, *words[:-1], "unbroken")
     for name in ("log.jsonl", "adapter/adapter_model.safetensors"):

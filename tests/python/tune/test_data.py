@@ -157,6 +157,37 @@ def test_only_the_turns_that_are_asked_for_are_learnt(data):
     assert data.shown([pair], "--chat") == ["<s>user:a</s>assistant:{b</s>}"]
 
 
+def test_learning_all_does_not_override_a_weight(data):
+    turns = chat("a", "b", "c", "d")["messages"]
+    pair = {"prompt": turns[:3], "completion": turns[3:]}
+    assert data.shown([pair], "--learn-all") == data.shown([{"messages": turns}], "--learn-all")
+    turns[1]["weight"] = 0
+    with pytest.raises(Error, match="data.jsonl:1: has an answer of weight 0"):
+        data.shown([{"messages": turns}], "--learn-all")
+
+
+def test_an_answers_reasoning_is_learnt_or_refused(data):
+    record = chat("a", "<think>b</think>c")
+    write_tokenizer(data.model, each("{{ m.role }}:{{ m.content }}</s>", HEADER))
+    assert data.shown([record]) == ["user:a</s>assistant:{<think>b</think>c</s>}"]
+    # As DeepSeek-R1's does.
+    cutting = each("{{ m.role }}:{{ m.content.split('</think>')[-1] }}</s>", HEADER)
+    write_tokenizer(data.model, cutting)
+    for words in ([], ["--learn-all"]):
+        with pytest.raises(Error, match="data.jsonl:1: has reasoning before </think>"):
+            data.shown([record], *words)
+    assert data.shown([chat("a", "<think>\n</think>c")]) == ["user:a</s>assistant:{c</s>}"]
+
+
+def test_a_role_must_be_written_in_the_text_that_is_trained_on(data):
+    # As Mistral's does, it puts the system's message into a last turn of the user.
+    system = "{{ messages[0].content if loop.last and m.role == 'user' }}"
+    write_tokenizer(data.model, each(system + "{{ m.content if m.role != 'system' }}</s>"))
+    messages = [{"role": "system", "content": "s"}, *chat("a", "b", "c")["messages"]]
+    with pytest.raises(Error, match="has a system message, which the chat template leaves out"):
+        data.shown([{"messages": messages}])
+
+
 def test_tool_calls_are_learnt_and_their_results_are_not(data):
     calls = "{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}"
     template = each("{{ m.role }}:{{ m.content }}" + calls + "</s>", HEADER)
@@ -215,6 +246,10 @@ def test_another_encoding_must_be_named(data, name, text):
 
 def test_a_cell_keeps_the_space_that_starts_it(data):
     assert data.shown(data.file("a.csv", b"prompt,completion\n2 =, 2")) == ["<s>2 ={ 2</s>}"]
+
+
+def test_one_column_between_tabs_keeps_its_commas(data):
+    assert data.shown(data.file("a.tsv", b"text\n1,\n2,3")) == ["<s>{1,</s>}", "<s>{2,3</s>}"]
 
 
 def test_parquet_gives_what_json_does(data):

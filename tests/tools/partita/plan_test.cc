@@ -218,6 +218,15 @@ TEST_F(PlanCommand, ALoadedStrategySaysHowItsModelWasImported) {
   EXPECT_EQ(labelsOf(plan(tuned + Words{"--load-strategy", "again"})), labelsOf(plan(tuned)));
 }
 
+TEST_F(PlanCommand, APlanForPackedRowsAlsoServesGeneration) {
+  plan(Words{inCases("gpt2/hf"), "--devices", "2", "--tensor-parallel", "2", "--packed", "--train",
+             "--loss", "causal-lm", "--save-strategy", "packed"} +
+       textDims());
+  const Words loading = {"plan", inCases("gpt2/hf"), "--load-strategy", "packed"};
+  EXPECT_THAT(succeed(loading).err, HasSubstr("supplies --packed"));
+  EXPECT_THAT(succeed(loading + Words{"--generate"}).out, HasSubstr("tensor 2"));
+}
+
 TEST_F(PlanCommand, ARefusedPlanKeepsTheStrategyFileAndTheModel) {
   write("saved", "kept");
   write("m.onnx", readFile(sixMatmul()));
