@@ -20,7 +20,7 @@ _OF_THE_FILES = ("--random-weights", "--ignore-unused-weights")
 # Unlike the layout, these change what is learnt.
 _OF_THE_MODEL = (
     *("--adapter", "--lora-", "--optimizer", "--freeze", "--trainable", "--dropout"),
-    *("--router-loss", "--random-weights"),
+    *("--router-loss", "--random-weights", "--quantize", "--products"),
 )
 
 
