@@ -27,8 +27,9 @@ const char* registerType(DType type) {
 }
 
 std::string enumText(DType type) {
-  return "DType::" +
-         (type == DType::Bool ? "Bool" : llvm::StringRef(partita::nameOf(type)).upper());
+  std::string name = llvm::StringRef(partita::nameOf(type)).upper();
+  std::erase(name, '_');
+  return "DType::" + (type == DType::Bool ? "Bool" : name);
 }
 
 const char* reductionText(Reduction reduction) {

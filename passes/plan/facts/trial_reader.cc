@@ -14,6 +14,8 @@ using ir::isFp8Product;
 using Kind = backend::Work::Kind;
 using Tensors = std::vector<Factors>;
 
+constexpr double kMostBytesForElement = 16;
+
 // A kernel of its own writes the value, and the next reads it.
 constexpr Unfusing kThroughMemory{1, 1, 1};
 
@@ -54,12 +56,15 @@ Tensors tensorWithin(const OpFacts& op, double bytes, bool areCodes = false) {
   consider(op.op->getResult(0), op.rule.result);
   for (auto [value, factors] : llvm::zip(op.op->getOperands(), op.rule.operands))
     consider(value, factors);
-  if (largest.empty() && !areCodes &&
+  // A norm's own weight says nothing of how its result's codes are split.
+  const bool isFarLess = elementsOf(op, largest) * kMostBytesForElement < bytes;
+  if ((largest.empty() || isFarLess) && !areCodes &&
       op.op->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kFp8Attr))
     return tensorWithin(op, bytes, true);
   // A few numbers for each row of the result, as a norm's statistics are.
   const Factors rows = ir::without(op.rule.result, op.normalized);
-  const bool isOfRows = elementsOf(op, rows) <= bytes && largest.empty();
+  const bool isOfRows =
+      elementsOf(op, rows) <= bytes && (largest.empty() || (areCodes && isFarLess));
   return {isOfRows ? rows : largest};
 }
 
@@ -67,7 +72,6 @@ Tensors tensorWithin(const OpFacts& op, double bytes, bool areCodes = false) {
 // mask of the chosen experts starts from their indices. That is taken to have the result's first
 // factors.
 Tensors tensorReadWithin(const OpFacts& op, double bytes) {
-  constexpr double kMostBytesForElement = 16;
   Tensors own = tensorWithin(op, bytes);
   const double elements = elementsOf(op, own.front());
   if (elements * kMostBytesForElement >= bytes) return own;
@@ -270,7 +274,9 @@ class Reader {
         return false;
       }
       if (!std::exchange(isStored, true)) return true;
-      op.isStoredTwice |= phase == Phase::Forward;
+      const bool areCodes = llvm::any_of(facts.op->getUsers(), isFp8Product) &&
+                            result.bytes == elementCount(ir::shapeOf(facts.op->getResult(0)));
+      op.isStoredTwice |= phase == Phase::Forward && !areCodes;
       return false;
     }
     for (auto [position, part] : llvm::enumerate(op.parts)) {
