@@ -124,6 +124,8 @@ PlannedGraph planBesideLibraries(const passes::PlanRequest& asked, const PlanMak
   passes::PlanRequest request = asked;
   request.cluster.workspaceBytes +=
       ncclBufferBytes(usualCommunicators(asked.cluster, asked.devices));
+  if (asked.cluster.isGpu() && asked.options.quantize > v1::Quantization::None)
+    request.cluster.workspaceBytes += kWideningSpaceBytes;
   PlannedGraph planned;
   try {
     planned = makePlan(request);

@@ -20,9 +20,9 @@ namespace {
 using Role = ir::WeightProduct::Role;
 
 // Nothing unless the product sums over dimensions that follow each other, and leaves several rows.
-std::optional<NarrowWeight> rowsFor(ir::WeightProduct product) {
+std::optional<NarrowWeight> rowsFor(const ir::WeightProduct& product) {
   NarrowWeight narrow;
-  const Shape shape = ir::shapeOf(product.weight);
+  const Shape shape = ir::shapeOf(product.weight->getResult(0));
   for (auto [size, isSummed] : llvm::zip(shape, product.isSummed)) {
     if (isSummed && size > 1 && narrow.inner > 1) return std::nullopt;
     if (isSummed) {

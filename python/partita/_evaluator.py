@@ -35,6 +35,12 @@ class Evaluator:
         self._options["dtype"] = plan.facts["dtype"]
         training = plan.facts["training"]
         self._loss_options = {name: training[name] for name in ("loss", "loss_output")}
+        self._options["quantize"] = plan.facts.get("quantize")
+        # Inference would round every weight but an adapter's, and a step only the frozen ones.
+        has_adapter = self._options["adapter"] or self._options["lora_rank"]
+        self._must_freeze = self._options["quantize"] not in (None, "none") and not has_adapter
+        if self._must_freeze:
+            self._loss_options |= {name: training.get(name) for name in ("freeze", "trainable")}
         self._loss = None
         if job.call.loss is None and training["loss"] != "output":
             self._loss = training["loss"]
@@ -81,7 +87,7 @@ class Evaluator:
     def _start(self) -> tuple[Ranks, Ports, ModuleWeights]:
         request = options_for_module(self._loss, self._options)
         trace = self._trace(trains=request.trains)
-        if draws(trace.graph) or acts_as_in_training(trace.graph):
+        if self._must_freeze or draws(trace.graph) or acts_as_in_training(trace.graph):
             # A step without an optimizer does just what the graph says, and changes nothing.
             self._runs_a_step = True
             options = self._options | self._loss_options | {"optimizer": "none"}

@@ -5,8 +5,8 @@
 
 #include "base/support/error.h"
 #include "base/support/text.h"
-#include "base/tensors/convert.h"
 #include "base/tensors/rounding.h"
+#include "runtime/core/weights/read_as.h"
 #include "runtime/core/weights/shares_of_work.h"
 
 namespace partita::runtime {
@@ -22,19 +22,6 @@ std::vector<Range> runsOf(const Slice& slice, Range part) {
     runs.back().end += run.count;
   });
   return runs;
-}
-
-std::vector<std::byte> readAs(DType type, const std::string& name, const TypedSource& source,
-                              Range part) {
-  std::vector<std::byte> raw(part.size() * byteWidth(source.type));
-  source.read(part.begin, part.size(), raw.data());
-  if (type == source.type) return raw;
-  std::vector<std::byte> values(part.size() * byteWidth(type));
-  if (const auto at = convertElements(source.type, raw.data(), type, values.data(), part.size())) {
-    refuse("weight ", printable(name), " holds ", elementToString(source.type, raw.data(), *at),
-           ", which does not fit in ", nameOf(type));
-  }
-  return values;
 }
 
 class SliceMaker {

@@ -4,10 +4,10 @@
 
 #include "base/checkpoints/shares.h"
 #include "base/support/text.h"
-#include "base/tensors/convert.h"
 #include "runtime/core/input_checks.h"
 #include "runtime/core/weights/checkpoints.h"
 #include "runtime/core/weights/narrow_slice.h"
+#include "runtime/core/weights/read_as.h"
 
 namespace partita::runtime {
 namespace {
@@ -47,16 +47,8 @@ TypedSource sourceIn(const LentTensor& whole, const Slice& slice) {
   return {whole.type, read};
 }
 
-HostTensor readAs(DType type, const std::string& name, const TypedSource& source, int64_t count) {
-  std::vector<std::byte> raw(count * byteWidth(source.type));
-  if (count > 0) source.read(0, count, raw.data());
-  if (source.type == type) return {name, type, {count}, std::move(raw)};
-  HostTensor values = {name, type, {count}, std::vector<std::byte>(count * byteWidth(type))};
-  if (const auto at = convertElements(source.type, raw.data(), type, values.bytes.data(), count)) {
-    refuse("weight ", printable(name), " holds ", elementToString(source.type, raw.data(), *at),
-           ", which does not fit in ", nameOf(type));
-  }
-  return values;
+HostTensor tensorAs(DType type, const std::string& name, const TypedSource& source, int64_t count) {
+  return {name, type, {count}, readAs(type, name, source, {0, count})};
 }
 
 // `sorted` is by name.
@@ -104,9 +96,9 @@ void Checkpoints::readWhole(const WholeResults& results) {
       const bool isFromArena = share.role == SavedRole::Parameter || isHeldExactly(share) ||
                                share.weight->role == WeightRole::Statistic;
       const HostTensor values =
-          readAs(wholeTypeOf(share), share.weight->tensor.name,
-                 isFromArena ? arenaSource(share, [](float) {}) : untrainedSource(share),
-                 share.slice.count());
+          tensorAs(wholeTypeOf(share), share.weight->tensor.name,
+                   isFromArena ? arenaSource(share, [](float) {}) : untrainedSource(share),
+                   share.slice.count());
       insertSlice(share.slice, byteWidth(values.type), values.bytes.data(), roomFor(share));
     }
   });
@@ -139,7 +131,7 @@ void Checkpoints::writeWhole(const std::vector<LentTensor>& tensors) {
       if (weight.heldRows.isNarrow()) {
         makeNarrowSlice(weight, slice, given, folderWeights_, [](int64_t, auto) {});
       } else if (const TypedSource source = given(slice); source.type != weight.tensor.type) {
-        readAs(weight.tensor.type, weight.tensor.name, source, slice.count());
+        tensorAs(weight.tensor.type, weight.tensor.name, source, slice.count());
       }
     });
     for (const Share& share : modelSharesOf(manifest_, ranks_.rank())) {
@@ -147,8 +139,8 @@ void Checkpoints::writeWhole(const std::vector<LentTensor>& tensors) {
       if (!given || share.role == SavedRole::Parameter) continue;
       std::optional<HostTensor>& own = written[given->name];
       if (isHeldExactly(share)) continue;
-      own = readAs(wholeTypeOf(share), given->name, sourceIn(*given, share.slice),
-                   share.slice.count());
+      own = tensorAs(wholeTypeOf(share), given->name, sourceIn(*given, share.slice),
+                     share.slice.count());
     }
   });
   ranks_.together([&] {

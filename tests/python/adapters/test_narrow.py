@@ -75,6 +75,12 @@ def dequantized(folder):
     ).float()
 
 
+@torch.no_grad()
+def round_to_int8(layer):
+    scales = layer.weight.abs().amax(1, keepdim=True) / 127
+    layer.weight.copy_((layer.weight / scales).round() * scales)
+
+
 def held_formats(folder):
     weights = json.loads((folder / "program.json").read_text())["weights"]
     return {weight["name"]: weight["held_rows"]["format"] for weight in weights}
@@ -109,17 +115,31 @@ def test_an_adapter_on_fp8_blocks_trains_and_merges(tmp_path):
 
 def test_an_adapter_trains_on_a_rounded_base_that_is_gathered(tmp_path):
     base = load(FIXTURES / "qwen2")
-    with torch.no_grad():
-        for layer in base.modules():
-            if isinstance(layer, torch.nn.Linear):
-                scales = layer.weight.abs().amax(1, keepdim=True) / 127
-                layer.weight.copy_((layer.weight / scales).round() * scales)
+    for layer in base.modules():
+        if isinstance(layer, torch.nn.Linear):
+            round_to_int8(layer)
     adapted = adapt(base, tmp_path, target_modules="all-linear")
     options = {"adapter": tmp_path, "devices": 2, "mode": "data-parallel", "zero": 3}
     with partita.compile(FIXTURES / "qwen2", quantize="int8", **options, **TRAINING) as trainer:
         losses = train(trainer)
     want = train_reference(adapted, lambda: adapted(input_ids=TOKENS, labels=TOKENS).loss)
     assert losses == pytest.approx(want, rel=2e-5)
+
+
+def test_evaluating_a_module_rounds_only_what_training_does():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Linear(8, 3))
+    x = torch.randn(4, 8)
+
+    def loss(model, x):
+        return model(x).square().mean()
+
+    options = {"quantize": "int8", "freeze": ["0.*"], "target": "cpu"}
+    with partita.compile(model, (x,), loss=loss, **options) as trainer:
+        got = trainer.evaluate(x).loss
+        assert torch.equal(trainer.state_dict()["0.weight"], model[0].weight)
+    round_to_int8(model[0])
+    assert got == pytest.approx(loss(model.eval(), x).item(), rel=1e-5)
 
 
 def test_what_cannot_be_loaded_or_rounded_is_refused(tmp_path):
