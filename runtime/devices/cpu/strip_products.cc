@@ -67,9 +67,14 @@ void multiplyItem(const Item& item, bool keepsOperand, const StripKernels& kerne
   // An odd number of cache lines, so that the rows fall in all of a cache's sets.
   const int64_t pitch = ((item.strips + kMostTileStrips) | 1) * kStripRows;
   float* totals = threadArray<float>(ThreadBuffer::Totals, (item.rows + kMostTileRows) * pitch);
-  kernels.multiply(product, {item.firstStrip, item.strips, totals, pitch, keepsOperand});
+  const int64_t column = item.firstStrip * kStripRows, width = byteWidth(whole.outType);
+  const auto partOf = [&](const void* array) {
+    const int64_t at = (item.firstRow * whole.pitchOut + column) * width;
+    return array ? static_cast<const std::byte*>(array) + at : nullptr;
+  };
+  kernels.multiply(product, {item.firstStrip, item.strips, totals, pitch, keepsOperand,
+                             {partOf(whole.out), partOf(whole.residual)}, whole.pitchOut * width, width});
 
-  const int64_t column = item.firstStrip * kStripRows;
   const int64_t columns = std::min(item.strips * kStripRows, product.columns() - column);
   visitFloatType(whole.outType, [&]<class T>(T) {
     const auto from = [](const void* array, int64_t at) {

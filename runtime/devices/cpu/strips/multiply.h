@@ -98,6 +98,7 @@ class Walk {
         for (int64_t row = 0, reach = 0; row < rows;
              row += kRows, reach += tile.words * tile.aheadStep) {
           const auto* units = operand_.at(first / kChunk, row);
+          if (kRows == kMostTileRows && first + count == depth) fetchWanted<kStrips>(row, round, rounds);
           if (kRows == kMostTileRows && rows - row <= kRows / 2) {
             multiplyTile<V, TileCode, kRows == kMostTileRows ? kRows / 2 : kRows, kStrips>(
                 tile, units, row, reach);
@@ -108,6 +109,17 @@ class Walk {
       }
     }
     applyRowFactors();
+  }
+
+  template <int kStrips>
+  void fetchWanted(int64_t top, int64_t round, int64_t rounds) const {
+    for (const std::byte* array : part_.wanted) {
+      for (int own = 0; array != nullptr && own < kStrips; ++own) {
+        const std::byte* first = array + (own * rounds + round) * kStripRows * part_.wantedWidth;
+        for (int64_t row = top; row < top + kMostTileRows; ++row)
+          __builtin_prefetch(first + row * part_.wantedPitch, 0, 2);
+      }
+    }
   }
 
   // It divides both a chunk and a group.

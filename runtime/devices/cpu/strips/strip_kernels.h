@@ -31,6 +31,10 @@ struct StripPart {
   float* totals = nullptr;
   int64_t pitch = 0;
   bool keepsOperand = false;  // This thread's last part was of the same product.
+  // Arrays that lie as the result does, from this part's first element. The caller is about to use
+  // them, so they are fetched meanwhile. Either may be null.
+  const std::byte* wanted[2] = {};
+  int64_t wantedPitch = 0, wantedWidth = 0;  // Both in bytes: of a row, and of an element.
 };
 
 constexpr int64_t kMostPagedRows = 8 * kMostTileRows;
