@@ -143,12 +143,18 @@ std::string BodyPrinter::statementOf(const Copies& copies, int64_t turns) {
 }
 
 std::string BodyPrinter::callOf(const Copies& copies, int64_t turns) {
-  const auto address = [&](mlir::OpOperand& operand) {
-    return addressOf(copies, operand.getOperandNumber(), turns);
+  const auto contextOf = [&](const Copies& own) -> StatementContext {
+    const auto address = [this, own, turns](mlir::OpOperand& operand) {
+      return addressOf(own, operand.getOperandNumber(), turns);
+    };
+    const bool mayPackB =
+        llvm::all_of(own, [&](mlir::Operation* copy) { return packable_.areReadBy(copy); });
+    return {target_, kernels_, symbols_, address, mayPackB};
   };
-  const bool mayPackB =
-      llvm::all_of(copies, [&](mlir::Operation* copy) { return packable_.areReadBy(copy); });
-  return statementText(copies[0], {target_, kernels_, symbols_, address, mayPackB});
+  auto fused = llvm::dyn_cast<step::FusedOp>(copies[0]);
+  if (!fused) return statementText(copies[0], contextOf(copies));
+  const auto held = childrenOf(copies);
+  return fusedText(fused, [&](size_t place) { return contextOf(held[place]); });
 }
 
 std::string BodyPrinter::addressOf(const Copies& copies, unsigned operand, int64_t turns) {

@@ -15,6 +15,7 @@
 #include "passes/autodiff/row_sums.h"
 #include "passes/autodiff/train.h"
 #include "passes/normalize/normalize.h"
+#include "passes/passes.h"
 #include "passes/plan/plan_graph.h"
 #include "strategy/formats/strategy_file.h"
 #include "strategy/options/recorded.h"
@@ -66,6 +67,11 @@ void refuseDoubles(const ModelSource& model) {
          "which keeps 7 digits; add --dtype f32 to accept that");
 }
 
+NarrowFormat narrowFormatOf(const Options& options) {
+  static_assert(static_cast<NarrowFormat>(v1::Quantization::Fp8) == NarrowFormat::Fp8);
+  return static_cast<NarrowFormat>(options.quantize.value_or(v1::Quantization::None));
+}
+
 std::optional<Plan> loadStrategy(const Options& given) {
   if (!given.loadStrategy) {
     if (!given.adaptStrategy) return std::nullopt;
@@ -107,6 +113,9 @@ Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, N
   hardware_ =
       chooseHardware(options_, hasCluster ? &checkpoint_->cluster : nullptr, purpose, note_);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
+  attentionForm_ = chooseAttentionForm(
+      source_, options_, checkpoint_,
+      [&](AttentionForm form) { return normalized(model(), options_.computeType(), form); }, note_);
 }
 
 Job Job::toBuild(const v1::CompileOptions& options) const {
@@ -171,7 +180,7 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {
-  return normalized(model(), dtype);
+  return normalized(model(), dtype, attentionForm_);
 }
 
 bool Job::keepsRowsApart() const {
@@ -184,7 +193,7 @@ bool Job::keepsRowsApart() const {
   const auto withRows = [&](int64_t count) {
     ImportRequest other = source_.request();
     other.dims[batch] = count;
-    return normalized(*source_.importedFor(other).imported().graph, DType::F32);
+    return normalized(*source_.importedFor(other).imported().graph, DType::F32, attentionForm_);
   };
   try {
     // Far apart, since a model may compare the count with a threshold.
@@ -198,14 +207,19 @@ bool Job::keepsRowsApart() const {
   }
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype) const {
+mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype,
+                                                  AttentionForm form) const {
   mlir::OwningOpRef<mlir::ModuleOp> graph = imported.clone();
+  applyAttentionForm(form, source_, *graph);
   if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
       *graph,
       passes::normalizePasses(
           {.dtype = dtype, .fusedAttention = options_.uses(Optimization::FusedAttention)}),
       passes::Verifying::AtEnd);
+  if (const NarrowFormat format = narrowFormatOf(options_); format != NarrowFormat::None) {
+    passes::runPasses(*graph, {[format] { return passes::createQuantizeWeights({format}); }});
+  }
   passes::train::chooseBatchDimension(*graph);
   return graph;
 }

@@ -69,6 +69,13 @@ Tensors tensorReadWithin(const OpFacts& op, double bytes) {
   return elementsOf(op, first) > elements ? Tensors{first} : own;
 }
 
+// A larger buffer is one that several dots write side by side, as an adapter's updates are.
+bool mayBeCopyOfOperand(const OpFacts& op, int64_t bytes) {
+  return !llvm::isa<ir::DotOp>(op.op) || llvm::any_of(op.op->getOperands(), [&](mlir::Value each) {
+    return bytes <= elementCount(ir::shapeOf(each)) * byteWidth(DType::F32);
+  });
+}
+
 class Reader {
  public:
   explicit Reader(const GraphFacts& graph)
@@ -162,10 +169,11 @@ class Reader {
     if (made.product) {
       const auto& [lhs, rhs, result, width, widensSum] = *made.product;
       const double results = widensSum ? 1 : width;
-      // Its operands have one type, and what else it reads is as large as its result, or small.
+      // What it reads beside its operands is as large as its result, or small.
+      const auto each = static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
       const double operands =
-          (width / results * elementsOf(op, lhs) + width * elementsOf(op, rhs)) *
-          static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
+          width / results * elementsOf(op, lhs) * each +
+          width * elementsOf(op, rhs) * (work.widensB ? op.kernel.narrowBytes : each);
       made.read = scaled(op, std::max(work.readBytes - operands, 0.0) / results, {result});
       made.written = scaled(op, work.writtenBytes / results, {result});
       return made;
@@ -245,7 +253,7 @@ class Reader {
       bool& isStored = phase == Phase::Forward ? op.isStored : op.isStoredAgain;
       if (!holds(facts.op->getResult(0), facts.result)) {
         if (phase == Phase::Forward && facts.kernel.isLibraryCall() && facts.gradient.exists() &&
-            !facts.pairs)
+            !facts.pairs && mayBeCopyOfOperand(facts, result.bytes))
           op.copiedBytes +=
               static_cast<double>(result.bytes) / elementsOf(facts, facts.rule.result);
         return false;

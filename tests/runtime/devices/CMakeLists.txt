@@ -2,7 +2,7 @@ add_library(partita_selftest OBJECT
   main.cc check.cc product_checks.cc attention_cases.cc attention_checks.cc
   attention_gradient_checks.cc sampling_checks.cc paged_checks.cc scatter_checks.cc expert_cases.cc
   sorting_checks.cc recurrent_checks.cc convolution_checks.cc
-  routing_checks.cc grouped_checks.cc collective_checks.cc pipeline_checks.cc)
+  routing_checks.cc grouped_checks.cc narrow_checks.cc collective_checks.cc pipeline_checks.cc)
 partita_options(partita_selftest)
 target_link_libraries(partita_selftest PUBLIC partita_runtime)
 
@@ -33,10 +33,10 @@ target_compile_options(partita_twin_routes PRIVATE -O1)
 partita_selftest(twin_selftest bin "partita_twin_routes;partita_twin")
 
 if(TARGET partita_runtime_cuda)
+  # Tensor-core kernels are built only where every architecture has them.
   set(routes ${CMAKE_CURRENT_BINARY_DIR}/cuda_routes.o)
   partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/cuda_routes.cu ${routes} -I${PROJECT_SOURCE_DIR}
-    -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90)
-  # Its tensor-core kernels are built only where every architecture has them.
+    -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_80,code=sm_90)
   set(paged ${CMAKE_CURRENT_BINARY_DIR}/paged_route.o)
   partita_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/paged_route.cu ${paged} -I${PROJECT_SOURCE_DIR}
     -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90,code=sm_90)
