@@ -1,5 +1,6 @@
 #include "backend/calls/calls.h"
 
+#include "backend/calls/lookups.h"
 #include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
@@ -193,7 +194,7 @@ void prepareCalls(const Lowering& into, const Options& options) {
       takeResult(into, *node, addGroupedDot(into, *node, sumOf(*node, readers) != nullptr),
                  readers);
     } else if (node->kind == NodeKind::Gather) {
-      prepareGather(graph, *node);
+      if (options.training || !lookUpInTiedTable(into, *node, readers)) prepareGather(graph, *node);
     } else if ((node->kind == NodeKind::Reduce || node->kind == NodeKind::CumSum) &&
                node->walkedFactors().empty()) {
       becomeView(*node, Operand(node->operands[0]), Dims(node->dims), Factors(node->result));

@@ -1,5 +1,6 @@
 // Gives the readers of narrow weights their bytes, or else their values.
 
+#include "backend/calls/lookups.h"
 #include "backend/calls/narrow_weights.h"
 #include "backend/graph/narrow_rows.h"
 #include "backend/graph/view.h"
@@ -54,34 +55,14 @@ Node* addValues(const Lowering& into, const std::string& name, const Node& node)
 
 // False unless it looks up whole rows.
 bool widenPickedRows(const Lowering& into, Node& gather) {
-  const auto& [table, factors] = gather.operands[0];
-  const Operand indices = gather.operands[1];
+  Node* table = gather.operands[0].node;
   if (table->kind != NodeKind::Widen || piecesOf(*table) != 1) return false;
-  const Factors columns = ir::pick(factors, table->indexed);
-  if (ir::pick(factors, rowsOf(*table)) != gather.indexed ||
-      !ir::common(columns, indices.factors).empty()) {
-    return false;
-  }
-  const Factors lookups = ir::without(gather.result, columns), order = ir::joined(lookups, columns);
-  Node picking = gather;
-  picking.kind = NodeKind::TableRow;
-  picking.type = DType::I64;
-  picking.operands = {indices};
-  picking.result = lookups;
-  picking.isStored = true;
-  picking.faultSlot = into.graph.addFaultSlot();
-  picking.seat = {};
-  Node* picks = into.graph.add(std::move(picking));
-  addWidening(into, *table, picks, gather.countOf(lookups),
-              {.dims = gather.dims,
-               .operands = {table->operands[0], {picks, lookups}},
-               .result = order,
-               .name = gather.name});
-  const Node was = gather;
-  becomeView(gather, {into.graph.order.back(), order}, was.dims, was.result);
-  gather.isStored = was.isStored;
-  gather.seat = was.seat;
-  return true;
+  const Factors factors = gather.operands[0].factors;
+  return lookUpWithCall(into, gather, ir::pick(factors, rowsOf(*table)),
+                        ir::pick(factors, table->indexed), table->operands[0],
+                        [&](Node* picks, const Size& rows, Node out) {
+                          addWidening(into, *table, picks, rows, std::move(out));
+                        });
 }
 
 }  // namespace

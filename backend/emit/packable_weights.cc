@@ -31,11 +31,15 @@ Reading readingOf(Product op, const Size& stride, int64_t turn) {
           op.getTransposeB()};
 }
 
+// A lookup of floats finds its rows in the strips, if those are made of the same rows.
+bool suitsLookup(const Reading& reading, step::WidenOp lookup, int64_t turn) {
+  return reading.isTransposed && reading.k == lookup.getColumns() &&
+         reading.matrix == step::resolve(lookup.getIn(), turn);
+}
+
 // Nothing if the use needs the plain order.
 std::optional<Reading> readingOf(mlir::OpOperand& use, int64_t turn) {
   mlir::Operation* op = use.getOwner();
-  if (auto widen = llvm::dyn_cast<step::WidenOp>(op); widen && &use == &widen.getInMutable())
-    return Reading{};
   if (&use != rightOperandOf(op)) return std::nullopt;
   if (auto product = llvm::dyn_cast<step::MatmulOp>(op))
     return readingOf(product, product.getStrideB(), turn);
@@ -52,18 +56,28 @@ int64_t turnsOf(mlir::Operation* op) {
 
 PackableWeights::PackableWeights(step::ProgramOp program) {
   llvm::DenseMap<mlir::Operation*, std::optional<Reading>> readings;
+  std::vector<std::pair<step::WidenOp, int64_t>> lookups;
   program.walk([&](mlir::Operation* op) {
     if (llvm::isa<step::ViewOp, step::RepeatOp>(op)) return;
     for (mlir::OpOperand& use : op->getOpOperands()) {
       for (int64_t turn = 0; turn < turnsOf(op); ++turn) {
         step::BufferOp buffer = step::bufferOf(use.get(), turn);
         if (buffer.getKind() != step::BufferKind::Weight) continue;
+        auto widen = llvm::dyn_cast<step::WidenOp>(op);
+        if (widen && &use == &widen.getInMutable()) {
+          if (!widen.getNarrow().isNarrow()) lookups.emplace_back(widen, turn);
+          continue;
+        }
         const std::optional<Reading> reading = readingOf(use, turn);
         std::optional<Reading>& agreed = readings.try_emplace(buffer, reading).first->second;
         if (agreed != reading) agreed.reset();
       }
     }
   });
+  for (auto [lookup, turn] : lookups) {
+    std::optional<Reading>& reading = readings[step::bufferOf(lookup.getIn(), turn)];
+    if (reading && !suitsLookup(*reading, lookup, turn)) reading.reset();
+  }
   for (const auto& [buffer, reading] : readings) {
     if (reading) buffers_.insert(buffer);
   }

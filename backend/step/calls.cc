@@ -160,8 +160,9 @@ Work TransposeOp::work() {
 
 Work WidenOp::work() {
   const Size values = getRows() * getColumns();
-  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * wordsOf(getIn(), getNarrow())),
-          bytesOf(getOut(), values), static_cast<double>(values.usual())};
+  const Size read = getNarrow().isNarrow() ? getRows() * wordsOf(getIn(), getNarrow()) : values;
+  return {Work::Kind::Kernel, bytesOf(getIn(), read), bytesOf(getOut(), values),
+          static_cast<double>(values.usual())};
 }
 
 mlir::LogicalResult MatmulOp::verify() {

@@ -48,6 +48,7 @@ class CpuDevice : public Device {
                   const std::byte* from) override;
   void matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
               const void* residual, void* out) override;
+  // It also takes rows that are not narrow. Those are dense, and have the result's type.
   void widen(const Widening& problem, const void* in, const int64_t* picks, void* out) override;
   bool attention(const Attention& problem, const void* query, const void* key, const void* value,
                  const void* bias, void* out) override;

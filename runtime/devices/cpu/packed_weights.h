@@ -25,7 +25,7 @@ class PackedWeights {
   void restore(const void* first, int64_t bytes);
   // Likewise, for the first batch entries of a problem's right operand.
   void restoreFor(const Matmul& problem, const void* b, int64_t entries);
-  // Copies the narrow row that would lie at `row` if nothing were packed.
+  // Copies the row that would lie at `row` if nothing were packed.
   void readRow(const void* row, int64_t bytes, void* out) const;
 
  private:

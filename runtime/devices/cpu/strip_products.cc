@@ -72,8 +72,14 @@ void multiplyItem(const Item& item, bool keepsOperand, const StripKernels& kerne
     const int64_t at = (item.firstRow * whole.pitchOut + column) * width;
     return array ? static_cast<const std::byte*>(array) + at : nullptr;
   };
-  kernels.multiply(product, {item.firstStrip, item.strips, totals, pitch, keepsOperand,
-                             {partOf(whole.out), partOf(whole.residual)}, whole.pitchOut * width, width});
+  kernels.multiply(product, {item.firstStrip,
+                             item.strips,
+                             totals,
+                             pitch,
+                             keepsOperand,
+                             {partOf(whole.out), partOf(whole.residual)},
+                             whole.pitchOut * width,
+                             width});
 
   const int64_t columns = std::min(item.strips * kStripRows, product.columns() - column);
   visitFloatType(whole.outType, [&]<class T>(T) {

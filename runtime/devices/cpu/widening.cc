@@ -22,19 +22,25 @@ void widenRow(const Widening& problem, const uint8_t* row, float* out) {
 
 void CpuDevice::widen(const Widening& problem, const void* in, const int64_t* picks, void* out) {
   constexpr int64_t kCostOfValue = 8;
-  const int64_t rowBytes = problem.narrow.rowBytes(), columns = problem.columns;
+  const bool isNarrow = problem.narrow.isNarrow();
+  const int64_t columns = problem.columns;
+  const int64_t rowBytes = isNarrow ? problem.narrow.rowBytes() : columns * byteWidth(problem.type);
   visitFloatType(problem.type, [&]<class T>(T) {
     kernels::inParallel(problem.rows, kCostOfValue * columns, [&](int64_t begin, int64_t end) {
       auto* row = threadArray<uint8_t>(ThreadBuffer::Strips, rowBytes);
       auto* values = threadArray<float>(ThreadBuffer::Totals, columns);
       for (int64_t at = begin; at < end; ++at) {
-        if (const int64_t pick = picks == nullptr ? at : picks[at]; pick < 0) {
-          std::fill_n(values, columns, 0.0F);
-        } else {
-          packed_.readRow(static_cast<const uint8_t*>(in) + pick * rowBytes, rowBytes, row);
-          widenRow(problem, row, values);
+        T* result = static_cast<T*>(out) + at * columns;
+        const int64_t pick = picks == nullptr ? at : picks[at];
+        if (pick < 0) {
+          std::fill_n(result, columns, T(0.0F));
+          continue;
         }
-        storeRow(values, columns, static_cast<T*>(out) + at * columns);
+        packed_.readRow(static_cast<const uint8_t*>(in) + pick * rowBytes, rowBytes,
+                        isNarrow ? static_cast<void*>(row) : result);
+        if (!isNarrow) continue;
+        widenRow(problem, row, values);
+        storeRow(values, columns, result);
       }
     });
   });

@@ -98,7 +98,8 @@ class Walk {
         for (int64_t row = 0, reach = 0; row < rows;
              row += kRows, reach += tile.words * tile.aheadStep) {
           const auto* units = operand_.at(first / kChunk, row);
-          if (kRows == kMostTileRows && first + count == depth) fetchWanted<kStrips>(row, round, rounds);
+          if (kRows == kMostTileRows && first + count == depth)
+            fetchWanted<kStrips>(row, round, rounds);
           if (kRows == kMostTileRows && rows - row <= kRows / 2) {
             multiplyTile<V, TileCode, kRows == kMostTileRows ? kRows / 2 : kRows, kStrips>(
                 tile, units, row, reach);
