@@ -9,6 +9,11 @@
 
 #include "runtime/kernels/cuda.cuh"
 
+// Without tensor cores nothing calls the makers, which nvcc would warn of.
+#ifdef __CUDACC__
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 namespace partita::kernels {
 
 // In the place of a maker, for an operand that is in memory already.

@@ -117,9 +117,11 @@ struct DecodeTask {
     const PagedAttention<T>& problem = head.problem;
     const int first = problem.firstVisible(head.sequence.seen) / head.kPage + split * splitPages +
                       PagedTeams<kWidth>::team() * kPages;
+#pragma unroll 1
     for (int page = first; page < minimum(first + kPages, head.sequence.seen / head.kPage + 1);
          ++page) {
       const int64_t start = head.pageOffset(page);
+#pragma unroll 1
       for (int at = pagedLane() * kAtOnce; at < head.kPage * kWidth; at += kWarpSize * kAtOnce) {
         prefetch(problem.keyCache + start + at);
         prefetch(problem.valueCache + start + at);
@@ -142,11 +144,14 @@ struct DecodeTask {
   int splitPages = 0, usedSplits = 0;
 };
 
+// The most for which a thread keeps enough registers.
+constexpr int decodeBlocksAtOnce(int width, bool isCapped) {
+  return width > 256 ? 2 : (width <= 64 ? 4 : 3) - (isCapped ? 1 : 0);
+}
+
 // A block's teams share its split of the pages. With one split in use, it writes the result itself.
 template <class T, int kWidth, bool kIsCapped, class QueryMaker, class KeyMaker>
-__global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, kWidth <= 64    ? 4
-                                                                : kWidth <= 256 ? 3
-                                                                                : 2)
+__global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, decodeBlocksAtOnce(kWidth, kIsCapped))
     decodeKernel(const PagedAttention<T> problem, int splits, PartialRow<kWidth>* parts,
                  const QueryMaker makeQuery, const KeyMaker makeKey) {
   using Task = DecodeTask<T, kWidth>;
