@@ -151,7 +151,8 @@ constexpr int decodeBlocksAtOnce(int width, bool isCapped) {
 
 // A block's teams share its split of the pages. With one split in use, it writes the result itself.
 template <class T, int kWidth, bool kIsCapped, class QueryMaker, class KeyMaker>
-__global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads, decodeBlocksAtOnce(kWidth, kIsCapped))
+__global__ void __launch_bounds__(PagedTeams<kWidth>::kThreads,
+                                  decodeBlocksAtOnce(kWidth, kIsCapped))
     decodeKernel(const PagedAttention<T> problem, int splits, PartialRow<kWidth>* parts,
                  const QueryMaker makeQuery, const KeyMaker makeKey) {
   using Task = DecodeTask<T, kWidth>;

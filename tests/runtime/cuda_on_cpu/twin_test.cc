@@ -49,6 +49,31 @@ TEST(Twin, ShufflesWithinAWarp) {
             (std::vector{7, 39}));
 }
 
+TEST(Twin, DeliversACopyOnlyOnceItsGroupIsAwaited) {
+  const auto copying = [](int* out) {
+    alignas(16) static const int from[4] = {7, 7, 7, 7};
+    alignas(16) __shared__ int older[4], newer[4];
+    if (threadIdx.x != 0) return;
+    copyToShared(older, from);
+    closeCopyGroup();
+    copyToShared(newer, from);
+    closeCopyGroup();
+    awaitCopyGroupsBut<1>();
+    out[0] = older[0];
+    out[63] = newer[0];
+  };
+  EXPECT_EQ(endsAfter(copying), (std::vector{7, -1}));
+}
+
+TEST(Twin, RefusesAnEarlyKernelThatDoesNotWait) {
+  void (*const kernel)(unsigned) = [](unsigned waiting) {
+    if (threadIdx.x < waiting) awaitEarlierKernels();
+  };
+  launchEarly(kernel, 1, 64, nullptr, 64U);
+  EXPECT_THAT([&] { launchEarly(kernel, 1, 64, nullptr, 63U); },
+              ThrowsMessage<Error>(HasSubstr("starts early")));
+}
+
 TEST(Twin, RefusesWhatWouldHangOrFault) {
   const auto running = [](void (*kernel)(int*)) { return [kernel] { endsAfter(kernel); }; };
   EXPECT_THAT(running([](int*) {

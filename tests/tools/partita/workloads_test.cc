@@ -33,10 +33,11 @@ TEST_P(Workload, KeepsItsLaunchesAndTrafficAndSpillsNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(OnH100, Workload,
-                         ::testing::Values(Budget{"gpt2", 348, 44},
+                         ::testing::Values(Budget{"gpt2", 348, 43.1},
                                            Budget{"llama-1b-train", 480, 121},
-                                           Budget{"64x128", 101, 5.34},
-                                           Budget{"1x128", 101, 0.253}),
+                                           Budget{"64x128", 101, 5.34}, Budget{"1x128", 101, 0.253},
+                                           Budget{"decode-bf16", 84, 2.475},
+                                           Budget{"decode-int4", 85, 0.815}),
                          [](const auto& each) {
                            std::string name = each.param.workload;
                            std::ranges::replace(name, '-', '_');

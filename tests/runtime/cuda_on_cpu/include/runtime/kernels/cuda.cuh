@@ -123,8 +123,10 @@ inline int64_t clockNanoseconds() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-// So few that blocks loop even over small problems.
+// So few that blocks loop even over small problems. The mock GPU also links the real function.
+inline namespace of_twin {
 inline int multiprocessorCount() { return 2; }
+}  // namespace of_twin
 
 template <class... Parameters, class... Arguments>
 void launchGrid(void (*kernel)(Parameters...), const Grid& grid, void* /*stream*/,
