@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include "backend/calls/fp8_products.h"
 #include "backend/calls/side_by_side.h"
 #include "backend/calls/thin_products.h"
 #include "backend/graph/padding.h"
@@ -26,6 +27,7 @@ struct Likeness {
   Node* input = nullptr;
   Sides weights;
   bool hasBias = false;
+  DType type = DType::F32;
 
   auto operator<=>(const Likeness&) const = default;
 };
@@ -84,7 +86,8 @@ class ProductJoiner {
         if (isWeight && stageOf_.try_emplace(operand, stage).first->second != stage) {
           stageOf_[operand] = kSeveralStages;
         }
-        if (node->kind == NodeKind::Dot && (isWeight || isGatheredWeight(*operand)) &&
+        if (node->kind == NodeKind::Dot &&
+            (isWeight || isCastWeight(*operand) || isGatheredWeight(*operand)) &&
             !isLowRank(*node, factors)) {
           ++layers;
         }
@@ -137,6 +140,7 @@ class ProductJoiner {
 
   // A weight must be as large on every rank, since all ranks keep it at one offset.
   bool mayMove(const Node& dot, const Operand& weight) const {
+    if (isCastWeight(*weight.node)) return dot.countOf(weight.factors).isConstant();
     if (weight.node->kind != NodeKind::Weight || weight.node->type != dot.type ||
         !dot.countOf(weight.factors).isConstant()) {
       return false;
@@ -147,8 +151,8 @@ class ProductJoiner {
 
   // A gather writes its result dense.
   bool mayBeGatheredInPlace(const Node& dot, const Node& weight, const Sides& sides) const {
-    return trains_ && isGatheredWeight(weight) && weight.type == dot.type && !sides.isSharedFirst &&
-           countOf(sides.shared).isConstant();
+    return trains_ && isGatheredWeight(weight) && (weight.type == dot.type || isFp8(weight.type)) &&
+           !sides.isSharedFirst && countOf(sides.shared).isConstant();
   }
 
   void consider(Node& dot) {
@@ -160,8 +164,8 @@ class ProductJoiner {
     const std::optional<Sides> sides = Sides::of(dot, rhs, inner);
     Node* update = updateOf(product);
     if (!sides || (product.residual && update == nullptr) || product.activation ||
-        product.accumulates || input->type != dot.type || lhs != ir::joined(rows, inner) ||
-        product.result != ir::joined(rows, columns) ||
+        product.accumulates || (input->type != dot.type && !isFp8(input->type)) ||
+        lhs != ir::joined(rows, inner) || product.result != ir::joined(rows, columns) ||
         !(mayMove(dot, product.rhs) || mayBeGatheredInPlace(dot, *weight, *sides))) {
       return;
     }
@@ -177,7 +181,7 @@ class ProductJoiner {
     // That copy would also keep a layer's sum over ranks from overlapping its product.
     const auto isSplit = [&](int factor) { return dot.dims[factor].parts > 1; };
     if (isLowRank(dot, rhs) && llvm::any_of(inner, isSplit)) return;
-    found_.add({input, *sides, product.bias.has_value()},
+    found_.add({input, *sides, product.bias.has_value(), dot.type},
                {&dot, weight, product.bias ? product.bias->node : nullptr, update, product.last,
                 product.absorbed});
   }
@@ -222,7 +226,7 @@ class ProductJoiner {
     dims.push_back({.size = like.weights.widthOf(*weight)});
     const Operand joint{weight, like.weights.arranged(ir::without(input.factors, rows), column)};
     Node* product = graph_.add({.kind = NodeKind::Dot,
-                                .type = weight->type,
+                                .type = row[0].dot->type,
                                 .dims = dims,
                                 .operands = {input, joint},
                                 .result = ir::joined(rows, {column}),

@@ -112,10 +112,14 @@ bool isMatrixProduct(const Node& dot) {
 void prepareMatmul(const Lowering& into, const Product& product) {
   const auto& [graph, builder, target] = into;
   const Node dot = *product.dot;
-  const DType type =
-      product.lhs.node->type == product.rhs.node->type ? product.lhs.node->type : DType::F32;
-  const DType outType = type == dot.type && !product.accumulates ? type : DType::F32;
+  const bool takesCodes = isFp8(product.lhs.node->type);
+  const DType type = takesCodes || product.lhs.node->type == product.rhs.node->type
+                         ? product.lhs.node->type
+                         : DType::F32;
+  const DType outType =
+      (takesCodes || type == dot.type) && !product.accumulates ? dot.type : DType::F32;
   const auto widened = [&](Operand operand) {
+    if (takesCodes) return operand;
     operand = withValues(into, dot.name, operand);
     if (operand.node->type == type) return operand;
     return graph.addMap(dot, Function::Cast, type, {operand}, operand.factors);
@@ -170,7 +174,8 @@ void prepareMatmul(const Lowering& into, const Product& product) {
   const Seat seat = product.last->seat;
   const std::optional<Size> seatPitch = takeSeatOf(product, *out, {batch, rows, columns, inner});
 
-  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, {}, {out}});
+  const Pointer scale{dot.operands.size() > 2 ? dot.operands[2].node : nullptr};
+  auto call = builder.call<step::MatmulOp>(*out, {a.first, b.first, bias, residual, scale, {out}});
   call.setLabel(dot.name);
   call.setBatch(dot.countOf(batch));
   call.setM(dot.countOf(rows));

@@ -93,10 +93,28 @@ class StatementPrinter : StatementContext {
                                at(op.getPicksMutable()), at(op.getOutMutable())});
   }
 
+  // Of a product's arrays, or of those that are not FP8 codes.
+  template <class Op>
+  std::string productType(Op op) {
+    return type(isFp8(elementOf(op.getA())) ? op.getOut() : op.getA());
+  }
+
+  template <class Op>
+  static bool isWide(Op op) {
+    return elementOf(op.getOut()) != elementOf(op.getA()) && !isFp8(elementOf(op.getA()));
+  }
+
+  template <class Op>
+  std::string fp8Field(Op op, const std::string& scale = "nullptr") {
+    if (!isFp8(elementOf(op.getA()))) return "";
+    return concat(",\n             .fp8 = {true, ", type(op.getA()), ", ",
+                  op.getNarrowB() ? "DType::F8E4M3" : type(op.getB()), ", ", scale, "}");
+  }
+
   std::string print(step::MatmulOp op) {
     const bool isBatched = op.getBatch() != 1;
     std::string problem =
-        concat("{.type = ", type(op.getA()), isBatched ? field("batch", op.getBatch()) : "",
+        concat("{.type = ", productType(op), isBatched ? field("batch", op.getBatch()) : "",
                field("m", op.getM()), field("n", op.getN()), field("k", op.getK()),
                op.getTransposeA() ? ", .transposeA = true" : "",
                op.getTransposeB() ? ", .transposeB = true" : "",
@@ -110,8 +128,8 @@ class StatementPrinter : StatementContext {
       problem += concat(", .activation = Activation::",
                         op.getActivation() == Function::Relu ? "Relu" : "GeluTanh");
     }
-    if (elementOf(op.getOut()) != elementOf(op.getA())) problem += ", .isWide = true";
-    problem += narrowField(op) + packingField();
+    if (isWide(op)) problem += ", .isWide = true";
+    problem += narrowField(op) + packingField() + fp8Field(op, at(op.getScaleMutable()));
     if (op.getCut()) {
       problem = joined({partText(*op.getGroup(), *op.getCut(), *op.getFirst(), text(op.getM())),
                         op.getPacksOut() ? "true" : "false"}) +
@@ -273,13 +291,13 @@ class StatementPrinter : StatementContext {
     const std::string problem =
         concat("\n    {.routing = ", routingText(op),
                op.getGivesWeights() ? ", .form = runtime::GroupedMatmul::Form::Weights" : "",
-               ", .type = ", type(op.getA()), field("n", op.getN()), field("k", op.getK()),
+               ", .type = ", productType(op), field("n", op.getN()), field("k", op.getK()),
                op.getTransposeB() ? ", .transposeB = true" : "",
                ",\n     .pitchA = ", text(op.getPitchA()), field("pitchB", op.getPitchB()),
                field("pitchOut", op.getPitchOut()), field("expertStride", op.getExpertStride()),
-               elementOf(op.getOut()) != elementOf(op.getA()) ? ", .isWide = true" : "",
+               isWide(op) ? ", .isWide = true" : "",
                op.getAccumulates() || op.getAdds() ? ", .accumulates = " + accumulates : "",
-               narrowField(op), packingField(), "},\n    ");
+               narrowField(op), packingField(), fp8Field(op), "},\n    ");
     return call("step.experts().matmul", {problem + at(op.getTableMutable()), at(op.getAMutable()),
                                           at(op.getBMutable()), at(op.getOutMutable())});
   }

@@ -155,7 +155,9 @@ Work CopyOp::work() {
 
 Work TransposeOp::work() {
   const double bytes = bytesOf(getOut(), getBatch() * getRows() * getColumns());
-  return {.readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
+  return {.kind = Work::Kind::Kernel,
+          .readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()),
+          .writtenBytes = bytes};
 }
 
 Work WidenOp::work() {
@@ -176,8 +178,13 @@ mlir::LogicalResult MatmulOp::verify() {
   if (getAccumulates() && (getBias() || getResidual() || getActivation())) {
     return emitOpError("can only accumulate a bare product");
   }
-  return mlir::success((getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
-                       succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
+  const bool takesCodes = isFp8(elementOf(getA())) && (getNarrowB() || isFp8(elementOf(getB())));
+  if (takesCodes ? getTransposeA() || !getTransposeB() : static_cast<bool>(getScale())) {
+    return emitOpError("takes FP8 only with `b` alone transposed, and a scale only with FP8");
+  }
+  return mlir::success(
+      (takesCodes || getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
+      succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
 }
 
 Work MatmulOp::work() {
@@ -196,7 +203,8 @@ Work MatmulOp::work() {
           .isHalf = elementOf(getA()) != DType::F32,
           .alignment = std::gcd(std::gcd(getPitchA().largest(), getPitchB().largest()),
                                 getPitchOut().largest()),
-          .widensB = getNarrowB().has_value()};
+          .widensB = getNarrowB() && !isFp8(elementOf(getA())),
+          .isFp8 = isFp8(elementOf(getA()))};
 }
 
 mlir::LogicalResult AttentionOp::verify() { return verifyAttention(*this); }

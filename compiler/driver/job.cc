@@ -69,7 +69,28 @@ void refuseDoubles(const ModelSource& model) {
 
 NarrowFormat narrowFormatOf(const Options& options) {
   static_assert(static_cast<NarrowFormat>(v1::Quantization::Fp8) == NarrowFormat::Fp8);
-  return static_cast<NarrowFormat>(options.quantize.value_or(v1::Quantization::None));
+  // Rounding the weights in every step would take longer than decoding does.
+  const bool isImplied = options.generate && options.products == v1::Products::Fp8;
+  return static_cast<NarrowFormat>(
+      options.quantize.value_or(isImplied ? v1::Quantization::Fp8 : v1::Quantization::None));
+}
+
+// The CPU target may stand in for any cluster's GPUs, but the plan must be one that they can run.
+void requireFp8(const Options& options, const Hardware& hardware) {
+  if (options.products != v1::Products::Fp8) return;
+  if (options.computeType() == DType::F32) {
+    refuse("--products fp8 needs a 16-bit type for all else; add --dtype bf16");
+  }
+  if (const NarrowFormat format = narrowFormatOf(options);
+      format == NarrowFormat::Int8 || format == NarrowFormat::Int4) {
+    refuse("--products fp8: ", nameOf(format), " weights cannot be multiplied in FP8; use ",
+           "--quantize fp8, or leave one option out");
+  }
+  const bool isCuda = hardware.target == Target::Cuda;
+  const int arch = isCuda ? std::stoi(hardware.cudaArch) : hardware.cluster.cudaArch;
+  if (arch == 0 || arch >= kOldestFp8Arch) return;
+  refuse("--products fp8: sm_", arch, " has no products in FP8, which came with sm_",
+         kOldestFp8Arch, "; leave it out, or name newer GPUs");
 }
 
 std::optional<Plan> loadStrategy(const Options& given) {
@@ -112,6 +133,7 @@ Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, N
   const bool hasCluster = checkpoint_ && checkpoint_->hasCluster();
   hardware_ =
       chooseHardware(options_, hasCluster ? &checkpoint_->cluster : nullptr, purpose, note_);
+  requireFp8(options_, hardware_);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
   attentionForm_ = chooseAttentionForm(
       source_, options_, checkpoint_,
@@ -125,6 +147,7 @@ Job Job::toBuild(const v1::CompileOptions& options) const {
   job.note_ = ignoreNote;
   job.requireWeights();
   job.hardware_ = hardwareFor(hardware_.cluster, checked);
+  requireFp8(job.options_, job.hardware_);
   requireRuntime(job.hardware_.target);
   return job;
 }
@@ -220,6 +243,8 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
   if (const NarrowFormat format = narrowFormatOf(options_); format != NarrowFormat::None) {
     passes::runPasses(*graph, {[format] { return passes::createQuantizeWeights({format}); }});
   }
+  if (options_.products == v1::Products::Fp8 && dtype != DType::F32)
+    passes::runPasses(*graph, {passes::createMarkFp8Products});
   passes::train::chooseBatchDimension(*graph);
   return graph;
 }

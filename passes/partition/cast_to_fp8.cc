@@ -7,6 +7,7 @@
 
 #include "ir/builder/unused_ops.h"
 #include "ir/dialect/annotations.h"
+#include "ir/dialect/narrow_parameters.h"
 #include "ir/dialect/types.h"
 #include "passes/partition/fp8_operands.h"
 #include "passes/partition/layouts.h"
@@ -34,6 +35,11 @@ std::optional<size_t> weightSideOf(Operation* product) {
 
 bool isGradient(Operation* product) {
   return ir::fp8RolesOf(product)->front() == Fp8Role::Gradient;
+}
+
+bool isHeldNarrow(mlir::Value value) {
+  const auto weight = sourceOf(value).getDefiningOp<ir::ParameterOp>();
+  return weight && ir::heldNarrowOf(weight);
 }
 
 void setType(mlir::Value value, DType type) {
@@ -84,8 +90,8 @@ class Caster {
   // Products whose results have the same scales, and are terms of one sum.
   struct Terms {
     llvm::SmallVector<mlir::Value> products;
-    Term rowScales;  // Over the result's dimensions.
-    mlir::Value weightScale;
+    Term rowScales;           // Over the result's dimensions.
+    mlir::Value weightScale;  // None for a narrow weight, which brings its own.
     DType type = DType::F32;
   };
 
@@ -98,8 +104,10 @@ class Caster {
       if (isGradient(product) || !llvm::isa<ir::DotOp>(product)) continue;
       const size_t side = *weightSideOf(product);
       mlir::OpOperand& weight = product->getOpOperand(side);
-      if (!weight.get().getDefiningOp<ir::ParameterOp>() || !seen.insert(weight.get()).second)
+      if (!weight.get().getDefiningOp<ir::ParameterOp>() || isHeldNarrow(weight.get()) ||
+          !seen.insert(weight.get()).second) {
         continue;
+      }
       byInput[{product->getOperand(1 - side), operands_.pieceOf(product).index}].push_back(&weight);
     }
     std::vector<std::pair<Operation*, Operation*>> late;
@@ -168,7 +176,11 @@ class Caster {
   }
 
   void cast(Operation* product) {
-    const std::array<Fp8Operand, 2> operands{operands_.of(product, 0), operands_.of(product, 1)};
+    const auto rounded = [&](size_t at) {
+      const mlir::Value value = product->getOperand(at);
+      return isHeldNarrow(value) ? Fp8Operand{value, nullptr} : operands_.of(product, at);
+    };
+    const std::array<Fp8Operand, 2> operands{rounded(0), rounded(1)};
     mlir::Value result = product->getResult(0);
     const std::optional<size_t> weight = weightSideOf(product);
     const bool staysPartial = !ownLayoutOf(product).partial.empty() && !ir::heldLayoutOf(product) &&
@@ -177,6 +189,7 @@ class Caster {
       const std::vector<Term> terms = ir::termsOf(product);
       Fp8Builder builder(product);
       for (auto [at, operand] : llvm::enumerate(operands)) {
+        if (!operand.scales) continue;
         const ir::Factors& factors = terms[at].factors;
         const Term scales{operand.scales, ir::pick(factors, scaledDimsOf(product, at))};
         product->setOperand(at,
@@ -206,7 +219,9 @@ class Caster {
     Fp8Builder builder(op);
     const Term sums = builder.over(op->getResult(0), restingLayoutOf(op));
     const Term scales =
-        builder.derive(ir::Function::Mul, {terms.rowScales, {terms.weightScale, {}}});
+        terms.weightScale
+            ? builder.derive(ir::Function::Mul, {terms.rowScales, {terms.weightScale, {}}})
+            : terms.rowScales;
     const mlir::Value scaled = builder.rescale(sums, scales, terms.type).value;
     op->moveAfter(before);
     return scaled;
@@ -242,7 +257,13 @@ struct CastToFp8 : impl::CastToFp8Base<CastToFp8> {
   void run(mlir::ModuleOp graph) override {
     std::vector<Operation*> products;
     for (Operation& op : ir::bodyOf(graph)) {
-      if (ir::fp8RolesOf(&op)) products.push_back(&op);
+      if (!ir::fp8RolesOf(&op)) continue;
+      // A narrow weight's scales differ along what its input's gradient sums over.
+      if (isGradient(&op) && llvm::any_of(op.getOperands(), isHeldNarrow)) {
+        op.removeDiscardableAttr(ir::kFp8Attr);
+      } else {
+        products.push_back(&op);
+      }
     }
     if (products.empty()) return markAllAnalysesPreserved();
     Caster(graph, std::move(products)).run();

@@ -1,5 +1,6 @@
 #include "passes/plan/facts/trial_reader.h"
 
+#include "ir/dialect/fp8.h"
 #include "ir/dialect/types.h"
 #include "passes/plan/facts/launch_owners.h"
 #include "passes/plan/facts/trial_experts.h"
@@ -9,6 +10,7 @@ namespace partita::passes {
 namespace {
 
 using ir::Factors;
+using ir::isFp8Product;
 using Kind = backend::Work::Kind;
 using Tensors = std::vector<Factors>;
 
@@ -37,19 +39,24 @@ Scaled scaled(const OpFacts& op, double amount, Tensors tensors) {
   return some;
 }
 
-// The largest of the op's tensors that so many bytes can hold.
-Tensors tensorWithin(const OpFacts& op, double bytes) {
+// The largest of the op's tensors that so many bytes can hold, if need be as FP8 codes.
+Tensors tensorWithin(const OpFacts& op, double bytes, bool areCodes = false) {
+  const std::optional<ir::Fp8Roles> roles = ir::fp8RolesOf(op.op);
+  areCodes |= roles.has_value();
   Factors largest;
   const auto consider = [&](mlir::Value value, const Factors& factors) {
     const int64_t elements = storedElementsOf(op, factors);
-    const double own = isRows(op, factors)
-                           ? static_cast<double>(elements * byteWidth(ir::dtypeOf(value)))
-                           : bytesOf(value);
-    if (own <= bytes && elements > storedElementsOf(op, largest)) largest = factors;
+    const auto own = static_cast<double>(elements * (areCodes ? 1 : byteWidth(ir::dtypeOf(value))));
+    // Work on a weight's codes bears the weight's name.
+    const bool isWeight = roles && !op.pairs && value.getDefiningOp<ir::ParameterOp>();
+    if (!isWeight && own <= bytes && elements > storedElementsOf(op, largest)) largest = factors;
   };
   consider(op.op->getResult(0), op.rule.result);
   for (auto [value, factors] : llvm::zip(op.op->getOperands(), op.rule.operands))
     consider(value, factors);
+  if (largest.empty() && !areCodes &&
+      op.op->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kFp8Attr))
+    return tensorWithin(op, bytes, true);
   // A few numbers for each row of the result, as a norm's statistics are.
   const Factors rows = ir::without(op.rule.result, op.normalized);
   const bool isOfRows = elementsOf(op, rows) <= bytes && largest.empty();
@@ -170,7 +177,7 @@ class Reader {
       const auto& [lhs, rhs, result, width, widensSum] = *made.product;
       const double results = widensSum ? 1 : width;
       // What it reads beside its operands is as large as its result, or small.
-      const auto each = static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
+      const double each = work.isFp8 ? 1 : work.isHalf ? 2 : 4;
       const double operands =
           width / results * elementsOf(op, lhs) * each +
           width * elementsOf(op, rhs) * (work.widensB ? op.kernel.narrowBytes : each);
@@ -213,6 +220,7 @@ class Reader {
     if (!isGradient || dots == gradientsBeside_.end()) return false;
     double bytes = 0;
     for (const int dot : dots->second) bytes += bytesOf(graph_.ops[dot].op->getResult(0));
+    if (isFp8Product(graph_.ops[leader].op)) bytes /= 2;
     if (bytes != static_cast<double>(result.bytes)) return false;
     for (const int dot : dots->second) {
       // A lone part is the gradient. Several stand for their sum.
@@ -245,7 +253,10 @@ class Reader {
       const int64_t elements = known == kMadeInPlace
                                    ? elementCount(ir::shapeOf(value))
                                    : graph_.values[known].storedElementsAt(ir::shapeOf(value));
+      const bool mayBeCodes = isGradient ? isFp8Product(value.getDefiningOp())
+                                         : llvm::all_of(value.getUsers(), isFp8Product);
       return result.bytes == elements * byteWidth(ir::dtypeOf(value)) ||
+             (mayBeCodes && result.bytes == elements) ||
              (isGradient && (result.bytes == elements * byteWidth(DType::F32) ||
                              result.bytes == elements * byteWidth(DType::F16)));
     };

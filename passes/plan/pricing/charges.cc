@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "passes/plan/pricing/fp8_charges.h"
 #include "passes/plan/pricing/parts_beside.h"
 
 namespace partita::passes {
@@ -148,6 +149,7 @@ StepCharges inferenceStep(const GraphFacts& graph, std::vector<const TrialOp*> t
       charges.push_back(fetchFor(graph, index, use, step));
     shareAmongExperts(graph, charges);
   }
+  chargeFp8Codes(graph, step);
   spreadOverStages(graph, step);
   return step;
 }

@@ -20,6 +20,10 @@ double wideningSecondsOf(const backend::Work& work, const CostModel& model) {
 
 }  // namespace
 
+DType operandTypeOf(const backend::Work& product) {
+  return product.isFp8 ? DType::F8E4M3 : product.isHalf ? DType::F16 : DType::F32;
+}
+
 double secondsOf(const backend::Work& work, const CostModel& model) {
   using enum backend::Work::Kind;
   switch (work.kind) {
@@ -35,7 +39,7 @@ double secondsOf(const backend::Work& work, const CostModel& model) {
       return wideningSecondsOf(work, model) +
              model.productSeconds({work.batch, work.m, work.n, work.k, work.isHalf, work.readBytes,
                                    work.writtenBytes, work.alignment,
-                                   work.kind == GroupedProduct && !work.givesWeights});
+                                   work.kind == GroupedProduct && !work.givesWeights, work.isFp8});
     case Attention:
       return model.attentionSeconds(attentionOf(work, work.bytes()));
     case AttentionGradient:

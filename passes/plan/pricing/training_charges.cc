@@ -5,6 +5,7 @@
 #include "base/program/buckets.h"
 #include "passes/autodiff/activity.h"
 #include "passes/plan/facts/trial_products.h"
+#include "passes/plan/pricing/fp8_charges.h"
 #include "passes/plan/pricing/recalls.h"
 #include "passes/plan/pricing/weight_buckets.h"
 
@@ -54,6 +55,7 @@ class TrainingCharges {
       }
       addLossChunks();
     }
+    chargeFp8Codes(graph_, step_);
     spreadOverStages(graph_, step_);
     return std::move(step_);
   }

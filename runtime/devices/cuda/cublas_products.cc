@@ -41,7 +41,9 @@ cudaDataType cudaTypeOf(DType type) {
   if (type == DType::F32) return CUDA_R_32F;
   if (type == DType::BF16) return CUDA_R_16BF;
   if (type == DType::F16) return CUDA_R_16F;
-  fail("products take f32, bf16 or f16, not ", nameOf(type));
+  if (type == DType::F8E4M3) return CUDA_R_8F_E4M3;
+  if (type == DType::F8E5M2) return CUDA_R_8F_E5M2;
+  fail("products take f32, bf16, f16 or FP8, not ", nameOf(type));
 }
 
 cublasLtEpilogue_t epilogueOf(Activation activation, bool hasBias) {
@@ -52,6 +54,15 @@ cublasLtEpilogue_t epilogueOf(Activation activation, bool hasBias) {
     return hasBias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   }
   return hasBias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+// FP8 keeps the library's default sums, which it moves to f32 as it goes. Its faster ones lose
+// bits.
+void setPointers(cublasLtMatmulDesc_t operation, const Product& product) {
+  if (product.bias) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+  if (const float* scale = product.problem.fp8.scale) {
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scale);
+  }
 }
 
 // What every row of each operand is aligned to, in bytes, up to the library's default of 256.
@@ -67,7 +78,8 @@ Alignments alignmentsOf(const Product& product) {
     return static_cast<uint32_t>(bits & (~bits + 1));
   };
   return {
-      of(product.a, p.type, p.pitchA, p.strideA), of(product.b, p.type, p.pitchB, p.strideB),
+      of(product.a, p.typeOfA(), p.pitchA, p.strideA),
+      of(product.b, p.typeOfB(), p.pitchB, p.strideB),
       of(product.residual ? product.residual : product.out, p.outType(), p.pitchOut, p.strideOut),
       of(product.out, p.outType(), p.pitchOut, p.strideOut)};
 }
@@ -90,6 +102,7 @@ std::vector<int64_t> kindOf(const Product& product) {
   add(pitchA, pitchB, pitchOut, strideA, strideB, strideOut);
   add(product.bias != nullptr, product.residual != nullptr && !addsToOut(product));
   add(aligned.a, aligned.b, aligned.residual, aligned.out);
+  if (fp8.exist) add(fp8.a, fp8.b, fp8.scale != nullptr);
   return kind;
 }
 
@@ -133,8 +146,8 @@ std::optional<CublasProducts::Plan> CublasProducts::makePlan(const Product& prod
     set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
     return owner;
   };
-  Plan plan{.a = layoutOf(p.type, p.transposeA, p.m, p.k, p.pitchA, p.strideA),
-            .b = layoutOf(p.type, p.transposeB, p.k, p.n, p.pitchB, p.strideB),
+  Plan plan{.a = layoutOf(p.typeOfA(), p.transposeA, p.m, p.k, p.pitchA, p.strideA),
+            .b = layoutOf(p.typeOfB(), p.transposeB, p.k, p.n, p.pitchB, p.strideB),
             .out = layoutOf(p.outType(), false, p.m, p.n, p.pitchOut, p.strideOut)};
 
   // This compute type is true f32, with no TF32.
@@ -146,7 +159,7 @@ std::optional<CublasProducts::Plan> CublasProducts::makePlan(const Product& prod
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, p.transposeA ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
                 epilogueOf(p.activation, product.bias != nullptr));
-  if (product.bias) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+  setPointers(operation, product);
 
   // Trying an algorithm is harmless unless it adds to its result. The first that runs is then the
   // product itself.
@@ -194,9 +207,7 @@ std::vector<cublasLtMatmulAlgo_t> CublasProducts::suggestAlgorithms(const Plan& 
 
 cublasStatus_t CublasProducts::call(const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
                                     const Product& product) {
-  if (product.bias) {
-    set<const void*>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-  }
+  setPointers(plan.operation.get(), product);
   const float alpha = 1, beta = product.residual ? 1 : 0;
   return cublasLtMatmul(
       library_.get(), plan.operation.get(), &alpha, product.b, plan.b.get(), product.a,

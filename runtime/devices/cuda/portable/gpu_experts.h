@@ -19,6 +19,7 @@ struct GroupedLibrary {
   ListKernel (*kernelFor)(Transposed transposed, bool isWide) = nullptr;
   std::function<std::byte*()> workspace;  // Of kProductWorkspaceBytes.
   NoteSink note;
+  ListKernel (*fp8KernelFor)(bool takesE5M2) = nullptr;  // Likewise.
 };
 
 // The calls of expert layers on a GPU. The first use of a library's kernel tries it on a small

@@ -30,7 +30,7 @@ struct RowOperands {
 
 // For weights that are stored [n, k]. A warp makes one result. Neighbours have the same column, so
 // an expert's further rows find its weights in the cache.
-template <class T>
+template <class T, class Out = T>
 __global__ void __launch_bounds__(kThreads)
     dotRowsKernel(const GroupedProduct product, const Table table) {
   constexpr int kLanes = kLanesOf<T>;
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < kLanes; ++i) sum += static_cast<float>(x[i]) * static_cast<float>(y[i]);
     }
     sum = kernels::rowReduce<kWarpSize>(sum, kernels::Sum{});
-    if (lane == 0) storeSum<T>(p, product.out, row * p.pitchOut + column, sum);
+    if (lane == 0) storeSum<Out>(p, product.out, row * p.pitchOut + column, sum);
   }
 }
 
@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kThreads)
 bool hasAlignedRows(const GroupedProduct& product) {
   const GroupedMatmul& p = product.problem;
   const int64_t inOperands = p.n | p.k | p.pitchA | p.pitchB | p.expertStride;
-  return suitsVectors({product.a, product.b, product.out}, inOperands * byteWidth(p.type),
+  return suitsVectors({product.a, product.b, product.out}, inOperands * operandBytesOf(p),
                       p.pitchOut * byteWidth(p.outType()));
 }
 
@@ -130,6 +130,11 @@ void launchProductByRow(const GroupedProduct& product, void* stream) {
   const GroupedMatmul& p = product.problem;
   const Table table = kernels::partsOf(p.routing, product.table);
   const int64_t rows = p.routing.mostRows();
+  if (p.fp8.exist) {
+    if (p.fp8.a != DType::F8E4M3) return launchTiledProduct(product, stream);
+    return launch(dotRowsKernel<Float8E4M3, kernels::bf16>, blocksFor(rows * p.n * kWarpSize),
+                  kThreads, stream, product, table);
+  }
   visitFloatType(p.type, [&](auto element) {
     using T = decltype(element);
     if (p.transposeB) {
@@ -146,7 +151,7 @@ void launchListProducts(const GroupedProduct& product, const ProductList& list, 
   const GroupedMatmul& p = product.problem;
   const int64_t outBytes = byteWidth(p.outType());
   launch(listProductsKernel, blocksFor(list.count), kThreads, stream, product, product.firstRows(),
-         byteWidth(p.type), outBytes, list);
+         operandBytesOf(p), outBytes, list);
   if (!kernels::givesWeights(p) || p.accumulates) return;
   const int64_t shares = ceilDiv(p.k * p.n * outBytes, kBytesInShare);
   launch(clearIdleExpertsKernel, list.count * shares, kThreads, stream, product,

@@ -40,6 +40,12 @@ __device__ __forceinline__ void addTo(kernels::Vector<float, kLanes>& sums,
   for (int lane = 0; lane < kLanes; ++lane) sums[lane] += static_cast<float>(part[lane]);
 }
 
+// `type` is one of FP8's two.
+__device__ __forceinline__ float valueOfCode(DType type, uint8_t code) {
+  return type == DType::F8E4M3 ? static_cast<float>(__builtin_bit_cast(Float8E4M3, code))
+                               : static_cast<float>(__builtin_bit_cast(Float8E5M2, code));
+}
+
 // Calls `visit` with a value of the kernels' type.
 template <class Visitor>
 void visitFloatType(DType type, const Visitor& visit) {

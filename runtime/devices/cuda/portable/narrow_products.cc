@@ -29,6 +29,12 @@ int64_t columnsInPart(const Matmul& p, int64_t room) {
 
 void queueNarrowProduct(const Product& product, const WideningSpace& space,
                         const std::function<void(const Product&)>& queuePlain, void* stream) {
+  if (product.problem.fp8.exist) {
+    Product ofCodes = product;
+    ofCodes.problem.narrowB = {};
+    queuePlain(ofCodes);
+    return launchColumnScales(product, stream);
+  }
   if (launchFewNarrowRows(product, stream)) return;
   const Matmul& p = product.problem;
   const int64_t room = space.bytes / byteWidth(p.type), step = columnsInPart(p, room);

@@ -23,6 +23,9 @@ inline void launchWidening(const Widening& problem, const void* in, const int64_
 bool launchFewNarrowRows(const Product& product, void* stream);
 bool launchFewNarrowRows(const GroupedProduct& product, void* stream);
 
+// Multiplies each column of a product of FP8 codes by the scale of its row of the weight.
+void launchColumnScales(const Product& product, void* stream);
+
 struct WideningSpace {
   std::byte* start = nullptr;
   int64_t bytes = 0;
