@@ -46,6 +46,8 @@ bool absorb(Product& product, Node& next, const Readers& readers) {
   if (next.kind != NodeKind::Map || next.type != product.dot->type || next.seat.joint != nullptr) {
     return false;
   }
+  // Codes may be widened for the product, to bf16, and that gives no f16.
+  if (isFp8(product.lhs.node->type) && next.type == DType::F16) return false;
   const size_t own = next.operands[0].node == product.last ? 0 : 1;
   const Factors& ownFactors = next.operands[own].factors;
   if (ownFactors.size() != next.dims.size() || !isSameSet(ownFactors, next.result)) return false;
@@ -78,8 +80,8 @@ Product findProduct(Node& dot, const Readers& readers, const llvm::DenseSet<Node
     std::swap(product.lhs, product.rhs);
   }
   const DType type = product.lhs.node->type;
-  if (product.rhs.node->type != type || (dot.type != type && dot.type != DType::F32))
-    return product;
+  const bool isWritable = dot.type == type || dot.type == DType::F32;
+  if (!isFp8(type) && (product.rhs.node->type != type || !isWritable)) return product;
   while (!product.activation && !product.accumulates) {
     const std::vector<Reader> next = readers.lookup(product.last);
     if (next.size() != 1 || next[0].node == nullptr || next[0].distance > kFarthestMove) break;

@@ -18,6 +18,7 @@
 #include "runtime/kernels/short_attention.cuh"
 #include "runtime/kernels/sorting.cuh"
 #include "runtime/kernels/tiled_attention_backward.cuh"
+#include "runtime/kernels/transpose_fp8.cuh"
 
 namespace partita::kernels {
 

@@ -6,6 +6,7 @@
 #include "backend/graph/expert_work.h"
 #include "backend/graph/ring_work.h"
 #include "base/program/library_memory.h"
+#include "ir/dialect/fp8.h"
 #include "ir/dialect/types.h"
 #include "ir/ops/attention_factors.h"
 #include "passes/plan/pricing/launch_cost.h"
@@ -51,9 +52,10 @@ void sizeProduct(const OpFacts& dot, const ProductShape& shape, const Shape& loc
   work.n = std::llround(wider * elementsOf(local, ir::without(rhs, lhs)));
   work.k = std::llround(deeper * static_cast<double>(countOf(local, ir::without(both, result))));
   work.alignment = alignmentOf(dot, local);
+  work.isFp8 = ir::isFp8Product(dot.op) && work.batch == 1 && (work.n | work.k) % 16 == 0;
   work.writtenBytes *= wider;
-  work.widensB = dot.kernel.narrowBytes > 0;
-  const auto each = static_cast<double>(byteWidth(work.isHalf ? DType::F16 : DType::F32));
+  work.widensB = dot.kernel.narrowBytes > 0 && !work.isFp8;
+  const auto each = static_cast<double>(byteWidth(operandTypeOf(work)));
   work.readBytes = wider * work.readBytes + deeper * elementsOf(local, lhs) * each +
                    width * elementsOf(local, rhs) * (work.widensB ? dot.kernel.narrowBytes : each);
 }
@@ -103,10 +105,12 @@ backend::Work groupedWorkOf(const OpFacts& op, const TrialLaunch& launch, const 
   const GroupedShape& shape = *launch.grouped;
   const Routing routing = op.pairs->routingAt(local);
   const DType type = launch.isHalf ? DType::F16 : DType::F32;
+  const bool takesCodes = ir::isFp8Product(op.op) && !shape.givesWeights;
   return backend::groupedWork({routing.assumedRows(op.rule.sizeOf(op.pairs->experts)),
                                routing.experts, countOf(local, shape.columns),
-                               countOf(local, shape.depth), type, shape.isWide ? DType::F32 : type,
-                               shape.givesWeights, false, op.kernel.narrowBytes});
+                               countOf(local, shape.depth), takesCodes ? DType::F8E4M3 : type,
+                               shape.isWide ? DType::F32 : type, shape.givesWeights, false,
+                               op.kernel.narrowBytes});
 }
 
 double secondsOf(const OpFacts& op, const TrialLaunch& launch, const Shape& local, double rowShare,
@@ -212,6 +216,22 @@ void addSplitRows(const OpFacts& op, Phase phase, const Shape& local, const Cost
   cost.seconds += cost.splitSeconds;
 }
 
+// A row that ranks share has one scale. They agree on it, and then read the row again to round it.
+double splitScaleSeconds(const OpFacts& product, Phase phase, const ir::Strategy& strategy,
+                         const Shape& local, const CostModel& model) {
+  const ir::FactorRule& rule = product.rule;
+  const size_t weight = ir::fp8RolesOf(product.op)->front() == ir::Fp8Role::Weight ? 0 : 1;
+  const ir::Factors& rounded = phase == Phase::Forward ? rule.operands[1 - weight] : rule.result;
+  ir::Factors width = ir::common(rounded, rule.operands[weight]);
+  if (product.pairs) width = ir::without(width, product.pairs->all());
+  const Axes group = Layout{ir::pick(strategy, width)}.usedAxes();
+  if (group.empty()) return 0;
+  const double elements = elementsOf(local, rounded) * rowSharesOf(product, local).assumed;
+  const int64_t rows = countOf(local, ir::without(rounded, width));
+  return model.collectiveSeconds(ReshardKind::AllReduce, group, rows * byteWidth(DType::F32)) +
+         model.generatedSeconds({1, 2 * elements * byteWidth(DType::BF16)});
+}
+
 }  // namespace
 
 OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::Strategy& strategy,
@@ -231,6 +251,7 @@ OpCost costOf(const OpFacts& op, const TrialOp& trial, Phase phase, const ir::St
       if (launch.product->result == op.rule.operands[side]) cost.operandSeconds[side] += seconds;
     }
   }
+  if (ir::isFp8Product(op.op)) cost.seconds += splitScaleSeconds(op, phase, strategy, local, model);
   for (const Scaled& bytes : pass.scratch)
     cost.scratchBytes.push_back(ceilDiv(countOf(bytes.at(local, rows.most)), op.chunks));
   if (op.chunks > 1) {

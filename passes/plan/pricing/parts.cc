@@ -20,7 +20,7 @@ backend::Work partOfWidth(const ProductPair& pair, int64_t count) {
   backend::Work part = pair.product;
   if (count == 1) return part;
   const auto parts = static_cast<double>(count);
-  const auto width = static_cast<double>(byteWidth(part.isHalf ? DType::F16 : DType::F32));
+  const auto width = static_cast<double>(byteWidth(operandTypeOf(part)));
   if (pair.kind == ReshardKind::AllGather) {
     part.k = ceilDiv(part.k, count);
     part.readBytes = (part.readBytes + (parts - 1) * part.writtenBytes) / parts;
@@ -38,7 +38,7 @@ backend::Work partOfProduct(const ProductPair& pair, int64_t count) {
   if (pair.cutsWidth()) return partOfWidth(pair, count);
   backend::Work part = pair.product;
   const double weights = static_cast<double>(part.k) * static_cast<double>(part.n) *
-                         static_cast<double>(byteWidth(part.isHalf ? DType::F16 : DType::F32));
+                         static_cast<double>(byteWidth(operandTypeOf(part)));
   // Every part reads all the weights.
   part.readBytes = weights + (part.readBytes - weights) / static_cast<double>(count);
   part.writtenBytes /= static_cast<double>(count);

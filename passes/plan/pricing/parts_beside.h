@@ -19,6 +19,7 @@ struct Neighbour {
   int64_t experts = 0, slots = 0;
   // The products of other ops that run beside the collective, as the width of one.
   int64_t coverWidth = 0;
+  bool isFp8 = false;
 };
 
 struct Beside {

@@ -32,6 +32,10 @@ inline Transposed transposedOperand(const GroupedMatmul& problem) {
   return problem.transposeB ? Transposed::B : Transposed::Neither;
 }
 
+inline int64_t operandBytesOf(const GroupedMatmul& problem) {
+  return problem.fp8.exist ? 1 : byteWidth(problem.type);
+}
+
 // Whether every row of the three arrays starts and ends on a multiple of 16 bytes.
 bool hasAlignedRows(const GroupedProduct& product);
 

@@ -148,6 +148,12 @@ void visitKinds(const RowMove& move, const void* rows, const void* array, const 
 
 void launchDispatch(const RowMove& move, const int32_t* table, const void* array, void* rows,
                     void* stream) {
+  if (isFp8(move.rowType)) {
+    // Rows of one type are only copied, and these have an even width.
+    const RowMove pairs{move.routing,   DType::BF16,           DType::BF16,
+                        move.width / 2, move.expertStride / 2, move.tokenStride / 2};
+    return launchDispatch(pairs, table, array, rows, stream);
+  }
   visitKinds(move, rows, array, [&](auto row, auto element, auto lanes) {
     constexpr int kLanes = decltype(lanes)::value;
     const Team team(move.width / kLanes);

@@ -129,8 +129,11 @@ struct Slab {
   alignas(kVectorBytes) uint16_t elements[kRows][kColumns + kLanes];
 
   // What lies beyond the operand's `size` and `depth` becomes 0, and is not read.
-  __device__ __forceinline__ void load(const uint16_t* from, int64_t pitch, bool isAligned,
-                                       int64_t size, int64_t firstStep, int64_t depth) {
+  // FP8 codes, of `codeType`, are aligned, and become bf16.
+  template <class Stored>
+  __device__ __forceinline__ void load(const Stored* from, DType codeType, int64_t pitch,
+                                       bool isAligned, int64_t size, int64_t firstStep,
+                                       int64_t depth) {
     const int steps = static_cast<int>(kernels::minimum<int64_t>(depth - firstStep, kDepth));
     const int rows = kHasStepsInRows ? static_cast<int>(size) : steps;
     const int columns = kHasStepsInRows ? steps : static_cast<int>(size);
@@ -142,6 +145,14 @@ struct Slab {
       uint16_t* to = &elements[row][column];
       if (row >= rows || column >= columns) {
         kernels::storeVector(to, Vector<uint16_t, kLanes>{});
+      } else if constexpr (sizeof(Stored) == 1) {
+        const auto codes = kernels::loadVector<kLanes>(from + row * pitch + column);
+        Vector<uint16_t, kLanes> values;
+#pragma unroll
+        for (int lane = 0; lane < kLanes; ++lane) {
+          values[lane] = __builtin_bit_cast(uint32_t, valueOfCode(codeType, codes[lane])) >> 16;
+        }
+        kernels::storeVector(to, values);
       } else if (isAligned) {
         kernels::copyToShared(to, from + row * pitch + column);
       } else {
@@ -183,7 +194,7 @@ struct Slab {
   }
 };
 
-template <class T, Transposed kTransposed, bool kIsNarrow = false>
+template <class T, Transposed kTransposed, bool kIsNarrow = false, class Stored = uint16_t>
 __global__ void __launch_bounds__(kThreads, 2)
     productKernel(const GroupedProduct product, const int32_t* firstRows, bool isAligned) {
   // One of each is multiplied while the other is loaded.
@@ -212,12 +223,12 @@ __global__ void __launch_bounds__(kThreads, 2)
     int buffer = 0;
     for (int64_t next = 0; next < tile.k + kDepth; next += kDepth, buffer ^= 1) {
       if (next < tile.k) {
-        left[buffer ^ 1].load(static_cast<const uint16_t*>(product.a) + tile.a, p.pitchA, isAligned,
-                              tile.m, next, tile.k);
+        left[buffer ^ 1].load(static_cast<const Stored*>(product.a) + tile.a, p.fp8.a, p.pitchA,
+                              isAligned, tile.m, next, tile.k);
         if constexpr (kIsNarrow) {
           right[buffer ^ 1].template loadNarrow<T>(p, corner, tile.n, next, tile.k);
         } else {
-          right[buffer ^ 1].load(static_cast<const uint16_t*>(product.b) + tile.b, p.pitchB,
+          right[buffer ^ 1].load(static_cast<const Stored*>(product.b) + tile.b, p.fp8.b, p.pitchB,
                                  isAligned, tile.n, next, tile.k);
         }
       }
@@ -255,6 +266,12 @@ int64_t blocksForTiles(const GroupedMatmul& p, int tile) {
 
 void launchTiledProduct(const GroupedProduct& product, void* stream) {
   const GroupedMatmul& p = product.problem;
+  if (p.fp8.exist) {
+    if constexpr (!kernels::kHasTensorCores) fail("this GPU has no products in FP8");
+    return kernels::launch(tensor::productKernel<kernels::bf16, Transposed::B, false, uint8_t>,
+                           blocksForTiles(p, tensor::kTile), kThreads, stream, product,
+                           product.firstRows(), true);
+  }
   const bool isNarrow = p.narrowB.isNarrow();
   visitFloatType(p.type, [&](auto element) {
     using T = decltype(element);

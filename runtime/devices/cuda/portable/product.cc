@@ -42,7 +42,7 @@ int64_t leadingPart(const Matmul& p, int64_t size) {
   constexpr int64_t kFewestWorthTwoLaunches = 256;
   const int64_t steps = p.pitchA | p.pitchB | p.pitchOut | p.strideA | p.strideB | p.strideOut;
   const bool splits =
-      byteWidth(p.type) == 2 && size >= kFewestWorthTwoLaunches && steps % kRun == 0;
+      byteWidth(p.typeOfA()) == 2 && size >= kFewestWorthTwoLaunches && steps % kRun == 0;
   return splits ? size / kRun * kRun : size;
 }
 
@@ -75,7 +75,7 @@ void queuePart(const Product& part, const ProductLibrary& library, void* stream)
 
 Product partOf(Product product, Range entries, Range rows, Range columns) {
   Matmul& p = product.problem;
-  const int64_t width = byteWidth(p.type), outWidth = byteWidth(p.outType());
+  const int64_t width = byteWidth(p.typeOfA()), outWidth = byteWidth(p.outType());
   const int64_t outOffset =
       (entries.begin * p.strideOut + rows.begin * p.pitchOut + columns.begin) * outWidth;
   product.a += (entries.begin * p.strideA + rows.begin * (p.transposeA ? 1 : p.pitchA)) * width;
