@@ -1,5 +1,7 @@
 #include "backend/calls/calls.h"
 
+#include "backend/calls/fp8_products.h"
+#include "backend/calls/lookups.h"
 #include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
@@ -148,6 +150,7 @@ Pointer densePointer(LocalGraph& graph, const Node& user, const Operand& operand
 
 void prepareCalls(const Lowering& into, const Options& options) {
   LocalGraph& graph = into.graph;
+  if (options.target == Target::Cuda) takeCodes(graph);
   if (options.fusion) joinProducts(graph, options.training.has_value());
   if (options.fusion && options.training) {
     joinGradients(graph);
@@ -173,7 +176,11 @@ void prepareCalls(const Lowering& into, const Options& options) {
     }
 
     if (const auto product = endingAt.find(node); product != endingAt.end()) {
-      prepareMatmul(into, product->second);
+      if (isFp8(product->second.lhs.node->type) || isFp8(product->second.rhs.node->type)) {
+        prepareFp8Matmul(into, product->second);
+      } else {
+        prepareMatmul(into, product->second);
+      }
     } else if (taken.contains(node)) {
       continue;
     } else if (node->kind == NodeKind::Library) {
@@ -193,7 +200,7 @@ void prepareCalls(const Lowering& into, const Options& options) {
       takeResult(into, *node, addGroupedDot(into, *node, sumOf(*node, readers) != nullptr),
                  readers);
     } else if (node->kind == NodeKind::Gather) {
-      prepareGather(graph, *node);
+      if (options.training || !lookUpInTiedTable(into, *node, readers)) prepareGather(graph, *node);
     } else if ((node->kind == NodeKind::Reduce || node->kind == NodeKind::CumSum) &&
                node->walkedFactors().empty()) {
       becomeView(*node, Operand(node->operands[0]), Dims(node->dims), Factors(node->result));

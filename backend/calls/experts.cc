@@ -1,5 +1,6 @@
 // The calls of expert layers.
 
+#include "backend/calls/fp8_products.h"
 #include "backend/calls/narrow_weights.h"
 #include "backend/graph/view.h"
 #include "backend/step/builder.h"
@@ -87,8 +88,12 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   LocalGraph& graph = into.graph;
   const bool givesWeights = node.rows == nullptr;
   Operand a = node.operands[0], b = node.operands[1];
-  const DType type = a.node->type == b.node->type ? a.node->type : DType::F32;
+  const bool takesCodes = isFp8(a.node->type);
+  const DType type = takesCodes                     ? node.type
+                     : a.node->type == b.node->type ? a.node->type
+                                                    : DType::F32;
   const auto widen = [&](Operand& operand) {
+    if (takesCodes) return;
     operand = withValues(into, node.name, operand);
     if (operand.node->type != type)
       operand = graph.addMap(node, Function::Cast, type, {operand}, operand.factors);
@@ -108,6 +113,7 @@ Node* addGroupedDot(const Lowering& into, const Node& node, bool isSummed) {
   const Pointer first = densePointer(graph, node, a, ir::joined(lead, inner));
   const std::optional<NarrowMatrix> narrow = narrowMatrixOf(node, b, experts, inner, columns);
   if (!narrow) widen(b);
+  if (takesCodes) b = withSumsInnermost(into, node, b, experts, columns, inner);
   const Matrix second =
       narrow ? narrow->matrix
       : givesWeights

@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include "backend/calls/fp8_products.h"
 #include "backend/calls/side_by_side.h"
 #include "backend/calls/thin_products.h"
 #include "backend/graph/padding.h"
@@ -26,9 +27,18 @@ struct Likeness {
   Node* input = nullptr;
   Sides weights;
   bool hasBias = false;
+  DType type = DType::F32;
 
   auto operator<=>(const Likeness&) const = default;
 };
+
+// Whether the weight over these factors is too narrow to make the dot a layer of its own.
+bool isLowRank(const Node& dot, const Factors& weight) {
+  constexpr int64_t kLeastRatio = 8;
+  const int64_t kept = dot.countOf(ir::common(weight, dot.result)).largest();
+  const int64_t summed = dot.countOf(ir::without(weight, dot.result)).largest();
+  return kLeastRatio * std::min(kept, summed) <= std::max(kept, summed);
+}
 
 class ProductJoiner {
  public:
@@ -76,7 +86,11 @@ class ProductJoiner {
         if (isWeight && stageOf_.try_emplace(operand, stage).first->second != stage) {
           stageOf_[operand] = kSeveralStages;
         }
-        if (node->kind == NodeKind::Dot && (isWeight || isGatheredWeight(*operand))) ++layers;
+        if (node->kind == NodeKind::Dot &&
+            (isWeight || isCastWeight(*operand) || isGatheredWeight(*operand)) &&
+            !isLowRank(*node, factors)) {
+          ++layers;
+        }
       }
       layersUpTo_[node] = layers;
     }
@@ -126,6 +140,7 @@ class ProductJoiner {
 
   // A weight must be as large on every rank, since all ranks keep it at one offset.
   bool mayMove(const Node& dot, const Operand& weight) const {
+    if (isCastWeight(*weight.node)) return dot.countOf(weight.factors).isConstant();
     if (weight.node->kind != NodeKind::Weight || weight.node->type != dot.type ||
         !dot.countOf(weight.factors).isConstant()) {
       return false;
@@ -136,8 +151,8 @@ class ProductJoiner {
 
   // A gather writes its result dense.
   bool mayBeGatheredInPlace(const Node& dot, const Node& weight, const Sides& sides) const {
-    return trains_ && isGatheredWeight(weight) && weight.type == dot.type && !sides.isSharedFirst &&
-           countOf(sides.shared).isConstant();
+    return trains_ && isGatheredWeight(weight) && (weight.type == dot.type || isFp8(weight.type)) &&
+           !sides.isSharedFirst && countOf(sides.shared).isConstant();
   }
 
   void consider(Node& dot) {
@@ -149,8 +164,8 @@ class ProductJoiner {
     const std::optional<Sides> sides = Sides::of(dot, rhs, inner);
     Node* update = updateOf(product);
     if (!sides || (product.residual && update == nullptr) || product.activation ||
-        product.accumulates || input->type != dot.type || lhs != ir::joined(rows, inner) ||
-        product.result != ir::joined(rows, columns) ||
+        product.accumulates || (input->type != dot.type && !isFp8(input->type)) ||
+        lhs != ir::joined(rows, inner) || product.result != ir::joined(rows, columns) ||
         !(mayMove(dot, product.rhs) || mayBeGatheredInPlace(dot, *weight, *sides))) {
       return;
     }
@@ -163,7 +178,10 @@ class ProductJoiner {
         !(trains_ && isWorthCopying(width, sides->shared))) {
       return;
     }
-    found_.add({input, *sides, product.bias.has_value()},
+    // That copy would also keep a layer's sum over ranks from overlapping its product.
+    const auto isSplit = [&](int factor) { return dot.dims[factor].parts > 1; };
+    if (isLowRank(dot, rhs) && llvm::any_of(inner, isSplit)) return;
+    found_.add({input, *sides, product.bias.has_value(), dot.type},
                {&dot, weight, product.bias ? product.bias->node : nullptr, update, product.last,
                 product.absorbed});
   }
@@ -208,7 +226,7 @@ class ProductJoiner {
     dims.push_back({.size = like.weights.widthOf(*weight)});
     const Operand joint{weight, like.weights.arranged(ir::without(input.factors, rows), column)};
     Node* product = graph_.add({.kind = NodeKind::Dot,
-                                .type = weight->type,
+                                .type = row[0].dot->type,
                                 .dims = dims,
                                 .operands = {input, joint},
                                 .result = ir::joined(rows, {column}),
@@ -220,17 +238,18 @@ class ProductJoiner {
     if (like.hasBias) {
       product = addTo(product, addJoint(graph_, {}, biases, biases[0]->name), {all.back()});
     }
-    const std::vector<Node*> scalings = scalingsOf(nodesOf(row, &Projection::result), readers_);
+    const std::vector<Scaling> scalings = scalingsOf(nodesOf(row, &Projection::result), readers_);
     if (!scalings.empty()) {
-      product = addScaledJoint(graph_, product, *scalings[0]);
+      product = addScaledJoint(graph_, product, scalings[0]);
       for (auto [each, scaling] : llvm::zip(row, scalings)) {
-        each.absorbed.push_back(std::exchange(each.result, scaling));
+        each.absorbed.push_back(std::exchange(each.result, scaling.result));
       }
     }
 
     const std::vector<Node*> results = nodesOf(row, &Projection::result);
-    const std::vector<Node*> kept =
-        trains_ ? worthKeepingApart(ofResults, results) : std::vector<Node*>();
+    const std::vector<Node*> kept = trains_ && !feeders_.contains(row[0].dot)
+                                        ? worthKeepingApart(ofResults, results)
+                                        : std::vector<Node*>();
     becomeParts(graph_, ofResults, results, product);
     for (Node* result : kept) result->isStored = true;
     // Their work is the joint product's now.

@@ -3,6 +3,7 @@
 #include "backend/kernels/fusion.h"
 
 #include "backend/graph/view.h"
+#include "ir/dialect/fp8.h"
 
 namespace partita::backend {
 namespace {
@@ -35,6 +36,8 @@ bool isFree(const Node& node) {
   if (node.kind == NodeKind::Map && node.function == Function::Cast) {
     return byteWidth(node.type) >= byteWidth(node.operands[0].node->type);
   }
+  if (node.kind == NodeKind::Map && node.function == Function::Rescale) return true;
+  if (node.op != nullptr && node.op->hasAttr(ir::kScaleAttr)) return true;
   return node.operands.empty() || isView(node);
 }
 
@@ -61,6 +64,8 @@ class Fuser {
       Node& node = *graph.order[position];
       if (node.kind == NodeKind::Fence) nextFence_ = position;
       for (const Pointer& pointer : node.call.pointers) firstCallOn_[pointer.node] = position;
+      // A kernel may read joint codes whole, and all their parts must then be there.
+      if (node.kind == NodeKind::Scratch && isFp8(node.type)) firstCallOn_[&node] = position;
       if (node.isGenerated() && (node.isStored || uses_.contains(&node))) place(node, position);
     }
   }

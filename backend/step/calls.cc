@@ -155,13 +155,16 @@ Work CopyOp::work() {
 
 Work TransposeOp::work() {
   const double bytes = bytesOf(getOut(), getBatch() * getRows() * getColumns());
-  return {.readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()), .writtenBytes = bytes};
+  return {.kind = Work::Kind::Kernel,
+          .readBytes = bytes + bytesOf(getScales(), getBatch() * getRows()),
+          .writtenBytes = bytes};
 }
 
 Work WidenOp::work() {
   const Size values = getRows() * getColumns();
-  return {Work::Kind::Kernel, bytesOf(getIn(), getRows() * wordsOf(getIn(), getNarrow())),
-          bytesOf(getOut(), values), static_cast<double>(values.usual())};
+  const Size read = getNarrow().isNarrow() ? getRows() * wordsOf(getIn(), getNarrow()) : values;
+  return {Work::Kind::Kernel, bytesOf(getIn(), read), bytesOf(getOut(), values),
+          static_cast<double>(values.usual())};
 }
 
 mlir::LogicalResult MatmulOp::verify() {
@@ -176,8 +179,13 @@ mlir::LogicalResult MatmulOp::verify() {
   if (getAccumulates() && (getBias() || getResidual() || getActivation())) {
     return emitOpError("can only accumulate a bare product");
   }
-  return mlir::success((getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
-                       succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
+  const bool takesCodes = isFp8(elementOf(getA())) && (getNarrowB() || isFp8(elementOf(getB())));
+  if (takesCodes ? getTransposeA() || !getTransposeB() : static_cast<bool>(getScale())) {
+    return emitOpError("takes FP8 only with `b` alone transposed, and a scale only with FP8");
+  }
+  return mlir::success(
+      (takesCodes || getNarrowB() || succeeded(verifyElements(*this, getA(), {getB()}))) &&
+      succeeded(verifyElements(*this, getOut(), {getBias(), getResidual()})));
 }
 
 Work MatmulOp::work() {
@@ -196,7 +204,8 @@ Work MatmulOp::work() {
           .isHalf = elementOf(getA()) != DType::F32,
           .alignment = std::gcd(std::gcd(getPitchA().largest(), getPitchB().largest()),
                                 getPitchOut().largest()),
-          .widensB = getNarrowB().has_value()};
+          .widensB = getNarrowB() && !isFp8(elementOf(getA())),
+          .isFp8 = isFp8(elementOf(getA()))};
 }
 
 mlir::LogicalResult AttentionOp::verify() { return verifyAttention(*this); }

@@ -69,7 +69,28 @@ void refuseDoubles(const ModelSource& model) {
 
 NarrowFormat narrowFormatOf(const Options& options) {
   static_assert(static_cast<NarrowFormat>(v1::Quantization::Fp8) == NarrowFormat::Fp8);
-  return static_cast<NarrowFormat>(options.quantize.value_or(v1::Quantization::None));
+  // Rounding the weights in every step would take longer than decoding does.
+  const bool isImplied = options.generate && options.products == v1::Products::Fp8;
+  return static_cast<NarrowFormat>(
+      options.quantize.value_or(isImplied ? v1::Quantization::Fp8 : v1::Quantization::None));
+}
+
+// The CPU target may stand in for any cluster's GPUs, but the plan must be one that they can run.
+void requireFp8(const Options& options, const Hardware& hardware) {
+  if (options.products != v1::Products::Fp8) return;
+  if (options.computeType() == DType::F32) {
+    refuse("--products fp8 needs a 16-bit type for all else; add --dtype bf16");
+  }
+  if (const NarrowFormat format = narrowFormatOf(options);
+      format == NarrowFormat::Int8 || format == NarrowFormat::Int4) {
+    refuse("--products fp8: ", nameOf(format), " weights cannot be multiplied in FP8; use ",
+           "--quantize fp8, or leave one option out");
+  }
+  const bool isCuda = hardware.target == Target::Cuda;
+  const int arch = isCuda ? std::stoi(hardware.cudaArch) : hardware.cluster.cudaArch;
+  if (arch == 0 || arch >= kOldestFp8Arch) return;
+  refuse("--products fp8: sm_", arch, " has no products in FP8, which came with sm_",
+         kOldestFp8Arch, "; leave it out, or name newer GPUs");
 }
 
 std::optional<Plan> loadStrategy(const Options& given) {
@@ -112,7 +133,11 @@ Job::Job(const ModelSource& source, const OptionWords& given, Purpose purpose, N
   const bool hasCluster = checkpoint_ && checkpoint_->hasCluster();
   hardware_ =
       chooseHardware(options_, hasCluster ? &checkpoint_->cluster : nullptr, purpose, note_);
+  requireFp8(options_, hardware_);
   if (purpose == Purpose::Building) requireRuntime(hardware_.target);
+  attentionForm_ = chooseAttentionForm(
+      source_, options_, checkpoint_,
+      [&](AttentionForm form) { return normalized(model(), options_.computeType(), form); }, note_);
 }
 
 Job Job::toBuild(const v1::CompileOptions& options) const {
@@ -122,6 +147,7 @@ Job Job::toBuild(const v1::CompileOptions& options) const {
   job.note_ = ignoreNote;
   job.requireWeights();
   job.hardware_ = hardwareFor(hardware_.cluster, checked);
+  requireFp8(job.options_, job.hardware_);
   requireRuntime(job.hardware_.target);
   return job;
 }
@@ -177,7 +203,7 @@ Plan Job::replan(const Plan& plan, DType dtype) const {
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Job::wholeBatch(DType dtype) const {
-  return normalized(model(), dtype);
+  return normalized(model(), dtype, attentionForm_);
 }
 
 bool Job::keepsRowsApart() const {
@@ -190,7 +216,7 @@ bool Job::keepsRowsApart() const {
   const auto withRows = [&](int64_t count) {
     ImportRequest other = source_.request();
     other.dims[batch] = count;
-    return normalized(*source_.importedFor(other).imported().graph, DType::F32);
+    return normalized(*source_.importedFor(other).imported().graph, DType::F32, attentionForm_);
   };
   try {
     // Far apart, since a model may compare the count with a threshold.
@@ -204,8 +230,10 @@ bool Job::keepsRowsApart() const {
   }
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype) const {
+mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType dtype,
+                                                  AttentionForm form) const {
   mlir::OwningOpRef<mlir::ModuleOp> graph = imported.clone();
+  applyAttentionForm(form, source_, *graph);
   if (training_) passes::attachLoss(*graph, *training_);
   passes::runPasses(
       *graph,
@@ -215,6 +243,8 @@ mlir::OwningOpRef<mlir::ModuleOp> Job::normalized(mlir::ModuleOp imported, DType
   if (const NarrowFormat format = narrowFormatOf(options_); format != NarrowFormat::None) {
     passes::runPasses(*graph, {[format] { return passes::createQuantizeWeights({format}); }});
   }
+  if (options_.products == v1::Products::Fp8 && dtype != DType::F32)
+    passes::runPasses(*graph, {passes::createMarkFp8Products});
   passes::train::chooseBatchDimension(*graph);
   return graph;
 }

@@ -47,11 +47,16 @@ __global__ void __launch_bounds__(kThreads)
     int64_t inB = entry * p.strideB + j * (p.transposeB ? p.pitchB : 1);
     float sum = 0;
     for (int64_t l = 0; l < p.k; ++l) {
-      sum += static_cast<float>(a[inA]) * static_cast<float>(b[inB]);
+      if constexpr (sizeof(T) == 1) {
+        sum += valueOfCode(p.fp8.a, a[inA]) * valueOfCode(p.fp8.b, b[inB]);
+      } else {
+        sum += static_cast<float>(a[inA]) * static_cast<float>(b[inB]);
+      }
       inA += p.transposeA ? p.pitchA : 1;
       inB += p.transposeB ? 1 : p.pitchB;
     }
     const int64_t at = resultOffset(p, index);
+    if (p.fp8.scale) sum *= *p.fp8.scale;
     if (bias) sum += static_cast<float>(bias[j]);
     if (residual) sum += static_cast<float>(residual[at]);
     out[at] = Out(activate(p.activation, sum));
@@ -140,6 +145,7 @@ void launchPlainProduct(const Product& product, void* stream) {
   };
   visitFloatType(p.type, [&](auto element) {
     using T = decltype(element);
+    if (p.fp8.exist) return launchOne(plainProductKernel<uint8_t, T>);
     p.isWide ? launchOne(plainProductKernel<T, float>) : launchOne(plainProductKernel<T, T>);
   });
 }

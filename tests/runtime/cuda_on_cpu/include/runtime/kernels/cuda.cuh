@@ -17,6 +17,7 @@
 #define __host__
 #define __device__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static  // Blocks run one at a time.
 // NOLINTEND(bugprone-reserved-identifier)
@@ -122,8 +123,10 @@ inline int64_t clockNanoseconds() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-// So few that blocks loop even over small problems.
+// So few that blocks loop even over small problems. The mock GPU also links the real function.
+inline namespace of_twin {
 inline int multiprocessorCount() { return 2; }
+}  // namespace of_twin
 
 template <class... Parameters, class... Arguments>
 void launchGrid(void (*kernel)(Parameters...), const Grid& grid, void* /*stream*/,
