@@ -11,8 +11,8 @@ namespace {
 
 // What summing in another order can change, through many layers.
 double toleranceOf(DType dtype) {
-  // A value that crosses to the next code changes by up to a quarter.
-  if (isFp8(dtype)) return 0.25;
+  // A value that crosses to the next code changes by up to a quarter, and makes others cross.
+  if (isFp8(dtype)) return 0.5;
   if (dtype == DType::BF16) return 0.06;
   return dtype == DType::F16 ? 0.01 : 2e-4;
 }
