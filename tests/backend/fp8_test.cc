@@ -24,17 +24,24 @@ using backend::Target;
 using ir::Function;
 using ::testing::Each;
 using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Not;
 using Value = mlir::Value;
 
 constexpr int64_t kRows = 128, kWidth = 32, kInner = 64, kExperts = 4, kOdd = 10;
 
-// A gated MLP, a layer of experts, a layer whose width no library takes, and a head.
+// A gated MLP, a layer of experts, a layer whose width no library takes, and a head. Frozen
+// weights are narrow.
 class Fp8Step {
  public:
   Fp8Step(passes::PlanRequest request, const TrainingJob& job) {
-    build();
+    build(/*endsEarly=*/!job.frozen.empty());
     passes::attachLoss(graph.module, job);
     passes::runPasses(graph.module, passes::normalizePasses({.dtype = DType::BF16}));
+    if (!job.frozen.empty()) {
+      passes::runPasses(graph.module,
+                        {[] { return passes::createQuantizeWeights({NarrowFormat::Fp8}); }});
+    }
     passes::runPasses(graph.module, {passes::createMarkFp8Products});
     request.training = job;
     request.dtype = DType::BF16;
@@ -56,21 +63,27 @@ class Fp8Step {
   backend::Options options{.target = Target::Cuda};
 
  private:
-  void build() {
+  // Narrow weights' scales round differently on a GPU, which later products' codes would magnify.
+  void build(bool endsEarly) {
     ir::Builder& b = graph.builder;
     const auto layer = [&](const char* name, Value x, int64_t out, int64_t in) {
       return ir::Builder::name(b.dot("ti,oi->to", x, weight(name, {out, in})), name);
     };
     inputs["x"] = randomTensor(DType::F32, {kRows, kWidth}, random_);
-    inputs["choices"] = randomTensor(DType::I64, {kRows, 2}, random_, kExperts);
+    if (!endsEarly) inputs["choices"] = randomTensor(DType::I64, {kRows, 2}, random_, kExperts);
     inputs[training::kLabels] = randomTensor(DType::F32, {kRows, 3}, random_);
     inputs[training::kRealRows] = ir::Tensor::ofIntegers(DType::I64, {kRows}, Shape(kRows, 1));
     // Rows of zeros, and rows of very different sizes.
     for (int64_t at = 0; at < 3 * kWidth; ++at)
       inputs["x"].setReal(at, inputs["x"].real(at) * std::array{0.0, 1e-4, 8.0}[at / kWidth]);
-    const Value x = layer("first", b.input("x", {kRows, kWidth}, DType::F32), kWidth, kWidth);
+    const Value input = b.input("x", {kRows, kWidth}, DType::F32);
+    const Value x = endsEarly ? input : layer("first", input, kWidth, kWidth);
     const Value gate = b.elementwise(Function::Relu, {layer("gate", x, kInner, kWidth)});
     const Value hidden = b.elementwise(Function::Mul, {gate, layer("up", x, kInner, kWidth)});
+    if (endsEarly) {
+      b.output("y", layer("head", hidden, 3, kInner), DType::F32);
+      return;
+    }
     const Value y = b.elementwise(Function::Add, {x, layer("down", hidden, kWidth, kInner)});
 
     const Value choices = b.input("choices", {kRows, 2}, DType::I64);
@@ -125,6 +138,15 @@ TEST(Fp8, TheTwinRoundsAsTheInterpreterDoes) {
   EXPECT_THAT(compiled.source(), ::testing::HasSubstr("transposeFp8"));
   // Rounding to FP8 otherwise would be ten times as far off.
   EXPECT_TRUE(areClose(compiled.run(step.inputs), step.interpreted(), 8e-3));
+}
+
+TEST(Fp8, ProductsReadNarrowWeightsAsTheyAreStored) {
+  TrainingJob job = inMicrobatches(1);
+  job.frozen = {"gate.*", "up.*"};
+  const Fp8Step step({.devices = 1}, job);
+  Compiled compiled(step.graph.module, step.options);
+  EXPECT_THAT(fp8ProductsOf(compiled.summary(), "gate"), Not(IsEmpty()));
+  EXPECT_TRUE(areClose(compiled.run(step.inputs), step.interpreted(), 2e-2));
 }
 
 TEST(Fp8, ProductsOfOneOperandStayJoinedInAllThreePasses) {
