@@ -93,6 +93,10 @@ PARTITA_ON_DEVICE int32_t sampleRow(const Row& row, const runtime::Draw& draw) {
       if (orderOf(logit) < least) return -INFINITY;
       // Few tokens can beat the likeliest, and only they need the logarithms.
       const float uniform = uniformOf(draw.noiseKey, token);
+#ifndef __CUDACC__
+      // This loop is not vectorised, so most tokens skip the exponential too: 2 e^-8 < 2^-10.
+      if (scaled(logit) - scoreToBeat < -8 && uniform > 0x1p-10F) return -INFINITY;
+#endif
       if (uniform > 2 * fastExp(scaled(logit) - scoreToBeat)) return -INFINITY;
       return scaled(logit) + gumbelNoise(uniform);
     });

@@ -15,6 +15,7 @@ struct Avx2 {
   using Ints = int32_t __attribute__((vector_size(32)));
   using Words = uint32_t __attribute__((vector_size(32)));
   using Shorts = int16_t __attribute__((vector_size(32)));
+  using Halves = uint16_t __attribute__((vector_size(32)));
 
   static Floats spread(float value) { return _mm256_set1_ps(value); }
   static Floats multiplyAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

@@ -15,6 +15,7 @@ struct Avx512 {
   using Ints = int32_t __attribute__((vector_size(64)));
   using Words = uint32_t __attribute__((vector_size(64)));
   using Shorts = int16_t __attribute__((vector_size(64)));
+  using Halves = uint16_t __attribute__((vector_size(64)));
 
   static Floats spread(float value) { return _mm512_set1_ps(value); }
   static Floats multiplyAdd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

@@ -125,6 +125,7 @@ struct Int8Pairs : InPairs<V>, Traits<2, NarrowFormat::Int8> {
 template <class V>
 struct Int4Pairs : InPairs<V>, Traits<4, NarrowFormat::Int4> {
   static typename V::Ints decode(typename V::Words word, int step) {
+    if (step == 3) return (typename V::Ints)((typename V::Halves)word >> 12);
     return (typename V::Ints)(word >> 4 * step & 0x000f000fU);
   }
 };
@@ -157,7 +158,7 @@ template <class V, NarrowFormat kFormat>
   using Words = typename V::Words;
   PARTITA_UNROLLED for (int lane = 0; lane < kStripRows; lane += V::kLanes) {
     const auto whole = load<Words>(line + lane * kWordBytes);
-    const Words word = whole >> static_cast<uint32_t>(place * 8 * scaleBytes(kFormat));
+    const Words word = whole >> static_cast<uint32_t>(scaleBytes(kFormat) * 8 * place);
     if constexpr (kFormat == NarrowFormat::Int4) {
       store(out.scales + lane, V::fromHalves(whole, place));
       store(out.zeros + lane, InPairs<V>::asFloats((typename V::Ints)(word & 15U)));

@@ -16,8 +16,8 @@ void interleaveWords(const StoredRows& rows, int64_t strip, int64_t begin, int64
   const int64_t count = std::min(kStripRows, rows.count - strip * kStripRows);
   const int64_t pitch = rows.pitch, rowBytes = rows.rowBytes();
   const int64_t wholeWords = count == kStripRows ? std::min(end, rowBytes / kWordBytes) : 0;
-  int64_t word = begin;
-  for (; word + 4 <= wholeWords; word += 4, out += 4 * kLineBytes) {
+  const int64_t rest = begin + std::max<int64_t>(wholeWords - begin, 0) / 4 * 4;
+  for (int64_t word = begin; word < rest; word += 4, out += 4 * kLineBytes) {
     PARTITA_UNROLLED for (int line = 0; line < 4; ++line)
         __builtin_prefetch(ahead + (word + line) * kLineBytes, 0, 2);
     PARTITA_UNROLLED for (int lane = 0; lane < kStripRows; lane += V::kLanes) {
@@ -31,7 +31,7 @@ void interleaveWords(const StoredRows& rows, int64_t strip, int64_t begin, int64
       }
     }
   }
-  for (; word < end; ++word, out += kLineBytes) {
+  for (int64_t word = rest; word < end; ++word, out += kLineBytes) {
     std::memset(out, 0, kLineBytes);
     const bool isWhole = (word + 1) * kWordBytes <= rowBytes;
     for (int64_t row = 0; row < count; ++row) {

@@ -15,6 +15,7 @@ struct Portable {
   using Ints = int32_t __attribute__((vector_size(16)));
   using Words = uint32_t __attribute__((vector_size(16)));
   using Shorts = int16_t __attribute__((vector_size(16)));
+  using Halves = uint16_t __attribute__((vector_size(16)));
 
   static Floats spread(float value) { return Floats{value, value, value, value}; }
   static Floats multiplyAdd(Floats a, Floats b, Floats c) { return a * b + c; }
