@@ -38,8 +38,8 @@ NARROW_KINDS = ["Q8_0", "Q4_0"]
 WIDTHS = {
     "f32": Width([], 32, ["F32"], 1.0, 1e-4, torch.float32),
     "bf16": Width(["--dtype=bf16"], 16, ["BF16", "F16"], 1.0, 0.05, torch.bfloat16),
-    "int8": Width(["--quantize=int8"], 8, NARROW_KINDS, 0.9, 0.05),
-    "int4": Width(["--quantize=int4"], 4.5, NARROW_KINDS, 0.7, 0.8),
+    "int8": Width(["--dtype=bf16", "--quantize=int8"], 8, NARROW_KINDS, 0.9, 0.05),
+    "int4": Width(["--dtype=bf16", "--quantize=int4"], 4.5, NARROW_KINDS, 0.7, 0.8),
 }
 
 

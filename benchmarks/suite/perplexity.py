@@ -5,6 +5,7 @@ is 1 if a width loses more than it may.
 """
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -53,10 +54,13 @@ def main() -> int:
     exact = perplexity(rows)
     print(f"llama.cpp: {theirs['F32']:.3f} in F32, {theirs['Q4_0']:.3f} in Q4_0")
     print(f"f32: {exact:.3f}", flush=True)
-    rises = {kind: perplexity(rows, quantize=kind) / exact - 1 for kind in limits}
-    for kind, rise in rises.items():
-        print(f"{kind}: {exact * (1 + rise):.3f}, {rise:+.2%}; at most {limits[kind]:+.2%}")
-    return 0 if all(rises[kind] <= limits[kind] for kind in limits) else 1
+    status = 0
+    for kind, dtype in itertools.product(limits, ("f32", "bf16")):
+        got = perplexity(rows, quantize=kind, dtype=dtype)
+        rise = got / exact - 1
+        print(f"{kind} in {dtype}: {got:.3f}, {rise:+.2%}; at most {limits[kind]:+.2%}", flush=True)
+        status |= not rise <= limits[kind]
+    return status
 
 
 if __name__ == "__main__":
