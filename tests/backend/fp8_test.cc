@@ -34,11 +34,11 @@ constexpr int64_t kRows = 128, kWidth = 32, kInner = 64, kExperts = 4, kOdd = 10
 // weights are narrow.
 class Fp8Step {
  public:
-  Fp8Step(passes::PlanRequest request, const TrainingJob& job) {
-    build(/*endsEarly=*/!job.frozen.empty());
+  Fp8Step(passes::PlanRequest request, const TrainingJob& job) : isNarrow_(!job.frozen.empty()) {
+    build();
     passes::attachLoss(graph.module, job);
     passes::runPasses(graph.module, passes::normalizePasses({.dtype = DType::BF16}));
-    if (!job.frozen.empty()) {
+    if (isNarrow_) {
       passes::runPasses(graph.module,
                         {[] { return passes::createQuantizeWeights({NarrowFormat::Fp8}); }});
     }
@@ -63,27 +63,22 @@ class Fp8Step {
   backend::Options options{.target = Target::Cuda};
 
  private:
-  // Narrow weights' scales round differently on a GPU, which later products' codes would magnify.
-  void build(bool endsEarly) {
+  void build() {
     ir::Builder& b = graph.builder;
     const auto layer = [&](const char* name, Value x, int64_t out, int64_t in) {
       return ir::Builder::name(b.dot("ti,oi->to", x, weight(name, {out, in})), name);
     };
     inputs["x"] = randomTensor(DType::F32, {kRows, kWidth}, random_);
-    if (!endsEarly) inputs["choices"] = randomTensor(DType::I64, {kRows, 2}, random_, kExperts);
+    inputs["choices"] = randomTensor(DType::I64, {kRows, 2}, random_, kExperts);
     inputs[training::kLabels] = randomTensor(DType::F32, {kRows, 3}, random_);
     inputs[training::kRealRows] = ir::Tensor::ofIntegers(DType::I64, {kRows}, Shape(kRows, 1));
     // Rows of zeros, and rows of very different sizes.
     for (int64_t at = 0; at < 3 * kWidth; ++at)
       inputs["x"].setReal(at, inputs["x"].real(at) * std::array{0.0, 1e-4, 8.0}[at / kWidth]);
     const Value input = b.input("x", {kRows, kWidth}, DType::F32);
-    const Value x = endsEarly ? input : layer("first", input, kWidth, kWidth);
+    const Value x = layer("first", input, kWidth, kWidth);
     const Value gate = b.elementwise(Function::Relu, {layer("gate", x, kInner, kWidth)});
     const Value hidden = b.elementwise(Function::Mul, {gate, layer("up", x, kInner, kWidth)});
-    if (endsEarly) {
-      b.output("y", layer("head", hidden, 3, kInner), DType::F32);
-      return;
-    }
     const Value y = b.elementwise(Function::Add, {x, layer("down", hidden, kWidth, kInner)});
 
     const Value choices = b.input("choices", {kRows, 2}, DType::I64);
@@ -98,11 +93,18 @@ class Fp8Step {
     std::vector<float> values;
     for (const double value : randomTensor(DType::F32, shape, random_).reals())
       values.push_back(static_cast<float>(value / std::sqrt(2 * shape.back())));
+    // Each row's scale is then a power of two. A GPU applies it after the sum and the interpreter
+    // before, so any other would round differently, and later products' codes would magnify that.
+    for (size_t row = 0; isNarrow_ && row < values.size(); row += shape.back()) {
+      const float wanted = std::ldexp(448.0F, -9 + static_cast<int>(row / shape.back() % 2));
+      values[row + random_() % shape.back()] = wanted;
+    }
     const std::filesystem::path file = folder_.path() / name;
     writeFileAtomically(file, {reinterpret_cast<const char*>(values.data()), 4 * values.size()});
     return graph.builder.parameter({.name = name + ".weight", .shape = shape, .file = file});
   }
 
+  bool isNarrow_;
   TemporaryFolder folder_;
   std::mt19937 random_{1};
 };
@@ -141,12 +143,12 @@ TEST(Fp8, TheTwinRoundsAsTheInterpreterDoes) {
 }
 
 TEST(Fp8, ProductsReadNarrowWeightsAsTheyAreStored) {
-  TrainingJob job = inMicrobatches(1);
-  job.frozen = {"gate.*", "up.*"};
-  const Fp8Step step({.devices = 1}, job);
+  TrainingJob job = inMicrobatches(2);
+  job.frozen = {"gate.*", "up.*", "down.*", "in.*"};
+  const Fp8Step step(splitInParts(), job);
   Compiled compiled(step.graph.module, step.options);
   EXPECT_THAT(fp8ProductsOf(compiled.summary(), "gate"), Not(IsEmpty()));
-  EXPECT_TRUE(areClose(compiled.run(step.inputs), step.interpreted(), 2e-2));
+  EXPECT_TRUE(areClose(compiled.run(step.inputs), step.interpreted(), 8e-3));
 }
 
 TEST(Fp8, ProductsOfOneOperandStayJoinedInAllThreePasses) {

@@ -50,6 +50,8 @@ class PageWalk {
   static constexpr int64_t kPages = 4, kKeys = kPages * kStripRows;
   // Values are summed two vectors at a time. Of 16-bit ones, those are the even and the odd.
   static constexpr int64_t kColumns = int64_t{2} * V::kLanes;
+  // The exponential magnifies a score's rounding, so a wide head's is summed in parts.
+  static constexpr int64_t kSummedAtOnce = 64;
 
   struct Softmax {
     float totals[kStripRows];  // Of the weights, by their place in a page.
@@ -74,11 +76,12 @@ class PageWalk {
                        hasNext ? p_.keys + offsetOf(own + 1) : values);
     Tile tile;
     tile.pitch = kKeys;
+    tile.spanWords = kSummedAtOnce / Code::kSteps;
     tile.aheadStep = kLineBytes << kFractionBits;
     tile.strips[0].totals = scores_[0] + own * kStripRows;
     for (int64_t first = 0; first < p_.width; first += kChunk) {
       const int64_t at = first / Code::kSteps * kLineBytes;
-      tile.words = tile.spanWords = ceilDiv(std::min(kChunk, p_.width - first), Code::kSteps);
+      tile.words = ceilDiv(std::min(kChunk, p_.width - first), Code::kSteps);
       tile.isFirst = first == 0;
       tile.strips[0].words = spare_ + at;
       tile.strips[0].ahead = values + at;
