@@ -98,9 +98,11 @@ void CpuDevice::copyPieces(const Pieces& pieces, Direction direction, std::byte*
 
 void CpuDevice::matmul(const Matmul& problem, const void* a, const void* b, const void* bias,
                        const void* residual, void* out) {
+  // Strips leave it untouched, but then it counts for their threads' buffers, as in the plan.
+  float* const work = scratch();
   if (!suitsStrips(problem)) {
     packed_.restoreFor(problem, b, problem.batch);
-    return cpuMatmul(problem, a, b, bias, residual, out, scratch());
+    return cpuMatmul(problem, a, b, bias, residual, out, work);
   }
   const int64_t stride = problem.strideB * unitOfB(problem);
   std::vector<FinishedProduct> entries;

@@ -56,7 +56,7 @@ int checkByDifferences(mlir::ModuleOp graph, ir::NamedTensors inputs, const std:
 }
 
 bool isStepFunction(const std::string& name) {
-  return llvm::any_of(std::array{"sign_", "floor_", "ceil_", "round_"},
+  return llvm::any_of(std::array{"sign_", "floor_", "ceil_", "round_", "binade_"},
                       [&](const char* start) { return name.starts_with(start); });
 }
 
