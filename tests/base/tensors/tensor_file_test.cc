@@ -176,7 +176,8 @@ TEST_F(TensorFile, RefusesSafetensorsHeadersThatLie) {
   EXPECT_THAT(refusal("F32", "[2]", "[4, 12]"), mentions("tensor w", "cut off"));
   EXPECT_THAT(refusal("F32", "[-2]", "[0, 8]"), mentions("shape"));
   EXPECT_THAT(refusal("F32", "[4294967296, 4294967296]", "[0, 0]"), mentions("impossible"));
-  EXPECT_THAT(refusal("F8_E4M3", "[8]", "[0, 8]"), mentions("F8_E4M3"));
+  EXPECT_EQ(refusal("F8_E4M3", "[8]", "[0, 8]"), "");
+  EXPECT_THAT(refusal("C64", "[1]", "[0, 8]"), mentions("C64"));
   const std::string both = entry("F32", "[2]", "[0, 8]");
   EXPECT_THAT(refusalForHeader(concat(R"({"a": )", both, R"(, "b": )", both, "}")),
               mentions("overlaps"));

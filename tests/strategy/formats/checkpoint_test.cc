@@ -112,7 +112,6 @@ Plan pipelinedPlan() {
   plan.cluster.attentionFlopsPerSecond = 1.5e12;
   plan.cluster.peakF32FlopsPerSecond = 2e12;
   plan.cluster.peakHalfFlopsPerSecond = 4e12;
-  plan.cluster.fp8FlopsPerSecond = 5e12;
   plan.cluster.links[0].allReduceBytesPerSecond = 5e10;
   return plan;
 }
@@ -152,6 +151,7 @@ TEST(Checkpoint, KeepsAllOfAPlanAndSavesTheSameBytesAgain) {
   const TemporaryFolder folder;
   Plan inference = pipelinedPlan(), generating = samplePlan();
   inference.training = generating.training = std::nullopt;
+  inference.cluster.fp8FlopsPerSecond = 5e12;
   generating.generation = {768, 512, std::nullopt, 4096};
   for (const Plan& plan :
        {samplePlan(), pipelinedPlan(), zeroBubblePlan(), inference, generating}) {
