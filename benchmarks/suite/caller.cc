@@ -19,7 +19,7 @@ namespace api = partita::v1;
 using nlohmann::json;
 
 template <class T>
-T valueOf(api::Result<T> result) {
+T valueOf(api::Result<T>&& result) {
   if (!result.ok()) throw std::runtime_error(result.failure().message);
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
