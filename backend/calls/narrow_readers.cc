@@ -31,7 +31,7 @@ void addWidening(const Lowering& into, const Node& widen, Node* picks, const Siz
   call.setRows(rows * piecesOf(widen));
   call.setColumns(*quotientOf(countOf(columns), piecesOf(widen)));
   if (const std::optional<Size> begin = beginWithinGroup(columns, widen.narrow))
-    call.setSliceBegin(*begin);
+    call.setSliceBegin(begin);
 }
 
 Node* addValues(const Lowering& into, const std::string& name, const Node& node) {
