@@ -47,11 +47,12 @@ WIDTHS = {
 class Traffic:
     sequences: int
     prompt: int
-    # With none, the time is that of the prompts. Otherwise it is a decoding step's.
+    # Prompts are decoded too, since the check of the tokens is a mean.
     steps: int
+    times_prompts: bool = False
 
     def seconds(self, reading: float, decoding: float) -> float:
-        return decoding / self.steps if self.steps else reading
+        return reading if self.times_prompts else decoding / self.steps
 
     def prompts(self) -> Rows:
         return [text_tokens()[600 * at :][: self.prompt] for at in range(self.sequences)]
@@ -117,15 +118,16 @@ def time_transformers(model: Any, traffic: Traffic) -> float:
         result = model(ids, cache=past, logits_to_keep=1)
         ids, past = result.logits.argmax(-1), result.cache
 
-    reading = seconds_of(step)
-    return seconds_of(step, traffic.steps) if traffic.steps else reading
+    step()
+    return seconds_of(step, traffic.steps)
 
 
 def time_reading(width: Width) -> float:
     """A sum over as many bytes as the weights take."""
     head = reference().lm_head.weight.numel()
     bits = (reference().num_parameters() - head) * width.bits + head * max(width.bits, 8)
-    return seconds_of(torch.ones(int(bits / 32)).sum, repeats=9)
+    values = torch.ones(int(bits / 32))
+    return min(seconds_of(values.sum) for _ in range(20))
 
 
 @contextmanager
@@ -151,7 +153,7 @@ def race(width: Width, traffic: Traffic) -> Iterator[Race]:
         return traffic.seconds(said["reading"], said["decoding"])
 
     def through_llama() -> float:
-        sizes = traffic.sequences, traffic.prompt, max(traffic.steps, 1)
+        sizes = traffic.sequences, traffic.prompt, 1 if traffic.times_prompts else traffic.steps
         return min(traffic.seconds(*llama_cpp.generate(kind, *sizes)) for kind in width.llama_kinds)
 
     rivals = {"llama.cpp": Rival(through_llama, width.llama_goal)}
@@ -169,7 +171,7 @@ def race(width: Width, traffic: Traffic) -> Iterator[Race]:
 TRAFFIC = {
     "decoding": Traffic(1, 64, 48),
     "8 sequences": Traffic(8, 16, 24),
-    "a prompt of 256": Traffic(1, 256, 0),
+    "a prompt of 256": Traffic(1, 256, 24, times_prompts=True),
 }
 ENTRIES: list[Entry] = [
     (f"generate {name}, {title}", partial(race, width, traffic))
