@@ -31,6 +31,7 @@ bool mayDropInAttention(const ModelSource& source) {
 
 std::vector<Pin> pinsOf(const ModelSource& source, const Options& options) {
   std::vector<Pin> pins;
+  pins.reserve(options.shards.size());
   for (const auto& [name, tuples] : options.shards) pins.push_back({name, tuples});
   for (const std::string& pin : ir::pinsOf(*source.imported().graph)) {
     pins.push_back(parsePin(pin, "the model's pin " + printable(pin)));

@@ -14,7 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 // A row of six tokens.
-const Shape kTokens = {5, 9, 3, 7, 4, 8}, kPositions = {0, 1, 0, 1, 2, 0};
+Shape packedTokens() { return {5, 9, 3, 7, 4, 8}; }
+Shape packedPositions() { return {0, 1, 0, 1, 2, 0}; }
 constexpr Range kDocuments[] = {{0, 2}, {2, 5}, {5, 6}};
 
 ir::Tensor rowOf(const Shape& values, Range part) {
@@ -25,8 +26,8 @@ ir::Tensor rowOf(const Shape& values, Range part) {
 ir::NamedTensors inputsFor(ModelFolder& model, Range part, bool isPacked) {
   model.options.packed = isPacked;
   model.options.dims = {{"batch", 1}, {"seq", part.size()}};
-  ir::NamedTensors inputs = {{"input_ids", rowOf(kTokens, part)}};
-  if (isPacked) inputs["position_ids"] = rowOf(kPositions, part);
+  ir::NamedTensors inputs = {{"input_ids", rowOf(packedTokens(), part)}};
+  if (isPacked) inputs["position_ids"] = rowOf(packedPositions(), part);
   return inputs;
 }
 
